@@ -1,16 +1,15 @@
 """How busy a large pool stays: `python -m benchmarks.slots [SLOTS...]`.
 
-The startds are simulated. They join by a real invitation, speak the real protocol over TLS, and sleep.
+Each glide-in is a job on real Slurm, whose partition is down. A simulated startd takes its place: it joins with
+that glide-in's secret, speaks the real protocol over TLS, sleeps for each job, and sends a line of output.
 """
 
 import asyncio
-import io
 import json
 import random
 import resource
 import sys
 import time
-import zipfile
 from collections import deque
 
 import psutil
@@ -18,17 +17,18 @@ import psutil
 from glidein import links, wire
 from glidein.sender import Sender
 from glidein.startd import PING_SECONDS
-from gridmanager.client import Client
-from tests.researcher import Researcher
+from tests.researcher import Researcher, until
+from tests.systems import Cluster, Slurm
 
 CORES = 8
 SECONDS = 60
-SETTLING, MEASURING = SECONDS / 2, 2 * SECONDS
+SETTLING, MEASURING = SECONDS / 2, 3 * SECONDS
+JOB = f"executable = job.sh\narguments = {SECONDS}\noutput = out.$(Process)\n"
 
 
 class Startd:
-    def __init__(self, join, runs):
-        self.join, self.runs = join, runs
+    def __init__(self, join, starts):
+        self.join, self.starts = join, starts
         self.free, self.waiting = CORES, deque()
 
     async def run(self):
@@ -53,45 +53,57 @@ class Startd:
     def start(self):
         while self.free and self.waiting:
             self.free -= 1
-            self.runs.append(time.monotonic())
-            self.tell(tag := self.waiting.popleft(), "running")
+            self.starts.append(time.monotonic())
+            self.sender.send(_news(tag := self.waiting.popleft(), "running"))
             asyncio.get_running_loop().call_later(SECONDS, self.finish, tag)
 
     def finish(self, tag):
         self.free += 1
-        self.tell(tag, "finished", result={"exit_code": 0, "wall": SECONDS})
+        self.sender.send({"op": "file", "set": tag, "name": "stdout", "mode": 0o644, "start": 0}, b"done\n")
+        self.sender.send(_news(tag, "finished", result={"exit_code": 0, "wall": SECONDS}) | {"set": tag})
         self.start()
 
-    def tell(self, tag, state, **more):
-        self.sender.send({"op": "news", "news": [{"tag": tag, "state": state, "runs": 1, **more}]})
+
+def _news(tag, state, **more):
+    return {"op": "news", "news": [{"tag": tag, "state": state, "runs": 1, **more}]}
 
 
-async def simulate(join, slots, manager):
-    """They all join at once, so their jobs end in waves, which is the hardest case."""
-    runs = []
-    startds = [asyncio.create_task(Startd(join, runs).run()) for _ in range(slots // CORES)]
+async def simulate(joins, manager):
+    """They all join at once, and their jobs are all as long, so these end in waves: the hardest case."""
+    starts, slots = [], len(joins) * CORES
+    startds = [asyncio.create_task(Startd(join, starts).run()) for join in joins]
     await asyncio.sleep(SETTLING)
     start, used = time.monotonic(), sum(manager.cpu_times()[:2])
     await asyncio.sleep(MEASURING)
     for startd in startds:
         assert not startd.done(), startd.exception()
     end, load = start + MEASURING, (sum(manager.cpu_times()[:2]) - used) / MEASURING
-    busy = sum(max(min(began + SECONDS, end) - max(began, start), 0) for began in runs) / slots / MEASURING
+    busy = sum(max(min(began + SECONDS, end) - max(began, start), 0) for began in starts) / slots / MEASURING
     memory = manager.memory_info().rss / 1e6
     print(f"{slots:,} slots: {busy:.1%} busy; the manager has {load:.0%} of a core and {memory:.0f} MB")
+    return sum(began + SECONDS < end for began in starts)
 
 
 def measure(slots):
-    with Researcher() as grid:
+    count = slots // CORES
+    with Cluster(Slurm()) as cluster, Researcher() as grid:
+        cluster.batch.run("scontrol", "update", f"PartitionName={cluster.batch.queue}", "State=DOWN")
         grid.home.mkdir()
         (grid.home / "config.toml").write_text('[pool]\nlisten = "127.0.0.1"\naddress = "127.0.0.1"\n')
-        lines = ["executable = /bin/sleep", "transfer_executable = false", 'requirements = Site == "lab"']
-        grid.write("job.sub", "\n".join([*lines, f"arguments = {SECONDS}", f"queue {5 * slots}\n"]))
+        grid.add_site("north", cluster)
+        grid.configure("north", f"max_idle = {count}")
+        began = time.monotonic()
+        grid("glidein", "start", "north", "--count", count, "--cpus", CORES, "--link", "tls", timeout=900)
+        print(f"{count:,} glide-ins: asked for in {time.monotonic() - began:.1f} s", end="", flush=True)
+        until(lambda: len(cluster.batch.run("squeue", "-rh").stdout.splitlines()) == count, 900)
+        print(f", and all with Slurm after {time.monotonic() - began:.1f} s")
+        grid.write("job.sh", '#!/bin/sh\nsleep "$1" && echo done\n', 0o755)
+        grid.write("job.sub", f"{JOB}queue {6 * slots}\n")
         grid("submit", "job.sub")
-        with zipfile.ZipFile(io.BytesIO(Client(grid.home).invite("lab")["program"])) as program:
-            join = json.loads(program.read("glidein/join.json"))
+        joins = [json.loads(path.read_text()) for path in grid.home.glob("pool/g*/join.json")]
         resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-        asyncio.run(simulate(join, slots, psutil.Process(grid.manager()["pid"])))
+        ended = asyncio.run(simulate(joins, psutil.Process(grid.manager()["pid"])))
+        until(lambda: sum(path.read_text() == "done\n" for path in grid.folder.glob("out.*")) >= ended)
 
 
 if __name__ == "__main__":

@@ -23,8 +23,11 @@ main()
 
 def bundle(join: Mapping[str, Any] | None = None) -> bytes:
     """With `join` packed in it, the file is an invitation, and must be kept private."""
-    members = _sources() | ({"glidein/join.json": json.dumps(join).encode()} if join else {})
-    data = io.BytesIO(b"#!/usr/bin/env python3\n")
+    return _with(_program(), {"glidein/join.json": json.dumps(join).encode()}) if join else _program()
+
+
+def _with(start: bytes, members: Mapping[str, bytes]) -> bytes:
+    data = io.BytesIO(start)
     with zipfile.ZipFile(data, "a") as archive:
         for name, content in members.items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
@@ -32,10 +35,10 @@ def bundle(join: Mapping[str, Any] | None = None) -> bytes:
 
 
 @cache
-def _sources() -> dict[str, bytes]:
+def _program() -> bytes:
     sources = {"__main__.py": _MAIN.encode()}
     for folder in (Path(package.__path__[0]) for package in (glidein, classads)):
         sources |= {
             str(path.relative_to(folder.parent)): path.read_bytes() for path in sorted(folder.rglob("*.py"))
         }
-    return sources
+    return _with(b"#!/usr/bin/env python3\n", sources)

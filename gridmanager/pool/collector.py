@@ -44,6 +44,7 @@ class Collector:
         self.on_join: Callable[[Worker], None] = lambda worker: None
         self.known_of: Callable[[Glidein], Mapping[str, Any]] = lambda glidein: {}
         """The attributes that the manager adds to a slot's ad."""
+        self._members: dict[Glidein, dict[str, Worker]] = {}
         self._queue = queue
         self._roster = roster
         self._identity = identity
@@ -54,11 +55,20 @@ class Collector:
                 self.worker(record, id)
 
     def worker(self, glidein: Glidein, id: str) -> Worker:
-        worker = Worker(glidein, id, self._queue.clock())
-        return self.workers.setdefault(worker.name, worker)
+        members = self._members.setdefault(glidein, {})
+        if id not in members:
+            worker = members[id] = Worker(glidein, id, self._queue.clock())
+            self.workers[worker.name] = worker
+        return members[id]
 
     def of(self, glidein: Glidein) -> list[Worker]:
-        return [worker for worker in self.workers.values() if worker.glidein is glidein]
+        return list(self._members.get(glidein, {}).values())
+
+    def forget(self, worker: Worker) -> None:
+        if known := self.workers.pop(worker.name, None):
+            del self._members[known.glidein][known.id]
+            if not self._members[known.glidein]:
+                del self._members[known.glidein]
 
     async def serve(self, reader: wire.Reader, writer: wire.Writer) -> None:
         """One link, from its first byte to its last."""
@@ -98,7 +108,7 @@ class Collector:
             if job.state in ACTIVE | STOPPING:
                 cause, runs = (Cause.EVICTED, 1) if known(tag) else (Cause.UNSENT, 0)
                 self._queue.apply(job, events.Gone(tag, cause=cause, detail=why, runs=runs))
-        self.workers.pop(worker.name, None)
+        self.forget(worker)
         worker.draining = True
 
     def _admit(self, hello: Message, sender: Sender) -> Worker | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import asyncio.sslproto
 import errno
 import socket
 from collections.abc import Callable, Coroutine
@@ -19,6 +20,9 @@ from gridmanager.queue.queue import Queue
 from gridmanager.tasks import Tasks
 
 Serve = Callable[[wire.Reader, wire.Writer], Coroutine[Any, Any, None]]
+
+# asyncio gives each TLS connection a buffer of 256 KiB, which would be most of a large pool's memory.
+asyncio.sslproto.SSLProtocol.max_size = 64 << 10
 
 
 class Gateway:

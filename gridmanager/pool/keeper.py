@@ -207,7 +207,7 @@ class Keeper:
         if silence < 5 or worker in self._busy:
             return
         if not worker.sender and not self._queue.placed[worker.name]:
-            self._collector.workers.pop(worker.name, None)
+            self._collector.forget(worker)
         elif any(silence > _expiry(job, worker) for job in self._attempts(worker)):
             self._busy.add(worker)
             self.tasks.start(self._expire(worker)).add_done_callback(lambda _: self._busy.discard(worker))

@@ -22,6 +22,8 @@ from gridmanager.shares import Shares, Turns
 
 MOST_AHEAD = 512
 """Jobs for one startd, and also its results that may wait to be put in place."""
+MOST_AT_ONCE = 250
+"""Jobs for one pass. No job leaves until its pass ends, so in one long pass each would wait for all."""
 MOST_CORELESS = 200
 """Jobs that run beside the manager at once. HTCondor's local universe has the same limit."""
 WORTH_SENDING_AHEAD = 100
@@ -64,6 +66,7 @@ class Negotiator:
         self._admits = admits
         self._assign = assign
         self._kinds: dict[int, Kind] = {}
+        self._given = 0
 
     def kind(self, shape: int, job: Job) -> Kind:
         if (kind := self._kinds.get(shape)) is None:
@@ -88,7 +91,9 @@ class Negotiator:
             worker.matches[shape] = classads.rank(job.ad, worker.ad) if agreed else None
         return worker.matches[shape] if self._queue.clock() + kind.expected < worker.ends else None
 
-    def negotiate(self) -> None:
+    def negotiate(self) -> bool:
+        """One pass. False if it was cut short, and another should follow."""
+        self._given = 0
         if shapes := self._queue.heads().coreless:
             self._serve_coreless(list(shapes))
         self.open = {worker: None for worker in self.open if worker.takes_work}
@@ -103,6 +108,8 @@ class Negotiator:
                 lambda job, shape: self._with_room(job, shape, blocked, spoken_for),
                 lambda: len(spoken_for) == len(self.open) and all(w.free.cpus <= 0 for w in self.open),
             )
+            if self._given >= MOST_AT_ONCE:
+                return False
             for worker in choosy:
                 self._serve_preference(worker, evict=True)
             claimed = {worker.claim for worker in self.open if worker.claim is not None}
@@ -115,6 +122,7 @@ class Negotiator:
             }
         if self.overfull:
             self._take_back()
+        return self._given < MOST_AT_ONCE
 
     def _serve_coreless(self, shapes: list[int]) -> None:
         first_in_line = self._queue.first_in_line
@@ -147,7 +155,7 @@ class Negotiator:
     ) -> None:
         """Give out jobs by share, priority and age. `choices` yields a startd for each job of a shape."""
         workers: dict[int, Iterator[Worker]] = {}
-        while heads and not done():
+        while heads and self._given < MOST_AT_ONCE and not done():
             shape = heads.pop()
             job = self._head(shape)
             if job is None or not self.may_start(job):
@@ -228,6 +236,7 @@ class Negotiator:
 
     def _give(self, job: Job, shape: int, worker: Worker) -> None:
         tag = secrets.token_hex(10)
+        self._given += 1
         if self._assign(job, worker, tag):
             worker.take(tag, self.kind(shape, job).needs, shape, self._queue.clock())
             if min(worker.free) < 0:

@@ -135,9 +135,8 @@ class Pool:
 
     def specs_at(self, driver: Driver, job: Job | None = None) -> set[Spec]:
         """Of the glide-ins that the site has, or would get: all, or those that serve this job's owner."""
-        live = self.roster.live(driver.name)
-        specs = {glidein.spec for glidein in live if job is None or glidein.serves(job.cluster.remote_user)}
-        return specs | {spec for spec in [self.provisioner.offers(driver)] if spec}
+        coming = self.provisioner.offers(driver)
+        return self.roster.specs(driver.name, job) | ({coming} if coming else set())
 
     def suits(self, job: Job, driver: Driver, spec: Spec) -> bool:
         """Whether the job could run in such a glide-in."""
@@ -244,8 +243,8 @@ class Pool:
         site = self._site_attributes(driver) if driver else {"Site": glidein.site, "Trusted": glidein.trusted}
         return site | {"Glidein": glidein.name}
 
-    def _first_pick(self) -> None:
-        """Runs before each of the broker's passes."""
+    def _first_pick(self) -> bool:
+        """Runs before each of the broker's passes. False if the pool has not had its fill yet."""
         sites = [(id(driver.ad), list(driver.avoided)) for driver in self._sites]
         rules = (sites, list(self._sites.configured), self._sites.remote)
         if rules != self._rules or len(self._suited) > 100_000:
@@ -256,11 +255,12 @@ class Pool:
                 worker.ad.update(self._known_of(worker.glidein))
                 worker.matches.clear()
                 self.negotiator.open[worker] = None
-        self.negotiator.negotiate()
+        sated = self.negotiator.negotiate()
         if self._queue.census.shapes or self._local_fetches():
             self._start_local()
         if self.keeper.dormant and self._needed():
             self.keeper.wake.set()
+        return sated
 
     def _configure(self, worker: Worker) -> None:
         """An invited computer has its owner's hooks, and none of ours."""

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import secrets
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Literal
 
-from gridmanager.jobs.job import JobId
+from gridmanager.jobs.job import Job, JobId
 from gridmanager.queue.queue import Queue
 
 LINKS = ("tunnel", "tls", "folder")
+_PREFIX = "glidein/"
 
 
 @dataclass(frozen=True)
@@ -71,10 +73,18 @@ class Glidein:
 
 
 class Roster:
+    """A large pool has thousands, so no change to one touches the others."""
+
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
-        stored = queue.recall("glideins", [])
-        self._all = {one["name"]: Glidein(**one | {"spec": Spec(**one["spec"])}) for one in stored}
+        stored = (
+            Glidein(**one | {"spec": Spec(**one["spec"])}) for one in queue.store.settings(_PREFIX).values()
+        )
+        self._all = {one.name: one for one in sorted(stored, key=lambda one: (one.created, one.number))}
+        self._sites: defaultdict[str, dict[str, Glidein]] = defaultdict(dict)
+        self._specs: dict[str, set[tuple[Spec, tuple[str | None, ...]]]] = {}
+        for glidein in self._all.values():
+            self._sites[glidein.site][glidein.name] = glidein
 
     def __iter__(self) -> Iterator[Glidein]:
         return iter(list(self._all.values()))
@@ -83,15 +93,26 @@ class Roster:
         return self._all.get(name)
 
     def live(self, site: str | None = None) -> list[Glidein]:
-        return [one for one in self._all.values() if one.ended is None and site in (None, one.site)]
+        chosen = self._all if site is None else self._sites.get(site, {})
+        return [one for one in chosen.values() if one.ended is None]
+
+    def specs(self, site: str, job: Job | None = None) -> set[Spec]:
+        """Of the site's live glide-ins: all, or those that serve this job's owner."""
+        if site not in self._specs:
+            self._specs[site] = {(one.spec, tuple(one.owners)) for one in self.live(site)}
+        return {
+            spec
+            for spec, owners in self._specs[site]
+            if job is None or not owners or job.cluster.remote_user in owners
+        }
 
     def save(self, glidein: Glidein) -> None:
-        self._all[glidein.name] = glidein
-        self._store()
+        self._all[glidein.name] = self._sites[glidein.site][glidein.name] = glidein
+        self._specs.pop(glidein.site, None)
+        self._queue.remember(_PREFIX + glidein.name, asdict(glidein))
 
     def delete(self, glidein: Glidein) -> None:
         self._all.pop(glidein.name, None)
-        self._store()
-
-    def _store(self) -> None:
-        self._queue.remember("glideins", [asdict(one) for one in self._all.values()])
+        self._sites[glidein.site].pop(glidein.name, None)
+        self._specs.pop(glidein.site, None)
+        self._queue.remember(_PREFIX + glidein.name, None)

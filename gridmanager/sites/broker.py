@@ -29,6 +29,8 @@ LEAST_LEAD = 8
 """A site that competes for jobs may have this many waiting, or as many as it can run if that is more."""
 MOST_AT_ONCE = 2000
 """Assignments between two chances for other work."""
+MOST_PICKS = 50
+"""Passes of the pool's in a row. A pool that never has enough must not keep all jobs from the sites."""
 REVIEW_SECONDS = 30
 _LIVE = frozenset({"state", "idlejobs", "runningjobs"})
 """What `Driver.live_ad` adds. A match that reads any of it cannot be kept."""
@@ -42,8 +44,8 @@ class Match(NamedTuple):
 class Broker:
     def __init__(self, queue: Queue, sites: Sites) -> None:
         self.limits: Mapping[str, float] = {}
-        self.first_pick: Callable[[], None] = lambda: None
-        """Lets the pool take jobs before each pass."""
+        self.first_pick: Callable[[], bool] = lambda: True
+        """Lets the pool take jobs before each pass. False if it has more to take."""
         self.withholds: Callable[[Job, Driver], bool] = lambda job, driver: False
         """Whether a job is to wait for that site's startds."""
         self.shares = Shares(queue, lambda: sites.remote)
@@ -75,7 +77,7 @@ class Broker:
             began = self._queue.clock()
             self._forget_old_matches()
             if self._queue.failure is None:
-                self.first_pick()
+                await self._let_pool_pick()
                 if self._assign() == MOST_AT_ONCE:
                     await asyncio.sleep(0)
                     continue
@@ -123,6 +125,14 @@ class Broker:
         )
         self._queue.apply(job, Assign(site, tag, attributes, routing))
         return True
+
+    async def _let_pool_pick(self) -> None:
+        for _ in range(MOST_PICKS):
+            if self.first_pick() or self._queue.failure:
+                return
+            await asyncio.sleep(0)
+            self._forget_old_matches()
+        self.wake()
 
     def _adopt(self, driver: Driver) -> None:
         driver.changed = self.wake
