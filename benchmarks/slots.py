@@ -1,7 +1,7 @@
 """How busy a large pool stays: `python -m benchmarks.slots [SLOTS...]`.
 
-Each glide-in is a job on real Slurm, whose partition is down. A simulated startd takes its place: it joins with
-that glide-in's secret, speaks the real protocol over TLS, sleeps for each job, and sends a line of output.
+Each glide-in is a job on real Slurm, whose partition is down. A simulated startd takes its place. It joins
+with that secret, speaks the real protocol over TLS, sleeps for each job, and sends a line of output.
 """
 
 import asyncio

@@ -122,6 +122,7 @@ class Machine:
 
     def inspect(self) -> None:
         """Measure each job, and apply its limits and the owner's policy. Called every second."""
+        self._reap()  # a debugger or tracer that detaches may swallow a SIGCHLD
         active = (attempt for attempt in self.running.values() if attempt.activity != "Suspended")
         self.policy.measure(sum(attempt.needs.cpus for attempt in active))
         strays = self._strays()
@@ -256,10 +257,11 @@ class Machine:
                     ended.append((attempt, attempt.exited(*reaped[1:])))
                 else:
                     self.errands.reaped(*reaped[:2])
-        living = {attempt.mark for attempt in self._by_pid.values()}.union(self.errands.marks.values())
-        # A stray with no mark is known to be nobody's only when no job runs.
-        strays = [pid for pid, mark in self._strays().items() if mark not in living and (mark or not living)]
-        processes.send(processes.family(strays), signal.SIGKILL)
+        if strays := self._strays():
+            living = {attempt.mark for attempt in self._by_pid.values()}.union(self.errands.marks.values())
+            # A stray with no mark is known to be nobody's only when no job runs.
+            doomed = [pid for pid, mark in strays.items() if mark not in living and (mark or not living)]
+            processes.send(processes.family(doomed), signal.SIGKILL)
         for attempt, result in ended:
             killed = result.get("signal") in (signal.SIGTERM, signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2)
             killed = killed or result.get("exit_code") in (128 + signal.SIGTERM, 128 + signal.SIGKILL)

@@ -28,8 +28,8 @@ from glidein.wire import Message
 log = logging.getLogger(__name__)
 
 SAVE_AFTER = 2.0
-_GATHER_SECONDS = 0.02
-"""News waits this long for company, so that a short job costs one message, and commits are shared.
+_GATHER_SECONDS = 0.08
+"""News and results wait this long for company, so that short jobs share their messages and commits.
 
 An ending does not wait when the startd has no more work in hand.
 """
@@ -71,6 +71,7 @@ class Outbox:
         self._host = socket.gethostname().partition(".")[0]
         self._letters: dict[str, _Letter] = {}
         self._unsent: dict[str, Message] = {}
+        self._unposted: list[Iterator[bytes]] = []
         self._under_way: set[str] = set()
         """The attempts whose checkpoints are crossing the present link."""
         self._saving = asyncio.Lock()
@@ -91,6 +92,7 @@ class Outbox:
     def connected(self, sender: Sender) -> None:
         self.sender = sender
         self._unsent.clear()
+        self._unposted.clear()
         self._under_way.clear()
         for attempt in self.attempts.values():
             if attempt.program_started and attempt.tag not in self._letters:
@@ -199,15 +201,17 @@ class Outbox:
             if tag not in self._under_way:
                 self._under_way.add(tag)
                 self.sender.stream(self._checkpoints(tag))
-        elif letter.outputs or letter.last.keys() & {"unreadable", "left"} or f"{tag}+" in self._letters:
+            return
+        if letter.outputs or letter.last.keys() & {"unreadable", "left"} or f"{tag}+" in self._letters:
+            self._gather()
             self._unsent.pop(tag, None)
             # The checkpoint goes again, first, because streams may overtake each other.
             saved = self._letters.get(f"{tag}+") if letter.last["news"][0]["state"] == "gone" else None
-            self.sender.stream(itertools.chain(saved.frames() if saved else (), letter.frames()))
+            self._unposted.append(itertools.chain(saved.frames() if saved else (), letter.frames()))
         else:
             self._tell(letter.last["news"][0])
-            if not self.has_work():
-                self._flush()
+        if not self.has_work():
+            self._flush()
 
     def _checkpoints(self, tag: str) -> Iterator[bytes]:
         """One after another, skipping those that a slow link had no time for."""
@@ -218,14 +222,21 @@ class Outbox:
         self._under_way.discard(tag)
 
     def _tell(self, news: Message) -> None:
-        if not self._unsent:
-            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._flush)
+        self._gather()
         self._unsent[news["tag"]] = news
 
+    def _gather(self) -> None:
+        if not self._unsent and not self._unposted:
+            asyncio.get_running_loop().call_later(_GATHER_SECONDS, self._flush)
+
     def _flush(self) -> None:
-        if self.sender and self._unsent:
-            self.sender.send({"op": "news", "news": list(self._unsent.values())})
+        if self.sender:
+            if self._unsent:
+                self.sender.send({"op": "news", "news": list(self._unsent.values())})
+            for frames in self._unposted:
+                self.sender.stream(frames)
         self._unsent.clear()
+        self._unposted.clear()
 
 
 def _store(folder: str, name: str, frames: Iterator[bytes]) -> None:

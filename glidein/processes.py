@@ -37,9 +37,8 @@ class Watchdog:
     def __init__(self, scratch: str) -> None:
         self._own = int.from_bytes(os.urandom(4), "big") + 1
         self._numbers = itertools.count()
-        self._can_mark = (
-            sys.platform == "linux" and resource.getrlimit(_RLIMIT_LOCKS)[1] == resource.RLIM_INFINITY
-        )
+        self._unmarked = resource.getrlimit(_RLIMIT_LOCKS) if sys.platform == "linux" else (0, 0)
+        self._can_mark = self._unmarked[1] == resource.RLIM_INFINITY
         theirs, self._pipe = os.pipe()
         self.pid = os.fork()
         if not self.pid:
@@ -64,16 +63,16 @@ class Watchdog:
     @contextlib.contextmanager
     def bequeathing(self, mark: int, cores: list[int]) -> Iterator[None]:
         """A program started meanwhile has these from its first instruction, and so have all its children."""
-        with contextlib.ExitStack() as undo:
-            if self._can_mark:
-                undo.callback(resource.setrlimit, _RLIMIT_LOCKS, resource.getrlimit(_RLIMIT_LOCKS))
-                resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
-            if cores:
-                with contextlib.suppress(OSError):
-                    before = os.sched_getaffinity(0)
-                    os.sched_setaffinity(0, cores)
-                    undo.callback(os.sched_setaffinity, 0, before)
+        allowed = _pin(cores) if cores else None
+        if self._can_mark:
+            resource.setrlimit(_RLIMIT_LOCKS, (mark, resource.RLIM_INFINITY))
+        try:
             yield
+        finally:
+            if self._can_mark:
+                resource.setrlimit(_RLIMIT_LOCKS, self._unmarked)
+            if allowed:
+                _pin(allowed)
 
     def toggle(self, group: int) -> None:
         """Where there are no marks, it is told of each process group's start, and again of its end."""
@@ -134,6 +133,16 @@ def send(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+def _pin(cores: Iterable[int]) -> set[int] | None:
+    """Returns the cores that we had before, unless these are refused."""
+    try:
+        before = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, cores)
+    except OSError:
+        return None
+    return before
 
 
 def _all() -> Iterator[int]:

@@ -69,9 +69,7 @@ class Attempt:
         self.ad = classads.ClassAd.from_json(order.get("ad", {}))
         self.rank = 0.0
         self.work = f"{scratch}/{self.tag}"
-        self.directory: str = os.path.join(
-            os.path.expanduser("~"), _home_relative(self.launch["directory"] or self.work)
-        )
+        self.directory = _from_home(self.launch["directory"]) if self.launch["directory"] else self.work
         self.gpus: list[str] = []
         self.cores: list[int] = []
         self.unconfirmed = 0.0
@@ -336,8 +334,8 @@ def _is_script(path: str) -> bool:
         return False
 
 
-def _home_relative(path: str) -> str:
-    return path[2:] if path.startswith("~/") else path
+def _from_home(path: str) -> str:
+    return os.path.join(os.path.expanduser("~"), path.removeprefix("~/"))
 
 
 def _stamp(entry: os.DirEntry[str]) -> Stamp:

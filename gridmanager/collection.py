@@ -6,15 +6,15 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from gahp.messages import Delivery, Result
+from gahp.messages import Result
 from gridmanager.jobs import urls
 from gridmanager.jobs.events import Collected, Landed, NotCollected
 from gridmanager.jobs.job import Job
-from gridmanager.landing import LandingError, land
+from gridmanager.landing import Consignment, LandingError, land
 
 
 def conclude(
-    job: Job, result: Result, folder: Path, delivery: Delivery, where: str
+    job: Job, result: Result, consignment: Consignment, where: str, changed: set[Path] | None = None
 ) -> Collected | Landed | NotCollected:
     """It blocks. `where` tells the user where results stay if they cannot be put in place."""
     assert job.attempt
@@ -26,7 +26,7 @@ def conclude(
         if bound := urls.outputs(job):
             _empty(urls.outbox(job))
             wanted = urls.redirected(wanted, bound)
-        refused = land(wanted, folder, delivery, strict)
+        refused = land(wanted, consignment, strict, changed)
     except LandingError as error:
         return not_collected(job, error, where)
     notes = (

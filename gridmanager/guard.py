@@ -32,6 +32,7 @@ STAGING_FAULTS = 3
 """Sandboxes that a place fails to make before it is set aside. No mistake in a job explains those."""
 ASIDE_SECONDS = 1800
 
+_UNDER_WAY = ACTIVE | {State.COLLECTING}
 _OWN_FAILURES = (HoldCode.CANNOT_START, HoldCode.TOO_LONG, HoldCode.OUT_OF_RESOURCES)
 """Holds that count towards a pause, as a bad exit code does."""
 
@@ -88,7 +89,7 @@ class Guard:
 
     def _count(self, before: Job, job: Job) -> bool:
         """Whether the change is an ending that tells something."""
-        if before.attempt is None or job.state in ACTIVE or job.id.cluster < 0:
+        if before.attempt is None or job.state in _UNDER_WAY or job.id.cluster < 0:
             return False
         site, result = before.attempt.place, before.attempt.result
         # Only the site's word makes a new hold without passing through HOLDING.
@@ -193,7 +194,7 @@ class Guard:
         if not 0 < limit <= batch.failures.total() or batch.paused:
             return
         untried = any(
-            other.id.cluster == cluster and (other.state in ACTIVE or other.state is State.COLLECTING)
+            other.id.cluster == cluster and other.state in _UNDER_WAY
             for site, placed in self._queue.placed.items()
             if site.partition("/")[0] not in batch.failures
             for other in placed.values()

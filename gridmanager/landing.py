@@ -17,6 +17,7 @@ import tarfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gahp.messages import LANDING_PREFIX, Delivery
 from gridmanager import protected
@@ -39,9 +40,9 @@ class LandingError(Exception):
 
 @dataclass(frozen=True)
 class _Item:
-    """A file or link that waits at `source`, or with no source a folder."""
+    """A file or link that waits at `source`, or a file with that content, or with no source a folder."""
 
-    source: Path | None
+    source: Path | bytes | None
     mode: int | None = None
     link: str | None = None
 
@@ -66,19 +67,47 @@ def landing_folder(job: Job, tag: str, spare: Path) -> Iterator[Path]:
         shutil.rmtree(outer, ignore_errors=True)
 
 
-def land(job: Job, folder: Path, delivery: Delivery, strict: bool) -> list[str]:
-    """Returns the names that were not brought back. Unless `strict`, a declared output may be missing."""
+class Consignment(NamedTuple):
+    """What came from a site for one job."""
+
+    folder: Path
+    """It need not exist if nothing is in it."""
+    delivery: Delivery
+    streams: Mapping[str, bytes] = {}
+    """`stdout` and `stderr`, if they are not in the folder."""
+
+
+@contextlib.contextmanager
+def landings() -> Iterator[set[Path]]:
+    """What lands inside is durable when the block ends. Jobs that share a folder share the wait for that."""
+    changed: set[Path] = set()
+    yield changed
+    for folder in changed:
+        with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
+            _sync(folder)
+
+
+def land(job: Job, consignment: Consignment, strict: bool, changed: set[Path] | None = None) -> list[str]:
+    """Returns the names that were not brought back. Unless `strict`, a declared output may be missing.
+
+    With `changed`, which comes from `landings`, it leaves the last wait for the disk to that.
+    """
+    if changed is None:
+        with landings() as changed:
+            return land(job, consignment, strict, changed)
+    folder, delivery, streams = consignment
     try:
-        plan = _Plan(job, _unpack(folder, delivery))
+        there = os.listdir(folder) if os.path.exists(folder) else ()
+        plan = _Plan(job, _unpack(folder, delivery, packed="pack.tar" in there))
         if strict and plan.missing:
             raise LandingError(f"The job did not make its output {plan.missing}", missing=plan.missing)
-        left = os.fsdecode((folder / "left").read_bytes()).split("\0") if (folder / "left").exists() else []
+        left = os.fsdecode((folder / "left").read_bytes()).split("\0") if "left" in there else []
         for stream, name in (("Out", "stdout"), ("Err", "stderr")):
             destination = launch.stream_destination(job, stream)
             if destination and not (stream == "Err" and launch.joins_streams(job)):
-                (folder / name).touch()
-                plan.moves[Path(os.path.realpath(destination))] = _Item(folder / name)
-        _install(plan.moves)
+                source = folder / name if name in there else streams.get(name, b"")
+                plan.moves[Path(os.path.realpath(destination))] = _Item(source)
+        changed |= _install(plan.moves)
     except OSError as error:
         raise _trouble(error, error.filename2 or error.filename or folder) from None
     except (tarfile.TarError, ValueError) as error:
@@ -92,10 +121,10 @@ def _trouble(error: OSError, path: object) -> LandingError:
     return LandingError(f"Cannot write the job's outputs to {place}: {error.strerror}", passing=full)
 
 
-def _unpack(folder: Path, delivery: Delivery) -> dict[str, _Item]:
+def _unpack(folder: Path, delivery: Delivery, packed: bool) -> dict[str, _Item]:
     """What was delivered, by its name in the sandbox. No name is used as a path here."""
     items: dict[str, _Item] = {}
-    if (folder / "pack.tar").exists():
+    if packed:
         with tarfile.open(folder / "pack.tar", "r:") as pack:
             for number, member in enumerate(pack):
                 if number >= MAX_FILES:
@@ -107,7 +136,7 @@ def _unpack(folder: Path, delivery: Delivery) -> dict[str, _Item]:
                 elif member.issym():
                     path.symlink_to(member.linkname)
                     items[name] = _Item(path, link=member.linkname)
-                elif member.islnk() and twin and twin.source and twin.link is None:
+                elif member.islnk() and twin and isinstance(twin.source, Path) and twin.link is None:
                     os.link(twin.source, path)
                     items[name] = _Item(path, member.mode)
                 elif member.isreg() and not member.issparse() and (content := pack.extractfile(member)):
@@ -132,7 +161,7 @@ class _Plan:
             posixpath.normpath(k): v for k, v in split_remaps(job.text("TransferOutputRemaps")).items()
         }
         own = [job.text(name) for name in ("Cmd", "JobSubmitFile", "UserLog", "Out", "Err")]
-        self._own = {_identity(self._home / path) for path in own if path}
+        self._own = {_identity(self._home / path) for path in own if path and items}
         self._protected = job.text(protected.ATTRIBUTE)
         self._program = posixpath.basename(job.text("Cmd"))
         declared = launch.declared_outputs(job)
@@ -230,21 +259,23 @@ def _identity(path: Path) -> object:
     return status.st_dev, status.st_ino
 
 
-def _install(moves: Mapping[Path, _Item]) -> None:
-    folders = {
-        destination if item.source is None else destination.parent for destination, item in moves.items()
-    }
-    files = {destination: item for destination, item in moves.items() if item.source}
+def _install(moves: Mapping[Path, _Item]) -> set[Path]:
+    """Returns the folders that it changed."""
+    files = {destination: item for destination, item in moves.items() if item.source is not None}
+    folders = {destination.parent if destination in files else destination for destination in moves}
     above = folders.union(*(folder.parents for folder in folders))
     for destination in files:
-        replaceable = destination.is_symlink() or destination.is_file() or not destination.exists()
+        replaceable = not os.path.lexists(destination) or destination.is_symlink() or destination.is_file()
         if destination in above or not replaceable:
             raise OSError(errno.EEXIST, "something that is not a file has that name", str(destination))
     made: list[Path] = []
     ready: dict[Path, Path] = {}
     try:
         for folder in sorted(folders):
-            for new in [path for path in (*reversed(folder.parents), folder) if not path.is_dir()]:
+            absent = itertools.takewhile(
+                lambda path: not path.is_dir(), itertools.chain([folder], folder.parents)
+            )
+            for new in reversed(list(absent)):
                 new.mkdir(exist_ok=True)
                 made.append(new)
             if not os.access(folder, os.W_OK | os.X_OK):
@@ -265,9 +296,7 @@ def _install(moves: Mapping[Path, _Item]) -> None:
     for folder in made:
         if (item := moves.get(folder, _Item(None))).mode is not None:
             folder.chmod(item.mode & _PERMITTED | 0o700)
-    for folder in folders | {new.parent for new in made}:
-        with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
-            _sync(folder)
+    return folders | {new.parent for new in made}
 
 
 def _prepare(item: _Item, beside: Path) -> None:
@@ -275,6 +304,12 @@ def _prepare(item: _Item, beside: Path) -> None:
     assert item.source is not None
     if item.link is not None:
         beside.symlink_to(item.link)
+        return
+    if isinstance(item.source, bytes):
+        with open(beside, "xb") as file:
+            file.write(item.source)
+            file.flush()
+            os.fsync(file.fileno())
         return
     try:
         os.link(item.source, beside)

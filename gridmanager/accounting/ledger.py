@@ -133,11 +133,11 @@ class Ledger:
             row = ending.row(start, account, attempt.place)
             row["starts"] += kinds.count("started")
             if JOB_STATUS[before.state] == JOB_STATUS[State.IDLE]:
-                row["wait_seconds"] += max(start - _number(before, "EnteredCurrentStatus", start), 0)
+                row["wait_seconds"] += max(start - before.number("EnteredCurrentStatus", start), 0)
         if "evicted" in kinds:
             ending.row(now, account, attempt.place)["evictions"] += kinds.count("evicted")
             if earlier.result is None:
-                spent = _number(after, "RemoteWallClockTime") - _number(before, "RemoteWallClockTime")
+                spent = after.number("RemoteWallClockTime") - before.number("RemoteWallClockTime")
                 start = _start(before if earlier.runs else after, attempt, now)
                 self._add_run(sheet, before, attempt, start, min(spent, now - start), lost=True)
             else:  # its result was given up
@@ -160,14 +160,14 @@ class Ledger:
     ) -> None:
         if seconds <= 0:
             return
-        hosts, site = max(_number(job, "MinHosts"), 1), attempt.place
-        cores = min(max(_number(job, "RequestCpus"), 1) * hosts, _MOST_CORES)
+        hosts, site = max(job.number("MinHosts"), 1), attempt.place
+        cores = min(max(job.number("RequestCpus"), 1) * hosts, _MOST_CORES)
         if job.id.cluster < 0:
             sheet.spread(start, seconds, self._glideins, site, {"glidein_seconds": cores})
             return
         rates = {
             "core_seconds": cores,
-            "gpu_seconds": min(max(_number(job, "RequestGPUs"), 0) * hosts, _MOST_CORES),
+            "gpu_seconds": min(max(job.number("RequestGPUs"), 0) * hosts, _MOST_CORES),
             "cpu_seconds": min(cpu / seconds, _MOST_CORES),
             "lost_seconds": cores * lost,
         }
@@ -190,7 +190,7 @@ class Ledger:
 
 def _start(job: Job, attempt: Attempt, now: float) -> float:
     """The site's clock gave it."""
-    return min(max(_number(job, "JobCurrentStartDate", now), attempt.assigned), now)
+    return min(max(job.number("JobCurrentStartDate", now), attempt.assigned), now)
 
 
 def _extent(job: Job, attempt: Attempt, now: float) -> tuple[float, float, float]:
@@ -198,7 +198,7 @@ def _extent(job: Job, attempt: Attempt, now: float) -> tuple[float, float, float
     if (result := attempt.result) is None:
         start = _start(job, attempt, now)
         seconds = now - start if attempt.ends < attempt.runs else 0
-        return start, min(seconds, _number(job, "BatchRuntime") or seconds), 0
+        return start, min(seconds, job.number("BatchRuntime") or seconds), 0
     seconds = min(_amount(result.get("wall")), max(now - attempt.assigned, 0) + _CLOCK_ERROR)
     end = min(max(_amount(result.get("ended")) or now, attempt.assigned + seconds), now)
     return end - seconds, seconds, _amount(result.get("user_cpu")) + _amount(result.get("system_cpu"))
@@ -206,12 +206,3 @@ def _extent(job: Job, attempt: Attempt, now: float) -> tuple[float, float, float
 
 def _amount(value: object) -> float:
     return value if isinstance(value, int | float) and 0 < value < 1e15 else 0
-
-
-def _number(job: Job, name: str, default: float = 0) -> float:
-    """As `Job.number`, but it builds no ad for a plain value."""
-    spelling = job.cluster.spellings.get(name.lower(), name)
-    value = job.own.get(spelling, job.cluster.attributes.get(spelling))
-    if value is None:
-        return default
-    return value if isinstance(value, int | float) and abs(value) < 1e18 else job.number(name, default)

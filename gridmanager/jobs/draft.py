@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 from classads import to_json
@@ -66,7 +65,7 @@ class Draft:
         self._attempt = attempt
 
     def note(self, **changes: Any) -> None:
-        self._attempt = replace(self.attempt, **changes)
+        self._attempt = self.attempt._replace(**changes)
 
     def end_attempt(self) -> None:
         if self._attempt is not None:

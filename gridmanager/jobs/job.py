@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from classads import ClassAd
+from classads import UNDEFINED, ClassAd
 from gahp.messages import Input, Result
 
 Attributes = Mapping[str, Any]
@@ -18,6 +18,7 @@ MATCHED = "MATCH_EXP_"
 """Begins the name of an attribute that holds another's text with its `$$(…)` filled in."""
 REMOTE_USER = "GridUser"
 """Names the user whose cluster it is, if that is a remote user. Only the manager sets it."""
+_NUMBERS = frozenset({bool, int, float})
 
 
 def is_inner(site: str) -> bool:
@@ -98,9 +99,13 @@ class Cluster:
     def spellings(self) -> Mapping[str, str]:
         return {name.lower(): name for name in self.attributes}
 
+    @cached_property
+    def folded(self) -> Attributes:
+        """Its attributes by their names in lower case."""
+        return {name.lower(): value for name, value in self.attributes.items()}
 
-@dataclass(frozen=True, slots=True)
-class Attempt:
+
+class Attempt(NamedTuple):
     """One try at running a job at a site. Its tag is committed before the site hears of it."""
 
     tag: str
@@ -156,23 +161,33 @@ class Job:
         whole = {**self.cluster.attributes, **self.own, **self._identity()}
         return {name: value for name, value in whole.items() if value is not None}
 
+    def value(self, name: str) -> Any:
+        """As `ad.evaluate`. A job is asked some fifty times on its way, and mostly needs no ad to answer."""
+        own, key = self._folded, name.lower()
+        found = own[key] if key in own else self.cluster.folded.get(key)
+        if found is None:
+            return UNDEFINED
+        plain = found[-2:] != ")/" if type(found) is str else type(found) in _NUMBERS
+        return found if plain else self.ad.evaluate(name)
+
     def text(self, name: str) -> str:
         """The attribute's value if that is a string, and otherwise nothing."""
-        value = self.ad.evaluate(name)
-        if not isinstance(value, str):
+        if type(value := self.value(name)) is not str:
             return ""
-        return (
-            filled
-            if "$$(" in value and isinstance(filled := self.ad.evaluate(MATCHED + name), str)
-            else value
-        )
+        return filled if "$$(" in value and type(filled := self.value(MATCHED + name)) is str else value
 
     def number(self, name: str, default: float = 0) -> float:
-        value = self.ad.evaluate(name)
-        return value if isinstance(value, int | float) and abs(value) < 1e18 else default
+        value = self.value(name)
+        return value if type(value) in _NUMBERS and abs(value) < 1e18 else default
 
     def flag(self, name: str, default: bool = False) -> bool:
         return bool(self.number(name, default))
+
+    @cached_property
+    def _folded(self) -> Attributes:
+        own = dict(zip(map(str.lower, self.own), self.own.values(), strict=True))
+        own.update(procid=self.id.proc, jobstatus=JOB_STATUS[self.state], gridstate=str(self.state))
+        return own
 
     def _identity(self) -> dict[str, Any]:
         return {"ProcId": self.id.proc, "JobStatus": JOB_STATUS[self.state], "GridState": self.state.value}

@@ -28,14 +28,15 @@ def launch_for(job: Job, tag: str) -> Launch:
         raise ValueError("its Cmd is not a string")
     inputs = []
     names = {_source(job, path): name for path, name in input_remaps(job).items()}
-    if send_program := transfers(job) and job.flag("TransferExecutable", True):
+    travels = transfers(job)
+    if send_program := travels and job.flag("TransferExecutable", True):
         inputs.append(_input(job, program, names))
         program = inputs[-1]["name"]
     stdin = _stream(job, "In")
     if stdin and transfers(job, "In"):
         inputs.append(_input(job, stdin, names))
         stdin = inputs[-1]["name"]
-    if transfers(job):
+    if travels:
         keep_paths = job.flag("PreserveRelativePaths")
         paths = split_list(job.text("TransferInput"))
         inputs += [_input(job, path, names, keep_paths) for path in paths if not is_url(path)]
@@ -48,14 +49,14 @@ def launch_for(job: Job, tag: str) -> Launch:
         program_is_input=send_program,
         argv=split_arguments(job.text("Arguments")),
         env=_unlisted_environment(job) | split_environment(job.text("Environment")),
-        directory=job.text("RemoteIwd") or (None if transfers(job) else job.text("Iwd")),
+        directory=job.text("RemoteIwd") or (None if travels else job.text("Iwd")),
         stdin=stdin,
         stdout=bool(out) if not out or transfers(job, "Out") else out,
         stderr=None if joins_streams(job) else bool(err) if not err or transfers(job, "Err") else err,
         inputs=inputs,
         outputs=declared_outputs(job),
         request=_request(job),
-        restart_code=code if type(code := job.ad.evaluate("SuccessCheckpointExitCode")) is int else None,
+        restart_code=code if type(code := job.value("SuccessCheckpointExitCode")) is int else None,
         setup=None,
         image=None,
     )
@@ -109,14 +110,14 @@ def declared_outputs(job: Job) -> list[str] | None:
     """None if every new file is wanted. A job that runs in a folder of its own leaves those there."""
     if not transfers(job):
         return []
-    if isinstance(declared := job.ad.evaluate("TransferOutput"), str):
+    if isinstance(declared := job.value("TransferOutput"), str):
         return split_list(declared)
     return [] if job.text("RemoteIwd") else None
 
 
 def amount(job: Job, name: str) -> int | None:
     """A request, rounded up; None if it is absent or zero."""
-    value = job.ad.evaluate(name)
+    value = job.value(name)
     if value is UNDEFINED:
         return None
     if not isinstance(value, int | float) or not 0 <= value < 1e15:
@@ -160,6 +161,6 @@ def _request(job: Job) -> dict[str, Any]:
         "seconds": amount(job, "BatchRuntime"),
         "queue": job.text("BatchQueue") or None,
         "project": job.text("BatchProject") or None,
-        "options": shlex.split(job.text("BatchExtraSubmitArgs")),
+        "options": shlex.split(options) if (options := job.text("BatchExtraSubmitArgs")) else [],
         "avoid": [],
     }

@@ -14,15 +14,19 @@ import classads
 from gahp.messages import Delivery
 from glidein.wire import Message
 from gridmanager.jobs.job import Job, JobId
-from gridmanager.landing import MAX_FILES, land
+from gridmanager.landing import MAX_FILES, Consignment, land
+
+SHORT_STREAM = 8 << 10
+"""Bytes of `stdout` or `stderr` that wait in memory. Most jobs leave no more, and so need no folder here."""
 
 
 class Arrival:
     """One set, laid out as a helper's `Delivery`, so that the same checks apply to both."""
 
     def __init__(self, spool: Path) -> None:
-        self.folder = spool / f"arriving-{secrets.token_hex(8)}"
-        self.folder.mkdir(parents=True)
+        self._folder = spool / f"arriving-{secrets.token_hex(8)}"
+        self._made = False
+        self._streams: dict[str, bytes] = {}
         self._large: list[tuple[str, int]] = []
         self._others: list[tarfile.TarInfo] = []
 
@@ -37,26 +41,44 @@ class Arrival:
             member.mode, member.linkname = mode & 0o777, str(message.get("link", ""))
             self._others.append(member)
             return
-        if name not in ("stdout", "stderr"):
+        if name in ("stdout", "stderr"):
+            data = self._streams.pop(name, b"") + data
+            if not self._made and len(data) <= SHORT_STREAM:
+                self._streams[name] = data
+                return
+        else:
             if not message["start"]:
                 self._large.append((inside, mode))
             name = f"large.{len(self._large) - 1}"
-        with open(f"{self.folder}/{name}", "ab") as file:
+        with open(self._place() / name, "ab") as file:
             file.write(data)
 
     def note_left(self, names: object) -> None:
         if isinstance(names, list):
-            (self.folder / "left").write_bytes("\0".join(map(str, names[:100])).encode(errors="replace"))
+            (self._place() / "left").write_bytes("\0".join(map(str, names[:100])).encode(errors="replace"))
 
-    def close(self) -> Delivery:
+    def close(self, on_disk: bool = False) -> Consignment:
+        if on_disk:
+            self._place()
         if self._others:
-            with tarfile.open(self.folder / "pack.tar", "w") as pack:
+            with tarfile.open(self._place() / "pack.tar", "w") as pack:
                 for member in self._others:
                     pack.addfile(member)
-        return Delivery(large=self._large)
+        return Consignment(self._folder, Delivery(large=self._large), self._streams)
 
     def discard(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        if self._made:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def _place(self) -> Path:
+        """Its folder. Once there is one, everything is in it."""
+        if not self._made:
+            self._folder.mkdir(parents=True)
+            self._made = True
+            while self._streams:
+                name, data = self._streams.popitem()
+                (self._folder / name).write_bytes(data)
+        return self._folder
 
 
 class Kept:
@@ -67,11 +89,12 @@ class Kept:
         self.tags = set(os.listdir(self._folder) if self._folder.exists() else ())
 
     def put(self, tag: str, arrival: Arrival) -> None:
-        (arrival.folder / "delivery.json").write_text(json.dumps(arrival.close()))
+        folder, delivery, _ = arrival.close(on_disk=True)
+        (folder / "delivery.json").write_text(json.dumps(delivery))
         self._folder.mkdir(exist_ok=True)
         self.remove(tag)
         self.tags.add(tag)
-        arrival.folder.rename(place := self._folder / tag)
+        folder.rename(place := self._folder / tag)
         for path in (*(path for path in place.iterdir() if not path.is_symlink()), place, self._folder):
             descriptor = os.open(path, os.O_RDONLY)
             try:
@@ -79,12 +102,11 @@ class Kept:
             finally:
                 os.close(descriptor)
 
-    def copy(self, tag: str, folder: Path) -> Delivery:
+    def copy(self, tag: str, folder: Path) -> Consignment:
         for path in (self._folder / tag).iterdir():
             if path.name.partition(".")[0] in ("stdout", "stderr", "pack", "large", "left"):
                 shutil.copyfile(path, folder / path.name)
-        delivery: Delivery = json.loads((self._folder / tag / "delivery.json").read_text())
-        return delivery
+        return Consignment(folder, json.loads((self._folder / tag / "delivery.json").read_text()))
 
     def read(self, tag: str, stream: str, offset: int) -> bytes | None:
         try:
@@ -121,7 +143,7 @@ class Checkpoints:
         places = {"Iwd": draft, "Out": "stdout", "Err": "stderr", "TransferOutputRemaps": ". = work"}
         own = {name: classads.to_json(str(place)) for name, place in places.items()} | {"TransferOutput": "."}
         own |= dict.fromkeys(("TransferOut", "TransferErr", "RemoteIwd"))
-        land(replace(job, own={**job.own, **own}), arrival.folder, arrival.close(), strict=False)
+        land(replace(job, own={**job.own, **own}), arrival.close(), strict=False)
         draft.rename(new := draft.with_name(name))
         os.utime(new)
         if old:

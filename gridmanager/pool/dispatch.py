@@ -36,7 +36,7 @@ def lease_of(job: Job, worker: Worker) -> float:
 
 
 def checkpointing(job: Job) -> dict[str, Any] | None:
-    code = job.ad.evaluate("SuccessCheckpointExitCode")
+    code = job.value("SuccessCheckpointExitCode")
     on_evict = job.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
     if not isinstance(code, int) and not on_evict:
         return None
@@ -189,7 +189,7 @@ class Dispatcher:
             "expected": self._negotiator.kind(shape, job).expected,
             "checkpoint": checkpointing(job),
             "credentials": self._credentials(job),
-            "ad": {name: classads.to_json(job.ad.evaluate(name)) for name in worker.asks if name in job.ad},
+            "ad": {name: classads.to_json(job.value(name)) for name in worker.asks if name in job.ad},
         }
         order |= {name: value for name, value in optional.items() if value}
         if (lease := lease_of(job, worker)) < math.inf:

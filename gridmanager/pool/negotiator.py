@@ -26,8 +26,8 @@ MOST_AT_ONCE = 250
 """Jobs for one pass. No job leaves until its pass ends, so in one long pass each would wait for all."""
 MOST_CORELESS = 200
 """Jobs that run beside the manager at once. HTCondor's local universe has the same limit."""
-WORTH_SENDING_AHEAD = 100
-"""A job that takes longer than this many horizons loses less than 1% by waiting for its turn."""
+WORTH_SENDING_AHEAD = 50
+"""A job that takes longer than this many horizons loses less than 1% by waiting for a round trip."""
 
 
 @dataclass
@@ -265,7 +265,7 @@ class Negotiator:
 
     def _horizon(self, worker: Worker) -> float:
         """The seconds of work that a startd should have in hand. More takes a round trip and a commit."""
-        return 0.1 + 3 * (worker.round_trip + self._queue.commit_seconds)
+        return 0.2 + 3 * (worker.round_trip + self._queue.commit_seconds)
 
 
 def _beside(needs: Needs, kept: Needs | None) -> Needs:

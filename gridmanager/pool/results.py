@@ -20,7 +20,7 @@ from glidein.wire import Message
 from gridmanager.collection import conclude, not_collected
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
-from gridmanager.landing import LandingError, landing_folder
+from gridmanager.landing import LandingError, landing_folder, landings
 from gridmanager.pool.arrivals import Arrival, Checkpoints, Kept
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
@@ -30,6 +30,9 @@ log = logging.getLogger(__name__)
 
 _WHERE = "in the manager's spool"
 _WHOLE_NUMBERS = ("exit_code", "signal", "ended", "memory_mb", "disk_kb")
+
+_Outcome = events.AttemptEvent | OSError | None
+"""An OSError means that the result is neither in place nor kept."""
 
 
 class _Item(NamedTuple):
@@ -124,7 +127,7 @@ class Results:
         def land() -> events.AttemptEvent:
             try:
                 with landing_folder(job, tag, self._spool) as folder:
-                    return conclude(job, result, folder, self.kept.copy(tag, folder), _WHERE)
+                    return conclude(job, result, self.kept.copy(tag, folder), _WHERE)
             except LandingError as error:
                 return not_collected(job, error, _WHERE)
             except OSError as error:
@@ -159,7 +162,7 @@ class Results:
         try:
             while items := self._waiting[worker][:50]:
                 jobs = [placed.get(item.tag) for item in items]
-                outcomes = await asyncio.to_thread(list, map(self._land, items, jobs))
+                outcomes = await asyncio.to_thread(self._land_together, items, jobs)
                 del self._waiting[worker][: len(items)]
                 worker.unrecorded -= len(items)
                 for item, before, outcome in zip(items, jobs, outcomes, strict=True):
@@ -167,9 +170,7 @@ class Results:
         finally:
             del self._landing[worker], self._waiting[worker]
 
-    def _finish(
-        self, worker: Worker, item: _Item, before: Job | None, outcome: events.AttemptEvent | OSError | None
-    ) -> None:
+    def _finish(self, worker: Worker, item: _Item, before: Job | None, outcome: _Outcome) -> None:
         job = self._queue.placed[worker.name].get(item.tag)
         if isinstance(outcome, OSError):
             log.warning("cannot keep a result of %s: %s", worker.name, outcome)
@@ -181,8 +182,12 @@ class Results:
                 job = self._queue.apply(job, events.Release("it had already finished"))
             self._record(job, item.event, outcome)
 
-    def _land(self, item: _Item, job: Job | None) -> events.AttemptEvent | OSError | None:
-        """Runs in a thread. An OSError means that the result is neither in place nor kept."""
+    def _land_together(self, items: list[_Item], jobs: list[Job | None]) -> list[_Outcome]:
+        """Runs in a thread."""
+        with landings() as changed:
+            return [self._land(item, job, changed) for item, job in zip(items, jobs, strict=True)]
+
+    def _land(self, item: _Item, job: Job | None, changed: set[Path]) -> _Outcome:
         arrival = item.arrival
         try:
             if job is None or job.attempt is None or job.state not in ACTIVE | STOPPING:
@@ -203,7 +208,7 @@ class Results:
                 )
             elif isinstance(item.event, events.Finished) and (job.state in ACTIVE or job.attempt.gently):
                 result = item.event.result
-                outcome = conclude(job, result, arrival.folder, arrival.close(), _WHERE)
+                outcome = conclude(job, result, arrival.close(), _WHERE, changed)
             if not isinstance(outcome, events.Collected) and (
                 item.arrival or isinstance(item.event, events.Finished)
             ):

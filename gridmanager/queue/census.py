@@ -53,19 +53,13 @@ class Census:
         site = f"{job.attempt.site}/parked" if job.own.get("Parked") else job.attempt.site
         _add(self.sites[site], job.state, number)
         if job.state in _USING:
-            cores = number * _cores(job)
+            cores = number * max(int(job.number("RequestCpus")), 1)
             if "/" not in site:
                 _add(self.cpus, site, cores)
             if job.id.cluster > 0:
                 _add(self.busy, job.cluster.attributes.get(REMOTE_USER), cores)
             for name, amount in limits.uses(job).items():
                 _add(self.limits, name, number * round(amount * 1000))
-
-
-def _cores(job: Job) -> int:
-    spelling = job.cluster.spellings.get("requestcpus")
-    given = spelling and job.own.get(spelling, job.cluster.attributes[spelling])
-    return max(given if type(given) is int else int(job.number("RequestCpus")), 1)
 
 
 def _add(counter: Counter[Key], key: Key, number: int) -> None:

@@ -7,14 +7,13 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import Any
 
 from sqlalchemy import Table, bindparam, delete, insert, update
 
 from gridmanager.jobs import policy
 from gridmanager.jobs.events import Record
-from gridmanager.jobs.job import FINISHED, REMOTE_USER, Attempt, Cluster, Job, JobId, State
+from gridmanager.jobs.job import FINISHED, REMOTE_USER, Cluster, Job, JobId, State
 from gridmanager.queue.database import Database, Parameters, Prepared, Statement, encode
 from gridmanager.queue.schema import clusters, discards, events, history, jobs, settings
 from gridmanager.queue.shapes import Shapes
@@ -95,7 +94,7 @@ def live_row(job: Job, shapes: Shapes) -> Row:
         "p": job.id.proc,
         "state": str(job.state),
         "ad": encode(job.own),
-        "attempt": attempt and encode(dict(zip(Attempt.__slots__, _FIELDS(attempt), strict=True))),
+        "attempt": attempt and encode(attempt._asdict()),
         "shape": shapes.of(job) if idle else 0,
         "urgency": urgency(job) if idle else 0,
         "watched": policy.is_watched(job),
@@ -106,7 +105,6 @@ def by_id(table: Table) -> Any:
     return (table.c.cluster == bindparam("c")) & (table.c.proc == bindparam("p"))
 
 
-_FIELDS = attrgetter(*Attempt.__slots__)
 _ID: Row = {"cluster": bindparam("c"), "proc": bindparam("p")}
 ADD_JOB = Prepared(insert(jobs).values(_ID))
 _UPDATE_JOB = Prepared(update(jobs).where(by_id(jobs)))

@@ -20,7 +20,7 @@ from gridmanager.delegation.share import Share
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
-from gridmanager.landing import LandingError, landing_folder
+from gridmanager.landing import Consignment, LandingError, landing_folder
 from gridmanager.sites.helper import Helper
 from gridmanager.tasks import Tasks, pause
 
@@ -197,7 +197,7 @@ class Session:
                 fetch = Fetch(tag=tag, folder=str(folder), outputs=outputs, again=again)
                 delivery = await self.helper.call("FETCH", fetch=fetch)
                 outcome: events.AttemptEvent = await self._driver.in_thread(
-                    conclude, job, result, folder, delivery, where
+                    conclude, job, result, Consignment(folder, delivery), where
                 )
         except Failure as failure:
             if failure.code not in (Code.FAULT, Code.LOCAL_FAULT):

@@ -9,7 +9,7 @@ import pytest
 
 from gridmanager import landing
 from gridmanager.jobs.job import Cluster, Job, JobId, State
-from gridmanager.landing import LandingError, land, landing_folder
+from gridmanager.landing import Consignment, LandingError, land, landing_folder
 
 FOLDER = (tarfile.DIRTYPE, "")
 
@@ -53,7 +53,7 @@ class Destination:
                         pack.addfile(member)
             for number in range(len(large)):
                 (folder / f"large.{number}").write_text("large")
-            return land(job, folder, {"large": [(name, mode) for name in large]}, strict)
+            return land(job, Consignment(folder, {"large": [(name, mode) for name in large]}), strict)
 
     def landed(self):
         """What is new at home. All else must be as it was."""
