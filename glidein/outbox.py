@@ -15,11 +15,11 @@ import socket
 import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 from glidein import files, wire
+from glidein.janitor import Janitor
 from glidein.machine import Outputs
 from glidein.sender import Sender
 from glidein.starter import Attempt
@@ -75,7 +75,7 @@ class Outbox:
         self._under_way: set[str] = set()
         """The attempts whose checkpoints are crossing the present link."""
         self._saving = asyncio.Lock()
-        self._cleaner = ThreadPoolExecutor(1)
+        self._janitor = Janitor()
 
     @property
     def safe(self) -> bool:
@@ -99,6 +99,10 @@ class Outbox:
                 self.started(attempt)
         for letter in self._letters.values():
             self._post(letter)
+
+    def expect(self, attempt: Attempt) -> None:
+        self.attempts[attempt.tag] = attempt
+        self._janitor.do(attempt.anticipate)
 
     def news(self, attempt: Attempt, state: str, **more: Any) -> Message:
         news = {"tag": attempt.tag, "state": state, **more}
@@ -136,16 +140,13 @@ class Outbox:
 
     def forget(self, tags: Iterable[str]) -> None:
         """For an attempt that still runs, this takes effect when it ends."""
-        ended = []
         for tag in tags:
             if (attempt := self.attempts.pop(tag, None)) and tag in self._letters:
-                ended.append(attempt)
+                self._janitor.do(attempt.clean)
             for name in (tag, f"{tag}+"):
                 # A checkpoint that is not saved may have replaced one that is.
                 if (letter := self._letters.pop(name, None)) and (letter.saved or name != tag):
                     self._unsave(name)
-        if ended:  # removing a sandbox takes as long as starting a job, and mostly waits for the disk
-            self._cleaner.submit(list, map(Attempt.clean, ended))
 
     async def save(self, older_than: float = SAVE_AFTER) -> None:
         async with self._saving:
@@ -188,7 +189,7 @@ class Outbox:
     def _write(self, name: str, attempt: Attempt, outputs: Outputs, last: Message) -> None:
         if attempt.tag not in self.attempts:
             if name == attempt.tag:
-                attempt.clean()
+                self._janitor.do(attempt.clean)
             return
         letter = self._letters[name] = _Letter(attempt, outputs, last, time.time())
         self._post(letter)

@@ -243,7 +243,7 @@ class Startd:
             self._machine.start_waiting()
 
     def _on_run(self, message: Message, _: bytes) -> None:
-        attempt = self._outbox.attempts[message["launch"]["tag"]] = Attempt(message, self._machine.scratch)
+        self._outbox.expect(attempt := Attempt(message, self._machine.scratch))
         if time.time() > self._renewed + message.get("lease", math.inf) / 2:  # an idle startd seldom pings
             attempt.unconfirmed = time.time()
             self._ping()

@@ -94,6 +94,7 @@ class Attempt:
         self.hooks: JobHooks | None = None
         self.warning = ""
         """How a hook failed that has no say in the job's fate."""
+        self._has_folder = False
         self._given: dict[str, Stamp] = {}
         self._beside: set[str] = set()
         """Its streams, credentials and snapshots lie beside the sandbox, where the job does not list them."""
@@ -106,10 +107,18 @@ class Attempt:
         self._beside.add(path := f"{self.work}.{name}")
         return path
 
+    def anticipate(self) -> None:
+        """While it waits, make its empty folder and streams. It runs in a thread, and may be overtaken."""
+        with contextlib.suppress(OSError):  # which shows again when it starts
+            self._make_folder()
+            for name in ("stdout", "stderr"):
+                if self.launch[name] is True:
+                    os.close(os.open(self.beside(name), os.O_WRONLY | os.O_CREAT, 0o666))
+
     def prepare(self, cache: str) -> None:
         """Make the sandbox. It may run in a thread."""
         try:
-            os.mkdir(self.work, 0o700)
+            self._make_folder()
             for key in self.order.get("inputs", ()):
                 files.copy_into(f"{cache}/{key}", self.work)
             if self.sets:
@@ -285,6 +294,12 @@ class Attempt:
                 pass
             except OSError:
                 files.remove(path)
+
+    def _make_folder(self) -> None:
+        if not self._has_folder:
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(self.work, 0o700)
+            self._has_folder = True
 
     def _argv(self) -> list[str]:
         launch = self.launch
