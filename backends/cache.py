@@ -7,10 +7,10 @@ import itertools
 import re
 import secrets
 import shlex
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator, Sequence
 
-from backends.connection import SMALLEST_PIECE
+from backends.connection import MAX_TRANSFERS, SMALLEST_PIECE
 from backends.folder import Archive, Folder
 from backends.shell import Reply
 from backends.site import NotSubmitted
@@ -127,7 +127,8 @@ class Cache:
 class _Upload:
     """Small files travel together in archives, and large ones in pieces. Each request is safe to repeat.
 
-    The next request is made ready while the last one travels.
+    The next request is made ready while the last one travels. The middle pieces of a file also travel side by
+    side, so that the link does not rest while the site finishes with one.
     """
 
     def __init__(self, folder: Folder, progress: Progress, parcels: Sequence[Parcel]) -> None:
@@ -140,7 +141,7 @@ class _Upload:
         self._sent = 0
         self._length = 0
         self._files = itertools.count()
-        self._travelling: asyncio.Task[Reply] | None = None
+        self._travelling: deque[asyncio.Task[Reply]] = deque()
 
     def pieces(self, parcel: Parcel) -> Iterator[tuple[Member, int]]:
         for member in parcel.members:
@@ -157,7 +158,7 @@ class _Upload:
         elif member.size <= self._length and start == 0:
             self._archive.add(name, member.read(0, member.size), member.mode)
             self._sent += member.size
-            if self._under_way and not next(self._files) % 64:
+            if not next(self._files) % 64 and self._under_way:
                 await asyncio.sleep(0)  # it moves only while the loop runs
         else:
             await self._flush()
@@ -167,10 +168,11 @@ class _Upload:
             command += f" && [ $(($(wc -c <{path}))) -ge {end} ]"
             if end == member.size:
                 command += f" && chmod {member.mode:o} {path}"
-            await self._request(f"chmod u+w {path} 2>/dev/null; {command}", data)
+            beside = MAX_TRANSFERS - 1 if start and end < member.size else 0
+            await self._request(f"chmod u+w {path} 2>/dev/null; {command}", data, beside)
             self._sent += len(data)
-        piece = self._folder.connection.piece
-        if len(self._archive) >= (piece if self._under_way else min(piece, _WORTH_A_REQUEST)):
+        piece, size = self._folder.connection.piece, len(self._archive)
+        if size >= piece or (size >= _WORTH_A_REQUEST and not self._under_way):
             await self._flush()
 
     async def finish(self, keys: Collection[str]) -> None:
@@ -185,27 +187,28 @@ class _Upload:
         await self._arrived()
 
     def abandon(self) -> None:
-        if self._travelling:
-            self._travelling.cancel()
+        for request in self._travelling:
+            if not (request.cancel() or request.cancelled()):
+                request.exception()  # it met the same fault as the one that was reported
 
     async def _flush(self) -> None:
         if len(self._archive):
             archive, self._archive = self._archive, Archive()
             await self._request(f"mkdir -p {self.place} && gm_unpack {self.place}", archive.finish())
 
-    async def _request(self, command: str, data: bytes) -> None:
-        await self._arrived()
+    async def _request(self, command: str, data: bytes, beside: int = 0) -> None:
+        await self._arrived(beside)
         if self._total > 8 << 20:
             self._progress[self.name] = (self._sent, self._total)
-        self._travelling = asyncio.create_task(self._folder.run(command, data, transfer=True))
+        self._travelling.append(asyncio.create_task(self._folder.run(command, data, transfer=True)))
 
     @property
     def _under_way(self) -> bool:
-        return self._travelling is not None and not self._travelling.done()
+        return not all(request.done() for request in self._travelling)
 
-    async def _arrived(self) -> None:
-        if self._travelling:
-            (await self._travelling).checked("store the inputs at the site")
+    async def _arrived(self, all_but: int = 0) -> None:
+        while len(self._travelling) > all_but:
+            (await self._travelling.popleft()).checked("store the inputs at the site")
 
 
 def _list(launches: Sequence[Launch]) -> tuple[dict[str, list[Parcel]], dict[str, NotSubmitted]]:

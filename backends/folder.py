@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import io
+import os
 import re
 import secrets
 import shlex
+import struct
 import tarfile
 import time
 from collections.abc import Sequence
@@ -16,6 +18,8 @@ from backends.shell import Reply
 from gahp.server import Failure
 
 _NO_FOLDER = 76
+_HEADER = struct.Struct("100s48s8sc100x8s247x")
+"""GNU tar's: the name; mode, owner, group, size and time; the checksum; the type; and the magic."""
 
 Range = tuple[str, int, int]
 """A path, a start (negative: from the end) and a length."""
@@ -77,18 +81,23 @@ class Archive:
 
     def add(self, name: str, content: bytes | None, mode: int = 0o600) -> None:
         """Add a file, or a folder if `content` is None."""
-        member = tarfile.TarInfo(name)
-        member.mode, member.mtime = mode, self._time
-        member.type = tarfile.DIRTYPE if content is None else tarfile.REGTYPE
-        member.size = len(content := content or b"")
-        # TarFile.addfile takes nearly twice as long for a small file.
-        padding = bytes(-member.size % tarfile.BLOCKSIZE)
-        self._bytes.writelines((member.tobuf(tarfile.GNU_FORMAT), content, padding))
+        kind, content = tarfile.DIRTYPE if content is None else tarfile.REGTYPE, content or b""
+        if len(path := os.fsencode(name)) >= tarfile.LENGTH_NAME:
+            self._write(b"././@LongLink", tarfile.GNUTYPE_LONGNAME, path + b"\0", 0)
+        self._write(path, kind, content, mode)
 
     def finish(self) -> bytes:
         self.add("complete", b"")
         self._bytes.write(bytes(2 * tarfile.RECORDSIZE - len(self) % tarfile.RECORDSIZE))  # zeros end it
         return self._bytes.getvalue()
+
+    def _write(self, name: bytes, kind: bytes, content: bytes, mode: int) -> None:
+        """`tarfile` takes longer over a header than it takes to read a small file and send it."""
+        numbers = b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (mode, 0, 0, len(content), self._time)
+        name = name[: tarfile.LENGTH_NAME]
+        checksum = sum(name + numbers + b" " * 8 + kind + tarfile.GNU_MAGIC)
+        header = _HEADER.pack(name, numbers, b"%06o\0 " % checksum, kind, tarfile.GNU_MAGIC)
+        self._bytes.writelines((header, content, bytes(-len(content) % tarfile.BLOCKSIZE)))
 
 
 def _shell_word(path: str) -> str:

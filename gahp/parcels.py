@@ -7,6 +7,7 @@ import os
 import stat
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -22,10 +23,15 @@ class Member(NamedTuple):
     version: tuple[int, ...] = ()
 
     def read(self, start: int, length: int) -> bytes:
-        with open(self.source, "rb", buffering=0) as file:
-            data = os.pread(file.fileno(), length, start)
-            if _version(os.fstat(file.fileno())) != self.version:
-                raise OSError(0, "it changed while it was being sent", self.source)
+        descriptor = os.open(self.source, os.O_RDONLY)
+        try:
+            data = os.pread(descriptor, length, start)
+            if _version(os.fstat(descriptor)) != self.version:
+                raise OSError(0, "it changed while it was being sent")
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, self.source) from None
+        finally:
+            os.close(descriptor)
         return data
 
 
@@ -46,12 +52,12 @@ class Parcel:
         identity = repr([(member.name, member.mode, member.version) for member in members])
         return cls(hashlib.sha256(identity.encode()).hexdigest()[:24], item["source"], members)
 
-    @property
+    @cached_property
     def files(self) -> int:
         """As the site counts them, by the lines that `find` prints."""
         return sum(1 + member.name.count("\n") for member in self.members)
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(member.size or 0 for member in self.members)
 
@@ -68,9 +74,10 @@ def _walk(source: str, name: str, above: tuple[tuple[int, int], ...]) -> Iterato
         raise OSError(0, "it is a link to a folder that holds it", source)
     else:
         yield Member(source, name, mode | 0o700, None)
+        folder, within = os.path.join(source, ""), (*above, identity)
         for child in sorted(os.listdir(source)):
             if not child.startswith(LANDING_PREFIX):
-                yield from _walk(os.path.join(source, child), f"{name}/{child}", (*above, identity))
+                yield from _walk(folder + child, f"{name}/{child}", within)
 
 
 def _version(status: os.stat_result) -> tuple[int, ...]:
