@@ -122,7 +122,6 @@ class Machine:
 
     def inspect(self) -> None:
         """Measure each job, and apply its limits and the owner's policy. Called every second."""
-        self._reap()  # a debugger or tracer that detaches may swallow a SIGCHLD
         active = (attempt for attempt in self.running.values() if attempt.activity != "Suspended")
         self.policy.measure(sum(attempt.needs.cpus for attempt in active))
         strays = self._strays()
