@@ -5,6 +5,8 @@ from types import SimpleNamespace
 
 from glidein import wire
 from glidein.outbox import Outbox
+from glidein.starter import Attempt
+from tests.researcher import until
 
 
 async def test_checkpoints_arrive_whole_over_a_link_slower_than_the_job(tmp_path):
@@ -32,3 +34,30 @@ async def test_checkpoints_arrive_whole_over_a_link_slower_than_the_job(tmp_path
         arrived += [data.decode() if m["op"] == "file" else m.get("unreadable", "whole") for m in messages]
     assert arrived == ["a1", "b1", "whole", "a3", "b3", "whole"]
     assert [path.name for path in tmp_path.iterdir()] == ["3"]
+
+
+def attempt_in(scratch, tag):
+    request = {"cpus": 1, "memory_mb": 0, "gpus": 0, "seconds": None}
+    launch = {"tag": tag, "request": request, "directory": None, "stdout": True, "stderr": False}
+    return Attempt({"launch": launch}, str(scratch))
+
+
+async def test_a_sandbox_made_ahead_goes_with_a_job_that_never_started(tmp_path):
+    outbox = Outbox("worker", None)
+    for number in range(50):  # each is given back before its sandbox can have been made
+        outbox.expect(attempt := attempt_in(tmp_path, f"brief{number}"))
+        outbox.gone(attempt, "revoked", "")
+        outbox.forget([attempt.tag])
+    outbox.expect(attempt_in(tmp_path, "waiting"))
+    await asyncio.to_thread(until, (tmp_path / "waiting.stdout").exists)
+    assert {path.name for path in tmp_path.iterdir()} == {"waiting", "waiting.stdout"}
+
+
+async def test_endings_travel_together_until_the_startd_runs_out_of_work(tmp_path):
+    outbox, messages = Outbox("worker", None), []
+    outbox.connected(SimpleNamespace(send=messages.append))
+    for tag in "abc":
+        outbox.attempts[tag] = attempt_in(tmp_path, tag)
+        outbox.has_work = lambda more=tag != "c": more
+        outbox.gone(outbox.attempts[tag], "revoked", "")
+    assert [[news["tag"] for news in message["news"]] for message in messages] == [["a", "b", "c"]]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gridmanager.pool.negotiator import MOST_AT_ONCE
 from tests.researcher import until
 from tests.system.pool_members import FakeStartd, ads, configure_pool, finish, invite, states
 
@@ -42,6 +43,14 @@ def test_order_is_by_priority_and_then_by_submission(grid, lab):
         startd.finish(launch := startd.take())
         order.append(name_of(launch))
     assert order == ["new1", "old1", "old0", "new0"]
+
+
+def test_a_startd_larger_than_one_pass_is_filled_in_order(grid, lab):
+    cores = 2 * MOST_AT_ONCE + 7
+    submit(grid, "$(Process)", "request_memory = 1", count=cores + 5)
+    startd = lab(Cpus=cores)
+    assert [int(name_of(startd.take())) for _ in range(cores)] == list(range(cores))
+    assert not startd.pending()
 
 
 def test_pool_jobs_and_batch_jobs_share_a_concurrency_limit(grid, lab, plain_host):
