@@ -250,8 +250,8 @@ class World:
         await self.pass_time("landing", 0.2)
         return work(*arguments)
 
-    def _land(self, job, folder, delivery, strict):
-        self.promise.landed(job.id.proc, *delivery["of"])
+    def _land(self, job, consignment, strict, changed):
+        self.promise.landed(job.id.proc, *consignment.delivery["of"])
         return []
 
     def _complain(self, record):
