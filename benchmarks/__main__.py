@@ -26,6 +26,10 @@ BENCHMARKS = {
 """Each is a context that gives its contenders, ours first. They all do the same work when called."""
 
 
+def title(name):
+    return BENCHMARKS[name].__doc__.splitlines()[0]
+
+
 def measure(contenders, rounds, patience):
     seconds = {name: [] for name in contenders}
     for _ in range(rounds):
@@ -60,12 +64,12 @@ def main():
     machine = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores"
     print(f"Python {platform.python_version()}, {machine}")
     for name in options.names or BENCHMARKS:
-        print("\n" + (title := BENCHMARKS[name].__doc__.splitlines()[0]), flush=True)
+        print("\n" + title(name), flush=True)
         with BENCHMARKS[name]() as contenders:
             report(seconds := measure(contenders, options.rounds, options.patience))
         if options.save:
             saved = json.loads(options.save.read_text()) if options.save.exists() else {}
-            options.save.write_text(json.dumps(saved | {title: seconds}))
+            options.save.write_text(json.dumps(saved | {name: seconds}))
 
 
 if __name__ == "__main__":

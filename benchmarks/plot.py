@@ -8,17 +8,19 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from benchmarks.__main__ import BENCHMARKS, title
+
 COLUMNS = 2
 OURS, PEER = "#1f6fb5", "#a8adb4"
 
 
-def draw(axes, title, seconds):
+def draw(axes, heading, seconds):
     medians = [statistics.median(times) for times in seconds.values()]
     spread = [(m - min(t), max(t) - m) for m, t in zip(medians, seconds.values(), strict=True)]
     colours = [OURS if name.startswith("gridmanager") else PEER for name in seconds]
     bars = axes.barh(list(seconds), medians, xerr=list(zip(*spread, strict=True)), color=colours)
     axes.bar_label(bars, [f"{median:.3g} s" for median in medians], padding=4)
-    axes.set_title(title, loc="left", fontsize=10, fontweight="bold")
+    axes.set_title(heading, loc="left", fontsize=10, fontweight="bold")
     axes.set(xticks=[], xlim=(0, 1.25 * max(map(max, seconds.values()))))
     axes.invert_yaxis()
     axes.tick_params(length=0)
@@ -30,8 +32,8 @@ def main(source, picture):
     rows = math.ceil(len(results) / COLUMNS)
     figure = Figure((10, 1.5 * rows), layout="constrained")
     figure.suptitle("Median time, with the range. Shorter is better.", fontsize=10)
-    for place, (title, seconds) in enumerate(results.items(), 1):
-        draw(figure.add_subplot(rows, COLUMNS, place), title, seconds)
+    for place, name in enumerate(filter(results.get, BENCHMARKS), 1):
+        draw(figure.add_subplot(rows, COLUMNS, place), title(name), results[name])
     figure.savefig(picture, dpi=90)
 
 

@@ -4,8 +4,8 @@ import contextlib
 import os
 import subprocess
 import sys
-from unittest import mock
 
+from benchmarks import peers
 from benchmarks.batch import ROUND_TRIP
 from tests.researcher import Researcher
 from tests.systems import Cluster, Relay, Slurm
@@ -17,17 +17,21 @@ SLOTS = 2
 @contextlib.contextmanager
 def short_jobs():
     """5,000 runs of /bin/true on 2 slots"""
-    with Researcher() as grid, _hyperqueue(grid.root) as hyperqueue, _parsl(grid.root) as parsl:
+    with (
+        Researcher() as grid,
+        _peer("hyperqueue", grid.root) as hyperqueue,
+        _peer("parsl", grid.root) as parsl,
+    ):
         grid.configure("local", f"max_jobs = {SLOTS}")
         yield {"gridmanager": _ours(grid), "xargs -P2": _xargs, "HyperQueue": hyperqueue, "Parsl": parsl}
 
 
 @contextlib.contextmanager
 def glidein():
-    """The same through a glide-in on Slurm"""
+    """5,000 runs of /bin/true in a glide-in"""
     with Cluster(Slurm()) as cluster, contextlib.ExitStack() as stack:
         contenders = {}
-        for name, delay in (("gridmanager, 50 ms away", ROUND_TRIP / 2), ("with no delay", 0)):
+        for name, delay in (("gridmanager, 50 ms away", ROUND_TRIP / 2), ("gridmanager, no delay", 0)):
             relay = stack.enter_context(Relay(cluster.sshd, delay=delay))
             grid = stack.enter_context(Researcher())
             grid.add_site("north", cluster, via=relay)
@@ -49,46 +53,19 @@ def _xargs():
 
 
 @contextlib.contextmanager
-def _hyperqueue(folder):
-    from hyperqueue import Job, LocalCluster
-    from hyperqueue.cluster import WorkerConfig
+def _peer(name, root):
+    """In a network namespace of its own, since HyperQueue's server listens on every address."""
+    (folder := root / name).mkdir()
+    enclosed = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    command = [*enclosed, sys.executable, "-I", peers.__file__, name, folder, str(JOBS), str(SLOTS)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as peer:
 
-    with LocalCluster(str(folder), WorkerConfig(cores=SLOTS)) as cluster:
-        client = cluster.client()
-
-        def work():
-            job = Job(default_workdir=folder)
-            for _ in range(JOBS):
-                job.program(["/bin/true"], stdout=None, stderr=None)
-            with open(os.devnull, "w") as null, contextlib.redirect_stderr(null):  # its progress bar
-                client.wait_for_jobs([client.submit(job)])
-
-        yield work
-
-
-@contextlib.contextmanager
-def _parsl(folder):
-    import parsl
-    from parsl.executors import HighThroughputExecutor
-
-    @parsl.python_app
-    def run():  # a bash_app would start a shell as well
-        import subprocess
-
-        return subprocess.call(["/bin/true"])
-
-    executor = HighThroughputExecutor(
-        address="127.0.0.1", max_workers_per_node=SLOTS, prefetch_capacity=64, encrypted=False
-    )
-    quiet = {"usage_tracking": 0, "initialize_logging": False, "strategy": "none"}
-    path = f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"  # it starts its parts by name
-    with (
-        mock.patch.dict(os.environ, PATH=path),
-        parsl.load(parsl.Config([executor], run_dir=str(folder / "parsl"), **quiet)),
-    ):
-        run().result()
+        def wait():
+            assert b"ready\n" in iter(peer.stdout.readline, b""), f"{name} failed"
 
         def work():
-            assert not any(future.result() for future in [run() for _ in range(JOBS)])
+            peer.stdin.write(b"\n")
+            wait()
 
+        wait()
         yield work
