@@ -63,6 +63,12 @@ class Submissions:
         done = self._queue.store.submitted_as(_qualified(token, caller))
         return Receipt(*done, repeated=True) if done else None
 
+    def require_room(self, caller: Caller, jobs: int) -> None:
+        """Raises OverQuota unless the caller may have this many more unfinished jobs."""
+        had = self._queue.census.owners[caller.user] + sum(self._arriving[caller.user].values())
+        if caller.grants and had + jobs > caller.grants.max_jobs:
+            raise OverQuota(f"{caller.user} can have {caller.grants.max_jobs:,} unfinished jobs at most")
+
     async def submit(
         self,
         ads: Ads,
@@ -123,11 +129,9 @@ class Submissions:
             self._arriving[caller.user].pop(id, None)
 
     def _within_quota(self, caller: Caller, id: int, jobs: Iterator[Attributes]) -> Iterator[Attributes]:
-        arriving, queued = self._arriving[caller.user], self._queue.census.owners
         for number, job in enumerate(jobs, 1):
-            arriving[id] = number
-            if caller.grants and queued[caller.user] + sum(arriving.values()) > caller.grants.max_jobs:
-                raise OverQuota(f"{caller.user} can have {caller.grants.max_jobs:,} unfinished jobs at most")
+            self.require_room(caller, 1)
+            self._arriving[caller.user][id] = number
             yield job
 
     async def _meet_new_sites(self, admission: Admission) -> None:

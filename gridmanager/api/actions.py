@@ -105,16 +105,22 @@ async def retry(request: web.Request) -> web.Response:
     manager = request.app[MANAGER]
     given = await body(request, SELECTION | _EDITS | {"failed": bool})
     edits = manager.submissions.admission(caller(request), given["site"]).edits(given["attributes"])
-    reason = "run again by `grid retry`"
+    reason, ended = "run again by `grid retry`", {State.FAILED} if given["failed"] else FINISHED
+    if (who := caller(request)).grants:
+        pages = selection(request, given).pages(manager.queue, ended)
+        if count := sum([len(page) async for page in pages]):
+            manager.submissions.require_room(who, count)
 
     def act(queue: Queue, job: Job) -> Job:
         if job.state in _HELD and job.number("HoldReasonCode") in (1, 15):  # the user's own holds
             return job
+        if job.state in ended:  # another request may have taken the room meanwhile
+            manager.submissions.require_room(who, 1)
         manager.guard.rearm(job.id.cluster)
         job = queue.apply(job, Release(reason) if job.state in _HELD else Retry(reason))
         return queue.apply(job, Edit(edits)) if edits else job
 
-    return await _act(request, given, _HELD | ({State.FAILED} if given["failed"] else FINISHED), act)
+    return await _act(request, given, _HELD | ended, act)
 
 
 @routes.post("/v1/jobs/reschedule")

@@ -23,6 +23,7 @@ HELD = {"Cmd": "/bin/true", "TransferExecutable": False, "JobStatus": 5}
 SETTINGS = """
     sites = ["local"]
     users.nobody.sites = []
+    users.frugal = { max_jobs = 2 }
     users.small = { max_jobs = 3, max_spool = "100KB" }
     users.hasty.max_rate = 1
 """
@@ -254,6 +255,17 @@ def test_a_program_runs_on_the_managers_host_only_if_that_was_given(service):
     assert [ad["GridState"] for ad in nobody.jobs()] == ["idle"]
     assert nobody.slots() == nobody.sites() == [] != alice.slots()
     nobody.act("remove")
+
+
+def test_a_retry_counts_against_the_limit_on_jobs(service):
+    frugal = service.client("frugal")
+    frugal.submit_ads([HELD, {}])
+    frugal.act("remove")
+    frugal.submit_ads([HELD])
+    assert "2 unfinished jobs" in refusal(frugal.act, "retry")[1]
+    assert len(list(frugal.jobs())) == 1
+    first = next(frugal.jobs(scope="history"))
+    assert frugal.act("retry", [f"{first['ClusterId']}.0"])["changed"] == 1
 
 
 def test_sizes_rates_and_the_cost_of_constraints_have_limits(service):
