@@ -15,7 +15,7 @@ from sqlalchemy import insert, select
 import classads
 from gridmanager.callers import Caller
 from gridmanager.catalog import names
-from gridmanager.catalog.model import GOOD, LOST, File, is_under, site_of
+from gridmanager.catalog.model import DAMAGED, GOOD, LOST, File, is_under, site_of
 from gridmanager.catalog.places import Places, each
 from gridmanager.catalog.store import Store
 from gridmanager.catalog.tables import replications
@@ -165,6 +165,7 @@ class Replicas:
             for file, target in wanted:
                 ad = transfer_ad(names.url(file.path), str(target), "/")
                 del ad["Iwd"]
+                ad["DataOverwrite"] = file.replicas.get(str(target)) == DAMAGED
                 ad["DataEndpoints"] = " ".join(limited_endpoints(file.best_first(site_of(to))[0], to))
                 if shared:
                     yield {name: value for name, value in ad.items() if value != shared[name]}

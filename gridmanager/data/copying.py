@@ -56,6 +56,8 @@ class Copy:
     again: bool = False
     """An earlier run may have put some of a folder's files in place."""
     progress: Progress = field(default_factory=Progress)
+    overwrite: bool = True
+    """Otherwise a file that is in the way must have the checksum that is wanted."""
 
     def __post_init__(self) -> None:
         self._draft: Draft | None = None
@@ -163,6 +165,8 @@ class Copy:
         origin, target = self.work.endpoint(source), self.work.endpoint(self.destination)
         wanted = self.checksum or entry.checksum
         algorithm = wanted.algorithm if wanted else "sha256"
+        if not self.overwrite:
+            self._check_vacant(self.destination.child(name), wanted)
         draft, hasher = self._begin(source, entry, name, algorithm)
         if needed and draft.free is not None and needed - draft.offset > draft.free:
             raise TransferError(
@@ -204,6 +208,12 @@ class Copy:
         self._count(position)
         self._advanced, self._furthest = True, 0
         return got
+
+    def _check_vacant(self, place: Location, wanted: Checksum | None) -> None:
+        endpoint = self.work.endpoint(place)
+        there = endpoint.stat(place)
+        if there and (there.folder or not wanted or endpoint.checksum(place, wanted.algorithm) != wanted):
+            raise TransferError(f"{place} already holds something else; move that away, and try again")
 
     def _begin(
         self, source: Location, entry: Entry, name: str, algorithm: str

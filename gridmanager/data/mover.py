@@ -205,7 +205,8 @@ class Mover:
         if logical:
             sources, checksum = [*logical.sources, *sources[1:]], logical.checksum
         retries = int(job.number("DataRetries", self._manager.config.data.retries))
-        return Copy(sources, destination, work, retries, checksum, again, progress)
+        overwrite = job.flag("DataOverwrite", True)
+        return Copy(sources, destination, work, retries, checksum, again, progress, overwrite)
 
     def _note(self, tag: str, progress: Progress, **more: Any) -> None:
         values = {

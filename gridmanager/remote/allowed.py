@@ -51,7 +51,7 @@ _TABLE = [
     *_all("DataChecksum AWSRegion", Kind.TEXT),
     *_all("DataEndpoints", Kind.TEXT, editable=False),
     *_all("DataRetries", Kind.NUMBER),
-    *_all("DataRegister", Kind.FLAG, editable=False),
+    *_all("DataRegister DataOverwrite", Kind.FLAG, editable=False),
     *_all("EC2AccessKeyId EC2SecretAccessKey EC2SessionToken", Kind.PATHS),
     *_all("JobNotification", Kind.NUMBER),
     *_all("NotifyUser", Kind.TEXT, "notify"),

@@ -117,6 +117,25 @@ def test_a_replica_is_not_overwritten_by_another_logical_file(grid):
     assert "in one place" in grid("submit", grid.write("both.sub", both), code=2).stderr
 
 
+def test_replicating_keeps_a_file_that_the_catalog_does_not_know(grid, far):
+    for name in ("same", "taken"):
+        grid("data", "register", grid.write(f"own/{name}", "ours"), "--collection", "own")
+    (there := far / "own").mkdir(0o777)
+    there.chmod(0o777)
+    write_file(there / "same", "ours")
+    write_file(there / "taken", "mine")
+    replicate = ("data", "replicate", "--collection", "own", "--to", f"north:{far}", "--wait")
+    assert "own/taken already holds something else" in grid(*replicate, code=1).stderr
+    assert (there / "taken").read_text() == "mine"
+    assert files(grid.client, 'member("north", Sites) && Collection == "own"').keys() == {"own/same"}
+
+    (there / "taken").unlink()
+    write_file(there / "same", "rot!")
+    grid("data", "verify", "own/same", code=1)
+    grid(*replicate)
+    assert [path.read_text() for path in there.iterdir()] == ["ours", "ours"]
+
+
 def test_a_thousand_files_are_replicated_through_a_kill_and_a_damaged_source(grid, far):
     names = [f"{number:04}.dat" for number in range(1100)]
     for name in names:
