@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from gridmanager.client.connection import Connection
+from gridmanager.client.quoting import literal, unexpanded
 from gridmanager.errors import UserError
 
 Json = dict[str, Any]
@@ -93,10 +94,10 @@ class Dag:
     ) -> str:
         """A transfer, between places as `grid data copy` takes them."""
         commands: dict[str, object] = {
-            "data_source": _literal(source),
-            "data_destination": _literal(destination),
+            "data_source": unexpanded(source),
+            "data_destination": unexpanded(destination),
         }
-        commands |= {"data_checksum": _literal(checksum)} if checksum else {}
+        commands |= {"data_checksum": unexpanded(checksum)} if checksum else {}
         commands |= {"data_fallbacks": list(fallbacks)} if fallbacks else {}
         return self._node("DATA", name, self._described(commands), **options)
 
@@ -193,23 +194,20 @@ def _path(dag: int | str) -> str:
 
 
 def _value(key: str, value: object) -> str:
+    quoted = unexpanded if key.lower().startswith("data_") else literal  # a transfer is never matched
     if isinstance(value, list | tuple) and key in _FILE_LISTS:
         if any("," in str(item) for item in value):
             raise UserError(f"a name in {key} cannot have a comma")
-        value = ", ".join(map(_literal, value))
+        value = ", ".join(map(quoted, value))
     elif isinstance(value, list | tuple):
         from classads.arguments import join_arguments
 
-        value = '"' + _literal(join_arguments([str(item) for item in value])).replace('"', '""') + '"'
+        value = '"' + quoted(join_arguments([str(item) for item in value])).replace('"', '""') + '"'
     elif isinstance(value, os.PathLike):
-        value = _literal(value)
+        value = quoted(value)
     if (text := _one_line(str(value))).rstrip().endswith("\\"):
         raise UserError(f"{text!r} ends with a backslash, which would join it to the next line")
     return text
-
-
-def _literal(text: object) -> str:
-    return str(text).replace("$", "$(DOLLAR)")
 
 
 def _name(key: str) -> str:

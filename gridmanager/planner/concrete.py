@@ -9,9 +9,10 @@ import classads
 from classads.arguments import join_arguments, join_environment
 from gridmanager.catalog import names
 from gridmanager.client import Dag
+from gridmanager.client.quoting import literal, unexpanded
 from gridmanager.errors import UserError
 from gridmanager.planner.planning import Layout, Plan, Step
-from gridmanager.planner.workflow import Job, Profile, literal
+from gridmanager.planner.workflow import Job, Profile
 from gridmanager.submit.lists import join_remaps
 
 _STREAMS = {"stdin": "input", "stdout": "output", "stderr": "error"}
@@ -52,7 +53,7 @@ def to_dag(plan: Plan, layout: Layout, clean: bool = True) -> Dag:
 
 
 def transfer(url: str, to: str, register: bool = True) -> dict[str, object]:
-    return {"data_source": literal(url), "data_destination": literal(to), "data_register": register}
+    return {"data_source": unexpanded(url), "data_destination": unexpanded(to), "data_register": register}
 
 
 def _node(job: Job) -> str:

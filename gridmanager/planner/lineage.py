@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import classads
 from gridmanager.catalog import names
 from gridmanager.client import ApiError, Client, Dag
+from gridmanager.client.quoting import unexpanded
 from gridmanager.errors import UserError
 from gridmanager.planner.concrete import transfer
 from gridmanager.planner.survey import Json, check, good_replicas, path_of, query, require_own_manager
@@ -92,5 +93,5 @@ def _node(made: Json) -> str:
 def _commands(ad: Json) -> dict[str, object]:
     """The attributes override the commands, so this is the same job."""
     parsed = classads.ClassAd.from_json(ad)
-    attributes = {f"+{name}": str(parsed.lookup(name)).replace("$", "$(DOLLAR)") for name in ad}
+    attributes = {f"+{name}": unexpanded(parsed.lookup(name)) for name in ad}
     return {"executable": "program", "+TransferExecutable": True} | attributes

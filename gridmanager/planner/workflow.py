@@ -65,8 +65,3 @@ class Workflow:
     """Parent and child, beyond what follows from the files."""
     replicas: dict[str, list[dict[str, Any]]]
     """For each name, in the form in which the catalog registers them."""
-
-
-def literal(text: str) -> str:
-    """As a submit value that no macro, and no slot's attribute, is put into."""
-    return text.replace("$", "$(DOLLAR)").replace("$(DOLLAR)$(DOLLAR)(", "$$(DOLLARDOLLAR)(")

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 import classads
 from classads.arguments import join_arguments
+from gridmanager.client.quoting import unmatched
 
 from . import commands, rules, unhonoured, values
 from .checks import Files
@@ -52,7 +53,7 @@ def command_ad(argv: Sequence[str], assignments: Sequence[str] = ()) -> Ad:
         transfer = "/" in argv[0] and not os.path.isabs(argv[0])
     ad = _ad(job, commands.ALWAYS, commands.DEFAULTS) | {
         "Cmd": classads.to_json(rules.absolute(job.directory, argv[0]) if transfer else argv[0]),
-        "Arguments": classads.to_json(join_arguments(argv[1:])),
+        "Arguments": classads.to_json(unmatched(join_arguments(argv[1:]))),
         "TransferExecutable": transfer,
     }
     Files().check(job, ad, ad)

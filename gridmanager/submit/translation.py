@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from gridmanager.client.quoting import unmatched
+
 from .description import Description
 from .errors import Invalid, Place
 from .macros import Macros
@@ -58,6 +60,6 @@ class Translation(Description):
         for part in re.split(f"({pattern})", text) if pattern else [text]:
             if not (name := self._placeholders.get(part)):
                 name = f"literal.{len(macros.built_in)}"
-                macros.built_in[name] = part.replace("$$(", "$$(DOLLARDOLLAR)(")
+                macros.built_in[name] = unmatched(part)
             names.append(name)
         return "".join(f"$({name})" for name in names)

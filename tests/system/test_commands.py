@@ -40,6 +40,7 @@ def test_run(grid):
         "run", "--", "sh", "-c", 'echo "$1"; echo err >&2; echo new >made; exit 7', "sh", "$(x) 'y'", code=7
     )
     assert (done.stdout, done.stderr, grid.read("made")) == ("$(x) 'y'\n", "err\n", "new\n")
+    assert grid("run", "--", "echo", "$$(OpSys)", "$$$([1])").stdout == "$$(OpSys) $$$([1])\n"
     grid.write("tool", "#!/bin/sh\necho $A; kill -SEGV $$\n", 0o755)
     assert grid("run", "-s", "environment=A=1", "./tool", code=128 + signal.SIGSEGV).stdout == "1\n"
     assert "not found" in grid("run", "--", "no-such-program", code=1).stderr

@@ -269,7 +269,7 @@ def test_a_dag_written_by_htcondors_dags_module(grid):
 
 
 def test_the_builder_keeps_text_as_text_and_the_api_answers_as_described(grid):
-    awkward = ["a \"b\" 'c'", "$(JOB) $HOME \\", "} #"]
+    awkward = ["a \"b\" 'c'", "$(JOB) $HOME \\", "} #", "$$(Name) $$$([1]) $ENV(HOME)"]
     grid.write("in $(x).txt", "content")
     dag = Dag()
     copy = dag.data("copy", "in $(x).txt", "my folder/in.txt")
