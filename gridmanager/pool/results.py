@@ -28,6 +28,8 @@ from gridmanager.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
+LANES = 2
+"""Startds whose results land at once. More threads would slow the loop, which refills the slots."""
 _WHERE = "in the manager's spool"
 _WHOLE_NUMBERS = ("exit_code", "signal", "ended", "memory_mb", "disk_kb")
 
@@ -55,6 +57,7 @@ class Results:
         self._replays: dict[asyncio.Task[Any] | None, dict[str, Arrival]] = {}
         self._waiting: dict[Worker, list[_Item]] = {}
         self._landing: dict[Worker, asyncio.Task[None]] = {}
+        self._lanes = asyncio.Semaphore(LANES)
 
     def file(self, worker: Worker, message: Message, data: bytes) -> None:
         sets = self._sets(worker)
@@ -160,9 +163,11 @@ class Results:
     async def _land_all(self, worker: Worker) -> None:
         placed = self._queue.placed[worker.name]
         try:
-            while items := self._waiting[worker][:50]:
-                jobs = [placed.get(item.tag) for item in items]
-                outcomes = await asyncio.to_thread(self._land_together, items, jobs)
+            while self._waiting[worker]:
+                async with self._lanes:
+                    items = self._waiting[worker][:50]
+                    jobs = [placed.get(item.tag) for item in items]
+                    outcomes = await asyncio.to_thread(self._land_together, items, jobs)
                 del self._waiting[worker][: len(items)]
                 worker.unrecorded -= len(items)
                 for item, before, outcome in zip(items, jobs, outcomes, strict=True):
