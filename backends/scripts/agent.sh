@@ -25,7 +25,8 @@ gm_serve() {
         if [ "$gm_size" = 0 ]; then
             gm_errors=$(gm_evaluate 2>&1 >&3 3>&- </dev/null)
         else
-            gm_errors=$({ gm_take "$gm_size" | gm_drain; } 2>&1 >&3 3>&-)
+            # If the input is cut short, the reply would be wrong, and the rest would be read as requests.
+            gm_errors=$({ { gm_take "$gm_size" || kill -9 $$; } | gm_drain; } 2>&1 >&3 3>&-)
         fi
         printf '\n%s %s\n%s\n%s\n' "$gm_mark" "$?" "$gm_errors" "$gm_mark"
     done

@@ -1,7 +1,9 @@
-"""When a connection tries again. The site is a fake that refuses, and the clock is moved by hand."""
+"""When a connection tries again. A site that refuses is a fake, and then the clock is moved by hand."""
 
 import asyncio
 import itertools
+import os
+from shutil import which
 
 import pytest
 
@@ -38,3 +40,15 @@ async def test_pauses_grow_to_a_minute(monkeypatch):
 @pytest.mark.parametrize("code", [Code.NEEDS_LOGIN, Code.DENIED])
 async def test_a_refused_login_is_not_repeated(code, monkeypatch):
     assert await tries_in_ten_minutes(code, monkeypatch) == [0]
+
+
+async def test_a_request_whose_input_is_cut_short_at_the_site_is_made_again(tmp_path, monkeypatch):
+    """The shell is real. Its `dd` dies once, as under a login node's process killer."""
+    dies = f"mkdir {tmp_path}/died 2>/dev/null && head -c 10 && exit 137"
+    (tmp_path / "dd").write_text(f'#!/bin/sh\n[ "$2" = count=1000 ] && {dies}\nexec {which("dd")} "$@"\n')
+    (tmp_path / "dd").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    connection = Connection(LocalTransport(), Profile("true", None))
+    reply = await connection.transfer("wc -c", b"x" * 1000)
+    await connection.close()
+    assert (tmp_path / "died").exists() and int(reply.text) == 1000
