@@ -165,8 +165,7 @@ class Copy:
         origin, target = self.work.endpoint(source), self.work.endpoint(self.destination)
         wanted = self.checksum or entry.checksum
         algorithm = wanted.algorithm if wanted else "sha256"
-        if not self.overwrite:
-            self._check_vacant(self.destination.child(name), wanted)
+        self._check_vacant(self.destination.child(name), wanted)
         draft, hasher = self._begin(source, entry, name, algorithm)
         if needed and draft.free is not None and needed - draft.offset > draft.free:
             raise TransferError(
@@ -202,6 +201,7 @@ class Copy:
             # If what was kept from before is at fault, a fresh start will show it.
             once_more = bool(draft.offset) or (doubt and not self.checksum)
             raise self._damaged(f"{source} has the wrong checksum: {got}, not {wanted}", once_more)
+        self._check_vacant(draft.target, wanted)  # a file may have come there meanwhile
         self.work.check()
         target.publish(draft)
         self._draft = self.progress.unfinished = None
@@ -210,9 +210,7 @@ class Copy:
         return got
 
     def _check_vacant(self, place: Location, wanted: Checksum | None) -> None:
-        endpoint = self.work.endpoint(place)
-        there = endpoint.stat(place)
-        if there and (there.folder or not wanted or endpoint.checksum(place, wanted.algorithm) != wanted):
+        if not self.overwrite and self.work.endpoint(place).holds_other(place, wanted):
             raise TransferError(f"{place} already holds something else; move that away, and try again")
 
     def _begin(

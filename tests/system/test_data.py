@@ -481,6 +481,10 @@ def test_htcondors_own_plugin_works(world):
     own, web = {"TransferPlugins": f"http = {plugin}"}, f"http://localhost:{world.web.port}"
     copy(world.grid, f"{web}/small", f"{web}/by-plugin", more=own)
     assert world.stores["web"].get("by-plugin") == b"small\n"
+    digits = hashlib.sha256(b"small\n").hexdigest()
+    careful = own | {"DataOverwrite": False, "DataChecksum": f"sha256:{digits}"}
+    copy(world.grid, f"{web}/small", f"{web}/vacant", more=careful)
+    assert world.stores["web"].get("vacant") == b"small\n"
     assert "curl_plugin failed" in (
         said := copy(world.grid, f"{web}/absent", "x", "failed", more=own, retries=0)["DataError"]
     )

@@ -173,6 +173,12 @@ class Endpoint(ABC):
         own = self.own_checksum(location, algorithm)
         return own or checksum_of(self.read(location, Entry()), algorithm)
 
+    def holds_other(self, location: Location, wanted: Checksum | None) -> bool:
+        """Whether anything is there but a file with this checksum."""
+        if (there := self.stat(location)) is None:
+            return False
+        return there.folder or not wanted or self.checksum(location, wanted.algorithm) != wanted
+
     def tree(self, folder: Location, recursive: bool = True, drafts: bool = False) -> list[Entry]:
         """All below the folder, by name. No name that a server gives can lead out of it."""
         entries = []

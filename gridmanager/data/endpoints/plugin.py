@@ -16,9 +16,13 @@ from pathlib import Path
 import classads
 from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError
 from gridmanager.data.endpoints.local import doing
-from gridmanager.submit.locations import Location
+from gridmanager.submit.locations import Checksum, Location
 
 _LONGEST_REPORT = 1 << 20
+
+
+class _Absent(TransferError):
+    """The server answered that there is no such file or, to an upload, that there can be none."""
 
 
 def schemes_of(program: str) -> list[str]:
@@ -53,6 +57,19 @@ class Plugin(Endpoint):
 
     def stat(self, location: Location) -> Entry:
         return Entry()
+
+    def holds_other(self, location: Location, wanted: Checksum | None) -> bool:
+        """The only way to look is to fetch the file."""
+        try:
+            return self.checksum(location, wanted.algorithm if wanted else "sha256") != wanted
+        except _Absent:
+            return False
+        except TransferError as error:
+            raise TransferError(
+                f"cannot tell whether a file is in the way ({error}); "
+                "if none is, use `grid data copy` and then `grid data register`",
+                error.passing,
+            ) from None
 
     def read(self, location: Location, entry: Entry, offset: int = 0) -> Iterator[bytes]:
         with doing("fetch", location), tempfile.TemporaryDirectory(dir=self._scratch) as folder:
@@ -96,9 +113,8 @@ class Plugin(Endpoint):
         if status or report.evaluate("TransferSuccess") is not True:
             said = report.evaluate("TransferError")
             why = said if isinstance(said, str) else f"it exited with {status}, and reported no success"
-            raise TransferError(
-                f"{location}: {os.path.basename(self._program)} failed: {why}", _retryable(report)
-            )
+            kind = _Absent if _is_absent(report) else TransferError
+            raise kind(f"{location}: {os.path.basename(self._program)} failed: {why}", _retryable(report))
 
     def _finish(self, command: list[str], folder: str) -> int:
         """What it prints is dropped, because it might hold a secret."""
@@ -126,10 +142,21 @@ class Plugin(Endpoint):
 
 def _retryable(report: classads.ClassAd) -> bool:
     """`Retryable` is a number of seconds to wait, or -1 for never."""
+    return any(type(wait) is int and wait >= 0 for wait in _of_causes(report, "Retryable"))
+
+
+def _is_absent(report: classads.ClassAd) -> bool:
+    """HTCondor's own `curl_plugin` may give no cause, but only the server's status."""
+    if kinds := _of_causes(report, "ErrorType"):
+        return all(kind == "Specification" for kind in kinds)
+    details = report.evaluate("DeveloperData")
+    return isinstance(details, classads.ClassAd) and details.evaluate("TransferHTTPStatusCode") == 404
+
+
+def _of_causes(report: classads.ClassAd, name: str) -> list[object]:
     causes = report.evaluate("TransferErrorData")
-    waits = (
-        cause.evaluate("Retryable")
+    return [
+        cause.evaluate(name)
         for cause in (causes if isinstance(causes, list) else ())
         if isinstance(cause, classads.ClassAd)
-    )
-    return any(type(wait) is int and wait >= 0 for wait in waits)
+    ]

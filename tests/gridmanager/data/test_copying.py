@@ -18,10 +18,18 @@ from gridmanager.data import nodefetch
 from gridmanager.data.copying import Copy, Progress
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.reach import Access, Reach
-from gridmanager.submit.locations import Location
+from gridmanager.submit.locations import Checksum, Location
 
 MIB = 1 << 20
 OLD, NEW = (random.Random(seed).randbytes(3 * MIB) for seed in (1, 2))
+OLD_SUM = Checksum("sha256", hashlib.sha256(OLD).hexdigest())
+PLUGIN = r"""#!/bin/sh
+cd "$(dirname "$0")"
+file=$(sed 's/.*LocalFileName = "\(.*\)".*/\1/' "$2")
+if [ "$5" = -upload ]; then cp "$file" stored; else cp stored "$file"; fi &&
+    echo '[TransferSuccess = true]' >"$4" ||
+    echo '[TransferError = "no"; TransferErrorData = {[ErrorType = "KIND"]}]' >"$4"
+"""
 
 
 class Handler(http.server.BaseHTTPRequestHandler):
@@ -115,6 +123,52 @@ def test_tries_run_out_and_a_later_run_goes_on(server, copy, tmp_path):
     assert not (tmp_path / "copy").exists()
     assert copy(f"{server.url}/file", progress=Progress(unfinished=progress.unfinished)).resumed == 2 * MIB
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("copy", OLD)]
+
+
+def test_a_file_that_appears_during_a_careful_copy_is_kept(server, copy, tmp_path):
+    server.turns = [(OLD, None)]
+    copy.work.report = lambda *_, **__: (tmp_path / "copy").write_text("mine")
+    with pytest.raises(TransferError, match="already holds something else"):
+        copy(f"{server.url}/file", checksum=OLD_SUM, overwrite=False)
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("copy", b"mine")]
+
+
+@pytest.mark.parametrize("there", [None, OLD], ids=["nothing", "the same"])
+def test_a_careful_copy_goes_on_after_a_cut(server, copy, tmp_path, there):
+    server.turns, progress = [(OLD, 2 * MIB), *[(OLD, 0)] * 3], Progress()
+    careful = {"checksum": OLD_SUM, "overwrite": False}
+    with pytest.raises(TransferError, match="cut in mid-file"):
+        copy(f"{server.url}/file", retries=2, progress=progress, **careful)
+    server.turns = [(OLD, None)]
+    if there:
+        (tmp_path / "copy").write_bytes(there)
+    assert copy(f"{server.url}/file", progress=Progress(unfinished=progress.unfinished), **careful).resumed
+    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("copy", OLD)]
+
+
+def test_a_careful_copy_through_a_plugin_needs_its_word_that_nothing_is_there(copy, tmp_path):
+    plugin, stored, source = tmp_path / "plugin", tmp_path / "stored", tmp_path / "source"
+    reach, access = Reach(DataConfig, tmp_path, None), Access(plugins=(("own", str(plugin)),))
+    copy.work.endpoint = lambda location: reach.endpoint(location, access, copy.work.check)
+    source.write_bytes(OLD)
+
+    def upload(kind):
+        plugin.write_text(PLUGIN.replace("KIND", kind))
+        plugin.chmod(0o755)
+        places = [Location.parse(str(source))], Location.parse("own://store/file")
+        Copy(*places, copy.work, 0, OLD_SUM, overwrite=False).run()
+
+    upload("Specification")
+    assert stored.read_bytes() == OLD
+    upload("Specification")
+    stored.write_text("mine")
+    with pytest.raises(TransferError, match="already holds something else"):
+        upload("Specification")
+    assert stored.read_text() == "mine"
+    stored.unlink()
+    with pytest.raises(TransferError, match="cannot tell whether"):
+        upload("Authorization")
+    assert not stored.exists()
 
 
 @pytest.mark.parametrize(("name", "form"), [("Digest", "SHA-256={}"), ("Repr-Digest", "sha-256=:{}:")])
