@@ -11,6 +11,7 @@ from classads.arguments import join_arguments
 from gridmanager.api.access import for_remote
 from gridmanager.api.base import body
 from gridmanager.client import paths
+from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
 from gridmanager.submit.commands import DEFAULTS
 
@@ -24,8 +25,8 @@ async def template(request: web.Request) -> web.Response:
     if not given["program"] or not all(isinstance(word, str) for word in given["arguments"] or ()):
         raise UserError("give the program, and its arguments as a list of strings")
     ad = DEFAULTS | {
-        "Cmd": given["program"],
-        "Arguments": join_arguments(given["arguments"] or []),
+        "Cmd": unmatched(given["program"]),
+        "Arguments": unmatched(join_arguments(given["arguments"] or [])),
         "TransferExecutable": given["send_program"] is not False,
         "Out": "stdout",
         "Err": "stderr",

@@ -51,8 +51,9 @@ def command_ad(argv: Sequence[str], assignments: Sequence[str] = ()) -> Ad:
     transfer = job["transfer_executable"]
     if transfer is None:
         transfer = "/" in argv[0] and not os.path.isabs(argv[0])
+    program = rules.absolute(job.directory, argv[0]) if transfer else argv[0]
     ad = _ad(job, commands.ALWAYS, commands.DEFAULTS) | {
-        "Cmd": classads.to_json(rules.absolute(job.directory, argv[0]) if transfer else argv[0]),
+        "Cmd": classads.to_json(unmatched(program)),
         "Arguments": classads.to_json(unmatched(join_arguments(argv[1:]))),
         "TransferExecutable": transfer,
     }

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from classads import arguments as v2
+from gridmanager.client.quoting import unmatched
 from gridmanager.delegation.library import library
 from gridmanager.errors import UserError
 
@@ -84,7 +85,7 @@ def _imported(job: Job, patterns: str) -> dict[str, str]:
             if name == "BEARER_TOKEN":
                 job.warn("getenv", "BEARER_TOKEN is a secret and is left out; use 'scitokens_file'")
             elif values.is_text(name + value):
-                variables[name] = value
+                variables[name] = unmatched(value)
             else:
                 job.warn("getenv", f"the variable {name!r} is not UTF-8 text and is left out")
     return variables

@@ -18,6 +18,7 @@ from typing import Any
 import classads
 from classads.arguments import join_arguments, join_environment
 from gridmanager import protected
+from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
 from gridmanager.jobs.launch import ENVIRONMENT_FILE
 from gridmanager.submit import Description, commands, values
@@ -112,9 +113,9 @@ class Steps:
         arguments = [str(macros.get(word.upper(), word)) for word in script.words[1:]]
         ad = {
             "JobUniverse": 12,
-            "Cmd": script.words[0],
+            "Cmd": unmatched(script.words[0]),
             "TransferExecutable": False,
-            "Arguments": join_arguments(arguments),
+            "Arguments": unmatched(join_arguments(arguments)),
             ENVIRONMENT_FILE: str(self._environment_file),
             "Iwd": self._directory(node),
             "Out": f"{self.folder}/{cluster}.out" if script.debug else os.devnull,

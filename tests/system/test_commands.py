@@ -48,6 +48,25 @@ def test_run(grid):
     assert list((grid.home / "spool").iterdir()) == []
 
 
+def test_a_programs_name_is_text(grid):
+    tool = grid.write("$$(OpSys) $(x)", "#!/bin/sh\necho ran\n", 0o755)
+    for program in (f"./{tool.name}", str(tool)):
+        assert grid("run", "--", program).stdout == "ran\n"
+
+
+def test_an_imported_variable_is_text(grid):
+    grid.env["AWKWARD"] = text = "$$(OpSys) $$([1 + 1]) $(x) $ENV(HOME) $RANDOM_CHOICE(a,b)"
+    assert grid("run", "-s", "getenv=AWKWARD", "--", "printenv", "AWKWARD").stdout == f"{text}\n"
+
+
+def test_the_words_of_an_ads_template_are_text(grid):
+    tool = grid.write("$$(OpSys)", '#!/bin/sh\necho "$@"\n', 0o755)
+    words = ["$$(OpSys)", "$$([1 + 1])", "$(x)"]
+    ad = grid.client.connection.call("POST", "ads/template", {"program": str(tool), "arguments": words})
+    grid("wait", str(grid.client.submit_ads([ad | {"Iwd": str(grid.folder)}])["cluster"]))
+    assert grid.read("stdout") == f"{' '.join(words)}\n"
+
+
 def test_an_interrupted_run_removes_its_job(grid):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would have it ignored
     with grid.start("run", "--", "sh", "-c", "echo begun; exec sleep 600") as run:

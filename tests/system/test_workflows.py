@@ -294,6 +294,15 @@ def test_the_builder_keeps_text_as_text_and_the_api_answers_as_described(grid):
     assert grid.read("my folder/b.out").split("|")[:-1] == awkward and trace(grid) == ["end", "last"]
 
 
+def test_the_words_of_a_script_are_text(grid):
+    grid.write("$$(Arch).sh", '#!/bin/sh\necho "$@" >said\n', 0o755)
+    words = ["$$(OpSys)", "$$([1+1])", "$(JOB)", "$ENV(HOME)"]
+    dag = Dag()
+    dag.job("a", "n.sub", pre=["./$$(Arch).sh", "$JOB", *words])
+    grid("dag", "submit", dag.write(grid.folder / "words.dag"), "--wait")
+    assert grid.read("said").split() == ["a", *words]
+
+
 def test_the_example(grid):
     shutil.copytree(Path(__file__).parents[2] / "examples/workflow", grid.folder, dirs_exist_ok=True)
     assert '"fetch" -> "a-h";' in grid("dag", "graph", "words.dag").stdout
