@@ -166,8 +166,8 @@ class Outbox:
         await self.save(older_than=0)
         if self.safe:
             await self._save("~", iter([wire.pack(goodbye)]))
-        if self.sender:
-            self.sender.stream(iter([wire.pack(goodbye)]))
+        if self.sender:  # the manager takes an attempt whose result has not come by then as evicted
+            self.sender.conclude(wire.pack(goodbye))
 
     async def _save(self, name: str, frames: Iterator[bytes]) -> bool:
         if self._folder is None:

@@ -18,6 +18,7 @@ class Sender:
         self._writer = writer
         self._messages: list[Message] = []
         self._streams: deque[Iterator[bytes]] = deque()
+        self._last: list[bytes] = []
         self._more = asyncio.Event()
         self._sent = asyncio.Event()
         self._closed = False
@@ -35,6 +36,11 @@ class Sender:
         self._streams.append(frames)
         self._sent.clear()
         self._more.set()
+
+    def conclude(self, frame: bytes) -> None:
+        """Send this frame when all streams have ended."""
+        self._last.append(frame)
+        self.stream(iter(()))
 
     async def flushed(self) -> None:
         self._flush()
@@ -66,6 +72,8 @@ class Sender:
                     else:
                         burst.append(frame)
                         size += len(frame)
+                if not self._streams and self._last:
+                    burst, self._last = burst + self._last, []
                 self._streams.rotate(-1)
                 self._flush()
                 self._writer.write(b"".join(burst))

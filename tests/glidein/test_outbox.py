@@ -1,10 +1,14 @@
 """The outbox, with a fake link that takes frames only when the test does."""
 
 import asyncio
+import threading
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 from glidein import wire
+from glidein.janitor import Janitor
 from glidein.outbox import Outbox
+from glidein.sender import Sender
 from glidein.starter import Attempt
 from tests.researcher import until
 
@@ -34,6 +38,31 @@ async def test_checkpoints_arrive_whole_over_a_link_slower_than_the_job(tmp_path
         arrived += [data.decode() if m["op"] == "file" else m.get("unreadable", "whole") for m in messages]
     assert arrived == ["a1", "b1", "whole", "a3", "b3", "whole"]
     assert [path.name for path in tmp_path.iterdir()] == ["3"]
+
+
+async def test_the_goodbye_follows_a_large_result(tmp_path):
+    link, outbox = asyncio.StreamReader(), Outbox("worker", None)
+    writer = SimpleNamespace(write=link.feed_data, drain=lambda: asyncio.sleep(0), close=link.feed_eof)
+    outbox.connected(sender := Sender(writer))
+    attempt = outbox.attempts["tag"] = attempt_in(tmp_path, "tag")
+    attempt.launch["outputs"] = None
+    attempt.anticipate()
+    (tmp_path / "tag/large").write_bytes(bytes(5 << 20))
+    outbox.finished(attempt, {"exit_code": 0})
+    await outbox.say_goodbye()
+    await sender.flushed()
+    sender.close()
+    arrived = []
+    while not link.at_eof():
+        arrived += [message["op"] for message in (await wire.read(link))[0]]
+    assert arrived[-3:] == ["file", "news", "bye"]
+
+
+async def test_a_sandbox_that_cannot_be_removed_does_not_keep_the_others():
+    janitor, done = Janitor(), threading.Event()
+    janitor.do(Mock(side_effect=PermissionError))
+    janitor.do(done.set)
+    assert await asyncio.to_thread(done.wait, 60)
 
 
 def attempt_in(scratch, tag):
