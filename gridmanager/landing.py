@@ -70,11 +70,10 @@ def landing_folder(job: Job, tag: str, spare: Path) -> Iterator[Path]:
 class Consignment(NamedTuple):
     """What came from a site for one job."""
 
-    folder: Path
-    """It need not exist if nothing is in it."""
+    folder: Path | None
     delivery: Delivery
     streams: Mapping[str, bytes] = {}
-    """`stdout` and `stderr`, if they are not in the folder."""
+    """`stdout` and `stderr`, if they are all that came, and so there is no folder."""
 
 
 @contextlib.contextmanager
@@ -82,7 +81,11 @@ def landings() -> Iterator[set[Path]]:
     """What lands inside is durable when the block ends. Jobs that share a folder share the wait for that."""
     changed: set[Path] = set()
     yield changed
-    for folder in changed:
+    _sync_folders(changed)
+
+
+def _sync_folders(folders: set[Path]) -> None:
+    for folder in folders:
         with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
             _sync(folder)
 
@@ -97,15 +100,15 @@ def land(job: Job, consignment: Consignment, strict: bool, changed: set[Path] | 
             return land(job, consignment, strict, changed)
     folder, delivery, streams = consignment
     try:
-        there = os.listdir(folder) if os.path.exists(folder) else ()
-        plan = _Plan(job, _unpack(folder, delivery, packed="pack.tar" in there))
+        there = {name: folder / name for name in os.listdir(folder)} if folder else {}
+        plan = _Plan(job, _unpack(folder, delivery, packed="pack.tar" in there) if folder else {})
         if strict and plan.missing:
             raise LandingError(f"The job did not make its output {plan.missing}", missing=plan.missing)
-        left = os.fsdecode((folder / "left").read_bytes()).split("\0") if "left" in there else []
+        left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there else []
         for stream, name in (("Out", "stdout"), ("Err", "stderr")):
             destination = launch.stream_destination(job, stream)
             if destination and not (stream == "Err" and launch.joins_streams(job)):
-                source = folder / name if name in there else streams.get(name, b"")
+                source = there.get(name) or streams.get(name, b"")
                 plan.moves[Path(os.path.realpath(destination))] = _Item(source)
         changed |= _install(plan.moves)
     except OSError as error:
@@ -296,7 +299,8 @@ def _install(moves: Mapping[Path, _Item]) -> set[Path]:
     for folder in made:
         if (item := moves.get(folder, _Item(None))).mode is not None:
             folder.chmod(item.mode & _PERMITTED | 0o700)
-    return folders | {new.parent for new in made}
+    _sync_folders({new.parent for new in made})  # at once, since another thread may now land in them
+    return folders
 
 
 def _prepare(item: _Item, beside: Path) -> None:

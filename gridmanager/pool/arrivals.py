@@ -50,27 +50,25 @@ class Arrival:
             if not message["start"]:
                 self._large.append((inside, mode))
             name = f"large.{len(self._large) - 1}"
-        with open(self._place() / name, "ab") as file:
+        with open(self.place() / name, "ab") as file:
             file.write(data)
 
     def note_left(self, names: object) -> None:
         if isinstance(names, list):
-            (self._place() / "left").write_bytes("\0".join(map(str, names[:100])).encode(errors="replace"))
+            (self.place() / "left").write_bytes("\0".join(map(str, names[:100])).encode(errors="replace"))
 
-    def close(self, on_disk: bool = False) -> Consignment:
-        if on_disk:
-            self._place()
+    def close(self) -> Consignment:
         if self._others:
-            with tarfile.open(self._place() / "pack.tar", "w") as pack:
+            with tarfile.open(self.place() / "pack.tar", "w") as pack:
                 for member in self._others:
                     pack.addfile(member)
-        return Consignment(self._folder, Delivery(large=self._large), self._streams)
+        return Consignment(self._folder if self._made else None, Delivery(large=self._large), self._streams)
 
     def discard(self) -> None:
         if self._made:
             shutil.rmtree(self._folder, ignore_errors=True)
 
-    def _place(self) -> Path:
+    def place(self) -> Path:
         """Its folder. Once there is one, everything is in it."""
         if not self._made:
             self._folder.mkdir(parents=True)
@@ -89,7 +87,7 @@ class Kept:
         self.tags = set(os.listdir(self._folder) if self._folder.exists() else ())
 
     def put(self, tag: str, arrival: Arrival) -> None:
-        folder, delivery, _ = arrival.close(on_disk=True)
+        folder, delivery = arrival.place(), arrival.close().delivery
         (folder / "delivery.json").write_text(json.dumps(delivery))
         self._folder.mkdir(exist_ok=True)
         self.remove(tag)

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 LANES = 2
 """Startds whose results land at once. More threads would slow the loop, which refills the slots."""
+LANE_SECONDS = 0.5
+"""A landing that takes longer is waiting for a disk, and makes way for others."""
 _WHERE = "in the manager's spool"
 _WHOLE_NUMBERS = ("exit_code", "signal", "ended", "memory_mb", "disk_kb")
 
@@ -167,7 +169,11 @@ class Results:
                 async with self._lanes:
                     items = self._waiting[worker][:50]
                     jobs = [placed.get(item.tag) for item in items]
-                    outcomes = await asyncio.to_thread(self._land_together, items, jobs)
+                    landing = asyncio.get_running_loop().run_in_executor(
+                        None, self._land_together, items, jobs
+                    )
+                    await asyncio.wait([landing], timeout=LANE_SECONDS)
+                outcomes = await landing
                 del self._waiting[worker][: len(items)]
                 worker.unrecorded -= len(items)
                 for item, before, outcome in zip(items, jobs, outcomes, strict=True):

@@ -1,11 +1,12 @@
 """A job's streams wait in memory while they are short, and are the same wherever they waited."""
 
 import random
+import shutil
 
 import pytest
 
 from gridmanager.jobs.job import Cluster, Job, JobId, State
-from gridmanager.landing import land
+from gridmanager.landing import LandingError, land
 from gridmanager.pool.arrivals import SHORT_STREAM, Arrival, Kept
 
 
@@ -34,3 +35,12 @@ def test_streams_land_whole(tmp_path, size, with_file, kept_first):
     ad = {"Iwd": str(home), "Cmd": "/bin/true", "Out": "out", "Err": "err"}
     assert land(Job(JobId(1, 0), Cluster(1, ad), State.COLLECTING, {}), consignment, strict=True) == []
     assert {path.name: path.read_bytes() for path in home.iterdir()} == sent
+
+
+def test_a_folder_that_vanished_is_not_taken_for_an_empty_one(tmp_path):
+    send(arrival := Arrival(tmp_path / "spool"), "stdout", bytes(2 * SHORT_STREAM))
+    shutil.rmtree(tmp_path / "spool")
+    job = Job(JobId(1, 0), Cluster(1, {"Iwd": str(tmp_path), "Out": "out"}), State.COLLECTING, {})
+    with pytest.raises(LandingError, match="No such file"):
+        land(job, arrival.close(), strict=True)
+    assert not (tmp_path / "out").exists()
