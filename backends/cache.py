@@ -116,6 +116,7 @@ class Cache:
                     failed[parcel.key] = _unreadable(error)
             await upload.finish([parcel.key for parcel in parcels if parcel.key not in failed])
         except Failure:
+            upload.abandon()
             await self._folder.remove([upload.place])
             raise
         finally:

@@ -76,11 +76,10 @@ class Broker:
         while True:
             began = self._queue.clock()
             self._forget_old_matches()
-            if self._queue.failure is None:
-                await self._let_pool_pick()
-                if self._assign() == MOST_AT_ONCE:
-                    await asyncio.sleep(0)
-                    continue
+            await self._let_pool_pick()
+            if self._queue.failure is None and self._assign() == MOST_AT_ONCE:
+                await asyncio.sleep(0)
+                continue
             self._move_the_overdue()
             await pause(self._wake, self._patience(began))
 
@@ -128,7 +127,7 @@ class Broker:
 
     async def _let_pool_pick(self) -> None:
         for _ in range(MOST_PICKS):
-            if self.first_pick() or self._queue.failure:
+            if self._queue.failure or self.first_pick():
                 return
             await asyncio.sleep(0)
             self._forget_old_matches()
