@@ -9,6 +9,8 @@ import statistics
 import time
 from pathlib import Path
 
+import psutil
+
 from benchmarks import batch, commands, pool, staging, workflows
 
 BENCHMARKS = {
@@ -24,20 +26,32 @@ BENCHMARKS = {
     "small-files": staging.small_files,
 }
 """Each is a context that gives its contenders, ours first. They all do the same work when called."""
+ROUNDS = {"one-job": 31, "empty": 21}
+"""Others get five. These need more, being brief or hanging on where in Slurm's tick they start."""
+LEAST_ROUNDS = 3
 
 
 def title(name):
     return BENCHMARKS[name].__doc__.splitlines()[0]
 
 
+def settle():
+    """Let the last contender tidy up, and its writes reach the disk, on nobody's clock."""
+    for _ in range(20):
+        os.sync()
+        if psutil.cpu_percent(0.3) < 25:
+            break
+    time.sleep(random.random())  # schedulers tick once a second; start at any phase
+
+
 def measure(contenders, rounds, patience):
     seconds = {name: [] for name in contenders}
-    for _ in range(rounds):
-        for name, work in contenders.items():
-            if sum(seconds[name]) < patience:
-                time.sleep(0.5 + random.random())  # schedulers tick once a second; start at any phase
+    for number in range(rounds):
+        for name in random.sample(list(contenders), len(contenders)):
+            if number < LEAST_ROUNDS or sum(seconds[name]) < patience:
+                settle()
                 start = time.perf_counter()
-                work()
+                contenders[name]()
                 seconds[name].append(time.perf_counter() - start)
     return seconds
 
@@ -55,7 +69,7 @@ def report(seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int)
     parser.add_argument("--patience", type=float, default=60, help="seconds after which a contender rests")
     parser.add_argument("--save", type=Path, help="a JSON file to add the times to, for benchmarks.plot")
     options = parser.parse_args()
@@ -66,7 +80,7 @@ def main():
     for name in options.names or BENCHMARKS:
         print("\n" + title(name), flush=True)
         with BENCHMARKS[name]() as contenders:
-            report(seconds := measure(contenders, options.rounds, options.patience))
+            report(seconds := measure(contenders, options.rounds or ROUNDS.get(name, 5), options.patience))
         if options.save:
             saved = json.loads(options.save.read_text()) if options.save.exists() else {}
             options.save.write_text(json.dumps(saved | {name: seconds}))

@@ -29,8 +29,8 @@ def _submitters(count):
         write_file(folder / "job.sub", text)
         grid("q")
 
-        def condor_submit():  # checking that each output can be written is optional, and slow
-            condor.run("condor_submit", "-disable", "job.sub", user=True, cwd=folder, timeout=900)
+        def condor_submit(*settings):  # checking that each output can be written is optional, and slow
+            condor.run("condor_submit", "-disable", *settings, "job.sub", user=True, cwd=folder, timeout=900)
 
         yield grid, condor, lambda: grid("submit", "job.sub"), condor_submit
 
@@ -38,15 +38,21 @@ def _submitters(count):
 @contextlib.contextmanager
 def submit():
     """queue 10000"""
-    with _submitters(10_000) as (_, _, ours, theirs):
-        yield {"gridmanager": ours, "condor_submit": theirs}
+    with _submitters(10_000) as (grid, _, ours, theirs):
+        late = "max_materialize=100"  # the schedd then makes the other jobs only as these leave
+        yield {"gridmanager": ours, "condor_submit": theirs, "condor_submit, 100 now": lambda: theirs(late)}
+        assert grid.client.status()["jobs"]["idle"] % 10_000 == 0
 
 
 @contextlib.contextmanager
 def listing():
-    """Listing 100,000 idle jobs"""
+    """Summing up 100,000 idle jobs"""
     with _submitters(100_000) as (grid, condor, ours, theirs):
         ours(), theirs()
+        assert (
+            "100000" in grid("q").stdout.replace(",", "")
+            and "100000" in condor.run("condor_q", user=True).stdout
+        )
         yield {"gridmanager": lambda: grid("q"), "condor_q": lambda: condor.run("condor_q", user=True)}
         schedds = [process for process in condor.processes() if process.name() == "condor_schedd"]
         for name, process in (

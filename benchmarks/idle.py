@@ -14,7 +14,7 @@ SETTLING, MEASURING = 300, 180
 def spent(grid):
     """Seconds of processor time, of the manager and its helpers."""
     manager = psutil.Process(grid.manager()["pid"])
-    return sum(sum(process.cpu_times()[:2]) for process in (manager, *manager.children()))
+    return sum(sum(process.cpu_times()[:4]) for process in (manager, *manager.children(recursive=True)))
 
 
 def measure(count):

@@ -8,6 +8,7 @@ import contextlib
 import multiprocessing
 import os
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 
 
@@ -27,10 +28,15 @@ def _hyperqueue_client(folder, jobs):
     from hyperqueue import Client, Job
 
     client, job = Client(folder), Job(default_workdir=folder)
-    for _ in range(jobs):
-        job.program(["/bin/true"], stdout=None, stderr=None)
-    with open(os.devnull, "w") as null, contextlib.redirect_stderr(null):  # its progress bar
-        assert client.wait_for_jobs([client.submit(job)])
+    quiet, done = {"stdout": None, "stderr": None}, os.path.join(folder, "done")
+    job.program(["mkdir", done], deps=[job.program(["/bin/true"], **quiet) for _ in range(jobs)], **quiet)
+    client.submit(job)
+    # `wait_for_jobs` looks only once a second, which would flatter us.
+    for _ in range(60_000):
+        if os.path.exists(done):
+            break
+        time.sleep(0.01)
+    os.rmdir(done)
 
 
 @contextlib.contextmanager

@@ -87,7 +87,7 @@ def set_gate(grid, limit):
 
 def peak_megabytes(process):
     with open(f"/proc/{process.pid}/status") as status:
-        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) / 1000
+        return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6
 
 
 def dispatch(grid, manager, size):
@@ -101,6 +101,7 @@ def dispatch(grid, manager, size):
     set_gate(grid, 1_000_000)
     start = reach(WARM_UP)
     jobs, seconds, cpu = (b - a for a, b in zip(start, reach(start[0] + TIMED), strict=True))
+    assert not list(grid.client.jobs(constraint="ExitCode =!= 0", scope="history", limit=1))
     return jobs / seconds, 1000 * cpu / jobs
 
 

@@ -27,9 +27,9 @@ JOB = f"executable = job.sh\narguments = {SECONDS}\noutput = out.$(Process)\n"
 
 
 class Startd:
-    def __init__(self, join, starts):
-        self.join, self.starts = join, starts
-        self.free, self.waiting = CORES, deque()
+    def __init__(self, join, starts, lags):
+        self.join, self.starts, self.lags = join, starts, lags
+        self.free, self.waiting, self.unrecorded = CORES, deque(), {}
 
     async def run(self):
         name = random.randbytes(6).hex()
@@ -44,6 +44,8 @@ class Startd:
         while True:
             messages, _ = await wire.read(reader)
             self.waiting += [message["launch"]["tag"] for message in messages if message["op"] == "run"]
+            for tag in (tag for message in messages if message["op"] == "forget" for tag in message["tags"]):
+                self.lags.append(time.monotonic() - self.unrecorded.pop(tag))
             self.start()
 
     def ping(self):
@@ -59,6 +61,7 @@ class Startd:
 
     def finish(self, tag):
         self.free += 1
+        self.unrecorded[tag] = time.monotonic()
         self.sender.send({"op": "file", "set": tag, "name": "stdout", "mode": 0o644, "start": 0}, b"done\n")
         self.sender.send(_news(tag, "finished", result={"exit_code": 0, "wall": SECONDS}) | {"set": tag})
         self.start()
@@ -70,8 +73,8 @@ def _news(tag, state, **more):
 
 async def simulate(joins, manager):
     """They all join at once, and their jobs are all as long, so these end in waves: the hardest case."""
-    starts, slots = [], len(joins) * CORES
-    startds = [asyncio.create_task(Startd(join, starts).run()) for join in joins]
+    starts, lags, slots = [], [], len(joins) * CORES
+    startds = [asyncio.create_task(Startd(join, starts, lags).run()) for join in joins]
     await asyncio.sleep(SETTLING)
     start, used = time.monotonic(), sum(manager.cpu_times()[:2])
     await asyncio.sleep(MEASURING)
@@ -81,6 +84,7 @@ async def simulate(joins, manager):
     busy = sum(max(min(began + SECONDS, end) - max(began, start), 0) for began in starts) / slots / MEASURING
     memory = manager.memory_info().rss / 1e6
     print(f"{slots:,} slots: {busy:.1%} busy; the manager has {load:.0%} of a core and {memory:.0f} MB")
+    print(f"The slowest result was in place and recorded {max(lags):.1f} s after its job's end")
     return sum(began + SECONDS < end for began in starts)
 
 

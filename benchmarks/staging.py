@@ -1,4 +1,7 @@
-"""Inputs that go to a plain host over SSH. Our time is a whole job, which has its own copy of them."""
+"""Inputs that go to a plain host over SSH. Our time is a whole job, which has its own copy of them.
+
+The peers have what we have: a login that is already open, and AES-GCM.
+"""
 
 import contextlib
 import itertools
@@ -6,7 +9,7 @@ import os
 import shlex
 import subprocess
 
-from tests.researcher import Researcher
+from tests.researcher import Researcher, until
 from tests.systems import Cluster
 
 SIZE = 10**9
@@ -16,26 +19,26 @@ FILES = 10_000
 @contextlib.contextmanager
 def large_file():
     """Staging one 1 GB file"""
-    with _site() as (grid, sshd):
+    with _site() as (grid, sshd, options):
         with open(grid.folder / "data", "wb") as file:
             file.writelines(os.urandom(10**6) for _ in range(SIZE // 10**6))
         yield {
             "gridmanager": _ours(grid, ["data"], f"test $(wc -c <data) = {SIZE}"),
-            "scp": _peer(grid, f"scp -F {sshd.ssh_config} data {sshd.alias}:{sshd.workdir}/{{}}"),
+            "scp": _peer(grid, f"scp {options} data {sshd.alias}:{sshd.workdir}/{{}}"),
         }
 
 
 @contextlib.contextmanager
 def small_files():
     """Staging 10,000 files of 1 kB"""
-    with _site() as (grid, sshd):
+    with _site() as (grid, sshd, options):
         names = [f"data/{n // 100}/{n}" for n in range(FILES)]
         for name in names:
             grid.write(name, os.urandom(500).hex())
         unpack = shlex.quote(f"cd {sshd.workdir} && mkdir {{0}} && tar -xf - -C {{0}}")
         yield {
             "gridmanager": _ours(grid, names[:1], f"test -s {names[-1]}"),
-            "tar | ssh": _peer(grid, f"tar -cf - data | ssh -F {sshd.ssh_config} {sshd.alias} {unpack}"),
+            "tar | ssh": _peer(grid, f"tar -cf - data | ssh {options} {sshd.alias} {unpack}"),
         }
 
 
@@ -44,7 +47,14 @@ def _site():
     with Cluster() as cluster, Researcher() as grid:
         grid.add_site("north", cluster)
         grid("run", "--", "true")
-        yield grid, cluster.sshd
+        sshd = cluster.sshd
+        options = f"-F {sshd.ssh_config} -c aes128-gcm@openssh.com -o ControlPath={grid.root}/login"
+        with subprocess.Popen(["ssh", *options.split(), "-M", "-N", sshd.alias]) as login:
+            try:
+                until((grid.root / "login").exists)
+                yield grid, sshd, options
+            finally:
+                login.terminate()
 
 
 def _ours(grid, changing, check):

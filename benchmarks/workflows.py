@@ -28,15 +28,19 @@ def chain():
         def ours():
             grid("dag", "submit", "chain.dag", "--wait")
 
-        def theirs():
+        def theirs(universe):
             folder = next(folders)
-            (folder / "node.sub").write_text(NODE)
+            (folder / "node.sub").write_text(f"universe = {universe}\n{NODE}")
             (folder / "chain.dag").write_text(text)
             dagman.submit(folder, "chain.dag")
             assert dagman.wait(folder, "chain.dag") == 0
 
         ours()  # the manager and its pool are up, as HTCondor's are
-        yield {"gridmanager": ours, "DAGMan": theirs}
+        yield {
+            "gridmanager": ours,
+            "DAGMan": lambda: theirs("vanilla"),
+            "DAGMan, local universe": lambda: theirs("local"),
+        }
 
 
 def layers(count):

@@ -66,6 +66,8 @@ MachineMaxVacateTime = 8
 GRIDMANAGER_JOB_PROBE_INTERVAL = 1
 GRIDMANAGER_CONTACT_SCHEDD_DELAY = 1
 """
+QUICK = "SCHEDD_INTERVAL = 1\nUPDATE_INTERVAL = 1\n"
+"""With these, every timer is at a second."""
 
 
 class HTCondor(Batch):
