@@ -2,6 +2,9 @@
 
 import argparse
 import asyncio
+import contextlib
+import itertools
+import statistics
 import threading
 import time
 
@@ -10,15 +13,25 @@ import psutil
 from gridmanager.client import Client
 from gridmanager.queue.database import Database
 from gridmanager.queue.queue import Queue
-from tests.researcher import Researcher
+from tests.researcher import Researcher, until
 
-SMALL = 20_000
-"""The queue whose rate of dispatch the others are compared with."""
-WARM_UP, TIMED = 500, 5000
+SMALL = 6000
+"""The queue whose rate of dispatch the others are compared with, taking turns."""
+WARM_UP, TIMED, ROUNDS = 500, 5000, 3
 PER_SHAPE = 1000
 JOB = "executable = /bin/true\ntransfer_executable = false\narguments = $(Process)\n"
 GATED = "concurrency_limits = gate:2\n"
-COLUMNS = ("submit s", "stall s", "restart s", "grid q s", "jobs/s", "of small", "CPU ms/job", "peak MB")
+COLUMNS = (
+    "submit s",
+    "stall s",
+    "restart s",
+    "grid q s",
+    "jobs/s",
+    "of small",
+    "lowest",
+    "highest",
+    "peak MB",
+)
 
 
 def four_clusters(grid, size):
@@ -90,26 +103,44 @@ def peak_megabytes(process):
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / 1e6
 
 
-def dispatch(grid, manager, size):
-    """Jobs a second, and the manager's CPU milliseconds for each."""
+def dispatch(grid):
+    """Jobs a second, while the gate is open."""
+
+    def unfinished():
+        return sum(grid.client.status()["jobs"].values())
 
     def reach(count):
-        while (done := size - sum(grid.client.status()["jobs"].values())) < count:
+        while (left := unfinished()) > count:
             time.sleep(0.1)
-        return done, time.perf_counter(), sum(manager.cpu_times()[:2])
+        return left, time.perf_counter()
 
+    size = unfinished()
     set_gate(grid, 1_000_000)
-    start = reach(WARM_UP)
-    jobs, seconds, cpu = (b - a for a, b in zip(start, reach(start[0] + TIMED), strict=True))
+    before, start = reach(size - WARM_UP)
+    after, end = reach(before - TIMED)
+    set_gate(grid, 1)
+    until(lambda: grid.client.status()["jobs"].keys() <= {"idle"})
     assert not list(grid.client.jobs(constraint="ExitCode =!= 0", scope="history", limit=1))
-    return jobs / seconds, 1000 * cpu / jobs
+    return (before - after) / (end - start)
 
 
-def measure(fill, size):
+@contextlib.contextmanager
+def gated():
     with Researcher() as grid:
         grid.home.mkdir()
         set_gate(grid, 1)
         grid("daemon", "start")
+        yield grid
+
+
+def small_rate():
+    with gated() as grid:
+        four_clusters(grid, SMALL)
+        return dispatch(grid)
+
+
+def measure(fill, size):
+    with gated() as grid:
         row = {}
         if fill is clusters_of_ten:
             fill(grid, size)
@@ -120,7 +151,10 @@ def measure(fill, size):
         row["restart s"] = timed(grid, "daemon", "start")
         row["grid q s"] = max(timed(grid, "q") for _ in range(2))
         manager = psutil.Process(grid.manager()["pid"])
-        row["jobs/s"], row["CPU ms/job"] = dispatch(grid, manager, size)
+        rates = [(dispatch(grid), small_rate()) for _ in range(ROUNDS)]
+        ratios = [own / small for own, small in rates]
+        row["jobs/s"] = statistics.median(own for own, _ in rates)
+        row |= {"of small": statistics.median(ratios), "lowest": min(ratios), "highest": max(ratios)}
         return row | {"peak MB": max(before, peak_megabytes(manager))}
 
 
@@ -129,16 +163,12 @@ def main():
     parser.add_argument("sizes", nargs="*", type=int, metavar="SIZE", default=[100_000, 1_000_000])
     parser.add_argument("--layout", action="append", choices=LAYOUTS, help="by default, all")
     options = parser.parse_args()
-    if min(options.sizes) < SMALL or any(size % 20 for size in options.sizes):
-        parser.error(f"a size must be a multiple of 20, and at least {SMALL}")
+    if min(options.sizes) < (least := (ROUNDS + 1) * SMALL) or any(size % 20 for size in options.sizes):
+        parser.error(f"a size must be a multiple of 20, and at least {least}")
     print(f"clusters: four; tens: clusters of ten jobs; shapes: another request for every {PER_SHAPE} jobs")
     print(f"{'layout':9}{'jobs':>10}", *(f"{name:>10}" for name in COLUMNS))
-    cases = [(layout, size) for layout in options.layout or LAYOUTS for size in options.sizes]
-    small = None
-    for layout, size in [("clusters", SMALL), *cases]:
+    for layout, size in itertools.product(options.layout or LAYOUTS, options.sizes):
         row = measure(LAYOUTS[layout], size)
-        small = small or row["jobs/s"]
-        row["of small"] = row["jobs/s"] / small
         cells = (f"{row[name]:10.2f}" if name in row else f"{'-':>10}" for name in COLUMNS)
         print(f"{layout:9}{size:10,}", *cells, flush=True)
 

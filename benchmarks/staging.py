@@ -1,4 +1,5 @@
-"""Inputs that go to a plain host over SSH. Our time is a whole job, which has its own copy of them.
+"""Inputs that go to a plain host over SSH. We are timed twice: until they are at the site, which is
+the peers' work, and until a job has made its own copy of them and ended.
 
 The peers have what we have: a login that is already open, and AES-GCM.
 """
@@ -8,6 +9,7 @@ import itertools
 import os
 import shlex
 import subprocess
+import time
 
 from tests.researcher import Researcher, until
 from tests.systems import Cluster
@@ -23,7 +25,7 @@ def large_file():
         with open(grid.folder / "data", "wb") as file:
             file.writelines(os.urandom(10**6) for _ in range(SIZE // 10**6))
         yield {
-            "gridmanager": _ours(grid, ["data"], f"test $(wc -c <data) = {SIZE}"),
+            **_ours(grid, sshd, ["data"], f"test $(wc -c <data) = {SIZE}"),
             "scp": _peer(grid, f"scp {options} data {sshd.alias}:{sshd.workdir}/{{}}"),
         }
 
@@ -37,7 +39,7 @@ def small_files():
             grid.write(name, os.urandom(500).hex())
         unpack = shlex.quote(f"cd {sshd.workdir} && mkdir {{0}} && tar -xf - -C {{0}}")
         yield {
-            "gridmanager": _ours(grid, names[:1], f"test -s {names[-1]}"),
+            **_ours(grid, sshd, names[:1], f"test -s {names[-1]}"),
             "tar | ssh": _peer(grid, f"tar -cf - data | ssh {options} {sshd.alias} {unpack}"),
         }
 
@@ -53,20 +55,29 @@ def _site():
             try:
                 until((grid.root / "login").exists)
                 yield grid, sshd, options
+                grid("wait")
             finally:
                 login.terminate()
 
 
-def _ours(grid, changing, check):
+def _ours(grid, sshd, changing, check):
     grid.write("job.sh", f"#!/bin/sh\n{check}\n", 0o755)
     grid.write("job.sub", "executable = job.sh\ntransfer_input_files = data\nqueue\n")
 
-    def work():
+    (cache,) = sshd.workdir.rglob("cache")
+
+    def submit(*options):
         for name in changing:  # so that the site's copy from the last round is of no use
             os.utime(grid.folder / name)
-        grid("submit", "job.sub", "--wait")
+        grid("submit", "job.sub", *options)
 
-    return work
+    def stage():
+        had = set(cache.glob("*/data"))
+        submit()
+        while had.issuperset(cache.glob("*/data")):  # an input enters the cache only when it is whole
+            time.sleep(0.01)
+
+    return {"gridmanager": stage, "gridmanager, whole job": lambda: submit("--wait")}
 
 
 def _peer(grid, command):
