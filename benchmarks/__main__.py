@@ -25,7 +25,10 @@ BENCHMARKS = {
     "large-file": staging.large_file,
     "small-files": staging.small_files,
 }
-"""Each is a context that gives its contenders, ours first. They all do the same work when called."""
+"""Each is a context that gives its contenders, ours first. They all do the same work when called.
+
+One may return a function, which tidies up off the clock.
+"""
 ROUNDS = {"one-job": 31, "empty": 21}
 """Others get five. These need more, being brief or hanging on where in Slurm's tick they start."""
 LEAST_ROUNDS = 3
@@ -51,8 +54,10 @@ def measure(contenders, rounds, patience):
             if number < LEAST_ROUNDS or sum(seconds[name]) < patience:
                 settle()
                 start = time.perf_counter()
-                contenders[name]()
+                tidy = contenders[name]()
                 seconds[name].append(time.perf_counter() - start)
+                if callable(tidy):
+                    tidy()
     return seconds
 
 

@@ -25,7 +25,7 @@ def large_file():
         with open(grid.folder / "data", "wb") as file:
             file.writelines(os.urandom(10**6) for _ in range(SIZE // 10**6))
         yield {
-            **_ours(grid, sshd, ["data"], f"test $(wc -c <data) = {SIZE}"),
+            **_ours(grid, sshd, f"test $(wc -c <data) = {SIZE}"),
             "scp": _peer(grid, f"scp {options} data {sshd.alias}:{sshd.workdir}/{{}}"),
         }
 
@@ -39,7 +39,7 @@ def small_files():
             grid.write(name, os.urandom(500).hex())
         unpack = shlex.quote(f"cd {sshd.workdir} && mkdir {{0}} && tar -xf - -C {{0}}")
         yield {
-            **_ours(grid, sshd, names[:1], f"test -s {names[-1]}"),
+            **_ours(grid, sshd, f"test -s {names[-1]}"),
             "tar | ssh": _peer(grid, f"tar -cf - data | ssh {options} {sshd.alias} {unpack}"),
         }
 
@@ -55,27 +55,30 @@ def _site():
             try:
                 until((grid.root / "login").exists)
                 yield grid, sshd, options
-                grid("wait")
             finally:
                 login.terminate()
 
 
-def _ours(grid, sshd, changing, check):
+def _ours(grid, sshd, check):
     grid.write("job.sh", f"#!/bin/sh\n{check}\n", 0o755)
     grid.write("job.sub", "executable = job.sh\ntransfer_input_files = data\nqueue\n")
 
     (cache,) = sshd.workdir.rglob("cache")
 
     def submit(*options):
-        for name in changing:  # so that the site's copy from the last round is of no use
-            os.utime(grid.folder / name)
         grid("submit", "job.sub", *options)
+        return tidy
+
+    def tidy():
+        """The site drops its copy a few seconds after the job, so each round sends everything."""
+        grid("wait")
+        until(lambda: not any(cache.iterdir()))
 
     def stage():
-        had = set(cache.glob("*/data"))
         submit()
-        while had.issuperset(cache.glob("*/data")):  # an input enters the cache only when it is whole
+        while not any(cache.glob("*/data")):  # an input enters the cache only when it is whole
             time.sleep(0.01)
+        return tidy
 
     return {"gridmanager": stage, "gridmanager, whole job": lambda: submit("--wait")}
 
