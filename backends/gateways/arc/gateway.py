@@ -32,6 +32,7 @@ from gahp.server import Failure
 DELEGATION_SECONDS = 3600
 """How long new jobs share one delegation. The CE drops one that no job has used for a day."""
 UPLOAD_SECONDS = 600
+LISTINGS = 4
 LOOKS = 20
 """How many jobs, the oldest first, one query looks into to see whether they have started."""
 
@@ -86,9 +87,7 @@ class Arc(Gateway):
         await in_thread(self._rest.upload, job.id, sandbox.COMMITMENT)
 
     async def query(self, jobs: Sequence[Remote]) -> Mapping[str, Sighting | Failure]:
-        states = await in_thread(self._rest.states)
-        # A job can slip through the listing while its state changes.
-        states |= await self._published([job.id for job in jobs if job.id not in states], "unknown")
+        states = await self._states([job.id for job in jobs])
         unseen = [job.id for job in jobs if states.get(job.id) == "RUNNING" and job.id not in self._started]
         await self._learn_starts(unseen)
         return {job.tag: await self._sighting(job.id, states[job.id]) for job in jobs if job.id in states}
@@ -140,10 +139,19 @@ class Arc(Gateway):
                 self._delegation_ends = time.time() + DELEGATION_SECONDS
             return self._delegation
 
-    async def _published(self, ids: Sequence[str], instead: str | None = None) -> dict[str, str]:
+    async def _states(self, ids: Sequence[str]) -> dict[str, str]:
+        """A job can slip through a listing while its state changes. One that keeps doing so is `unknown`."""
+        states: dict[str, str] = {}
+        for _ in range(LISTINGS):
+            states |= await in_thread(self._rest.states)
+            if not (ids := list(await self._published([id for id in ids if id not in states]))):
+                break
+        return states | dict.fromkeys(ids, "unknown")
+
+    async def _published(self, ids: Sequence[str]) -> dict[str, str]:
         """What the CE's information system said when it last ran, for the jobs that the CE has."""
         answers = await in_thread(self._rest.act, "status", ids)
-        return {id: instead or str(answer.get("state")) for id, answer in answers.items()}
+        return {id: str(answer.get("state")) for id, answer in answers.items()}
 
     async def _learn_starts(self, ids: Sequence[str]) -> None:
         """The listing calls a job RUNNING from the moment that it enters the batch system's queue."""

@@ -7,7 +7,8 @@ import threading
 import pytest
 from cryptography import x509
 
-from backends.gateways.arc.gateway import Arc
+from backends.gateways.arc.gateway import LISTINGS, Arc
+from backends.gateways.arc.rest import Rest
 from backends.gateways.base import TOKEN, Phase, Place, Remote
 from credentials import certificates
 from gahp.messages import Cause, Code
@@ -65,6 +66,18 @@ async def test_a_cancelled_job_is_not_started_by_a_late_commit(steps):
     await steps.gateway.discard([job])
     await eventually(forgotten)
     await steps.gateway.cancel([job], gently=False)
+    await steps.gateway.discard([job])
+
+
+async def test_a_job_that_slips_through_a_listing_is_neither_gone_nor_an_outage(steps, monkeypatch):
+    """The CE is real. Its empty listings are injected, as it leaves a job out only now and then."""
+    job, listing, slips = await steps.prepare("true"), Rest.states, [{}]
+    monkeypatch.setattr(Rest, "states", lambda rest: slips.pop() if slips else listing(rest))
+    assert (await steps.sight(job)).phase is Phase.PREPARED
+    slips += [{}] * LISTINGS
+    assert (await steps.sight(job)).code is Code.UNREACHABLE
+    await steps.gateway.cancel([job], gently=False)
+    await steps.reach(job, Phase.ENDED)
     await steps.gateway.discard([job])
 
 
