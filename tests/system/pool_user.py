@@ -1,18 +1,13 @@
 """What the glide-in tests share: sites that listen only on loopback, and jobs that count their own starts."""
 
-import glob
 from collections import Counter
 
 import psutil
 
+from tests.folders import matching
 from tests.researcher import until
 
 ONLY_IN_POOL = "requirements = TARGET.Glidein =!= undefined"
-
-
-def matching(folder, pattern):
-    """Unlike `Path.glob`, it bears a folder that is removed while it looks."""
-    return glob.glob(pattern, root_dir=folder, include_hidden=True)
 
 
 class Site:

@@ -16,6 +16,7 @@ from gridmanager.daemon.serve import EXTRAS
 from gridmanager.home import Home
 from gridmanager.manager import Manager
 from gridmanager.queue.database import Database
+from tests.folders import files_in
 from tests.researcher import until
 from tests.system.conformance import Conformance
 
@@ -25,10 +26,6 @@ HELD = {"Cmd": "/bin/true", "JobStatus": 5}
 @pytest.fixture(scope="module")
 def conformance(module_grid):
     return Conformance(module_grid.client.description())
-
-
-def files_in(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
 
 
 def test_the_description_is_valid_and_has_exactly_the_public_routes(conformance, tmp_path):
@@ -139,7 +136,8 @@ def test_a_transaction_that_is_aborted_or_abandoned_leaves_no_job_and_no_file(gr
     grid.kill_manager()
     assert client.find("left")["cluster"] == abandoned.cluster < client.begin().cluster
     client.begin(key="left", timeout=0.01)
-    until(lambda: not files_in(spool), what="the transaction to time out")
+    until(lambda: client.find("left") is None, what="the transaction to time out")
+    until(lambda: not files_in(spool), what="its files to go")
     for transaction in (aborted, refused, abandoned):
         for late in (lambda t: t.commit([HELD]), lambda t: t.put("late", b"")):
             with pytest.raises(ApiError, match="nothing was queued"):

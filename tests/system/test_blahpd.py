@@ -14,6 +14,7 @@ from classads import ClassAd
 from gahp import codec
 from gahp.client import Client
 from gahp.server import Failure
+from tests.folders import matching
 from tests.researcher import until
 from tests.systems.machine import SYSTEM_PATH, System, account, as_user, make_folder, write_file
 
@@ -232,7 +233,7 @@ async def test_helpers_share_jobs_and_leave_little_behind(user, slurm):
     third = await user.helper()
     await third.call("BLAH_PING", "slurm")
     assert (await third.status(ids[2]))["ExitCode"] == 4
-    await eventually(lambda: not [*user.state.glob("slots/*/attempts/*"), *user.state.glob("slots/*/sub*/*")])
+    await eventually(lambda: not any(matching(user.state, f"slots/*/{x}/*") for x in ("attempts", "sub*")))
     with pytest.raises(Failure, match="no job"):
         await third.status(ids[0])
     assert len(list(user.state.glob("slots/*.lock"))) == 2

@@ -1,7 +1,6 @@
 """500 jobs on real Slurm, while everything between them and their owner is killed at random."""
 
 import contextlib
-import glob
 import os
 import random
 import time
@@ -9,6 +8,7 @@ import time
 import psutil
 import pytest
 
+from tests.folders import matching
 from tests.researcher import until
 from tests.systems.witness import Witness
 
@@ -37,7 +37,7 @@ def test_every_job_starts_once_and_every_output_is_right(grid, make_cluster, mak
 
     def restart_controller():
         # It comes back having forgotten its last seconds, and would kill the programs that it does not know.
-        until(lambda: not glob.glob("*/attempts/*/claim,*", root_dir=workdir), what="the running jobs to end")
+        until(lambda: not matching(workdir, "*/attempts/*/claim,*"), what="the running jobs to end")
         cluster.batch.start_controller()
 
     def progress(condition):

@@ -1,9 +1,9 @@
 """Each command, on this computer's own site."""
 
-import glob
 import json
 import signal
 
+from tests.folders import files_in
 from tests.researcher import until
 
 
@@ -189,12 +189,7 @@ def test_sites_are_added_listed_and_removed(grid, plain_host):
     grid("wait", 1, code=1)
     grid("site", "remove", "far")
     assert "far" not in grid("site", "list").stdout + (grid.home / "config.toml").read_text()
-
-    def files():  # Path.rglob raises if a folder goes while it is read
-        names = glob.glob("**", root_dir=workdir, recursive=True, include_hidden=True)
-        return [name for name in names if (workdir / name).is_file()]
-
-    until(lambda: not files(), what="the site to be tidy")
+    until(lambda: not files_in(workdir), what="the site to be tidy")
 
 
 WRONG_CALLS = {

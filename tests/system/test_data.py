@@ -13,6 +13,7 @@ import pytest
 from gridmanager.client import ApiError
 from gridmanager.submit.transfers import transfer_ad
 from tests.credentials.peers import running
+from tests.folders import files_in
 from tests.researcher import until
 from tests.systems.cutter import Cutter
 from tests.systems.grid_security import Authority
@@ -49,7 +50,7 @@ class Store(SimpleNamespace):
         return path.read_bytes() if (path := self.root / name).exists() else None
 
     def drafts(self):
-        return list(self.root.rglob(".grid-part-*"))
+        return [self.root / name for name in files_in(self.root) if ".grid-part-" in name]
 
 
 class Bucket(Store):

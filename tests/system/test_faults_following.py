@@ -5,6 +5,7 @@ import contextlib
 import psutil
 import pytest
 
+from tests.folders import matching
 from tests.researcher import until
 from tests.systems.machine import is_alive
 from tests.systems.witness import Witness
@@ -160,7 +161,7 @@ def test_outputs_that_show_after_the_exit_record_are_waited_for(grid, slurm, lat
     jobs.await_starts(id)
     grid.kill_manager()
     jobs.go()
-    run = until(lambda: list(workdir.glob("*/attempts/*/done,*")))[0].with_name("run.1")
+    run = until(lambda: matching(workdir, "*/attempts/*/done,*"))[0].with_name("run.1")
     (run / "pack.tar").rename(run / "hidden")
     (run / "stdout").write_text("wh")
     ad = grid.await_state(id, "collecting" if late else "held")

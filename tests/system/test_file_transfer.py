@@ -1,6 +1,5 @@
 """Files to and from a plain host, over real SSH."""
 
-import glob
 import hashlib
 import os
 import random
@@ -9,6 +8,7 @@ import shutil
 import psutil
 import pytest
 
+from tests.folders import files_in, matching
 from tests.researcher import until
 
 
@@ -21,16 +21,9 @@ def mode(path):
     return path.stat().st_mode & 0o7777
 
 
-def files(folder):
-    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if not path.is_dir())
-
-
 def leftovers(workdir):
-    """Path.glob would raise if a folder went while it was read."""
     parts = ("attempts", "cache", "submissions", "tmp")
-    return [
-        name for part in parts for name in glob.glob(f"*/{part}/*", root_dir=workdir, include_hidden=True)
-    ]
+    return [path for part in parts for path in matching(workdir, f"*/{part}/*")]
 
 
 def test_inputs_arrive_with_their_shape_and_modes_and_are_removed_afterwards(grid, workdir):
@@ -91,7 +84,7 @@ def test_the_user_is_told_of_all_that_was_not_brought_back(grid, workdir):
     waited = grid("wait").stderr
     assert told in waited and "transfer_output_files" in waited
     assert told in grid("history").stdout
-    assert files(grid.folder) == ["err.1.0", "job0.sh", "job0.sub", "out.1.0", "read/file", "written/file"]
+    assert files_in(grid.folder) == ["err.1.0", "job0.sh", "job0.sub", "out.1.0", "read/file", "written/file"]
     assert grid.read("job0.sub").startswith("executable")
     assert "not brought back: made/" in grid("run", "--", "mkdir", "made").stderr
 
@@ -110,7 +103,7 @@ def test_declared_outputs_folders_and_remaps(grid, workdir):
     wanted = {"tree/sub/a": "a", "tree/link": "a", "b": "b", "c": "c", "new/place/d.0": "d", ".f": "f"}
     wanted["resolved"] = "no"
     assert {name: grid.read(name).strip() for name in wanted} == wanted
-    assert files(grid.folder) == sorted([*wanted, "err.1.0", "out.1.0", "job0.sh", "job0.sub"])
+    assert files_in(grid.folder) == sorted([*wanted, "err.1.0", "out.1.0", "job0.sh", "job0.sub"])
     assert (grid.root / "absolute").read_text() == "e\n"
     assert (grid.folder / "tree/sub/empty").is_dir() and (grid.folder / "tree/link").is_symlink()
     assert mode(grid.folder / "tree/sub/a") == 0o700
@@ -127,7 +120,7 @@ def test_preserve_relative_paths_from_an_initialdir(grid, workdir):
     """
     grid.submit("mkdir -p r/s; cat a/x b/x >r/s/sum", commands, "--wait")
     assert grid.read("case/r/s/sum") == "1\n2\n"
-    assert files(grid.folder / "case") == ["a/x", "b/x", "err.1.0", "out.1.0", "r/s/sum"]
+    assert files_in(grid.folder / "case") == ["a/x", "b/x", "err.1.0", "out.1.0", "r/s/sum"]
 
 
 def test_a_large_file_goes_and_returns_in_constant_memory(grid, workdir):
@@ -167,7 +160,7 @@ def test_a_shared_input_crosses_once_and_again_if_purged_or_changed(grid, plain_
     (grid.folder / "shared").write_bytes(random.Random(1).randbytes(size))
     assert crossings(8) == 1
     assert crossings(2) == 0
-    (cached,) = workdir.glob("*/cache/*/shared")
+    (cached,) = matching(workdir, "*/cache/*/shared")
     cached.unlink()
     assert crossings(2) == 1
     shutil.rmtree(cached.parent.parent)
@@ -210,8 +203,8 @@ def test_data_and_software_that_live_at_the_site(grid, plain_host, workdir):
     grid("submit", "site.sub", "--wait")
     assert (grid.read("in-sandbox"), grid.read("in-folder")) == ("sent\n", "data\nsent\n")
     assert (there / "stays").read_text() == "data\n"
-    assert files(grid.folder) == ["in-folder", "in-sandbox", "made.sent", "sent", "site.sub"]
-    assert files(there) == ["data", "made.-", "made.data", "sent", "stays", "tool"]
+    assert files_in(grid.folder) == ["in-folder", "in-sandbox", "made.sent", "sent", "site.sub"]
+    assert files_in(there) == ["data", "made.-", "made.data", "sent", "stays", "tool"]
     assert "stay at the site" in grid("logs", "1.2").stderr
 
 

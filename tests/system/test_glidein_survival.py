@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tests.folders import matching
 from tests.patience import slack
 from tests.researcher import until
 from tests.system.pool_user import ONLY_IN_POOL, Site
@@ -22,7 +23,7 @@ def test_jobs_outlive_the_manager_the_link_and_their_glidein(grid, make_cluster,
 
     relay.cut()
     north.open("go.1")
-    until(lambda: list(north.workdir.glob("*/pool/g1/results/[!.]*")), what="a saved result")
+    until(lambda: matching(north.workdir, "*/pool/g1/results/[!.]*"), what="a saved result")
     relay.restore()
     north.await_state(f"{jobs}.1", "completed")
 

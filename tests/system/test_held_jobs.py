@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.folders import files_in
 from tests.researcher import until
 from tests.systems.machine import ROOT
 
@@ -144,7 +145,7 @@ def test_a_full_disk_for_the_results(grid, commands):
         filler = fill(disk)
         grid.submit("head -c 3000000 /dev/zero >big; echo small >small", commands)
         held(grid, 12, str(disk), "No space left")
-        assert not list(grid.folder.rglob("small"))
+        assert not [name for name in files_in(grid.folder) if name.endswith("small")]
         filler.unlink()
         goes_on(grid)
         assert (disk / "big").stat().st_size == 3000000

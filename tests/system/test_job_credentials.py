@@ -10,8 +10,8 @@ from cryptography import x509
 
 from gridmanager.client import Client
 from tests.credentials.peers import FakeIssuer, authority, make_token, myproxy  # noqa: F401
+from tests.folders import matching
 from tests.researcher import until
-from tests.system.pool_user import matching
 
 BATCH = "universe = grid\ngrid_resource = batch slurm north\n"
 BOTH = "use_x509userproxy = true\nuse_scitokens = true\n"
@@ -135,7 +135,7 @@ def test_expiry_holds_only_unstarted_jobs_and_a_new_proxy_releases_them(user, ma
     for name in ("batch", "pool"):
         delegated = chain((board / name).read_text())[0]
         assert delegated.public_key() != original.key.public_key() and ends(delegated) <= time.time() + 3600
-    assert len(list(workdir.glob("*/credentials/proxy-*"))) == 1
+    assert len(matching(workdir, "*/credentials/proxy-*")) == 1
     assert ad(user, idle)["x509userproxysubject"].endswith("/CN=Test User")
     assert f"the proxy in {user.proxy} expires at" in user("q").stdout
 

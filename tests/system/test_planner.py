@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from Pegasus.api import Job, ReplicaCatalog, Transformation, TransformationCatalog, Workflow
 
+from tests.folders import files_in
+
 EXAMPLE = Path(__file__).parents[2] / "examples" / "planner"
 ODD = "it's $(odd) & 100%; a=b"
 
@@ -89,7 +91,7 @@ def test_a_pegasus_workflow_runs_once_and_then_only_what_is_lost_or_changed(grid
     assert (ran.keys(), ran["odd"], ran["even"]) == ({"split", "odd", "even", "join"}, "north", "south")
     assert grid.read("output/result") == "two $$(words) 9 60\n"
     assert (grid.read(f"output/even {ODD}"), grid.read("output/said/odd")) == ("2\n4\n", "")
-    assert not [path for path in (grid.folder / "diamond.plan/scratch").rglob("*") if path.is_file()]
+    assert not files_in(grid.folder / "diamond.plan/scratch")
 
     before = len(grid.jobs())
     assert "Nothing to do" in grid("plan", "workflow.yml", "--wait").stdout

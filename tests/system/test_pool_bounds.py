@@ -1,9 +1,9 @@
 """What the pool keeps across an eviction, and what it refuses to go on with. The startds are real."""
 
 from tests.credentials.peers import make_token
+from tests.folders import matching
 from tests.researcher import until
 from tests.system.pool_members import await_file, configure_pool, desktop, finish, states
-from tests.system.pool_user import matching
 
 
 def test_a_default_checkpoint_has_folders_and_dotfiles(grid):

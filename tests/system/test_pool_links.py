@@ -11,11 +11,11 @@ import re
 import socket
 import stat
 import subprocess
-from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.folders import files_in
 from tests.patience import slack
 from tests.system.pool_members import ads, finish
 from tests.systems import Cluster, Missing, Slurm
@@ -121,8 +121,7 @@ def readable_by_others(path):
 
 def holding(secret, *folders):
     found = []
-    # Unlike `rglob`, `os.walk` bears the folders that are being removed as jobs end.
-    for path in (Path(up, name) for top in folders for up, _, names in os.walk(top) for name in names):
+    for path in (folder / name for folder in folders for name in files_in(folder)):
         with contextlib.suppress(OSError):
             found += [path] if path.is_file() and secret.encode() in path.read_bytes() else []
     return found

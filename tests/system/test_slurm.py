@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 
+from tests.folders import matching
 from tests.researcher import until
 from tests.systems.witness import Witness
 
@@ -40,7 +41,7 @@ def test_a_sweep_is_a_good_guest(grid, make_cluster):
     assert cluster.calls("squeue") <= 12
     assert len(set(cluster.arguments("squeue"))) <= 1
     assert cluster.calls("sacct") == 0
-    until(lambda: not list(workdir.glob("*/attempts/*")), what="the sandboxes to go")
+    until(lambda: not matching(workdir, "*/attempts/*"), what="the sandboxes to go")
 
 
 def test_killing_the_manager_in_mid_sweep_loses_and_repeats_nothing(grid, slurm):

@@ -9,6 +9,7 @@ import pwd
 
 import pytest
 
+from tests.folders import files_in
 from tests.researcher import Researcher
 
 from .arc import ArcCe
@@ -52,7 +53,8 @@ class Peer:
         self.env = service.authority.environment
 
     def leftovers(self):
-        return [*self.operator.client.jobs(), *self.operator.home.glob("spool/**/inputs.tar")]
+        inputs = [name for name in files_in(self.operator.home / "spool") if name.endswith("inputs.tar")]
+        return [*self.operator.client.jobs(), *inputs]
 
 
 @pytest.fixture(scope="session")

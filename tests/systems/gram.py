@@ -1,5 +1,7 @@
 """A real Globus gatekeeper with the fork job manager, and the site's GridFTP server."""
 
+from tests.folders import files_in
+
 from .enclosure import Enclosure
 from .grid_security import ORGANISATION
 from .machine import find_program, kill_all, make_folder, write_file
@@ -55,7 +57,8 @@ class Gatekeeper(Enclosure):
 
     def leftovers(self):
         """The job manager's state files, and the jobs' folders."""
-        return [*self.state.rglob("job.*"), *self.workdir.glob("*")]
+        states = [self.state / name for name in files_in(self.state)]
+        return [*(path for path in states if path.match("job.*")), *self.workdir.glob("*")]
 
     def kill_job_manager(self):
         """As in a crash. Its jobs go on."""
