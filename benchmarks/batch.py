@@ -9,7 +9,7 @@ from unittest import mock
 
 from tests.researcher import Researcher
 from tests.systems import Cluster, HTCondor, Relay, Slurm
-from tests.systems.htcondor import RELEASE
+from tests.systems.htcondor import QUICK, RELEASE
 from tests.systems.machine import account, make_folder, write_file
 
 PROGRAM = "#!/bin/sh\necho done\n"
@@ -104,7 +104,7 @@ def _condor_g(cluster, count):
         f"export SLURM_CONF={cluster.batch.environment['SLURM_CONF']}\n",
     ]
     blah = write_file(next(folders) / "blah.config", "\n".join(settings))
-    config = f"BATCH_GAHP = {RELEASE}/bin/blahpd\nGRIDMANAGER_JOB_PROBE_RATE = 1000\n"
+    config = f"BATCH_GAHP = {RELEASE}/bin/blahpd\nGRIDMANAGER_JOB_PROBE_RATE = 1000\n{QUICK}"
     environment = {"BLAHPD_CONFIG_LOCATION": str(blah), **cluster.batch.environment}
     lines = ["universe = grid", "grid_resource = batch slurm", "executable = job.sh", "log = log"]
     with HTCondor(config, cpus=1, environment=environment) as condor:

@@ -3,7 +3,7 @@
 import os
 import re
 
-from .htcondor import RELEASE, HTCondor
+from .htcondor import QUICK, RELEASE, HTCondor
 from .machine import ROOT, SYSTEM_PATH, make_folder, wait_until
 
 CONFIGURATION = """
@@ -19,7 +19,7 @@ DAGMAN_USE_STRICT = 0
 
 class DagMan(HTCondor):
     def __init__(self):
-        super().__init__(CONFIGURATION, environment={"PATH": f"{RELEASE}/bin:{SYSTEM_PATH}"})
+        super().__init__(CONFIGURATION + QUICK, environment={"PATH": f"{RELEASE}/bin:{SYSTEM_PATH}"})
 
     def workspace(self, name):
         return make_folder(self.folder / "dags" / name, self.account)
