@@ -7,6 +7,7 @@ It also writes a job's outputs wherever the schedd says, so this process may wri
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import json
 import logging
 import os
@@ -151,8 +152,9 @@ async def _serve(calls: Calls, replies: int) -> None:
     with open(replies, "wb") as pipe:
 
         def write(data: bytes) -> None:
-            pipe.write(data)
-            pipe.flush()
+            with contextlib.suppress(BrokenPipeError):  # the helper has died, and our input ends too
+                pipe.write(data)
+                pipe.flush()
 
         await Server({"CALL": Command(calls.answer, arguments=1)}, write).serve(stream)
 
