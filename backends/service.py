@@ -13,21 +13,21 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from backends import probe
-from backends.cache import Progress
-from backends.connection import Connection
+from backends.batch.shellsite import ShellSite
+from backends.batch.submitter import Submitter
+from backends.batch.tracker import Tracker
 from backends.dialects import DIALECTS, load
 from backends.dialects.backlog import WithBacklog
 from backends.dialects.base import Dialect
-from backends.folder import Folder, Range
-from backends.login import Login
-from backends.outputs import Fetcher
-from backends.poolfolder import PoolFolder
-from backends.shellsite import ShellSite
-from backends.submitter import Submitter
-from backends.tracker import Tracker
+from backends.files.cache import Progress
+from backends.files.folder import Folder, Range
+from backends.files.outputs import Fetcher
+from backends.files.pool import PoolFolder
+from backends.files.userfiles import UserFiles
+from backends.shell import probe
+from backends.shell.connection import Connection
+from backends.shell.login import Login
 from backends.transports import transport_for
-from backends.userfiles import UserFiles
 from gahp.messages import Challenge, Code, Delivery, Fetch, Launch, Report, Site, Tracked
 from gahp.server import Command, Failure
 

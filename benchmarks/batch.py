@@ -8,9 +8,9 @@ import time
 from unittest import mock
 
 from tests.researcher import Researcher
-from tests.systems import Cluster, HTCondor, Relay, Slurm
-from tests.systems.htcondor import QUICK, RELEASE
-from tests.systems.machine import account, make_folder, write_file
+from tests.testbeds import Cluster, HTCondor, Relay, Slurm
+from tests.testbeds.htcondor import QUICK, RELEASE
+from tests.testbeds.machine import account, make_folder, write_file
 
 PROGRAM = "#!/bin/sh\necho done\n"
 ROUND_TRIP = 0.05

@@ -7,8 +7,8 @@ import sys
 import psutil
 
 from tests.researcher import Researcher
-from tests.systems import HTCondor
-from tests.systems.machine import account, make_folder, write_file
+from tests.testbeds import HTCondor
+from tests.testbeds.machine import account, make_folder, write_file
 
 WAITING = "executable = /bin/true\narguments = $(Process)\noutput = out.$(Process)\nrequirements = false\n"
 """Jobs that stay idle, so that only the command is measured."""

@@ -6,7 +6,7 @@ import time
 import psutil
 
 from tests.researcher import Researcher
-from tests.systems import Cluster, Slurm
+from tests.testbeds import Cluster, Slurm
 
 SETTLING, MEASURING = 300, 180
 

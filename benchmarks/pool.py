@@ -8,7 +8,7 @@ import sys
 from benchmarks import peers
 from benchmarks.batch import ROUND_TRIP
 from tests.researcher import Researcher
-from tests.systems import Cluster, Relay, Slurm
+from tests.testbeds import Cluster, Relay, Slurm
 
 JOBS = 5000
 SLOTS = 2

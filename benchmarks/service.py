@@ -15,8 +15,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 
 from tests.researcher import Researcher
-from tests.systems.grid_security import Authority
-from tests.systems.service import Service
+from tests.testbeds.grid_security import Authority
+from tests.testbeds.service import Service
 
 JOB = {
     "Cmd": "/bin/sleep",

@@ -18,7 +18,7 @@ from glidein import links, wire
 from glidein.sender import Sender
 from glidein.startd import PING_SECONDS
 from tests.researcher import Researcher, until
-from tests.systems import Cluster, Slurm
+from tests.testbeds import Cluster, Slurm
 
 CORES = 8
 SECONDS = 60

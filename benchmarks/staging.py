@@ -12,7 +12,7 @@ import subprocess
 import time
 
 from tests.researcher import Researcher, until
-from tests.systems import Cluster
+from tests.testbeds import Cluster
 
 SIZE = 10**9
 FILES = 10_000

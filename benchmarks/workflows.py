@@ -9,7 +9,7 @@ import time
 import psutil
 
 from tests.researcher import Researcher
-from tests.systems.dagman import DagMan
+from tests.testbeds.dagman import DagMan
 
 NODE = "executable = /bin/true\ntransfer_executable = false\nqueue\n"
 LENGTH, WIDTH, ROUNDS = 20, 100, 3

@@ -1,9 +1,8 @@
 """HTCondor's ClassAd language: parse, evaluate, print and match."""
 
-from classads.ad import ClassAd
-from classads.expr import Expr, parse
+from classads.ad import ClassAd, Expr, from_json, parse
 from classads.extension import register_function
-from classads.jsonform import from_json, to_json
+from classads.jsonform import to_json
 from classads.lexer import ParseError
 from classads.matching import matches, rank
 from classads.printer import quote

@@ -215,10 +215,8 @@ def _record(node: Node, parts: list[Program]) -> Code:
     return lambda scope: scope.nested(record)
 
 
-def _installed(key: str) -> Callable[[list[Any]], Any] | None:
-    from classads.extension import installed  # It imports this module.
-
-    return installed(key)
+FINDERS: list[Callable[[str], Callable[[list[Any]], Any] | None]] = []
+"""Each is asked for a function that is not registered, by its name in lower case."""
 
 
 def _call(node: Node, parts: list[Program]) -> Code:
@@ -243,7 +241,8 @@ def _call(node: Node, parts: list[Program]) -> Code:
 
     def call(scope: Scope) -> Any:
         function = FUNCTIONS.get(key)  # Looked up now, because it may be registered after the parse.
-        if function is None and (function := _installed(key)) is None:
+        function = function or next(filter(None, (find(key) for find in FINDERS)), None)
+        if function is None:
             return ERROR
         arguments = []
         for code in codes:

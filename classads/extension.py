@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from classads.expr import export
+from classads.ad import export
+from classads.compiler import FINDERS
 from classads.jsonform import compile_json, to_json
 from classads.scope import EMPTY, Scope, Trail
 from classads.values import ERROR
@@ -70,3 +71,6 @@ def _entry_points() -> dict[str, Any]:
 
     points = (point for each in distributions() for point in each.entry_points if point.group == GROUP)
     return {point.name.lower(): point for point in points if point.name.lower() not in BUILT_IN}
+
+
+FINDERS.append(installed)

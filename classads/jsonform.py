@@ -8,15 +8,14 @@ from typing import Any
 
 from classads import printer, tree
 from classads.compiler import compile_text, compile_tree
-from classads.expr import Expr
 from classads.lexer import ParseError
 from classads.parser import MAX_LENGTH, MAX_NESTING, parse_expression, record
-from classads.scope import Program
+from classads.scope import Compiled, Program
 from classads.tree import Node
-from classads.values import INT_MAX, INT_MIN, NUMBERS, UNDEFINED, AbsTime, RelTime, Special
+from classads.values import INT_MAX, INT_MIN, UNDEFINED, AbsTime, RelTime, Special
 
 _OPEN, _CLOSE = "/Expr(", ")/"
-_DATA = (tree.LITERAL, tree.LIST, tree.RECORD)
+DATA = (tree.LITERAL, tree.LIST, tree.RECORD)
 
 
 def is_expression(text: str) -> bool:
@@ -28,19 +27,9 @@ def to_json(value: Any) -> Any:
     kind = type(value)
     if (kind is str and not is_expression(value)) or (kind is int and INT_MIN <= value <= INT_MAX):
         return value
-    if kind is Expr and value._program.node.kind not in _DATA:
+    if isinstance(value, Compiled) and value._program.node.kind not in DATA:
         return _enclose(str(value))  # An Expr remembers its text.
     return tree_to_json(_tree(value, 0, encoded=False))
-
-
-def from_json(value: Any) -> Any:
-    """JSON data as a value, or as an Expr if it is or contains an expression."""
-    kind = type(value)
-    if kind in NUMBERS or (kind is str and not is_expression(value)):
-        return value
-    expression = Expr(compile_json(value))
-    plain = all(node.kind in _DATA for node in tree.walk(expression._program.node))
-    return expression.evaluate() if plain else expression
 
 
 def compile_json(value: Any) -> Program:
@@ -78,7 +67,7 @@ def _enclose(text: str) -> str:
 
 def _tree(value: Any, depth: int, encoded: bool) -> Node:
     """`encoded` says whether strings may spell expressions."""
-    if isinstance(value, Expr):
+    if isinstance(value, Compiled):
         return value._program.node
     if encoded and isinstance(value, str) and is_expression(value):
         return parse_expression(value[len(_OPEN) : -len(_CLOSE)])

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from classads.ad import ClassAd
-from classads.expr import FAILURES
+from classads.ad import FAILURES, ClassAd
 from classads.scope import Program, Scope
 from classads.values import NUMBERS, is_true
 

@@ -186,3 +186,10 @@ def value_tree(value: Any) -> Node:
     if type(value) is list:
         return Node(tree.LIST, None, [value_tree(item) for item in value])
     return Node(tree.LITERAL, value)
+
+
+class Compiled:
+    """The base of `Expr`, by which the modules below that one know it."""
+
+    __slots__ = ("_program",)
+    _program: Program

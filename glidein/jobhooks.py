@@ -12,7 +12,7 @@ from typing import Any
 import classads
 from classads.arguments import split_arguments, split_environment
 from glidein import processes
-from glidein.errands import Errands
+from glidein.hookrunner import Errands
 from glidein.hooks import Call, Hook, HookError, Reply, differences, one_line
 from glidein.starter import Attempt
 

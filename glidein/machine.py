@@ -13,7 +13,7 @@ from typing import Any, Protocol
 
 from glidein import processes
 from glidein.allocation import Allocation
-from glidein.errands import Errands
+from glidein.hookrunner import Errands
 from glidein.policy import Policy
 from glidein.starter import Attempt, CannotStart, Needs
 

@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from glidein import files, wire
-from glidein.janitor import Janitor
 from glidein.machine import Outputs
+from glidein.sandboxes import Janitor
 from glidein.sender import Sender
 from glidein.starter import Attempt
 from glidein.wire import Message

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import classads
-from glidein.errands import Errands
+from glidein.hookrunner import Errands
 from glidein.hooks import HookError
 from glidein.policy import EXPRESSIONS
 

@@ -1,5 +1,30 @@
-"""The one kind of error that is shown to users as a message."""
+"""The errors that are shown to users as messages."""
 
 
 class UserError(Exception):
     """Something that the user can mend. The message gives the cause and, where there is one, the mend."""
+
+
+class StorageError(UserError):
+    """The database cannot be used just now. The transaction left no trace."""
+
+
+class Unproven(UserError):
+    """The caller has not shown who they are."""
+
+
+class Forbidden(UserError):
+    """The caller is known, and may not do that."""
+
+
+class OverQuota(UserError):
+    """The caller has all the jobs or files that they may, until some are gone."""
+
+
+class Invalid(Exception):
+    """A cause and its mend, raised by code that does not know which line it is working on."""
+
+
+def shown(text: str) -> str:
+    """Quote the user's text for a message, with control characters visible and long text cut short."""
+    return repr(text if len(text) <= 200 else text[:200] + "...")

@@ -9,23 +9,23 @@ from collections import Counter
 from collections.abc import Callable
 
 from gridmanager.config import Config
-from gridmanager.delegation.custodian import Custodian
-from gridmanager.delegation.uses import Use
-from gridmanager.errors import UserError
-from gridmanager.guard import Guard
+from gridmanager.delegation.monitor import Custodian
+from gridmanager.errors import StorageError, UserError
 from gridmanager.home import Home
+from gridmanager.intake.submission import Submissions
+from gridmanager.jobs.credentials import Use
 from gridmanager.jobs.job import State
-from gridmanager.periodic import Periodic
 from gridmanager.pool.pool import Pool
-from gridmanager.queue.database import Database, StorageError
+from gridmanager.queue.database import Database
+from gridmanager.queue.eventlog import UserLogs
 from gridmanager.queue.queue import Queue
-from gridmanager.sites.broker import Broker
+from gridmanager.sandbox.spools import Spools
+from gridmanager.scheduling.blackholes import Guard
+from gridmanager.scheduling.broker import Broker
+from gridmanager.scheduling.periodic import Periodic
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
-from gridmanager.spools import Spools
-from gridmanager.submission import Submissions
 from gridmanager.tasks import Tasks
-from gridmanager.userlog import UserLogs
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
-from gridmanager.queue.database import StorageError
+from gridmanager.errors import StorageError
 
 log = logging.getLogger(__name__)
 

@@ -2,15 +2,15 @@ import contextlib
 
 import pytest
 
-pytest.register_assert_rewrite("tests.researcher", "tests.system.gateway_contract")
+pytest.register_assert_rewrite("tests.researcher", "tests.e2e.gateway_contract")
 
 from tests.researcher import Researcher  # noqa: E402
 
 pytest_plugins = [
     "tests.postmortem",
-    "tests.systems.fixtures",
-    "tests.systems.gateways",
-    "tests.systems.postgres",
+    "tests.testbeds.fixtures",
+    "tests.testbeds.gateways",
+    "tests.testbeds.postgres",
 ]
 
 LONGEST = ("test_glideins", "test_chaos", "test_outages", "test_on_systems", "test_faults_following")
@@ -18,7 +18,7 @@ LONGEST = ("test_glideins", "test_chaos", "test_outages", "test_on_systems", "te
 
 def pytest_collection_modifyitems(items):
     """Slow files start first and quick ones fill the gaps at the end, so that no worker finishes alone."""
-    items.sort(key=lambda item: (item.path.stem not in LONGEST, item.path.parent.name != "system"))
+    items.sort(key=lambda item: (item.path.stem not in LONGEST, item.path.parent.name != "e2e"))
 
 
 @pytest.fixture

@@ -9,7 +9,7 @@ import pytest
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from tests.researcher import AT_WORK
-from tests.systems.machine import RUNNING
+from tests.testbeds.machine import RUNNING
 
 PATIENCE = 30
 """Seconds for each account. What is being described may hang."""

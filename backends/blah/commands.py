@@ -9,12 +9,12 @@ import secrets
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
-from backends import probe
 from backends.blah import ads
 from backends.blah.records import KEY_LENGTH, Job, Records
 from backends.blah.slot import Slot
-from backends.connection import Connection
 from backends.dialects import DIALECTS, load
+from backends.shell import probe
+from backends.shell.connection import Connection
 from backends.transports.local import LocalTransport
 from classads import ClassAd, ParseError
 from gahp.server import Command, Failure

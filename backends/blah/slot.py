@@ -18,15 +18,15 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from backends.batch.shellsite import ShellSite
+from backends.batch.submitter import Submitter
+from backends.batch.tracker import Tracker
 from backends.blah import ads
 from backends.blah.delivery import deliver
 from backends.blah.records import KEY_LENGTH, Job, Records
-from backends.connection import Connection
 from backends.dialects.base import Dialect
-from backends.folder import Folder
-from backends.shellsite import ShellSite
-from backends.submitter import Submitter
-from backends.tracker import Tracker
+from backends.files.folder import Folder
+from backends.shell.connection import Connection
 from gahp.messages import Cause, News
 from gahp.server import Failure
 

@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from backends.dialects.process import Processes
+from backends.errors import NotSubmitted
 from backends.gateways.base import INPUTS, PROGRAM
-from backends.jobfile import job_file
-from backends.shell import script, summary
-from backends.site import NotSubmitted
-from backends.tokens import Token
+from backends.runner.jobfile import job_file
+from backends.runner.statefile import Token
+from backends.shell.requests import script, summary
+from gahp.inputs import Member, Parcel
 from gahp.messages import Cause, Launch, Result
-from gahp.parcels import Member, Parcel
 
 _LONG_AGO = 1_000_000_000
 """The wrapper takes any file with another time than the job file's for an output."""
@@ -35,11 +35,11 @@ def pack(launch: Launch, folder: Path) -> None:
         parcels = [Parcel.of(item) for item in launch["inputs"]]
         # The gateway itself brings the credentials, and sets their variables.
         job = job_file(launch | {"credentials": {}}, "", parcels, Processes({}), inherited=True)
-        (folder / PROGRAM).write_text(script(PROGRAM))
+        (folder / PROGRAM).write_text(script(f"gateways/{PROGRAM}"))
         (folder / PROGRAM).chmod(0o755)
         texts = {
-            "envelope": script(PROGRAM).encode(),
-            "submissions/only/wrapper": script("wrapper.sh").encode(),
+            "envelope": script(f"gateways/{PROGRAM}").encode(),
+            "submissions/only/wrapper": script("runner/wrapper.sh").encode(),
             "inbox/unread": b"",
             f"attempts/{launch['tag']}/job": os.fsencode(job + _SEAL),
             f"attempts/{launch['tag']}/ticket": b"",

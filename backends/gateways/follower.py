@@ -15,11 +15,11 @@ import secrets
 import shutil
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 
+from backends.errors import NotSubmitted
 from backends.gateways.attempt import Attempt, Verdict
 from backends.gateways.base import INPUTS, RECORD, Envelope, Gateway, Phase, Sighting
 from backends.gateways.envelope import Record
-from backends.shell import summary
-from backends.site import NotSubmitted
+from backends.shell.requests import summary
 from gahp.messages import Cause, Code, News, Tracked
 from gahp.server import Failure
 

@@ -13,10 +13,10 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+from backends.errors import NotSubmitted
 from backends.gateways import base
 from backends.gateways.base import Envelope, Gateway, Phase, Place, Remote, Sighting, count_in
-from backends.shell import summary
-from backends.site import NotSubmitted
+from backends.shell.requests import summary
 from classads import quote, to_json
 from gahp.messages import Cause, Code
 from gahp.server import Failure

@@ -1,4 +1,4 @@
-"""The files in a job's folder at an ARC CE or a Globus site, as `scripts/launcher.sh` reads them."""
+"""The files in a job's folder at an ARC CE or a Globus site, as `launcher.sh` reads them."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from backends.gateways.base import INPUTS, PROGRAM, Envelope
-from backends.shell import script
+from backends.shell.requests import script
 from gahp.messages import Code
 from gahp.server import Failure
 
@@ -29,7 +29,7 @@ COMMITMENT: Files = {COMMIT: b"\n"}
 def first_files(envelope: Envelope) -> Files:
     files: dict[str, Content] = {f"credential.{name}": path for name, path in envelope.credentials.items()}
     files |= {name: envelope.folder / name for name in (PROGRAM, INPUTS)}
-    return files | {LAUNCHER: script(LAUNCHER).encode()}
+    return files | {LAUNCHER: script(f"gateways/{LAUNCHER}").encode()}
 
 
 def renewal(variable: str, credential: Path) -> Files:

@@ -19,10 +19,10 @@ from typing import Any, ClassVar
 
 from backends.dialects.base import Request
 from backends.dialects.condor import HTCondor
+from backends.errors import NotSubmitted
 from backends.gateways import base
 from backends.gateways.base import Envelope, Gateway, Phase, Place, Remote, Sighting, count_in
-from backends.shell import summary
-from backends.site import NotSubmitted
+from backends.shell.requests import summary
 from gahp.client import Client, HelperDied
 from gahp.messages import Cause, Code
 from gahp.server import Failure

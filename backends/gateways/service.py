@@ -12,13 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from backends.errors import NotSubmitted
 from backends.gateways import envelope
 from backends.gateways.attempt import Attempt
 from backends.gateways.base import PACK, PEEK_BYTES, PROXY, STREAMS, Envelope, Gateway, Place
 from backends.gateways.follower import AT_ONCE, Follower
 from backends.gateways.identity import Identity
-from backends.gateways.upkeep import Upkeep
-from backends.site import NotSubmitted
+from backends.gateways.renewals import Upkeep
 from gahp.gateways import KINDS
 from gahp.messages import Cause, Code, Delivery, Fetch, GatewaySite, Launch, Report, Tracked
 from gahp.server import Failure

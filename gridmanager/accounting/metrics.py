@@ -13,9 +13,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gridmanager.accounting.ledger import Ledger
+from gridmanager.accounting.recorder import Ledger
+from gridmanager.api.loopback import Port
 from gridmanager.jobs.job import FINISHED, State
-from gridmanager.loopback import Port
 from gridmanager.manager import Manager
 from gridmanager.pool.identity import write_private
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, select, tuple_
 
-from gridmanager.accounting.ledger import Ledger, Row
+from gridmanager.accounting.recorder import Ledger, Row
 from gridmanager.accounting.tables import COUNTS, GLIDEINS, HOUR, MEASURES, usage
 from gridmanager.errors import UserError
 from gridmanager.queue.database import Prepared

@@ -9,10 +9,10 @@ from typing import Any
 from sqlalchemy import Table, bindparam, delete, insert, select, text
 
 from gridmanager.queue.database import Prepared, encode
+from gridmanager.queue.eventlog import CURSOR
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import UNFINISHED, clusters, events, forgotten, history, metadata
 from gridmanager.queue.store import LAST
-from gridmanager.userlog import CURSOR
 
 AT_ONCE = 2000
 """The jobs that are looked at or deleted between two chances for other work."""

@@ -12,14 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
-from gridmanager.accounting.ledger import Ledger
+from gridmanager.accounting.recorder import Ledger
 from gridmanager.accounting.tables import COUNTS, HOUR
 from gridmanager.api import openapi as o
 from gridmanager.api.access import allowance, caller, for_remote, private
 from gridmanager.api.base import MANAGER, body
-from gridmanager.errors import UserError
+from gridmanager.errors import StorageError, UserError
 from gridmanager.manager import Manager
-from gridmanager.queue.database import StorageError
 from gridmanager.tasks import Tasks, pause
 
 if TYPE_CHECKING:

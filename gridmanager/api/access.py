@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from aiohttp import web
 
-from gridmanager.callers import Caller
 from gridmanager.errors import UserError
-from gridmanager.remote.allowance import Allowance
-from gridmanager.remote.door import Door
+from gridmanager.intake.callers import Caller
+from gridmanager.remote.access import Door
+from gridmanager.remote.ratelimit import Allowance
 
 Handler = TypeVar("Handler", bound=Callable[..., object])
 

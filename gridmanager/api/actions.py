@@ -9,16 +9,15 @@ from aiohttp import web
 
 from gridmanager.api.access import caller, for_remote
 from gridmanager.api.base import MANAGER, MAX_REMOTE_AD, MAX_REMOTE_SUBMIT, SELECTION, body, selection
-from gridmanager.callers import Forbidden
-from gridmanager.errors import UserError
+from gridmanager.errors import Forbidden, StorageError, UserError
+from gridmanager.intake.authorisation import LONGEST_TEXT
 from gridmanager.jobs import keywords
 from gridmanager.jobs.events import Edit, Forget, Hold, Recall, Release, Remove, Retry
 from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, State, is_inner
 from gridmanager.jobs.launch import launch_for
-from gridmanager.queue.database import StorageError, encode
+from gridmanager.queue.database import encode
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import LIVE
-from gridmanager.remote.screen import LONGEST_TEXT
 
 _HELD = frozenset({State.HELD, State.HOLDING})
 _EDITS = {"attributes": dict, "site": str}

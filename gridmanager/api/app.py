@@ -42,13 +42,11 @@ from gridmanager.api.access import (
     is_marked,
 )
 from gridmanager.api.base import LINES, MANAGER, MAX_REQUEST, STOPPING, TRANSACTIONS, send_lines
-from gridmanager.callers import Forbidden, OverQuota, Unproven
-from gridmanager.errors import UserError
+from gridmanager.errors import Forbidden, OverQuota, StorageError, Unproven, UserError
+from gridmanager.intake.transactions import Ended, Transactions
 from gridmanager.manager import Manager
-from gridmanager.queue.database import StorageError
-from gridmanager.remote.allowance import Allowance, TooMany
-from gridmanager.remote.door import Door
-from gridmanager.transactions import Ended, Transactions
+from gridmanager.remote.access import Door
+from gridmanager.remote.ratelimit import Allowance, TooMany
 
 log = logging.getLogger(__name__)
 
@@ -59,7 +57,14 @@ _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
     app = web.Application(middlewares=[answer_errors, _admit], client_max_size=MAX_REQUEST)
     app[MANAGER], app[STOPPING] = manager, stopping
-    app[TRANSACTIONS] = Transactions(manager)
+    app[TRANSACTIONS] = Transactions(
+        manager.queue,
+        manager.submissions,
+        manager.spools,
+        manager.home.spool / "transactions",
+        lambda: manager.config,
+        manager.tasks,
+    )
     app[DOOR], app[ALLOWANCES] = Door(manager, app[TRANSACTIONS]), defaultdict(Allowance)
     started, version = int(time.time()), metadata.version("gridmanager")
 

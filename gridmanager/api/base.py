@@ -13,13 +13,13 @@ from urllib.parse import parse_qsl
 from aiohttp import web
 
 from gridmanager.api.access import allowance, caller
-from gridmanager.errors import UserError
+from gridmanager.errors import StorageError, UserError
+from gridmanager.intake.cost import Constraint
+from gridmanager.intake.transactions import Transactions
 from gridmanager.jobs.job import JobId
 from gridmanager.manager import Manager
-from gridmanager.queue.database import StorageError, encode
+from gridmanager.queue.database import encode
 from gridmanager.queue.selection import Selection
-from gridmanager.remote.cost import Constraint
-from gridmanager.transactions import Transactions
 
 MANAGER = web.AppKey("manager", Manager)
 STOPPING = web.AppKey("stopping", asyncio.Event)

@@ -13,8 +13,7 @@ from gridmanager.api import openapi as o
 from gridmanager.api.access import caller, for_remote
 from gridmanager.api.base import MANAGER, MAX_REMOTE_AD, TRANSACTIONS, parameters, pieces
 from gridmanager.api.transactions import key_of, reply_with
-from gridmanager.callers import Forbidden
-from gridmanager.errors import UserError
+from gridmanager.errors import Forbidden, UserError
 from gridmanager.submit import limits
 from gridmanager.submit.sources import Sources
 

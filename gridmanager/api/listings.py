@@ -13,7 +13,6 @@ from typing import Any
 from aiohttp import web
 
 from gahp.server import Failure
-from gridmanager import overview
 from gridmanager.api.access import caller, for_remote
 from gridmanager.api.base import (
     MANAGER,
@@ -32,6 +31,7 @@ from gridmanager.jobs import launch
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_inner
 from gridmanager.queue.database import encode
 from gridmanager.queue.selection import LIVE, Selection
+from gridmanager.reporting import overview
 
 LONGEST_PAGE = 4 << 20
 MOST_BATCHES = 1000

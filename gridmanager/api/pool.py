@@ -15,14 +15,13 @@ from aiohttp import web
 
 from gridmanager.api.access import private
 from gridmanager.api.base import MANAGER, SELECTION, body, selection
-from gridmanager.config.sites import LOCAL
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Remove
-from gridmanager.jobs.job import State
+from gridmanager.jobs.job import LOCAL, State
 from gridmanager.manager import Manager
 from gridmanager.pool.factory import completed, python_at
 from gridmanager.pool.provisioner import Plan
-from gridmanager.pool.roster import LINKS, Glidein, Spec
+from gridmanager.pool.registry import LINKS, Glidein, Spec
 from gridmanager.sites.driver import Driver
 
 MAX_GLIDEINS = 2000

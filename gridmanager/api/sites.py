@@ -12,10 +12,10 @@ from gahp.server import Failure
 from gridmanager.api.access import caller, for_remote
 from gridmanager.api.base import MANAGER, body
 from gridmanager.config import write_site
-from gridmanager.config.sites import LOCAL, SiteConfig, check_site_name, site_table
+from gridmanager.config.sites import SiteConfig, check_site_name, site_table
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Forget
-from gridmanager.jobs.job import State
+from gridmanager.jobs.job import LOCAL, State
 from gridmanager.queue.selection import LIVE, Selection
 from gridmanager.sites.driver import Driver
 

@@ -12,7 +12,7 @@ from aiohttp import web
 import classads
 from gridmanager.api.access import caller, for_remote
 from gridmanager.api.base import MANAGER, PAGING, body, page_size, projected, selection
-from gridmanager.callers import Caller
+from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import State
 from gridmanager.manager import Manager
 from gridmanager.pool.worker import Worker

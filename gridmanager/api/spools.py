@@ -24,9 +24,9 @@ from gridmanager.api.base import (
     whole_number,
 )
 from gridmanager.errors import UserError
+from gridmanager.intake.transactions import Ended
 from gridmanager.jobs.job import JobId
-from gridmanager.spools import BLOCK, Spool, Upload, check_name
-from gridmanager.transactions import Ended
+from gridmanager.sandbox.spools import BLOCK, Spool, Upload, check_name
 
 MAX_PART = 4 << 20
 

@@ -24,12 +24,11 @@ from gridmanager.api.base import (
     pieces,
     whole,
 )
-from gridmanager.errors import UserError
+from gridmanager.errors import StorageError, UserError
+from gridmanager.intake.submission import Ads, Receipt
+from gridmanager.intake.transactions import Ended
 from gridmanager.jobs.job import JobId
-from gridmanager.queue.database import StorageError
-from gridmanager.submission import Ads, Receipt
-from gridmanager.transactions import Ended
-from gridmanager.why import UNMATCHED, obstacle
+from gridmanager.reporting.why import UNMATCHED, obstacle
 
 MAX_AD = 16 << 20
 IN_MEMORY = 64 << 10

@@ -10,16 +10,16 @@ from typing import Any, Self
 
 from aiohttp import web
 
-from gridmanager import overview
 from gridmanager.api.access import caller, for_remote, still_welcome
 from gridmanager.api.actions import DISMISSED
 from gridmanager.api.base import MANAGER, STOPPING, body, selection, send_lines, start_lines
-from gridmanager.callers import Caller
+from gridmanager.errors import StorageError
+from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, State
 from gridmanager.manager import Manager
-from gridmanager.queue.database import StorageError
 from gridmanager.queue.queue import Change
 from gridmanager.queue.selection import Selection
+from gridmanager.reporting import overview
 from gridmanager.tasks import pause
 
 PROGRESS_SECONDS = 0.5

@@ -12,7 +12,7 @@ from gridmanager.api.base import MANAGER, parameters, selection
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
 from gridmanager.queue.queue import Queue
-from gridmanager.why import Finding, explain
+from gridmanager.reporting.why import Finding, explain
 
 Explainer = Callable[[web.Request, Job, str | None], Awaitable[tuple[Job, list[Finding]] | None]]
 """Given a job and perhaps the name of one of its nodes, it returns the job whose story is to be told and

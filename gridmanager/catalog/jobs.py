@@ -14,21 +14,20 @@ from typing import Any
 
 import classads
 from classads.arguments import split_arguments
-from gridmanager.admission import Occasion
-from gridmanager.callers import Caller
 from gridmanager.catalog import names
 from gridmanager.catalog.model import DAMAGED, GOOD, File, site_of
 from gridmanager.catalog.store import Store
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.logical import Resolved, Stored
-from gridmanager.errors import UserError
+from gridmanager.errors import Invalid, UserError
+from gridmanager.intake.admission import Occasion
+from gridmanager.intake.callers import Caller
 from gridmanager.jobs import events
 from gridmanager.jobs.job import Job, State
+from gridmanager.jobs.lists import split_list, split_remaps
+from gridmanager.jobs.locations import LOGICAL, Checksum, Location
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
-from gridmanager.submit.errors import Invalid
-from gridmanager.submit.lists import split_list, split_remaps
-from gridmanager.submit.locations import LOGICAL, Checksum, Location
 
 log = logging.getLogger(__name__)
 

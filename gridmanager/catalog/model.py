@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import classads
-from gridmanager.callers import Caller
 from gridmanager.catalog.names import Value
-from gridmanager.config.sites import LOCAL
+from gridmanager.intake.callers import Caller
+from gridmanager.jobs.job import LOCAL
+from gridmanager.jobs.locations import Location
 from gridmanager.queue.database import encode
-from gridmanager.submit.locations import Location
 
 GOOD, LOST, DAMAGED = "good", "lost", "damaged"
 EVERYONE = "*"

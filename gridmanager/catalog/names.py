@@ -10,9 +10,8 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 from classads.scope import RESERVED, SCOPE_NAMES
-from gridmanager.errors import UserError
-from gridmanager.submit.errors import Invalid, shown
-from gridmanager.submit.locations import LOGICAL, Location
+from gridmanager.errors import Invalid, UserError, shown
+from gridmanager.jobs.locations import LOGICAL, Location
 
 Value = str | int | float | bool
 

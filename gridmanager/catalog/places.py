@@ -6,13 +6,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from gridmanager.callers import Caller
 from gridmanager.catalog.model import DAMAGED, GOOD, LOST, File
 from gridmanager.data.endpoints.base import Endpoint
 from gridmanager.data.reach import Access
 from gridmanager.data.work import Workshop
-from gridmanager.remote.screen import Screen
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.intake.authorisation import Screen
+from gridmanager.intake.callers import Caller
+from gridmanager.jobs.locations import Checksum, Location
 
 AT_ONCE = 8
 

@@ -6,15 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gridmanager.callers import Caller
 from gridmanager.catalog import names
 from gridmanager.catalog.model import GOOD, File
 from gridmanager.catalog.places import Places, each
 from gridmanager.catalog.store import Store
 from gridmanager.data.endpoints.base import Endpoint, Entry, Hasher
-from gridmanager.errors import UserError
-from gridmanager.submit.errors import Invalid
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.errors import Invalid, UserError
+from gridmanager.intake.callers import Caller
+from gridmanager.jobs.locations import Checksum, Location
 
 _FIELDS = {"location": str, "name": str, "size": int, "checksum": str, "metadata": dict}
 

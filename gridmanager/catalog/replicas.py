@@ -13,7 +13,6 @@ from typing import Any
 from sqlalchemy import insert, select
 
 import classads
-from gridmanager.callers import Caller
 from gridmanager.catalog import names
 from gridmanager.catalog.model import DAMAGED, GOOD, LOST, File, is_under, site_of
 from gridmanager.catalog.places import Places, each
@@ -22,10 +21,11 @@ from gridmanager.catalog.tables import replications
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.work import Workshop
 from gridmanager.errors import UserError
+from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, State
+from gridmanager.jobs.locations import Location
 from gridmanager.queue.database import encode
 from gridmanager.queue.selection import Selection
-from gridmanager.submit.locations import Location
 from gridmanager.submit.transfers import limited_endpoints, transfer_ad
 
 UNREACHABLE = "unreachable"

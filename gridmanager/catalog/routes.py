@@ -11,12 +11,11 @@ from aiohttp import web
 from gridmanager.api import openapi as o
 from gridmanager.api.access import allowance, caller, for_remote
 from gridmanager.api.base import body, send_lines, start_lines
-from gridmanager.callers import Forbidden
 from gridmanager.catalog import names
-from gridmanager.catalog.service import CATALOG
+from gridmanager.catalog.catalog import CATALOG
 from gridmanager.config.remote import USER_NAME
-from gridmanager.errors import UserError
-from gridmanager.remote.cost import Constraint
+from gridmanager.errors import Forbidden, UserError
+from gridmanager.intake.cost import Constraint
 
 if TYPE_CHECKING:
     from gridmanager.catalog.model import File

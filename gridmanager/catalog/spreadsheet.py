@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gridmanager.catalog import names
-from gridmanager.errors import UserError
-from gridmanager.submit.errors import shown
+from gridmanager.errors import UserError, shown
 
 MOST_BYTES = 8 << 20
 KEYS = ("name", "file", "filename", "file name", "file_name", "lfn")

@@ -12,12 +12,12 @@ from typing import Any
 from sqlalchemy import bindparam, delete, func, insert, select
 
 import classads
-from gridmanager.callers import Caller, Forbidden
 from gridmanager.catalog import index, names, tables
 from gridmanager.catalog.model import Collection, File
 from gridmanager.catalog.tables import files, terms
-from gridmanager.errors import UserError
-from gridmanager.queue.database import Parameters, Prepared, Statement, StorageError, encode
+from gridmanager.errors import Forbidden, StorageError, UserError
+from gridmanager.intake.callers import Caller
+from gridmanager.queue.database import Parameters, Prepared, Statement, encode
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Constraint
 

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 import typer
 
-from gridmanager.cli.output import plain
 from gridmanager.errors import UserError
+from gridmanager.reporting.output import plain
 
 COMMANDS = {
     **dict.fromkeys(("submit", "run"), "submitting"),

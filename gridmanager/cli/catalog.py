@@ -11,12 +11,12 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.data import Proxy, Token, app
 from gridmanager.cli.options import AsJson, Timeout
 from gridmanager.cli.waiting import wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
+from gridmanager.reporting import output
 
 __all__ = ["app"]
 

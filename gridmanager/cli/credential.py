@@ -10,8 +10,8 @@ from typing import Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.errors import UserError
+from gridmanager.reporting import output
 
 
 def option(help: str, metavar: str, *names: str, **settings: Any) -> Any:

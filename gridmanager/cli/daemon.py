@@ -7,10 +7,10 @@ import os
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.options import AsJson
 from gridmanager.client import Client, NotRunning
 from gridmanager.home import Home
+from gridmanager.reporting import output
 
 app = typer.Typer(
     name="daemon",

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.options import AsJson, Timeout
 from gridmanager.client import ApiError, Client
 from gridmanager.errors import UserError
+from gridmanager.reporting import output
 
 if TYPE_CHECKING:
     from gridmanager.workflows.plan import Plan

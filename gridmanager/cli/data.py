@@ -8,11 +8,11 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.options import AsJson, Timeout
 from gridmanager.cli.waiting import wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
+from gridmanager.reporting import output
 
 app = typer.Typer(
     name="data",
@@ -137,8 +137,8 @@ def rm(
 
 
 def _ask(question: str, text: str, token: str | None, proxy: str | None, **more: Any) -> Any:
-    from gridmanager.submit.errors import Invalid
-    from gridmanager.submit.locations import Location
+    from gridmanager.errors import Invalid
+    from gridmanager.jobs.locations import Location
 
     try:
         location = Location.parse(text, os.getcwd())

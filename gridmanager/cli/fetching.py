@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.client import Client
+from gridmanager.reporting import output
 
 app = typer.Typer()
 

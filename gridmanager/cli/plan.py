@@ -12,10 +12,10 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.options import AsJson, Timeout
 from gridmanager.client import Client
 from gridmanager.errors import UserError
+from gridmanager.reporting import output
 
 app = typer.Typer()
 

@@ -9,10 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.options import AsJson, Constraint, Ids, SiteName
 from gridmanager.client import Client
 from gridmanager.errors import UserError
+from gridmanager.reporting import output
 
 app = typer.Typer(
     name="glidein",

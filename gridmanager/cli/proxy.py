@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.credential import absolute, announce, ask, life, option, show, warn_if_exposed, when
 from gridmanager.cli.options import AsJson
-from gridmanager.delegation.library import library
 from gridmanager.errors import UserError
+from gridmanager.imports import library
+from gridmanager.reporting import output
 
 if TYPE_CHECKING:
     from credentials.keys import Credential

@@ -11,10 +11,10 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.options import AsJson, SiteName
 from gridmanager.client import ApiError, Client
 from gridmanager.errors import UserError
+from gridmanager.reporting import output
 
 app = typer.Typer(
     name="site",
@@ -81,7 +81,7 @@ def add(
     elif site["State"] == "needs login":
         print(output.plain(f"Added {name}, but could not look at it yet: {site['Reason']}."))
     else:
-        print(output.plain(f"Added {name}: {describe(site)}."))
+        print(output.plain(f"Added {name}: {output.site_summary(site)}."))
         print(f"Try it with `grid site test {name}`.")
 
 
@@ -152,22 +152,6 @@ def remove(
     notes = Client().remove_site(name, force)["notes"]
     print(output.plain(f"Removed {name}."))
     output.warn(notes, "note")
-
-
-def describe(site: dict[str, Any]) -> str:
-    system = (
-        "no batch system, so jobs run as plain processes"
-        if site["BatchSystem"] == "fork"
-        else site["BatchSystem"]
-    )
-    parts = [f"{system} {site.get('BatchVersion', '')}".strip()]
-    if "TotalCpus" in site:
-        parts.append(output.plural(site["TotalCpus"], "core"))
-    if queues := site.get("Queues"):
-        parts.append(
-            "queues " + ", ".join(f"{q} (default)" if q == site.get("DefaultQueue") else q for q in queues)
-        )
-    return "; ".join(parts)
 
 
 def _ask(challenge: dict[str, Any]) -> list[str]:

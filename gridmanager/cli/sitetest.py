@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from classads.arguments import join_arguments, join_environment
-from gridmanager.cli import output
-from gridmanager.cli.sites import describe
 from gridmanager.client import ApiError, Client
+from gridmanager.reporting import output
 from gridmanager.submit import command_ad
 
 _REACH = "log in and write in the site's folder"
@@ -49,7 +48,7 @@ class SiteTest:
             self._note(_REACH, str(error))
         else:
             machine = f"{ad['OpSys']} {ad.get('Arch')}; " if "OpSys" in ad else ""
-            self._say(f"{self._site}: {describe(ad)}; {machine}by {ad['Transport']}")
+            self._say(f"{self._site}: {output.site_summary(ad)}; {machine}by {ad['Transport']}")
             self._note("reach the gateway" if "GridResource" in ad else _REACH, None)
             with tempfile.TemporaryDirectory(prefix="site-test-", dir=self._client.home.spool) as folder:
                 self._run_jobs(Path(folder))

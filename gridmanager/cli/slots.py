@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.options import AsJson, Constraint
 from gridmanager.client import Client
+from gridmanager.reporting import output
 
 app = typer.Typer()
 

@@ -9,12 +9,12 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.fetching import bring_back
 from gridmanager.cli.options import AsJson, SiteOption, Timeout
 from gridmanager.cli.waiting import print_streams, wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
+from gridmanager.reporting import output
 
 app = typer.Typer()
 
@@ -151,8 +151,9 @@ def run(
 def _check_site(name: str) -> None:
     """With no manager, only the configuration can say."""
     from gridmanager.config import Config
-    from gridmanager.config.sites import LOCAL, is_resource
+    from gridmanager.config.sites import is_resource
     from gridmanager.home import Home
+    from gridmanager.jobs.job import LOCAL
 
     known = dict.fromkeys([*Config.read(Home.find().config).sites, LOCAL])
     if name not in known and not is_resource(name):

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.credential import absolute, announce, ask, life, option, show, warn_if_exposed
 from gridmanager.cli.options import AsJson
-from gridmanager.delegation.library import library
 from gridmanager.errors import UserError
+from gridmanager.imports import library
+from gridmanager.reporting import output
 
 app = typer.Typer(
     name="token",

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.options import Ids, Timeout
 from gridmanager.client import ApiError, Client
+from gridmanager.reporting import output
 
 app = typer.Typer()
 

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gridmanager.cli import output
 from gridmanager.client import Client
+from gridmanager.reporting import output
 
 FRAME_SECONDS = 0.5
 QUIET_SECONDS = (1.5, 10)

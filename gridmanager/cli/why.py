@@ -8,9 +8,9 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli import output
 from gridmanager.cli.options import AsJson
 from gridmanager.client import Client
+from gridmanager.reporting import output
 
 app = typer.Typer()
 

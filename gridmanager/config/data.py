@@ -61,8 +61,8 @@ def _url(value: Any) -> str:
 
 
 def _endpoints(tables: Any) -> dict[str, EndpointConfig]:
-    from gridmanager.submit.errors import Invalid  # only this table needs the submit language
-    from gridmanager.submit.locations import Location
+    from gridmanager.errors import Invalid
+    from gridmanager.jobs.locations import Location
 
     found = {}
     for name in kind(dict, "a table")(tables):

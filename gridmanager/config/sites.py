@@ -28,8 +28,7 @@ from gridmanager.config.readers import (
     within,
 )
 from gridmanager.errors import UserError
-
-LOCAL = "local"
+from gridmanager.jobs.job import LOCAL
 
 _SITE_NAME = re.compile(r"\w[\w.-]{0,63}", re.A)
 _HOST = re.compile(r"(?:[^\s@-][^\s]*@)?[\w\[][\w.:%\[\]-]*", re.A)

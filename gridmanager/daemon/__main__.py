@@ -56,7 +56,7 @@ def main() -> int:
 
 def _exclude(home: Home, role: str) -> Exclusion:
     if (config := Config.read(home.config).database).url:
-        from gridmanager.daemon.tenure import Tenure
+        from gridmanager.daemon.leaderlock import Tenure
 
         return Tenure(home, config, role, lambda news: _tell(_stamped(news)))
     if role != "start":

@@ -6,44 +6,16 @@ import contextlib
 import hashlib
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
 from gridmanager.data.endpoints.base import Draft, Entry, Hasher, TransferError
+from gridmanager.data.progress import Progress, Unfinished
 from gridmanager.data.work import NeedsLogin, Stopped, Work
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.jobs.locations import Checksum, Location
 from gridmanager.submit.transfers import limited_endpoints
 
 RESUMABLE = 1 << 20
 """A smaller file simply starts again."""
 LONGEST_PAUSE = 300
-
-
-class Unfinished(NamedTuple):
-    """What a later copy needs to go on with a draft, or to remove it."""
-
-    key: str
-    handle: str
-    name: str
-    """Below the destination; empty for the destination itself."""
-    size: int = 0
-    checksum: str = ""
-    """Of the first `size` bytes that it was given."""
-
-
-@dataclass
-class Progress:
-    bytes: int = 0
-    total: int | None = None
-    files: int = 0
-    resumed: int = 0
-    """Bytes that a cut did not make it move again."""
-    failures: int = 0
-    trouble: str = ""
-    """Why it pauses just now."""
-    source: Location | None = None
-    checksum: Checksum | None = None
-    """Of a single file, once it is in place."""
-    unfinished: Unfinished | None = None
 
 
 @dataclass

@@ -16,18 +16,19 @@ from typing import Any
 from classads import to_json
 from classads.arguments import split_arguments
 from gahp.messages import Cause, Result
-from gridmanager.data.copying import Copy, Progress, Unfinished
+from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.logical import Resolved
+from gridmanager.data.progress import Progress, Unfinished
 from gridmanager.data.reach import Access
 from gridmanager.data.work import Stopped, Work, Workshop
+from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
+from gridmanager.jobs.locations import LOGICAL, Checksum, Location
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change
-from gridmanager.submit.errors import Invalid
-from gridmanager.submit.locations import LOGICAL, Checksum, Location
 from gridmanager.submit.transfers import SITE
 from gridmanager.tasks import Tasks, pause
 

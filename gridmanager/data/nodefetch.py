@@ -17,7 +17,7 @@ from typing import NamedTuple
 from gahp.messages import FETCH_FOLDER
 from gridmanager.data.endpoints import plugin
 from gridmanager.data.reach import WEB, Access, Reach
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.jobs.locations import Checksum, Location
 
 SIGNED_SECONDS = 86400
 """A job that waits for longer than this at its site gets its inputs through this computer."""

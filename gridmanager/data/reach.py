@@ -17,10 +17,10 @@ from gridmanager.data.endpoints import plugin
 from gridmanager.data.endpoints.base import Endpoint, TransferError
 from gridmanager.data.endpoints.local import Local, doing
 from gridmanager.data.endpoints.site import AtSite
-from gridmanager.delegation.library import library
+from gridmanager.imports import library
 from gridmanager.jobs.job import REMOTE_USER, Job
-from gridmanager.submit.lists import split_plugins
-from gridmanager.submit.locations import Location
+from gridmanager.jobs.lists import split_plugins
+from gridmanager.jobs.locations import Location
 from gridmanager.submit.transfers import KEY_FILES
 
 WEB = ("http", "https", "dav", "davs")

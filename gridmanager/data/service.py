@@ -14,9 +14,8 @@ from gridmanager.data.mover import Mover
 from gridmanager.data.reach import Access
 from gridmanager.data.staging import Stager
 from gridmanager.data.work import Workshop
-from gridmanager.errors import UserError
-from gridmanager.submit.errors import Invalid
-from gridmanager.submit.locations import DIGITS, Location
+from gridmanager.errors import Invalid, UserError
+from gridmanager.jobs.locations import DIGITS, Location
 from gridmanager.tasks import Tasks
 
 WORKSHOP = web.AppKey("workshop", Workshop)

@@ -17,21 +17,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gahp.messages import FETCH_FOLDER, Cause, Input
-from gridmanager.config.sites import LOCAL
 from gridmanager.data import nodefetch
-from gridmanager.data.copying import Copy, Progress
+from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.endpoints.local import Local, doing
 from gridmanager.data.logical import Resolved, Stored
+from gridmanager.data.progress import Progress
 from gridmanager.data.reach import Access
 from gridmanager.data.work import Work, Workshop
+from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch, urls
 from gridmanager.jobs.events import Cancel, Discard, Stage, Upload
-from gridmanager.jobs.job import STOPPING, Job, State
+from gridmanager.jobs.job import LOCAL, STOPPING, Job, State
+from gridmanager.jobs.locations import LOGICAL, Location
 from gridmanager.pool.dispatch import checkpointing
 from gridmanager.queue.queue import Change
-from gridmanager.submit.errors import Invalid
-from gridmanager.submit.locations import LOGICAL, Location
 from gridmanager.tasks import Tasks
 
 LINGER_SECONDS = 60

@@ -15,19 +15,17 @@ import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from gahp.messages import Code
 from gahp.server import Failure
 from gridmanager.data.endpoints.base import Endpoint, TransferError
 from gridmanager.data.logical import Catalog
+from gridmanager.data.progress import Progress
 from gridmanager.data.reach import Access, Reach
 from gridmanager.errors import UserError
+from gridmanager.jobs.locations import Location
 from gridmanager.manager import Manager
-from gridmanager.submit.locations import Location
-
-if TYPE_CHECKING:
-    from gridmanager.data.copying import Progress
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import classads
 from gridmanager.delegation.reading import Copy, Reading
-from gridmanager.delegation.uses import Use
+from gridmanager.jobs.credentials import Use
 
 OPAQUE_SECONDS = 600
 """How often a token is renewed that does not tell when it expires."""

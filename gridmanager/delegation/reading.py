@@ -8,7 +8,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gridmanager.delegation.uses import Use
+from gridmanager.jobs.credentials import Use
 
 
 @dataclass(frozen=True)

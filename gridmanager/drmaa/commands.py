@@ -9,7 +9,8 @@ from collections.abc import Iterator
 
 import classads
 from classads.arguments import join_arguments, join_environment
-from gridmanager.submit.errors import Invalid, Place
+from gridmanager.errors import Invalid
+from gridmanager.submit.errors import Place
 from gridmanager.submit.sources import Sources
 from gridmanager.submit.statements import macro_name
 from gridmanager.submit.translation import INDEX, Setting, Translation

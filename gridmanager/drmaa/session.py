@@ -13,13 +13,13 @@ from typing import Any, NamedTuple, Self
 
 from gridmanager.client import ApiError, Client, NotRunning
 from gridmanager.client.client import Json
+from gridmanager.drmaa.sessionjobs import Ledger
 from gridmanager.errors import UserError
 from gridmanager.submit import SubmitError, limits
 
 from . import const, errors, outcome
 from .commands import translate
 from .const import JobControlAction, JobState
-from .ledger import Ledger
 from .outcome import JobInfo
 from .template import JobTemplate
 

@@ -7,12 +7,11 @@ from typing import Any
 
 import classads
 from classads.jsonform import is_expression
-from gridmanager.admission import Occasion
-from gridmanager.callers import Forbidden
 from gridmanager.config.submit import SubmitConfig
-from gridmanager.errors import UserError
+from gridmanager.errors import Forbidden, UserError
+from gridmanager.intake.admission import Occasion
+from gridmanager.intake.allowed import ALLOWED, Kind
 from gridmanager.jobs.job import REMOTE_USER, is_inner
-from gridmanager.remote.allowed import ALLOWED, Kind
 from gridmanager.sites.routes import value_for
 from gridmanager.submit import transfers
 

@@ -14,6 +14,8 @@ from gahp.messages import Input, Result
 Attributes = Mapping[str, Any]
 """An ad, or part of one, in JSON form. None takes away an attribute that the cluster has."""
 
+LOCAL = "local"
+"""The site that is this computer."""
 MATCHED = "MATCH_EXP_"
 """Begins the name of an attribute that holds another's text with its `$$(…)` filled in."""
 REMOTE_USER = "GridUser"

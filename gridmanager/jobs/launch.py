@@ -10,11 +10,10 @@ from typing import Any
 from classads import UNDEFINED
 from classads.arguments import split_arguments, split_environment
 from gahp.messages import FETCH_FOLDER, Input, Launch
-from gridmanager.config.sites import LOCAL
-from gridmanager.delegation.uses import uses_of
-from gridmanager.jobs.job import Job
-from gridmanager.submit.lists import split_input_remaps, split_list
-from gridmanager.submit.locations import Location, is_url
+from gridmanager.jobs.credentials import uses_of
+from gridmanager.jobs.job import LOCAL, Job
+from gridmanager.jobs.lists import split_input_remaps, split_list
+from gridmanager.jobs.locations import Location, is_url
 
 BESIDE_THE_MANAGER = (7, 12)
 """The scheduler and local universes. Their jobs run on this computer, in their own folders."""

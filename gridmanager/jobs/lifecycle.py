@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from gahp.messages import Cause
-from gridmanager.jobs import policy, setbacks, urls
+from gridmanager.jobs import failures, policy, urls
 from gridmanager.jobs.draft import Draft
 from gridmanager.jobs.events import (
     Assign,
@@ -128,10 +128,10 @@ def _finish(job: Draft, event: Finished) -> None:
 
 def _lose(job: Draft, event: Gone) -> None:
     if event.cause is Cause.EVICTED and event.runs:
-        quick = job.now < job.job.number("JobCurrentStartDate") + setbacks.QUICK_SECONDS
-        before = job.job.number("NumQuickEvictions") % setbacks.MAX_QUICK_EVICTIONS
+        quick = job.now < job.job.number("JobCurrentStartDate") + failures.QUICK_SECONDS
+        before = job.job.number("NumQuickEvictions") % failures.MAX_QUICK_EVICTIONS
         job.set(NumQuickEvictions=before + 1 if quick else None)
-    setback = setbacks.judge(event, job.attempt.place, job.job)
+    setback = failures.judge(event, job.attempt.place, job.job)
     job.log_eviction(setback.reason)
     if event.cause is Cause.NOT_FETCHED:
         job.set(UrlsFailedAt=job.attempt.place)
@@ -146,7 +146,7 @@ def _lose(job: Draft, event: Gone) -> None:
     if event.cause is Cause.MEMORY_LIMIT:  # at least this, for requests that grow with MemoryUsage
         job.set(MemoryUsage=int(job.job.number("RequestMemory")) or None)
     if setback.passing:
-        job.set(ReleaseAt=job.now + setbacks.pause(job.job))
+        job.set(ReleaseAt=job.now + failures.pause(job.job))
     if not event.runs or event.cause is Cause.NODE_FAULT:
         job.end_attempt()  # otherwise the sandbox stays, for `grid logs`
     job.go(State.HELD)
@@ -231,7 +231,7 @@ def _keep_results(job: Draft, event: NotCollected) -> None:
     job.note(fetches=job.attempt.fetches + 1, missing=event.missing)
     _hold(job, Hold(event.reason, HoldCode.OUTPUT))
     if event.passing:
-        job.set(ReleaseAt=job.now + setbacks.pause(job.job))
+        job.set(ReleaseAt=job.now + failures.pause(job.job))
 
 
 def _hold(job: Draft, event: Hold) -> None:

@@ -9,8 +9,8 @@ from dataclasses import replace
 from classads import to_json
 from gahp.messages import LANDING_PREFIX
 from gridmanager.jobs.job import Job
-from gridmanager.submit.lists import join_remaps, split_list, split_remaps
-from gridmanager.submit.locations import is_url
+from gridmanager.jobs.lists import join_remaps, split_list, split_remaps
+from gridmanager.jobs.locations import is_url
 
 _ATTRIBUTES = ("TransferInput", "TransferOutputRemaps", "OutputDestination")
 

@@ -20,8 +20,8 @@ from pathlib import Path
 
 import aiohttp
 
-from gridmanager.callers import Caller
 from gridmanager.config.notify import NotifyConfig, Smtp
+from gridmanager.intake.callers import Caller
 from gridmanager.notifications.message import Message
 from gridmanager.notifications.outbox import COMMAND, WEBHOOK
 from gridmanager.tasks import in_own_thread

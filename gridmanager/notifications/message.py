@@ -7,12 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gridmanager import overview
-from gridmanager.cli import output
 from gridmanager.jobs.job import State
 from gridmanager.manager import Manager
 from gridmanager.notifications.outbox import Notice
 from gridmanager.queue.selection import Selection
+from gridmanager.reporting import output, overview
 
 MOST_BATCHES = 50
 """A message describes so many, those in trouble first, and counts the rest."""

@@ -13,7 +13,7 @@ from gridmanager.api.base import MANAGER
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.manager import Manager
-from gridmanager.notifications.courier import Courier
+from gridmanager.notifications.notifier import Courier
 
 COURIER = web.AppKey("courier", Courier)
 

@@ -11,9 +11,9 @@ from gridmanager.catalog import names
 from gridmanager.client import Dag
 from gridmanager.client.quoting import literal, unexpanded
 from gridmanager.errors import UserError
+from gridmanager.jobs.lists import join_remaps
 from gridmanager.planner.planning import Layout, Plan, Step
 from gridmanager.planner.workflow import Job, Profile
-from gridmanager.submit.lists import join_remaps
 
 _STREAMS = {"stdin": "input", "stdout": "output", "stderr": "error"}
 _FINDING_THE_MANAGER = "GRID_HOME, HOME, XDG_STATE_HOME, XDG_CONFIG_HOME, XDG_RUNTIME_DIR, TMPDIR, PYTHONPATH"

@@ -10,12 +10,11 @@ from typing import Any
 
 from gridmanager.catalog import names
 from gridmanager.client.quoting import literal
-from gridmanager.errors import UserError
+from gridmanager.errors import Invalid, UserError
+from gridmanager.jobs.locations import Checksum, Location
 from gridmanager.planner import document
 from gridmanager.planner.document import Table
 from gridmanager.planner.workflow import Job, Output, Profile, Program, Transformation, Workflow
-from gridmanager.submit.errors import Invalid
-from gridmanager.submit.locations import Checksum, Location
 
 _LACKING = {
     "hooks": "notification hooks",

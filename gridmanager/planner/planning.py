@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 from gridmanager.catalog.model import is_under
 from gridmanager.catalog.names import listed
 from gridmanager.errors import UserError
+from gridmanager.jobs.locations import Location
 from gridmanager.planner.graph import Graph
 from gridmanager.planner.survey import Known
 from gridmanager.planner.workflow import Job, Program, Transformation
-from gridmanager.submit.locations import Location
 
 
 class Layout(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from gridmanager.catalog import names
 from gridmanager.client import Client
 from gridmanager.errors import UserError
+from gridmanager.jobs.locations import Location
 from gridmanager.planner.graph import Graph
-from gridmanager.submit.locations import Location
 
 Json = dict[str, Any]
 

@@ -17,14 +17,14 @@ from gahp.messages import Cause
 from glidein import wire
 from glidein.sender import Sender
 from glidein.wire import Message
+from gridmanager.errors import StorageError
 from gridmanager.jobs import events
 from gridmanager.jobs.job import ACTIVE, STOPPING
 from gridmanager.pool.identity import Identity
+from gridmanager.pool.inputcache import Supply
+from gridmanager.pool.registry import Glidein, Roster
 from gridmanager.pool.results import Results
-from gridmanager.pool.roster import Glidein, Roster
-from gridmanager.pool.supply import Supply
 from gridmanager.pool.worker import Worker, needs_of
-from gridmanager.queue.database import StorageError
 from gridmanager.queue.queue import Queue
 
 log = logging.getLogger(__name__)

@@ -10,20 +10,20 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import classads
+from gahp.inputs import Parcel
 from gahp.messages import Cause, Input, Launch
-from gahp.parcels import Parcel
 from gahp.server import Failure
-from gridmanager.delegation.custodian import Custodian
-from gridmanager.delegation.uses import Use
+from gridmanager.delegation.monitor import Custodian
 from gridmanager.jobs import events
+from gridmanager.jobs.credentials import Use
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Record, Submit
 from gridmanager.jobs.job import STOPPING, Job, State
+from gridmanager.jobs.lists import split_list
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.negotiator import Negotiator
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Change, Queue
-from gridmanager.submit.lists import split_list
 from gridmanager.tasks import Tasks
 
 RECONNECT_SECONDS = 10

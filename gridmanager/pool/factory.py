@@ -18,13 +18,13 @@ import psutil
 
 import classads
 from gridmanager.config.pool import PoolConfig
-from gridmanager.config.sites import LOCAL
 from gridmanager.errors import UserError
 from gridmanager.home import Home
+from gridmanager.jobs.job import LOCAL
 from gridmanager.pool.bundle import bundle
-from gridmanager.pool.gateway import Gateway
 from gridmanager.pool.identity import Identity, write_private
-from gridmanager.pool.roster import Glidein, Roster, Spec
+from gridmanager.pool.listener import Gateway
+from gridmanager.pool.registry import Glidein, Roster, Spec
 from gridmanager.queue.queue import Queue
 from gridmanager.sites.driver import Driver
 

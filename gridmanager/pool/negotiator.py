@@ -18,7 +18,7 @@ from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.pool.worker import Worker, needs_of, within
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Queue
-from gridmanager.shares import Shares, Turns
+from gridmanager.scheduling.shares import Shares, Turns
 
 MOST_AHEAD = 512
 """Jobs for one startd, and also its results that may wait to be put in place."""

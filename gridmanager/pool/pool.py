@@ -16,24 +16,24 @@ import classads
 from gahp.messages import Cause, Launch
 from glidein.allocation import Allocation
 from gridmanager.config.pool import PoolConfig
-from gridmanager.config.sites import LOCAL, SiteConfig
+from gridmanager.config.sites import SiteConfig
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 from gridmanager.jobs import events, keywords
-from gridmanager.jobs.job import WAITING_AT_SITE, Job, JobId, State
+from gridmanager.jobs.job import LOCAL, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.dispatch import Dispatcher, checkpointing
 from gridmanager.pool.factory import Factory
-from gridmanager.pool.gateway import Gateway
 from gridmanager.pool.identity import Identity
-from gridmanager.pool.keeper import Keeper
+from gridmanager.pool.listener import Gateway
+from gridmanager.pool.monitor import Keeper
 from gridmanager.pool.negotiator import Negotiator
 from gridmanager.pool.provisioner import Provisioner
+from gridmanager.pool.registry import Glidein, Roster, Spec
 from gridmanager.pool.results import Results
-from gridmanager.pool.roster import Glidein, Roster, Spec
 from gridmanager.pool.worker import Worker, needs_of, offered, within
 from gridmanager.queue.queue import Queue
-from gridmanager.sites.broker import Broker
+from gridmanager.scheduling.broker import Broker
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 from gridmanager.sites.routes import routed_launch

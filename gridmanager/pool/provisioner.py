@@ -15,7 +15,7 @@ from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.factory import completed
 from gridmanager.pool.negotiator import Negotiator
-from gridmanager.pool.roster import Glidein, Roster, Spec
+from gridmanager.pool.registry import Glidein, Roster, Spec
 from gridmanager.queue.queue import Queue
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites

@@ -17,13 +17,13 @@ from typing import Any, NamedTuple
 import classads
 from gahp.messages import Cause, Result
 from glidein.wire import Message
-from gridmanager.collection import conclude, not_collected
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
-from gridmanager.landing import LandingError, landing_folder, landings
-from gridmanager.pool.arrivals import Arrival, Checkpoints, Kept
+from gridmanager.pool.received import Arrival, Checkpoints, Kept
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
+from gridmanager.sandbox.collection import conclude, not_collected
+from gridmanager.sandbox.stageout import LandingError, landing_folder, landings
 from gridmanager.tasks import Tasks
 
 log = logging.getLogger(__name__)

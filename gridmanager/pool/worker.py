@@ -13,8 +13,8 @@ from glidein.sender import Sender
 from glidein.starter import Needs
 from gridmanager.jobs.job import Job, State
 from gridmanager.jobs.launch import is_coreless
-from gridmanager.pool.roster import Glidein
-from gridmanager.pool.supply import Supply
+from gridmanager.pool.inputcache import Supply
+from gridmanager.pool.registry import Glidein
 
 NOTHING = Needs(0, 0, 0, 0)
 _FATES = {State.HOLDING: "hold", State.REMOVING: "remove"}

@@ -14,9 +14,9 @@ from sqlalchemy import Table, bindparam, delete, insert, update
 from gridmanager.jobs import policy
 from gridmanager.jobs.events import Record
 from gridmanager.jobs.job import FINISHED, REMOTE_USER, Cluster, Job, JobId, State
+from gridmanager.queue.autoclusters import Shapes
 from gridmanager.queue.database import Database, Parameters, Prepared, Statement, encode
 from gridmanager.queue.schema import clusters, discards, events, history, jobs, settings
-from gridmanager.queue.shapes import Shapes
 
 Row = dict[str, Any]
 Write = tuple[Statement, Parameters]

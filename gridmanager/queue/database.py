@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection, Dialect, Executable, NullPool, Table, create_engine, inspect, text
 from sqlalchemy.exc import DBAPIError
 
-from gridmanager.errors import UserError
+from gridmanager.errors import StorageError, UserError
 from gridmanager.queue.schema import REVISION, metadata
 
 if TYPE_CHECKING:
@@ -27,10 +27,6 @@ encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 _VERSION_TABLE = "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
 
 Parameters = Mapping[str, Any]
-
-
-class StorageError(UserError):
-    """The database cannot be used just now. The transaction left no trace."""
 
 
 class Prepared:

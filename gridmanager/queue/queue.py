@@ -16,15 +16,16 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from gridmanager.errors import StorageError
 from gridmanager.jobs import lifecycle
 from gridmanager.jobs.events import Discard, Effect, Event, Record
 from gridmanager.jobs.job import REMOTE_USER, Attributes, Cluster, Job, JobId, State
-from gridmanager.queue import intake
-from gridmanager.queue.census import Census
+from gridmanager.queue import rows
+from gridmanager.queue.autoclusters import Shapes
 from gridmanager.queue.changes import Changes, Submission, Write, event_row
-from gridmanager.queue.database import Database, Parameters, Statement, StorageError, encode
+from gridmanager.queue.counters import Census
+from gridmanager.queue.database import Database, Parameters, Statement, encode
 from gridmanager.queue.lines import LONGEST, Heads, Lines
-from gridmanager.queue.shapes import Shapes
 from gridmanager.queue.store import SET_CLUSTER_AD, Store
 
 log = logging.getLogger(__name__)
@@ -269,7 +270,7 @@ class Queue:
 
     def _begin(self, id: int, token: str, shared: Attributes, first: Iterable[Attributes]) -> Submission:
         submission = Submission(Cluster(id, shared), token, int(self.clock()))
-        intake.take(submission, first, self.store.shapes)
+        rows.take(submission, first, self.store.shapes)
         if id in self.store.arriving:  # an earlier try could not be withdrawn
             self.store.purge(id)
         self._last_used = max(self._last_used, id)
@@ -282,7 +283,7 @@ class Queue:
             self.store.write_ahead(cluster, submission.rows)
             submission.rows = []
             await asyncio.sleep(0.001)  # a request takes several turns of the loop
-            intake.take(submission, itertools.islice(remaining, AT_ONCE), self.store.shapes)
+            rows.take(submission, itertools.islice(remaining, AT_ONCE), self.store.shapes)
         if self.store.shapes is not shapes:
             submission.counts = Counter()
             for state, shape, _, number in self.store.census(cluster.id):

@@ -24,6 +24,7 @@ from sqlalchemy import (
 )
 
 from gridmanager.jobs.job import REMOTE_USER, Attempt, Cluster, Job, JobId, State
+from gridmanager.queue.autoclusters import Shapes
 from gridmanager.queue.changes import ADD_JOB, Changes, Row, by_id, write
 from gridmanager.queue.database import Database, Prepared, encode
 from gridmanager.queue.schema import (
@@ -36,7 +37,6 @@ from gridmanager.queue.schema import (
     jobs,
     settings,
 )
-from gridmanager.queue.shapes import Shapes
 
 LAST = 1 << 62
 """Beyond every cluster id."""

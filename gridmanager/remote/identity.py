@@ -14,9 +14,8 @@ from typing import NamedTuple
 import jwt
 
 from credentials import CredentialError, certificates, trust
-from gridmanager.callers import Unproven
 from gridmanager.config.remote import USER_NAME, Issuer
-from gridmanager.errors import UserError
+from gridmanager.errors import Unproven, UserError
 
 MAX_MAP = 16 << 20
 _ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "ES256", "ES384", "ES512", "EdDSA")

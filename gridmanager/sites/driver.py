@@ -15,15 +15,15 @@ from gahp.client import HelperDied
 from gahp.messages import Code, GatewaySite, Launch, Site
 from gahp.server import Failure
 from gridmanager.config.sites import SiteConfig
-from gridmanager.delegation.custodian import Custodian
+from gridmanager.delegation.monitor import Custodian
 from gridmanager.home import Home
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.queue.queue import Queue
 from gridmanager.sites.helper import HelperProcess, StartHelper
-from gridmanager.sites.pace import Pace
 from gridmanager.sites.routes import routed_launch
 from gridmanager.sites.session import Session
+from gridmanager.sites.throttle import Pace
 from gridmanager.tasks import Tasks, pause
 
 log = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 from gahp.gateways import resource_of, site_name
 from gridmanager.config.remote import RemoteConfig
-from gridmanager.config.sites import LOCAL, SiteConfig, is_resource, site_table
+from gridmanager.config.sites import SiteConfig, is_resource, site_table
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 from gridmanager.jobs.events import Order, Record
-from gridmanager.jobs.job import Job
+from gridmanager.jobs.job import LOCAL, Job
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.sites.driver import Driver
 

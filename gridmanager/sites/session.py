@@ -15,12 +15,12 @@ from typing import TYPE_CHECKING, Any
 from gahp.client import HelperDied
 from gahp.messages import Cause, Code, Fetch, Launch, News, Report, Site, Tracked
 from gahp.server import Failure
-from gridmanager.collection import conclude, not_collected
-from gridmanager.delegation.share import Share
+from gridmanager.delegation.sitecopies import Share
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
-from gridmanager.landing import Consignment, LandingError, landing_folder
+from gridmanager.sandbox.collection import conclude, not_collected
+from gridmanager.sandbox.stageout import Consignment, LandingError, landing_folder
 from gridmanager.sites.helper import Helper
 from gridmanager.tasks import Tasks, pause
 

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Sequence
 import classads
 from classads.arguments import join_arguments
 from gridmanager.client.quoting import unmatched
+from gridmanager.errors import Invalid, shown
 
 from . import commands, rules, unhonoured, values
 from .checks import Files
 from .description import COMMAND_LINE, report_unhonoured, split_assignment
-from .errors import Invalid, Place, shown
+from .errors import Place
 from .job import ATTRIBUTE_NAME, Ad, Job, Plan, is_custom_resource
 from .macros import Macros
 

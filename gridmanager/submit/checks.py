@@ -6,10 +6,11 @@ import stat
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .errors import shown
+from gridmanager.errors import shown
+from gridmanager.jobs.lists import split_list, split_plugins, split_remaps
+from gridmanager.jobs.locations import Location, is_url
+
 from .job import Ad, Job
-from .lists import split_list, split_plugins, split_remaps
-from .locations import Location, is_url
 from .transfers import KEY_FILES
 
 _REMEMBERED = 100_000

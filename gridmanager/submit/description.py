@@ -7,10 +7,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import classads
+from gridmanager.errors import Invalid, shown
 
 from . import commands, limits, unhonoured
 from .checks import Files
-from .errors import Invalid, Place, shown
+from .errors import Place
 from .job import Ad, Job, Plan
 from .macros import Macros
 from .queueing import Queue

@@ -6,21 +6,31 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
+from random import Random
+from typing import Protocol
 
 import classads
+from gridmanager.errors import Invalid, shown
 
 from . import values
-from .errors import Invalid, shown
 
-if TYPE_CHECKING:
-    from .macros import Macros
+
+class MacroSource(Protocol):
+    """What the functions read of the macro table."""
+
+    directory: str
+    environ: Mapping[str, str]
+    random: Random
+    varied: bool
+
+    def get(self, name: str) -> str | None: ...
+
 
 _FORMAT = re.compile(r"((?:[^%]|%%)*%[-+ #0]*\d{0,4}(?:\.\d{0,4})?)(?:hh?|ll?|L)?([a-zA-Z])((?:[^%]|%%)*)")
 
 
-def _argument(macros: Macros, text: str) -> str:
+def _argument(macros: MacroSource, text: str) -> str:
     """An argument is the name of a macro or, failing that, stands for itself."""
     text = text.strip()
     value = macros.get(text.lower())
@@ -36,30 +46,30 @@ def _formatted(template: str, conversions: str, value: object) -> str:
     return "".join(match.groups()) % value
 
 
-def _env(macros: Macros, body: str) -> str:
+def _env(macros: MacroSource, body: str) -> str:
     name, colon, default = body.partition(":")
     return macros.environ.get(name, default if colon else "UNDEFINED")
 
 
-def _int(macros: Macros, body: str) -> str:
+def _int(macros: MacroSource, body: str) -> str:
     name, _, template = body.partition(",")
     return _formatted(template or "%d", "diouxXeEfFgG", values.integer(_argument(macros, name)))
 
 
-def _real(macros: Macros, body: str) -> str:
+def _real(macros: MacroSource, body: str) -> str:
     name, _, template = body.partition(",")
     text = _formatted(template or "%.16G", "feEFgG", float(values.number(_argument(macros, name))))
     return text + ".0" if template and "." not in text else text
 
 
-def _string(macros: Macros, body: str) -> str:
+def _string(macros: MacroSource, body: str) -> str:
     name, _, template = body.partition(",")
     text = _argument(macros, name)
     value = values.constant(text)
     return _formatted(template or "%s", "s", value if isinstance(value, str) else text)
 
 
-def _eval(macros: Macros, body: str) -> str:
+def _eval(macros: MacroSource, body: str) -> str:
     text = _argument(macros, body)
     try:
         value = classads.parse(text).evaluate()
@@ -77,14 +87,14 @@ def _printed(value: object) -> str:
     return str(classads.ClassAd({"value": value}).lookup("value"))
 
 
-def _choices(macros: Macros, text: str) -> list[str]:
+def _choices(macros: MacroSource, text: str) -> list[str]:
     listed = text if "," in text else _argument(macros, text)
     if not listed:
         raise Invalid("the list to choose from is empty; give items with commas between them")
     return [item.strip() for item in listed.split(",")]
 
 
-def _choice(macros: Macros, body: str) -> str:
+def _choice(macros: MacroSource, body: str) -> str:
     name, _, listed = body.partition(",")
     index, choices = values.integer(_argument(macros, name)), _choices(macros, listed)
     if not 0 <= index < len(choices):
@@ -92,12 +102,12 @@ def _choice(macros: Macros, body: str) -> str:
     return choices[index]
 
 
-def _random_choice(macros: Macros, body: str) -> str:
+def _random_choice(macros: MacroSource, body: str) -> str:
     macros.varied = True
     return macros.random.choice(_choices(macros, body))
 
 
-def _random_integer(macros: Macros, body: str) -> str:
+def _random_integer(macros: MacroSource, body: str) -> str:
     macros.varied = True
     numbers = [values.integer(_argument(macros, part)) for part in body.split(",")]
     if len(numbers) == 2:
@@ -107,7 +117,7 @@ def _random_integer(macros: Macros, body: str) -> str:
     return str(macros.random.randrange(numbers[0], numbers[1] + 1, numbers[2]))
 
 
-def _substr(macros: Macros, body: str) -> str:
+def _substr(macros: MacroSource, body: str) -> str:
     name, *bounds = body.split(",")
     if len(bounds) not in (1, 2):
         raise Invalid("write $SUBSTR(name, start) or $SUBSTR(name, start, length)")
@@ -115,12 +125,12 @@ def _substr(macros: Macros, body: str) -> str:
     return (macros.get(name.strip().lower()) or "")[start:][: length[0] if length else None]
 
 
-def _basename(macros: Macros, body: str) -> str:
+def _basename(macros: MacroSource, body: str) -> str:
     name, _, suffix = body.partition(",")
     return _file_parts("nx", macros, name).removesuffix(suffix.strip())
 
 
-def _file_parts(options: str, macros: Macros, body: str) -> str:
+def _file_parts(options: str, macros: MacroSource, body: str) -> str:
     path = _argument(macros, body)
     if len(path) > 1 and path[0] == path[-1] and path[0] in "'\"":
         path = path[1:-1]
@@ -147,7 +157,7 @@ def _file_parts(options: str, macros: Macros, body: str) -> str:
     return quote + path + quote
 
 
-Function = Callable[["Macros", str], str]
+Function = Callable[[MacroSource, str], str]
 
 _FUNCTIONS: dict[str, Function] = {
     "BASENAME": _basename,

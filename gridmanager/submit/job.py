@@ -6,10 +6,11 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import classads
+from gridmanager.errors import Invalid, shown
 
 from . import commands, rules, values
 from .commands import Command
-from .errors import Invalid, Place, SubmitError, shown
+from .errors import Place, SubmitError
 from .macros import Definition, Macros
 
 Ad = dict[str, Any]

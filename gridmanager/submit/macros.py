@@ -8,8 +8,11 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from gridmanager.errors import Invalid
+
 from . import functions, limits
-from .errors import Invalid, Place
+from .errors import Place
+from collections.abc import Callable
 
 _TOKEN = re.compile(rf"\$\$|\$({functions.NAME_PATTERN}|)\(|[()]")
 _NAME = re.compile(r"[\w./]+", re.ASCII)
@@ -28,7 +31,7 @@ class _Call(NamedTuple):
 
     name: str
     body: Template
-    function: functions.Function
+    function: Callable[[Macros, str], str]
     key: str
 
 

@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from gridmanager.errors import Invalid, shown
+
 from . import limits, values
-from .errors import Invalid, Place, shown
+from .errors import Place
 from .sources import Sources
 
 _KEYWORD = re.compile(r"(?<![^\s])(in|from|matching)(?=[\s(\[]|$)\s*", re.IGNORECASE)

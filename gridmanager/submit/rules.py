@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from classads import arguments as v2
 from gridmanager.client.quoting import unmatched
-from gridmanager.delegation.library import library
 from gridmanager.errors import UserError
+from gridmanager.imports import library
 
 from . import transfers, values
 

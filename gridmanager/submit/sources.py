@@ -8,8 +8,9 @@ import sys
 from collections.abc import Mapping
 from typing import IO
 
+from gridmanager.errors import Invalid, shown
+
 from . import limits
-from .errors import Invalid, shown
 
 
 def split_lines(text: str) -> list[str]:

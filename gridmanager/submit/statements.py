@@ -6,8 +6,10 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from gridmanager.errors import Invalid, shown
+
 from . import limits, queueing, values
-from .errors import Invalid, Place, shown
+from .errors import Place
 from .macros import Macros
 from .sources import Sources
 

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import classads
 from classads.arguments import join_arguments, split_arguments
-from gridmanager.errors import UserError
+from gridmanager.errors import Invalid, UserError, shown
+from gridmanager.jobs.lists import split_plugins
+from gridmanager.jobs.locations import HERE, Checksum, Location, is_url
 
 from . import values
-from .errors import Invalid, shown
-from .lists import split_plugins
-from .locations import HERE, Checksum, Location, is_url
 
 if TYPE_CHECKING:
     from .job import Job

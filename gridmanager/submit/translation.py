@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gridmanager.client.quoting import unmatched
+from gridmanager.errors import Invalid
 
 from .description import Description
-from .errors import Invalid, Place
+from .errors import Place
 from .macros import Macros
 from .queueing import Queue
 from .sources import Sources

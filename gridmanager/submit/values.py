@@ -10,11 +10,10 @@ import classads
 from classads import arguments as v2
 from gahp.dialects import batch_systems, is_batch_system
 from gahp.gateways import forms, gateway_named
+from gridmanager.errors import Invalid, shown
+from gridmanager.jobs.lists import split_input_remaps, split_list, split_remaps
+from gridmanager.jobs.locations import Location, is_url
 from gridmanager.jobs.notification import When, addresses
-
-from .errors import Invalid, shown
-from .lists import split_input_remaps, split_list, split_remaps
-from .locations import Location, is_url
 
 TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 

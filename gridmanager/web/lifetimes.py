@@ -10,8 +10,8 @@ from typing import Any
 from aiohttp import web
 
 from gridmanager.api.base import MANAGER
-from gridmanager.delegation.custodian import WARN_SECONDS
-from gridmanager.delegation.library import library
+from gridmanager.delegation.monitor import WARN_SECONDS
+from gridmanager.imports import library
 
 MOST_FILES = 200
 

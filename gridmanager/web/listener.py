@@ -10,9 +10,9 @@ from typing import Self
 from aiohttp import web
 
 from gridmanager.api.app import answer_errors, operations
+from gridmanager.api.loopback import Port
 from gridmanager.errors import UserError
-from gridmanager.loopback import Port
-from gridmanager.web import guard, lifetimes, listing
+from gridmanager.web import authentication, lifetimes, listing
 from gridmanager.web.throughput import Throughput
 
 OFFERED = (
@@ -39,14 +39,14 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".
 
 @dataclass
 class Listener:
-    keys: guard.Keys
+    keys: authentication.Keys
     _port: Port
 
     @classmethod
     async def open(cls, api: web.Application, port: int) -> Self:
         app = _make_app(api)
         try:
-            return cls(app[guard.KEYS], await Port.open(app, port))
+            return cls(app[authentication.KEYS], await Port.open(app, port))
         except OSError as error:
             cause = os.strerror(error.errno or 0)
             raise UserError(f"cannot listen on port {port}: {cause}; choose another, or none") from None
@@ -60,15 +60,15 @@ class Listener:
 
 
 def _make_app(api: web.Application) -> web.Application:
-    app = web.Application(middlewares=[answer_errors, guard.admit])
+    app = web.Application(middlewares=[answer_errors, authentication.admit])
     app.update(api)  # the API's handlers find the manager there
-    app[guard.KEYS] = guard.Keys()
-    app.on_response_prepare.append(guard.confine)
+    app[authentication.KEYS] = authentication.Keys()
+    app.on_response_prepare.append(authentication.confine)
     handlers = operations(api)
     for method, path in map(str.split, OFFERED):
         resource = app.router.add_resource(path)
         resource.add_route(method, handlers[f"{method} {resource.canonical}"])
-    app.router.add_post("/page/enter", guard.enter, name="enter")
+    app.router.add_post("/page/enter", authentication.enter, name="enter")
     app.router.add_post("/page/batches", listing.batches)
     app.router.add_post("/page/jobs", listing.jobs)
     app.router.add_post("/page/throughput", Throughput().report)

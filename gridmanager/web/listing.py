@@ -12,7 +12,6 @@ from typing import Any
 from aiohttp import web
 from sqlalchemy import ColumnElement, func, or_, select, text
 
-from gridmanager import overview
 from gridmanager.api.base import MANAGER, body, page_size, selection
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_inner
@@ -20,6 +19,7 @@ from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import UNFINISHED, clusters
 from gridmanager.queue.selection import Selection
 from gridmanager.queue.store import LAST
+from gridmanager.reporting import overview
 
 SEARCH_SECONDS = 0.25
 """Then a search says how far it has got, so one that its user has given up costs no more."""

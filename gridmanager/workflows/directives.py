@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import classads
+from gridmanager.errors import Invalid, shown
 from gridmanager.submit import values
-from gridmanager.submit.errors import Invalid, Place, shown
+from gridmanager.submit.errors import Place
 from gridmanager.workflows.graph import Dag, Report
 from gridmanager.workflows.settings import CONFIGURATION
 from gridmanager.workflows.statements import Refused, Words, number

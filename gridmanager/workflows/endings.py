@@ -7,12 +7,12 @@ import contextlib
 import os
 from collections.abc import Collection, Iterable
 
-from gridmanager import overview
 from gridmanager.jobs import policy
 from gridmanager.jobs.events import Event
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
+from gridmanager.reporting import overview
 from gridmanager.workflows.graph import Node
 from gridmanager.workflows.progress import JOB_REMOVED, Ending
 from gridmanager.workflows.settings import Settings

@@ -9,7 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from gridmanager.submit.errors import Invalid, Place, shown
+from gridmanager.errors import Invalid, shown
+from gridmanager.submit.errors import Place
 from gridmanager.submit.sources import Sources
 from gridmanager.workflows.directives import DIRECTIVES, configure
 from gridmanager.workflows.graph import Dag, Inline, Kind, Link, Node, Script

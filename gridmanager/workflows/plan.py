@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gridmanager.submit.errors import shown
+from gridmanager.errors import shown
 from gridmanager.workflows import rescue
 from gridmanager.workflows.graph import Dag
 from gridmanager.workflows.parser import Parser

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from gridmanager.submit.errors import Invalid, shown
+from gridmanager.errors import Invalid, shown
 from gridmanager.workflows.graph import Script, Tolerance, Variable
 from gridmanager.workflows.statements import Words, keyword, number, pairs
 

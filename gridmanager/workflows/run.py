@@ -14,15 +14,14 @@ from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from gridmanager.errors import UserError
+from gridmanager.errors import StorageError, UserError
+from gridmanager.intake.submission import Receipt
 from gridmanager.jobs.events import Forget, Hold, HoldCode, Release, Remove
 from gridmanager.jobs.job import JOB_STATUS, Job, State
 from gridmanager.jobs.launch import BESIDE_THE_MANAGER
 from gridmanager.manager import Manager
-from gridmanager.queue.database import StorageError
 from gridmanager.queue.queue import Change
 from gridmanager.queue.selection import LIVE
-from gridmanager.submission import Receipt
 from gridmanager.tasks import pause
 from gridmanager.workflows import endings, rescue, views
 from gridmanager.workflows.graph import MOST_WARNINGS, Kind, Node, Script

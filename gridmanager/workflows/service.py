@@ -22,7 +22,7 @@ from gridmanager.jobs.job import Job, JobId, State
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
 from gridmanager.queue.schema import jobs
-from gridmanager.why import Finding
+from gridmanager.reporting.why import Finding
 from gridmanager.workflows.tables import SITE, dags
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gridmanager.submit.errors import Invalid, Place, shown
+from gridmanager.errors import Invalid, shown
+from gridmanager.submit.errors import Place
 from gridmanager.workflows.graph import Inline
 
 _MAY_HAVE_INLINE = frozenset({"JOB", "DATA", "FINAL", "SERVICE", "PROVISIONER", "SUBMIT_DESCRIPTION"})

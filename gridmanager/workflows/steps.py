@@ -17,10 +17,10 @@ from typing import Any
 
 import classads
 from classads.arguments import join_arguments, join_environment
-from gridmanager import protected
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
 from gridmanager.jobs.launch import ENVIRONMENT_FILE
+from gridmanager.sandbox import protected
 from gridmanager.submit import Description, commands, values
 from gridmanager.workflows.graph import Inline, Kind, Node, Script
 from gridmanager.workflows.plan import Plan, Request

@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Iterator
 
 from gridmanager.api.why import typical
-from gridmanager.callers import Caller
 from gridmanager.errors import UserError
+from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, Job, State
 from gridmanager.manager import Manager
-from gridmanager.why import Finding, explain
-from gridmanager.why.finding import grid
+from gridmanager.reporting.why import Finding, explain
+from gridmanager.reporting.why.finding import grid
 from gridmanager.workflows.graph import Kind, Node
 from gridmanager.workflows.progress import NodeState
 from gridmanager.workflows.views import MOST_NAMED, Sight

@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Iterable
 
 import classads
-from gridmanager.callers import Caller
 from gridmanager.errors import UserError
+from gridmanager.intake.callers import Caller
+from gridmanager.intake.submission import Receipt
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import FINISHED, Job, JobId
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
-from gridmanager.submission import Receipt
 from gridmanager.submit import commands
 from gridmanager.tasks import Tasks
 from gridmanager.workflows import rescue, views

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl
 import jwt
 import pytest
 
-from tests.systems import Missing
-from tests.systems.grid_security import Authority, MyProxy, Voms
+from tests.testbeds import Missing
+from tests.testbeds.grid_security import Authority, MyProxy, Voms
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from cryptography.hazmat.bindings.openssl.binding import Binding
 import credentials
 from credentials import CredentialError, certificates, channel, keys, renewal, sources, trust
 from credentials import myproxy as client
-from tests.systems.grid_security import ORGANISATION, MyProxy
+from tests.testbeds.grid_security import ORGANISATION, MyProxy
 
 PASSPHRASE = "open sesame"
 

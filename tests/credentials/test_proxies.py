@@ -8,7 +8,7 @@ from cryptography import x509
 
 import credentials
 from credentials import CredentialError, certificates, files, keys, places, proxies, status
-from tests.systems.grid_security import ORGANISATION
+from tests.testbeds.grid_security import ORGANISATION
 
 USER = f"{ORGANISATION}/CN=Test User"
 

@@ -11,7 +11,7 @@ import pytest
 import credentials
 from credentials import CredentialError, keys, oauth, renewal, sources
 from tests.credentials.peers import FakeIssuer, make_token
-from tests.systems.machine import is_alive, wait_until
+from tests.testbeds.machine import is_alive, wait_until
 
 
 @pytest.fixture

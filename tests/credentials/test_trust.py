@@ -3,7 +3,7 @@ import pytest
 import credentials
 from credentials import CredentialError, trust
 from tests.credentials.peers import running
-from tests.systems.grid_security import ORGANISATION, Authority
+from tests.testbeds.grid_security import ORGANISATION, Authority
 
 
 @pytest.fixture

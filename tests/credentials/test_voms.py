@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.serialization import Encoding
 import credentials
 from credentials import CredentialError, certificates, files, keys, proxies, sources, status, trust
 from credentials.voms import attributes, client, vomses
-from tests.systems.grid_security import ORGANISATION
+from tests.testbeds.grid_security import ORGANISATION
 
 PRODUCTION = "/testvo/Role=production/Capability=NULL"
 

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from unittest.mock import Mock
 
 from glidein import wire
-from glidein.janitor import Janitor
 from glidein.outbox import Outbox
+from glidein.sandboxes import Janitor
 from glidein.sender import Sender
 from glidein.starter import Attempt
 from tests.researcher import until

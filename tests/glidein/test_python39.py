@@ -1,4 +1,4 @@
-"""The bundle on a real Python 3.9, with nothing else on its path. Real jobs run on it in tests/system."""
+"""The bundle on a real Python 3.9, with nothing else on its path. Real jobs run on it in tests/e2e."""
 
 import json
 import subprocess

@@ -4,9 +4,10 @@ import asyncio
 import itertools
 from dataclasses import dataclass, field
 
+from backends.batch.site import Receipt, Survey
 from backends.dialects.base import Ending, Entry, Phase
-from backends.site import NotSubmitted, Receipt, Survey
-from backends.tokens import Token
+from backends.errors import NotSubmitted
+from backends.runner.statefile import Token
 from gahp.messages import Cause
 from gahp.server import Failure
 

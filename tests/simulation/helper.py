@@ -4,10 +4,10 @@ import asyncio
 import inspect
 import json
 
+from backends.batch.submitter import Submitter
+from backends.batch.tracker import Tracker
 from backends.dialects.slurm import Slurm
-from backends.site import NotSubmitted
-from backends.submitter import Submitter
-from backends.tracker import Tracker
+from backends.errors import NotSubmitted
 from gahp.client import HelperDied
 from gahp.messages import Code
 from gahp.server import Failure

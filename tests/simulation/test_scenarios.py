@@ -6,7 +6,7 @@ import pytest
 
 from backends.dialects.base import Ending, Phase
 from gridmanager.jobs.job import JobId
-from gridmanager.sites.broker import Broker
+from gridmanager.scheduling.broker import Broker
 from tests.simulation.cluster import GRACE, BatchJob, Cluster
 from tests.simulation.world import Schedule, World
 

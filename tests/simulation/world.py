@@ -12,15 +12,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 
-from gridmanager import collection
 from gridmanager.config.sites import SiteConfig
+from gridmanager.errors import StorageError
 from gridmanager.jobs import events
 from gridmanager.jobs.job import JobId
-from gridmanager.queue.database import Database, StorageError
+from gridmanager.queue.database import Database
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import metadata
+from gridmanager.sandbox import collection
+from gridmanager.scheduling.broker import Broker
 from gridmanager.sites import session
-from gridmanager.sites.broker import Broker
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import Tasks

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from backends.errors import NotSubmitted
 from backends.gateways.base import PACK, RECORD, STREAMS
 from backends.gateways.sandbox import COMMIT, LAUNCHER
-from backends.gateways.wishes import name, options
-from backends.site import NotSubmitted
+from backends.gateways.sanitising import name, options
 from gahp.messages import Cause
 
 _NAMESPACES = {

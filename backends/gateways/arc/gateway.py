@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from backends.errors import NotSubmitted
 from backends.gateways import sandbox
 from backends.gateways.arc import adl
 from backends.gateways.arc.rest import Rest, many
@@ -25,7 +26,6 @@ from backends.gateways.base import (
     Sighting,
 )
 from backends.gateways.gsi import in_thread
-from backends.site import NotSubmitted
 from gahp.messages import Cause, Code
 from gahp.server import Failure
 

@@ -10,10 +10,10 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, TypeVar
 
+from backends.errors import NotSubmitted
 from backends.gateways import sandbox
 from backends.gateways.base import PEEK_BYTES, PROXY, TOKEN, Envelope, Gateway, Phase, Place, Remote, Sighting
 from backends.gateways.gram import rsl
-from backends.gateways.gram.errands import Errands, NoCall
 from backends.gateways.gram.gridftp import GridFtp
 from backends.gateways.gram.protocol import (
     COMMIT,
@@ -26,8 +26,8 @@ from backends.gateways.gram.protocol import (
     job_path,
 )
 from backends.gateways.gram.staging import Staging
+from backends.gateways.gram.stagingjobs import Errands, NoCall
 from backends.gateways.gsi import in_thread
-from backends.site import NotSubmitted
 from gahp.messages import Cause, Code
 from gahp.server import Failure
 

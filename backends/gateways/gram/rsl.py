@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from backends.errors import NotSubmitted
 from backends.gateways.sandbox import LAUNCHER
-from backends.gateways.wishes import name, options
-from backends.site import NotSubmitted
+from backends.gateways.sanitising import name, options
 from gahp.messages import Cause
 
 COMMIT_SECONDS = 600

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from gridmanager.errors import UserError
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.jobs.locations import Checksum, Location
 
 CHUNK = 1 << 20
 DRAFT_PREFIX = ".grid-part-"

@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from credentials import CredentialError, keys, places
 from credentials.ftp import ERRORS, PORT, Control
 from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError
-from gridmanager.submit.locations import DIGITS, Checksum, Location
+from gridmanager.jobs.locations import DIGITS, Checksum, Location
 
 _LONGEST_LISTING = 256 << 20
 _FRESH_SECONDS = 20

@@ -19,7 +19,7 @@ from defusedxml import ElementTree
 from requests.adapters import HTTPAdapter
 
 from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError
-from gridmanager.submit.locations import DIGITS, Checksum, Location
+from gridmanager.jobs.locations import DIGITS, Checksum, Location
 
 _NOT_YET = 202
 """Archives answer so while they prepare a file, with a body that is not the file."""

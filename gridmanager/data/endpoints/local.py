@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError, checksum_of
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.jobs.locations import Checksum, Location
 
 _PASSING = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
 

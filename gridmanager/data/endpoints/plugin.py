@@ -16,7 +16,7 @@ from pathlib import Path
 import classads
 from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError
 from gridmanager.data.endpoints.local import doing
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.jobs.locations import Checksum, Location
 
 _LONGEST_REPORT = 1 << 20
 

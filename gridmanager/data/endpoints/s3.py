@@ -17,7 +17,7 @@ from botocore.config import Config
 
 from gridmanager.config.data import EndpointConfig
 from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError, regrouped
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.jobs.locations import Checksum, Location
 
 PART = 8 << 20
 _MOST_PARTS = 10_000

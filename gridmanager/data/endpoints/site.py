@@ -10,7 +10,7 @@ from typing import Any
 
 from gridmanager.data.endpoints.base import Draft, Endpoint, Entry, TransferError, regrouped
 from gridmanager.data.endpoints.local import doing
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.jobs.locations import Checksum, Location
 
 
 class AtSite(Endpoint):

@@ -12,8 +12,10 @@ from xml.sax.xmlreader import AttributesNSImpl
 from defusedxml import DefusedXmlException
 from defusedxml.expatreader import DefusedExpatParser
 
+from gridmanager.errors import shown
+
 from .. import limits
-from ..errors import Place, SubmitError, shown
+from ..errors import Place, SubmitError
 
 CORE = "http://schemas.ggf.org/jsdl/2005/11/jsdl"
 POSIX = f"{CORE}-posix"

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ..errors import shown
+from gridmanager.errors import shown
+
 from ..translation import Setting
 from .document import Element
 

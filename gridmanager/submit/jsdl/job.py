@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import classads
 from classads.arguments import join_arguments, join_environment
+from gridmanager.errors import shown
 
-from ..errors import shown
 from ..sources import Sources
 from ..translation import Setting, Translation
 from ..values import double_quoted

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import classads
+from gridmanager.errors import shown
 
-from ..errors import shown
 from ..translation import Setting
 from .document import Element
 

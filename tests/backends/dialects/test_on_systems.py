@@ -12,7 +12,7 @@ from backends.dialects.lsf import Lsf
 from backends.dialects.pbs import Pbs
 from backends.dialects.sge import GridEngine
 from tests.patience import slack
-from tests.systems import wait_until
+from tests.testbeds import wait_until
 
 DIALECTS = {dialect.name: dialect for dialect in (GridEngine, HTCondor, Pbs, Lsf)}
 SYSTEMS = ["sge", "condor", "pbs", "torque", "lsf"]

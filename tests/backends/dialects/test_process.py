@@ -7,7 +7,7 @@ import pytest
 
 from backends.dialects.base import Ending, Request, Submission
 from backends.dialects.process import Processes
-from tests.systems import wait_until
+from tests.testbeds import wait_until
 
 DIALECT = Processes()
 

@@ -1,4 +1,4 @@
-"""What is particular to ARC, at a real CE. tests/system/test_gateway_contract.py has the rest."""
+"""What is particular to ARC, at a real CE. tests/e2e/test_gateway_contract.py has the rest."""
 
 import http.server
 import ssl
@@ -13,7 +13,7 @@ from backends.gateways.base import TOKEN, Phase, Place, Remote
 from credentials import certificates
 from gahp.messages import Cause, Code
 from tests.backends.gateways.grid_sites import PAUSE, Steps, eventually, failure
-from tests.systems.grid_security import PEM
+from tests.testbeds.grid_security import PEM
 
 
 @pytest.fixture

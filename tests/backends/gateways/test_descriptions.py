@@ -4,12 +4,12 @@ from xml.etree import ElementTree
 
 import pytest
 
+from backends.errors import NotSubmitted
 from backends.gateways.arc import adl
 from backends.gateways.base import Place
 from backends.gateways.gram import rsl
 from backends.gateways.gram.gateway import Gram
 from backends.gateways.gram.protocol import Gatekeeper
-from backends.site import NotSubmitted
 from gahp.gateways import gateway_named
 
 REQUEST = {"cpus": 4, "nodes": 2, "memory_mb": 1001, "seconds": 61, "queue": "long"}

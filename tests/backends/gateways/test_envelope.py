@@ -8,8 +8,8 @@ import tarfile
 
 import pytest
 
+from backends.errors import NotSubmitted
 from backends.gateways.envelope import Record, pack
-from backends.site import NotSubmitted
 from gahp.messages import Cause
 from tests.researcher import until
 

@@ -1,4 +1,4 @@
-"""What is particular to GRAM, at a real gatekeeper. tests/system/test_gateway_contract.py has the rest."""
+"""What is particular to GRAM, at a real gatekeeper. tests/e2e/test_gateway_contract.py has the rest."""
 
 import asyncio
 import random
@@ -7,18 +7,18 @@ import socket
 import pytest
 from cryptography import x509
 
+from backends.errors import NotSubmitted
 from backends.gateways import gsi
 from backends.gateways.base import TOKEN, Phase, Remote
-from backends.gateways.gram import errands, rsl
+from backends.gateways.gram import rsl, stagingjobs
 from backends.gateways.gram.gateway import Gram
-from backends.site import NotSubmitted
 from credentials import certificates, channel
 from credentials.errors import CredentialError
 from credentials.keys import Credential
 from gahp.messages import Cause, Code
 from tests.backends.gateways.grid_sites import PAUSE, Steps, eventually, failure
-from tests.systems.gram import Gatekeeper
-from tests.systems.grid_security import ORGANISATION
+from tests.testbeds.gram import Gatekeeper
+from tests.testbeds.grid_security import ORGANISATION
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ async def test_behind_nat_the_message_gives_the_mend_and_a_stranger_gets_nothing
     port = gatekeeper.reserve_ports()[0]
     steps, authority = make(callback=f":{port}"), gatekeeper.authority
     loop, asked, answered = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
-    secret, wait = [], errands.Errands._await
+    secret, wait = [], stagingjobs.Errands._await
 
     async def held(self, *arguments):
         secret.extend(self._out)
@@ -88,7 +88,7 @@ async def test_behind_nat_the_message_gives_the_mend_and_a_stranger_gets_nothing
             with link.reply() as reply:
                 return reply.status, reply.read()
 
-    monkeypatch.setattr(errands.Errands, "_await", held)
+    monkeypatch.setattr(stagingjobs.Errands, "_await", held)
     preparing = loop.create_task(failure(steps.prepare("")))
     await asked.wait()
     for path in ("/other/inputs.tar", f"/{secret[0]}/../proxy"):

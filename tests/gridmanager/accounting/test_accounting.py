@@ -11,19 +11,19 @@ from sqlalchemy import func, insert, select, text
 
 from gahp.messages import Cause
 from gridmanager.accounting import retention, views
-from gridmanager.accounting.ledger import Ledger
+from gridmanager.accounting.recorder import Ledger
 from gridmanager.accounting.report import report
 from gridmanager.api.waits import Wait
-from gridmanager.callers import Caller
 from gridmanager.config.accounting import HistoryConfig
 from gridmanager.home import Home
+from gridmanager.intake.callers import Caller
 from gridmanager.jobs import events as e
 from gridmanager.jobs.job import JobId
 from gridmanager.manager import Manager
 from gridmanager.queue import schema
 from gridmanager.queue.database import Database
+from gridmanager.queue.eventlog import CURSOR
 from gridmanager.queue.selection import Selection
-from gridmanager.userlog import CURSOR
 from gridmanager.workflows.tables import dags
 
 HOUR = 3600

@@ -7,11 +7,11 @@ from dataclasses import replace
 import pytest
 
 import classads
-from gridmanager.callers import Caller
 from gridmanager.catalog import index
 from gridmanager.catalog.model import Collection, File
 from gridmanager.catalog.store import Store
-from gridmanager.queue.database import StorageError
+from gridmanager.errors import StorageError
+from gridmanager.intake.callers import Caller
 from tests.gridmanager.queue.conftest import in_postgresql, in_sqlite, place  # noqa: F401
 
 LONG = "x" * 250

@@ -15,10 +15,11 @@ import pytest
 from gahp.messages import FETCH_FOLDER
 from gridmanager.config.data import DataConfig
 from gridmanager.data import nodefetch
-from gridmanager.data.copying import Copy, Progress
+from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
+from gridmanager.data.progress import Progress
 from gridmanager.data.reach import Access, Reach
-from gridmanager.submit.locations import Checksum, Location
+from gridmanager.jobs.locations import Checksum, Location
 
 MIB = 1 << 20
 OLD, NEW = (random.Random(seed).randbytes(3 * MIB) for seed in (1, 2))

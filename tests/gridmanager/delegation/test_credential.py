@@ -6,7 +6,7 @@ import sys
 
 from gridmanager.delegation.credential import Credential
 from gridmanager.delegation.reading import Copy, Reading
-from gridmanager.delegation.uses import Use
+from gridmanager.jobs.credentials import Use
 
 HOUR, DAY = 3600, 86400
 PROXY, TOKEN = Use("proxy", "/p"), Use("token", "/t")

@@ -5,12 +5,12 @@ from types import SimpleNamespace
 import pytest
 
 import classads
-from gridmanager.admission import Admission
-from gridmanager.callers import Caller
 from gridmanager.config.remote import Grants
 from gridmanager.config.submit import SubmitConfig
 from gridmanager.errors import UserError
 from gridmanager.hooks.rules import Rules
+from gridmanager.intake.admission import Admission
+from gridmanager.intake.callers import Caller
 
 JOB = {"Cmd": "/bin/true", "TransferExecutable": False, "JobStatus": 5}
 SETTINGS = """

@@ -4,7 +4,7 @@ import pytest
 
 from gahp.messages import Cause
 from gridmanager.jobs import events as e
-from gridmanager.jobs import policy, setbacks
+from gridmanager.jobs import failures, policy
 from gridmanager.jobs.job import ACTIVE, FINISHED, STOPPING, Cluster, Job, JobId, State
 from gridmanager.jobs.lifecycle import TABLE, step
 
@@ -107,8 +107,8 @@ def test_what_follows_an_exit(result, attributes, state):
 
 def test_a_job_that_keeps_vanishing_is_held():
     round = (*WAITS, gone(Cause.VANISHED))
-    assert after(*round * setbacks.MAX_FAULTS)[0].state == "idle"
-    assert after(*round * (setbacks.MAX_FAULTS + 1))[0].state == "held"
+    assert after(*round * failures.MAX_FAULTS)[0].state == "idle"
+    assert after(*round * (failures.MAX_FAULTS + 1))[0].state == "held"
 
 
 @pytest.mark.parametrize("cause", Cause)

@@ -6,12 +6,12 @@ import pytest
 from Pegasus import api
 
 from gridmanager.errors import UserError
+from gridmanager.jobs.locations import Location
 from gridmanager.planner import document, pegasus
 from gridmanager.planner.concrete import to_dag
 from gridmanager.planner.graph import Graph
 from gridmanager.planner.planning import Layout, make_plan
 from gridmanager.planner.survey import Known
-from gridmanager.submit.locations import Location
 
 LAYOUT = Layout("w", Path("/plan"), Location.parse("/out"))
 SITES = {"north": True, "south": True}

@@ -9,11 +9,11 @@ from sqlalchemy import Column, MetaData, Table, Text, func, select, text
 
 import gridmanager.daemon.serve  # noqa: F401 (for the tables of the extras)
 from gridmanager.client import ApiError, Client
-from gridmanager.errors import UserError
+from gridmanager.errors import StorageError, UserError
 from gridmanager.jobs.events import Hold, Remove
 from gridmanager.jobs.job import JobId, State
 from gridmanager.queue import schema
-from gridmanager.queue.database import Database, Prepared, StorageError
+from gridmanager.queue.database import Database, Prepared
 from gridmanager.queue.queue import AT_ONCE, Queue
 
 AD = {"Cmd": "/bin/true", "Iwd": "/", "JobStatus": 5}

@@ -6,11 +6,11 @@ from sqlalchemy import delete, select, text
 import gridmanager.daemon.serve  # noqa: F401 (for the tables of the extras)
 from gridmanager.config import Config
 from gridmanager.config.database import DatabaseConfig
-from gridmanager.errors import UserError
+from gridmanager.errors import StorageError, UserError
 from gridmanager.jobs.events import Hold, Remove
 from gridmanager.jobs.job import JobId, State
 from gridmanager.queue import schema
-from gridmanager.queue.database import Database, StorageError
+from gridmanager.queue.database import Database
 from gridmanager.queue.move import move
 from gridmanager.queue.postgresql import Holder, Session
 from gridmanager.queue.queue import Queue

@@ -5,15 +5,15 @@ from collections import Counter
 
 import pytest
 
-from gridmanager.callers import Caller
 from gridmanager.home import Home
+from gridmanager.intake.callers import Caller
+from gridmanager.intake.transactions import Transactions
 from gridmanager.jobs.events import Assign, Remove
 from gridmanager.jobs.job import JobId
 from gridmanager.manager import Manager
 from gridmanager.queue.database import Database
-from gridmanager.remote.door import sweep
-from gridmanager.shares import Turns
-from gridmanager.transactions import Transactions
+from gridmanager.remote.access import sweep
+from gridmanager.scheduling.shares import Turns
 
 JOB = {"Cmd": "/bin/true", "TransferExecutable": False}
 
@@ -51,7 +51,14 @@ async def test_submits_with_one_key_at_one_moment_queue_one_cluster_for_each_use
 
 
 async def test_only_the_spools_of_finished_clusters_are_swept_away(manager):
-    transactions = Transactions(manager)
+    transactions = Transactions(
+        manager.queue,
+        manager.submissions,
+        manager.spools,
+        manager.home.spool / "transactions",
+        lambda: manager.config,
+        manager.tasks,
+    )
     live, finished = [(await submit(manager, "a", [JOB], key)).cluster for key in ("live", "finished")]
     pending = transactions.begin(Caller.named("a", manager.config), "pending", None, None).cluster
     for cluster in (live, finished, pending):

@@ -2,8 +2,8 @@ import pytest
 
 from gridmanager.config.data import DataConfig
 from gridmanager.errors import UserError
+from gridmanager.jobs.locations import Checksum
 from gridmanager.submit import Description, dry_run
-from gridmanager.submit.locations import Checksum
 from gridmanager.submit.transfers import transfer_ad
 
 

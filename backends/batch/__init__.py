@@ -1,0 +1,1 @@
+"""Submits attempts to a batch system and follows them, so that each runs exactly once."""

@@ -1,0 +1,150 @@
+"""The steps of `Site`, carried out by shell commands in the queue's folder."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+from backends.batch.site import Receipt, Survey
+from backends.dialects.base import OVERTIME, Dialect, Entry, Request, Submission
+from backends.errors import NotSubmitted
+from backends.files.cache import Cache, Progress
+from backends.files.credentials import CredentialFolder
+from backends.files.folder import Archive, Folder
+from backends.runner import jobfile
+from backends.runner.statefile import Token
+from backends.shell.requests import script, summary
+from gahp.messages import Cause, Launch
+from gahp.server import Failure
+
+_GATE_CLOSED, _NOT_WRITTEN = 74, 75
+_LOG_TAIL = 4096
+_HEADER = re.compile(r"^(\w+) (g[0-9a-f]{12}) (\d{1,9})/(\d{1,9})\b", re.M | re.A)
+
+
+def request_of(launch: Launch) -> Request:
+    wanted: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in launch["request"].items()}
+    return Request(**wanted)
+
+
+class ShellSite:
+    def __init__(self, folder: Folder, dialect: Dialect, progress: Progress) -> None:
+        self.dialect = dialect
+        self.cache = Cache(folder, progress)
+        self.credentials = CredentialFolder(folder)
+        self._folder = folder
+        self._wrapper = script("runner/wrapper.sh").encode()
+
+    async def fence(self) -> None:
+        await self._folder.fence()
+
+    async def stage(self, launches: Sequence[Launch]) -> Mapping[str, NotSubmitted]:
+        failed = await self.cache.stage(launches)
+        if needy := [launch for launch in launches if launch.get("credentials")]:
+            try:
+                await self.credentials.store(
+                    {name for each in needy for name in each["credentials"].values()}
+                )
+            except Failure as failure:
+                return {launch["tag"]: NotSubmitted.after(failure) for launch in needy} | failed
+        return failed
+
+    def forget(self, tag: str) -> None:
+        self.cache.forget(tag)
+
+    async def submit(self, name: str, launches: Sequence[Launch]) -> str:
+        folder, tags = f"{self._folder.path}/submissions/{name}", [launch["tag"] for launch in launches]
+        try:
+            command = self.dialect.submit(Submission(name, folder, len(tags), request_of(launches[0])))
+        except ValueError as error:
+            raise NotSubmitted(Cause.REFUSED, str(error)) from None
+        archive = Archive()
+        archive.add("submission/wrapper", self._wrapper)
+        archive.add("submission/script", os.fsencode(jobfile.batch_script(folder, tags, self.dialect)), 0o700)
+        for number, launch in enumerate(launches, 1):
+            tag = launch["tag"]
+            text = jobfile.job_file(
+                launch, f"{name} {number}/{len(tags)}", self.cache.parcels(tag), self.dialect
+            )
+            archive.add(f"attempts/{tag}/job", os.fsencode(text))
+            archive.add(f"attempts/{tag}/ticket", b"")
+        words = shlex.join([str(self._folder.epoch), name, command])
+        reply = await self._folder.run(f"gm_submit {words}", archive.finish())
+        if reply.status == _GATE_CLOSED:
+            raise NotSubmitted(Cause.UNSENT, "")
+        if reply.status == _NOT_WRITTEN:
+            raise NotSubmitted(
+                Cause.SITE_FAULT, f"cannot write in {self._folder.path}: {summary(reply.errors)}"
+            )
+        return reply.checked("submit").text
+
+    async def survey(self, tags: Collection[str]) -> Survey:
+        return await self._tokens("gm_survey", list(tags))
+
+    async def rename(self, moves: Sequence[tuple[str, str, str]]) -> Mapping[str, Token]:
+        return (await self._tokens("gm_rename", [word for move in moves for word in move])).tokens
+
+    async def receipts(self, tags: Collection[str]) -> Mapping[str, Receipt]:
+        headers = await self._headers(tags)
+        names = sorted({name for name, _, _ in headers.values()})
+        # Look for the unfinished receipt first: it is renamed when the submit command ends.
+        listing = "; ".join(
+            f"ls submissions/{name}/receipt.part submissions/{name}/receipt" for name in names
+        )
+        found = (await self._folder.run(listing or "true")).text.split()
+        finished = [name for name in names if f"submissions/{name}/receipt" in found]
+        texts = await self._folder.read([(f"submissions/{name}/receipt", 0, 1 << 20) for name in finished])
+        outputs = {name: text.decode(errors="replace") for name, text in zip(finished, texts, strict=True)}
+        return {
+            tag: Receipt(name, number, count, outputs.get(name), any(name in path for path in found))
+            for tag, (name, number, count) in headers.items()
+        }
+
+    async def scheduler_logs(self, tags: Collection[str]) -> Mapping[str, str]:
+        headers = await self._headers(tags)
+        logs = await self._tails(
+            {tag: f"submissions/{name}/{n}.log" for tag, (name, n, _) in headers.items()}
+        )
+        late = (await self._folder.run(f"gm_overtime {shlex.join(logs)}")).text.split()
+        return {tag: f"{log}\n{OVERTIME}" if tag in late else log for tag, log in logs.items()}
+
+    async def wrapper_logs(self, runs: Mapping[str, int]) -> Mapping[str, str]:
+        return await self._tails({tag: f"attempts/{tag}/run.{run}/log" for tag, run in runs.items()})
+
+    async def query(self, ids: Collection[str]) -> Sequence[Entry]:
+        reply = await self._folder.connection.run(self.dialect.query(ids))
+        try:
+            return self.dialect.parse_query(reply.checked("ask the scheduler").text)
+        except ValueError as error:
+            raise Failure(f"cannot read the scheduler's list of jobs: {summary(str(error))}") from None
+
+    async def cancel(self, ids: Sequence[str]) -> None:
+        for start in range(0, len(ids), 500):
+            await self._folder.connection.run(self.dialect.cancel(ids[start : start + 500]))
+
+    async def discard(self, tags: Collection[str]) -> None:
+        await self._folder.remove([f"attempts/{tag}" for tag in tags])
+
+    async def _tokens(self, command: str, words: Sequence[str]) -> Survey:
+        tokens = {}
+        hints: dict[str, str] = {}
+        reply = (await self._folder.run(f"{command} {shlex.join(words)}")).checked("read the queue's folder")
+        for line in reply.text.splitlines():
+            tag, _, name = line.partition(" ")
+            if name.startswith("!"):
+                hints[tag] = "done" if hints.get(tag) == "done" else name[1:]
+            else:
+                tokens[tag] = Token.parse(name)
+        return Survey(tokens, hints)
+
+    async def _headers(self, tags: Collection[str]) -> dict[str, tuple[str, int, int]]:
+        reply = await self._folder.run(f"gm_headers {shlex.join(tags)}")
+        found = _HEADER.findall(reply.checked("read the queue's folder").text)
+        return {tag: (name, int(n), int(count)) for tag, name, n, count in found if 0 < int(n) <= int(count)}
+
+    async def _tails(self, paths: Mapping[str, str]) -> dict[str, str]:
+        texts = await self._folder.read([(path, -_LOG_TAIL, _LOG_TAIL) for path in paths.values()])
+        return {tag: text.decode(errors="replace") for tag, text in zip(paths, texts, strict=True)}

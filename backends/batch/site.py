@@ -1,0 +1,75 @@
+"""The steps that the exactly-once logic can take at a site. Each is one request.
+
+A step that raises Failure may or may not have happened, and may even happen later.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from backends.dialects.base import Dialect, Entry
+from backends.errors import NotSubmitted
+from backends.runner.statefile import Token
+from gahp.messages import Launch
+
+
+@dataclass(frozen=True)
+class Survey:
+    tokens: Mapping[str, Token]
+    hints: Mapping[str, str]
+    """The state that each wrapper says it has reached. Over NFS, its token may show that only later."""
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What the site knows of the submission to which an attempt belongs."""
+
+    name: str
+    number: int
+    count: int
+    output: str | None
+    """What the submit command printed; None while it runs, or if it never ran."""
+    started: bool
+
+    @property
+    def pending(self) -> bool:
+        """The submit command is still running, or was killed."""
+        return self.started and self.output is None
+
+
+class Site(Protocol):
+    dialect: Dialect
+
+    async def fence(self) -> None:
+        """Make sure that no `submit` which was sent earlier, by anyone, can still make a ticket."""
+
+    async def stage(self, launches: Sequence[Launch]) -> Mapping[str, NotSubmitted]:
+        """Send the inputs, and return the tags for which that failed. Never raises Failure."""
+
+    def forget(self, tag: str) -> None:
+        """Stop staging for this tag."""
+
+    async def submit(self, name: str, launches: Sequence[Launch]) -> str:
+        """Make the tickets, run the submit command, and return what it printed. May raise NotSubmitted."""
+
+    async def survey(self, tags: Collection[str]) -> Survey:
+        """Empty the inbox, and read the tokens of the attempts named there and here."""
+
+    async def rename(self, moves: Sequence[tuple[str, str, str]]) -> Mapping[str, Token]:
+        """Try each (tag, old name, new name), and read the token afterwards."""
+
+    async def receipts(self, tags: Collection[str]) -> Mapping[str, Receipt]: ...
+
+    async def scheduler_logs(self, tags: Collection[str]) -> Mapping[str, str]: ...
+
+    async def wrapper_logs(self, runs: Mapping[str, int]) -> Mapping[str, str]: ...
+
+    async def query(self, ids: Collection[str]) -> Sequence[Entry]:
+        """All the user's jobs in the scheduler."""
+
+    async def cancel(self, ids: Sequence[str]) -> None: ...
+
+    async def discard(self, tags: Collection[str]) -> None:
+        """Remove the attempts' folders."""

@@ -1,0 +1,80 @@
+"""Takes launches to the scheduler: first their inputs, then their tickets and one command for each array."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import secrets
+from collections import defaultdict
+from collections.abc import Sequence
+
+from backends.batch.attempts import Stage
+from backends.batch.site import Site
+from backends.batch.tracker import Tracker
+from backends.errors import NotSubmitted
+from backends.runner.statefile import TICKET
+from gahp.messages import Cause, Launch
+from gahp.server import Failure
+
+
+class Submitter:
+    def __init__(self, site: Site, tracker: Tracker) -> None:
+        self._site = site
+        self._tracker = tracker
+        self._ready: defaultdict[str, list[Launch]] = defaultdict(list)
+        """Staged launches by their request. Those that gather while a command runs share the next."""
+        self._one_at_a_time = asyncio.Lock()
+
+    async def submit(self, launches: Sequence[Launch]) -> None:
+        tracker = self._tracker
+        launches = [launch for launch in launches if launch["tag"] not in tracker.attempts]
+        for launch in launches:
+            tracker.add(launch["tag"], Stage.STAGING)
+        failed = await self._site.stage(launches)
+        for launch in launches:
+            if error := failed.get(launch["tag"]):
+                tracker.never_sent(launch["tag"], error.cause, str(error))
+            else:
+                self._ready[json.dumps(launch["request"], sort_keys=True)].append(launch)
+        async with self._one_at_a_time:
+            while self._ready:
+                request, size = next(iter(self._ready)), self._site.dialect.max_array
+                waiting = self._ready.pop(request)
+                if waiting[size:]:
+                    self._ready[request] = waiting[size:]
+                await self._submit_array(waiting[:size])
+
+    async def _submit_array(self, launches: list[Launch]) -> None:
+        tracker = self._tracker
+        try:
+            await self._fence()
+            if wanted := [launch for launch in launches if launch["tag"] in tracker.open]:
+                await self._hand_over(wanted)
+        except NotSubmitted as error:
+            tracker.unfence()  # the next fence mends a purged folder, and clears away what was half written
+            for launch in launches:
+                tracker.never_sent(launch["tag"], error.cause, str(error))
+        for launch in launches:
+            self._site.forget(launch["tag"])
+
+    async def _fence(self) -> None:
+        try:
+            await self._tracker.fence()
+        except Failure as failure:
+            raise NotSubmitted.after(failure) from None
+
+    async def _hand_over(self, launches: list[Launch]) -> None:
+        attempts = [self._tracker.attempts[launch["tag"]] for launch in launches]
+        name = f"g{secrets.token_hex(6)}"
+        for attempt in attempts:
+            attempt.stage, attempt.submission = Stage.SUBMITTING, name
+        try:
+            output = await self._site.submit(name, launches)
+            ids, detail = self._site.dialect.parse_submit(output, len(launches)), ""
+        except Failure as failure:
+            ids, detail = None, str(failure)
+        for number, attempt in enumerate(attempts):
+            if ids:
+                self._tracker.placed(attempt, ids[number], TICKET)
+            else:
+                self._tracker.doubt(attempt, (Cause.UNSENT, detail))

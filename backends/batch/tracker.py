@@ -1,0 +1,127 @@
+"""Follows the attempts at one site: reads their tokens, and acts on what `decide` makes of the evidence.
+
+Two loops share the work, so that a scheduler that hangs never delays a result. The one here reads the
+inbox; that of `Inquiry` asks the scheduler. Both slow down while nothing happens.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from backends.batch.attempts import Attempt, Revoke, Stage, decide
+from backends.batch.ledger import Ledger
+from backends.batch.poll import Inquiry
+from backends.batch.site import Site
+from backends.runner.statefile import Token
+from gahp.messages import Tracked
+from gahp.server import Failure
+
+INBOX_SECONDS = (0.05, 15.0)
+"""The inbox is read after a twentieth of the time since anything happened, within these bounds."""
+
+
+class Tracker(Ledger):
+    def __init__(self, site: Site, grace: float, known: Iterable[Tracked] = ()) -> None:
+        super().__init__(site, grace)
+        for old in known:
+            self.inherit(old["tag"], old["batch_id"])
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as loops:
+            loops.create_task(self._watch_folder())
+            loops.create_task(Inquiry(self).run())
+
+    async def token(self, tag: str) -> Token:
+        if (attempt := self.attempts.get(tag)) and attempt.token and attempt.token.state == "done":
+            return attempt.token
+        return (await self._survey([tag])).get(tag) or Token.parse("?")
+
+    async def discard(self, tags: Collection[str]) -> None:
+        """Remove attempts from the site. One that the manager forgot may still run, and is stopped first."""
+        for tag in tags:
+            if tag not in self.attempts:
+                self.inherit(tag, None)
+        self.cancel(tags, gently=False)
+        for attempt in [self.attempts[tag] for tag in tags]:
+            while not attempt.disposable:
+                self.settled.clear()
+                await self.settled.wait()
+        await self.site.discard(tags)
+        for tag in tags:
+            self.attempts.pop(tag, None)
+            self.open.discard(tag)
+
+    async def _watch_folder(self) -> None:
+        while True:
+            if not self.open:
+                self.note_trouble("folder", None)
+                await self.look.wait()
+            self.look.clear()
+            try:
+                await self._round()
+                self.note_trouble("folder", None)
+            except Failure as failure:
+                self.stale |= self.open
+                self.note_trouble("folder", failure)
+                await asyncio.sleep(1)
+            shortest, longest = INBOX_SECONDS
+            await asyncio.sleep(shortest)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min((self.now() - self.last_activity) / 20, longest)):
+                    await self.look.wait()
+
+    async def _round(self) -> None:
+        stale, self.stale = self.stale & self.open, set()
+        seen = await self._survey(sorted(t for t in stale if self.attempts[t].stage is not Stage.STAGING))
+        self.stale -= seen.keys()
+        attempts = [self.attempts[tag] for tag in seen if tag in self.open]
+        if faults := {a.tag: a.token.runs for a in attempts if a.token and "fault" in a.token.fields}:
+            logs = await self.site.wrapper_logs(faults)
+            for attempt in attempts:
+                attempt.log = logs.get(attempt.tag, "")
+        if moves := self._judge(attempts):
+            self.observe(await self.site.rename(moves))
+            self._judge(attempts)
+
+    async def _survey(self, tags: Sequence[str]) -> Mapping[str, Token]:
+        # "No folder" means "no ticket, ever" only if it was read behind the fence.
+        unfenced = {tag for tag in tags if tag in self.open and self.attempts[tag].stage is not Stage.PLACED}
+        try:
+            survey = await self.site.survey(tags)
+        except Failure:
+            self.stale |= self.open  # hints may have been taken from the inbox and lost with the reply
+            raise
+        tokens = {
+            t: token for t, token in survey.tokens.items() if t not in unfenced or token.state != "absent"
+        }
+        for tag, state in survey.hints.items():
+            if tag in self.open:
+                self.attempts[tag].awaited = (state, self.now() + self.grace)
+                self.stale.add(tag)
+        self.observe(tokens)
+        return tokens
+
+    def _judge(self, attempts: Iterable[Attempt]) -> list[tuple[str, str, str]]:
+        """Report what is settled, and return the renames that would revoke what must go."""
+        moves = []
+        for attempt in attempts:
+            if (token := attempt.token) is None:
+                self.stale.add(attempt.tag)
+                continue
+            if attempt.gently and token.runs:
+                attempt.cancel = attempt.gently = False
+            outcome = decide(attempt, self.now(), self.grace)
+            if isinstance(outcome, Revoke):
+                attempt.verdict = (outcome.cause, outcome.detail)
+                moves.append((attempt.tag, token.name, token.revoked(outcome.cause)))
+            elif outcome:
+                self.report(attempt, outcome)
+            if attempt.awaited:
+                state, patience = attempt.awaited
+                if token.state in (state, "done") or self.now() > patience:
+                    attempt.awaited = None
+            if isinstance(outcome, Revoke) or attempt.unsettled:
+                self.stale.add(attempt.tag)
+        return moves

@@ -1,0 +1,111 @@
+"""A queue's own folder at a site, and the plain ways to read and write in it."""
+
+from __future__ import annotations
+
+import asyncio
+import io
+import os
+import re
+import secrets
+import shlex
+import struct
+import tarfile
+import time
+from collections.abc import Sequence
+
+from backends.shell.connection import Connection
+from backends.shell.requests import Reply
+from gahp.server import Failure
+
+_NO_FOLDER = 76
+_HEADER = struct.Struct("100s48s8sc100x8s247x")
+"""GNU tar's: the name; mode, owner, group, size and time; the checksum; the type; and the magic."""
+
+Range = tuple[str, int, int]
+"""A path, a start (negative: from the end) and a length."""
+
+
+class Folder:
+    def __init__(self, connection: Connection, name: str, generation: int) -> None:
+        self.connection = connection
+        self.epoch = generation * 1_000_000
+        self.path = ""
+        """Absolute; known after the first fence."""
+        self._name = name
+        self.word = _shell_word(self._name)
+        self._fencing = asyncio.Lock()
+
+    async def fence(self) -> None:
+        async with self._fencing:
+            self.epoch += 1
+            reply = await self.connection.run(f"gm_fence {self.word} {self.epoch}")
+            self.path = reply.checked(f"write in {self._name}").text.removesuffix("\n")
+
+    async def run(self, command: str, data: bytes = b"", *, transfer: bool = False) -> Reply:
+        """Run a command in the folder, which is made again if the site has purged it."""
+        send = self.connection.transfer if transfer else self.connection.run
+        inside = f"cd {self.word} && gm_whole || exit {_NO_FOLDER}; {command}"
+        if (reply := await send(inside, data)).status == _NO_FOLDER:
+            await self.fence()
+            reply = await send(inside, data)
+        return reply
+
+    async def read(self, ranges: Sequence[Range], *, transfer: bool = False) -> list[bytes]:
+        """Read parts of files. A part that is not there, or not all there, comes back short."""
+        if not ranges:
+            return []
+        separator = secrets.token_hex(12)
+        words = shlex.join(str(word) for part in ranges for word in part)
+        reply = await self.run(f"gm_read {separator} {words}", transfer=transfer)
+        parts = reply.output.split(f"\n{separator}\n".encode())[:-1]
+        if len(parts) != len(ranges):
+            raise Failure(f"cannot read in {self._name}: {reply.errors or 'the reply is incomplete'}")
+        return [part[:length] for part, (_, _, length) in zip(parts, ranges, strict=True)]
+
+    async def remove(self, paths: Sequence[str]) -> None:
+        for start in range(0, len(paths), 1000):
+            command = f"gm_remove {shlex.join(paths[start : start + 1000])}"
+            (await self.run(command)).checked(f"tidy {self._name}")
+
+
+class Archive:
+    """Files on their way to `gm_unpack`."""
+
+    def __init__(self) -> None:
+        self._bytes = io.BytesIO()
+        # The time is in the past so that the wrapper can tell inputs from outputs by it.
+        self._time = int(time.time()) - 120
+
+    def __len__(self) -> int:
+        return self._bytes.tell()
+
+    def add(self, name: str, content: bytes | None, mode: int = 0o600) -> None:
+        """Add a file, or a folder if `content` is None."""
+        kind, content = tarfile.DIRTYPE if content is None else tarfile.REGTYPE, content or b""
+        if len(path := os.fsencode(name)) >= tarfile.LENGTH_NAME:
+            self._write(b"././@LongLink", tarfile.GNUTYPE_LONGNAME, path + b"\0", 0)
+        self._write(path, kind, content, mode)
+
+    def finish(self) -> bytes:
+        self.add("complete", b"")
+        self._bytes.write(bytes(2 * tarfile.RECORDSIZE - len(self) % tarfile.RECORDSIZE))  # zeros end it
+        return self._bytes.getvalue()
+
+    def _write(self, name: bytes, kind: bytes, content: bytes, mode: int) -> None:
+        """`tarfile` takes longer over a header than it takes to read a small file and send it."""
+        numbers = b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (mode, 0, 0, len(content), self._time)
+        name = name[: tarfile.LENGTH_NAME]
+        checksum = sum(name + numbers + b" " * 8 + kind + tarfile.GNU_MAGIC)
+        header = _HEADER.pack(name, numbers, b"%06o\0 " % checksum, kind, tarfile.GNU_MAGIC)
+        self._bytes.writelines((header, content, bytes(-len(content) % tarfile.BLOCKSIZE)))
+
+
+def _shell_word(path: str) -> str:
+    """A path in which only a leading `~` and `$NAME` are special. A relative one starts at home."""
+    path = path if path.startswith(("/", "$")) else "$HOME/" + path.removeprefix("~/")
+    parts = re.split(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})", path, flags=re.A)
+    return "".join(
+        shlex.quote(part) if n % 3 == 0 else f'"${{{part}:?is not set at the site}}"'
+        for n, part in enumerate(parts)
+        if part
+    )

@@ -1,0 +1,112 @@
+"""Brings an attempt's outputs to a folder on this computer, under names of our own choosing."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import shlex
+from pathlib import Path
+
+from backends.files.cache import Progress
+from backends.files.folder import Folder, Range
+from backends.runner.jobfile import outputs_words
+from backends.runner.statefile import Token
+from backends.shell.bulk import Bulk
+from gahp.messages import Code, Delivery, Fetch
+from gahp.server import Failure
+
+MAX_LISTING = 64 << 20
+"""Of the names of one job's large outputs, in bytes."""
+_PARTS = ("stdout", "stderr", "pack.tar", "large")
+
+
+class Fetcher:
+    def __init__(self, folder: Folder, progress: Progress, grace: float) -> None:
+        self._folder = folder
+        self._progress = progress
+        self._grace = grace
+        self._reads = Bulk[Range, bytes](
+            lambda ranges: folder.read(ranges, transfer=True),
+            fits=lambda ranges: len(ranges) <= 500 and sum(r[2] for r in ranges) <= folder.connection.piece,
+        )
+
+    async def fetch(self, fetch: Fetch, token: Token) -> Delivery:
+        if token.state != "done":
+            raise Failure("the site no longer has the job's results")
+        run, home = f"attempts/{fetch['tag']}/run.{token.runs}", Path(fetch["folder"])
+        sizes = token.fields.get("sizes", "").split(":")
+        if fetch["again"] or len(sizes) != len(_PARTS):
+            sizes = await self._pack_again(fetch, token)
+        if len(sizes) != len(_PARTS) or not all(map(_is_size, sizes)) or int(sizes[-1]) > MAX_LISTING:
+            raise Failure("the site's list of outputs is damaged or too long")
+        try:
+            async with asyncio.TaskGroup() as parts:
+                for part, size in zip(_PARTS, map(int, sizes), strict=True):
+                    if size:
+                        parts.create_task(self._copy(f"{run}/{part}", size, home / part, part))
+            large = []
+            listed, left = _listing(home / "large") if int(sizes[-1]) else ([], [])
+            if left:
+                _append(home / "left", os.fsencode("\0".join(left)))
+            for n, (path, name, size, mode) in enumerate(listed):
+                await self._copy(path, size, home / f"large.{n}", name)
+                large.append((name, mode))
+        except* Failure as failures:
+            raise failures.exceptions[0] from None
+        return Delivery(large=large)
+
+    async def _pack_again(self, fetch: Fetch, token: Token) -> list[str]:
+        tag = shlex.quote(fetch["tag"])
+        reply = await self._folder.run(
+            f'set -- $(gm_headers {tag}) && sh "$PWD/submissions/$2/wrapper" pack {tag} {token.runs} '
+            + outputs_words(fetch["outputs"]),
+            transfer=True,
+        )
+        return reply.checked("gather the outputs at the site").text.strip().split(":")
+
+    async def _copy(self, path: str, size: int, target: Path, name: str) -> None:
+        loop = asyncio.get_running_loop()
+        done, pause, patience = 0, 0.1, loop.time() + self._grace
+        label = f"fetching {name}"
+        try:
+            while done < size:
+                data = await self._reads((path, done, min(size - done, self._folder.connection.piece)))
+                if data:
+                    await asyncio.to_thread(_append, target, data)
+                    done, patience = done + len(data), loop.time() + self._grace
+                    if size > 8 << 20:
+                        self._progress[label] = (done, size)
+                elif loop.time() < patience:  # NFS can show the exit record before the outputs
+                    await asyncio.sleep(pause := min(pause * 2, 5))
+                else:
+                    raise Failure(f"the site shows only {done} of the {size} bytes of {name}")
+        finally:
+            self._progress.pop(label, None)
+
+
+def _append(path: Path, data: bytes) -> None:
+    try:
+        with path.open("ab") as file:
+            file.write(data)
+    except OSError as error:
+        raise Failure(f"cannot write in {path.parent.parent}: {error.strerror}", Code.LOCAL_FAULT) from None
+
+
+def _is_size(text: str) -> bool:
+    return text.isascii() and text.isdecimal() and len(text) < 19
+
+
+def _listing(path: Path) -> tuple[list[tuple[str, str, int, int]], list[str]]:
+    """The path at the site, name, size and mode of each large output; and the names of what stays behind."""
+    records = os.fsdecode(path.read_bytes()).split("\0")[:-1]
+    files, left = [], []
+    for record, directory in zip(records[::2], records[1::2], strict=False):
+        size, letters, name = [*record.split(" ", 2), "", ""][:3]
+        if not _is_size(size) or not name:
+            raise Failure("the site's list of outputs is damaged")
+        if letters == "left":
+            left.append(name)
+            continue
+        mode = sum(0o400 >> n for n, letter in enumerate(letters[1:10]) if letter not in "-ST")
+        files.append((f"{directory}/{name}", name, int(size), mode))
+    return files, left

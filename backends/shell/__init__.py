@@ -1,0 +1,1 @@
+"""A login to a site, the `sh` processes that it runs there, and the probe of what the site is."""

@@ -1,0 +1,209 @@
+"""Adds each run to the usage totals, in the commit that records its end, and so exactly once."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from sqlalchemy import func, select, text
+
+from gridmanager.accounting.tables import GLIDEINS, HOUR, MEASURES, usage
+from gridmanager.errors import StorageError
+from gridmanager.intake.callers import Caller
+from gridmanager.jobs.events import Discard, Record
+from gridmanager.jobs.job import JOB_STATUS, Attempt, Cluster, Job, State, is_inner
+from gridmanager.queue.database import Prepared
+from gridmanager.queue.queue import Change, Queue
+
+Row = dict[str, Any]
+
+_NOTHING = dict.fromkeys(MEASURES, 0)
+_ADD = Prepared(
+    text(
+        f"INSERT INTO usage VALUES ({', '.join(f':{column.name}' for column in usage.c)}) "
+        "ON CONFLICT (hour, batch, site) DO UPDATE SET "
+        + ", ".join(f"{name} = usage.{name} + excluded.{name}" for name in MEASURES)
+    )
+)
+_CLOCK_ERROR = 60
+"""A site cannot claim a run that is longer than the attempt by more than this many seconds."""
+_MOST_CORES = 1 << 24
+
+
+class Account(NamedTuple):
+    batch: int
+    name: str
+    owner: str
+    remote_user: str | None
+
+
+class Sheet:
+    """Rows of the usage table, being added up."""
+
+    def __init__(self, begun: Callable[[Row], None] = lambda row: None) -> None:
+        self.rows: dict[tuple[int, int, str], Row] = {}
+        self._begun = begun
+
+    def row(self, time: float, account: Account, site: str) -> Row:
+        key = int(time) // HOUR * HOUR, account.batch, site
+        if (row := self.rows.get(key)) is None:
+            row = self.rows[key] = {"hour": key[0], "site": site, **account._asdict(), **_NOTHING}
+            self._begun(row)
+        return row
+
+    def spread(
+        self, start: float, seconds: float, account: Account, site: str, rates: Mapping[str, float]
+    ) -> None:
+        """Give each hour its part of a run. `rates` has what one second adds to each measure."""
+        while seconds > 0:
+            part, row = min(seconds, HOUR - start % HOUR), self.row(start, account, site)
+            for name, rate in rates.items():
+                row[name] += part * rate
+            start, seconds = (start // HOUR + 1) * HOUR, seconds - part
+
+
+class Ledger:
+    def __init__(self, queue: Queue, is_ours: Callable[[str], bool]) -> None:
+        """`is_ours` says whether the glide-in of that name is a batch job, and so is counted itself."""
+        self.followers: list[Callable[[Row], None]] = []
+        """They are shown each row that is to be added to the table. It grows until it is committed."""
+        self._queue = queue
+        self._is_ours = is_ours
+        self._glideins = Account(GLIDEINS, "(glide-ins)", Caller.operator().user, None)
+        self._accounts: WeakKeyDictionary[Cluster, Account] = WeakKeyDictionary()
+        self._sheet, self._commit = Sheet(self._write), queue.commits
+        self._totals: defaultdict[str, Counter[str]] | None = None
+        """By site, without the present sheet. They are kept once they have been asked for."""
+        queue.recorders.append(self._record)
+
+    def unfinished(self) -> Iterator[Row]:
+        """What the runs that are under way have used so far."""
+        sheet, now = Sheet(), self._queue.clock()
+        for site, jobs in self._queue.placed.items():
+            for job in () if is_inner(site) else jobs.values():
+                assert job.attempt
+                self._add_run(sheet, job, job.attempt, *_extent(job, job.attempt, now))
+        return iter(sheet.rows.values())
+
+    def totals(self) -> Mapping[str, Counter[str]]:
+        """For each site, the measures of all the runs that have ended."""
+        self._queue.commit()
+        self._turn_page()
+        if self._totals is None:
+            query = select(usage.c.site, *(func.sum(usage.c[name]) for name in MEASURES))
+            rows = self._queue.store.database.rows(query.group_by(usage.c.site))
+            self._totals = defaultdict(Counter)
+            for site, *sums in rows:
+                self._totals[site].update(dict(zip(MEASURES, map(float, sums), strict=True)))
+        return self._totals
+
+    def _write(self, row: Row) -> None:
+        self._queue.write(_ADD, row)
+        for follow in self.followers:
+            follow(row)
+
+    def _turn_page(self) -> None:
+        """A row grows until it is committed, so all the jobs of a batch that end together cost one write."""
+        if self._commit != self._queue.commits:
+            if self._totals is not None:
+                for row in self._sheet.rows.values():
+                    self._totals[row["site"]].update({name: row[name] for name in MEASURES})
+            self._sheet.rows.clear()
+            self._commit = self._queue.commits
+
+    def _record(self, change: Change) -> None:
+        before, after, effects = change
+        if (earlier := before.attempt) is None:
+            return
+        attempt, kinds = earlier, []
+        for effect in effects:
+            if type(effect) is Record:
+                kinds.append(effect.kind)
+            elif type(effect) is Discard:
+                attempt = effect.attempt
+        if not kinds or is_inner(attempt.site):
+            return
+        self._turn_page()
+        sheet, now, account = self._sheet, self._queue.clock(), self._account(after.cluster)
+        ending = Sheet() if after.id.cluster < 0 else sheet  # a glide-in is not counted as a job
+        if "started" in kinds:
+            start = _start(after, attempt, now)
+            row = ending.row(start, account, attempt.place)
+            row["starts"] += kinds.count("started")
+            if JOB_STATUS[before.state] == JOB_STATUS[State.IDLE]:
+                row["wait_seconds"] += max(start - before.number("EnteredCurrentStatus", start), 0)
+        if "evicted" in kinds:
+            ending.row(now, account, attempt.place)["evictions"] += kinds.count("evicted")
+            if earlier.result is None:
+                spent = after.number("RemoteWallClockTime") - before.number("RemoteWallClockTime")
+                start = _start(before if earlier.runs else after, attempt, now)
+                self._add_run(sheet, before, attempt, start, min(spent, now - start), lost=True)
+            else:  # its result was given up
+                self._add_run(sheet, before, attempt, *_extent(before, attempt, now), lost=True)
+        elif "exited" in kinds or "removed" in kinds:
+            start, seconds, cpu = _extent(after, attempt, now)
+            self._add_run(sheet, after, attempt, start, seconds, cpu)
+            if after.state is State.COMPLETED or after.state is State.FAILED:
+                ending.row(start + seconds, account, attempt.place)[after.state.value] += 1
+
+    def _add_run(
+        self,
+        sheet: Sheet,
+        job: Job,
+        attempt: Attempt,
+        start: float,
+        seconds: float,
+        cpu: float = 0,
+        lost: bool = False,
+    ) -> None:
+        if seconds <= 0:
+            return
+        hosts, site = max(job.number("MinHosts"), 1), attempt.place
+        cores = min(max(job.number("RequestCpus"), 1) * hosts, _MOST_CORES)
+        if job.id.cluster < 0:
+            sheet.spread(start, seconds, self._glideins, site, {"glidein_seconds": cores})
+            return
+        rates = {
+            "core_seconds": cores,
+            "gpu_seconds": min(max(job.number("RequestGPUs"), 0) * hosts, _MOST_CORES),
+            "cpu_seconds": min(cpu / seconds, _MOST_CORES),
+            "lost_seconds": cores * lost,
+        }
+        sheet.spread(start, seconds, self._account(job.cluster), site, rates)
+        if job.own.get("Parked") or (attempt.in_pool and self._is_ours(attempt.site.split("/")[1])):
+            sheet.spread(start, seconds, self._glideins, site, {"filled_seconds": cores})
+
+    def _account(self, cluster: Cluster) -> Account:
+        """A part of another job, such as a DAG's node, is counted under that."""
+        if (account := self._accounts.get(cluster)) is None:
+            whole = cluster
+            with contextlib.suppress(StorageError):
+                whole = self._queue.store.whole(cluster)
+            # PostgreSQL's text can hold neither a NUL nor half a surrogate pair.
+            name = "".join(c if c.isprintable() else "\ufffd" for c in whole.name[:200])
+            owner = whole.remote_user or Caller.operator().user
+            account = self._accounts[cluster] = Account(whole.id, name, owner, whole.remote_user)
+        return account
+
+
+def _start(job: Job, attempt: Attempt, now: float) -> float:
+    """The site's clock gave it."""
+    return min(max(job.number("JobCurrentStartDate", now), attempt.assigned), now)
+
+
+def _extent(job: Job, attempt: Attempt, now: float) -> tuple[float, float, float]:
+    """The start, length and CPU time of the attempt's last run, unless that was evicted."""
+    if (result := attempt.result) is None:
+        start = _start(job, attempt, now)
+        seconds = now - start if attempt.ends < attempt.runs else 0
+        return start, min(seconds, job.number("BatchRuntime") or seconds), 0
+    seconds = min(_amount(result.get("wall")), max(now - attempt.assigned, 0) + _CLOCK_ERROR)
+    end = min(max(_amount(result.get("ended")) or now, attempt.assigned + seconds), now)
+    return end - seconds, seconds, _amount(result.get("user_cpu")) + _amount(result.get("system_cpu"))
+
+
+def _amount(value: object) -> float:
+    return value if isinstance(value, int | float) and 0 < value < 1e15 else 0

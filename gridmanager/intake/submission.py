@@ -1,0 +1,198 @@
+"""The one way into the queue, for the API and for whatever in the manager submits jobs."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from gahp.messages import Code
+from gahp.server import Failure
+from gridmanager.config.sites import is_resource
+from gridmanager.delegation.credential import Credential
+from gridmanager.delegation.monitor import Custodian
+from gridmanager.errors import OverQuota, UserError
+from gridmanager.intake.admission import Admission, Rule
+from gridmanager.intake.callers import Caller
+from gridmanager.jobs.credentials import ATTRIBUTES, Use, uses_of
+from gridmanager.jobs.job import Attributes, Cluster, Job, JobId, State
+from gridmanager.queue.changes import Write
+from gridmanager.queue.queue import AT_ONCE, Queue
+from gridmanager.sandbox.spools import Spools
+from gridmanager.sites.registry import Sites
+
+Ads = Callable[[int], Iterable[Any]]
+"""Given the cluster's id, it yields the first job's ad and then each other job's differences, in JSON
+form. It may be called more than once."""
+
+_CREDENTIALS = frozenset(map(str.lower, ATTRIBUTES.values()))
+
+
+@dataclass(frozen=True)
+class Receipt:
+    cluster: int
+    count: int
+    warnings: list[str] = field(default_factory=list)
+    repeated: bool = False
+    """The token had been used, and this is what became of it then."""
+
+
+class Submissions:
+    def __init__(self, queue: Queue, sites: Sites, custodian: Custodian, spools: Spools) -> None:
+        self._spools = spools
+        self.rules: list[Rule] = []
+        self.advisers: list[Callable[[Attributes], list[str]]] = []
+        """Each is given the ad of a cluster that has been admitted, and returns warnings."""
+        self._queue = queue
+        self._sites = sites
+        self._custodian = custodian
+        self._arriving: defaultdict[str, dict[int, int]] = defaultdict(dict)
+        """For each user, the sizes so far of the clusters that are not yet committed."""
+        self._under_way: dict[str, asyncio.Event] = {}
+
+    def admission(self, caller: Caller, site: str | None = None, folder: str | None = None) -> Admission:
+        def spool(cluster: int) -> str:
+            return folder or self._spools.folder(caller.remote_user, cluster)
+
+        return Admission(self._sites, site, caller, self.rules, spool)
+
+    def find(self, token: str, caller: Caller | None = None) -> Receipt | None:
+        done = self._queue.store.submitted_as(_qualified(token, caller))
+        return Receipt(*done, repeated=True) if done else None
+
+    def require_room(self, caller: Caller, jobs: int) -> None:
+        """Raises OverQuota unless the caller may have this many more unfinished jobs."""
+        had = self._queue.census.owners[caller.user] + sum(self._arriving[caller.user].values())
+        if caller.grants and had + jobs > caller.grants.max_jobs:
+            raise OverQuota(f"{caller.user} can have {caller.grants.max_jobs:,} unfinished jobs at most")
+
+    async def submit(
+        self,
+        ads: Ads,
+        token: str,
+        caller: Caller | None = None,
+        *,
+        site: str | None = None,
+        cluster: int | None = None,
+        folder: str | None = None,
+        writes: Sequence[Write] = (),
+    ) -> Receipt:
+        """Queue one cluster durably, whole or not at all, and only once for each of a caller's tokens.
+
+        With no caller it is the operator's. `cluster` is from `Queue.reserve`. A remote caller's jobs are
+        confined to `folder`, or with none to a spool of their own. `writes` share the commit.
+        Raises UserError if the jobs are refused.
+        """
+        caller = caller or Caller.operator()
+        key = _qualified(token, caller)
+        while earlier := self._under_way.get(key):
+            await earlier.wait()
+        if done := self.find(token, caller):
+            return done
+        self._under_way[key] = asyncio.Event()
+        id = cluster or self._queue.reserve()
+        try:
+            return await self._add(ads, key, id, self.admission(caller, site, folder), caller, writes)
+        except UserError:
+            if not cluster:
+                await self._spools.discard(caller.remote_user, id)  # the folder of a log
+                self._queue.unreserve(id)
+            raise
+        finally:
+            self._under_way.pop(key).set()
+
+    async def _add(
+        self, ads: Ads, key: str, id: int, admission: Admission, caller: Caller, writes: Sequence[Write]
+    ) -> Receipt:
+        def admitted() -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
+            given = iter(ads(id))
+            shared = admission.shared(next(given, None), id, int(self._queue.clock()))
+            return shared, _differences(admission, given)
+
+        named = await _any_names_credential(ads(id))
+        (shared, differences), warnings = admitted(), []
+        await self._meet_new_sites(admission)
+        if named or _names_credential([shared]):
+            cluster = Cluster(0, shared)
+            uses = {u async for some in _in_turns(differences) for own in some for u in _named(cluster, own)}
+            credentials = await self._custodian.examine(uses)
+            warnings = self._custodian.adopt(id, credentials)
+            shared, differences = _described(credentials, *admitted())
+        warnings += (warning for advise in self.advisers for warning in advise(shared))
+        try:
+            counted = self._within_quota(caller, id, differences) if caller.grants else differences
+            return Receipt(*await self._queue.submit(id, key, shared, counted, writes), warnings)
+        finally:
+            self._arriving[caller.user].pop(id, None)
+
+    def _within_quota(self, caller: Caller, id: int, jobs: Iterator[Attributes]) -> Iterator[Attributes]:
+        for number, job in enumerate(jobs, 1):
+            self.require_room(caller, 1)
+            self._arriving[caller.user][id] = number
+            yield job
+
+    async def _meet_new_sites(self, admission: Admission) -> None:
+        """A `grid_resource` that was never reached is more likely a typo than an outage, so it is tried."""
+        for driver in admission.named.values():
+            if is_resource(driver.name) and not driver.facts:
+                try:
+                    await driver.probe(thorough=True)
+                except Failure as failure:
+                    if failure.code != Code.NEEDS_LOGIN:
+                        await self._sites.drop(driver)
+                        mend = "`grid site add NAME HOST` sets a site up and checks it"
+                        raise UserError(f"grid_resource = {driver.name}: {failure}. {mend}") from None
+
+
+def _qualified(token: str, caller: Caller | None) -> str:
+    """No user's name has a space, and no key that comes through the API."""
+    return f"{caller.user} {token}" if caller and caller.remote else token
+
+
+def _differences(admission: Admission, ads: Iterator[Any]) -> Iterator[dict[str, Any]]:
+    yield {}
+    yield from map(admission.own, ads)
+
+
+async def _in_turns(ads: Iterable[Any]) -> AsyncIterator[list[Any]]:
+    """A million take seconds to read, and other work goes on meanwhile."""
+    remaining = iter(ads)
+    while len(some := list(itertools.islice(remaining, AT_ONCE))) == AT_ONCE:
+        yield some
+        await asyncio.sleep(0.001)
+    yield some
+
+
+async def _any_names_credential(ads: Iterable[Any]) -> bool:
+    if isinstance(ads, list):
+        return _names_credential(ads)
+    return any([_names_credential(some) async for some in _in_turns(ads)])
+
+
+def _names_credential(ads: Iterable[Any]) -> bool:
+    return any(isinstance(ad, dict) and not _CREDENTIALS.isdisjoint(map(str.lower, ad)) for ad in ads)
+
+
+def _named(cluster: Cluster, own: Mapping[str, Any]) -> list[Use]:
+    return uses_of(Job(JobId(0, 0), cluster, State.IDLE, own))
+
+
+def _described(
+    credentials: Mapping[Use, Credential], shared: dict[str, Any], differences: Iterator[dict[str, Any]]
+) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
+    """The same ads, with the attributes of their proxies."""
+    cluster = Cluster(0, shared)
+
+    def attributes(own: Mapping[str, Any]) -> dict[str, Any]:
+        return {k: v for use in _named(cluster, own) for k, v in credentials[use].attributes.items()}
+
+    usual = {name: value for name, value in attributes({}).items() if value is not None}
+
+    def differing(own: dict[str, Any]) -> dict[str, Any]:
+        theirs = dict.fromkeys(usual) | attributes(own)
+        return own | {name: value for name, value in theirs.items() if value != usual.get(name)}
+
+    return shared | usual, map(differing, differences)

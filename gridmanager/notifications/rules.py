@@ -1,0 +1,176 @@
+"""Decides who is to hear of what, and whether a notice is still true."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from gridmanager.delegation.monitor import WARN_SECONDS
+from gridmanager.errors import StorageError
+from gridmanager.intake.callers import Caller
+from gridmanager.jobs.events import HoldCode, Record
+from gridmanager.jobs.job import FINISHED, Cluster, Job, JobId, State
+from gridmanager.jobs.notification import When, addresses
+from gridmanager.manager import Manager
+from gridmanager.notifications.outbox import COMMAND, WEBHOOK, Notice, Outbox, Topic
+from gridmanager.queue.queue import Change
+
+_WANTED: Mapping[Any, tuple[str, ...]] = {
+    When.ALWAYS: ("finished", "failed", "removed", "held", "credential"),
+    When.COMPLETE: ("finished", "credential"),
+    When.ERROR: ("failed", "held", "credential"),
+    When.START: ("started",),
+}
+_ENDINGS = {
+    State.COMPLETED: ("finished",),
+    State.FAILED: ("finished", "failed"),
+    State.REMOVED: ("removed",),
+}
+_MOST_BATCHES = 100
+"""Of those that share a credential, so many are asked whom to warn."""
+_REMEMBERED_SECONDS = 86400
+
+
+class News:
+    def __init__(self, manager: Manager, outbox: Outbox, arrived: Callable[[], None]) -> None:
+        self.subscribers: tuple[str, ...] = ()
+        """The operator's own recipients."""
+        self._manager = manager
+        self._queue = manager.queue
+        self._outbox = outbox
+        self._arrived = arrived
+        self._configure()
+        manager.reconfigured.append(self._configure)
+        manager.queue.recorders.append(self._record)
+
+    def addresses_of(self, job: Job) -> tuple[str, ...]:
+        config = self._manager.config
+        owner = Caller.named(job.cluster.remote_user, config)
+        if (named := job.text("NotifyUser")) and owner.may("notify"):
+            try:
+                return addresses(named)
+            except ValueError:
+                return ()
+        return config.notify.users.get(owner.user) or (
+            () if owner.remote else config.notify.mail or (owner.user,)
+        )
+
+    def look_around(self) -> None:
+        """For the troubles that are no event of any job."""
+        manager, now, present = self._manager, self._queue.clock(), set()
+        idle = self._queue.census.total[State.IDLE]
+        for driver in manager.sites:
+            condition, why = driver.condition
+            if condition == "needs login" and (idle or self._queue.placed[driver.name]):
+                self._post(
+                    self._subscribers_to("login"), Topic("login", driver.name), f"{driver.name}: {why}"
+                )
+        for credential, clusters in manager.custodian.watched():
+            if warning := credential.warning(now, WARN_SECONDS):
+                stage = "unusable" if credential.trouble(now) else "expiring"
+                present.add(
+                    topic := Topic(
+                        "credential", f"{credential.use.path} {credential.reading.expires} {stage}"
+                    )
+                )
+                recipients = list(self._subscribers_to("credential"))
+                for id in clusters[:_MOST_BATCHES]:
+                    if id in self._queue.census.clusters:
+                        usual = Job(JobId(id, 0), self._queue.store.cluster(id), State.IDLE, {})
+                        recipients += self.addresses_of(usual) if "credential" in _wanted(usual) else ()
+                self._post(tuple(dict.fromkeys(recipients)), topic, warning)
+        for theirs in list(self._outbox.notices.values()):
+            for notice in list(theirs.values()):
+                if self._is_stale(notice, present):
+                    self._outbox.drop(notice)
+
+    def is_ripe(self, notice: Notice) -> bool:
+        """A batch has finished when, as for `grid wait`, no job of it is left but held ones."""
+        if notice.sent or notice.topic.kind != "finished":
+            return not notice.sent
+        return self._queue.census.clusters.get(int(notice.topic.subject), {}).keys() <= {State.HELD}
+
+    def _held_cluster(self, notice: Notice) -> int:
+        """The cluster that a notice of a hold is about, which may be a node's."""
+        return int(notice.detail.partition(".")[0])
+
+    def _is_stale(self, notice: Notice, credentials: set[Topic]) -> bool:
+        (kind, subject), clusters = notice.topic, self._queue.census.clusters
+        if kind == "login":  # after a restart a site is `connecting` for a while, and that is no news
+            driver = next((driver for driver in self._manager.sites if driver.name == subject), None)
+            return driver is None or driver.condition[0] in ("ready", "set aside")
+        if kind == "credential":  # nor is it that a credential has yet to be read
+            lapsed = not notice.sent or self._queue.clock() > notice.time + _REMEMBERED_SECONDS
+            return lapsed and notice.topic not in credentials
+        if kind == "held":
+            _, counts = self._manager.breakdown(int(subject)) or (0, {})
+            states = {*counts, *clusters.get(self._held_cluster(notice), ())}
+            return states.isdisjoint((State.HELD, State.HOLDING))
+        return notice.sent and subject not in clusters
+
+    def _configure(self) -> None:
+        config = self._manager.config.notify
+        self.subscribers = (
+            *config.mail,
+            *[WEBHOOK] * bool(config.webhook),
+            *[COMMAND] * bool(config.command),
+        )
+        self._arrived()
+
+    def _subscribers_to(self, kind: str) -> tuple[str, ...]:
+        kind = "finished" if kind == "removed" else kind
+        return self.subscribers if kind in self._manager.config.notify.events else ()
+
+    def _record(self, change: Change) -> None:
+        job = change.after
+        asks = "JobNotification" in job.own or "jobnotification" in job.cluster.spellings
+        if not (asks or self.subscribers) or job.id.cluster < 0:
+            return
+        for kind in _kinds(change):
+            whole = self._whole(job.cluster)
+            # A DAG answers for how its nodes end.
+            for_operator = not job.cluster.remote_user and (whole.id == job.id.cluster or kind == "held")
+            recipients = self._subscribers_to(kind) if for_operator else ()
+            if asks and kind in _wanted(job):
+                recipients += self.addresses_of(job)
+            if not recipients:
+                continue
+            if kind in ("started", "failed", "held"):
+                detail = f"{job.id}: {job.text('HoldReason')}" if kind == "held" else str(job.id)
+                self._post(recipients, Topic(kind, whole.id), detail)
+            if kind in ("finished", "failed", "removed"):  # the first failure is told at once, the rest then
+                self._post(recipients, Topic("finished", whole.id))
+
+    def _whole(self, cluster: Cluster) -> Cluster:
+        with contextlib.suppress(StorageError):
+            return self._queue.store.whole(cluster)
+        return cluster
+
+    def _post(self, recipients: tuple[str, ...], topic: Topic, detail: str = "") -> None:
+        for recipient in recipients:
+            if self._outbox.add(recipient, topic, detail):
+                self._arrived()
+
+
+def _wanted(job: Job) -> tuple[str, ...]:
+    return _WANTED.get(job.number("JobNotification"), ())
+
+
+def _needs_user(job: Job) -> bool:
+    """They know of their own holds, and one that ends after a pause needs them only if it recurs."""
+    passing = "ReleaseAt" in job.own and job.number("NumHolds") <= 3
+    return job.number("HoldReasonCode") != HoldCode.USER and not passing
+
+
+def _kinds(change: Change) -> Iterator[str]:
+    before, job, effects = change
+    for effect in effects:
+        if type(effect) is not Record:
+            continue
+        if effect.kind == "started" and "JobStartDate" not in before.own:
+            yield "started"
+        elif effect.kind == "held" and _needs_user(job):
+            yield "held"
+    if job.state in FINISHED:
+        yield from _ENDINGS[job.state]

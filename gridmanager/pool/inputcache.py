@@ -1,0 +1,80 @@
+"""The inputs that one startd holds. Each crosses its link once, and is dropped when it is long unused."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+
+from gahp.inputs import Parcel
+from glidein import wire
+from glidein.sender import Sender
+
+MOST_UNUSED = 32
+
+
+class Supply:
+    def __init__(self, sender: Sender, held: Mapping[str, int], room: int) -> None:
+        """`room` is the bytes that unused inputs may take."""
+        self._sender = sender
+        self._room = room
+        self._sizes = dict(held)
+        self._uses: Counter[str] = Counter()
+        self._of: dict[str, list[str]] = {}
+        self._sending: set[str] = set()
+        self._unused: dict[str, None] = {}
+        self._inherited = set(held)
+        """Attempts from before this link may need these, so they stay until those have ended."""
+
+    def provide(self, tag: str, parcels: Iterable[Parcel]) -> None:
+        for parcel in parcels:
+            if parcel.key not in self._sizes:
+                self._sizes[parcel.key] = parcel.size
+                self._sending.add(parcel.key)
+                self._sender.stream(self._frames(parcel))
+            self._of.setdefault(tag, []).append(parcel.key)
+            self._uses[parcel.key] += 1
+            self._unused.pop(parcel.key, None)
+
+    def release(self, tag: str) -> None:
+        for key in self._of.pop(tag, ()):
+            self._uses[key] -= 1
+            if not self._uses[key]:
+                del self._uses[key]
+                if key in self._sizes and key not in self._inherited:
+                    self._unused[key] = None
+        self._trim()
+
+    def release_inherited(self) -> None:
+        self._unused.update(
+            (key, None) for key in self._inherited if key in self._sizes and not self._uses[key]
+        )
+        self._inherited.clear()
+
+    def lacks(self, key: str) -> None:
+        self._sizes.pop(key, None)
+        self._unused.pop(key, None)
+
+    def _frames(self, parcel: Parcel) -> Iterator[bytes]:
+        yield from wire.frames(_messages(parcel))
+        self._sending.discard(parcel.key)
+
+    def _trim(self) -> None:
+        while len(self._unused) > MOST_UNUSED or sum(self._sizes[key] for key in self._unused) > self._room:
+            if (key := next(iter(self._unused))) in self._sending:
+                return
+            self.lacks(key)
+            self._sender.send({"op": "drop", "set": key})
+
+
+def _messages(parcel: Parcel) -> Iterator[tuple[wire.Message, bytes]]:
+    whole = {"op": "whole", "set": parcel.key}
+    try:
+        for member in parcel.members:
+            head = {"op": "file", "set": parcel.key, "name": member.name, "mode": member.mode}
+            if member.size is None:
+                yield {**head, "folder": True}, b""
+            for start in range(0, 0 if member.size is None else member.size or 1, wire.PIECE):
+                yield {**head, "start": start}, member.read(start, wire.PIECE)
+    except OSError as error:
+        whole["unreadable"] = f"cannot read {error.filename}: {error.strerror}"
+    yield whole, b""

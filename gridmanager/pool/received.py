@@ -1,0 +1,151 @@
+"""Sets of files that startds send: received into the spool, kept there if need be, and checkpoints."""
+
+from __future__ import annotations
+
+import json
+import os
+import secrets
+import shutil
+import tarfile
+from dataclasses import replace
+from pathlib import Path
+
+import classads
+from gahp.messages import Delivery
+from glidein.wire import Message
+from gridmanager.jobs.job import Job, JobId
+from gridmanager.sandbox.stageout import MAX_FILES, Consignment, land
+
+SHORT_STREAM = 8 << 10
+"""Bytes of `stdout` or `stderr` that wait in memory. Most jobs leave no more, and so need no folder here."""
+
+
+class Arrival:
+    """One set, laid out as a helper's `Delivery`, so that the same checks apply to both."""
+
+    def __init__(self, spool: Path) -> None:
+        self._folder = spool / f"arriving-{secrets.token_hex(8)}"
+        self._made = False
+        self._streams: dict[str, bytes] = {}
+        self._large: list[tuple[str, int]] = []
+        self._others: list[tarfile.TarInfo] = []
+
+    def add(self, message: Message, data: bytes) -> None:
+        name, mode = str(message["name"]), int(message["mode"])
+        inside = name.removeprefix("work/")
+        if len(self._large) + len(self._others) > MAX_FILES:
+            raise ValueError("too many files")
+        if "start" not in message:
+            member = tarfile.TarInfo(inside)
+            member.type = tarfile.SYMTYPE if "link" in message else tarfile.DIRTYPE
+            member.mode, member.linkname = mode & 0o777, str(message.get("link", ""))
+            self._others.append(member)
+            return
+        if name in ("stdout", "stderr"):
+            data = self._streams.pop(name, b"") + data
+            if not self._made and len(data) <= SHORT_STREAM:
+                self._streams[name] = data
+                return
+        else:
+            if not message["start"]:
+                self._large.append((inside, mode))
+            name = f"large.{len(self._large) - 1}"
+        with open(self.place() / name, "ab") as file:
+            file.write(data)
+
+    def note_left(self, names: object) -> None:
+        if isinstance(names, list):
+            (self.place() / "left").write_bytes("\0".join(map(str, names[:100])).encode(errors="replace"))
+
+    def close(self) -> Consignment:
+        if self._others:
+            with tarfile.open(self.place() / "pack.tar", "w") as pack:
+                for member in self._others:
+                    pack.addfile(member)
+        return Consignment(self._folder if self._made else None, Delivery(large=self._large), self._streams)
+
+    def discard(self) -> None:
+        if self._made:
+            shutil.rmtree(self._folder, ignore_errors=True)
+
+    def place(self) -> Path:
+        """Its folder. Once there is one, everything is in it."""
+        if not self._made:
+            self._folder.mkdir(parents=True)
+            self._made = True
+            while self._streams:
+                name, data = self._streams.popitem()
+                (self._folder / name).write_bytes(data)
+        return self._folder
+
+
+class Kept:
+    """What could not be put in its place yet. The startd is not asked to hold on to it, as it may end."""
+
+    def __init__(self, spool: Path) -> None:
+        self._folder = spool / "kept"
+        self.tags = set(os.listdir(self._folder) if self._folder.exists() else ())
+
+    def put(self, tag: str, arrival: Arrival) -> None:
+        folder, delivery = arrival.place(), arrival.close().delivery
+        (folder / "delivery.json").write_text(json.dumps(delivery))
+        self._folder.mkdir(exist_ok=True)
+        self.remove(tag)
+        self.tags.add(tag)
+        folder.rename(place := self._folder / tag)
+        for path in (*(path for path in place.iterdir() if not path.is_symlink()), place, self._folder):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+    def copy(self, tag: str, folder: Path) -> Consignment:
+        for path in (self._folder / tag).iterdir():
+            if path.name.partition(".")[0] in ("stdout", "stderr", "pack", "large", "left"):
+                shutil.copyfile(path, folder / path.name)
+        return Consignment(folder, json.loads((self._folder / tag / "delivery.json").read_text()))
+
+    def read(self, tag: str, stream: str, offset: int) -> bytes | None:
+        try:
+            with open(self._folder / tag / stream, "rb") as file:
+                file.seek(offset)
+                return file.read(1 << 20)
+        except FileNotFoundError:
+            return b"" if (self._folder / tag).exists() else None
+
+    def remove(self, tag: str) -> None:
+        if tag in self.tags:
+            self.tags.remove(tag)
+            shutil.rmtree(self._folder / tag, ignore_errors=True)
+
+
+class Checkpoints:
+    """Each job's last whole checkpoint, as `work/`, `stdout` and `stderr`."""
+
+    def __init__(self, spool: Path) -> None:
+        self._folder = spool / "checkpoints"
+
+    def latest(self, id: JobId) -> Path | None:
+        return max(self._folder.glob(f"{id}/[!.]*"), key=lambda path: path.stat().st_mtime_ns, default=None)
+
+    def put(self, job: Job, tag: str, taken: float, arrival: Arrival) -> None:
+        """Raises LandingError, and then the last one stays."""
+        old, name = self.latest(job.id), f"{tag}-{taken:020.6f}"
+        if old and old.name.startswith(tag) and old.name >= name:
+            return
+        draft = self._folder / str(job.id) / ".new"
+        shutil.rmtree(draft, ignore_errors=True)
+        (draft / "work").mkdir(parents=True)
+        # It lands as one declared folder, so that dotfiles and folders are kept.
+        places = {"Iwd": draft, "Out": "stdout", "Err": "stderr", "TransferOutputRemaps": ". = work"}
+        own = {name: classads.to_json(str(place)) for name, place in places.items()} | {"TransferOutput": "."}
+        own |= dict.fromkeys(("TransferOut", "TransferErr", "RemoteIwd"))
+        land(replace(job, own={**job.own, **own}), arrival.close(), strict=False)
+        draft.rename(new := draft.with_name(name))
+        os.utime(new)
+        if old:
+            shutil.rmtree(old, ignore_errors=True)
+
+    def remove(self, id: JobId) -> None:
+        shutil.rmtree(self._folder / str(id), ignore_errors=True)

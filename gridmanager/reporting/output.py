@@ -1,0 +1,96 @@
+"""Tables for people and JSON for scripts. Text from jobs and sites never becomes control codes."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import sys
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+_MEASURED_ROWS = 2000
+"""Columns take their widths from this many rows, so that a long listing streams."""
+
+GROUPS = {
+    "done": ("completed",),
+    "failed": ("failed",),
+    "running": ("running", "collecting"),
+    "idle": ("idle", "submitting", "queued", "vacating"),
+    "held": ("held", "holding"),
+    "removed": ("removed", "removing"),
+}
+
+
+def plain(value: object) -> str:
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+    cells = ([plain(cell) for cell in row] for row in rows)
+    first = [list(heads), *itertools.islice(cells, _MEASURED_ROWS)]
+    widths = [max(map(len, column)) for column in zip(*first, strict=True)]
+    for row in itertools.chain(first, cells):
+        yield "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def show(lines: Iterable[str]) -> None:
+    sys.stdout.writelines(f"{line}\n" for line in lines)
+
+
+def show_json_list(values: Iterable[Any]) -> None:
+    """One value on each line. Nothing is printed if the first cannot be had."""
+    opening = "[\n"
+    for value in values:
+        sys.stdout.write(opening + json.dumps(value))
+        opening = ",\n"
+    print("[]" if opening == "[\n" else "\n]")
+
+
+def warn(messages: Iterable[str], label: str = "warning") -> None:
+    for message in messages:
+        print(f"grid: {label}: {plain(message)}", file=sys.stderr)
+
+
+def grouped(counts: Mapping[str, int]) -> dict[str, int]:
+    return {name: sum(counts.get(state, 0) for state in states) for name, states in GROUPS.items()}
+
+
+def tally(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in grouped(counts).items() if number) or "no jobs"
+
+
+def causes(groups: Iterable[Mapping[str, Any]]) -> Iterator[str]:
+    for group in groups:
+        jobs = ", ".join(group["jobs"]) + (", ..." if group["count"] > len(group["jobs"]) else "")
+        yield plain(f"{group['count']:,} {group['state']} ({jobs}): {group['cause']}")
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def moment(seconds: float) -> str:
+    return time.strftime("%m-%d %H:%M", time.localtime(seconds))
+
+
+def span(seconds: float) -> str:
+    minutes, rest = divmod(max(int(seconds), 0), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"
+
+
+def site_summary(site: dict[str, Any]) -> str:
+    system = (
+        "no batch system, so jobs run as plain processes"
+        if site["BatchSystem"] == "fork"
+        else site["BatchSystem"]
+    )
+    parts = [f"{system} {site.get('BatchVersion', '')}".strip()]
+    if "TotalCpus" in site:
+        parts.append(plural(site["TotalCpus"], "core"))
+    if queues := site.get("Queues"):
+        parts.append(
+            "queues " + ", ".join(f"{q} (default)" if q == site.get("DefaultQueue") else q for q in queues)
+        )
+    return "; ".join(parts)

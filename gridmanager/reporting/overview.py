@@ -1,0 +1,109 @@
+"""The queue in a few lines: its batches, what went wrong in them, and what they are waiting for."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import re
+import signal
+from collections import Counter
+from collections.abc import Collection
+from typing import Any
+
+from gridmanager.intake.callers import Caller
+from gridmanager.jobs.job import FINISHED, Job, State
+from gridmanager.manager import Manager
+from gridmanager.queue.selection import Selection
+from gridmanager.queue.store import Tally
+from gridmanager.reporting.why import obstacle
+
+MOST_EXAMINED = 5000
+"""Jobs read to group failures. The counts of a larger set are those of its first jobs."""
+MOST_CAUSES = 10
+TROUBLED = frozenset({State.FAILED, State.HELD, State.HOLDING})
+
+
+def counts(manager: Manager, tally: Tally) -> Counter[State]:
+    finished = Counter({state: getattr(tally, state.value) for state in FINISHED})
+    return finished + manager.queue.census.clusters.get(tally.cluster, Counter())
+
+
+def batch(manager: Manager, tally: Tally) -> dict[str, Any]:
+    size, states = manager.breakdown(tally.cluster) or (tally.size, counts(manager, tally))
+    return {
+        "cluster": tally.cluster,
+        "name": tally.name,
+        "submitted": tally.submitted,
+        "size": size,
+        "counts": states,
+    }
+
+
+async def causes(manager: Manager, selection: Selection, states: Collection[State]) -> list[dict[str, Any]]:
+    """The jobs in these states, grouped by cause, the commonest first. A job that succeeded has a cause
+    only if some of its files were not brought back."""
+    groups: dict[tuple[str, str], dict[str, Any]] = {}
+    examined, telling = 0, "OutputSkipped" if set(states) == {State.COMPLETED} else ""
+    async with contextlib.aclosing(selection.pages(manager.queue, states, mentioning=telling)) as pages:
+        async for page in pages:
+            for job in page:
+                if job.state is State.COMPLETED and not job.own.get("OutputSkipped"):
+                    continue
+                state, cause = cause_of(job)
+                # Reasons that differ only in a job's own numbers, such as `out.17`, are one cause.
+                key = (state, re.sub(r"\d+", "", cause) if state in ("held", "done") else cause)
+                group = groups.setdefault(key, {"state": state, "cause": cause, "count": 0, "jobs": []})
+                group["count"] += 1
+                group["jobs"] += [str(job.id)][: 5 - len(group["jobs"])]
+            if (examined := examined + len(page)) >= MOST_EXAMINED:
+                break
+    return sorted(groups.values(), key=lambda group: -group["count"])[:MOST_CAUSES]
+
+
+def notes(manager: Manager, clusters: Collection[int] = (), caller: Caller | None = None) -> list[str]:
+    """What is keeping jobs from moving: those of these clusters, or all of the caller's."""
+    if caller and caller.remote:
+        return _obstacles(manager, clusters, caller)
+    queue = manager.queue
+    found = [f"{queue.failure}; work goes on when that is mended"] if queue.failure else []
+    found += (note for source in (manager.custodian.notes, *manager.notes) for note in source())
+    for driver in manager.sites:
+        if (why := driver.condition[1]) and (queue.placed[driver.name] or queue.census.total[State.IDLE]):
+            found.append(f"{driver.name}: {driver.condition[0]}: {why}")
+    found += _obstacles(manager, clusters, Caller.operator())
+    if queue.census.total[State.IDLE]:
+        found += manager.pool.notes()
+    return list(dict.fromkeys(found))[:20]
+
+
+def _obstacles(manager: Manager, clusters: Collection[int], caller: Caller) -> list[str]:
+    queue, blocked = manager.queue, dict[int, str]()
+    for shape in () if queue.failure else list(itertools.islice(reversed(queue.census.shapes), 20)):
+        job = queue.first_in_line(shape)
+        if not job or not caller.owns(job):
+            continue
+        if clusters and job.id.cluster not in clusters and job.number("DAGManJobId") not in clusters:
+            continue
+        if job.id.cluster not in blocked and (text := obstacle(manager, job)):
+            blocked[job.id.cluster] = text
+    return list(blocked.values())
+
+
+def cause_of(job: Job) -> tuple[str, str]:
+    """A word for the state of a job that has ended or is held, and why it came to that."""
+    if job.state is State.COMPLETED:
+        mend = "Name what you want in transfer_output_files; links must stay within the outputs"
+        return "done", f"{job.text('OutputSkipped')}. {mend}."
+    if job.state is State.REMOVED:
+        return "removed", job.text("RemoveReason")
+    if job.state is not State.FAILED:
+        return "held", job.text("HoldReason")
+    if error := job.text("DataError") or job.text("ExitReason"):
+        return "failed", error
+    if not job.flag("ExitBySignal"):
+        code = int(job.number("ExitCode"))
+        return "failed", f"exit code {code}" + (
+            f", or else signal {code - 128}" if job.flag("ExitUnsure") else ""
+        )
+    number = int(job.number("ExitSignal"))
+    return "failed", f"signal {number}" + (f" ({signal.strsignal(number)})" if 0 < number < 32 else "")

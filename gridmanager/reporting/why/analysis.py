@@ -1,0 +1,116 @@
+"""How a job falls short of one site or slot, and the least change that would make it fit."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from classads import ClassAd, Expr
+from gridmanager.jobs import keywords
+from gridmanager.jobs.job import Job
+from gridmanager.pool.registry import Spec
+from gridmanager.pool.worker import needs_of, offered
+
+_UNITS = {"cpus": "cores", "memory": "MiB of memory", "disk": "KiB of disk", "gpus": "GPUs"}
+_COMPARISON = re.compile(r'((?:TARGET\.)?\w+) (>=?|<=?|==|=\?=|is) (-?[\d.]+|"[^"\\]*")', re.I)
+_LOAD = frozenset({"idlejobs", "runningjobs", "parkedjobs", "suspendedtags"})
+"""Their values tell of other users' jobs."""
+_MOST_VALUES = 4
+
+
+class Misfit(NamedTuple):
+    text: str
+    distance: float = 1
+    """Up to 1: how far the place is from what was asked."""
+    setting: str = ""
+    """A `KEY=VALUE` that mends it."""
+    clause: str = ""
+    """The clause of the job's requirements, if that is what fails."""
+    instead: str = ""
+    """The nearest clause that would hold. With none, the clause has to go."""
+
+    @property
+    def mendable(self) -> bool:
+        return bool(self.setting or self.clause)
+
+
+def of_size(job: Job, ad: ClassAd, spec: Spec, seconds: float) -> Iterator[Misfit]:
+    needs, room = needs_of(job), offered(ad)
+    for name, unit in _UNITS.items():
+        if (asked := getattr(needs, name)) > (there := getattr(room, name)):
+            text = f"it asks for {asked:,} {unit}, and there are {there:,}"
+            yield Misfit(text, 1 - there / asked, f"request_{name}={there}")
+    if spec.seconds and not spec.has_time_for(seconds):
+        needs_time = "it asks for" if job.number("BatchRuntime") else "jobs like it take"
+        yield Misfit(f"{needs_time} {seconds:,.0f} s, and the glide-in lasts {spec.seconds:,} s")
+
+
+def of_hooks(job: Job, ad: ClassAd) -> Iterator[Misfit]:
+    if not keywords.served(job.ad, ad):
+        yield Misfit(f"there are no hooks for the HookKeyword {keywords.wanted(job.ad)} there")
+
+
+def of_requirements(job: Job, ad: ClassAd) -> Iterator[Misfit]:
+    yield from of_hooks(job, ad)
+    for clause in _clauses(job.ad):
+        if not clause.holds(job.ad, ad):
+            text = f"its requirement {clause} does not hold{_values(clause, ad, job.ad)}"
+            instead, distance = _relaxed(clause, job, ad)
+            yield Misfit(text, distance, clause=str(clause), instead=instead)
+    yield from of_policy(job, ad)
+
+
+def of_policy(job: Job, ad: ClassAd) -> Iterator[Misfit]:
+    for clause in _clauses(ad):
+        if not clause.holds(ad, job.ad):
+            yield Misfit(f"the site's requirement {clause} does not hold{_values(clause, job.ad, ad)}")
+
+
+def settings_for(job: Job, misfits: list[Misfit]) -> list[str]:
+    """For `grid edit`."""
+    settings = [misfit.setting for misfit in misfits if misfit.setting]
+    if changed := {misfit.clause: misfit.instead for misfit in misfits if misfit.clause}:
+        kept = [text for clause in map(str, _clauses(job.ad)) if (text := changed.get(clause, clause))]
+        terms = [f"({text})" if kept[1:] and re.search(r"\|\||\? |\?:", text) else text for text in kept]
+        settings.append(f"requirements={' && '.join(terms) or 'true'}")
+    return settings
+
+
+def _clauses(ad: ClassAd) -> list[Expr]:
+    requirements = ad.lookup("Requirements")
+    return requirements.clauses() if requirements else []
+
+
+def _values(clause: Expr, other: ClassAd, own: ClassAd) -> str:
+    """What the other side has for the attributes that the clause reads."""
+    spellings = {word.lower(): word for word in re.findall(r"\w+", str(clause))}
+    said = []
+    for name in sorted(clause.references() - _LOAD):
+        if (value := other.lookup(name)) is not None:
+            said.append(f"{spellings.get(name, name)} is {str(value)[:80]}")
+        elif own.lookup(name) is None:
+            said.append(f"{spellings.get(name, name)} is undefined")
+    return f" ({', '.join(said[:_MOST_VALUES])})" if said else ""
+
+
+def _relaxed(clause: Expr, job: Job, ad: ClassAd) -> tuple[str, float]:
+    """For a comparison with a constant: the same with the place's value, and how far apart the two are."""
+    if not (parts := _COMPARISON.fullmatch(str(clause))) or clause.references() & _LOAD:
+        return "", 1
+    name, operator, wanted = parts.groups()
+    if "." not in name and job.ad.lookup(name) is not None:
+        return "", 1
+    value = ad.evaluate(name.rpartition(".")[2])
+    if isinstance(value, str) and operator[0] not in "<>" and re.fullmatch(r"[\w .+-]{1,80}", value, re.A):
+        return f'{name} {operator} "{value}"', 0.99
+    if (
+        isinstance(value, int | float)
+        and type(value) is not bool
+        and math.isfinite(value)
+        and wanted[0] != '"'
+    ):
+        gap = abs(float(wanted) - value) / (max(abs(float(wanted)), abs(value)) or 1)
+        return f"{name} {operator[0] + '=' if operator[0] in '<>' else operator} {value}", min(gap, 0.98)
+    return "", 1

@@ -1,0 +1,236 @@
+"""For an idle job: what each site and slot has against it, and which of them comes nearest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gridmanager.jobs.job import LOCAL, Job, State, is_inner
+from gridmanager.jobs.launch import is_coreless
+from gridmanager.manager import Manager
+from gridmanager.pool.factory import completed
+from gridmanager.pool.pool import poolable
+from gridmanager.pool.registry import Spec
+from gridmanager.reporting.why import analysis
+from gridmanager.reporting.why.analysis import Misfit
+from gridmanager.reporting.why.finding import Finding, grid
+from gridmanager.sites.driver import Driver
+
+UNMATCHED = "matches no site or slot"
+TROUBLED = ("needs login", "unreachable", "faulty")
+_MOST_MISFITS = 3
+_MOST_COMPUTERS = 200
+
+
+class Verdict(NamedTuple):
+    """Of one place. With no misfits, the job could run there."""
+
+    place: str
+    finding: Finding
+    misfits: tuple[Misfit, ...] = ()
+
+
+def obstacle(manager: Manager, job: Job) -> str | None:
+    """What keeps an idle job from being sent anywhere, if that is more than a wait for room."""
+    if (
+        job.state is not State.IDLE
+        or job.id.cluster < 0
+        or is_inner(job.text("GridSite"))
+        or _pool_could(manager, job)
+    ):
+        return None
+    drivers = [
+        match.driver for match in manager.broker.matches(job) if not manager.pool.withholds(job, match.driver)
+    ]
+    if drivers:
+        stuck = all(driver.condition[0] in TROUBLED for driver in drivers)
+        return condition(drivers[0], bool(job.cluster.remote_user)).text if stuck else None
+    if (site := job.text("GridSite")) and not manager.sites.find(site):
+        return f"{job.id} waits for the site {site}, which is no longer set up"
+    if all(driver.facts or driver.name == LOCAL for driver in _sites_for(manager, job)):
+        return f"{job.id} {UNMATCHED}; see `grid why {job.id}`"
+    return None
+
+
+def condition(driver: Driver, remote: bool) -> Finding:
+    """A site's own words may be about anyone's jobs, so a remote user does not get them."""
+    state, why = driver.condition
+    if remote:
+        return Finding(f"{driver.name}: {state}" + "; only the operator can mend that" * (state in TROUBLED))
+    verb = "login" if state == "needs login" and not driver.config.gateway else "test"
+    return Finding(f"{driver.name}: {state}: {why}", grid("site", verb, driver.name))
+
+
+def findings(manager: Manager, job: Job, remote: bool) -> list[Finding]:
+    if (site := job.text("GridSite")) and not manager.sites.find(site):
+        mend = "" if remote else grid("site", "add", site, "HOST")
+        return [Finding(f"It waits for the site {site}, which is no longer set up.", mend)]
+    verdicts = [one for driver in _sites_for(manager, job) for one in _at_site(manager, job, driver, remote)]
+    verdicts = list(dict.fromkeys([*verdicts, *_at_computers(manager, job)]))
+    if not verdicts:
+        return [Finding("The operator has given its owner no site that it can go to.")]
+    verdicts.sort(
+        key=lambda verdict: (bool(verdict.misfits), verdict.finding.command != grid("wait", job.id))
+    )
+    found = [verdict.finding for verdict in verdicts]
+    if verdicts[0].misfits:
+        found += _nearest(job, verdicts)
+    if not remote and (notes := manager.pool.notes()):
+        found += (Finding(note, grid("glidein", "list")) for note in notes)
+    return found
+
+
+def _at_site(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterator[Verdict]:
+    pool, name = manager.pool, driver.name
+    specs = _specs(manager, driver, job) if poolable(job) else []
+    for spec in specs:
+        what = "this computer" if name == LOCAL else f"a glide-in of {spec.cpus} cores"
+        if pool.suits(job, driver, spec):
+            waiting = "" if driver.condition[0] in TROUBLED else grid("wait", job.id)
+            room = "a place among the jobs that take no core" if is_coreless(job) else f"room in {what}"
+            yield Verdict(name, Finding(f"{name}: it waits for {room}.", waiting))
+            yield from (Verdict(name, finding) for finding in _pending_glideins(manager, driver, remote))
+            continue
+        ad, more = pool.likely_ad(driver, spec), "" if name == LOCAL else ", so none is started for it"
+        misfits = [*analysis.of_size(job, ad, spec, pool.run_time(job)), *analysis.of_requirements(job, ad)]
+        misfits = misfits or list(analysis.of_policy(job, driver.ad))
+        yield _unfit(
+            what if name == LOCAL else f"{what} at {name}", f"{name}: it does not fit {what}{more}", misfits
+        )
+    if pool.withholds(job, driver):
+        if driver.condition[0] in TROUBLED:
+            yield Verdict(name, condition(driver, remote))
+        if not specs:  # only its hooks keep it from being a batch job
+            ad = pool.likely_ad(driver, completed(Spec(), driver))
+            starts = [Verdict(name, finding) for finding in _how_to_start(manager, job, driver, remote)]
+            yield from starts or [_unfit(name, name, list(analysis.of_requirements(job, ad)))]
+    elif any(match.driver is driver for match in manager.broker.matches(job)):
+        yield Verdict(name, _as_batch_job(job, driver, remote))
+    elif not driver.facts:  # its ad is not known, so nothing can be said against it
+        troubled = driver.condition[0] in TROUBLED
+        yield Verdict(
+            name, condition(driver, remote) if troubled else Finding(f"{name}: it has yet to answer.")
+        )
+    else:
+        if not specs and poolable(job):
+            yield from (Verdict(name, finding) for finding in _how_to_start(manager, job, driver, remote))
+        aside = None if remote else driver.avoids(manager.queue.store.shapes.of(job))
+        misfits = list(analysis.of_requirements(job, driver.live_ad))
+        yield _unfit(name, name, [Misfit(aside.why)] if aside and not misfits else misfits)
+
+
+def _pending_glideins(manager: Manager, driver: Driver, remote: bool) -> Iterator[Finding]:
+    for glidein in [] if remote else manager.pool.roster.live(driver.name):
+        job = manager.queue.get(glidein.job) if glidein.kind == "batch" else None
+        if job and job.state is State.QUEUED:
+            said = job.text("GridJobStatus")
+            yield Finding(f"{driver.name}: the glide-in {glidein.name} is queued" + f": {said}" * bool(said))
+            return
+
+
+def _at_computers(manager: Manager, job: Job) -> Iterator[Verdict]:
+    """The best computer of each invitation."""
+    pool = manager.pool
+    for glidein in pool.roster.live() if poolable(job) and not job.text("GridSite") else ():
+        if glidein.kind != "invited" or not manager.sites.permits(job, glidein.site):
+            continue
+        name, computers = glidein.name, [one for one in pool.collector.of(glidein) if one.takes_work]
+        each = (
+            [*analysis.of_size(job, one.ad, glidein.spec, 0), *analysis.of_requirements(job, one.ad)]
+            for one in computers[:_MOST_COMPUTERS]
+        )
+        if not glidein.trusted and (job.text("x509userproxy") or job.text("ScitokensFile")):
+            yield _unfit(name, name, [Misfit("its computers are not trusted with a job's credentials")])
+        elif not computers:
+            yield _unfit(name, name, [Misfit("none of its computers is connected")])
+        elif misfits := min(each, key=_distance):
+            yield _unfit(f"a computer of {name}", f"{name}: it fits none of its computers", misfits)
+        else:
+            text = f"{name}: it waits for a computer that has room, and whose owner lets it start."
+            yield Verdict(name, Finding(text, grid("wait", job.id)))
+
+
+def _as_batch_job(job: Job, driver: Driver, remote: bool) -> Finding:
+    (state, why), config, name = driver.condition, driver.config, driver.name
+    if state in TROUBLED:
+        return condition(driver, remote)
+    if state == "set aside":
+        text = condition(driver, remote).text
+    elif config.max_jobs is not None and driver.occupied >= config.max_jobs:
+        text = f"{name}: it waits for a job there to end, as the site's max_jobs is {config.max_jobs:,}."
+    elif driver.waiting >= config.max_idle:
+        text = f"{name}: it waits for a job there to start, as the site's max_idle is {config.max_idle:,}."
+    elif why and not remote:
+        text = f"{name}: {state}: {why}"
+    else:
+        text = f"{name}: it will go there as a batch job when there is room."
+    return Finding(text, grid("wait", job.id))
+
+
+def _unfit(place: str, opening: str, misfits: list[Misfit]) -> Verdict:
+    misfits = misfits or [Misfit("jobs like it are kept away for now")]
+    text = "; ".join(one.text for one in misfits[:_MOST_MISFITS])
+    return Verdict(place, Finding(f"{opening}: {text}."), tuple(misfits))
+
+
+def _nearest(job: Job, verdicts: list[Verdict]) -> Iterator[Finding]:
+    for clause in (one.clause for one in verdicts[0].misfits if one.clause):
+        if verdicts[1:] and all(any(one.clause == clause for one in each.misfits) for each in verdicts):
+            yield Finding(f"No site or slot satisfies {clause}.")
+    mendable = [verdict for verdict in verdicts if all(one.mendable for one in verdict.misfits)]
+    if not mendable:
+        yield Finding(f"It {UNMATCHED}.", grid("site", "list") * (not job.cluster.remote_user))
+        return
+    best = min(mendable, key=lambda verdict: _distance(list(verdict.misfits)))
+    changes = " and ".join(
+        f"with {one.setting or one.instead}" if one.setting or one.instead else f"without {one.clause}"
+        for one in best.misfits
+    )
+    command = grid("edit", job.id, *analysis.settings_for(job, list(best.misfits)))
+    yield Finding(f"The nearest is {best.place}, where it would fit {changes}.", command)
+
+
+def _distance(misfits: list[Misfit]) -> tuple[int, float]:
+    return len(misfits), sum(one.distance for one in misfits)
+
+
+def _how_to_start(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterator[Finding]:
+    plan, name = manager.pool.provisioner.plan, driver.name
+    if plan and name in plan.sites:
+        text, command = "the core-hours of `grid glidein auto` are spent or reserved", grid("glidein", "list")
+    elif manager.pool.suits(job, driver, completed(Spec(), driver)):
+        command = grid("glidein", "start", name)
+        text = "it would fit a glide-in; " + (
+            "the operator can start one" if remote else f"`{command}` asks for one"
+        )
+    else:
+        return
+    yield Finding(f"{name}: {text}.", "" if remote else command)
+
+
+def _sites_for(manager: Manager, job: Job) -> list[Driver]:
+    if site := job.text("GridSite"):
+        return [
+            driver for driver in [manager.sites.find(site)] if driver and manager.sites.permits(job, site)
+        ]
+    return manager.sites.open_to(job)
+
+
+def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:
+    pool, plan = manager.pool, manager.pool.provisioner.plan
+    if driver.name == LOCAL:
+        return [pool.local_spec]
+    planned = [completed(plan.spec, driver)] if plan and pool.provisioner.offers(driver) else []
+    live = pool.roster.live(driver.name)
+    return [*planned, *(glidein.spec for glidein in live if glidein.serves(job.cluster.remote_user))]
+
+
+def _pool_could(manager: Manager, job: Job) -> bool:
+    pool = manager.pool
+    if any(pool.suits(job, d, spec) for d in _sites_for(manager, job) for spec in _specs(manager, d, job)):
+        return True
+    return (
+        poolable(job)
+        and not job.text("GridSite")
+        and any(one.kind == "invited" and manager.sites.permits(job, one.site) for one in pool.roster.live())
+    )

@@ -1,0 +1,268 @@
+"""Watches how the jobs of a batch end, to tell a mistake in the batch from a fault in one place.
+
+Failures at one site or node, while like jobs succeed elsewhere, set that place aside and are run again.
+Failures with no success anywhere pause the batch, and blame no site.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from gridmanager.errors import StorageError
+from gridmanager.jobs import policy
+from gridmanager.jobs.events import Hold, HoldCode, Recall, Release, Retry
+from gridmanager.jobs.job import ACTIVE, WAITING_AT_SITE, Job, JobId, State
+from gridmanager.queue.queue import Change, Queue
+from gridmanager.queue.selection import Selection
+from gridmanager.scheduling.broker import Broker
+from gridmanager.sites.driver import Aside
+from gridmanager.sites.registry import Sites
+from gridmanager.tasks import Tasks
+
+PAUSE_AFTER = 10
+"""Failures, with no success, that pause a batch. A job's PauseAfterFailures overrides it; 0 means never."""
+SUSPECT_AFTER = 5
+"""Quick failures in one place, with no success there, that make it suspect."""
+QUICK_SECONDS = 60
+PROOF = 3
+"""Successes elsewhere that show a suspect place to be at fault."""
+STAGING_FAULTS = 3
+"""Sandboxes that a place fails to make before it is set aside. No mistake in a job explains those."""
+ASIDE_SECONDS = 1800
+
+_UNDER_WAY = ACTIVE | {State.COLLECTING}
+_OWN_FAILURES = (HoldCode.CANNOT_START, HoldCode.TOO_LONG, HoldCode.OUT_OF_RESOURCES)
+"""Holds that count towards a pause, as a bad exit code does."""
+
+Place = tuple[str, str]
+"""A site and a node. The whole site has the node ""."""
+
+
+@dataclass
+class _Batch:
+    successes: Counter[Place] = field(default_factory=Counter)
+    failures: Counter[str] = field(default_factory=Counter)
+    """By site."""
+    quick: defaultdict[Place, list[JobId]] = field(default_factory=lambda: defaultdict(list))
+    staging: Counter[Place] = field(default_factory=Counter)
+    faulty: set[Place] = field(default_factory=set)
+    retried: set[tuple[JobId, Place]] = field(default_factory=set)
+    aside: defaultdict[Place, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """The shapes that stay away from each place on this batch's account."""
+    doubted: set[Place] = field(default_factory=set)
+    """Those of the places that only await a verdict."""
+    paused: bool = False
+    """It has been paused, and so will not be again."""
+    held: bool = False
+
+
+class Guard:
+    def __init__(self, queue: Queue, sites: Sites, broker: Broker) -> None:
+        self.tasks = Tasks()
+        self._queue = queue
+        self._sites = sites
+        self._broker = broker
+        self._batches: defaultdict[int, _Batch] = defaultdict(_Batch)
+        queue.listeners.append(self._notice)
+
+    def rearm(self, cluster: int) -> None:
+        """Forget what was seen of a batch. So after a retry it may be paused again."""
+        if batch := self._batches.pop(cluster, None):
+            self._end_doubts(batch)
+
+    def _notice(self, changes: list[Change]) -> None:
+        ended = {job.id.cluster: job for before, job, _ in changes if self._count(before, job)}
+        for cluster, job in ended.items():
+            batch = self._batches[cluster]
+            self._blame_places(batch)
+            if not batch.successes:
+                self._blame_batch(batch, job)
+            elif batch.held and (batch.faulty or self._suspects(batch)):
+                with contextlib.suppress(StorageError):  # the next ending tries again
+                    self._resume(cluster)
+                    batch.held = False
+        for cluster in {job.id.cluster for _, job, _ in changes}:
+            if cluster not in self._queue.census.clusters:
+                self.rearm(cluster)
+
+    def _count(self, before: Job, job: Job) -> bool:
+        """Whether the change is an ending that tells something."""
+        if before.attempt is None or job.state in _UNDER_WAY or job.id.cluster < 0:
+            return False
+        site, result = before.attempt.place, before.attempt.result
+        # Only the site's word makes a new hold without passing through HOLDING.
+        held = (
+            job.state is State.HELD and not result and job.own.get("NumHolds") != before.own.get("NumHolds")
+        )
+        code = job.number("HoldReasonCode") if held else None
+        refused = code == HoldCode.OTHER and not job.text("GridJobId")
+        ran = before.attempt.runs or job.own.get("NumJobStarts") != before.own.get("NumJobStarts")
+        places = list(dict.fromkeys([(site, ""), (site, job.text("LastRemoteHost") if ran else "")]))
+        if job.state is State.COMPLETED:
+            self._count_success(self._batches[job.id.cluster], places)
+        elif job.own.get("NumSiteFaults") not in (None, before.own.get("NumSiteFaults")):
+            self._count_staging_fault(self._batches[job.id.cluster], job, places)
+        elif (
+            job.state is State.FAILED or code in _OWN_FAILURES or refused or _failed_into_policy(before, job)
+        ):
+            batch = self._batches[job.id.cluster]
+            if not refused:  # which costs nothing, and the site's own words say more than a pause would
+                batch.failures[site] += 1
+            if refused or code == HoldCode.CANNOT_START or (result and result.get("wall", 0) < QUICK_SECONDS):
+                for place in places:
+                    if not batch.successes[place]:
+                        batch.quick[place].append(job.id)
+        else:
+            return False
+        return True
+
+    def _count_success(self, batch: _Batch, places: list[Place]) -> None:
+        for place in places:
+            batch.successes[place] += 1
+            batch.quick.pop(place, None)
+            batch.faulty.discard(place)
+            self._lift(batch, place)
+
+    def _count_staging_fault(self, batch: _Batch, job: Job, places: list[Place]) -> None:
+        for place in places:
+            batch.staging[place] += 1
+            if batch.staging[place] < STAGING_FAULTS or batch.successes[place]:
+                continue
+            if self._has_other_node(batch, place) if place[1] else self._has_elsewhere(job, place[0]):
+                self._set_aside(batch, job, place, f"jobs like {job.id} cannot be set up {_where(place)}")
+
+    def _suspects(self, batch: _Batch) -> list[Place]:
+        return [
+            place
+            for place, failed in batch.quick.items()
+            if len(failed) >= SUSPECT_AFTER and _successes_beside(batch, place)
+        ]
+
+    def _blame_places(self, batch: _Batch) -> None:
+        batch.faulty.update(p for p in self._suspects(batch) if _successes_beside(batch, p) >= PROOF)
+        for place in sorted(batch.faulty & batch.quick.keys()):
+            for id in batch.quick.pop(place):
+                self._run_elsewhere(batch, id, place)
+        if batch.successes.total() >= 2 * PROOF:  # each counts for a site and for a node
+            self._end_doubts(batch)
+
+    def _run_elsewhere(self, batch: _Batch, id: JobId, place: Place) -> None:
+        site, node = place
+        job = self._queue.get(id)
+        if job is None or (id, place) in batch.retried or job.text("AssignedSite") != site:
+            return
+        held = job.state is State.HELD and job.number("HoldReasonCode") in (HoldCode.OTHER, *_OWN_FAILURES)
+        there = job.text("LastRemoteHost") == node if node else self._has_elsewhere(job, site)
+        if there and (held or job.state is State.FAILED) and job.flag("RetryElsewhere", True):
+            batch.retried.add((id, place))
+            batch.doubted.discard(place)
+            why = f"jobs like {job.id} fail {_where(place)}, and succeed elsewhere"
+            self._set_aside(batch, job, place, why)
+            self._queue.apply(job, Release(why) if held else Retry(why))
+
+    def _set_aside(self, batch: _Batch, job: Job, place: Place, why: str) -> None:
+        """Like jobs that wait at the site are taken back, since they would meet the same end."""
+        site, node = place
+        queue, driver = self._queue, next((d for d in self._sites if d.name == site), None)
+        shape = queue.store.shapes.of(job)
+        if driver is None:
+            return
+        known = driver.avoids(shape, node)
+        driver.avoided[shape, node] = Aside(queue.clock() + ASIDE_SECONDS, why)
+        batch.aside[place].add(shape)
+        if not known:
+            for other in list(queue.placed[site].values()):
+                if other.state in WAITING_AT_SITE and queue.store.shapes.of(other) == shape:
+                    queue.apply(other, Recall(why))
+
+    def _lift(self, batch: _Batch, place: Place) -> None:
+        batch.doubted.discard(place)
+        for shape in batch.aside.pop(place, ()):
+            for driver in self._sites:
+                if driver.name == place[0]:
+                    driver.avoided.pop((shape, place[1]), None)
+            self._broker.wake()
+
+    def _end_doubts(self, batch: _Batch) -> None:
+        for place in list(batch.doubted):
+            self._lift(batch, place)
+
+    def _blame_batch(self, batch: _Batch, job: Job) -> None:
+        cluster, limit = job.id.cluster, job.number("PauseAfterFailures", PAUSE_AFTER)
+        if not 0 < limit <= batch.failures.total() or batch.paused:
+            return
+        untried = any(
+            other.id.cluster == cluster and other.state in _UNDER_WAY
+            for site, placed in self._queue.placed.items()
+            if site.partition("/")[0] not in batch.failures
+            for other in placed.values()
+        )
+        if untried:
+            for site in batch.failures:
+                batch.doubted.add((site, ""))
+                why = f"jobs like {job.id} have all failed at {site}, and wait for another site's verdict"
+                self._set_aside(batch, job, (site, ""), why)
+        elif not self._queue.store.tallies([cluster])[0].completed:
+            batch.paused = batch.held = True
+            self.tasks.start(self._pause(job, batch))
+
+    async def _pause(self, job: Job, batch: _Batch) -> None:
+        cluster = job.id.cluster
+        reason = (
+            f"The batch is paused, because its first {batch.failures.total()} jobs all failed. See why with "
+            f"`grid logs {job.id}`. After the mend, `grid retry {cluster} --failed` runs them all; "
+            f"`grid release {cluster}` just goes on."
+        )
+        hold = Hold(reason, HoldCode.SYSTEM_POLICY, gently=True)
+        states = {State.IDLE, State.VACATING, *WAITING_AT_SITE}
+        async for page in Selection(frozenset({cluster})).pages(self._queue, states):
+            if not batch.held or self._batches.get(cluster) is not batch:
+                break
+            for waiting in page:
+                self._queue.apply(waiting, hold)
+        self._end_doubts(batch)
+
+    def _resume(self, cluster: int) -> None:
+        """Undo a pause. It is done at once, lest a wait see the batch held and give up on it."""
+        queue, last = self._queue, JobId(cluster, -1)
+        release = Release("its first jobs failed in one place only")
+        queue.commit()
+        while page := queue.store.page(False, last, 1000, cluster, (State.HELD, State.HOLDING)):
+            last = page[-1].id
+            for job in page:
+                if job.number("HoldReasonCode") == HoldCode.SYSTEM_POLICY:
+                    queue.apply(job, release)
+
+    def _has_other_node(self, batch: _Batch, place: Place) -> bool:
+        """A scheduler refuses a job that excludes all of its nodes, so another must be known to work."""
+        site, node = place
+        running = (job for job in self._queue.placed[site].values() if job.state is State.RUNNING)
+        hosts = (job.text("RemoteHost") for job in running)
+        return _successes_beside(batch, place) > 0 or any(
+            host != node and not batch.staging[site, host] for host in hosts
+        )
+
+    def _has_elsewhere(self, job: Job, site: str) -> bool:
+        return any(match.driver.name != site for match in self._broker.matches(job))
+
+
+def _failed_into_policy(before: Job, job: Job) -> bool:
+    """Its first run failed, and `on_exit_hold` or an `on_exit_remove` with no bound on retries took over."""
+    first = job.own.get("NumJobCompletions") == 1 and not before.own.get("NumJobCompletions")
+    return first and not policy.succeeded(job) and (job.state is State.HELD or "JobMaxRetries" not in job.ad)
+
+
+def _successes_beside(batch: _Batch, place: Place) -> int:
+    """At the other sites or, for a node, on the other nodes of its site."""
+    return sum(
+        number
+        for (site, node), number in batch.successes.items()
+        if (site, node) != place and ((site == place[0] and node) if place[1] else not node)
+    )
+
+
+def _where(place: Place) -> str:
+    site, node = place
+    return f"on node {node} at {site}" if node else f"at {site}"

@@ -1,0 +1,352 @@
+"""Gives idle jobs to sites: where their requirements match, by rank, and then by expected start.
+
+A job that could run at several sites is kept here until one of them is about to need it. So work flows
+to whichever site is running it, and little has to be taken back.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import math
+import secrets
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import classads
+from gridmanager.jobs import limits
+from gridmanager.jobs.events import Assign, Hold, HoldCode, Recall, Record
+from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
+from gridmanager.jobs.matched import substitutions
+from gridmanager.queue.changes import urgency
+from gridmanager.queue.queue import Change, Queue
+from gridmanager.scheduling.shares import Shares, Turns
+from gridmanager.sites.driver import LOAD_SECONDS, Aside, Driver
+from gridmanager.sites.registry import Sites
+from gridmanager.sites.routes import routing_for
+from gridmanager.tasks import pause
+
+LEAST_LEAD = 8
+"""A site that competes for jobs may have this many waiting, or as many as it can run if that is more."""
+MOST_AT_ONCE = 2000
+"""Assignments between two chances for other work."""
+MOST_PICKS = 50
+"""Passes of the pool's in a row. A pool that never has enough must not keep all jobs from the sites."""
+REVIEW_SECONDS = 30
+_LIVE = frozenset({"state", "idlejobs", "runningjobs"})
+"""What `Driver.live_ad` adds. A match that reads any of it cannot be kept."""
+
+
+class Match(NamedTuple):
+    rank: float
+    driver: Driver
+
+
+class Broker:
+    def __init__(self, queue: Queue, sites: Sites) -> None:
+        self.limits: Mapping[str, float] = {}
+        self.first_pick: Callable[[], bool] = lambda: True
+        """Lets the pool take jobs before each pass. False if it has more to take."""
+        self.withholds: Callable[[Job, Driver], bool] = lambda job, driver: False
+        """Whether a job is to wait for that site's startds."""
+        self.shares = Shares(queue, lambda: sites.remote)
+        self._queue = queue
+        self._sites = sites
+        self._matches: dict[int, list[Match]] = {}
+        self._unplaceable: set[int] = set()
+        """The shapes that match no site. A pass does not look at them."""
+        self._withheld: set[int] = set()
+        """Nor at these, which wait for the pool."""
+        self._watching: set[int] = set()
+        """The shapes whose matches depend on the sites' load."""
+        self._ads: list[object] = []
+        self._wake = asyncio.Event()
+        self._reviewed = 0.0
+        queue.listeners.append(self._notice)
+        sites.adopt = self._adopt
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def reconsider(self) -> None:
+        """What `withholds` says may have changed."""
+        self._withheld.clear()
+        self.wake()
+
+    async def run(self) -> None:
+        while True:
+            began = self._queue.clock()
+            self._forget_old_matches()
+            await self._let_pool_pick()
+            if self._queue.failure is None and self._assign() == MOST_AT_ONCE:
+                await asyncio.sleep(0)
+                continue
+            self._move_the_overdue()
+            await pause(self._wake, self._patience(began))
+
+    def matches(self, job: Job) -> list[Match]:
+        """The sites where the job may run, best rank first."""
+        shape = self._queue.store.shapes.of(job)
+        if (found := self._matches.get(shape)) is None:
+            found, read = self._match(job), self._reads(job)
+            if read.isdisjoint(_LIVE):
+                self._matches[shape] = found
+                if not found:
+                    self._unplaceable.add(shape)
+            if "idlecpus" in read or not read.isdisjoint(_LIVE):
+                self._watching.add(shape)
+        welcome = [match for match in found if not match.driver.avoids(shape)]
+        if len(welcome) == len(found) or any(match.driver.condition[0] == "ready" for match in welcome):
+            return welcome
+        return [match for match in found if not ((aside := match.driver.avoids(shape)) and aside.firm)]
+
+    def headroom(self, job: Job) -> float:
+        """How many more such jobs the concurrency limits allow."""
+        used = self._queue.census.limits
+        limited = ((name, amount) for name, amount in limits.uses(job).items() if name in self.limits)
+        return min(
+            ((self.limits[n] * 1000 - used[n]) // round(a * 1000 or 1) for n, a in limited), default=math.inf
+        )
+
+    def assign(self, job: Job, site: str, tag: str, ad: classads.ClassAd, parked: bool = False) -> bool:
+        """Give the job to a site or startd with this ad; or hold it, if it asks for what the ad lacks."""
+        self.shares.served(job)
+        try:
+            attributes = substitutions(job, ad) | ({"Parked": True} if parked else {})
+        except ValueError as error:
+            mend = (
+                f"Give it a default, as in $$(Name:default), with `grid edit {job.id}`, and release the job."
+            )
+            self._queue.apply(job, Hold(f"{error}. {mend}", HoldCode.OTHER))
+            return False
+        driver = self._sites.find(site.partition("/")[0])
+        routing = (
+            routing_for(job, driver.name, driver.config, ad) if driver and driver.config.routes else None
+        )
+        self._queue.apply(job, Assign(site, tag, attributes, routing))
+        return True
+
+    async def _let_pool_pick(self) -> None:
+        for _ in range(MOST_PICKS):
+            if self._queue.failure or self.first_pick():
+                return
+            await asyncio.sleep(0)
+            self._forget_old_matches()
+        self.wake()
+
+    def _adopt(self, driver: Driver) -> None:
+        driver.changed = self.wake
+        driver.has_elsewhere = lambda job: any(
+            match.driver is not driver and match.driver.condition[0] == "ready" for match in self.matches(job)
+        )
+
+    def _notice(self, changes: list[Change]) -> None:
+        for change in changes:
+            # A user who releases a job has mended something, and wants to see at once whether it worked.
+            if any(isinstance(effect, Record) and effect.kind == "released" for effect in change.effects):
+                for driver in self._sites:
+                    if driver.name == change.after.text("AssignedSite"):
+                        driver.pace.resume()
+        self.wake()
+
+    def _forget_old_matches(self) -> None:
+        ads = [self._sites.remote, *(driver.ad for driver in (*self._sites, *self._sites.open_to_all()))]
+        if list(map(id, ads)) != list(map(id, self._ads)) or len(self._matches) > 100_000:
+            self._ads = ads
+            self._matches.clear()
+            self._unplaceable.clear()
+            self._withheld.clear()
+            self._watching.clear()
+            expressions = (driver.config.requirements for driver in self._sites)
+            self._queue.ask_about(name for given in expressions if given for name in given.references())
+
+    def _reads(self, job: Job) -> set[str]:
+        """The attributes that matching the job can read, in either ad."""
+        ads = [job.ad, *(driver.ad for driver in self._sites.open_to(job))]
+        read: set[str] = set()
+        names = set() if job.text("GridSite") else {"requirements", "rank"}
+        while names:
+            read |= names
+            found = (ad.lookup(name) for ad in ads for name in names)
+            names = {name for given in found if given is not None for name in given.references()} - read
+        return read
+
+    def _match(self, job: Job) -> list[Match]:
+        if name := job.text("GridSite"):
+            return [
+                Match(0, driver)
+                for driver in [self._sites.find(name)]
+                if driver and self._sites.permits(job, name)
+            ]
+        for driver in self._sites.open_to(job):
+            if not driver.facts and not self.withholds(job, driver):
+                driver.want()  # its ad is not known yet
+        ads = {driver: driver.live_ad for driver in self._sites.open_to(job)}
+        willing = [driver for driver, ad in ads.items() if classads.matches(job.ad, ad)]
+        # If it seems to fit nowhere, a site will say exactly why, and the job is then held with that reason.
+        chosen = [driver for driver in willing if _fits(job, driver)] or willing
+        found = [Match(classads.rank(job.ad, ads[driver]), driver) for driver in chosen]
+        return sorted(found, key=lambda match: -match.rank)
+
+    def _assign(self) -> int:
+        """One pass over the shapes, by fair share, then priority, and then order of submission."""
+        queue, assigned = self._queue, 0
+        filling: set[Driver] = set()
+        owed: dict[Driver, int] = {}
+        shapes = queue.census.shapes.keys() - self._unplaceable - self._withheld
+        heads = Turns.among(self.shares, ((job, shape) for shape in shapes if (job := self._head(shape))))
+        while heads and assigned < MOST_AT_ONCE:
+            shape = heads.pop()
+            job = queue.first_in_line(shape)
+            if job is None or self.headroom(job) < 1:
+                continue
+            possible = self.matches(job)
+            matches = [match for match in possible if not self.withholds(job, match.driver)]
+            if not matches and possible == self._matches.get(shape):
+                self._withheld.add(shape)
+            if (driver := self._choose(job, matches, filling, owed)) is None:
+                for match in matches:
+                    owed.setdefault(match.driver, urgency(job))
+                continue
+            self.assign(job, driver.name, secrets.token_hex(10), driver.ad)
+            filling.add(driver)
+            assigned += 1
+            if job := queue.first_in_line(shape):
+                heads.push(job, shape)
+        if assigned:  # reading a line commits the earlier ones, and the rest must not be left behind
+            queue.commit()
+        if self._awaits_load():
+            for driver in self._sites.open_to_all():
+                driver.want(fresh_load=True)
+        return assigned
+
+    def _awaits_load(self) -> bool:
+        return any(self._queue.census.shapes[shape] for shape in self._watching)
+
+    def _head(self, shape: int) -> Job | None:
+        """The shape's next job, unless it is known that none of its sites could take one."""
+        known = self._matches.get(shape)
+        if known is not None and all(_full(match.driver) for match in known):
+            return None
+        return self._queue.first_in_line(shape)
+
+    def _choose(
+        self, job: Job, matches: Sequence[Match], filling: set[Driver], owed: Mapping[Driver, int]
+    ) -> Driver | None:
+        """`owed` has the sites that an earlier job is waiting for, with that job's urgency."""
+        competing = len(matches) > 1
+        best: Match | None = None
+        for match in matches:
+            match.driver.want(fresh_load=competing)
+        for match in matches:
+            driver = match.driver
+            if best and match.rank < best.rank:
+                break
+            if driver.condition[0] == "connecting" and match.rank > matches[-1].rank:
+                return None  # the site that the job prefers is about to answer
+            # Without a scheduler to keep cores free for it, a large job would wait for every small one.
+            if driver in owed and (owed[driver] < urgency(job) or driver.batch == "fork"):
+                continue
+            if self._takes(driver, job, competing, driver in filling) and (
+                best is None or _crowding(driver) < _crowding(best.driver)
+            ):
+                best = match
+        if best is None:
+            return None
+        now = self._queue.clock()
+        unheard = any(match.rank >= best.rank and match.driver.answer_due > now for match in matches)
+        in_doubt = _crowding(best.driver) > 1 or best.driver.answer_due > now
+        return None if competing and unheard and in_doubt else best.driver
+
+    def _takes(self, driver: Driver, job: Job, competing: bool, filling: bool) -> bool:
+        if driver.condition[0] != "ready" or _full(driver):
+            return False
+        if driver.batch == "fork":
+            used = self._queue.census.cpus[driver.name]
+            cores = driver.facts.get("Cpus", 1)
+            return bool(driver.config.max_jobs) or not used or used + job.number("RequestCpus", 1) <= cores
+        window = driver.config.max_idle
+        if competing:
+            running = driver.count(State.RUNNING)
+            capacity = max(driver.capacity, running)
+            window = min(window, capacity - running + max(capacity, LEAST_LEAD))
+        room = window - driver.waiting
+        # Wait for room for a good batch, so that the site sees a few arrays rather than many single jobs.
+        return room > 0 and (filling or 2 * room >= window or room >= self._queue.census.total[State.IDLE])
+
+    def _move_the_overdue(self) -> None:
+        """Take back jobs that have waited too long, as far as other sites could start them now."""
+        now, queue = self._queue.clock(), self._queue
+        if not self._could_move() or now < self._reviewed + self._review_seconds():
+            return
+        self._reviewed = now
+        spare = {driver: _spare(driver) for driver in self._sites.open_to_all()}
+        moving = sum(driver.count(State.VACATING) for driver in self._sites if driver.condition[0] == "ready")
+        for driver in self._sites:
+            for job in list(queue.placed[driver.name].values()):
+                if job.state not in WAITING_AT_SITE or not job.attempt or job.own.get("Parked"):
+                    continue
+                if now < job.attempt.assigned + driver.config.max_wait or job.attempt.runs:
+                    continue
+                others = [match.driver for match in self.matches(job) if match.driver is not driver]
+                for other in others:
+                    other.want(fresh_load=True)
+                if target := next((other for other in others if spare.get(other, 0) > moving), None):
+                    spare[target] -= 1
+                    wait = driver.config.max_wait
+                    if not driver.avoids(shape := queue.store.shapes.of(job)):
+                        why = f"jobs like {job.id} go elsewhere for now, as it waited more than {wait:g} s"
+                        driver.avoided[shape, ""] = Aside(now + max(wait, 60), why, firm=False)
+                    queue.apply(job, Recall(f"it waited more than {wait:g} s, and {target.name} has room"))
+
+    def _could_move(self) -> bool:
+        targets = set(self._sites.open_to_all())
+        return any(driver.waiting and targets - {driver} for driver in self._sites)
+
+    def _review_seconds(self) -> float:
+        return max(min(REVIEW_SECONDS, *(driver.config.max_wait / 2 for driver in self._sites)), 0.5)
+
+    def _patience(self, began: float) -> float | None:
+        """How long until something changes with time alone. It may have since the last pass `began`."""
+        now = self._queue.clock()
+        times = [now + LOAD_SECONDS / 4] if self._awaits_load() else []
+        for driver in self._sites:
+            driver.avoided = {key: aside for key, aside in driver.avoided.items() if aside.until > began}
+            times += [driver.pace.until, driver.answer_due, *(a.until for a in driver.avoided.values())]
+        if self._could_move():
+            times.append(self._reviewed + self._review_seconds())
+        return min((max(time - now, 0) + 0.001 for time in times if time >= began - 0.001), default=None)
+
+
+def _fits(job: Job, driver: Driver) -> bool:
+    queues, wanted = driver.facts.get("Queues"), job.text("BatchQueue")
+    if wanted and queues and not set(wanted.split(",")) & set(queues):
+        return False
+    if driver.batch == "fork" and job.number("MinHosts") > 1:
+        return False
+    offered = ((name, driver.ad.evaluate(name)) for name in ("Cpus", "Memory", "GPUs"))
+    return all(
+        job.number(f"Request{name}") <= most for name, most in offered if isinstance(most, int | float)
+    )
+
+
+def _full(driver: Driver) -> bool:
+    config, burst = driver.config, driver.pace.burst
+    return (
+        driver.waiting >= config.max_idle
+        or (config.max_jobs is not None and driver.occupied >= config.max_jobs)
+        or (burst is not None and driver.count(State.SUBMITTING) >= int(burst))
+    )
+
+
+def _crowding(driver: Driver) -> float:
+    """The expected start, in run times of a job: up to 1 it starts at once, at 2 after one round."""
+    running = driver.count(State.RUNNING)
+    return (running + driver.waiting + 1) / (max(driver.capacity, running) or 0.5)  # a full site
+
+
+def _spare(driver: Driver) -> int:
+    """How many more jobs it would probably start soon."""
+    if driver.condition[0] != "ready" or _full(driver):
+        return 0
+    running = driver.count(State.RUNNING)
+    return max(driver.capacity - running, 0 if driver.waiting else 1) - driver.waiting

@@ -1,0 +1,78 @@
+"""`grid glidein auto` on real Slurm."""
+
+import re
+import time
+
+from tests.e2e.pool_user import ONLY_IN_POOL, Site
+from tests.patience import slack
+from tests.researcher import until
+
+
+def test_auto_grows_within_its_limits_and_shrinks_to_nothing(grid, make_cluster):
+    north = Site(grid, "north", make_cluster("slurm"))
+    script = f"echo $1 >>{north.notes}/starts; {north.gate('go')}"
+    burst = grid.submit(script, ONLY_IN_POOL, count=20)
+    large = grid.submit("true", f"request_cpus = 4\n{ONLY_IN_POOL}")
+    assert "grid glidein start" in grid("why", f"{burst}.0").stdout
+    assert not north.glideins() and north.cluster.calls("sbatch") == 0
+
+    # The core-hours pay for two glide-ins. Their idle time runs from before they join.
+    idle = f"{slack(10)}s"
+    grid("glidein", "auto", "--cpus", 2, "--idle", idle, "--max", 3, "--core-hours", 4)
+    until(lambda: len(north.marks("starts")) == 4)
+    assert list(north.glideins()) == ["g1", "g2"]
+    grid("glidein", "auto", "--cpus", 2, "--idle", idle, "--max", 3)
+    until(lambda: len(north.marks("starts")) == 6)
+    assert list(north.glideins()) == ["g1", "g2", "g3"]
+
+    north.open("go")
+    grid("wait", burst)
+    north.await_nothing_left()
+    assert sorted(north.marks("starts"), key=int) == list(map(str, range(20)))
+    told = grid("why", f"{large}.0").stdout
+    assert "does not fit a glide-in of 2 cores, so none is started for it: it asks for 4 cores" in told
+    assert 0 < north.client.glideins()["auto"]["spent"] < 1
+    assert grid.json("glidein", "start", "north")[0]["name"] == "g4"
+
+
+def test_preemption_and_time_limits_spend_no_retry_but_do_not_go_on_for_ever(grid, make_cluster):
+    north = Site(grid, "north", make_cluster("slurm"))
+    grid("glidein", "auto", "--cpus", 1, "--max", 1)
+    script = f"echo x >>{north.notes}/starts; {north.gate('go')}"
+    id = f"{grid.submit(script, 'max_retries = 0')}.0"
+    until(lambda: north.marks("starts"))
+    seconds = slack(6)
+    grid("glidein", "auto", "--cpus", 1, "--max", 1, "--time", f"{seconds}s")
+    north.cluster.batch.run("scontrol", "requeue", until(lambda: north.glideins()["g1"]["batch_id"]))
+    assert f"outlasted 3 glide-ins of {seconds} s" in north.await_state(id, "held", 200)["HoldReason"]
+    reasons = [event["reason"] for event in north.client.events(id) if event["kind"] == "evicted"]
+    assert "time limit" not in reasons[0] and sum("time limit" in reason for reason in reasons) >= 2
+
+    grid("glidein", "auto", "--cpus", 1, "--max", 1)
+    north.open("go")
+    grid("release", id)
+    grid("wait", id)
+    story = north.story(id)
+    assert story["evicted"] >= max(len(north.marks("starts")) - 1, 4)
+    assert (story["exited"], story["held"]) == (1, 1) and "GridJobId" not in grid.job(id)
+
+
+def test_glideins_that_cannot_start_are_reported_and_not_repeated(grid, make_cluster):
+    cluster = make_cluster("slurm")
+    broken, refusing = Site(grid, "broken", cluster, 'scratch = "/no/such"'), Site(grid, "refusing", cluster)
+    grid.configure("refusing", 'queue = "missing"')
+    grid("glidein", "auto", "--cpus", 1, "--max", 4)
+    began = time.monotonic()
+    jobs = grid.submit("true", count=2)
+    until(lambda: len(broken.client.glideins()["notes"]) == 2 and not broken.client.glideins()["glideins"])
+    for told in (grid("glidein", "list").stdout, grid("why", f"{jobs}.0").stdout):
+        assert "/no/such" in told and "partition" in told
+        assert told.count("left alone for") == 2
+    # Glide-ins that fail together count as one failure, and only a pause that has passed is doubled.
+    pauses = [
+        int(re.search(r"left alone for (\d+) s", note)[1]) for note in broken.client.glideins()["notes"]
+    ]
+    assert all(30 <= pause <= 30 + time.monotonic() - began for pause in pauses), pauses
+    grid("glidein", "auto", "--off")
+    grid("rm", jobs)
+    refusing.await_nothing_left()

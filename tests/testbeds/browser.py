@@ -1,0 +1,43 @@
+"""Real Chromium, driven by Playwright. It can reach nothing but 127.0.0.1."""
+
+import contextlib
+import shutil
+
+from tests.patience import slack
+from tests.testbeds import Missing
+
+FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-first-run",
+    "--no-proxy-server",
+]
+
+
+@contextlib.contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")):
+        raise Missing("Chromium is missing; run scripts/install-test-systems")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=FLAGS, timeout=600_000)
+
+
+def expect(target):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=1000 * slack(120))
+    return expect(target)
+
+
+def see(locator, text):
+    """Wait until the element has this text in it, or, for a list, until the elements have exactly these."""
+    if isinstance(text, list):
+        expect(locator).to_have_text(text)
+    else:
+        expect(locator).to_contain_text(text)
