@@ -10,9 +10,9 @@ import sys
 import warnings
 
 from backends.blah.commands import Blah
-from backends.service import Service
+from backends.service import SiteService
 from gahp import codec
-from gahp.server import Server
+from gahp.server import GahpServer
 
 
 async def serve() -> None:
@@ -26,9 +26,9 @@ async def serve() -> None:
             sys.stdout.buffer.write(data)
             sys.stdout.buffer.flush()
 
-    service, blah = Service(), Blah()
+    service, blah = SiteService(), Blah()
     try:
-        await Server(service.commands() | blah.commands(), write).serve(stream)
+        await GahpServer(service.commands() | blah.commands(), write).serve(stream)
     finally:
         await service.close()
         await blah.close()

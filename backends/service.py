@@ -21,15 +21,15 @@ from backends.dialects.backlog import WithBacklog
 from backends.dialects.base import Dialect
 from backends.files.cache import Progress
 from backends.files.folder import Folder, Range
-from backends.files.outputs import Fetcher
+from backends.files.outputs import OutputFetcher
 from backends.files.pool import PoolFolder
 from backends.files.userfiles import UserFiles
 from backends.shell import probe
-from backends.shell.connection import Connection
-from backends.shell.login import Login
+from backends.shell.connection import SiteConnection
+from backends.shell.login import InteractiveLogin
 from backends.transports import transport_for
-from gahp.messages import Challenge, Code, Delivery, Fetch, Launch, Report, Site, Tracked
-from gahp.server import Command, Failure
+from gahp.messages import Challenge, Code, Delivery, Fetch, Launch, SiteSettings, StatusReport, Tracked
+from gahp.server import Failure, GahpCommand
 
 if TYPE_CHECKING:
     from backends.gateways.service import GatewayService
@@ -40,29 +40,29 @@ PEEK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class _Batch:
+class _BatchParts:
     """The parts that need to know the batch system."""
 
     dialect: Dialect
     site: ShellSite
     tracker: Tracker
     submitter: Submitter
-    fetcher: Fetcher
+    fetcher: OutputFetcher
     following: asyncio.Task[None]
 
 
-class Service:
+class SiteService:
     def __init__(self) -> None:
-        self._connection: Connection | None = None
-        self._batch: _Batch | None = None
-        self._login: Login | None = None
+        self._connection: SiteConnection | None = None
+        self._batch: _BatchParts | None = None
+        self._login: InteractiveLogin | None = None
         self._progress: Progress = {}
         self._python: str | None = None
         self._machine: dict[str, Any] = {}
         self._ready = asyncio.Event()
         self._gateway: GatewayService | None = None
 
-    def commands(self) -> dict[str, Command]:
+    def commands(self) -> dict[str, GahpCommand]:
         names = (
             "open",
             "probe",
@@ -75,7 +75,7 @@ class Service:
             "peek",
             "discard",
             "sweep",
-            "entrust",
+            "delegate",
             "tunnel",
             "files",
             "read",
@@ -89,18 +89,18 @@ class Service:
         return await method(**arguments)
 
     @property
-    def connection(self) -> Connection:
+    def connection(self) -> SiteConnection:
         if self._connection is None:
             raise Failure("GRID_OPEN must come first")
         return self._connection
 
     @property
-    def batch(self) -> _Batch:
+    def batch(self) -> _BatchParts:
         if self._batch is None:
             raise Failure("the site has not been probed")
         return self._batch
 
-    async def open(self, site: Site, attempts: list[Tracked]) -> None:
+    async def open(self, site: SiteSettings, attempts: list[Tracked]) -> None:
         if "gateway" in site:
             from backends.gateways.service import GatewayService  # it imports cryptography, which is slow
 
@@ -110,7 +110,7 @@ class Service:
         load(site["batch"])
         profile = probe.profile_for(DIALECTS.get(site["batch"] or ""), site["setup"])
         self._settings = site
-        self._connection = Connection(transport_for(site), profile)
+        self._connection = SiteConnection(transport_for(site), profile)
         self._folder = Folder(self._connection, site["folder"], site["generation"])
         self._pool = PoolFolder(self._folder)
         if site["batch"]:
@@ -143,7 +143,7 @@ class Service:
                 self._login.abandon()
             if agent:  # the agent that the manager inherited may be long gone
                 os.environ["SSH_AUTH_SOCK"] = agent
-            self._login = Login(self.connection)
+            self._login = InteractiveLogin(self.connection)
         challenge = await self._login.step(answers)
         if challenge is None and self._batch:
             self._batch.tracker.wake()
@@ -155,7 +155,7 @@ class Service:
     async def cancel(self, tags: list[str], gently: bool) -> None:
         self.batch.tracker.cancel(tags, gently)
 
-    async def status(self) -> Report:
+    async def status(self) -> StatusReport:
         await self._ready.wait()
         tracker = self.batch.tracker
         before = dict(self._progress)
@@ -163,17 +163,17 @@ class Service:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(tracker.changed.wait(), 0.5 if tracker.attempts else 5)
         trouble = tracker.trouble
-        return Report(
-            news=tracker.take_news(),
+        return StatusReport(
+            updates=tracker.take_updates(),
             trouble=(trouble.code, str(trouble)) if trouble else None,
             transfers=[(name, *moved) for name, moved in self._progress.items()],
         )
 
     async def fetch(self, fetch: Fetch) -> Delivery:
-        return await self.batch.fetcher.fetch(fetch, await self.batch.tracker.token(fetch["tag"]))
+        return await self.batch.fetcher.fetch(fetch, await self.batch.tracker.state_file(fetch["tag"]))
 
     async def peek(self, tag: str, stream: str, offset: int) -> str:
-        runs = (await self.batch.tracker.token(tag)).runs
+        runs = (await self.batch.tracker.state_file(tag)).runs
         (data,) = await self._folder.read([(f"attempts/{tag}/run.{runs}/{stream}", offset, PEEK_BYTES)])
         return base64.b64encode(data).decode()
 
@@ -184,7 +184,7 @@ class Service:
         await self.batch.site.cache.sweep(linger)
         await self.batch.site.credentials.store()  # an earlier helper may have left some
 
-    async def entrust(self, credentials: dict[str, str | None]) -> None:
+    async def delegate(self, credentials: dict[str, str | None]) -> None:
         self.batch.site.credentials.want(credentials)
 
     async def tunnel(self, **arguments: Any) -> None:
@@ -212,16 +212,16 @@ class Service:
         tracker = Tracker(site, grace, attempts)
         following = asyncio.create_task(tracker.run())
         following.add_done_callback(_die)
-        fetcher = Fetcher(self._folder, self._progress, grace)
-        self._batch = _Batch(dialect, site, tracker, Submitter(site, tracker), fetcher, following)
+        fetcher = OutputFetcher(self._folder, self._progress, grace)
+        self._batch = _BatchParts(dialect, site, tracker, Submitter(site, tracker), fetcher, following)
         self._ready.set()
 
 
-def _json_command(method: Callable[..., Awaitable[Any]]) -> Command:
+def _json_command(method: Callable[..., Awaitable[Any]]) -> GahpCommand:
     async def run(payload: str) -> list[str]:
         return [json.dumps(await method(**json.loads(payload)), separators=(",", ":"))]
 
-    return Command(run, arguments=1)
+    return GahpCommand(run, arguments=1)
 
 
 def _die(task: asyncio.Task[None]) -> None:

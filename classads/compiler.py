@@ -9,7 +9,7 @@ from typing import Any
 from classads import clock, tree
 from classads.operators import BINARY, COMPARISONS, UNARY, subscript
 from classads.parser import parse_expression
-from classads.scope import RESERVED, SCOPE_NAMES, Code, Items, Program, Record, Scope
+from classads.scope import RESERVED, SCOPE_NAMES, Code, Items, NestedAd, Program, Scope
 from classads.tree import Node
 from classads.values import ERROR, NUMBERS, UNDEFINED
 
@@ -211,7 +211,7 @@ def _list(node: Node, parts: list[Program]) -> Code:
 
 
 def _record(node: Node, parts: list[Program]) -> Code:
-    record = Record(node, parts)
+    record = NestedAd(node, parts)
     return lambda scope: scope.nested(record)
 
 

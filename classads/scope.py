@@ -32,7 +32,7 @@ class Program:
         self.size = size
 
 
-class Attributes(Protocol):
+class AdLike(Protocol):
     """What evaluation needs from an ad."""
 
     def __len__(self) -> int: ...
@@ -43,7 +43,7 @@ class Attributes(Protocol):
     def _tree(self) -> Node: ...
 
 
-class Record:
+class NestedAd:
     """An ad that is written inside an expression or returned by a function."""
 
     __slots__ = ("_entries", "_node")
@@ -53,7 +53,7 @@ class Record:
         self._entries = {name.lower(): entry for name, entry in zip(node.value, entries)}
 
     @classmethod
-    def of(cls, **scalars: Any) -> Record:
+    def of(cls, **scalars: Any) -> NestedAd:
         values = list(scalars.values())
         return cls(Node(tree.RECORD, list(scalars), [Node(tree.LITERAL, v) for v in values]), values)
 
@@ -67,7 +67,7 @@ class Record:
         return self._node
 
 
-EMPTY = Record.of()
+EMPTY = NestedAd.of()
 
 
 class Items(list[Any]):
@@ -99,8 +99,8 @@ class Scope:
 
     def __init__(
         self,
-        ad: Attributes,
-        target: Attributes | None = None,
+        ad: AdLike,
+        target: AdLike | None = None,
         outer: Scope | None = None,
         trail: Trail | None = None,
     ) -> None:
@@ -121,7 +121,7 @@ class Scope:
             scope = scope.outer
         return scope
 
-    def nested(self, ad: Attributes) -> Scope:
+    def nested(self, ad: AdLike) -> Scope:
         return Scope(ad, self.target, self, self.trail())
 
     def opposite(self) -> Scope | None:

@@ -27,7 +27,7 @@ _BY_CERTIFICATE = b"\2\0\0\0"
 _SEQUENCE = 0x30
 
 
-class Refused(CredentialError):
+class MyProxyRefused(CredentialError):
     """The server understood, and said no."""
 
 
@@ -96,7 +96,7 @@ def fetch(
 
     try:
         chain = attempt(hashes.SHA256())
-    except Refused as refusal:
+    except MyProxyRefused as refusal:
         # Older servers, such as 6.2.14, want the challenge signed with SHA-1, and say so in no other way.
         if "Verifying signature" not in str(refusal):
             raise
@@ -171,13 +171,13 @@ class _Session:
         if not reason:
             raise self.garbled()
         reason = reason.replace(self._passphrase, "...") if self._passphrase else reason
-        raise Refused(f"{self.link.peer} refused: {quoted(reason)}")
+        raise MyProxyRefused(f"{self.link.peer} refused: {quoted(reason)}")
 
     def _answer(self, text: str, proof: _Proof | None) -> None:
         # Only the usual 32 hex digits are signed, or the server could have a certificate signed this way.
         challenge = re.search("(?m)^AUTHORIZATION_DATA=X509_certificate:([0-9a-f]{32})$", text)
         if not (challenge and proof and isinstance(proof.proxy.key, rsa.RSAPrivateKey)):
-            raise Refused(f"{self.link.peer} wants the stored credential's passphrase")
+            raise MyProxyRefused(f"{self.link.peer} wants the stored credential's passphrase")
         signature = proof.proxy.key.sign(challenge[1].encode(), padding.PKCS1v15(), proof.digest)
         self.link.send(_BY_CERTIFICATE + len(signature).to_bytes(4) + signature + _packed(proof.proxy.chain))
 

@@ -29,7 +29,7 @@ _PARTS = {"shape": sources.Shape, "account": myproxy.Account}
 def can_renew(path: files.StrPath) -> bool:
     """Whether this file is set up to be renewed with no prompt. Nothing is contacted."""
     try:
-        source = Place(path).source()
+        source = CredentialFile(path).source()
     except CredentialError:
         return False
     return not (isinstance(source, LongTermKey) and source.encrypted)
@@ -37,7 +37,7 @@ def can_renew(path: files.StrPath) -> bool:
 
 def renew(path: files.StrPath) -> None:
     """Renew in place, in one step. After a failure the file is as it was, and it never expires sooner."""
-    place = Place(path)
+    place = CredentialFile(path)
     before = place.contents()
     with place.locked():
         source = place.source()
@@ -61,7 +61,7 @@ def set_up(
     path: files.StrPath, source: Source, proof: Credential | None = None, *, keep: bool = True
 ) -> None:
     """Get a first credential from `source`, which renews it from then on if it is to be kept."""
-    place = Place(path)
+    place = CredentialFile(path)
     with place.locked():
         place.check_replaceable()
 
@@ -77,7 +77,7 @@ def set_up(
 
 def initialise(path: files.StrPath, issuer: Credential, source: LongTermKey) -> None:
     """Make a proxy from a key that is already unlocked."""
-    place = Place(path)
+    place = CredentialFile(path)
     if place.path in (files.real(source.cert), files.real(source.key)):
         raise CredentialError(
             f"the proxy would replace {place.path}, which it is made from; choose another file"
@@ -95,7 +95,7 @@ def initialise(path: files.StrPath, issuer: Credential, source: LongTermKey) -> 
 
 def destroy(path: files.StrPath) -> bool:
     """Remove a credential and its set-up. Returns whether there was either."""
-    place = Place(path)
+    place = CredentialFile(path)
     with place.locked():
         place.check_replaceable()
         present = [each for each in (place.record_path, place.path) if os.path.exists(each)]
@@ -112,7 +112,7 @@ def _owner(held: Credential | Token | None) -> list[str]:
     return [str(held.claims[name]) for name in ("iss", "sub") if name in held.claims] if held else []
 
 
-class Place:
+class CredentialFile:
     """A credential's file, and the record and lock that go with it."""
 
     def __init__(self, path: files.StrPath) -> None:

@@ -16,7 +16,7 @@ class HelperDied(Exception):
     """The helper is gone. Whether it carried out the command is unknown."""
 
 
-class Client:
+class GahpClient:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdin is not None and process.stdout is not None
         self._process = process
@@ -29,7 +29,7 @@ class Client:
         self._reader = asyncio.create_task(self._read())
 
     @classmethod
-    async def start(cls, argv: Sequence[str]) -> Client:
+    async def start(cls, argv: Sequence[str]) -> GahpClient:
         pipe = asyncio.subprocess.PIPE
         return cls(await asyncio.create_subprocess_exec(*argv, stdin=pipe, stdout=pipe, limit=codec.MAX_LINE))
 

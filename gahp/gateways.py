@@ -14,7 +14,7 @@ GRAM_CONTACT = (
 )
 
 
-class Kind(NamedTuple):
+class GatewayKind(NamedTuple):
     form: str
     pattern: str
     """Of the address, which is all that follows the kind's name."""
@@ -22,10 +22,10 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "arc": Kind("https://HOST[:PORT]/arex", rf"{_HOST}|{_URL}", "arc.gateway.Arc"),
-    "gt5": Kind("HOST[:PORT][/SERVICE][:SUBJECT]", GRAM_CONTACT, "gram.gateway.Gram"),
-    "condor": Kind("SCHEDD POOL", rf"\w[\w.@-]* {_HOST}(?:\?sock=[\w.-]+)?", "schedd.Schedd"),
-    "gridmanager": Kind("https://HOST:PORT", _URL, "peer.Peer"),
+    "arc": GatewayKind("https://HOST[:PORT]/arex", rf"{_HOST}|{_URL}", "arc.gateway.Arc"),
+    "gt5": GatewayKind("HOST[:PORT][/SERVICE][:SUBJECT]", GRAM_CONTACT, "gram.gateway.Gram"),
+    "condor": GatewayKind("SCHEDD POOL", rf"\w[\w.@-]* {_HOST}(?:\?sock=[\w.-]+)?", "schedd.Schedd"),
+    "gridmanager": GatewayKind("https://HOST:PORT", _URL, "peer.Peer"),
 }
 
 

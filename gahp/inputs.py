@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from gahp.messages import LANDING_PREFIX, Input
+from gahp.messages import STAGING_PREFIX, Input
 
 
 class Member(NamedTuple):
@@ -36,7 +36,7 @@ class Member(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class InputSet:
     """One input with all that it holds. Jobs that share it share its key, and so its copy at a site."""
 
     key: str
@@ -44,7 +44,7 @@ class Parcel:
     members: tuple[Member, ...]
 
     @classmethod
-    def of(cls, item: Input) -> Parcel:
+    def of(cls, item: Input) -> InputSet:
         """Raises OSError, with the name of the file, if any part is missing or is no file or folder."""
         name = PurePosixPath(item["name"])
         parents = [Member("", str(parent), 0o755, None) for parent in reversed(name.parents)]
@@ -76,7 +76,7 @@ def _walk(source: str, name: str, above: tuple[tuple[int, int], ...]) -> Iterato
         yield Member(source, name, mode | 0o700, None)
         folder, within = os.path.join(source, ""), (*above, identity)
         for child in sorted(os.listdir(source)):
-            if not child.startswith(LANDING_PREFIX):
+            if not child.startswith(STAGING_PREFIX):
                 yield from _walk(folder + child, f"{name}/{child}", within)
 
 

@@ -13,7 +13,7 @@
 | `GRID_PEEK`    | tag, stream, offset        | the next part of stdout or stderr, in base64     |
 | `GRID_DISCARD` | tags                       | nothing; their sandboxes are gone                |
 | `GRID_SWEEP`   | linger                     | nothing; inputs that no attempt needs are gone   |
-| `GRID_ENTRUST` | credentials: {name: text}  | nothing; the site is to have these and no others |
+| `GRID_DELEGATE`| credentials: {name: text}  | nothing; the site is to have these and no others |
 | `GRID_TUNNEL`  | see `PoolFolder.tunnel`    | nothing; the site's nodes can reach the manager  |
 | `GRID_FILES`   | write, remove, folders     | the sizes of the files in those folders          |
 | `GRID_READ`    | ranges                     | each part of a file, in base64                   |
@@ -28,7 +28,7 @@ from __future__ import annotations
 from enum import IntEnum, StrEnum
 from typing import Any, Literal, NotRequired, TypedDict
 
-LANDING_PREFIX = ".grid-landing-"
+STAGING_PREFIX = ".grid-landing-"
 """Begins the name of a folder in which outputs gather beside their destination. It is never an input."""
 FETCH_FOLDER = ".grid-fetch"
 """An input whose `run` is an `sh` script. It fetches further inputs into the sandbox, and removes itself."""
@@ -58,7 +58,7 @@ class GatewaySite(TypedDict):
     """The helper's own, on this computer."""
 
 
-class Site(TypedDict):
+class SiteSettings(TypedDict):
     batch: str | None
     """The dialect, or None to find it out."""
     host: str | None
@@ -115,7 +115,7 @@ class Launch(TypedDict):
     hooked: NotRequired[dict[str, Any]]
     """The ad of a job with a HookKeyword. Only a startd can run such a launch."""
     credentials: NotRequired[dict[str, str]]
-    """Names that `GRID_ENTRUST` has given, by the variable that tells the job where each one is."""
+    """Names that `GRID_DELEGATE` has given, by the variable that tells the job where each one is."""
 
 
 class Tracked(TypedDict):
@@ -177,7 +177,7 @@ class Cause(StrEnum):
     """It may have started, and nothing says how it ended."""
 
 
-class News(TypedDict):
+class StatusUpdate(TypedDict):
     """The present state of an attempt. A later one replaces it, so states may be skipped."""
 
     tag: str
@@ -193,8 +193,8 @@ class News(TypedDict):
     result: NotRequired[Result]
 
 
-class Report(TypedDict):
-    news: list[News]
+class StatusReport(TypedDict):
+    updates: list[StatusUpdate]
     trouble: tuple[int, str] | None
     """The Code and message of what keeps the helper from following its attempts."""
     transfers: list[tuple[str, int, int]]

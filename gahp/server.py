@@ -24,7 +24,7 @@ class Failure(Exception):
 
 
 @dataclass(frozen=True)
-class Command:
+class GahpCommand:
     """A slow command. Its result line is the request id, a code, a message and what `run` returns."""
 
     run: Callable[..., Awaitable[Sequence[str]]]
@@ -34,8 +34,8 @@ class Command:
     """Fields that stand in for the result, because HTCondor's client asserts their number."""
 
 
-class Server:
-    def __init__(self, commands: Mapping[str, Command], write: Callable[[bytes], object]) -> None:
+class GahpServer:
+    def __init__(self, commands: Mapping[str, GahpCommand], write: Callable[[bytes], object]) -> None:
         self._commands = commands
         self._write = write
         self._results: list[bytes] = []
@@ -82,7 +82,9 @@ class Server:
             self._tasks.add(task)
             task.add_done_callback(self._tasks.discard)
 
-    async def _run(self, name: str, command: Command, request: str | None, fields: list[str | None]) -> None:
+    async def _run(
+        self, name: str, command: GahpCommand, request: str | None, fields: list[str | None]
+    ) -> None:
         try:
             result = ["0", "No error", *await command.run(*(field or "" for field in fields))]
         except Failure as failure:

@@ -18,7 +18,7 @@ import time
 from typing import Any
 
 from glidein.machine import Machine, Outputs
-from glidein.starter import Attempt, Needs
+from glidein.starter import Needs, Starter
 
 _ENDINGS = {"time-limit": "time", "memory-limit": "memory", "disk-limit": "memory"}
 
@@ -61,23 +61,23 @@ class Backlog:
                 self._machine.stop(tag, "revoked")
         self.take()
 
-    def started(self, attempt: Attempt) -> None:
+    def started(self, starter: Starter) -> None:
         pass
 
-    def saved(self, attempt: Attempt, outputs: Outputs) -> None:
+    def saved(self, starter: Starter, outputs: Outputs) -> None:
         pass
 
-    def finished(self, attempt: Attempt, result: dict[str, Any]) -> None:
+    def finished(self, starter: Starter, result: dict[str, Any]) -> None:
         if "signal" in result:
-            return self.gone(attempt, "evicted", "")
+            return self.gone(starter, "evicted", "")
         with contextlib.suppress(OSError):
-            os.unlink(self._taken.pop(attempt.tag) + self._mark)
-        return attempt.clean()
+            os.unlink(self._taken.pop(starter.tag) + self._mark)
+        return starter.clean()
 
-    def gone(self, attempt: Attempt, cause: str, detail: str) -> None:
-        path = self._taken.pop(attempt.tag)
+    def gone(self, starter: Starter, cause: str, detail: str) -> None:
+        path = self._taken.pop(starter.tag)
         _rename(path + self._mark, f"{path},ended={_ENDINGS.get(cause, 'evicted')}")
-        attempt.clean()
+        starter.clean()
 
     def _fits(self, request: dict[str, Any]) -> bool:
         needs = Needs(request["cpus"], request["memory_mb"] or 0, 0, request["gpus"])
@@ -93,7 +93,7 @@ class Backlog:
         )
         launch.update(program_is_input=False, stdout=False, stderr=False, outputs=[])
         self._taken[launch["tag"]] = path
-        self._machine.add(Attempt({"launch": launch}, self._machine.scratch), self)
+        self._machine.add(Starter({"launch": launch}, self._machine.scratch), self)
         self._machine.start_waiting()
 
     def _look(self) -> None:

@@ -15,12 +15,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import classads
-from glidein.fetcher import Fetcher
+from glidein.fetcher import WorkFetcher
 from glidein.hooks import Hook, HookError
 from glidein.jobhooks import JobHooks
 from glidein.machine import Machine
 from glidein.probes import Probes
-from glidein.starter import Attempt
+from glidein.starter import Starter
 
 POWER_SECONDS = 30
 _STATES = {
@@ -37,17 +37,17 @@ class Extensions:
     def __init__(self, machine: Machine, draining: Callable[[], bool], advertise: Callable[[], None]) -> None:
         self.sleeping = False
         """The machine is powering down, and takes no job."""
-        self.fetcher = Fetcher(machine, lambda: not (machine.closed or self.sleeping or draining()))
+        self.fetcher = WorkFetcher(machine, lambda: not (machine.closed or self.sleeping or draining()))
         self._machine = machine
         self._advertise = advertise
         self._settings: Mapping[str, Any] = {}
-        self._probes = Probes(machine.policy.ad, machine.errands)
+        self._probes = Probes(machine.policy.ad, machine.hook_runner)
         self._power_due = 0.0
 
     def configure(self, settings: Mapping[str, Any]) -> None:
         if settings.get("hooks") != self._settings.get("hooks"):
             for hook in (hook for hook in self.fetcher.hooks.values() if isinstance(hook, dict)):
-                self._machine.errands.troubles.pop(hook["name"], None)
+                self._machine.hook_runner.troubles.pop(hook["name"], None)
         self._settings = settings
         self._probes.configure(settings.get("probes", {}))
         self.fetcher.keyword, self.fetcher.wrapper = settings.get("fetch", ""), settings.get("wrapper")
@@ -57,21 +57,21 @@ class Extensions:
         ad: dict[str, Any] = {"Start": False, "Requirements": False} if self.sleeping else {}
         if keywords := self._settings.get("hooks"):
             ad["HookKeywords"] = sorted(keywords)
-        if troubles := self._machine.errands.troubles:
+        if troubles := self._machine.hook_runner.troubles:
             ad["HookErrors"] = "; ".join(troubles.values())[:1000]
         return ad
 
-    def equip(self, attempt: Attempt) -> tuple[str, str] | None:
+    def equip(self, starter: Starter) -> tuple[str, str] | None:
         """Give an attempt the hooks that it asks for. Returns the cause and detail if it cannot run."""
-        attempt.launch.setdefault("wrapper", self._settings.get("wrapper"))
+        starter.launch.setdefault("wrapper", self._settings.get("wrapper"))
         if self.sleeping:
             return "unsent", "the machine is powering down"
-        if "hooked" not in attempt.launch:
+        if "hooked" not in starter.launch:
             return None
-        keyword = str(classads.ClassAd.from_json(attempt.launch["hooked"]).evaluate("HookKeyword"))
+        keyword = str(classads.ClassAd.from_json(starter.launch["hooked"]).evaluate("HookKeyword"))
         if (hooks := self._settings.get("hooks", {}).get(keyword.upper())) is None:
             return "hook-failed", f"no hooks are defined there for the HookKeyword {keyword}"
-        attempt.hooks = JobHooks(attempt, hooks, self._machine.errands)
+        starter.hooks = JobHooks(starter, hooks, self._machine.hook_runner)
         return None
 
     def tick(self, delivered: bool) -> None:
@@ -93,15 +93,15 @@ class Extensions:
         if state := _STATES.get(str(wanted).upper()):
             self.sleeping = True
             self._advertise()
-            machine.errands.start(self._sleep(hook, state))
+            machine.hook_runner.start(self._sleep(hook, state))
         elif str(wanted).upper() not in ("NONE", "0") and wanted is not classads.UNDEFINED:
             what = f"is not run: HIBERNATE is {str(wanted)[:40]}, which is no power state"
-            machine.errands.note(hook, HookError(hook, what))
+            machine.hook_runner.note(hook, HookError(hook, what))
 
     async def _sleep(self, hook: Hook, state: str) -> None:
         machine = self._machine
-        await machine.errands.tell(hook, ["set", state])
-        if hook["name"] not in machine.errands.troubles:
+        await machine.hook_runner.tell(hook, ["set", state])
+        if hook["name"] not in machine.hook_runner.troubles:
             # `systemctl suspend` returns before the machine sleeps. The loop's clock stops while it does.
             until = time.monotonic() + self._settings.get("power_every", POWER_SECONDS)
             while time.monotonic() < until and not machine.closed:

@@ -16,7 +16,7 @@ import classads
 from glidein.hooks import HookError
 from glidein.jobhooks import JobHooks, command_of, text_of
 from glidein.machine import Machine, Outputs
-from glidein.starter import Attempt
+from glidein.starter import Starter
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ DELAY_SECONDS = 300
 _SEPARATOR = "-----\n"
 
 
-class Fetcher:
+class WorkFetcher:
     def __init__(self, machine: Machine, is_open: Callable[[], bool]) -> None:
         self.keyword = ""
         self.hooks: Mapping[str, Any] = {}
@@ -47,25 +47,25 @@ class Fetcher:
             self._give_up_claims()
         elif time.monotonic() >= self._asked + self._delay():
             self.asking = True
-            machine.errands.start(self._fetch(self.keyword, self.hooks))
+            machine.hook_runner.start(self._fetch(self.keyword, self.hooks))
 
-    def started(self, attempt: Attempt) -> None:
+    def started(self, starter: Starter) -> None:
         pass
 
-    def saved(self, attempt: Attempt, outputs: Outputs) -> None:
+    def saved(self, starter: Starter, outputs: Outputs) -> None:
         pass
 
-    def finished(self, attempt: Attempt, result: dict[str, Any]) -> None:
-        attempt.clean()
-        self._claims.append(attempt.ad)
+    def finished(self, starter: Starter, result: dict[str, Any]) -> None:
+        starter.clean()
+        self._claims.append(starter.ad)
         self.tick()
 
-    def gone(self, attempt: Attempt, cause: str, detail: str) -> None:
+    def gone(self, starter: Starter, cause: str, detail: str) -> None:
         log.info("fetched work ended with no result: %s", detail or cause)
-        attempt.clean()
+        starter.clean()
         self._plenty = False
-        attempt.ad["ExitReason"] = detail or cause
-        self._tell("evict_claim", [], attempt.ad)
+        starter.ad["ExitReason"] = detail or cause
+        self._tell("evict_claim", [], starter.ad)
 
     def _delay(self) -> float:
         slot = self._slot()
@@ -82,9 +82,9 @@ class Fetcher:
         return ad
 
     async def _fetch(self, keyword: str, hooks: Mapping[str, Any]) -> None:
-        errands, hook, taken = self._machine.errands, hooks["fetch_work"], None
+        hook_runner, hook, taken = self._machine.hook_runner, hooks["fetch_work"], None
         try:
-            reply = await errands.call(hook, [], self._slot().to_old())
+            reply = await hook_runner.call(hook, [], self._slot().to_old())
             if len(job := reply.ad()):
                 job["HookKeyword"] = keyword
                 try:
@@ -93,9 +93,9 @@ class Fetcher:
                     raise HookError(hook, f"printed a job that cannot run: {error}") from None
                 finally:
                     self._tell("reply_fetch", ["accept" if taken else "reject"], job)
-            errands.note(hook, None)
+            hook_runner.note(hook, None)
         except HookError as error:
-            errands.note(hook, error)
+            hook_runner.note(hook, error)
         self._asked, self._plenty, self.asking = time.monotonic(), bool(taken), False
         if taken:
             del self._claims[-1:]
@@ -105,13 +105,13 @@ class Fetcher:
         else:
             self._give_up_claims()
 
-    def _accept(self, job: classads.ClassAd, hooks: Mapping[str, Any]) -> Attempt | None:
+    def _accept(self, job: classads.ClassAd, hooks: Mapping[str, Any]) -> Starter | None:
         machine = self._machine
-        attempt = Attempt(_order(job), machine.scratch)
-        attempt.launch["wrapper"] = self.wrapper
-        attempt.ad, attempt.hooks = job, JobHooks(attempt, hooks, machine.errands)
+        starter = Starter(_order(job), machine.scratch)
+        starter.launch["wrapper"] = self.wrapper
+        starter.ad, starter.hooks = job, JobHooks(starter, hooks, machine.hook_runner)
         willing = self._is_open() and machine.policy.says("Start", job)
-        return attempt if willing and not machine.waiting and machine.fits(attempt.needs) else None
+        return starter if willing and not machine.waiting and machine.fits(starter.needs) else None
 
     def _give_up_claims(self) -> None:
         while self._claims:
@@ -119,8 +119,10 @@ class Fetcher:
 
     def _tell(self, name: str, arguments: list[str], job: classads.ClassAd) -> None:
         if hook := self.hooks.get(name):
-            errands = self._machine.errands
-            errands.start(errands.tell(hook, arguments, job.to_old() + _SEPARATOR + self._slot().to_old()))
+            hook_runner = self._machine.hook_runner
+            hook_runner.start(
+                hook_runner.tell(hook, arguments, job.to_old() + _SEPARATOR + self._slot().to_old())
+            )
 
 
 def _order(job: classads.ClassAd) -> dict[str, Any]:

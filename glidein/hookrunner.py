@@ -8,13 +8,13 @@ import os
 from collections.abc import Callable, Coroutine, Sequence
 from typing import Any
 
-from glidein.hooks import Call, Hook, HookError, Reply
+from glidein.hooks import Call, Hook, HookError, HookReply
 from glidein.processes import Watchdog
 
 log = logging.getLogger(__name__)
 
 
-class Errands:
+class HookRunner:
     def __init__(self, watchdog: Watchdog) -> None:
         self.marks: dict[int, int] = {}
         """Of the hooks that run, by pid."""
@@ -36,7 +36,7 @@ class Errands:
         text: str = "",
         sandbox: str | None = None,
         started: Callable[[Call], None] = lambda call: None,
-    ) -> Reply:
+    ) -> HookReply:
         env = {**os.environ, "_CONDOR_SCRATCH_DIR": sandbox, "PWD": sandbox} if sandbox else None
         with self._watchdog.bequeathing(mark := self._watchdog.new_mark(), []):
             call = Call(hook, arguments, text, sandbox or os.path.expanduser("~"), env)

@@ -39,7 +39,7 @@ class HookError(Exception):
         super().__init__(f"the {hook['name']} {hook['argv'][0]} {what}")
 
 
-class Reply(NamedTuple):
+class HookReply(NamedTuple):
     """Of a hook that exited by itself."""
 
     hook: Hook
@@ -47,7 +47,7 @@ class Reply(NamedTuple):
     output: str
     complaint: str
 
-    def checked(self) -> Reply:
+    def checked(self) -> HookReply:
         if self.code:
             raise HookError(self.hook, f"exited with {self.code}{self.complaint}")
         return self
@@ -94,7 +94,7 @@ class Call:
         self.poll = self.process.poll
         """To be replaced in a program that reaps all its children itself."""
 
-    def wait(self) -> Reply:
+    def wait(self) -> HookReply:
         try:
             code, output, errors = self._read()
         finally:
@@ -107,11 +107,11 @@ class Call:
             raise HookError(self._hook, f"did not end within {self._hook['seconds']:g} s{complaint}")
         if code < 0:
             raise HookError(self._hook, f"was ended by signal {-code}{complaint}")
-        return Reply(self._hook, code, output.decode(errors="replace"), complaint)
+        return HookReply(self._hook, code, output.decode(errors="replace"), complaint)
 
-    async def reply(self) -> Reply:
+    async def reply(self) -> HookReply:
         """It waits in a thread of its own, because hooks that hang would use up a shared pool."""
-        future: concurrent.futures.Future[Reply] = concurrent.futures.Future()
+        future: concurrent.futures.Future[HookReply] = concurrent.futures.Future()
         future.set_running_or_notify_cancel()
 
         def wait() -> None:

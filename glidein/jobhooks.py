@@ -12,9 +12,9 @@ from typing import Any
 import classads
 from classads.arguments import split_arguments, split_environment
 from glidein import processes
-from glidein.hookrunner import Errands
-from glidein.hooks import Call, Hook, HookError, Reply, differences, one_line
-from glidein.starter import Attempt
+from glidein.hookrunner import HookRunner
+from glidein.hooks import Call, Hook, HookError, HookReply, differences, one_line
+from glidein.starter import Starter
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,14 @@ _HOLDING = ("cannot-run", "time-limit", "memory-limit", "disk-limit")
 class JobHooks:
     """`hooks` has those of the keyword, by their names in lower case, and `update_every`."""
 
-    def __init__(self, attempt: Attempt, hooks: Mapping[str, Any], errands: Errands) -> None:
-        self.ad = classads.ClassAd.from_json(attempt.launch["hooked"])
-        self.ad["Iwd"] = attempt.directory
-        if attempt.launch["program_is_input"]:
-            self.ad["Cmd"] = f"{attempt.work}/{attempt.launch['program']}"
-        self._attempt = attempt
+    def __init__(self, starter: Starter, hooks: Mapping[str, Any], hook_runner: HookRunner) -> None:
+        self.ad = classads.ClassAd.from_json(starter.launch["hooked"])
+        self.ad["Iwd"] = starter.directory
+        if starter.launch["program_is_input"]:
+            self.ad["Cmd"] = f"{starter.work}/{starter.launch['program']}"
+        self._starter = starter
         self._hooks = hooks
-        self._errands = errands
+        self._hook_runner = hook_runner
         self._prepared = False
         """From then on JOB_EXIT is owed, which may have something to undo."""
         self._preparing: Call | None = None
@@ -48,7 +48,7 @@ class JobHooks:
         """Whether the program must wait for `then`."""
         self._prepared = self._prepared or "prepare_job" not in self._hooks
         if not self._prepared:
-            self._errands.start(self._prepare()).add_done_callback(lambda _: then())
+            self._hook_runner.start(self._prepare()).add_done_callback(lambda _: then())
         return not self._prepared
 
     def interrupt(self) -> None:
@@ -64,15 +64,15 @@ class JobHooks:
             and (not self._updating or self._updating.done())
         ):
             self._update_due = age + self._every
-            self._updating = self._errands.start(self._advise(hook, [], self._progress()))
+            self._updating = self._hook_runner.start(self._advise(hook, [], self._progress()))
 
     def exit(self, result: Mapping[str, Any], then: Callable[[], None]) -> bool:
         """Whether the outputs must wait for `then`."""
         if not self._prepared or "job_exit" not in self._hooks:
             return False
         how, ad = "exit", self._progress()
-        if stop := self._attempt.stop:
-            how = "hold" if stop[0] in _HOLDING else self._attempt.order.get("fate", "evict")
+        if stop := self._starter.stop:
+            how = "hold" if stop[0] in _HOLDING else self._starter.order.get("fate", "evict")
             ad["ExitReason"] = stop[1] or "it was stopped on request"
         elif "signal" in result:
             ad["ExitReason"] = f"died on signal {result['signal']}"
@@ -83,64 +83,64 @@ class JobHooks:
             ad["ExitSignal" if "signal" in result else "ExitCode"] = result.get(
                 "signal", result.get("exit_code")
             )
-        self._errands.start(self._advise(self._hooks["job_exit"], [how], ad)).add_done_callback(
+        self._hook_runner.start(self._advise(self._hooks["job_exit"], [how], ad)).add_done_callback(
             lambda _: then()
         )
         return True
 
     async def _prepare(self) -> None:
-        attempt, hook = self._attempt, self._hooks["prepare_job"]
+        starter, hook = self._starter, self._hooks["prepare_job"]
 
         def started(call: Call) -> None:
             self._preparing = call
-            if attempt.stop:
+            if starter.stop:
                 call.kill()
 
         try:
-            reply = await self._errands.call(hook, [], self.ad.to_old(), attempt.work, started)
+            reply = await self._hook_runner.call(hook, [], self.ad.to_old(), starter.work, started)
             if refusal := _refusal(reply):
-                attempt.stop = attempt.stop or refusal
+                starter.stop = starter.stop or refusal
             else:
                 self._adopt(hook, differences(self.ad, reply.ad()))
                 self._prepared = True
         except HookError as error:
-            attempt.stop = attempt.stop or ("hook-failed", str(error))
+            starter.stop = starter.stop or ("hook-failed", str(error))
         finally:
             self._preparing = None
-            if not self._prepared and not attempt.stop:  # or it would be prepared for ever
-                attempt.stop = ("hook-failed", str(HookError(hook, "could not be run")))
+            if not self._prepared and not starter.stop:  # or it would be prepared for ever
+                starter.stop = ("hook-failed", str(HookError(hook, "could not be run")))
 
     def _adopt(self, hook: Hook, changes: dict[str, Any]) -> None:
         if late := [name for name in changes if name.lower() in _SETTLED]:
             raise HookError(hook, f"changed {late[0]}, which is settled before it runs")
         self.ad.update(changed := classads.ClassAd.from_json(changes))
-        self._attempt.ad.update(changed)
+        self._starter.ad.update(changed)
         try:
-            self._attempt.launch.update(command_of(self.ad, changed))
+            self._starter.launch.update(command_of(self.ad, changed))
         except ValueError as error:
             raise HookError(hook, f"printed an ad that cannot run: {error}") from None
 
     async def _advise(self, hook: Hook, arguments: list[str], ad: classads.ClassAd) -> None:
         try:
-            (await self._errands.call(hook, arguments, ad.to_old(), self._attempt.work)).checked()
+            (await self._hook_runner.call(hook, arguments, ad.to_old(), self._starter.work)).checked()
         except HookError as error:
             log.warning("%s", error)
-            self._attempt.warning = str(error)
+            self._starter.warning = str(error)
 
     def _progress(self) -> classads.ClassAd:
-        attempt, ad = self._attempt, self.ad.copy()
-        family = processes.family([attempt.pid]) if attempt.pid else []
+        starter, ad = self._starter, self.ad.copy()
+        family = processes.family([starter.pid]) if starter.pid else []
         user, system = _cpu_seconds(family)
         ad.update(
-            JobState="Suspended" if attempt.activity == "Suspended" else "Running" if family else "Exited",
+            JobState="Suspended" if starter.activity == "Suspended" else "Running" if family else "Exited",
             NumPids=len(family),
-            JobStartDate=int(attempt.started or time.time()),
-            RemoteUserCpu=round(attempt.usage["user_cpu"] + user, 2),
-            RemoteSysCpu=round(attempt.usage["system_cpu"] + system, 2),
-            ImageSize=int(attempt.usage["memory_mb"]) << 10,
+            JobStartDate=int(starter.started or time.time()),
+            RemoteUserCpu=round(starter.usage["user_cpu"] + user, 2),
+            RemoteSysCpu=round(starter.usage["system_cpu"] + system, 2),
+            ImageSize=int(starter.usage["memory_mb"]) << 10,
         )
-        if attempt.pid:
-            self.ad["JobPid"] = ad["JobPid"] = attempt.pid
+        if starter.pid:
+            self.ad["JobPid"] = ad["JobPid"] = starter.pid
         return ad
 
 
@@ -166,7 +166,7 @@ def command_of(ad: classads.ClassAd, given: classads.ClassAd) -> dict[str, Any]:
     return parts
 
 
-def _refusal(reply: Reply) -> tuple[str, str] | None:
+def _refusal(reply: HookReply) -> tuple[str, str] | None:
     """The cause and detail for which PREPARE_JOB does not let the job start."""
     try:
         said = reply.ad()

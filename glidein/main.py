@@ -69,8 +69,8 @@ def _serve(join: dict[str, Any], attempt: str | None) -> str | None:
         folder = os.path.dirname(os.path.dirname(attempt))
         for name in ("up", "down", "results"):
             os.makedirs(f"{folder}/pool/{join['glidein']}/{name}", exist_ok=True)
-        tokens = [os.path.basename(path) for path in glob.glob(f"{glob.escape(attempt)}/claim,id=*")]
-        holder = "".join(token.split(",")[1][3:] for token in tokens[:1]) + "," + os.uname().nodename
+        claims = [os.path.basename(path) for path in glob.glob(f"{glob.escape(attempt)}/claim,id=*")]
+        holder = "".join(claim.split(",")[1][3:] for claim in claims[:1]) + "," + os.uname().nodename
     place = os.path.expandvars(os.path.expanduser(join.get("scratch") or tempfile.gettempdir()))
     try:
         os.makedirs(place, 0o700, exist_ok=True)

@@ -20,9 +20,9 @@ from typing import Any
 
 from glidein import files, wire
 from glidein.machine import Outputs
-from glidein.sandboxes import Janitor
+from glidein.sandboxes import SandboxThread
 from glidein.sender import Sender
-from glidein.starter import Attempt
+from glidein.starter import Starter
 from glidein.wire import Message
 
 log = logging.getLogger(__name__)
@@ -36,8 +36,8 @@ An ending does not wait when the startd has no more work in hand.
 
 
 @dataclass
-class _Letter:
-    attempt: Attempt
+class _Pending:
+    starter: Starter
     outputs: Outputs
     last: Message
     """The news or `saved` message that follows the files."""
@@ -64,29 +64,29 @@ class Outbox:
     def __init__(self, worker: str, folder: str | None) -> None:
         self.sender: Sender | None = None
         self.has_work: Callable[[], bool] = lambda: False
-        self.attempts: dict[str, Attempt] = {}
+        self.attempts: dict[str, Starter] = {}
         """All that the manager has sent and not told us to forget."""
         self._worker = worker
         self._folder = folder
         self._host = socket.gethostname().partition(".")[0]
-        self._letters: dict[str, _Letter] = {}
+        self._pending: dict[str, _Pending] = {}
         self._unsent: dict[str, Message] = {}
         self._unposted: list[Iterator[bytes]] = []
         self._under_way: set[str] = set()
         """The attempts whose checkpoints are crossing the present link."""
         self._saving = asyncio.Lock()
-        self._janitor = Janitor()
+        self._sandboxes = SandboxThread()
 
     @property
     def safe(self) -> bool:
         """Whether nothing would be lost if the startd ended now."""
-        return all(letter.saved or name.endswith("+") for name, letter in self._letters.items())
+        return all(pending.saved or name.endswith("+") for name, pending in self._pending.items())
 
     def state(self) -> list[Message]:
         """For `hello`. Those that have ended count as running until their letters arrive."""
         return [
-            self.news(attempt, "running" if attempt.program_started else "queued")
-            for attempt in self.attempts.values()
+            self.update(starter, "running" if starter.program_started else "queued")
+            for starter in self.attempts.values()
         ]
 
     def connected(self, sender: Sender) -> None:
@@ -94,68 +94,68 @@ class Outbox:
         self._unsent.clear()
         self._unposted.clear()
         self._under_way.clear()
-        for attempt in self.attempts.values():
-            if attempt.program_started and attempt.tag not in self._letters:
-                self.started(attempt)
-        for letter in self._letters.values():
-            self._post(letter)
+        for starter in self.attempts.values():
+            if starter.program_started and starter.tag not in self._pending:
+                self.started(starter)
+        for pending in self._pending.values():
+            self._post(pending)
 
-    def expect(self, attempt: Attempt) -> None:
-        self.attempts[attempt.tag] = attempt
-        self._janitor.do(attempt.anticipate)
+    def expect(self, starter: Starter) -> None:
+        self.attempts[starter.tag] = starter
+        self._sandboxes.do(starter.anticipate)
 
-    def news(self, attempt: Attempt, state: str, **more: Any) -> Message:
-        news = {"tag": attempt.tag, "state": state, **more}
-        if attempt.warning:
-            news["warning"] = attempt.warning
-        if attempt.program_started:
-            news.update(runs=1, host=self._host, started=int(attempt.started))
-        return news
+    def update(self, starter: Starter, state: str, **more: Any) -> Message:
+        update = {"tag": starter.tag, "state": state, **more}
+        if starter.warning:
+            update["warning"] = starter.warning
+        if starter.program_started:
+            update.update(runs=1, host=self._host, started=int(starter.started))
+        return update
 
-    def started(self, attempt: Attempt) -> None:
-        self._tell(self.news(attempt, "running"))
+    def started(self, starter: Starter) -> None:
+        self._tell(self.update(starter, "running"))
 
-    def saved(self, attempt: Attempt, outputs: Outputs) -> None:
-        name = f"{attempt.tag}+"
-        self._write(name, attempt, outputs, {"op": "saved", "tag": attempt.tag, "at": time.time()})
-        if outputs and name in self._letters:
+    def saved(self, starter: Starter, outputs: Outputs) -> None:
+        name = f"{starter.tag}+"
+        self._write(name, starter, outputs, {"op": "saved", "tag": starter.tag, "at": time.time()})
+        if outputs and name in self._pending:
             # Its copy of the files must last while it is being sent or saved, even if there is a newer one.
             path, inside, _ = outputs[0]
-            weakref.finalize(self._letters[name], files.remove, path[: -len(inside)])
+            weakref.finalize(self._pending[name], files.remove, path[: -len(inside)])
 
-    def finished(self, attempt: Attempt, result: dict[str, Any]) -> None:
-        last: Message = {"op": "news", "news": [self.news(attempt, "finished", result=result)]}
+    def finished(self, starter: Starter, result: dict[str, Any]) -> None:
+        last: Message = {"op": "news", "news": [self.update(starter, "finished", result=result)]}
         try:
-            outputs = attempt.outputs(attempt.launch["outputs"])
+            outputs = starter.outputs(starter.launch["outputs"])
         except OSError as error:
             outputs, last["unreadable"] = [], f"{error.filename}: {error.strerror}"
-        self._write(attempt.tag, attempt, outputs, {**last, "left": attempt.left} if attempt.left else last)
+        self._write(starter.tag, starter, outputs, {**last, "left": starter.left} if starter.left else last)
 
-    def gone(self, attempt: Attempt, cause: str, detail: str) -> None:
-        news = self.news(attempt, "gone", cause=cause, detail=detail)
+    def gone(self, starter: Starter, cause: str, detail: str) -> None:
+        update = self.update(starter, "gone", cause=cause, detail=detail)
         streams = []
         with contextlib.suppress(OSError):  # they help the user to see why
-            streams = attempt.outputs([]) if cause.endswith("-limit") else []
-        self._write(attempt.tag, attempt, streams, {"op": "news", "news": [news]})
+            streams = starter.outputs([]) if cause.endswith("-limit") else []
+        self._write(starter.tag, starter, streams, {"op": "news", "news": [update]})
 
     def forget(self, tags: Iterable[str]) -> None:
         """For an attempt that still runs, this takes effect when it ends."""
         for tag in tags:
-            if (attempt := self.attempts.pop(tag, None)) and tag in self._letters:
-                self._janitor.do(attempt.clean)
+            if (starter := self.attempts.pop(tag, None)) and tag in self._pending:
+                self._sandboxes.do(starter.clean)
             for name in (tag, f"{tag}+"):
                 # A checkpoint that is not saved may have replaced one that is.
-                if (letter := self._letters.pop(name, None)) and (letter.saved or name != tag):
+                if (pending := self._pending.pop(name, None)) and (pending.saved or name != tag):
                     self._unsave(name)
 
     async def save(self, older_than: float = SAVE_AFTER) -> None:
         async with self._saving:
-            due = [item for item in self._letters.items() if item[1].written <= time.time() - older_than]
-            for name, letter in due:
+            due = [item for item in self._pending.items() if item[1].written <= time.time() - older_than]
+            for name, pending in due:
                 # While one is written, the manager may record it, or any of the rest.
-                if not letter.saved and self._letters.get(name) is letter:
-                    letter.saved = await self._save(name, letter.frames())
-                    if name not in self._letters:
+                if not pending.saved and self._pending.get(name) is pending:
+                    pending.saved = await self._save(name, pending.frames())
+                    if name not in self._pending:
                         self._unsave(name)
 
     async def say_goodbye(self) -> None:
@@ -186,45 +186,45 @@ class Outbox:
             with contextlib.suppress(OSError):
                 os.unlink(f"{self._folder}/{self._worker}.{name}")
 
-    def _write(self, name: str, attempt: Attempt, outputs: Outputs, last: Message) -> None:
-        if attempt.tag not in self.attempts:
-            if name == attempt.tag:
-                self._janitor.do(attempt.clean)
+    def _write(self, name: str, starter: Starter, outputs: Outputs, last: Message) -> None:
+        if starter.tag not in self.attempts:
+            if name == starter.tag:
+                self._sandboxes.do(starter.clean)
             return
-        letter = self._letters[name] = _Letter(attempt, outputs, last, time.time())
-        self._post(letter)
+        pending = self._pending[name] = _Pending(starter, outputs, last, time.time())
+        self._post(pending)
 
-    def _post(self, letter: _Letter) -> None:
-        tag = letter.attempt.tag
+    def _post(self, pending: _Pending) -> None:
+        tag = pending.starter.tag
         if self.sender is None:
             return
-        if letter.last["op"] == "saved":
+        if pending.last["op"] == "saved":
             if tag not in self._under_way:
                 self._under_way.add(tag)
                 self.sender.stream(self._checkpoints(tag))
             return
-        if letter.outputs or letter.last.keys() & {"unreadable", "left"} or f"{tag}+" in self._letters:
+        if pending.outputs or pending.last.keys() & {"unreadable", "left"} or f"{tag}+" in self._pending:
             self._gather()
             self._unsent.pop(tag, None)
             # The checkpoint goes again, first, because streams may overtake each other.
-            saved = self._letters.get(f"{tag}+") if letter.last["news"][0]["state"] == "gone" else None
-            self._unposted.append(itertools.chain(saved.frames() if saved else (), letter.frames()))
+            saved = self._pending.get(f"{tag}+") if pending.last["news"][0]["state"] == "gone" else None
+            self._unposted.append(itertools.chain(saved.frames() if saved else (), pending.frames()))
         else:
-            self._tell(letter.last["news"][0])
+            self._tell(pending.last["news"][0])
         if not self.has_work():
             self._flush()
 
     def _checkpoints(self, tag: str) -> Iterator[bytes]:
         """One after another, skipping those that a slow link had no time for."""
         sent = None
-        while (letter := self._letters.get(f"{tag}+")) and letter is not sent:
-            sent = letter
-            yield from letter.frames()
+        while (pending := self._pending.get(f"{tag}+")) and pending is not sent:
+            sent = pending
+            yield from pending.frames()
         self._under_way.discard(tag)
 
-    def _tell(self, news: Message) -> None:
+    def _tell(self, update: Message) -> None:
         self._gather()
-        self._unsent[news["tag"]] = news
+        self._unsent[update["tag"]] = update
 
     def _gather(self) -> None:
         if not self._unsent and not self._unposted:

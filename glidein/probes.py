@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import classads
-from glidein.hookrunner import Errands
+from glidein.hookrunner import HookRunner
 from glidein.hooks import HookError
 from glidein.policy import EXPRESSIONS
 
@@ -23,9 +23,9 @@ _OURS = (*EXPRESSIONS, "Draining", "SuspendedTags", "ParkedJobs", "HookKeywords"
 class Probes:
     """A probe has a `hook`, a `prefix` for its names, and `every`, which is 0 to run it only once."""
 
-    def __init__(self, ad: classads.ClassAd, errands: Errands) -> None:
+    def __init__(self, ad: classads.ClassAd, hook_runner: HookRunner) -> None:
         self._ad = ad
-        self._errands = errands
+        self._hook_runner = hook_runner
         self._reserved = {name.lower() for name in (*ad, *_OURS)}
         self._probes: Mapping[str, Any] = {}
         self._due: dict[str, float] = {}
@@ -35,7 +35,7 @@ class Probes:
         for name, old in self._probes.items():
             if probes.get(name) != old:
                 self._publish(name, {})
-                self._errands.note(old["hook"], None)
+                self._hook_runner.note(old["hook"], None)
                 self._due.pop(name, None)
         self._probes = probes
 
@@ -43,13 +43,13 @@ class Probes:
         for name, probe in self._probes.items():
             if time.monotonic() >= self._due.get(name, 0):
                 self._due[name] = math.inf
-                self._errands.start(self._run(name, probe))
+                self._hook_runner.start(self._run(name, probe))
 
     async def _run(self, name: str, probe: Mapping[str, Any]) -> None:
         """A probe that fails takes back what it said before, so that no job relies on that."""
         found, trouble = {}, None
         try:
-            reply = (await self._errands.call(probe["hook"])).checked()
+            reply = (await self._hook_runner.call(probe["hook"])).checked()
             printed = reply._replace(output=_END_OF_AD.sub("", reply.output)).ad().to_json()
             found = self._checked(name, {probe["prefix"] + key: value for key, value in printed.items()})
         except HookError as error:
@@ -57,7 +57,7 @@ class Probes:
         except ValueError as error:
             trouble = HookError(probe["hook"], str(error))
         if self._probes.get(name) == probe:
-            self._errands.note(probe["hook"], trouble)
+            self._hook_runner.note(probe["hook"], trouble)
             self._publish(name, found)
             self._due[name] = time.monotonic() + (probe["every"] or math.inf)
 

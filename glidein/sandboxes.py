@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 log = logging.getLogger(__name__)
 
 
-class Janitor:
+class SandboxThread:
     """It does its chores in the order given, so none that makes a sandbox follows its removal."""
 
     def __init__(self) -> None:

@@ -22,7 +22,7 @@ from glidein.outbox import Outbox
 from glidein.policy import Policy
 from glidein.processes import Watchdog
 from glidein.sender import Sender
-from glidein.starter import Attempt
+from glidein.starter import Starter
 from glidein.wire import Message
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ It is sooner for a glide-in that would otherwise leave as idle before it has tri
 """
 
 
-class Refused(Exception):
+class JoinRefused(Exception):
     pass
 
 
@@ -108,7 +108,7 @@ class Startd:
             await asyncio.sleep(0.02)
         linking.cancel()
         patience = time.time() + 10  # EVICT_CLAIM may still be telling another system
-        while machine.errands.tasks and time.time() < patience:
+        while machine.hook_runner.tasks and time.time() < patience:
             await asyncio.sleep(0.02)
 
     def _extended(self) -> Extensions:
@@ -132,9 +132,9 @@ class Startd:
         machine.inspect()
         if self._backlog:
             self._backlog.inspect()
-        for attempt in list(self._outbox.attempts.values()):
-            if now > max(self._renewed, attempt.unconfirmed) + attempt.order.get("lease", float("inf")):
-                machine.stop(attempt.tag, "evicted" if attempt.started else "unsent", "its lease ran out")
+        for starter in list(self._outbox.attempts.values()):
+            if now > max(self._renewed, starter.unconfirmed) + starter.order.get("lease", float("inf")):
+                machine.stop(starter.tag, "evicted" if starter.started else "unsent", "its lease ran out")
         unwanted = self._draining or now > machine.busy_at + self._join.get("idle", float("inf"))
         if extensions := self._extensions:
             extensions.tick(delivered=not self._outbox.attempts)
@@ -146,7 +146,7 @@ class Startd:
             self._leave("there is no more work")
         if sender := self._outbox.sender:
             self._advertise()
-            leases = (attempt.order.get("lease", 1e9) / 4 for attempt in self._outbox.attempts.values())
+            leases = (starter.order.get("lease", 1e9) / 4 for starter in self._outbox.attempts.values())
             if now > self._heard + SILENCE_SECONDS:
                 sender.close()
             elif now > self._pinged + min([PING_SECONDS, *leases]):
@@ -163,7 +163,7 @@ class Startd:
             **machine.policy.ad.to_json(),
             "Draining": machine.closed or self._draining,
             "SuspendedTags": [
-                tag for tag, attempt in machine.running.items() if attempt.activity == "Suspended"
+                tag for tag, starter in machine.running.items() if starter.activity == "Suspended"
             ],
             "ParkedJobs": len(machine.running.keys() - self._outbox.attempts.keys()),
             **(self._extensions.ad() if self._extensions else {}),
@@ -189,7 +189,7 @@ class Startd:
                     await self._greet(reader, sender, link)
                     failures = 0
                     await self._obey(reader)
-            except Refused as refusal:
+            except JoinRefused as refusal:
                 self.refusal = str(refusal)
                 self._leave(f"the manager refused it: {refusal}")
             except (OSError, EOFError, ValueError, asyncio.TimeoutError) as error:
@@ -212,7 +212,7 @@ class Startd:
         sender.send({**hello, "glidein": self._join["glidein"], "secret": self._join["secret"]})
         (answer, *_), _ = await asyncio.wait_for(wire.read(reader), SILENCE_SECONDS)
         if answer["op"] != "welcome":
-            raise Refused(answer.get("why", ""))
+            raise JoinRefused(answer.get("why", ""))
         state = {
             "op": "state",
             "ad": self._told,
@@ -230,9 +230,9 @@ class Startd:
             files.remove(f"{self._machine.cache}/{key}")
         self._arriving.clear()
         self._spoiled.clear()
-        for attempt in list(self._machine.waiting.values()):
-            if not all(key in self._machine.inputs for key in attempt.sets):
-                self._machine.stop(attempt.tag, "unsent", "its inputs did not arrive")
+        for starter in list(self._machine.waiting.values()):
+            if not all(key in self._machine.inputs for key in starter.sets):
+                self._machine.stop(starter.tag, "unsent", "its inputs did not arrive")
 
     async def _obey(self, reader: wire.Reader) -> None:
         while True:
@@ -243,15 +243,15 @@ class Startd:
             self._machine.start_waiting()
 
     def _on_run(self, message: Message, _: bytes) -> None:
-        self._outbox.expect(attempt := Attempt(message, self._machine.scratch))
+        self._outbox.expect(starter := Starter(message, self._machine.scratch))
         if time.time() > self._renewed + message.get("lease", math.inf) / 2:  # an idle startd seldom pings
-            attempt.unconfirmed = time.time()
+            starter.unconfirmed = time.time()
             self._ping()
-        self._machine.add(attempt, self._outbox)
+        self._machine.add(starter, self._outbox)
         if self._draining:
-            self._machine.stop(attempt.tag, "unsent", "the glide-in is draining")
-        elif (self._extensions or "hooked" in attempt.launch) and (why := self._extended().equip(attempt)):
-            self._machine.stop(attempt.tag, *why)
+            self._machine.stop(starter.tag, "unsent", "the glide-in is draining")
+        elif (self._extensions or "hooked" in starter.launch) and (why := self._extended().equip(starter)):
+            self._machine.stop(starter.tag, *why)
 
     def _on_configure(self, message: Message, _: bytes) -> None:
         if message["settings"] or self._extensions:
@@ -281,8 +281,8 @@ class Startd:
             if "unreadable" in message
             else ("node-fault", "its disk is full")
         )
-        for attempt in [attempt for attempt in self._machine.waiting.values() if key in attempt.sets]:
-            self._machine.stop(attempt.tag, *why)
+        for starter in [starter for starter in self._machine.waiting.values() if key in starter.sets]:
+            self._machine.stop(starter.tag, *why)
         if self._outbox.sender:
             self._outbox.sender.send({"op": "lacks", "set": key})
 
@@ -291,13 +291,13 @@ class Startd:
         files.remove(f"{self._machine.cache}/{message['set']}")
 
     def _on_cancel(self, message: Message, _: bytes) -> None:
-        attempt = self._machine.running.get(message["tag"])
-        if not (message["gently"] and attempt and not attempt.fetching):
-            if attempt:
-                attempt.order["fate"] = message.get("fate", "evict")
+        starter = self._machine.running.get(message["tag"])
+        if not (message["gently"] and starter and not starter.fetching):
+            if starter:
+                starter.order["fate"] = message.get("fate", "evict")
             self._machine.stop(message["tag"], "revoked")
-        elif attempt.started:
-            self._outbox.started(attempt)
+        elif starter.started:
+            self._outbox.started(starter)
 
     def _on_forget(self, message: Message, _: bytes) -> None:
         self._outbox.forget(message["tags"])
@@ -305,22 +305,22 @@ class Startd:
             self._machine.stop(tag, "revoked")
 
     def _on_renew(self, message: Message, data: bytes) -> None:
-        if attempt := self._outbox.attempts.get(message["tag"]):
-            attempt.order.setdefault("credentials", {})[message["name"]] = data.decode()
+        if starter := self._outbox.attempts.get(message["tag"]):
+            starter.order.setdefault("credentials", {})[message["name"]] = data.decode()
             with contextlib.suppress(OSError):
-                attempt.put_credential(message["name"], data)
+                starter.put_credential(message["name"], data)
 
     def _on_peek(self, message: Message, _: bytes) -> None:
-        attempt = self._outbox.attempts.get(message["tag"])
-        data = attempt.read(message["stream"], message["offset"]) if attempt else b""
+        starter = self._outbox.attempts.get(message["tag"])
+        data = starter.read(message["stream"], message["offset"]) if starter else b""
         if self._outbox.sender:
             self._outbox.sender.send({"op": "output", "request": message["request"]}, data)
 
     def _on_pong(self, message: Message, _: bytes) -> None:
         self._renewed, self._round_trip = message["sent"], time.time() - message["sent"]
-        for attempt in self._machine.waiting.values():
-            if attempt.unconfirmed <= self._renewed:
-                attempt.unconfirmed = 0
+        for starter in self._machine.waiting.values():
+            if starter.unconfirmed <= self._renewed:
+                starter.unconfirmed = 0
 
     def _on_leave(self, message: Message, _: bytes) -> None:
         self._leave("its invitation was revoked")

@@ -44,7 +44,7 @@ class CannotStart(Exception):
         self.cause = cause
 
 
-class Attempt:
+class Starter:
     """Made from a `run` message, which has:
 
     launch       as a helper gets it, but with no inputs listed

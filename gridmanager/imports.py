@@ -13,7 +13,7 @@ from gridmanager.errors import UserError
 @contextlib.contextmanager
 def library() -> Iterator[None]:
     """Make `credentials` ours, though the current folder has one too, and its errors the user's."""
-    sys.path.insert(0, str(Path(__file__).parents[2]))
+    sys.path.insert(0, str(Path(__file__).parents[1]))
     try:
         from credentials import CredentialError
     finally:

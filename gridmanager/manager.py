@@ -9,18 +9,18 @@ from collections import Counter
 from collections.abc import Callable
 
 from gridmanager.config import Config
-from gridmanager.delegation.monitor import Custodian
+from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import StorageError, UserError
 from gridmanager.home import Home
 from gridmanager.intake.submission import Submissions
-from gridmanager.jobs.credentials import Use
+from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.job import State
 from gridmanager.pool.pool import Pool
 from gridmanager.queue.database import Database
 from gridmanager.queue.eventlog import UserLogs
 from gridmanager.queue.queue import Queue
 from gridmanager.sandbox.spools import Spools
-from gridmanager.scheduling.blackholes import Guard
+from gridmanager.scheduling.blackholes import BlackHoleDetector
 from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.periodic import Periodic
 from gridmanager.sites.driver import Driver
@@ -39,12 +39,12 @@ class Manager:
         self.config = Config.read(home.config)
         home.spool.mkdir(exist_ok=True)
         self.queue = Queue(database)
-        self.custodian = Custodian(self.queue, lambda: self.config.credentials.lifetime)
+        self.credential_monitor = CredentialMonitor(self.queue, lambda: self.config.credentials.lifetime)
         self.sites = Sites(self.queue, home)
         self.broker = Broker(self.queue, self.sites)
-        self.guard = Guard(self.queue, self.sites, self.broker)
+        self.black_holes = BlackHoleDetector(self.queue, self.sites, self.broker)
         self.spools = Spools(home.spool)
-        self.submissions = Submissions(self.queue, self.sites, self.custodian, self.spools)
+        self.submissions = Submissions(self.queue, self.sites, self.credential_monitor, self.spools)
         self.logs = UserLogs(self.queue)
         self.breakdown: Callable[[int], tuple[int, Counter[State]] | None] = lambda cluster: None
         """For a cluster that stands for other work, as a DAG's does: how much, and in what states."""
@@ -55,10 +55,10 @@ class Manager:
         self.tasks = Tasks()
         self.reconfigured: list[Callable[[], None]] = []
         self._reading: asyncio.Task[None] | None = None
-        self._entrust_sites()
+        self._delegate_to_sites()
         self._configure()
         self.pool = Pool(self.queue, home, self.sites, self.broker, lambda: self.config.pool)
-        self.pool.dispatcher.follow(self.custodian)
+        self.pool.dispatcher.follow(self.credential_monitor)
         for work in (self.broker.run, self.logs.run, Periodic(self.queue).run, self._follow_config):
             self.tasks.keep(work)
 
@@ -80,9 +80,9 @@ class Manager:
 
     async def stop(self) -> None:
         await self.tasks.stop()
-        await self.custodian.tasks.stop()
+        await self.credential_monitor.tasks.stop()
         await self.pool.stop()
-        await self.guard.tasks.stop()
+        await self.black_holes.tasks.stop()
         await self.sites.stop()
         with contextlib.suppress(StorageError):  # nothing has acted on what is not committed
             self.queue.commit()
@@ -101,20 +101,20 @@ class Manager:
             except UserError as error:
                 log.warning("%s; going on with the earlier settings", error)
 
-    def _entrust_sites(self) -> None:
+    def _delegate_to_sites(self) -> None:
         adopt = self.sites.adopt
 
-        def entrust(driver: Driver) -> None:
-            driver.custodian = self.custodian
+        def delegate(driver: Driver) -> None:
+            driver.credential_monitor = self.credential_monitor
             adopt(driver)
 
-        def renewed(use: Use) -> None:
+        def renewed(use: JobCredential) -> None:
             for driver in self.sites:
                 if driver.session:
                     driver.session.credentials.renewed(use)
 
-        self.sites.adopt = entrust
-        self.custodian.listeners.append(renewed)
+        self.sites.adopt = delegate
+        self.credential_monitor.listeners.append(renewed)
 
     def _configure(self) -> None:
         self.sites.remote = self.config.remote

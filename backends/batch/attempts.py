@@ -1,7 +1,7 @@
 """What a helper knows of an attempt, and what follows from it. No I/O.
 
-The evidence is the token, which is the truth about the program, and the scheduler's list, which says
-only whether anything may still happen. No attempt is declared gone while its token could start it.
+The evidence is the state file, which is the truth about the program, and the scheduler's list, which says
+only whether anything may still happen. No attempt is declared gone while its state file could start it.
 """
 
 from __future__ import annotations
@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from backends.dialects.base import Ending, Entry, Phase
-from backends.runner.statefile import Token
+from backends.runner.statefile import StateFile
 from backends.shell.requests import summary
-from gahp.messages import Cause, News
+from gahp.messages import Cause, StatusUpdate
 
 VERDICT_SECONDS = 60
 """How long a program's death by signal waits for the scheduler to say whether it was the cause."""
@@ -30,7 +30,7 @@ _START_FAULTS = {
 }
 
 
-class Stage(Enum):
+class AttemptStage(Enum):
     STAGING = auto()
     """No ticket exists."""
     SUBMITTING = auto()
@@ -41,18 +41,18 @@ class Stage(Enum):
 
 
 @dataclass
-class Attempt:
+class BatchAttempt:
     tag: str
-    stage: Stage
+    stage: AttemptStage
     since: float
     """When it entered this stage."""
     batch_id: str | None = None
     submission: str | None = None
     """Its submission's name; "" if the site no longer tells."""
-    token: Token | None = None
-    token_since: float = 0
+    state_file: StateFile | None = None
+    state_since: float = 0
     unseen_since: float | None = None
-    """Since when its folder has shown no token."""
+    """Since when its folder has shown no state file."""
     entry: Entry | None = None
     left: float | None = None
     """Since when the scheduler has not listed it as active."""
@@ -65,9 +65,9 @@ class Attempt:
     verdict: tuple[Cause, str] = (Cause.UNSENT, "")
     """Why it is over, as far as this helper knows."""
     awaited: tuple[str, float] | None = None
-    """A state that the inbox announced and the token does not show yet, and when to stop looking."""
+    """A state that the inbox announced and the state file does not show yet, and when to stop looking."""
     log: str | None = None
-    reported: News | None = None
+    reported: StatusUpdate | None = None
 
     @property
     def over(self) -> bool:
@@ -79,25 +79,27 @@ class Attempt:
         return self.over or self.cancels >= MAX_CANCELS
 
     @property
-    def condemned(self) -> bool:
-        """It has no token to run with, and the scheduler may still hold it."""
-        if self.token is None or self.batch_id is None or self.left is not None:
+    def to_cancel(self) -> bool:
+        """It has no state file to run with, and the scheduler may still hold it."""
+        if self.state_file is None or self.batch_id is None or self.left is not None:
             return False
-        return self.token.state == "revoked" or (self.cancel and self.token.state in ("absent", "unreadable"))
+        return self.state_file.state == "revoked" or (
+            self.cancel and self.state_file.state in ("absent", "unreadable")
+        )
 
     @property
     def unsettled(self) -> bool:
-        """Its token needs another look even if no hint comes."""
+        """Its state file needs another look even if no hint comes."""
         return self.suspect or any(wait is not None for wait in (self.unseen_since, self.awaited, self.left))
 
     @property
     def suspect(self) -> bool:
         """It ended in a way that the scheduler may have caused."""
-        if self.token is None:
+        if self.state_file is None:
             return False
-        if self.token.state == "done":
-            return "signal" in self.token.fields or (self.token.number("exit") or 0) > 128
-        return "interrupted" in self.token.fields
+        if self.state_file.state == "done":
+            return "signal" in self.state_file.fields or (self.state_file.number("exit") or 0) > 128
+        return "interrupted" in self.state_file.fields
 
 
 @dataclass(frozen=True)
@@ -106,58 +108,60 @@ class Revoke:
     detail: str = ""
 
 
-def decide(attempt: Attempt, now: float, grace: float) -> News | Revoke | None:
+def decide(attempt: BatchAttempt, now: float, grace: float) -> StatusUpdate | Revoke | None:
     """What to tell the manager or do next; None to wait for more evidence."""
-    token = attempt.token
-    if token is None or attempt.stage in (Stage.STAGING, Stage.SUBMITTING):
+    state_file = attempt.state_file
+    if state_file is None or attempt.stage in (AttemptStage.STAGING, AttemptStage.SUBMITTING):
         return None
-    if token.state == "done":
-        return _done(attempt, token, now)
-    if token.live:
-        return _live(attempt, token, now, grace)
-    if attempt.stage is Stage.DOUBT or attempt.condemned:
+    if state_file.state == "done":
+        return _done(attempt, state_file, now)
+    if state_file.live:
+        return _live(attempt, state_file, now, grace)
+    if attempt.stage is AttemptStage.DOUBT or attempt.to_cancel:
         return None
-    if token.state == "revoked":
-        cause, detail = attempt.verdict if attempt.verdict[0] is token.cause else (token.cause, "")
-        return _news(attempt, "gone", cause=cause, detail=detail)
+    if state_file.state == "revoked":
+        cause, detail = attempt.verdict if attempt.verdict[0] is state_file.cause else (state_file.cause, "")
+        return _updates(attempt, "gone", cause=cause, detail=detail)
     if attempt.cancel:
-        return _news(attempt, "gone", cause=Cause.REVOKED)
-    if token.state == "absent" and attempt.batch_id is None:
-        return _news(attempt, "gone", cause=attempt.verdict[0], detail=attempt.verdict[1])
+        return _updates(attempt, "gone", cause=Cause.REVOKED)
+    if state_file.state == "absent" and attempt.batch_id is None:
+        return _updates(attempt, "gone", cause=attempt.verdict[0], detail=attempt.verdict[1])
     quiet_since = attempt.left if attempt.batch_id else attempt.since
-    if quiet_since is not None and now >= max(quiet_since, attempt.token_since) + grace:
-        return _news(attempt, "gone", cause=Cause.LOST, detail="its folder at the site was removed")
+    if quiet_since is not None and now >= max(quiet_since, attempt.state_since) + grace:
+        return _updates(attempt, "gone", cause=Cause.LOST, detail="its folder at the site was removed")
     return None
 
 
-def _done(attempt: Attempt, token: Token, now: float) -> News | None:
-    if fault := token.fields.get("fault"):
+def _done(attempt: BatchAttempt, state_file: StateFile, now: float) -> StatusUpdate | None:
+    if fault := state_file.fields.get("fault"):
         if attempt.log is None:
             return None
         said = summary(attempt.log)
         if fault == "fetch":
-            return _news(attempt, "gone", cause=Cause.NOT_FETCHED, detail=said)
+            return _updates(attempt, "gone", cause=Cause.NOT_FETCHED, detail=said)
         if fault == "sandbox":
-            return _news(
+            return _updates(
                 attempt, "gone", cause=Cause.NODE_FAULT, detail=said or "its sandbox could not be made"
             )
-        detail = said or _START_FAULTS.get(token.fields.get("exit", ""), "its setup line failed")
-        return _news(attempt, "gone", cause=Cause.CANNOT_RUN, detail=detail)
+        detail = said or _START_FAULTS.get(state_file.fields.get("exit", ""), "its setup line failed")
+        return _updates(attempt, "gone", cause=Cause.CANNOT_RUN, detail=detail)
     if attempt.suspect:
         if attempt.ending:
-            return _news(attempt, "gone", cause=_CAUSES[attempt.ending], detail=_state(attempt))
-        if attempt.left is None and now < attempt.token_since + VERDICT_SECONDS:
+            return _updates(attempt, "gone", cause=_CAUSES[attempt.ending], detail=_state(attempt))
+        if attempt.left is None and now < attempt.state_since + VERDICT_SECONDS:
             return None
-    if (result := token.result()) is None:
-        return _news(attempt, "gone", cause=Cause.LOST, detail="its exit record is damaged")
-    return _news(attempt, "finished", result=result)
+    if (result := state_file.result()) is None:
+        return _updates(attempt, "gone", cause=Cause.LOST, detail="its exit record is damaged")
+    return _updates(attempt, "finished", result=result)
 
 
-def _live(attempt: Attempt, token: Token, now: float, grace: float) -> News | Revoke | None:
-    started = token.state == "claim"
+def _live(
+    attempt: BatchAttempt, state_file: StateFile, now: float, grace: float
+) -> StatusUpdate | Revoke | None:
+    started = state_file.state == "claim"
     if attempt.cancel and not (attempt.gently and started):
         return Revoke(Cause.REVOKED)
-    if attempt.stage is Stage.DOUBT:
+    if attempt.stage is AttemptStage.DOUBT:
         return None
     if attempt.batch_id is None:
         return Revoke(*attempt.verdict)
@@ -167,7 +171,7 @@ def _live(attempt: Attempt, token: Token, now: float, grace: float) -> News | Re
             return Revoke(Cause.VANISHED, _state(attempt))
         return Revoke(_CAUSES[ending] if ending else Cause.STUCK, _state(attempt))
     if attempt.left is not None:
-        signal = token.fields.get("interrupted")
+        signal = state_file.fields.get("interrupted")
         if attempt.ending:
             return Revoke(_CAUSES[attempt.ending], _state(attempt))
         if signal and now >= attempt.left + min(grace, 10):
@@ -176,24 +180,24 @@ def _live(attempt: Attempt, token: Token, now: float, grace: float) -> News | Re
             )
         if now >= attempt.left + grace:
             return Revoke(Cause.LOST if started else Cause.VANISHED, _state(attempt))
-    # An entry is dropped when the token changes, so this one is the newer of the two.
+    # An entry is dropped when the state file changes, so this one is the newer of the two.
     requeued = attempt.entry is not None and attempt.entry.phase is Phase.PENDING
-    running = started and not requeued and not token.fetching
-    return _news(attempt, "running" if running else "queued", detail=_state(attempt))
+    running = started and not requeued and not state_file.fetching
+    return _updates(attempt, "running" if running else "queued", detail=_state(attempt))
 
 
-def _state(attempt: Attempt) -> str:
+def _state(attempt: BatchAttempt) -> str:
     if (entry := attempt.entry) is None:
         return ""
     return summary(f"{entry.state} ({entry.reason})" if entry.reason else entry.state)
 
 
-def _news(attempt: Attempt, state: str, **more: object) -> News:
-    assert attempt.token is not None
+def _updates(attempt: BatchAttempt, state: str, **more: object) -> StatusUpdate:
+    assert attempt.state_file is not None
     known = {
         "batch_id": attempt.batch_id,
-        "runs": max(attempt.token.runs - attempt.token.fetching, 0),
-        "host": summary(attempt.token.fields.get("host", "")),
-        "started": int(attempt.token.number("started") or 0),
+        "runs": max(attempt.state_file.runs - attempt.state_file.fetching, 0),
+        "host": summary(attempt.state_file.fields.get("host", "")),
+        "started": int(attempt.state_file.number("started") or 0),
     }
     return {"tag": attempt.tag, "state": state} | {k: v for k, v in (known | more).items() if v}  # type: ignore[return-value]

@@ -8,9 +8,9 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from backends.batch.attempts import Attempt, Stage
+from backends.batch.attempts import AttemptStage, BatchAttempt
 from backends.batch.ledger import Ledger
-from backends.batch.site import Receipt
+from backends.batch.site import SubmitReceipt
 from backends.dialects.base import Entry, Phase, Refusal
 from backends.shell.requests import summary
 from gahp.messages import Cause
@@ -24,7 +24,7 @@ _REFUSALS = {Refusal.BUSY: Cause.BUSY, Refusal.UNSURE: Cause.UNSENT, Refusal.INV
 _SUBMISSION = re.compile("g[0-9a-f]{12}")
 
 
-class Inquiry:
+class SchedulerPoll:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._site = ledger.site
@@ -59,30 +59,32 @@ class Inquiry:
                     ledger.note_trouble("scheduler", failure)
                 last = ledger.now()
 
-    def _following(self) -> list[Attempt]:
+    def _following(self) -> list[BatchAttempt]:
         attempts = (self._ledger.attempts[tag] for tag in sorted(self._ledger.open))
-        return [attempt for attempt in attempts if attempt.stage in (Stage.DOUBT, Stage.PLACED)]
+        return [attempt for attempt in attempts if attempt.stage in (AttemptStage.DOUBT, AttemptStage.PLACED)]
 
     async def _consult(self) -> None:
-        doubts = [attempt for attempt in self._following() if attempt.stage is Stage.DOUBT]
+        doubts = [attempt for attempt in self._following() if attempt.stage is AttemptStage.DOUBT]
         receipts = await self._read_receipts(doubts) if doubts else {}
         await self._learn_submissions()
-        # An answer says nothing of an id or a token that came after the question.
-        asked = [(a, a.batch_id, a.token) for a in self._following() if a.batch_id]
+        # An answer says nothing of an id or a state file that came after the question.
+        asked = [(a, a.batch_id, a.state_file) for a in self._following() if a.batch_id]
         entries = await self._site.query([batch_id for _, batch_id, _ in asked if batch_id])
-        self._adopt([attempt for attempt in doubts if attempt.stage is Stage.DOUBT], receipts, entries)
+        self._adopt([attempt for attempt in doubts if attempt.stage is AttemptStage.DOUBT], receipts, entries)
         by_id = {entry.id: entry for entry in entries}
         listed = {a.tag: entry for a, id, _ in asked if (entry := by_id.get(id or "")) and _is_of(a, entry)}
         active = {tag: entry.id for tag, entry in listed.items() if entry.phase is not Phase.ENDED}
         gone = [attempt for attempt, _, _ in asked if attempt.tag not in active]
-        unexplained = [a.tag for a in gone if a.token and (a.token.live or a.suspect) and not a.ending]
+        unexplained = [
+            a.tag for a in gone if a.state_file and (a.state_file.live or a.suspect) and not a.ending
+        ]
         logs = await self._site.scheduler_logs(unexplained) if unexplained else {}
-        for attempt, batch_id, token in asked:
-            if attempt.batch_id == batch_id and attempt.token == token:
+        for attempt, batch_id, state_file in asked:
+            if attempt.batch_id == batch_id and attempt.state_file == state_file:
                 self._take_entry(attempt, listed.get(attempt.tag), logs.get(attempt.tag, ""))
         if self._ledger.stale:
             self._ledger.look.set()
-        await self._cancel([a for a, id, _ in asked if a.condemned and a.tag in active and a.batch_id == id])
+        await self._cancel([a for a, id, _ in asked if a.to_cancel and a.tag in active and a.batch_id == id])
         if ghosts := [e.id for e in entries if e.name in self._abandoned and e.phase is Phase.STUCK]:
             await self._site.cancel(ghosts)
 
@@ -92,7 +94,7 @@ class Inquiry:
             for attempt in inherited:
                 attempt.submission = receipts[attempt.tag].name if attempt.tag in receipts else ""
 
-    async def _cancel(self, attempts: Sequence[Attempt]) -> None:
+    async def _cancel(self, attempts: Sequence[BatchAttempt]) -> None:
         """Only for those that the scheduler has just listed, as an id alone may mean another job by now."""
         if attempts:
             await self._site.cancel([attempt.batch_id for attempt in attempts if attempt.batch_id])
@@ -102,7 +104,7 @@ class Inquiry:
                 attempt.cancels += 1
             self._ledger.settled.set()
 
-    def _take_entry(self, attempt: Attempt, entry: Entry | None, log: str) -> None:
+    def _take_entry(self, attempt: BatchAttempt, entry: Entry | None, log: str) -> None:
         active = entry is not None and entry.phase is not Phase.ENDED
         if entry != attempt.entry or not active or attempt.left is not None:
             self._ledger.stale.add(attempt.tag)
@@ -113,22 +115,22 @@ class Inquiry:
             attempt.left = attempt.left or self._ledger.now()
             attempt.ending = (entry and entry.ending) or attempt.ending or self._site.dialect.explain(log)
 
-    async def _read_receipts(self, doubts: Sequence[Attempt]) -> Mapping[str, Receipt]:
+    async def _read_receipts(self, doubts: Sequence[BatchAttempt]) -> Mapping[str, SubmitReceipt]:
         """Adopt those whose receipt has an id, and settle those that were never made."""
         ledger, dialect = self._ledger, self._site.dialect
         await ledger.fence()
         tags = [attempt.tag for attempt in doubts]
         try:
-            tokens = (await self._site.survey(tags)).tokens
+            state_files = (await self._site.survey(tags)).state_files
         finally:
             ledger.stale |= ledger.open  # that emptied the inbox
         receipts = await self._site.receipts(tags)
         for attempt in doubts:
-            receipt, token = receipts.get(attempt.tag), tokens.get(attempt.tag)
-            if attempt.stage is not Stage.DOUBT:
+            receipt, state_file = receipts.get(attempt.tag), state_files.get(attempt.tag)
+            if attempt.stage is not AttemptStage.DOUBT:
                 continue
-            if token and token.state == "absent":
-                attempt.stage = Stage.PLACED
+            if state_file and state_file.state == "absent":
+                attempt.stage = AttemptStage.PLACED
                 ledger.stale.add(attempt.tag)
             elif receipt and receipt.output is not None:
                 if ids := dialect.parse_submit(receipt.output, receipt.count):
@@ -139,7 +141,7 @@ class Inquiry:
         return receipts
 
     def _adopt(
-        self, doubts: Sequence[Attempt], receipts: Mapping[str, Receipt], entries: Sequence[Entry]
+        self, doubts: Sequence[BatchAttempt], receipts: Mapping[str, SubmitReceipt], entries: Sequence[Entry]
     ) -> None:
         """Find submissions by name. What cannot be found is revoked, so that a late start is harmless."""
         ledger, arrays = self._ledger, _arrays(entries) if doubts else {}
@@ -150,13 +152,13 @@ class Inquiry:
             elif receipt and receipt.pending and ledger.now() < attempt.since + ledger.grace:
                 self._pause = min(self._pause, 2)
             else:
-                attempt.stage = Stage.PLACED
+                attempt.stage = AttemptStage.PLACED
                 ledger.stale.add(attempt.tag)
                 self._abandoned.update([receipt.name] if receipt else [])
             ledger.look.set()
 
 
-def _is_of(attempt: Attempt, entry: Entry) -> bool:
+def _is_of(attempt: BatchAttempt, entry: Entry) -> bool:
     """A scheduler that crashes forgets its last submissions, and gives their ids to the next.
 
     Only another submission's name proves that, because users and sites may rename a job.

@@ -8,14 +8,14 @@ import shlex
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from backends.batch.site import Receipt, Survey
+from backends.batch.site import FolderScan, SubmitReceipt
 from backends.dialects.base import OVERTIME, Dialect, Entry, Request, Submission
 from backends.errors import NotSubmitted
 from backends.files.cache import Cache, Progress
 from backends.files.credentials import CredentialFolder
 from backends.files.folder import Archive, Folder
 from backends.runner import jobfile
-from backends.runner.statefile import Token
+from backends.runner.statefile import StateFile
 from backends.shell.requests import script, summary
 from gahp.messages import Cause, Launch
 from gahp.server import Failure
@@ -67,7 +67,7 @@ class ShellSite:
         for number, launch in enumerate(launches, 1):
             tag = launch["tag"]
             text = jobfile.job_file(
-                launch, f"{name} {number}/{len(tags)}", self.cache.parcels(tag), self.dialect
+                launch, f"{name} {number}/{len(tags)}", self.cache.input_sets(tag), self.dialect
             )
             archive.add(f"attempts/{tag}/job", os.fsencode(text))
             archive.add(f"attempts/{tag}/ticket", b"")
@@ -81,13 +81,13 @@ class ShellSite:
             )
         return reply.checked("submit").text
 
-    async def survey(self, tags: Collection[str]) -> Survey:
-        return await self._tokens("gm_survey", list(tags))
+    async def survey(self, tags: Collection[str]) -> FolderScan:
+        return await self._state_files("gm_survey", list(tags))
 
-    async def rename(self, moves: Sequence[tuple[str, str, str]]) -> Mapping[str, Token]:
-        return (await self._tokens("gm_rename", [word for move in moves for word in move])).tokens
+    async def rename(self, moves: Sequence[tuple[str, str, str]]) -> Mapping[str, StateFile]:
+        return (await self._state_files("gm_rename", [word for move in moves for word in move])).state_files
 
-    async def receipts(self, tags: Collection[str]) -> Mapping[str, Receipt]:
+    async def receipts(self, tags: Collection[str]) -> Mapping[str, SubmitReceipt]:
         headers = await self._headers(tags)
         names = sorted({name for name, _, _ in headers.values()})
         # Look for the unfinished receipt first: it is renamed when the submit command ends.
@@ -99,7 +99,7 @@ class ShellSite:
         texts = await self._folder.read([(f"submissions/{name}/receipt", 0, 1 << 20) for name in finished])
         outputs = {name: text.decode(errors="replace") for name, text in zip(finished, texts, strict=True)}
         return {
-            tag: Receipt(name, number, count, outputs.get(name), any(name in path for path in found))
+            tag: SubmitReceipt(name, number, count, outputs.get(name), any(name in path for path in found))
             for tag, (name, number, count) in headers.items()
         }
 
@@ -128,8 +128,8 @@ class ShellSite:
     async def discard(self, tags: Collection[str]) -> None:
         await self._folder.remove([f"attempts/{tag}" for tag in tags])
 
-    async def _tokens(self, command: str, words: Sequence[str]) -> Survey:
-        tokens = {}
+    async def _state_files(self, command: str, words: Sequence[str]) -> FolderScan:
+        state_files = {}
         hints: dict[str, str] = {}
         reply = (await self._folder.run(f"{command} {shlex.join(words)}")).checked("read the queue's folder")
         for line in reply.text.splitlines():
@@ -137,8 +137,8 @@ class ShellSite:
             if name.startswith("!"):
                 hints[tag] = "done" if hints.get(tag) == "done" else name[1:]
             else:
-                tokens[tag] = Token.parse(name)
-        return Survey(tokens, hints)
+                state_files[tag] = StateFile.parse(name)
+        return FolderScan(state_files, hints)
 
     async def _headers(self, tags: Collection[str]) -> dict[str, tuple[str, int, int]]:
         reply = await self._folder.run(f"gm_headers {shlex.join(tags)}")

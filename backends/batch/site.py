@@ -11,19 +11,19 @@ from typing import Protocol
 
 from backends.dialects.base import Dialect, Entry
 from backends.errors import NotSubmitted
-from backends.runner.statefile import Token
+from backends.runner.statefile import StateFile
 from gahp.messages import Launch
 
 
 @dataclass(frozen=True)
-class Survey:
-    tokens: Mapping[str, Token]
+class FolderScan:
+    state_files: Mapping[str, StateFile]
     hints: Mapping[str, str]
-    """The state that each wrapper says it has reached. Over NFS, its token may show that only later."""
+    """The state that each wrapper says it has reached. Over NFS, its state file may show that only later."""
 
 
 @dataclass(frozen=True)
-class Receipt:
+class SubmitReceipt:
     """What the site knows of the submission to which an attempt belongs."""
 
     name: str
@@ -39,7 +39,7 @@ class Receipt:
         return self.started and self.output is None
 
 
-class Site(Protocol):
+class BatchSite(Protocol):
     dialect: Dialect
 
     async def fence(self) -> None:
@@ -54,13 +54,13 @@ class Site(Protocol):
     async def submit(self, name: str, launches: Sequence[Launch]) -> str:
         """Make the tickets, run the submit command, and return what it printed. May raise NotSubmitted."""
 
-    async def survey(self, tags: Collection[str]) -> Survey:
-        """Empty the inbox, and read the tokens of the attempts named there and here."""
+    async def survey(self, tags: Collection[str]) -> FolderScan:
+        """Empty the inbox, and read the state files of the attempts named there and here."""
 
-    async def rename(self, moves: Sequence[tuple[str, str, str]]) -> Mapping[str, Token]:
-        """Try each (tag, old name, new name), and read the token afterwards."""
+    async def rename(self, moves: Sequence[tuple[str, str, str]]) -> Mapping[str, StateFile]:
+        """Try each (tag, old name, new name), and read the state file afterwards."""
 
-    async def receipts(self, tags: Collection[str]) -> Mapping[str, Receipt]: ...
+    async def receipts(self, tags: Collection[str]) -> Mapping[str, SubmitReceipt]: ...
 
     async def scheduler_logs(self, tags: Collection[str]) -> Mapping[str, str]: ...
 

@@ -8,8 +8,8 @@ import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 
-from backends.batch.attempts import Stage
-from backends.batch.site import Site
+from backends.batch.attempts import AttemptStage
+from backends.batch.site import BatchSite
 from backends.batch.tracker import Tracker
 from backends.errors import NotSubmitted
 from backends.runner.statefile import TICKET
@@ -18,7 +18,7 @@ from gahp.server import Failure
 
 
 class Submitter:
-    def __init__(self, site: Site, tracker: Tracker) -> None:
+    def __init__(self, site: BatchSite, tracker: Tracker) -> None:
         self._site = site
         self._tracker = tracker
         self._ready: defaultdict[str, list[Launch]] = defaultdict(list)
@@ -29,7 +29,7 @@ class Submitter:
         tracker = self._tracker
         launches = [launch for launch in launches if launch["tag"] not in tracker.attempts]
         for launch in launches:
-            tracker.add(launch["tag"], Stage.STAGING)
+            tracker.add(launch["tag"], AttemptStage.STAGING)
         failed = await self._site.stage(launches)
         for launch in launches:
             if error := failed.get(launch["tag"]):
@@ -67,7 +67,7 @@ class Submitter:
         attempts = [self._tracker.attempts[launch["tag"]] for launch in launches]
         name = f"g{secrets.token_hex(6)}"
         for attempt in attempts:
-            attempt.stage, attempt.submission = Stage.SUBMITTING, name
+            attempt.stage, attempt.submission = AttemptStage.SUBMITTING, name
         try:
             output = await self._site.submit(name, launches)
             ids, detail = self._site.dialect.parse_submit(output, len(launches)), ""

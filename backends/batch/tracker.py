@@ -1,7 +1,7 @@
-"""Follows the attempts at one site: reads their tokens, and acts on what `decide` makes of the evidence.
+"""Follows the attempts at one site: reads their state files, and acts on what `decide` makes of the evidence.
 
 Two loops share the work, so that a scheduler that hangs never delays a result. The one here reads the
-inbox; that of `Inquiry` asks the scheduler. Both slow down while nothing happens.
+inbox; that of `SchedulerPoll` asks the scheduler. Both slow down while nothing happens.
 """
 
 from __future__ import annotations
@@ -10,11 +10,11 @@ import asyncio
 import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from backends.batch.attempts import Attempt, Revoke, Stage, decide
+from backends.batch.attempts import AttemptStage, BatchAttempt, Revoke, decide
 from backends.batch.ledger import Ledger
-from backends.batch.poll import Inquiry
-from backends.batch.site import Site
-from backends.runner.statefile import Token
+from backends.batch.poll import SchedulerPoll
+from backends.batch.site import BatchSite
+from backends.runner.statefile import StateFile
 from gahp.messages import Tracked
 from gahp.server import Failure
 
@@ -23,7 +23,7 @@ INBOX_SECONDS = (0.05, 15.0)
 
 
 class Tracker(Ledger):
-    def __init__(self, site: Site, grace: float, known: Iterable[Tracked] = ()) -> None:
+    def __init__(self, site: BatchSite, grace: float, known: Iterable[Tracked] = ()) -> None:
         super().__init__(site, grace)
         for old in known:
             self.inherit(old["tag"], old["batch_id"])
@@ -31,12 +31,12 @@ class Tracker(Ledger):
     async def run(self) -> None:
         async with asyncio.TaskGroup() as loops:
             loops.create_task(self._watch_folder())
-            loops.create_task(Inquiry(self).run())
+            loops.create_task(SchedulerPoll(self).run())
 
-    async def token(self, tag: str) -> Token:
-        if (attempt := self.attempts.get(tag)) and attempt.token and attempt.token.state == "done":
-            return attempt.token
-        return (await self._survey([tag])).get(tag) or Token.parse("?")
+    async def state_file(self, tag: str) -> StateFile:
+        if (attempt := self.attempts.get(tag)) and attempt.state_file and attempt.state_file.state == "done":
+            return attempt.state_file
+        return (await self._survey([tag])).get(tag) or StateFile.parse("?")
 
     async def discard(self, tags: Collection[str]) -> None:
         """Remove attempts from the site. One that the manager forgot may still run, and is stopped first."""
@@ -74,10 +74,14 @@ class Tracker(Ledger):
 
     async def _round(self) -> None:
         stale, self.stale = self.stale & self.open, set()
-        seen = await self._survey(sorted(t for t in stale if self.attempts[t].stage is not Stage.STAGING))
+        seen = await self._survey(
+            sorted(t for t in stale if self.attempts[t].stage is not AttemptStage.STAGING)
+        )
         self.stale -= seen.keys()
         attempts = [self.attempts[tag] for tag in seen if tag in self.open]
-        if faults := {a.tag: a.token.runs for a in attempts if a.token and "fault" in a.token.fields}:
+        if faults := {
+            a.tag: a.state_file.runs for a in attempts if a.state_file and "fault" in a.state_file.fields
+        }:
             logs = await self.site.wrapper_logs(faults)
             for attempt in attempts:
                 attempt.log = logs.get(attempt.tag, "")
@@ -85,42 +89,46 @@ class Tracker(Ledger):
             self.observe(await self.site.rename(moves))
             self._judge(attempts)
 
-    async def _survey(self, tags: Sequence[str]) -> Mapping[str, Token]:
+    async def _survey(self, tags: Sequence[str]) -> Mapping[str, StateFile]:
         # "No folder" means "no ticket, ever" only if it was read behind the fence.
-        unfenced = {tag for tag in tags if tag in self.open and self.attempts[tag].stage is not Stage.PLACED}
+        unfenced = {
+            tag for tag in tags if tag in self.open and self.attempts[tag].stage is not AttemptStage.PLACED
+        }
         try:
             survey = await self.site.survey(tags)
         except Failure:
             self.stale |= self.open  # hints may have been taken from the inbox and lost with the reply
             raise
-        tokens = {
-            t: token for t, token in survey.tokens.items() if t not in unfenced or token.state != "absent"
+        state_files = {
+            t: state_file
+            for t, state_file in survey.state_files.items()
+            if t not in unfenced or state_file.state != "absent"
         }
         for tag, state in survey.hints.items():
             if tag in self.open:
                 self.attempts[tag].awaited = (state, self.now() + self.grace)
                 self.stale.add(tag)
-        self.observe(tokens)
-        return tokens
+        self.observe(state_files)
+        return state_files
 
-    def _judge(self, attempts: Iterable[Attempt]) -> list[tuple[str, str, str]]:
+    def _judge(self, attempts: Iterable[BatchAttempt]) -> list[tuple[str, str, str]]:
         """Report what is settled, and return the renames that would revoke what must go."""
         moves = []
         for attempt in attempts:
-            if (token := attempt.token) is None:
+            if (state_file := attempt.state_file) is None:
                 self.stale.add(attempt.tag)
                 continue
-            if attempt.gently and token.runs:
+            if attempt.gently and state_file.runs:
                 attempt.cancel = attempt.gently = False
             outcome = decide(attempt, self.now(), self.grace)
             if isinstance(outcome, Revoke):
                 attempt.verdict = (outcome.cause, outcome.detail)
-                moves.append((attempt.tag, token.name, token.revoked(outcome.cause)))
+                moves.append((attempt.tag, state_file.name, state_file.revoked(outcome.cause)))
             elif outcome:
                 self.report(attempt, outcome)
             if attempt.awaited:
                 state, patience = attempt.awaited
-                if token.state in (state, "done") or self.now() > patience:
+                if state_file.state in (state, "done") or self.now() > patience:
                     attempt.awaited = None
             if isinstance(outcome, Revoke) or attempt.unsettled:
                 self.stale.add(attempt.tag)

@@ -9,15 +9,15 @@ import shlex
 from enum import IntEnum
 from typing import Any
 
-from backends.blah.records import Job
+from backends.blah.records import BlahJob
 from classads import UNDEFINED, ClassAd
 from classads.arguments import split_arguments, split_environment, split_environment_v1
-from gahp.messages import Cause, Input, Launch, News
+from gahp.messages import Cause, Input, Launch, StatusUpdate
 
 _REMAP = re.compile(r"((?:\\.|[^\\=;])+)=((?:\\.|[^\\;])+)")
 
 
-class Status(IntEnum):
+class BlahStatus(IntEnum):
     IDLE = 1
     RUNNING = 2
     REMOVED = 3
@@ -25,7 +25,7 @@ class Status(IntEnum):
     HELD = 5
 
 
-def read_job(ad: ClassAd, key: str) -> Job:
+def read_job(ad: ClassAd, key: str) -> BlahJob:
     """Raises ValueError. A job runs in its Iwd, unless it lists files to transfer."""
     iwd = os.path.abspath(_text(ad, "Iwd"))
     if not (program := _text(ad, "Cmd")):
@@ -66,15 +66,15 @@ def read_job(ad: ClassAd, key: str) -> Job:
         _unescape(name): _unescape(place) for name, place in _REMAP.findall(_text(ad, "TransferOutputRemaps"))
     }
     batch = _text(ad, "gridtype") or "".join(_text(ad, "GridResource").split()[1:2])
-    return Job(key, batch.lower(), launch, iwd, outputs, remaps)
+    return BlahJob(key, batch.lower(), launch, iwd, outputs, remaps)
 
 
-def status_of(news: News) -> dict[str, Any]:
+def status_of(update: StatusUpdate) -> dict[str, Any]:
     """Only a program's own end counts as completed."""
-    ad: dict[str, Any] = {"BatchJobId": news.get("batch_id"), "WorkerNode": news.get("host")}
-    if result := news.get("result"):
+    ad: dict[str, Any] = {"BatchJobId": update.get("batch_id"), "WorkerNode": update.get("host")}
+    if result := update.get("result"):
         ad |= {
-            "JobStatus": Status.COMPLETED.value,
+            "JobStatus": BlahStatus.COMPLETED.value,
             "ExitBySignal": "signal" in result,
             "ExitSignal": result.get("signal"),
             "ExitCode": result.get("exit_code"),
@@ -82,21 +82,21 @@ def status_of(news: News) -> dict[str, Any]:
             "RemoteUserCpu": result.get("user_cpu"),
             "RemoteSysCpu": result.get("system_cpu"),
         }
-    elif news["state"] != "gone":
-        ad["JobStatus"] = (Status.RUNNING if news["state"] == "running" else Status.IDLE).value
-    elif news["cause"] in (Cause.REVOKED, Cause.CANCELLED):
-        ad["JobStatus"] = Status.REMOVED.value
+    elif update["state"] != "gone":
+        ad["JobStatus"] = (BlahStatus.RUNNING if update["state"] == "running" else BlahStatus.IDLE).value
+    elif update["cause"] in (Cause.REVOKED, Cause.CANCELLED):
+        ad["JobStatus"] = BlahStatus.REMOVED.value
     else:
-        ad |= held(f"The batch job ended with no result: {reason(news)}")
+        ad |= held(f"The batch job ended with no result: {reason(update)}")
     return {name: value for name, value in ad.items() if value is not None}
 
 
 def held(why: str) -> dict[str, Any]:
-    return {"JobStatus": Status.HELD.value, "HoldReason": why}
+    return {"JobStatus": BlahStatus.HELD.value, "HoldReason": why}
 
 
-def reason(news: News) -> str:
-    return ": ".join(filter(None, [news.get("cause", "").replace("-", " "), news.get("detail")]))
+def reason(update: StatusUpdate) -> str:
+    return ": ".join(filter(None, [update.get("cause", "").replace("-", " "), update.get("detail")]))
 
 
 def _request(ad: ClassAd) -> dict[str, Any]:

@@ -10,14 +10,14 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
 
 from backends.blah import ads
-from backends.blah.records import KEY_LENGTH, Job, Records
+from backends.blah.records import KEY_LENGTH, BlahJob, Records
 from backends.blah.slot import Slot
 from backends.dialects import DIALECTS, load
 from backends.shell import probe
-from backends.shell.connection import Connection
+from backends.shell.connection import SiteConnection
 from backends.transports.local import LocalTransport
 from classads import ClassAd, ParseError
-from gahp.server import Command, Failure
+from gahp.server import Failure, GahpCommand
 
 _ID = re.compile(rf"\w+/([0-9a-f]{{{KEY_LENGTH}}})/.+")
 
@@ -29,7 +29,7 @@ class Blah:
         self._guests: dict[str, Slot] = {}
         self._probing = asyncio.Lock()
 
-    def commands(self) -> dict[str, Command]:
+    def commands(self) -> dict[str, GahpCommand]:
         return {
             "BLAH_PING": _command(self.ping, 1),
             "BLAH_JOB_SUBMIT": _command(self.submit, 1, "N/A"),
@@ -67,17 +67,17 @@ class Blah:
 
     async def status(self, id: str) -> list[str]:
         job = self._find(id)
-        ad = await self._status(job) if isinstance(job, Job) else job
+        ad = await self._status(job) if isinstance(job, BlahJob) else job
         return [str(ad["JobStatus"]), str(ClassAd(ad))]
 
     async def cancel(self, id: str) -> None:
-        if not isinstance(job := self._find(id), Job):
+        if not isinstance(job := self._find(id), BlahJob):
             return
         if job.slot:
             job.holding = False
             self.records.save(job)
             await self._slot_of(job).stop(job, gently=False)
-        self.records.end(job.key, {"JobStatus": ads.Status.REMOVED.value})
+        self.records.end(job.key, {"JobStatus": ads.BlahStatus.REMOVED.value})
 
     async def hold(self, id: str) -> None:
         """Take a waiting job out of the scheduler. `resume` submits it again."""
@@ -97,18 +97,18 @@ class Blah:
             await slot.submit(job)
 
     async def refresh_proxy(self, id: str, path: str) -> None:
-        if isinstance(job := self._find(id), Job):
+        if isinstance(job := self._find(id), BlahJob):
             self.records.copy_proxy(job.key, path)
 
-    async def _status(self, job: Job) -> dict[str, Any]:
+    async def _status(self, job: BlahJob) -> dict[str, Any]:
         if job.slot is None:
             return ads.held("Held by BLAH_JOB_HOLD")
-        news = await self._slot_of(job).look(job)
-        if news["state"] in ("queued", "running"):
-            return self.records.outcome(job.key) or ads.status_of(news)
+        update = await self._slot_of(job).look(job)
+        if update["state"] in ("queued", "running"):
+            return self.records.outcome(job.key) or ads.status_of(update)
         return self.records.outcome(job.key) or ads.held("Held by BLAH_JOB_HOLD")
 
-    def _find(self, id: str) -> Job | dict[str, Any]:
+    def _find(self, id: str) -> BlahJob | dict[str, Any]:
         """The job, or its last status if it is over."""
         if parts := _ID.fullmatch(id):
             job = self.records.job(parts[1])  # first, because it is removed after the outcome is written
@@ -116,15 +116,15 @@ class Blah:
                 return found
         raise Failure(f"no job {id} is on record in {self.records.root}")
 
-    def _unfinished(self, id: str) -> Job:
-        if not isinstance(job := self._find(id), Job):
+    def _unfinished(self, id: str) -> BlahJob:
+        if not isinstance(job := self._find(id), BlahJob):
             raise Failure("the job is over")
         return job
 
     def _own_slot(self, batch: str) -> Slot:
         load(batch)
         if batch not in self._own:
-            connection = Connection(LocalTransport(), probe.profile_for(DIALECTS[batch], None))
+            connection = SiteConnection(LocalTransport(), probe.profile_for(DIALECTS[batch], None))
             self._own[batch] = Slot.take(self.records, connection, DIALECTS[batch]())
         return self._own[batch]
 
@@ -134,7 +134,7 @@ class Blah:
                 await self.ping(batch)
         return self._own[batch]
 
-    def _slot_of(self, job: Job) -> Slot:
+    def _slot_of(self, job: BlahJob) -> Slot:
         assert job.slot is not None
         if job.slot == (own := self._own_slot(job.batch)).name:
             return own
@@ -145,11 +145,11 @@ class Blah:
 
 def _command(
     method: Callable[..., Awaitable[Sequence[str] | None]], arguments: int, *on_failure: str
-) -> Command:
+) -> GahpCommand:
     async def run(*fields: str) -> Sequence[str]:
         try:
             return await method(*fields) or ()
         except OSError as error:
             raise Failure(str(error)) from None
 
-    return Command(run, arguments, on_failure)
+    return GahpCommand(run, arguments, on_failure)

@@ -7,10 +7,10 @@ import secrets
 import shutil
 from pathlib import Path
 
-from backends.blah.records import Job
+from backends.blah.records import BlahJob
 
 
-def deliver(job: Job, run: Path, strict: bool) -> None:
+def deliver(job: BlahJob, run: Path, strict: bool) -> None:
     """Safe to repeat. Raises OSError, for a missing output only if `strict`."""
     work = run / "work"
     for name in _new_files(work, run.parent / "job") if job.outputs is None else job.outputs:

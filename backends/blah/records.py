@@ -29,7 +29,7 @@ KEEP_SECONDS = 30 * 86400
 
 
 @dataclasses.dataclass
-class Job:
+class BlahJob:
     key: str
     batch: str
     launch: Launch
@@ -56,15 +56,15 @@ class Records:
         for name in ("jobs", "proxies", "ended", "kept", "slots"):
             (self.root / name).mkdir(exist_ok=True)
 
-    def job(self, key: str) -> Job | None:
+    def job(self, key: str) -> BlahJob | None:
         fields = self._read("jobs", key)
-        return Job(**fields) if fields else None
+        return BlahJob(**fields) if fields else None
 
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[BlahJob]:
         keys = (name for name in os.listdir(self.root / "jobs") if len(name) == KEY_LENGTH)
         return [job for key in keys if (job := self.job(key))]
 
-    def save(self, job: Job) -> None:
+    def save(self, job: BlahJob) -> None:
         self._write(self.root / "jobs" / job.key, json.dumps(dataclasses.asdict(job)).encode())
 
     def outcome(self, key: str) -> dict[str, Any] | None:

@@ -23,11 +23,11 @@ from backends.batch.submitter import Submitter
 from backends.batch.tracker import Tracker
 from backends.blah import ads
 from backends.blah.delivery import deliver
-from backends.blah.records import KEY_LENGTH, Job, Records
+from backends.blah.records import KEY_LENGTH, BlahJob, Records
 from backends.dialects.base import Dialect
 from backends.files.folder import Folder
-from backends.shell.connection import Connection
-from gahp.messages import Cause, News
+from backends.shell.connection import SiteConnection
+from gahp.messages import Cause, StatusUpdate
 from gahp.server import Failure
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ PATIENCE = 240
 
 class Slot:
     def __init__(
-        self, name: str, records: Records, connection: Connection, dialect: Dialect, own: bool
+        self, name: str, records: Records, connection: SiteConnection, dialect: Dialect, own: bool
     ) -> None:
         self.name = name
         self.connection = connection
@@ -49,7 +49,7 @@ class Slot:
         self._site = ShellSite(Folder(connection, str(self._path), generation), dialect, {})
         self._tracker = Tracker(self._site, dialect.grace)
         self._submitter = Submitter(self._site, self._tracker)
-        self._news: dict[str, News] = {}
+        self._updates: dict[str, StatusUpdate] = {}
         self._settling: set[str] = set()
         self._discards: set[str] = set()
         self._untidy = asyncio.Event()
@@ -62,7 +62,7 @@ class Slot:
             self._start(self._tidy())
 
     @classmethod
-    def take(cls, records: Records, connection: Connection, dialect: Dialect) -> Slot:
+    def take(cls, records: Records, connection: SiteConnection, dialect: Dialect) -> Slot:
         """The first free slot. Its name has the host, because some file systems lock within one node."""
         for number in itertools.count(1):
             name = f"{dialect.name}-{socket.gethostname()}-{number}"
@@ -74,45 +74,45 @@ class Slot:
                 os.close(lock)
         return cls(name, records, connection, dialect, own=True)
 
-    async def submit(self, job: Job) -> str:
+    async def submit(self, job: BlahJob) -> str:
         """Make a new attempt, and return its batch id."""
         job.launch["tag"], job.slot, job.batch_id = job.key + secrets.token_hex(4), self.name, None
         self._records.save(job)
         self._start(self._submitter.submit([job.launch]))
         try:
-            news = await self._until(job, lambda news: "batch_id" in news or news["state"] == "gone")
+            update = await self._until(job, lambda update: "batch_id" in update or update["state"] == "gone")
         except Failure:
             self._tracker.cancel([job.tag], gently=False)
             raise
-        if "batch_id" not in news:
-            raise Failure(ads.reason(news))
-        return news["batch_id"]
+        if "batch_id" not in update:
+            raise Failure(ads.reason(update))
+        return update["batch_id"]
 
-    async def look(self, job: Job) -> News:
-        """The latest news. Asking costs no query of the scheduler."""
+    async def look(self, job: BlahJob) -> StatusUpdate:
+        """The latest status. Asking costs no query of the scheduler."""
         self._follow(job)
         self._tracker.stale.add(job.tag)  # another helper may have emptied the inbox
         self._tracker.look.set()
         if job.tag in self._settling:
-            return News(tag=job.tag, state="running")
+            return StatusUpdate(tag=job.tag, state="running")
         try:
             return await self._until(job, lambda _: True, seconds=20)
         except Failure:
             if self._tracker.trouble:
                 raise
-            return News(tag=job.tag, state="running" if job.batch_id else "queued")
+            return StatusUpdate(tag=job.tag, state="running" if job.batch_id else "queued")
 
-    async def stop(self, job: Job, gently: bool) -> News:
+    async def stop(self, job: BlahJob, gently: bool) -> StatusUpdate:
         """Returns once the attempt is over or, if `gently`, is found to have started."""
         self._follow(job)
         self._tracker.cancel([job.tag], gently)
         attempt = self._tracker.attempts.get(job.tag)
         return await self._until(
-            job, lambda news: _over(news) or (gently and attempt is not None and not attempt.cancel)
+            job, lambda update: _over(update) or (gently and attempt is not None and not attempt.cancel)
         )
 
-    def _follow(self, job: Job) -> None:
-        if job.batch_id and job.tag not in self._tracker.attempts and job.tag not in self._news:
+    def _follow(self, job: BlahJob) -> None:
+        if job.batch_id and job.tag not in self._tracker.attempts and job.tag not in self._updates:
             self._tracker.inherit(job.tag, job.batch_id)
             self._tracker.wake()
 
@@ -125,56 +125,60 @@ class Slot:
         with contextlib.suppress(FileNotFoundError):
             self._discards = set(os.listdir(self._path / "attempts")) - self._tracker.open
 
-    async def _until(self, job: Job, enough: Callable[[News], bool], seconds: float = PATIENCE) -> News:
+    async def _until(
+        self, job: BlahJob, enough: Callable[[StatusUpdate], bool], seconds: float = PATIENCE
+    ) -> StatusUpdate:
         def ready() -> bool:
-            return job.tag in self._news and job.tag not in self._settling and enough(self._news[job.tag])
+            return (
+                job.tag in self._updates and job.tag not in self._settling and enough(self._updates[job.tag])
+            )
 
         try:
             async with asyncio.timeout(seconds), self._changed:
                 await self._changed.wait_for(ready)
         except TimeoutError:
             raise Failure(str(self._tracker.trouble or f"{self.dialect.name} does not answer")) from None
-        return self._news[job.tag]
+        return self._updates[job.tag]
 
     async def _listen(self) -> None:
         while True:
             await self._tracker.changed.wait()
-            for news in self._tracker.take_news():
-                self._news[news["tag"]] = news
-                if "batch_id" in news and (job := self._job(news)) and job.batch_id is None:
-                    job.batch_id, job.holding = news["batch_id"], False
+            for update in self._tracker.take_updates():
+                self._updates[update["tag"]] = update
+                if "batch_id" in update and (job := self._job(update)) and job.batch_id is None:
+                    job.batch_id, job.holding = update["batch_id"], False
                     self._records.save(job)
-                if _over(news):
-                    self._settling.add(news["tag"])
-                    self._start(self._settle(news))
+                if _over(update):
+                    self._settling.add(update["tag"])
+                    self._start(self._settle(update))
             await self._notify()
 
-    async def _settle(self, news: News) -> None:
-        if job := self._job(news):
-            if job.holding and (news.get("cause") == Cause.REVOKED or job.batch_id is None):
+    async def _settle(self, update: StatusUpdate) -> None:
+        if job := self._job(update):
+            if job.holding and (update.get("cause") == Cause.REVOKED or job.batch_id is None):
                 job.slot = None
                 self._records.save(job)
             else:
-                self._records.end(job.key, await self._collect(job, news))
-        self._settling.remove(news["tag"])
-        self._discards.add(news["tag"])
+                self._records.end(job.key, await self._collect(job, update))
+        self._settling.remove(update["tag"])
+        self._discards.add(update["tag"])
         self._untidy.set()
         await self._notify()
-        await asyncio.sleep(PATIENCE)  # for the commands that still wait for this news
-        del self._news[news["tag"]]
+        await asyncio.sleep(PATIENCE)  # for the commands that still wait for this update
+        del self._updates[update["tag"]]
 
-    async def _collect(self, job: Job, news: News) -> dict[str, Any]:
-        if "result" not in news or job.launch["directory"]:
-            return ads.status_of(news)
-        run = self._path / "attempts" / job.tag / f"run.{news.get('runs', 1)}"
+    async def _collect(self, job: BlahJob, update: StatusUpdate) -> dict[str, Any]:
+        if "result" not in update or job.launch["directory"]:
+            return ads.status_of(update)
+        run = self._path / "attempts" / job.tag / f"run.{update.get('runs', 1)}"
         # On NFS, the outputs can show later than the exit record.
         deadline = time.monotonic() + self.dialect.grace
         while True:
             try:
-                await asyncio.to_thread(deliver, job, run, news["result"].get("exit_code") == 0)
-                return ads.status_of(news)
+                await asyncio.to_thread(deliver, job, run, update["result"].get("exit_code") == 0)
+                return ads.status_of(update)
             except OSError as error:
-                if time.monotonic() > deadline or self._job(news) is None:
+                if time.monotonic() > deadline or self._job(update) is None:
                     kept = self._records.root / "kept" / job.key
                     with contextlib.suppress(OSError):
                         (run / "work").rename(kept)
@@ -196,10 +200,10 @@ class Slot:
             await asyncio.sleep(1)
             await self._untidy.wait()
 
-    def _job(self, news: News) -> Job | None:
+    def _job(self, update: StatusUpdate) -> BlahJob | None:
         """None if another helper has already dealt with this attempt."""
-        job = self._records.job(news["tag"][:KEY_LENGTH])
-        return job if job and job.slot and job.tag == news["tag"] else None
+        job = self._records.job(update["tag"][:KEY_LENGTH])
+        return job if job and job.slot and job.tag == update["tag"] else None
 
     async def _notify(self) -> None:
         async with self._changed:
@@ -218,5 +222,5 @@ class Slot:
             os._exit(70)
 
 
-def _over(news: News) -> bool:
-    return news["state"] in ("finished", "gone")
+def _over(update: StatusUpdate) -> bool:
+    return update["state"] in ("finished", "gone")

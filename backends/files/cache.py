@@ -13,8 +13,8 @@ from collections.abc import Collection, Iterator, Sequence
 from backends.errors import NotSubmitted
 from backends.files.folder import Archive, Folder
 from backends.shell.connection import MAX_TRANSFERS, SMALLEST_PIECE
-from backends.shell.requests import Reply
-from gahp.inputs import Member, Parcel
+from backends.shell.requests import ShellReply
+from gahp.inputs import InputSet, Member
 from gahp.messages import Cause, Launch
 from gahp.server import Failure
 
@@ -29,47 +29,47 @@ class Cache:
     def __init__(self, folder: Folder, progress: Progress) -> None:
         self._folder = folder
         self._progress = progress
-        self._parcels: dict[str, list[Parcel]] = {}
+        self._input_sets: dict[str, list[InputSet]] = {}
         """By tag, from staging until the job file that names them is at the site."""
         self._wanted: defaultdict[str, set[str]] = defaultdict(set)
         self._sending: dict[str, asyncio.Task[dict[str, NotSubmitted]]] = {}
         self._last_used: dict[str, float] = {}
         self._sweeping = asyncio.Lock()
 
-    def parcels(self, tag: str) -> list[Parcel]:
-        return self._parcels[tag]
+    def input_sets(self, tag: str) -> list[InputSet]:
+        return self._input_sets[tag]
 
     def forget(self, tag: str) -> None:
-        for parcel in self._parcels.pop(tag, ()):
-            self._last_used[parcel.key] = asyncio.get_running_loop().time()
-            self._wanted[parcel.key].discard(tag)
-            if not self._wanted[parcel.key]:
-                del self._wanted[parcel.key]
+        for input_set in self._input_sets.pop(tag, ()):
+            self._last_used[input_set.key] = asyncio.get_running_loop().time()
+            self._wanted[input_set.key].discard(tag)
+            if not self._wanted[input_set.key]:
+                del self._wanted[input_set.key]
 
     async def stage(self, launches: Sequence[Launch]) -> dict[str, NotSubmitted]:
         async with self._sweeping:
-            self._parcels.update((launch["tag"], []) for launch in launches)
+            self._input_sets.update((launch["tag"], []) for launch in launches)
         listed, failed = await asyncio.to_thread(_list, launches)
-        needed: dict[str, Parcel] = {}
-        for tag, parcels in listed.items():
-            if tag in self._parcels:
-                self._parcels[tag] = parcels
-                for parcel in parcels:
-                    self._wanted[parcel.key].add(tag)
-                    needed[parcel.key] = parcel
-        if new := [parcel for key, parcel in needed.items() if key not in self._sending]:
-            self._sending.update(dict.fromkeys((p.key for p in new), asyncio.create_task(self._supply(new))))
+        needed: dict[str, InputSet] = {}
+        for tag, input_sets in listed.items():
+            if tag in self._input_sets:
+                self._input_sets[tag] = input_sets
+                for input_set in input_sets:
+                    self._wanted[input_set.key].add(tag)
+                    needed[input_set.key] = input_set
+        if new := [input_set for key, input_set in needed.items() if key not in self._sending]:
+            self._sending.update(dict.fromkeys((p.key for p in new), asyncio.create_task(self._provide(new))))
         errors: dict[str, NotSubmitted] = {}
         for task in {self._sending[key] for key in needed}:
             errors |= await task
-        for tag, parcels in listed.items():
-            failed.update((tag, errors[parcel.key]) for parcel in parcels if parcel.key in errors)
+        for tag, input_sets in listed.items():
+            failed.update((tag, errors[input_set.key]) for input_set in input_sets if input_set.key in errors)
         return failed
 
     async def sweep(self, linger: float) -> None:
         """Remove the inputs and submissions that no attempt has needed for `linger` seconds."""
         async with self._sweeping:
-            if self._parcels or self._sending:
+            if self._input_sets or self._sending:
                 return
             listing = (
                 'set --; cd attempts && set -- *; cd ..; gm_headers "$@"; ls -d cache/* submissions/* tmp/*'
@@ -85,36 +85,36 @@ class Cache:
             used.update(self._last_used)
             await self._folder.remove([path for path in present if path.partition("/")[2] not in used])
 
-    async def _supply(self, parcels: list[Parcel]) -> dict[str, NotSubmitted]:
+    async def _provide(self, input_sets: list[InputSet]) -> dict[str, NotSubmitted]:
         """Send those that the site lacks. Returns the keys that failed."""
         try:
-            counts = " ".join(f"{parcel.key}:{parcel.files}" for parcel in parcels)
+            counts = " ".join(f"{input_set.key}:{input_set.files}" for input_set in input_sets)
             reply = await self._folder.run("gm_missing $(cat)", counts.encode())
             missing = set(reply.checked("look for the inputs").text.split())
-            return await self._upload([parcel for parcel in parcels if parcel.key in missing])
+            return await self._upload([input_set for input_set in input_sets if input_set.key in missing])
         except Failure as failure:
-            return {parcel.key: NotSubmitted.after(failure) for parcel in parcels}
+            return {input_set.key: NotSubmitted.after(failure) for input_set in input_sets}
         finally:
-            for parcel in parcels:
-                del self._sending[parcel.key]
+            for input_set in input_sets:
+                del self._sending[input_set.key]
 
-    async def _upload(self, parcels: list[Parcel]) -> dict[str, NotSubmitted]:
+    async def _upload(self, input_sets: list[InputSet]) -> dict[str, NotSubmitted]:
         """Inputs gather under tmp/, and enter the cache only when whole."""
-        if not parcels:
+        if not input_sets:
             return {}
-        upload = _Upload(self._folder, self._progress, parcels)
+        upload = _Upload(self._folder, self._progress, input_sets)
         failed = {}
         try:
-            for parcel in parcels:
+            for input_set in input_sets:
                 try:
-                    for member, start in upload.pieces(parcel):
-                        if parcel.key not in self._wanted:
-                            failed[parcel.key] = NotSubmitted(Cause.UNSENT, "the transfer was called off")
+                    for member, start in upload.pieces(input_set):
+                        if input_set.key not in self._wanted:
+                            failed[input_set.key] = NotSubmitted(Cause.UNSENT, "the transfer was called off")
                             break
-                        await upload.send(parcel, member, start)
+                        await upload.send(input_set, member, start)
                 except OSError as error:
-                    failed[parcel.key] = _unreadable(error)
-            await upload.finish([parcel.key for parcel in parcels if parcel.key not in failed])
+                    failed[input_set.key] = _unreadable(error)
+            await upload.finish([input_set.key for input_set in input_sets if input_set.key not in failed])
         except Failure:
             upload.abandon()
             await self._folder.remove([upload.place])
@@ -132,28 +132,28 @@ class _Upload:
     side, so that the link does not rest while the site finishes with one.
     """
 
-    def __init__(self, folder: Folder, progress: Progress, parcels: Sequence[Parcel]) -> None:
+    def __init__(self, folder: Folder, progress: Progress, input_sets: Sequence[InputSet]) -> None:
         self.place = f"tmp/{secrets.token_hex(12)}"
-        self.name = "sending " + max(parcels, key=lambda parcel: parcel.size).source
+        self.name = "sending " + max(input_sets, key=lambda input_set: input_set.size).source
         self._folder = folder
         self._progress = progress
         self._archive = Archive()
-        self._total = sum(parcel.size for parcel in parcels)
+        self._total = sum(input_set.size for input_set in input_sets)
         self._sent = 0
         self._length = 0
         self._files = itertools.count()
-        self._travelling: deque[asyncio.Task[Reply]] = deque()
+        self._travelling: deque[asyncio.Task[ShellReply]] = deque()
 
-    def pieces(self, parcel: Parcel) -> Iterator[tuple[Member, int]]:
-        for member in parcel.members:
+    def pieces(self, input_set: InputSet) -> Iterator[tuple[Member, int]]:
+        for member in input_set.members:
             start = 0
             while start == 0 or start < (member.size or 0):
                 self._length = self._folder.connection.piece
                 yield member, start
                 start += self._length
 
-    async def send(self, parcel: Parcel, member: Member, start: int) -> None:
-        name = f"{parcel.key}/{member.name}"
+    async def send(self, input_set: InputSet, member: Member, start: int) -> None:
+        name = f"{input_set.key}/{member.name}"
         if member.size is None:
             self._archive.add(name, None, member.mode)
         elif member.size <= self._length and start == 0:
@@ -212,17 +212,17 @@ class _Upload:
             (await self._travelling.popleft()).checked("store the inputs at the site")
 
 
-def _list(launches: Sequence[Launch]) -> tuple[dict[str, list[Parcel]], dict[str, NotSubmitted]]:
-    known: dict[tuple[str, str], Parcel] = {}
+def _list(launches: Sequence[Launch]) -> tuple[dict[str, list[InputSet]], dict[str, NotSubmitted]]:
+    known: dict[tuple[str, str], InputSet] = {}
     listed, failed = {}, {}
     for launch in launches:
         try:
-            parcels = {}
+            input_sets = {}
             for item in launch["inputs"]:
                 if (identity := (item["source"], item["name"])) not in known:
-                    known[identity] = Parcel.of(item)
-                parcels[known[identity].key] = known[identity]
-            listed[launch["tag"]] = list(parcels.values())
+                    known[identity] = InputSet.of(item)
+                input_sets[known[identity].key] = known[identity]
+            listed[launch["tag"]] = list(input_sets.values())
         except OSError as error:
             failed[launch["tag"]] = _unreadable(error)
     return listed, failed

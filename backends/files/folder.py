@@ -13,8 +13,8 @@ import tarfile
 import time
 from collections.abc import Sequence
 
-from backends.shell.connection import Connection
-from backends.shell.requests import Reply
+from backends.shell.connection import SiteConnection
+from backends.shell.requests import ShellReply
 from gahp.server import Failure
 
 _NO_FOLDER = 76
@@ -26,7 +26,7 @@ Range = tuple[str, int, int]
 
 
 class Folder:
-    def __init__(self, connection: Connection, name: str, generation: int) -> None:
+    def __init__(self, connection: SiteConnection, name: str, generation: int) -> None:
         self.connection = connection
         self.epoch = generation * 1_000_000
         self.path = ""
@@ -41,7 +41,7 @@ class Folder:
             reply = await self.connection.run(f"gm_fence {self.word} {self.epoch}")
             self.path = reply.checked(f"write in {self._name}").text.removesuffix("\n")
 
-    async def run(self, command: str, data: bytes = b"", *, transfer: bool = False) -> Reply:
+    async def run(self, command: str, data: bytes = b"", *, transfer: bool = False) -> ShellReply:
         """Run a command in the folder, which is made again if the site has purged it."""
         send = self.connection.transfer if transfer else self.connection.run
         inside = f"cd {self.word} && gm_whole || exit {_NO_FOLDER}; {command}"

@@ -10,7 +10,7 @@ from pathlib import Path
 from backends.files.cache import Progress
 from backends.files.folder import Folder, Range
 from backends.runner.jobfile import outputs_words
-from backends.runner.statefile import Token
+from backends.runner.statefile import StateFile
 from backends.shell.bulk import Bulk
 from gahp.messages import Code, Delivery, Fetch
 from gahp.server import Failure
@@ -20,7 +20,7 @@ MAX_LISTING = 64 << 20
 _PARTS = ("stdout", "stderr", "pack.tar", "large")
 
 
-class Fetcher:
+class OutputFetcher:
     def __init__(self, folder: Folder, progress: Progress, grace: float) -> None:
         self._folder = folder
         self._progress = progress
@@ -30,13 +30,13 @@ class Fetcher:
             fits=lambda ranges: len(ranges) <= 500 and sum(r[2] for r in ranges) <= folder.connection.piece,
         )
 
-    async def fetch(self, fetch: Fetch, token: Token) -> Delivery:
-        if token.state != "done":
+    async def fetch(self, fetch: Fetch, state_file: StateFile) -> Delivery:
+        if state_file.state != "done":
             raise Failure("the site no longer has the job's results")
-        run, home = f"attempts/{fetch['tag']}/run.{token.runs}", Path(fetch["folder"])
-        sizes = token.fields.get("sizes", "").split(":")
+        run, home = f"attempts/{fetch['tag']}/run.{state_file.runs}", Path(fetch["folder"])
+        sizes = state_file.fields.get("sizes", "").split(":")
         if fetch["again"] or len(sizes) != len(_PARTS):
-            sizes = await self._pack_again(fetch, token)
+            sizes = await self._pack_again(fetch, state_file)
         if len(sizes) != len(_PARTS) or not all(map(_is_size, sizes)) or int(sizes[-1]) > MAX_LISTING:
             raise Failure("the site's list of outputs is damaged or too long")
         try:
@@ -55,10 +55,10 @@ class Fetcher:
             raise failures.exceptions[0] from None
         return Delivery(large=large)
 
-    async def _pack_again(self, fetch: Fetch, token: Token) -> list[str]:
+    async def _pack_again(self, fetch: Fetch, state_file: StateFile) -> list[str]:
         tag = shlex.quote(fetch["tag"])
         reply = await self._folder.run(
-            f'set -- $(gm_headers {tag}) && sh "$PWD/submissions/$2/wrapper" pack {tag} {token.runs} '
+            f'set -- $(gm_headers {tag}) && sh "$PWD/submissions/$2/wrapper" pack {tag} {state_file.runs} '
             + outputs_words(fetch["outputs"]),
             transfer=True,
         )

@@ -12,8 +12,8 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from backends.shell.connection import SMALLEST_PIECE, Connection
-from backends.shell.requests import Reply
+from backends.shell.connection import SMALLEST_PIECE, SiteConnection
+from backends.shell.requests import ShellReply
 from gahp.messages import Code
 from gahp.server import Failure
 
@@ -36,7 +36,7 @@ Entry = dict[str, Any]
 
 
 class UserFiles:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: SiteConnection) -> None:
         self._connection = connection
 
     async def perform(self, operation: str, **arguments: Any) -> dict[str, Any]:
@@ -138,7 +138,7 @@ class UserFiles:
         script = 'rm -rf "$1"' if tree else 'rm -f "$1"'
         (await self._run(script, path.rstrip("/") or "/")).checked(f"delete {path}")
 
-    async def _run(self, script: str, *paths: str) -> Reply:
+    async def _run(self, script: str, *paths: str) -> ShellReply:
         return await self._connection.run(_command(script, *paths))
 
 

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from backends.gateways.base import Remote
-from gahp.messages import Cause, News
+from gahp.messages import Cause, StatusUpdate
 
 Verdict = tuple[Cause, str]
 
 
 @dataclass(eq=False)
-class Attempt:
+class GatewayAttempt:
     tag: str
     folder: Path
     id: str | None = None
@@ -47,7 +47,7 @@ class Attempt:
     started: int = 0
     copies: dict[str, str] = field(default_factory=dict)
     """What the gateway is known to have of each of its credentials."""
-    reported: News | None = None
+    reported: StatusUpdate | None = None
 
     @property
     def remote(self) -> Remote:
@@ -59,13 +59,13 @@ class Attempt:
         return self.reported is not None and self.reported["state"] in ("finished", "gone")
 
     @property
-    def condemned(self) -> bool:
+    def to_cancel(self) -> bool:
         return self.cancel or self.verdict is not None
 
-    def news(self, state: str, **more: Any) -> News:
+    def update(self, state: str, **more: Any) -> StatusUpdate:
         known = {"batch_id": self.id, "runs": self.runs, "host": self.host, "started": self.started}
-        news: Any = {"tag": self.tag, "state": state} | {k: v for k, v in (known | more).items() if v}
-        return news  # type: ignore[no-any-return]
+        update: Any = {"tag": self.tag, "state": state} | {k: v for k, v in (known | more).items() if v}
+        return update  # type: ignore[no-any-return]
 
     def save(self) -> None:
         """Safety never rests on these notes. Without them, a stray stays or a hold's reason is vaguer."""

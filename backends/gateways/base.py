@@ -28,7 +28,7 @@ PEEK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
-class Place:
+class GatewayContext:
     """What a gateway is made from."""
 
     address: str
@@ -59,7 +59,7 @@ class Remote(NamedTuple):
     id: str
 
 
-class Phase(Enum):
+class RemotePhase(Enum):
     PREPARED = auto()
     """It cannot start until it is committed."""
     QUEUED = auto()
@@ -72,8 +72,8 @@ class Phase(Enum):
 
 
 @dataclass(frozen=True)
-class Sighting:
-    phase: Phase
+class RemoteStatus:
+    phase: RemotePhase
     detail: str = ""
     """The gateway's own words for its state."""
     runs: int = 0
@@ -95,7 +95,7 @@ class Gateway(ABC):
     delegates: ClassVar[frozenset[str]] = frozenset()
     """Of PROXY and TOKEN, those that it can give a job and keep fresh. A job with another is refused."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: GatewayContext) -> None:
         """It does no I/O. It may raise ValueError for a bad setting."""
         self.place = place
 
@@ -122,7 +122,7 @@ class Gateway(ABC):
         """
 
     @abstractmethod
-    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, Sighting | Failure]:
+    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, RemoteStatus | Failure]:
         """By tag. Leave out only a job that the gateway says it does not have.
 
         Where each job is asked for separately, give the Failure of one that did not answer.

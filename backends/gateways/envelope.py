@@ -16,9 +16,9 @@ from backends.dialects.process import Processes
 from backends.errors import NotSubmitted
 from backends.gateways.base import INPUTS, PROGRAM
 from backends.runner.jobfile import job_file
-from backends.runner.statefile import Token
+from backends.runner.statefile import StateFile
 from backends.shell.requests import script, summary
-from gahp.inputs import Member, Parcel
+from gahp.inputs import InputSet, Member
 from gahp.messages import Cause, Launch, Result
 
 _LONG_AGO = 1_000_000_000
@@ -32,9 +32,9 @@ _MAX_RECORD = 1 << 20
 def pack(launch: Launch, folder: Path) -> None:
     """It blocks. Raises NotSubmitted."""
     try:
-        parcels = [Parcel.of(item) for item in launch["inputs"]]
+        input_sets = [InputSet.of(item) for item in launch["inputs"]]
         # The gateway itself brings the credentials, and sets their variables.
-        job = job_file(launch | {"credentials": {}}, "", parcels, Processes({}), inherited=True)
+        job = job_file(launch | {"credentials": {}}, "", input_sets, Processes({}), inherited=True)
         (folder / PROGRAM).write_text(script(f"gateways/{PROGRAM}"))
         (folder / PROGRAM).chmod(0o755)
         texts = {
@@ -47,9 +47,9 @@ def pack(launch: Launch, folder: Path) -> None:
         with tarfile.open(folder / INPUTS, "w", format=tarfile.GNU_FORMAT) as archive:
             for name, text in texts.items():
                 archive.addfile(_entry(name, 0o600, len(text)), io.BytesIO(text))
-            for parcel in {parcel.key: parcel for parcel in parcels}.values():
-                for member in parcel.members:
-                    _add(archive, posixpath.normpath(f"cache/{parcel.key}/{member.name}"), member)
+            for input_set in {input_set.key: input_set for input_set in input_sets}.values():
+                for member in input_set.members:
+                    _add(archive, posixpath.normpath(f"cache/{input_set.key}/{member.name}"), member)
     except OSError as error:
         raise NotSubmitted(
             Cause.BAD_INPUT, f"{error.filename or folder}: {error.strerror or error}"
@@ -75,26 +75,26 @@ def _add(archive: tarfile.TarFile, name: str, member: Member) -> None:
 
 
 @dataclass(frozen=True)
-class Record:
+class ExitRecord:
     """The site's word on how an attempt went."""
 
-    token: Token
+    state_file: StateFile
     log: str
     left: list[bytes]
     """What the job made and the envelope did not pack."""
 
     @classmethod
-    def read(cls, path: Path) -> Record:
+    def read(cls, path: Path) -> ExitRecord:
         with path.open("rb") as file:
             text, *listed = file.read(_MAX_RECORD).split(b"\0")
         name, _, log = text.decode(errors="replace").partition("\n")
         left = [entry.removeprefix(b"0 left ") for entry in listed[:-1] if entry.startswith(b"0 left ")]
-        return cls(Token.parse(name), summary(log), left)
+        return cls(StateFile.parse(name), summary(log), left)
 
     def outcome(self, known: tuple[Cause, str] | None) -> Result | tuple[Cause, str]:
         """The program's result, or why there is none. `known` is why the gateway, or we, ended the job."""
-        fields, result = self.token.fields, self.token.result()
-        if self.token.state != "done":
+        fields, result = self.state_file.fields, self.state_file.result()
+        if self.state_file.state != "done":
             if "overtime" in fields and (known is None or known[0] in (Cause.LOST, Cause.CANCELLED)):
                 return Cause.TIME_LIMIT, ""
             signal = summary(fields.get("interrupted", ""))
@@ -107,6 +107,6 @@ class Record:
             return Cause.LOST, "its exit record is damaged"
         if known and ("signal" in result or result["exit_code"] > 128):  # the scheduler's doing
             return known
-        if self.token.number("pack") is None:
+        if self.state_file.number("pack") is None:
             return Cause.DISK_LIMIT, f"its outputs could not be packed: {self.log}".removesuffix(": ")
         return result

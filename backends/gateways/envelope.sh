@@ -4,23 +4,23 @@
 #   envelope.sh         unpack it, and become the wrapper, so that the scheduler's signals reach that
 #   envelope.sh seal    as the wrapper leaves: put `record` and `pack.tar` where the gateway expects them
 #
-# A record is the token's name and a line break, the end of the log, NUL, and the names that stay behind.
+# A record is the state file's name and a line break, the end of the log, NUL, and the names that stay behind.
 # Our standard streams are the program's, so nothing else may write to them.
 
 seal() {
     cd "$1" || exit
-    for token in site/attempts/*/ticket site/attempts/*/claim,* site/attempts/*/done,*; do
-        [ ! -e "$token" ] || break
+    for state in site/attempts/*/ticket site/attempts/*/claim,* site/attempts/*/done,*; do
+        [ ! -e "$state" ] || break
     done
-    attempt=${token%/*} token=${token##*/}
-    runs=${token#*,runs=}
+    attempt=${state%/*} state=${state##*/}
+    runs=${state#*,runs=}
     run=$PWD/$attempt/run.${runs%%,*}
-    [ ! -e "$attempt/overtime" ] || token=$token,overtime=1
-    case $token in
-    done,*,sizes=?*) add_large_outputs && mv "$run/pack.tar" . && token=$token,pack=$(($(wc -c <pack.tar))) ;;
+    [ ! -e "$attempt/overtime" ] || state=$state,overtime=1
+    case $state in
+    done,*,sizes=?*) add_large_outputs && mv "$run/pack.tar" . && state=$state,pack=$(($(wc -c <pack.tar))) ;;
     esac
     {
-        echo "$token"
+        echo "$state"
         tail -c 2000 "$run/log" | tr -d '\0'
         printf '\0'
         [ ! -e "$run/large" ] || head -c 500000 "$run/large"

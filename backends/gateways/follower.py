@@ -16,11 +16,11 @@ import shutil
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 
 from backends.errors import NotSubmitted
-from backends.gateways.attempt import Attempt, Verdict
-from backends.gateways.base import INPUTS, RECORD, Envelope, Gateway, Phase, Sighting
-from backends.gateways.envelope import Record
+from backends.gateways.attempt import GatewayAttempt, Verdict
+from backends.gateways.base import INPUTS, RECORD, Envelope, Gateway, RemotePhase, RemoteStatus
+from backends.gateways.envelope import ExitRecord
 from backends.shell.requests import summary
-from gahp.messages import Cause, Code, News, Tracked
+from gahp.messages import Cause, Code, StatusUpdate, Tracked
 from gahp.server import Failure
 
 log = logging.getLogger(__name__)
@@ -31,24 +31,24 @@ AT_ONCE = 4
 """Jobs being sent, and likewise records being read."""
 LONGEST_ID = 2000
 
-Pack = Callable[[Attempt], Awaitable[Envelope]]
+Pack = Callable[[GatewayAttempt], Awaitable[Envelope]]
 
 
 class Follower:
     def __init__(self, gateway: Gateway, check: Callable[[], Awaitable[None]]) -> None:
         """`check` raises Failure while there is no credential to reach the gateway with."""
         self.gateway = gateway
-        self.attempts: dict[str, Attempt] = {}
+        self.attempts: dict[str, GatewayAttempt] = {}
         self.changed = asyncio.Event()
-        """Set when there is news or the trouble has changed."""
+        """Set when there is an update or the trouble has changed."""
         self.trouble: Failure | None = None
-        self.upkeep: Callable[[], Awaitable[None]] = check
+        self.renewals: Callable[[], Awaitable[None]] = check
         """Called after each look at the gateway."""
         self._check = check
         self._grace: float = gateway.place.settings["grace"]
         self._now = asyncio.get_running_loop().time
-        self._news: dict[str, News] = {}
-        self._setbacks: dict[str, Failure] = {}
+        self._updates: dict[str, StatusUpdate] = {}
+        self._failures: dict[str, Failure] = {}
         """The last failure of each attempt's own steps."""
         self._sending, self._reading = asyncio.Semaphore(AT_ONCE), asyncio.Semaphore(AT_ONCE)
         self._wake = asyncio.Event()
@@ -86,9 +86,9 @@ class Follower:
         """One that the manager forgot may still run, and one that was never committed still waits."""
         attempts = [self.attempts.get(tag) or self._add(tag, None) for tag in tags]
         for attempt in attempts:
-            attempt.reported = attempt.news("gone")  # nobody is waiting for news of it
+            attempt.reported = attempt.update("gone")  # nobody is waiting for news of it
             attempt.decided.set()
-            self._setbacks.pop(attempt.tag, None)
+            self._failures.pop(attempt.tag, None)
         for attempt in attempts:
             if attempt.work and (attempt.sending or attempt.id):
                 await asyncio.wait([attempt.work])
@@ -111,10 +111,10 @@ class Follower:
             self.attempts.pop(attempt.tag, None)
             await asyncio.to_thread(shutil.rmtree, attempt.folder, ignore_errors=True)
 
-    def take_news(self) -> list[News]:
-        news, self._news = list(self._news.values()), {}
+    def take_updates(self) -> list[StatusUpdate]:
+        updates, self._updates = list(self._updates.values()), {}
         self.changed.clear()
-        return news
+        return updates
 
     def wake(self) -> None:
         self._last_activity = self._now()
@@ -128,8 +128,8 @@ class Follower:
             self._wake.clear()
             try:
                 await self._look()
-                await self.upkeep()
-                self._note(next(iter(self._setbacks.values()), None))
+                await self.renewals()
+                self._note(next(iter(self._failures.values()), None))
             except Failure as failure:
                 self._note(failure)
             await asyncio.sleep(SHORTEST_PAUSE)
@@ -138,7 +138,7 @@ class Follower:
                 async with asyncio.timeout(pause):
                     await self._wake.wait()
 
-    async def _send(self, attempt: Attempt, pack: Pack) -> None:
+    async def _send(self, attempt: GatewayAttempt, pack: Pack) -> None:
         """One turn covers both phases, so few envelopes lie on this disk and no commit waits in line."""
         async with self._sending:
             if not attempt.over:
@@ -147,7 +147,7 @@ class Follower:
                 await attempt.decided.wait()
                 await self._commit(attempt)
 
-    async def _prepare(self, attempt: Attempt, pack: Pack) -> None:
+    async def _prepare(self, attempt: GatewayAttempt, pack: Pack) -> None:
         try:
             await self._check()
             id = await self.gateway.prepare(await pack(attempt))
@@ -160,15 +160,15 @@ class Follower:
         else:
             attempt.id = id
             attempt.save()
-            self._report(attempt, attempt.news("queued"))
+            self._report(attempt, attempt.update("queued"))
 
-    async def _commit(self, attempt: Attempt) -> None:
-        if attempt.condemned or attempt.over:
+    async def _commit(self, attempt: GatewayAttempt) -> None:
+        if attempt.to_cancel or attempt.over:
             return
         try:
             await self.gateway.commit(attempt.remote)
         except NotSubmitted as refusal:
-            self._condemn(attempt, (refusal.cause, str(refusal)))
+            self._mark_to_cancel(attempt, (refusal.cause, str(refusal)))
             self._gone(attempt, (refusal.cause, str(refusal)))
         else:
             attempt.committed = self._now()
@@ -186,21 +186,21 @@ class Follower:
             for attempt in asked:  # an outage is no part of the grace
                 attempt.missing_since = None
             raise
-        stopping: dict[bool, list[Attempt]] = {False: [], True: []}
+        stopping: dict[bool, list[GatewayAttempt]] = {False: [], True: []}
         for attempt in asked:
             if attempt.over:
                 continue
-            if isinstance(sighting := seen.get(attempt.tag), Failure):
-                self._setbacks[attempt.tag], attempt.missing_since = sighting, None
+            if isinstance(status := seen.get(attempt.tag), Failure):
+                self._failures[attempt.tag], attempt.missing_since = status, None
             else:
-                self._judge(attempt, sighting)
-            if attempt.condemned and not (attempt.over or attempt.work):
+                self._judge(attempt, status)
+            if attempt.to_cancel and not (attempt.over or attempt.work):
                 stopping[attempt.gently and attempt.verdict is None].append(attempt)
         for gently, attempts in stopping.items():
             if attempts:
                 await self._stop(attempts, gently)
 
-    async def _stop(self, attempts: Sequence[Attempt], gently: bool) -> None:
+    async def _stop(self, attempts: Sequence[GatewayAttempt], gently: bool) -> None:
         await self.gateway.cancel([attempt.remote for attempt in attempts], gently)
         for attempt in attempts:
             # A firm cancel may have come meanwhile, and a gentle one does not answer for it.
@@ -208,62 +208,64 @@ class Follower:
                 attempt.cancelled = True
                 self.wake()
 
-    def _judge(self, attempt: Attempt, seen: Sighting | None) -> None:
+    def _judge(self, attempt: GatewayAttempt, seen: RemoteStatus | None) -> None:
         if seen is None:
             return self._miss(attempt)
         attempt.missing_since = None
-        started = seen.phase is Phase.RUNNING and not attempt.cancelled
+        started = seen.phase is RemotePhase.RUNNING and not attempt.cancelled
         attempt.runs = max(attempt.runs, seen.runs, int(started))
         attempt.host, attempt.started = summary(seen.host) or attempt.host, seen.started or attempt.started
         if attempt.gently and attempt.runs:
             attempt.cancel = attempt.gently = False
-        if seen.phase is Phase.ENDED:
+        if seen.phase is RemotePhase.ENDED:
             attempt.ended = True
             return self._start(attempt, functools.partial(self._conclude, seen=seen))
-        if seen.phase is Phase.BLOCKED and not attempt.condemned:
-            self._condemn(attempt, (seen.cause or Cause.STUCK, seen.detail))
+        if seen.phase is RemotePhase.BLOCKED and not attempt.to_cancel:
+            self._mark_to_cancel(attempt, (seen.cause or Cause.STUCK, seen.detail))
         # A gateway may take a moment to show a commit.
         unsent = attempt.committed is None or self._now() > attempt.committed + self._grace
-        if seen.phase is Phase.PREPARED and unsent and not attempt.condemned:
+        if seen.phase is RemotePhase.PREPARED and unsent and not attempt.to_cancel:
             self._start(attempt, self._commit)
         else:
-            self._setbacks.pop(attempt.tag, None)
-        state = "running" if seen.phase is Phase.RUNNING and attempt.runs else "queued"
+            self._failures.pop(attempt.tag, None)
+        state = "running" if seen.phase is RemotePhase.RUNNING and attempt.runs else "queued"
         if attempt.verdict is None:
-            self._report(attempt, attempt.news(state, detail=summary(seen.detail)))
+            self._report(attempt, attempt.update(state, detail=summary(seen.detail)))
         return None
 
-    def _miss(self, attempt: Attempt) -> None:
+    def _miss(self, attempt: GatewayAttempt) -> None:
         """Absence ends a job only once the gateway has also been told to stop it."""
-        self._setbacks.pop(attempt.tag, None)
+        self._failures.pop(attempt.tag, None)
         if attempt.missing_since is None:
             attempt.missing_since = self._now()
-        if attempt.condemned and attempt.cancelled:
+        if attempt.to_cancel and attempt.cancelled:
             attempt.ended = True
             self._gone(attempt, attempt.verdict or (Cause.REVOKED, ""))
-        elif not attempt.condemned and self._now() >= attempt.missing_since + self._grace:
-            self._condemn(attempt, (Cause.LOST, "the gateway no longer knows it; its lease may have ended"))
+        elif not attempt.to_cancel and self._now() >= attempt.missing_since + self._grace:
+            self._mark_to_cancel(
+                attempt, (Cause.LOST, "the gateway no longer knows it; its lease may have ended")
+            )
 
-    async def _conclude(self, attempt: Attempt, seen: Sighting) -> None:
+    async def _conclude(self, attempt: GatewayAttempt, seen: RemoteStatus) -> None:
         asked = (Cause.REVOKED, "") if attempt.cancel or attempt.cancelled else None
         known = attempt.verdict or asked or ((seen.cause, seen.detail) if seen.cause else None)
         try:
             async with self._reading:
                 record = await self.record(attempt)
         except Failure as failure:
-            if failure.code != Code.FAULT or not attempt.condemned:
+            if failure.code != Code.FAULT or not attempt.to_cancel:
                 raise
             record = None
         if record is None:
             return self._gone(attempt, known or (Cause.LOST, seen.detail))
-        attempt.runs = max(attempt.runs, record.token.runs)
-        attempt.host = attempt.host or summary(record.token.fields.get("host", ""))
-        attempt.started = int(record.token.number("started") or attempt.started)
+        attempt.runs = max(attempt.runs, record.state_file.runs)
+        attempt.host = attempt.host or summary(record.state_file.fields.get("host", ""))
+        attempt.started = int(record.state_file.number("started") or attempt.started)
         if isinstance(outcome := record.outcome(known), tuple):
             return self._gone(attempt, outcome)
-        return self._report(attempt, attempt.news("finished", result=seen.usage | outcome))
+        return self._report(attempt, attempt.update("finished", result=seen.usage | outcome))
 
-    async def record(self, attempt: Attempt) -> Record | None:
+    async def record(self, attempt: GatewayAttempt) -> ExitRecord | None:
         """Of an attempt that has ended. It is fetched once."""
         path, draft = attempt.folder / "outcome", attempt.folder / f"outcome.{secrets.token_hex(4)}"
         try:
@@ -272,49 +274,49 @@ class Follower:
                 if not await self.gateway.download(attempt.remote, RECORD, draft):
                     return None
                 draft.replace(path)
-            return Record.read(path)
+            return ExitRecord.read(path)
         except OSError as error:
             raise Failure(f"cannot write in {attempt.folder}: {error.strerror}", Code.LOCAL_FAULT) from None
 
-    def _add(self, tag: str, id: str | None) -> Attempt:
-        attempt = self.attempts[tag] = Attempt(tag, self.gateway.place.folder / tag, id)
+    def _add(self, tag: str, id: str | None) -> GatewayAttempt:
+        attempt = self.attempts[tag] = GatewayAttempt(tag, self.gateway.place.folder / tag, id)
         return attempt
 
-    def _open(self, tags: Iterable[str]) -> list[Attempt]:
+    def _open(self, tags: Iterable[str]) -> list[GatewayAttempt]:
         return [attempt for tag in tags if (attempt := self.attempts.get(tag)) and not attempt.over]
 
-    def _start(self, attempt: Attempt, step: Callable[[Attempt], Awaitable[None]]) -> None:
+    def _start(self, attempt: GatewayAttempt, step: Callable[[GatewayAttempt], Awaitable[None]]) -> None:
         async def work() -> None:
             try:
                 await step(attempt)
-                self._setbacks.pop(attempt.tag, None)
+                self._failures.pop(attempt.tag, None)
             except Failure as failure:  # the next look shows what is left to do
-                self._setbacks[attempt.tag] = failure
+                self._failures[attempt.tag] = failure
             except Exception as error:
                 log.exception("a step of %s failed", attempt.tag)
-                self._setbacks[attempt.tag] = Failure(f"internal error: {type(error).__name__}")
+                self._failures[attempt.tag] = Failure(f"internal error: {type(error).__name__}")
                 if not attempt.recorded:
-                    self._gone(attempt, (Cause.REFUSED, str(self._setbacks[attempt.tag])))
+                    self._gone(attempt, (Cause.REFUSED, str(self._failures[attempt.tag])))
             finally:
                 attempt.work = None
 
         attempt.work = asyncio.create_task(work())
 
-    def _condemn(self, attempt: Attempt, verdict: Verdict) -> None:
+    def _mark_to_cancel(self, attempt: GatewayAttempt, verdict: Verdict) -> None:
         attempt.verdict, attempt.cancelled = verdict, False
         attempt.save()
 
-    def _gone(self, attempt: Attempt, verdict: Verdict) -> None:
-        self._setbacks.pop(attempt.tag, None)
-        self._report(attempt, attempt.news("gone", cause=verdict[0], detail=summary(verdict[1])))
+    def _gone(self, attempt: GatewayAttempt, verdict: Verdict) -> None:
+        self._failures.pop(attempt.tag, None)
+        self._report(attempt, attempt.update("gone", cause=verdict[0], detail=summary(verdict[1])))
         attempt.decided.set()
 
-    def _report(self, attempt: Attempt, news: News) -> None:
-        if news != attempt.reported and not attempt.over:
+    def _report(self, attempt: GatewayAttempt, update: StatusUpdate) -> None:
+        if update != attempt.reported and not attempt.over:
             # The gateway's words alone can change all the time, and must not keep the pace up.
-            if attempt.reported is None or news["state"] != attempt.reported["state"]:
+            if attempt.reported is None or update["state"] != attempt.reported["state"]:
                 self._last_activity = self._now()
-            attempt.reported = self._news[attempt.tag] = news
+            attempt.reported = self._updates[attempt.tag] = update
             self.changed.set()
 
     def _note(self, trouble: Failure | None) -> None:
@@ -323,5 +325,5 @@ class Follower:
         self.trouble = trouble
 
 
-def _has_ended(seen: Sighting | Failure) -> bool:
-    return isinstance(seen, Sighting) and seen.phase is Phase.ENDED
+def _has_ended(seen: RemoteStatus | Failure) -> bool:
+    return isinstance(seen, RemoteStatus) and seen.phase is RemotePhase.ENDED

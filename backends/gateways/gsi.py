@@ -89,7 +89,7 @@ class Stream(io.RawIOBase):
         return len(piece)
 
 
-class Link:
+class GsiConnection:
     """HTTP on a channel. `http.client` reads the replies, for which it needs only `makefile`."""
 
     def __init__(self, channel: Channel) -> None:
@@ -97,7 +97,7 @@ class Link:
         self.channel = channel
         self.reader = io.BufferedReader(Stream(channel), PIECE)
 
-    def makefile(self, mode: str) -> Link:
+    def makefile(self, mode: str) -> GsiConnection:
         return self
 
     def __getattr__(self, name: str) -> Any:

@@ -22,7 +22,7 @@ OPAQUE_SECONDS = 600
 RETRY_SECONDS = 30
 
 
-class Identity:
+class GatewayIdentity:
     def __init__(self, named: str | None, usual: str | None) -> None:
         self.path = Path(named) if named else _usual_place(usual)
         self.version: object = None

@@ -15,7 +15,15 @@ from typing import Any, ClassVar, TypeVar
 
 from backends.errors import NotSubmitted
 from backends.gateways import base
-from backends.gateways.base import Envelope, Gateway, Phase, Place, Remote, Sighting, count_in
+from backends.gateways.base import (
+    Envelope,
+    Gateway,
+    GatewayContext,
+    Remote,
+    RemotePhase,
+    RemoteStatus,
+    count_in,
+)
 from backends.shell.requests import summary
 from classads import quote, to_json
 from gahp.messages import Cause, Code
@@ -53,7 +61,7 @@ class Peer(Gateway):
     honours = frozenset({*_REQUESTS, "nodes", "options"})
     delegates = frozenset(_CREDENTIALS)
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: GatewayContext) -> None:
         super().__init__(place)
         self._known: tuple[Login, Client] | None = None
 
@@ -138,8 +146,8 @@ class Peer(Gateway):
     async def commit(self, job: Remote) -> None:
         await self._act("release", [job], f"HoldReason =?= {quote(_UNCOMMITTED)}")
 
-    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, Sighting]:
-        return {tag: _sighting(ad) for tag, ad in (await self._ads(jobs)).items()}
+    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, RemoteStatus]:
+        return {tag: _status_of(ad) for tag, ad in (await self._ads(jobs)).items()}
 
     async def _ads(self, jobs: Sequence[Remote]) -> dict[str, Any]:
         """By tag. If the other queue was made anew, an id may now be another job's."""
@@ -213,25 +221,27 @@ def _cluster(job: Remote) -> int:
     return int(job.id.partition(".")[0])
 
 
-def _sighting(ad: Mapping[str, Any]) -> Sighting:
+def _status_of(ad: Mapping[str, Any]) -> RemoteStatus:
     state, runs = str(ad.get("GridState")), count_in(ad, "NumJobStarts")
-    phase, cause, reason = Phase.RUNNING, None, ad.get("GridJobStatus")
+    phase, cause, reason = RemotePhase.RUNNING, None, ad.get("GridJobStatus")
     if state in ("idle", "submitting", "queued"):
-        phase = Phase.QUEUED
+        phase = RemotePhase.QUEUED
     elif state in ("completed", "failed"):
-        phase = Phase.ENDED
+        phase = RemotePhase.ENDED
     elif state == "removed":
-        phase, reason = Phase.ENDED, ad.get("RemoveReason")
+        phase, reason = RemotePhase.ENDED, ad.get("RemoveReason")
         cause = Cause.CANCELLED if runs or "ReleaseReason" in ad else Cause.UNSENT
     elif state == "held":
         code, reason = count_in(ad, "HoldReasonCode"), ad.get("HoldReason")
         if reason == _UNCOMMITTED:
-            phase = Phase.PREPARED
+            phase = RemotePhase.PREPARED
         elif code in _UNTIL_RELEASED or "ReleaseAt" in ad:
-            phase = Phase.QUEUED
+            phase = RemotePhase.QUEUED
         else:
-            phase, cause = Phase.BLOCKED, _HELD_FOR.get(code, Cause.LOST if runs else Cause.STUCK)
+            phase, cause = RemotePhase.BLOCKED, _HELD_FOR.get(code, Cause.LOST if runs else Cause.STUCK)
             reason = str(reason).partition(". ")[0]  # the rest is advice for a user of that manager
     detail = f"{state} ({reason})" if reason else state
     started = count_in(ad, "JobCurrentStartDate")
-    return Sighting(phase, detail, runs, str(ad.get("LastRemoteHost", "")), started, cause, base.usage_in(ad))
+    return RemoteStatus(
+        phase, detail, runs, str(ad.get("LastRemoteHost", "")), started, cause, base.usage_in(ad)
+    )

@@ -11,9 +11,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from backends.errors import NotSubmitted
-from backends.gateways.attempt import Attempt
+from backends.gateways.attempt import GatewayAttempt
 from backends.gateways.base import Gateway
-from backends.gateways.identity import Identity
+from backends.gateways.identity import GatewayIdentity
 from gahp.messages import Cause, Code
 from gahp.server import Failure
 
@@ -22,8 +22,10 @@ log = logging.getLogger(__name__)
 LONGEST_BETWEEN_LEASES = 6 * 3600
 
 
-class Upkeep:
-    def __init__(self, gateway: Gateway, identity: Identity, attempts: Mapping[str, Attempt]) -> None:
+class Renewals:
+    def __init__(
+        self, gateway: Gateway, identity: GatewayIdentity, attempts: Mapping[str, GatewayAttempt]
+    ) -> None:
         self._gateway = gateway
         self._identity = identity
         self._attempts = attempts
@@ -35,11 +37,11 @@ class Upkeep:
 
     def want(self, contents: Mapping[str, str | None]) -> bool:
         """Take all the jobs' credentials. Returns whether any is new."""
-        news = any(content and content != self._wanted.get(name) for name, content in contents.items())
+        changed = any(content and content != self._wanted.get(name) for name, content in contents.items())
         self._wanted = contents
         with contextlib.suppress(Failure):  # it is tried again, and reported, when one is needed
             self.store()
-        return news
+        return changed
 
     def store(self) -> None:
         """Make the files on this computer, from which gateways delegate, agree with what is wanted."""
@@ -60,7 +62,7 @@ class Upkeep:
         except OSError as error:
             raise Failure(f"cannot write in {self._folder}: {error.strerror}", Code.LOCAL_FAULT) from None
 
-    def give(self, attempt: Attempt) -> dict[str, Path]:
+    def give(self, attempt: GatewayAttempt) -> dict[str, Path]:
         """The files that a new job is to be sent with, by variable."""
         self.store()
         if not self._stored.keys() >= set(attempt.credentials.values()):
@@ -78,7 +80,7 @@ class Upkeep:
         if now >= self._extended + min(lease / 4, LONGEST_BETWEEN_LEASES):
             await self._gateway.extend([attempt.remote for attempt in kept], int(now + lease))
             self._extended = now
-        live = [attempt for attempt in kept if not (attempt.over or attempt.ended or attempt.condemned)]
+        live = [attempt for attempt in kept if not (attempt.over or attempt.ended or attempt.to_cancel)]
         if (version := self._identity.version) != self._known_identity:
             await self._gateway.renewed([attempt.remote for attempt in live])
             self._known_identity = version
@@ -87,7 +89,7 @@ class Upkeep:
             if not attempt.work and attempt.missing_since is None:
                 await self._refresh(attempt)
 
-    async def _refresh(self, attempt: Attempt) -> None:
+    async def _refresh(self, attempt: GatewayAttempt) -> None:
         for variable, name in attempt.credentials.items():
             content = self._stored.get(name)
             if content and content != attempt.copies.get(variable) and variable in self._gateway.delegates:

@@ -21,9 +21,17 @@ from backends.dialects.base import Request
 from backends.dialects.condor import HTCondor
 from backends.errors import NotSubmitted
 from backends.gateways import base
-from backends.gateways.base import Envelope, Gateway, Phase, Place, Remote, Sighting, count_in
+from backends.gateways.base import (
+    Envelope,
+    Gateway,
+    GatewayContext,
+    Remote,
+    RemotePhase,
+    RemoteStatus,
+    count_in,
+)
 from backends.shell.requests import summary
-from gahp.client import Client, HelperDied
+from gahp.client import GahpClient, HelperDied
 from gahp.messages import Cause, Code
 from gahp.server import Failure
 
@@ -59,16 +67,16 @@ _COMMAND = re.compile(r"\s*(\+?[A-Za-z_][\w.]*)\s*=(.*)", re.A)
 class _Lane:
     """One process of `scheddclient`, started when it is needed. It makes one call at a time."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: GatewayContext) -> None:
         self._arguments = [str(place.folder), *place.address.split(), str(place.credential or "")]
-        self._client: Client | None = None
+        self._client: GahpClient | None = None
         self._turn = asyncio.Lock()
 
     async def __call__(self, verb: str, *arguments: Any) -> Any:
         async with self._turn:
             if self._client is None:
                 module = "backends.gateways.scheddclient"
-                self._client = await Client.start([sys.executable, "-P", "-m", module, *self._arguments])
+                self._client = await GahpClient.start([sys.executable, "-P", "-m", module, *self._arguments])
             try:
                 (reply,) = await self._client.call("CALL", json.dumps([verb, arguments]))
             except HelperDied:
@@ -89,7 +97,7 @@ class Schedd(Gateway):
     honours = frozenset({"cpus", "memory_mb", "gpus", "seconds", "queue", "project", "options"})
     delegates = frozenset({base.PROXY})
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: GatewayContext) -> None:
         super().__init__(place)
         if importlib.util.find_spec("htcondor2") is None:
             raise ValueError(
@@ -188,12 +196,12 @@ class Schedd(Gateway):
         # The schedd tests the constraint and removes the job in one step, so files in flight win or lose.
         await self._control("remove", f"{_these([job])} && {_UNSPOOLED}", f"unsent: {why}")
 
-    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, Sighting]:
+    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, RemoteStatus]:
         clusters = {job.tag: _cluster(job) for job in jobs}
         among = f"ClusterId >= {min(clusters.values())} && ClusterId <= {max(clusters.values())}"
         ads = await self._control("query", f"{among} && GridTag isnt undefined", _ASKED.split())
         return {
-            ad["GridTag"]: _sighting(ad)
+            ad["GridTag"]: _status_of(ad)
             for ad in ads
             if clusters.get(ad.get("GridTag"), -1) == ad.get("ClusterId")
         }
@@ -316,23 +324,25 @@ def _is_plain(path: Path) -> bool:
     return path.is_file() and not path.is_symlink()
 
 
-def _sighting(ad: Mapping[str, Any]) -> Sighting:
+def _status_of(ad: Mapping[str, Any]) -> RemoteStatus:
     status, code = count_in(ad, "JobStatus"), count_in(ad, "HoldReasonCode")
     reason = str(ad.get({_HELD: "HoldReason", _REMOVED: "RemoveReason"}.get(status, ""), ""))
     state, runs, cause = _STATES.get(status, str(status)), count_in(ad, "NumJobStarts"), None
-    phase = {_IDLE: Phase.QUEUED, _COMPLETED: Phase.ENDED}.get(status, Phase.RUNNING)
+    phase = {_IDLE: RemotePhase.QUEUED, _COMPLETED: RemotePhase.ENDED}.get(status, RemotePhase.RUNNING)
     if status == _HELD and code == _SPOOLING:
-        phase = Phase.QUEUED if "StageInFinish" in ad else Phase.PREPARED
+        phase = RemotePhase.QUEUED if "StageInFinish" in ad else RemotePhase.PREPARED
     elif status == _HELD and code in _ON_PURPOSE:
-        phase = Phase.QUEUED
+        phase = RemotePhase.QUEUED
     elif status == _HELD:
-        phase, cause = Phase.BLOCKED, _HELD_FOR.get(code, Cause.LOST if runs else Cause.STUCK)
+        phase, cause = RemotePhase.BLOCKED, _HELD_FOR.get(code, Cause.LOST if runs else Cause.STUCK)
     elif status == _REMOVED:
-        phase, cause = Phase.BLOCKED, Cause.CANCELLED
+        phase, cause = RemotePhase.BLOCKED, Cause.CANCELLED
         if not runs and (reason.startswith("unsent: ") or "StageInFinish" not in ad):
             cause = Cause.UNSENT
         elif "PeriodicRemove" in reason and "EnteredCurrentStatus" in reason:
             cause, state, reason = Cause.TIME_LIMIT, "", ""
     host = str(ad.get("RemoteHost") or ad.get("LastRemoteHost") or "").rpartition("@")[2]
     detail = f"{state} ({reason})" if reason else state
-    return Sighting(phase, detail, runs, host, count_in(ad, "JobCurrentStartDate"), cause, base.usage_in(ad))
+    return RemoteStatus(
+        phase, detail, runs, host, count_in(ad, "JobCurrentStartDate"), cause, base.usage_in(ad)
+    )

@@ -20,7 +20,7 @@ from typing import Any
 from backends.gateways.confinement import confine
 from gahp import codec
 from gahp.messages import Code
-from gahp.server import Command, Failure, Server
+from gahp.server import Failure, GahpCommand, GahpServer
 
 _PASSING = re.compile(r"failed to connect|communicat|timed? ?out|CEDAR|SECMAN|fetch ads", re.I)
 _SLOT = ["Machine", "State", "Cpus", "TotalCpus", "TotalMemory", "TotalGpus", "OpSys", "Arch"]
@@ -156,7 +156,7 @@ async def _serve(calls: Calls, replies: int) -> None:
                 pipe.write(data)
                 pipe.flush()
 
-        await Server({"CALL": Command(calls.answer, arguments=1)}, write).serve(stream)
+        await GahpServer({"CALL": GahpCommand(calls.answer, arguments=1)}, write).serve(stream)
 
 
 def main() -> None:

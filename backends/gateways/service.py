@@ -14,13 +14,13 @@ from typing import Any
 
 from backends.errors import NotSubmitted
 from backends.gateways import envelope
-from backends.gateways.attempt import Attempt
-from backends.gateways.base import PACK, PEEK_BYTES, PROXY, STREAMS, Envelope, Gateway, Place
+from backends.gateways.attempt import GatewayAttempt
+from backends.gateways.base import PACK, PEEK_BYTES, PROXY, STREAMS, Envelope, Gateway, GatewayContext
 from backends.gateways.follower import AT_ONCE, Follower
-from backends.gateways.identity import Identity
-from backends.gateways.renewals import Upkeep
+from backends.gateways.identity import GatewayIdentity
+from backends.gateways.renewals import Renewals
 from gahp.gateways import KINDS
-from gahp.messages import Cause, Code, Delivery, Fetch, GatewaySite, Launch, Report, Tracked
+from gahp.messages import Cause, Code, Delivery, Fetch, GatewaySite, Launch, StatusReport, Tracked
 from gahp.server import Failure
 
 SECONDS = {"grace": 300, "poll": 60, "lease": 30 * 86400}
@@ -43,15 +43,17 @@ class GatewayService:
         self._kind, _, address = site["resource"].partition(" ")
         module, _, name = KINDS[self._kind].implementation.rpartition(".")
         kind: type[Gateway] = getattr(importlib.import_module(f"backends.gateways.{module}"), name)
-        self._identity = Identity(site["credential"], kind.identity)
+        self._identity = GatewayIdentity(site["credential"], kind.identity)
         try:
-            place = Place(address, self._settings(kind, settings), self._identity.path, Path(site["folder"]))
+            place = GatewayContext(
+                address, self._settings(kind, settings), self._identity.path, Path(site["folder"])
+            )
             self._gateway = kind(place)
         except ValueError as error:
             raise Failure(str(error), Code.DENIED) from None
         self._follower = Follower(self._gateway, self._identity.check)
-        self._upkeep = Upkeep(self._gateway, self._identity, self._follower.attempts)
-        self._follower.upkeep = self._upkeep.run
+        self._renewals = Renewals(self._gateway, self._identity, self._follower.attempts)
+        self._follower.renewals = self._renewals.run
         self._fetching = asyncio.Semaphore(AT_ONCE)
         # A gateway may block in threads, and a query must never wait for one behind transfers.
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(8 * AT_ONCE))
@@ -93,11 +95,13 @@ class GatewayService:
     async def cancel(self, tags: list[str], gently: bool) -> None:
         self._follower.cancel(tags, gently)
 
-    async def status(self) -> Report:
+    async def status(self) -> StatusReport:
         await self._follower.changed.wait()
         trouble = self._follower.trouble
-        news = self._follower.take_news()
-        return Report(news=news, trouble=(trouble.code, str(trouble)) if trouble else None, transfers=[])
+        updates = self._follower.take_updates()
+        return StatusReport(
+            updates=updates, trouble=(trouble.code, str(trouble)) if trouble else None, transfers=[]
+        )
 
     async def fetch(self, fetch: Fetch) -> Delivery:
         """The sandbox is gone, so even a second fetch gets only what the job packed when it ended."""
@@ -106,7 +110,7 @@ class GatewayService:
             if (record := await self._follower.record(attempt)) is None:
                 raise Failure("the gateway no longer has the job's results")
             try:
-                expected = int(record.token.number("pack") or 0)
+                expected = int(record.state_file.number("pack") or 0)
                 for name in (*STREAMS, PACK) if expected else STREAMS:
                     if not await self._gateway.download(attempt.remote, name, folder / name):
                         raise Failure(f"the gateway no longer has the job's {name}")
@@ -129,19 +133,19 @@ class GatewayService:
 
     async def sweep(self, linger: float) -> None:
         """Nothing is cached at a gateway, but an earlier helper may have left credentials here."""
-        self._upkeep.store()
+        self._renewals.store()
 
-    async def entrust(self, credentials: dict[str, str | None]) -> None:
-        if self._upkeep.want(credentials):
+    async def delegate(self, credentials: dict[str, str | None]) -> None:
+        if self._renewals.want(credentials):
             self._follower.wake()
 
-    async def _reach(self, tag: str) -> Attempt:
+    async def _reach(self, tag: str) -> GatewayAttempt:
         if (attempt := self._follower.attempts.get(tag)) is None or attempt.id is None:
             raise Failure("the job is not at the gateway")
         await self._identity.check()
         return attempt
 
-    async def _pack(self, launch: Launch, attempt: Attempt) -> Envelope:
+    async def _pack(self, launch: Launch, attempt: GatewayAttempt) -> Envelope:
         request, attempt.credentials = launch["request"], launch.get("credentials", {})
         for key, (command, unset) in _REQUESTS.items():
             if key not in self._gateway.honours and request.get(key, unset) != unset:
@@ -154,7 +158,7 @@ class GatewayService:
         except OSError as error:
             raise NotSubmitted(Cause.BAD_INPUT, f"{attempt.folder}: {error.strerror}") from None
         await asyncio.to_thread(envelope.pack, launch, attempt.folder)
-        return Envelope(attempt.tag, attempt.folder, request, self._upkeep.give(attempt), self._lease_end())
+        return Envelope(attempt.tag, attempt.folder, request, self._renewals.give(attempt), self._lease_end())
 
     def _lease_end(self) -> int:
         return int(time.time() + self._gateway.place.settings["lease"])

@@ -1,1 +1,1 @@
-"""Starts a batch job's program on its node: the wrapper, the job file that it reads and the state file that it renames."""
+"""Starts a batch job on its node: the wrapper, the job file that it reads, and the state file."""

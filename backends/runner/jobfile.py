@@ -10,7 +10,7 @@ from shlex import quote
 
 from backends.dialects import DIALECTS
 from backends.dialects.base import Dialect
-from gahp.inputs import Parcel
+from gahp.inputs import InputSet
 from gahp.messages import FETCH_FOLDER, Launch
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -26,13 +26,13 @@ def batch_script(folder: str, tags: Sequence[str], dialect: Dialect) -> str:
 
 
 def job_file(
-    launch: Launch, header: str, parcels: Sequence[Parcel], dialect: Dialect, inherited: bool = False
+    launch: Launch, header: str, input_sets: Sequence[InputSet], dialect: Dialect, inherited: bool = False
 ) -> str:
     """With `inherited`, stdout and stderr are captured by the wrapper's descriptors 3 and 9, not in files."""
     lines = [
-        f"# {header} {' '.join(parcel.key for parcel in parcels)}",
-        f"gm_inputs={quote(' '.join(f'{parcel.key}/.' for parcel in parcels))}",
-        f"gm_files={sum(parcel.files for parcel in parcels)}",
+        f"# {header} {' '.join(input_set.key for input_set in input_sets)}",
+        f"gm_inputs={quote(' '.join(f'{input_set.key}/.' for input_set in input_sets))}",
+        f"gm_files={sum(input_set.files for input_set in input_sets)}",
         f"gm_directory={quote((launch['directory'] or '').removeprefix('~/'))}",
         f"gm_setup={quote(launch['setup'] or '')}",
         f"gm_seconds={_nearly(launch['request'].get('seconds'))}",

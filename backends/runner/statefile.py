@@ -1,10 +1,10 @@
-"""An attempt's state at a site is the name of one empty file, its token.
+"""An attempt's state at a site is the name of one empty file, its state file.
 
     ticket ──► claim,id=…,runs=1,… ──► done,id=…,exit=3,…
       │          │   ▲ (a requeue renames it again, with runs=2)
       └──────────┴───┴──► revoked,…,cause=…
 
-Each step is one rename, so of any two parties that race for a token exactly one wins. The `done` name
+Each step is one rename, so of any two parties that race for a state file exactly one wins. The `done` name
 is the exit record: it shows whole or not at all, and can be made on a disk that is full.
 """
 
@@ -21,13 +21,13 @@ State = Literal["absent", "unreadable", "ticket", "claim", "done", "revoked"]
 
 
 @dataclass(frozen=True)
-class Token:
+class StateFile:
     name: str
     state: State
     fields: Mapping[str, str]
 
     @classmethod
-    def parse(cls, name: str) -> Token:
+    def parse(cls, name: str) -> StateFile:
         state, *pairs = name.split(",")
         if state not in ("ticket", "claim", "done", "revoked"):
             state = "absent" if name == "-" else "unreadable"
@@ -61,8 +61,8 @@ class Token:
             return None
         return value if math.isfinite(value) and 0 <= value < 1e12 else None
 
-    def follows(self, known: Token) -> bool:
-        """Whether this can be a later name than `known`. A token only moves forward."""
+    def follows(self, known: StateFile) -> bool:
+        """Whether this can be a later name than `known`. A state file only moves forward."""
         if self == known or known.state in ("done", "revoked"):
             return False
         return not self.live or self._progress >= known._progress
@@ -72,7 +72,7 @@ class Token:
         return self.runs, not self.fetching, "ended" in self.fields
 
     def revoked(self, cause: Cause) -> str:
-        """The name that this token takes when it is revoked."""
+        """The name that this state file takes when it is revoked."""
         kept = [
             f"{key}={self.fields[key]}" for key in ("id", "runs", "host", "fetching") if key in self.fields
         ]
@@ -97,4 +97,4 @@ class Token:
         return result
 
 
-TICKET = Token.parse("ticket")
+TICKET = StateFile.parse("ticket")

@@ -25,24 +25,24 @@ gm_open() {
     . "$gm_attempt/job"
 }
 
-# Rename the token. This fails if the manager or a later start renamed it first. Over NFS, a rename
+# Rename the state file. This fails if the manager or a later start renamed it first. Over NFS, a rename
 # whose reply was lost reports failure although it happened.
 gm_advance() {
-    mv "$gm_attempt/$gm_token" "$gm_attempt/$1" 2>/dev/null || [ -e "$gm_attempt/$1" ] || return
-    gm_token=$1
+    mv "$gm_attempt/$gm_state" "$gm_attempt/$1" 2>/dev/null || [ -e "$gm_attempt/$1" ] || return
+    gm_state=$1
     true >"$gm_root/inbox/${gm_attempt##*/},${1%%,*}"
     return 0
 }
 
 gm_claim() {
     gm_attempt=$gm_root/attempts/$1
-    gm_token=ticket
+    gm_state=ticket
     gm_runs=1
     # A claim under our own id means that the scheduler has requeued us.
     for gm_old in "$gm_attempt/claim,id=$2,runs="*; do
         [ -e "$gm_old" ] || continue
-        gm_token=${gm_old##*/}
-        gm_runs=${gm_token#*,runs=}
+        gm_state=${gm_old##*/}
+        gm_runs=${gm_state#*,runs=}
         gm_runs=$((${gm_runs%%,*} + 1))
     done
     # Slurm can exclude a node only by its own name for it.

@@ -3,13 +3,13 @@
 #
 # A queue's folder at the site:
 #   attempts/TAG/job            what to run; its first line is "# SUBMISSION NUMBER INPUT..."
-#   attempts/TAG/TOKEN          an empty file whose name is the attempt's state (see tokens.py)
+#   attempts/TAG/TOKEN          an empty file whose name is the attempt's state (see state files.py)
 #   attempts/TAG/overtime       exists if the last start used up its time
 #   attempts/TAG/run.N/         the sandbox (work/) and the outputs of the Nth start
 #   submissions/NAME/           the batch script, the wrapper, the receipt and the scheduler's logs
 #   cache/INPUT/                one input, under its name in the sandbox
-#   credentials/NAME            a delegated proxy or a token, shared by the attempts that use it
-#   inbox/TAG,STATE             a hint that a token has changed
+#   credentials/NAME            a delegated proxy or a state file, shared by the attempts that use it
+#   inbox/TAG,STATE             a hint that a state file has changed
 #   gate/EPOCH/                 the only place from which tickets can enter attempts/
 #   tmp/                        uploads under way
 
@@ -95,36 +95,36 @@ gm_submit() {
     mv receipt.part receipt && cat receipt
 }
 
-# Print "TAG TOKEN" for each tag; "TAG -" if it has no folder, and "TAG ?" if its folder shows no token.
-gm_tokens() {
+# Print "TAG TOKEN" for each tag; "TAG -" if it has no folder, and "TAG ?" if its folder shows no state file.
+gm_states() {
     for tag; do
         found='?'
-        for token in "attempts/$tag/ticket" "attempts/$tag"/*,*; do
-            [ -e "$token" ] && found=${token##*/}
+        for state in "attempts/$tag/ticket" "attempts/$tag"/*,*; do
+            [ -e "$state" ] && found=${state##*/}
         done
         [ "$found" = '?' ] && [ ! -e "attempts/$tag" ] && [ -x attempts ] && found=-
         printf '%s %s\n' "$tag" "$found"
     done
 }
 
-# Empty the inbox, and print its hints and the tokens of their attempts and of the given ones.
+# Empty the inbox, and print its hints and the state files of their attempts and of the given ones.
 gm_survey() {
-    gm_tokens "$@"
+    gm_states "$@"
     set -- inbox/*,*
     [ -e "$1" ] || return 0
     printf '%s\n' "$@" | xargs rm -f
     for hint; do
         hint=${hint#inbox/}
         printf '%s !%s\n' "${hint%,*}" "${hint#*,}"
-        gm_tokens "${hint%,*}"
+        gm_states "${hint%,*}"
     done
 }
 
-# Rename tokens, each only if nobody else did first: gm_rename TAG FROM TO...
+# Rename state files, each only if nobody else did first: gm_rename TAG FROM TO...
 gm_rename() {
     while [ $# -gt 0 ]; do
         mv "attempts/$1/$2" "attempts/$1/$3"
-        gm_tokens "$1"
+        gm_states "$1"
         shift 3
     done
 }

@@ -10,7 +10,7 @@ import asyncio
 import contextlib
 import random
 
-from backends.shell.requests import Profile, Reply, Shell
+from backends.shell.requests import Shell, ShellProfile, ShellReply
 from backends.transports.base import Ask, Transport
 from gahp.messages import Code
 from gahp.server import Failure
@@ -23,8 +23,8 @@ LARGEST_PIECE = 16 << 20
 _NEEDS_A_PERSON = (Code.NEEDS_LOGIN, Code.DENIED)
 
 
-class Connection:
-    def __init__(self, transport: Transport, profile: Profile) -> None:
+class SiteConnection:
+    def __init__(self, transport: Transport, profile: ShellProfile) -> None:
         self.transport = transport
         self.piece = 4 * SMALLEST_PIECE
         """The bytes that one request should carry: about a second's worth, in whole SMALLEST_PIECEs."""
@@ -41,7 +41,7 @@ class Connection:
         self._failures = 0
         self._retry_at = 0.0
 
-    async def run(self, command: str, data: bytes = b"", seconds: float = 300) -> Reply:
+    async def run(self, command: str, data: bytes = b"", seconds: float = 300) -> ShellReply:
         """Raises Failure if no reply came, and then the command may or may not have run."""
         shell = await self._take()
         try:
@@ -54,7 +54,7 @@ class Connection:
         self._freed.set()
         return reply
 
-    async def transfer(self, command: str, data: bytes = b"") -> Reply:
+    async def transfer(self, command: str, data: bytes = b"") -> ShellReply:
         """Run a command that moves about one piece and is safe to repeat. It outlasts a short outage."""
         async with self._transfers:
             for pause in (0, 1, 2, 4, 8):
@@ -83,7 +83,7 @@ class Connection:
         self._drop(self._idle)
         await self.transport.close()
 
-    async def _timed(self, command: str, data: bytes) -> Reply:
+    async def _timed(self, command: str, data: bytes) -> ShellReply:
         loop = asyncio.get_running_loop()
         start = loop.time()
         reply = await self.run(command, data)

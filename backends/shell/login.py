@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 
-from backends.shell.connection import Connection
+from backends.shell.connection import SiteConnection
 from gahp.messages import Challenge, Code
 from gahp.server import Failure
 
@@ -12,8 +12,8 @@ PATIENCE = 300
 """Seconds for which a prompt waits for its answer."""
 
 
-class Login:
-    def __init__(self, connection: Connection) -> None:
+class InteractiveLogin:
+    def __init__(self, connection: SiteConnection) -> None:
         self._challenges: asyncio.Queue[Challenge | None] = asyncio.Queue()
         self._answers: asyncio.Queue[list[str]] = asyncio.Queue()
         self._task = asyncio.create_task(connection.log_in(self._ask))

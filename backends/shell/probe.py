@@ -9,8 +9,8 @@ from typing import Any
 from backends.dialects import DIALECTS
 from backends.dialects.base import Dialect
 from backends.dialects.process import Processes
-from backends.shell.connection import Connection
-from backends.shell.requests import Profile, summary
+from backends.shell.connection import SiteConnection
+from backends.shell.requests import ShellProfile, summary
 from gahp.server import Failure
 
 _TOOLS = ("tar", "find", "head", "tail", "xargs", "dd")
@@ -29,21 +29,21 @@ done
 """
 
 
-def profile_for(dialect: type[Dialect] | None, setup: str | None) -> Profile:
+def profile_for(dialect: type[Dialect] | None, setup: str | None) -> ShellProfile:
     schedulers = [known for known in DIALECTS.values() if known is not Processes]
     works = dialect.detect if dialect else " || ".join(f"({known.detect})" for known in schedulers)
     dropped = "|".join(pattern for known in schedulers for pattern in known.job_variables)
     kept = "|".join(name for known in schedulers for name in known.kept_variables)
-    return Profile(works, setup, f"gm_forget '{dropped}' '{kept}'")
+    return ShellProfile(works, setup, f"gm_forget '{dropped}' '{kept}'")
 
 
-async def find_dialect(connection: Connection) -> type[Dialect]:
+async def find_dialect(connection: SiteConnection) -> type[Dialect]:
     tests = (f"({dialect.detect}) >/dev/null 2>&1 && echo {name}" for name, dialect in DIALECTS.items())
     found = (await connection.run("; ".join(tests))).text.split()
     return next((dialect for name, dialect in DIALECTS.items() if name in found), Processes)
 
 
-async def describe_machine(connection: Connection, dialect: Dialect, named: str | None) -> dict[str, Any]:
+async def describe_machine(connection: SiteConnection, dialect: Dialect, named: str | None) -> dict[str, Any]:
     """Raises Failure, with the mend, if jobs cannot run there. `named` is the user's choice of Python."""
     if (await connection.run(dialect.detect)).status != 0:
         said = summary(connection.greeting)
@@ -63,14 +63,14 @@ async def describe_machine(connection: Connection, dialect: Dialect, named: str 
     return facts
 
 
-async def describe_folder(connection: Connection, word: str) -> dict[str, Any]:
+async def describe_folder(connection: SiteConnection, word: str) -> dict[str, Any]:
     """`word` is shell text for the queue's folder, which may not exist yet."""
     nearest = f'folder={word}; until [ -d "$folder" ]; do folder=$(dirname "$folder"); done'
     text = (await connection.run(f'{nearest}; df -Pk "$folder"')).text
     return {"Disk": int(free[1])} if (free := re.search(r" (\d{1,18}) +\d+% ", text)) else {}
 
 
-async def describe_scheduler(connection: Connection, dialect: Dialect) -> dict[str, Any]:
+async def describe_scheduler(connection: SiteConnection, dialect: Dialect) -> dict[str, Any]:
     reply = await connection.run(dialect.describe(), seconds=120)
     dialect.facts = dialect.parse_describe(reply.checked(f"ask {dialect.name} for its queues").text)
     return dict(dialect.facts)

@@ -11,7 +11,7 @@ import shlex
 from dataclasses import dataclass
 from importlib import resources
 
-from backends.transports.base import Channel
+from backends.transports.base import ShellChannel
 from gahp.messages import Code
 from gahp.server import Failure
 
@@ -21,7 +21,7 @@ _KNOCK, _KNOCK_SECONDS = "gridmanager", 0.5
 
 
 @dataclass(frozen=True)
-class Reply:
+class ShellReply:
     status: int
     output: bytes
     errors: str
@@ -30,7 +30,7 @@ class Reply:
     def text(self) -> str:
         return self.output.decode(errors="replace")
 
-    def checked(self, doing: str) -> Reply:
+    def checked(self, doing: str) -> ShellReply:
         if self.status != 0:
             raise Failure(f"cannot {doing}: {summary(self.errors or self.text) or f'status {self.status}'}")
         return self
@@ -49,7 +49,7 @@ def script(path: str) -> str:
 
 
 @dataclass(frozen=True)
-class Profile:
+class ShellProfile:
     """How to get a shell in which the scheduler's commands work."""
 
     works: str
@@ -60,14 +60,14 @@ class Profile:
 
 
 class Shell:
-    def __init__(self, channel: Channel) -> None:
+    def __init__(self, channel: ShellChannel) -> None:
         self._channel = channel
         self._buffer = bytearray()
         self.greeting = ""
         """What the login scripts and the `setup` line printed."""
 
     @classmethod
-    async def start(cls, channel: Channel, profile: Profile) -> Shell:
+    async def start(cls, channel: ShellChannel, profile: ShellProfile) -> Shell:
         shell = cls(channel)
         try:
             async with asyncio.timeout(_START_SECONDS):
@@ -83,7 +83,7 @@ class Shell:
             raise Failure(f"the site gave no shell{why}: {said or 'no answer'}", Code.UNREACHABLE) from None
         return shell
 
-    async def run(self, command: str, data: bytes, seconds: float) -> Reply:
+    async def run(self, command: str, data: bytes, seconds: float) -> ShellReply:
         """Run a command with `data` as its input. After any exception the shell must be closed."""
         mark = secrets.token_hex(12)
         line = command.replace("\\", "\\\\").replace("\n", "\\n")
@@ -94,14 +94,14 @@ class Shell:
             async with asyncio.timeout(seconds):
                 output = await self._until(f"\n{mark} ")
                 status, _, errors = (await self._until(f"\n{mark}\n")).partition(b"\n")
-            return Reply(int(status), output, errors.decode(errors="replace"))
+            return ShellReply(int(status), output, errors.decode(errors="replace"))
         except (TimeoutError, ValueError):
             raise Failure(f"the site gave no answer within {seconds:.0f} s", Code.UNREACHABLE) from None
 
     def close(self) -> None:
         self._channel.close()
 
-    async def _prepare(self, profile: Profile) -> None:
+    async def _prepare(self, profile: ShellProfile) -> None:
         """Pass through a login shell if need be. If that ends early, the `sh` that started it goes on."""
         works = "false" if profile.setup else profile.works
         check = f"gm_plain=; ({works}) >/dev/null 2>&1 </dev/null && gm_plain=1; echo"

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from backends.transports.base import Transport
-from gahp.messages import Site
+from gahp.messages import SiteSettings
 
 
-def transport_for(site: Site) -> Transport:
+def transport_for(site: SiteSettings) -> Transport:
     # asyncssh takes a third of a second to import, so only the sites that use it pay for it.
     if site["host"] is None:
         from backends.transports.local import LocalTransport

@@ -16,7 +16,7 @@ Ask = Callable[[Challenge], Awaitable[list[str]]]
 
 
 @dataclass(frozen=True)
-class Channel:
+class ShellChannel:
     """A running `sh`. Its errors are mixed into its output."""
 
     read: Callable[[int], Awaitable[bytes]]
@@ -31,7 +31,7 @@ class Transport(ABC):
         """Log in, unless the last login holds. Without `ask`, try nothing that could lock the account."""
 
     @abstractmethod
-    async def open(self) -> Channel:
+    async def open(self) -> ShellChannel:
         """Start another `sh`. Raises Failure if the site refuses one."""
 
     @abstractmethod
@@ -61,7 +61,7 @@ def split_target(target: str) -> tuple[str | None, str, int | None]:
 
 async def spawn(
     argv: Sequence[str], *, cwd: str | None = None, env: Mapping[str, str] | None = None
-) -> Channel:
+) -> ShellChannel:
     """A channel to a child process, which finishes its request even if the helper is killed."""
     process = await asyncio.create_subprocess_exec(
         *argv,
@@ -81,4 +81,4 @@ async def spawn(
         with contextlib.suppress(ProcessLookupError):
             process.terminate()
 
-    return Channel(process.stdout.read, stdin.write, close)
+    return ShellChannel(process.stdout.read, stdin.write, close)

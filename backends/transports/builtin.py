@@ -15,7 +15,7 @@ import asyncssh
 
 from backends.transports import sshconfig
 from backends.transports.askpass import Askpass, askpass
-from backends.transports.base import Ask, Channel, Transport, keys_refused, split_target
+from backends.transports.base import Ask, ShellChannel, Transport, keys_refused, split_target
 from backends.transports.hostkeys import HostKeys
 from gahp.messages import Challenge, Code
 from gahp.server import Failure
@@ -51,7 +51,7 @@ class BuiltinTransport(Transport):
             raise
         self._ready = True
 
-    async def open(self) -> Channel:
+    async def open(self) -> ShellChannel:
         try:
             process: asyncssh.SSHClientProcess[bytes] = await self._login().create_process(
                 "sh",
@@ -74,7 +74,7 @@ class BuiltinTransport(Transport):
             with contextlib.suppress(OSError, asyncssh.Error):  # the next read reports it
                 process.stdin.write(data)
 
-        return Channel(read, write, process.close)
+        return ShellChannel(read, write, process.close)
 
     async def forward(self, path: str) -> int:
         async with self._forwarding:

@@ -7,7 +7,7 @@ import contextlib
 import functools
 import os
 
-from backends.transports.base import Ask, Channel, Transport, spawn
+from backends.transports.base import Ask, ShellChannel, Transport, spawn
 
 
 class LocalTransport(Transport):
@@ -18,7 +18,7 @@ class LocalTransport(Transport):
     async def connect(self, ask: Ask | None) -> None:
         pass
 
-    async def open(self) -> Channel:
+    async def open(self) -> ShellChannel:
         home = os.path.expanduser("~")
         return await spawn(["sh"], cwd=home if os.access(home, os.X_OK) else "/")
 

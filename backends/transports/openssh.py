@@ -18,7 +18,7 @@ from pathlib import Path
 
 from backends.transports import sshconfig
 from backends.transports.askpass import askpass
-from backends.transports.base import Ask, Channel, Transport, keys_refused, spawn
+from backends.transports.base import Ask, ShellChannel, Transport, keys_refused, spawn
 from gahp.messages import Code
 from gahp.server import Failure
 
@@ -46,7 +46,7 @@ class OpenSshTransport(Transport):
         except OSError as error:
             raise Failure(f"cannot use the system's ssh: {error}", Code.DENIED) from None
 
-    async def open(self) -> Channel:
+    async def open(self) -> ShellChannel:
         # When the control connection refuses a session, ssh would log in again; the proxy prevents that.
         options = ["-oControlMaster=no", "-oBatchMode=yes", "-oProxyCommand=false", "-oEscapeChar=none"]
         return await spawn([*_SSH, *sshconfig.file_option(self._config), *options, *self._address(), "sh"])

@@ -8,7 +8,7 @@ from typing import Any
 
 from classads import clock
 from classads.functions.registry import LENIENT, builtin
-from classads.scope import Record, Scope
+from classads.scope import NestedAd, Scope
 from classads.values import ERROR, UNDEFINED, AbsTime, RelTime, to_integer, truncate
 
 _FIELDS = ("Year", "Month", "Day", "Hours", "Minutes", "Seconds")
@@ -94,10 +94,10 @@ def _split_time(value: Any) -> Scope:
         parts = list(clock.split_span(value))
         if value < 0:  # The largest unit in use carries the sign.
             parts[next(place for place, part in enumerate(parts) if part)] *= -1
-        return Scope(Record.of(Type="RelativeTime", **dict(zip(("Days", *_FIELDS[3:]), parts))))
+        return Scope(NestedAd.of(Type="RelativeTime", **dict(zip(("Days", *_FIELDS[3:]), parts))))
     moment = _moment(value)
     fields = dict(zip(_FIELDS, time.gmtime(moment + moment.offset)))
-    return Scope(Record.of(Type="AbsoluteTime", **fields, Offset=moment.offset))
+    return Scope(NestedAd.of(Type="AbsoluteTime", **fields, Offset=moment.offset))
 
 
 @builtin("formatTime", object, str)

@@ -70,7 +70,7 @@ class _Validity:
 
 
 @asn1.sequence
-class _Attribute:
+class _VomsAttribute:
     oid: x509.ObjectIdentifier
     values: asn1.SetOf[asn1.TLV]
 
@@ -96,7 +96,7 @@ class _Statement:
     algorithm: _Algorithm
     serial: asn1.TLV
     validity: _Validity
-    attributes: list[_Attribute]
+    attributes: list[_VomsAttribute]
     issuer_id: asn1.BitString | None
     extensions: list[_Extension] | None
 
@@ -109,7 +109,7 @@ class _Signed:
 
 
 @dataclass(frozen=True)
-class Attributes:
+class VomsAttributes:
     """What one VO says. Reading it proves nothing: `verify` does."""
 
     vo: str
@@ -126,7 +126,7 @@ class Attributes:
             raise CredentialError(f"the VOMS attributes of {self.vo} expired at {moment(self.expires)}")
 
 
-def parse(der: bytes) -> Attributes:
+def parse(der: bytes) -> VomsAttributes:
     try:
         statement = asn1.decode_der(_Signed, der).statement.parse(_Statement)
         (attribute,) = (each for each in statement.attributes if each.oid == _FQANS)
@@ -136,7 +136,7 @@ def parse(der: bytes) -> Attributes:
     except (ValueError, IndexError):
         raise _damaged() from None
     start, end = statement.validity.start.as_datetime(), statement.validity.end.as_datetime()
-    return Attributes(vo, server, fqans, start.timestamp(), end.timestamp(), der)
+    return VomsAttributes(vo, server, fqans, start.timestamp(), end.timestamp(), der)
 
 
 def _damaged() -> CredentialError:
@@ -150,7 +150,7 @@ def _members(der: bytes) -> list[bytes]:
         raise _damaged() from None
 
 
-def find(chain: Chain) -> list[Attributes]:
+def find(chain: Chain) -> list[VomsAttributes]:
     """Those of the newest proxy that has any, as VOMS reads them. The first VO is the primary one."""
     for certificate in chain:
         if value := certificates.extension(certificate, _EXTENSION):
@@ -158,12 +158,12 @@ def find(chain: Chain) -> list[Attributes]:
     return []
 
 
-def extension(granted: Sequence[Attributes]) -> x509.ExtensionType:
+def extension(granted: Sequence[VomsAttributes]) -> x509.ExtensionType:
     members = [asn1.decode_der(asn1.TLV, each.der) for each in granted]
     return x509.UnrecognizedExtension(_EXTENSION, asn1.encode_der(_Wrapped(members=members)))
 
 
-def verify(granted: Attributes, holder: Chain, ca_folder: Path) -> Chain:
+def verify(granted: VomsAttributes, holder: Chain, ca_folder: Path) -> Chain:
     """Check the times, the holder and the signature. Returns the signer, which may yet be the wrong one."""
     granted.check_times()
     signed = asn1.decode_der(_Signed, granted.der)

@@ -14,8 +14,8 @@ from .. import channel
 from ..errors import CredentialError, quoted
 from ..keys import Credential
 from . import attributes, vomses
-from .attributes import Attributes
-from .vomses import Server
+from .attributes import VomsAttributes
+from .vomses import VomsServer
 
 # Nothing that would need escaping in a URL or in XML. The server does not undo URL escapes.
 _REQUEST = re.compile(r"([\w.-]+)(?::((?:/[\w.-]+)*(?:/Role=[\w.-]+)?)(?:/Capability=NULL)?)?", re.ASCII)
@@ -25,7 +25,7 @@ _FIRST_ERROR_NUMBER = 1000
 
 def obtain(
     requests: Sequence[str], member: Credential, lifetime: int, paths: Sequence[Path], ca_folder: Path
-) -> list[Attributes]:
+) -> list[VomsAttributes]:
     """Each request is `vo` or `vo:/vo/group/Role=role`. Their order is the order of the attributes."""
     wanted: dict[str, list[str]] = {}
     for request in requests:
@@ -38,7 +38,7 @@ def obtain(
     ]
 
 
-def requests_for(granted: Sequence[Attributes]) -> list[str]:
+def requests_for(granted: Sequence[VomsAttributes]) -> list[str]:
     """What to ask for to get these again. Groups come unasked, so only the first and the roles are named."""
     return [
         f"{each.vo}:{fqan}"
@@ -49,8 +49,8 @@ def requests_for(granted: Sequence[Attributes]) -> list[str]:
 
 
 def _from_any(
-    servers: Sequence[Server], fqans: Sequence[str], member: Credential, lifetime: int, ca_folder: Path
-) -> Attributes:
+    servers: Sequence[VomsServer], fqans: Sequence[str], member: Credential, lifetime: int, ca_folder: Path
+) -> VomsAttributes:
     vo, failures = servers[0].vo, []
     fqans = [f"/{vo}{fqan}" if not fqan or fqan.startswith("/Role=") else fqan for fqan in fqans]
     for server in servers:
@@ -65,7 +65,9 @@ def _from_any(
     raise CredentialError(f"no attributes from {vo}: {'; '.join(failures)}")
 
 
-def _ask(server: Server, fqans: Sequence[str], member: Credential, lifetime: int, ca_folder: Path) -> bytes:
+def _ask(
+    server: VomsServer, fqans: Sequence[str], member: Credential, lifetime: int, ca_folder: Path
+) -> bytes:
     def exchange(request: str) -> bytes:
         with channel.connect("VOMS", server.host, server.port, member, ca_folder, server.subject) as link:
             link.send(request.encode())
@@ -85,7 +87,7 @@ def _ask(server: Server, fqans: Sequence[str], member: Credential, lifetime: int
     return _certificate(exchange(f'<?xml version="1.0" encoding="US-ASCII"?><voms>{body}</voms>'), server)
 
 
-def _certificate(reply: bytes, server: Server) -> bytes:
+def _certificate(reply: bytes, server: VomsServer) -> bytes:
     peer = f"the VOMS server {server.host}:{server.port}"
     if not reply:
         raise CredentialError(f"{peer} closed the connection; it may not trust your certificate")

@@ -15,7 +15,7 @@ from ..errors import CredentialError
 _LINE = re.compile(r'"([^"]+)"\s*"([^"]+)"\s*"\s*(\d{1,5})\s*"\s*"([^"]+)"\s*"([^"]+)"(\s*"[^"]*")?\s*(#.*)?')
 
 
-class Server(NamedTuple):
+class VomsServer(NamedTuple):
     alias: str
     host: str
     port: int
@@ -23,9 +23,9 @@ class Server(NamedTuple):
     vo: str
 
 
-def servers(name: str, paths: Sequence[Path]) -> list[Server]:
+def servers(name: str, paths: Sequence[Path]) -> list[VomsServer]:
     """The servers with this alias or VO, in order. A fault elsewhere in the files is no obstacle."""
-    known: list[Server] = []
+    known: list[VomsServer] = []
     faults = []
     for file in _files(paths):
         try:
@@ -36,7 +36,7 @@ def servers(name: str, paths: Sequence[Path]) -> list[Server]:
         for number, line in enumerate(map(str.strip, lines), 1):
             if (match := _LINE.fullmatch(line)) and 0 < int(match[3]) < 65536:
                 alias, host, port, subject, vo = map(str.strip, match.groups()[:5])
-                known.append(Server(alias, host, int(port), subject, vo))
+                known.append(VomsServer(alias, host, int(port), subject, vo))
             elif line and not line.startswith("#"):
                 faults.append(f'{file}, line {number}: expected "alias" "host" "port" "subject" "vo"')
     found = [server for server in known if server.alias.lower() == name.lower()]

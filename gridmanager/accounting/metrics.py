@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gridmanager.accounting.recorder import Ledger
+from gridmanager.accounting.recorder import UsageRecorder
 from gridmanager.api.loopback import Port
 from gridmanager.jobs.job import FINISHED, State
 from gridmanager.manager import Manager
@@ -38,7 +38,7 @@ _COUNTERS = {
 class Metrics(Collector):
     """No label names a job, a batch or a user, so the number of series does not grow with the queue."""
 
-    def __init__(self, manager: Manager, ledger: Ledger) -> None:
+    def __init__(self, manager: Manager, ledger: UsageRecorder) -> None:
         self._manager = manager
         self._ledger = ledger
         self._registry = CollectorRegistry(auto_describe=False)
@@ -51,10 +51,10 @@ class Metrics(Collector):
 
     def collect(self) -> Iterator[Metric]:
         manager, queue = self._manager, self._manager.queue
-        states = {(state,): queue.census.total[state] for state in State if state not in FINISHED}
+        states = {(state,): queue.counters.total[state] for state in State if state not in FINISHED}
         yield _gauge("jobs", "Jobs in the queue", ["state"], states)
         placed = Counter[tuple[str, ...]]()
-        for site, counts in queue.census.sites.items():
+        for site, counts in queue.counters.sites.items():
             placed.update({(site.partition("/")[0], state): number for state, number in counts.items()})
         yield _gauge("site_jobs", "Jobs and glide-ins at each site", ["site", "state"], placed)
         conditions = {
@@ -63,7 +63,7 @@ class Metrics(Collector):
             for condition in _CONDITIONS
         }
         yield _gauge("site_condition", "1 for each site's condition", ["site", "condition"], conditions)
-        glideins = Counter((one.site, str(one.joined).lower()) for one in manager.pool.roster.live())
+        glideins = Counter((one.site, str(one.joined).lower()) for one in manager.pool.registry.live())
         yield _gauge("glideins", "Glide-ins that have not ended", ["site", "joined"], glideins)
         cores = Counter[tuple[str, ...]]()
         for worker in manager.pool.collector.workers.values():
@@ -72,7 +72,7 @@ class Metrics(Collector):
                 cores[worker.glidein.site, "busy"] += worker.total.cpus - free
         yield _gauge("pool_cores", "Cores of the connected startds", ["site", "state"], cores)
         ends: dict[tuple[str, ...], float] = {}
-        for credential, _ in manager.custodian.watched():
+        for credential, _ in manager.credential_monitor.watched():
             key = (credential.use.kind,)
             ends[key] = min(ends.get(key, math.inf), credential.reading.expires or 0)
         yield _gauge("credential_expiry_timestamp_seconds", "The first end of one in use", ["kind"], ends)

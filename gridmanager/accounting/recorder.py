@@ -33,7 +33,7 @@ _CLOCK_ERROR = 60
 _MOST_CORES = 1 << 24
 
 
-class Account(NamedTuple):
+class UsageKey(NamedTuple):
     batch: int
     name: str
     owner: str
@@ -47,7 +47,7 @@ class Sheet:
         self.rows: dict[tuple[int, int, str], Row] = {}
         self._begun = begun
 
-    def row(self, time: float, account: Account, site: str) -> Row:
+    def row(self, time: float, account: UsageKey, site: str) -> Row:
         key = int(time) // HOUR * HOUR, account.batch, site
         if (row := self.rows.get(key)) is None:
             row = self.rows[key] = {"hour": key[0], "site": site, **account._asdict(), **_NOTHING}
@@ -55,7 +55,7 @@ class Sheet:
         return row
 
     def spread(
-        self, start: float, seconds: float, account: Account, site: str, rates: Mapping[str, float]
+        self, start: float, seconds: float, account: UsageKey, site: str, rates: Mapping[str, float]
     ) -> None:
         """Give each hour its part of a run. `rates` has what one second adds to each measure."""
         while seconds > 0:
@@ -65,15 +65,15 @@ class Sheet:
             start, seconds = (start // HOUR + 1) * HOUR, seconds - part
 
 
-class Ledger:
+class UsageRecorder:
     def __init__(self, queue: Queue, is_ours: Callable[[str], bool]) -> None:
         """`is_ours` says whether the glide-in of that name is a batch job, and so is counted itself."""
         self.followers: list[Callable[[Row], None]] = []
         """They are shown each row that is to be added to the table. It grows until it is committed."""
         self._queue = queue
         self._is_ours = is_ours
-        self._glideins = Account(GLIDEINS, "(glide-ins)", Caller.operator().user, None)
-        self._accounts: WeakKeyDictionary[Cluster, Account] = WeakKeyDictionary()
+        self._glideins = UsageKey(GLIDEINS, "(glide-ins)", Caller.operator().user, None)
+        self._accounts: WeakKeyDictionary[Cluster, UsageKey] = WeakKeyDictionary()
         self._sheet, self._commit = Sheet(self._write), queue.commits
         self._totals: defaultdict[str, Counter[str]] | None = None
         """By site, without the present sheet. They are kept once they have been asked for."""
@@ -176,7 +176,7 @@ class Ledger:
         if job.own.get("Parked") or (attempt.in_pool and self._is_ours(attempt.site.split("/")[1])):
             sheet.spread(start, seconds, self._glideins, site, {"filled_seconds": cores})
 
-    def _account(self, cluster: Cluster) -> Account:
+    def _account(self, cluster: Cluster) -> UsageKey:
         """A part of another job, such as a DAG's node, is counted under that."""
         if (account := self._accounts.get(cluster)) is None:
             whole = cluster
@@ -185,7 +185,7 @@ class Ledger:
             # PostgreSQL's text can hold neither a NUL nor half a surrogate pair.
             name = "".join(c if c.isprintable() else "\ufffd" for c in whole.name[:200])
             owner = whole.remote_user or Caller.operator().user
-            account = self._accounts[cluster] = Account(whole.id, name, owner, whole.remote_user)
+            account = self._accounts[cluster] = UsageKey(whole.id, name, owner, whole.remote_user)
         return account
 
 

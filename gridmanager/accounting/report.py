@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import bindparam, select, tuple_
 
-from gridmanager.accounting.recorder import Ledger, Row
+from gridmanager.accounting.recorder import Row, UsageRecorder
 from gridmanager.accounting.tables import COUNTS, GLIDEINS, HOUR, MEASURES, usage
 from gridmanager.errors import UserError
 from gridmanager.queue.database import Prepared
@@ -34,7 +34,7 @@ _PAGE = Prepared(
 
 async def report(
     queue: Queue,
-    ledger: Ledger,
+    ledger: UsageRecorder,
     by: Sequence[str],
     since: int = 0,
     until: int | None = None,
@@ -72,7 +72,7 @@ async def report(
 
 
 async def _read(
-    queue: Queue, ledger: Ledger, since: int, until: int, add: Callable[[Iterable[Row]], None]
+    queue: Queue, ledger: UsageRecorder, since: int, until: int, add: Callable[[Iterable[Row]], None]
 ) -> None:
     """Runs end between two pages, and add to hours that have been read and to ones that have not."""
     after: tuple[int, int, str] = (since, -1, "")

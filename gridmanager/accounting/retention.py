@@ -102,7 +102,7 @@ class _Sweep:
         yield min(cluster.size, AT_ONCE)
 
     def _is_needed(self, part: dict[str, int]) -> bool:
-        if part["c"] in self._queue.census.clusters or self._spared(part["c"]):
+        if part["c"] in self._queue.counters.clusters or self._spared(part["c"]):
             return True
         given = part | {"before": self._before, "logged": self._logged}
         return bool(self._queue.store.database.rows(_NEEDED, given))

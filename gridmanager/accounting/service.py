@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
-from gridmanager.accounting.recorder import Ledger
+from gridmanager.accounting.recorder import UsageRecorder
 from gridmanager.accounting.tables import COUNTS, HOUR
 from gridmanager.api import openapi as o
-from gridmanager.api.access import allowance, caller, for_remote, private
+from gridmanager.api.access import caller, for_remote, private, rate_limit
 from gridmanager.api.base import MANAGER, body
 from gridmanager.errors import StorageError, UserError
 from gridmanager.manager import Manager
@@ -29,13 +29,13 @@ log = logging.getLogger(__name__)
 routes = web.RouteTableDef()
 
 
-class Service:
+class AccountingService:
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
         self._trouble = ""
         self.postgresql = manager.config.database.url
         """As it was at the start, whatever the file says later."""
-        self.ledger = Ledger(manager.queue, self._is_batch_job)
+        self.ledger = UsageRecorder(manager.queue, self._is_batch_job)
         manager.notes.append(lambda: [self._trouble] if self._trouble else [])
 
     @cached_property
@@ -59,7 +59,7 @@ class Service:
         await tasks.stop()
 
     def _is_batch_job(self, name: str) -> bool:
-        glidein = self._manager.pool.roster.get(name)
+        glidein = self._manager.pool.registry.get(name)
         return glidein is not None and glidein.kind == "batch"
 
     def _reconfigured(self) -> asyncio.Event:
@@ -77,7 +77,7 @@ class Service:
         from gridmanager.accounting.retention import forget
 
         manager = self._manager
-        listed = {glidein.job.cluster for glidein in manager.pool.roster}
+        listed = {glidein.job.cluster for glidein in manager.pool.registry}
 
         def spared(id: int) -> bool:
             """A spool is reached through its batch, so without that it could be neither fetched nor freed."""
@@ -109,11 +109,11 @@ class Service:
                     await served.close()
 
 
-SERVICE = web.AppKey("accounting", Service)
+SERVICE = web.AppKey("accounting", AccountingService)
 
 
 def install(app: web.Application) -> None:
-    app[SERVICE] = Service(app[MANAGER])
+    app[SERVICE] = AccountingService(app[MANAGER])
     app.cleanup_ctx.append(app[SERVICE].life)
     app.add_routes(routes)
     o.describe(app, _description)
@@ -144,7 +144,7 @@ async def usage(request: web.Request) -> web.Response:
 @private
 async def metrics(request: web.Request) -> web.Response:
     caller(request).require("metrics", "/metrics")
-    with allowance(request).charging():
+    with rate_limit(request).charging():
         return request.app[SERVICE].metrics.response()
 
 

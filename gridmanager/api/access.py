@@ -11,14 +11,14 @@ from aiohttp import web
 
 from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
-from gridmanager.remote.access import Door
-from gridmanager.remote.ratelimit import Allowance
+from gridmanager.remote.access import RemoteAccess
+from gridmanager.remote.ratelimit import RateLimit
 
 Handler = TypeVar("Handler", bound=Callable[..., object])
 
 CALLER = web.RequestKey("caller", Caller)
-DOOR = web.AppKey("door", Door)
-ALLOWANCES = web.AppKey("allowances", defaultdict[str, Allowance])
+REMOTE_ACCESS = web.AppKey("remote_access", RemoteAccess)
+RATE_LIMITS = web.AppKey("rate_limits", defaultdict[str, RateLimit])
 
 
 def caller(request: web.Request) -> Caller:
@@ -32,7 +32,7 @@ async def identify(request: web.Request) -> Caller:
     if channel.family == socket.AF_UNIX:
         return Caller.operator()
     tls = request.get_extra_info("ssl_object")
-    return await request.app[DOOR].caller(tls, request.headers.get("Authorization"))
+    return await request.app[REMOTE_ACCESS].caller(tls, request.headers.get("Authorization"))
 
 
 async def still_welcome(request: web.Request) -> bool:
@@ -43,8 +43,8 @@ async def still_welcome(request: web.Request) -> bool:
         return False
 
 
-def allowance(request: web.Request) -> Allowance:
-    return request.app[ALLOWANCES][caller(request).user]
+def rate_limit(request: web.Request) -> RateLimit:
+    return request.app[RATE_LIMITS][caller(request).user]
 
 
 def is_marked(handler: object, mark: str) -> bool:

@@ -115,7 +115,7 @@ async def retry(request: web.Request) -> web.Response:
             return job
         if job.state in ended:  # another request may have taken the room meanwhile
             manager.submissions.require_room(who, 1)
-        manager.guard.rearm(job.id.cluster)
+        manager.black_holes.rearm(job.id.cluster)
         job = queue.apply(job, Release(reason) if job.state in _HELD else Retry(reason))
         return queue.apply(job, Edit(edits)) if edits else job
 

@@ -32,21 +32,21 @@ from gridmanager.api import (
     why,
 )
 from gridmanager.api.access import (
-    ALLOWANCES,
     CALLER,
-    DOOR,
-    allowance,
+    RATE_LIMITS,
+    REMOTE_ACCESS,
     caller,
     for_remote,
     identify,
     is_marked,
+    rate_limit,
 )
 from gridmanager.api.base import LINES, MANAGER, MAX_REQUEST, STOPPING, TRANSACTIONS, send_lines
 from gridmanager.errors import Forbidden, OverQuota, StorageError, Unproven, UserError
 from gridmanager.intake.transactions import Ended, Transactions
 from gridmanager.manager import Manager
-from gridmanager.remote.access import Door
-from gridmanager.remote.ratelimit import Allowance, TooMany
+from gridmanager.remote.access import RemoteAccess
+from gridmanager.remote.ratelimit import RateLimit, TooMany
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +65,7 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
         lambda: manager.config,
         manager.tasks,
     )
-    app[DOOR], app[ALLOWANCES] = Door(manager, app[TRANSACTIONS]), defaultdict(Allowance)
+    app[REMOTE_ACCESS], app[RATE_LIMITS] = RemoteAccess(manager, app[TRANSACTIONS]), defaultdict(RateLimit)
     started, version = int(time.time()), metadata.version("gridmanager")
 
     @for_remote
@@ -77,11 +77,11 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
             {
                 **public,
                 "pid": os.getpid(),
-                "remote": app[DOOR].status(),
+                "remote": app[REMOTE_ACCESS].status(),
                 "state": str(manager.home.state),
                 "config": str(manager.home.config),
                 "log": str(manager.home.log),
-                "jobs": manager.queue.census.total,
+                "jobs": manager.queue.counters.total,
                 "helpers": {site.name: site.session.helper.pid for site in manager.sites if site.session},
                 "trouble": manager.queue.failure and str(manager.queue.failure),
             }
@@ -129,7 +129,7 @@ async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path != "/v1/manager":
             await manager.reload()
         return await handler(request)
-    with allowance(request).request(who.grants.max_rate):
+    with rate_limit(request).request(who.grants.max_rate):
         if not is_marked(request.match_info.handler, "for_remote") and not request.match_info.http_exception:
             raise Forbidden("only the manager's operator can do that, on its own host")
         return await handler(request)

@@ -12,9 +12,9 @@ from urllib.parse import parse_qsl
 
 from aiohttp import web
 
-from gridmanager.api.access import allowance, caller
+from gridmanager.api.access import caller, rate_limit
 from gridmanager.errors import StorageError, UserError
-from gridmanager.intake.cost import Constraint
+from gridmanager.intake.cost import BoundedConstraint
 from gridmanager.intake.transactions import Transactions
 from gridmanager.jobs.job import JobId
 from gridmanager.manager import Manager
@@ -111,13 +111,17 @@ def selection(request: web.Request, given: Mapping[str, Any]) -> Selection:
     ids = [str(id) for id in given["ids"] or ()]
     if who.remote and len(ids) > MOST_REMOTE_IDS:
         raise UserError(f"a request can name {MOST_REMOTE_IDS:,} jobs at most")
-    with allowance(request).charging():
+    with rate_limit(request).charging():
         if given.get("missing_ok") and ids and not (ids := [id for id in ids if _exists(request, id)]):
             return _NO_JOB
         if not who.remote:
             return Selection.parse(queue, ids, text)
         chosen = Selection.parse(queue, ids, owner=who.user)
-        return replace(chosen, constraint=Constraint(text, allowance(request).charge)) if text else chosen
+        return (
+            replace(chosen, constraint=BoundedConstraint(text, rate_limit(request).charge))
+            if text
+            else chosen
+        )
 
 
 def page_size(given: Mapping[str, Any]) -> int:

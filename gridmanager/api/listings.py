@@ -88,16 +88,16 @@ async def batches(request: web.Request) -> web.Response:
     elif given["finished"]:
         tallies = store.batches(chosen.owner)
     else:
-        census, oldest = (
-            manager.queue.census,
+        counters, oldest = (
+            manager.queue.counters,
             store.batches(chosen.owner, unfinished=True, most=MOST_BATCHES + 1),
         )
         recent = store.batches(chosen.owner, latest=True, most=RECENT)
         tallies = sorted(
-            {*oldest[:MOST_BATCHES], *(t for t in recent if t.failed or t.cluster in census.clusters)}
+            {*oldest[:MOST_BATCHES], *(t for t in recent if t.failed or t.cluster in counters.clusters)}
         )
         if oldest and oldest[-1] not in tallies:
-            jobs = census.owners[chosen.owner] if chosen.owner else census.total.total()
+            jobs = counters.owners[chosen.owner] if chosen.owner else counters.total.total()
             shown = f"only the oldest {MOST_BATCHES:,} batches and the latest few are shown"
             notes.insert(0, f"{jobs:,} jobs are in the queue, and {shown}; `grid q --all` lists every batch")
     rows = [overview.batch(manager, tally) for tally in tallies]

@@ -20,7 +20,7 @@ from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import LOCAL, State
 from gridmanager.manager import Manager
 from gridmanager.pool.factory import completed, python_at
-from gridmanager.pool.provisioner import Plan
+from gridmanager.pool.provisioner import ProvisioningPlan
 from gridmanager.pool.registry import LINKS, Glidein, Spec
 from gridmanager.sites.driver import Driver
 
@@ -38,10 +38,10 @@ async def start(request: web.Request) -> web.Response:
     manager = request.app[MANAGER]
     given = await body(request, {**_SPEC_FIELDS, "site": str, "count": int})
     spec, count = _spec(given, idle=600), given["count"] or 1
-    if not 0 < count <= MAX_GLIDEINS - len(manager.pool.roster.live()):
+    if not 0 < count <= MAX_GLIDEINS - len(manager.pool.registry.live()):
         raise UserError(f"there can be {MAX_GLIDEINS} glide-ins at most; use larger ones")
     driver = await _ready(manager, given["site"] or "", spec)
-    await manager.pool.gateway.open(spec.link, manager.config.pool)
+    await manager.pool.listener.open(spec.link, manager.config.pool)
     started = [manager.pool.launch(driver, completed(spec, driver)) for _ in range(count)]
     return web.json_response([_describe(manager, glidein) for glidein in started])
 
@@ -49,7 +49,7 @@ async def start(request: web.Request) -> web.Response:
 @routes.get("/v1/glideins")
 async def listing(request: web.Request) -> web.Response:
     manager = request.app[MANAGER]
-    glideins = [_describe(manager, glidein) for glidein in manager.pool.roster if glidein.kind != "local"]
+    glideins = [_describe(manager, glidein) for glidein in manager.pool.registry if glidein.kind != "local"]
     return web.json_response(
         {"glideins": glideins, "auto": manager.pool.provisioner.describe(), "notes": manager.pool.notes()}
     )
@@ -60,14 +60,14 @@ async def stop(request: web.Request) -> web.Response:
     """`names` are of glide-ins or of sites. With none, all are stopped."""
     manager = request.app[MANAGER]
     given, pool = await body(request, {"names": list, "drain": bool}), manager.pool
-    live = [glidein for glidein in pool.roster.live() if glidein.kind != "local"]
+    live = [glidein for glidein in pool.registry.live() if glidein.kind != "local"]
     for name in given["names"] or ():
-        if not pool.roster.get(name) and not manager.sites.find(name):
+        if not pool.registry.get(name) and not manager.sites.find(name):
             raise UserError(f"there is no glide-in or site {name!r}; `grid glidein list` shows them")
     chosen = [one for one in live if not given["names"] or {one.name, one.site} & set(given["names"])]
     for glidein in chosen:
         glidein.draining = True  # also when it is stopped, because its site may be slow to hear of that
-        pool.roster.save(glidein)
+        pool.registry.save(glidein)
         for worker in pool.collector.of(glidein):
             worker.drain()
         job = manager.queue.get(glidein.job) if glidein.kind == "batch" else None
@@ -76,7 +76,7 @@ async def stop(request: web.Request) -> web.Response:
         if job:
             manager.queue.apply(job, Remove("stopped by `grid glidein stop`"))
         else:
-            pool.keeper.end(glidein)
+            pool.monitor.end(glidein)
     manager.queue.commit()
     notes = (
         ["`grid glidein auto` will start more if jobs wait; --off ends that"] if pool.provisioner.plan else []
@@ -97,8 +97,10 @@ async def auto(request: web.Request) -> web.Response:
     if not (names := given["sites"] or hosts):
         raise UserError("there is no site to start glide-ins at; add one with `grid site add NAME HOST`")
     drivers = [await _ready(manager, str(name), spec) for name in names]
-    await manager.pool.gateway.open(spec.link, manager.config.pool)
-    manager.pool.provisioner.adopt(Plan([driver.name for driver in drivers], spec, most, given["core_hours"]))
+    await manager.pool.listener.open(spec.link, manager.config.pool)
+    manager.pool.provisioner.adopt(
+        ProvisioningPlan([driver.name for driver in drivers], spec, most, given["core_hours"])
+    )
     manager.queue.commit()
     manager.broker.wake()
     return web.json_response(manager.pool.provisioner.describe())
@@ -122,15 +124,15 @@ async def invite(request: web.Request) -> web.Response:
         raise UserError(
             "an invitation's name is a letter, then letters and digits, and is not like g12 or local"
         )
-    await manager.pool.gateway.open("tls", manager.config.pool)
-    if manager.pool.roster.get(name) or manager.sites.find(name):
+    await manager.pool.listener.open("tls", manager.config.pool)
+    if manager.pool.registry.get(name) or manager.sites.find(name):
         raise UserError(
             f"there is already a site or invitation {name}; `grid glidein stop {name}` revokes one"
         )
     policy, trusted = given["policy"] or {}, bool(given["trusted"])
     program = manager.pool.factory.invite(name, _spec(given, idle=None), policy, trusted, manager.config.pool)
-    manager.pool.keeper.wake.set()
-    addresses = manager.pool.gateway.addresses(manager.config.pool)
+    manager.pool.monitor.wake.set()
+    addresses = manager.pool.listener.addresses(manager.config.pool)
     return web.json_response({"program": base64.b64encode(program).decode(), "addresses": addresses})
 
 
@@ -214,7 +216,7 @@ def _describe(manager: Manager, glidein: Glidein) -> dict[str, Any]:
         "batch_id": job and (job.text("GridJobId") or None),
         "detail": job and (job.text("GridJobStatus") or job.text("GridMessage")),
         "startds": len(linked),
-        "jobs": sum(manager.queue.census.sites[worker.name][State.RUNNING] for worker in linked),
+        "jobs": sum(manager.queue.counters.sites[worker.name][State.RUNNING] for worker in linked),
         **asdict(glidein.spec),
         **({"link": linked[0].link} if linked else {}),
     }

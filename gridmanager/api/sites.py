@@ -79,7 +79,7 @@ async def remove(request: web.Request) -> web.Response:
         raise UserError(
             "this computer cannot be removed; once you add a site, it runs only the jobs that ask for it"
         )
-    glideins = manager.pool.roster.live(name)
+    glideins = manager.pool.registry.live(name)
     if glideins and not force:
         raise UserError(f"{name} has glide-ins; end them with `grid glidein stop {name}`, or use --force")
     for glidein in glideins:
@@ -110,7 +110,7 @@ async def remove(request: web.Request) -> web.Response:
 async def probe(request: web.Request) -> web.Response:
     driver = request.app[MANAGER].sites.named(request.match_info["name"])
     await driver.probe(thorough=True)
-    driver.pace.resume()
+    driver.throttle.resume()
     return web.json_response(_ad(driver))
 
 
@@ -121,7 +121,7 @@ async def login(request: web.Request) -> web.Response:
     given = await body(request, {"answers": list, "agent": str})
     challenge = await driver.call("LOGIN", **given)
     if challenge is None:
-        driver.pace.resume()
+        driver.throttle.resume()
         driver.recheck()
     return web.json_response(challenge)
 

@@ -26,7 +26,7 @@ from gridmanager.api.base import (
 from gridmanager.errors import UserError
 from gridmanager.intake.transactions import Ended
 from gridmanager.jobs.job import JobId
-from gridmanager.sandbox.spools import BLOCK, Spool, Upload, check_name
+from gridmanager.sandbox.spools import BLOCK, SpoolFolder, SpoolUpload, check_name
 
 MAX_PART = 4 << 20
 
@@ -50,7 +50,7 @@ async def listing(request: web.Request) -> web.StreamResponse:
 async def remove(request: web.Request) -> web.Response:
     manager, (user, cluster) = request.app[MANAGER], _place(request, None)
     async with manager.spools.locks[user]:
-        if cluster in manager.queue.census.clusters:
+        if cluster in manager.queue.counters.clusters:
             raise web.HTTPConflict(
                 text=f"cluster {cluster} has jobs that are not finished; remove them first"
             )
@@ -99,7 +99,7 @@ async def upload(request: web.Request) -> web.Response:
         size, given["sha256"] = len(data), given["sha256"] or hashlib.sha256(data).hexdigest()
     if size is None or not re.fullmatch("[0-9a-f]{64}", sha256 := given["sha256"] or ""):
         raise UserError("a file that comes in parts needs its size, and its sha256 in lower-case hexadecimal")
-    file = Upload(name, size, sha256, bool(whole_number(given, "executable")))
+    file = SpoolUpload(name, size, sha256, bool(whole_number(given, "executable")))
     async with _changing(request, given["transaction"], name, len(data), size - offset) as spool:
         received = await asyncio.to_thread(spool.receive, file, offset, data)
     return web.json_response(
@@ -130,14 +130,14 @@ def _place(request: web.Request, key: str | None) -> tuple[str | None, int]:
     return job.cluster.remote_user, cluster
 
 
-def _spool(request: web.Request, key: str | None) -> Spool:
+def _spool(request: web.Request, key: str | None) -> SpoolFolder:
     return request.app[MANAGER].spools.of(*_place(request, key))
 
 
 @contextlib.asynccontextmanager
 async def _changing(
     request: web.Request, key: str | None, name: str, now: int, in_all: int
-) -> AsyncIterator[Spool]:
+) -> AsyncIterator[SpoolFolder]:
     spools, transactions, who = request.app[MANAGER].spools, request.app[TRANSACTIONS], caller(request)
     user, cluster = _place(request, key)
     async with spools.locks[user]:

@@ -63,21 +63,21 @@ class Wait:
             self.wake.set()
 
     def settled(self) -> bool:
-        census = self._queue.census
+        counters = self._queue.counters
         groups = (
-            [census.total]
+            [counters.total]
             if self._everything
-            else (census.clusters.get(c, ()) for c in self._chosen.clusters)
+            else (counters.clusters.get(c, ()) for c in self._chosen.clusters)
         )
         return all(map(_SETTLED.issuperset, groups)) and _SETTLED.issuperset(self._states.values())
 
     def counts(self) -> Counter[State]:
-        store, census = self._queue.store, self._queue.census
+        store, counters = self._queue.store, self._queue.counters
         if self._everything:
-            return store.endings() + census.total
+            return store.endings() + counters.total
         total = Counter(self._states.values()) + store.endings(self._chosen.clusters)
         for cluster in self._chosen.clusters:
-            total.update(census.clusters.get(cluster, ()))
+            total.update(counters.clusters.get(cluster, ()))
         return total
 
     def progress(self) -> dict[str, Any]:
@@ -101,7 +101,7 @@ class Wait:
         if counts[State.COMPLETED]:
             causes += await overview.causes(self._manager, covered, {State.COMPLETED})
         with contextlib.suppress(StorageError):  # a later wait reports them again
-            self._queue.store.mark_reported([c for c in clusters if c not in self._queue.census.clusters])
+            self._queue.store.mark_reported([c for c in clusters if c not in self._queue.counters.clusters])
         return {"outcome": "failed" if bad else "succeeded", "counts": counts, "causes": causes}
 
     def _covers(self, cluster: int) -> bool:
@@ -118,7 +118,7 @@ class Wait:
 
     def _clusters(self) -> set[int]:
         if self._everything:
-            return self._queue.store.unreported() | self._queue.census.clusters.keys()
+            return self._queue.store.unreported() | self._queue.counters.clusters.keys()
         return set(self._chosen.clusters)
 
 

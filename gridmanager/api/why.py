@@ -60,7 +60,7 @@ async def why(request: web.Request) -> web.Response:
 def typical(queue: Queue, cluster: int) -> Job | None:
     """The job of a batch that most needs explaining."""
     queue.commit()
-    present = set(queue.census.clusters.get(cluster, ()))
+    present = set(queue.counters.clusters.get(cluster, ()))
     present |= {State.FAILED for tally in queue.store.tallies([cluster]) if tally.failed}
     for state in (state for state in _TELLING if state in present):
         for job in queue.store.page(state in FINISHED, JobId(cluster, -1), 1, cluster, [state]):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from aiohttp import web
 
-from gridmanager.data.work import Workshop
+from gridmanager.data.work import TransferRuntime
 from gridmanager.intake.admission import Occasion
 from gridmanager.jobs.locations import LOGICAL
 from gridmanager.queue.queue import Change
@@ -15,37 +15,37 @@ from gridmanager.queue.queue import Change
 if TYPE_CHECKING:
     from gridmanager.catalog.jobs import Jobs
     from gridmanager.catalog.replicas import Replicas
-    from gridmanager.catalog.store import Store
+    from gridmanager.catalog.store import CatalogStore
 
 _NAMING = ("TransferInput", "TransferOutputRemaps", "OutputDestination", "DataSource")
 
 
 class Catalog:
-    def __init__(self, shop: Workshop) -> None:
-        self.shop = shop
-        shop.catalog = lambda: self.jobs
-        shop.manager.submissions.rules.append(self._admit)
-        shop.manager.queue.recorders.append(self._record)
+    def __init__(self, runtime: TransferRuntime) -> None:
+        self.runtime = runtime
+        runtime.catalog = lambda: self.jobs
+        runtime.manager.submissions.rules.append(self._admit)
+        runtime.manager.queue.recorders.append(self._record)
 
     @cached_property
-    def store(self) -> Store:
-        from gridmanager.catalog.store import Store
+    def store(self) -> CatalogStore:
+        from gridmanager.catalog.store import CatalogStore
 
-        store = Store(self.shop.manager.queue)
-        self.shop.manager.queue.listeners.append(lambda changes: store.tidy())
+        store = CatalogStore(self.runtime.manager.queue)
+        self.runtime.manager.queue.listeners.append(lambda changes: store.tidy())
         return store
 
     @cached_property
     def jobs(self) -> Jobs:
         from gridmanager.catalog.jobs import Jobs
 
-        return Jobs(self.store, self.shop.manager)
+        return Jobs(self.store, self.runtime.manager)
 
     @cached_property
     def replicas(self) -> Replicas:
         from gridmanager.catalog.replicas import Replicas
 
-        return Replicas(self.store, self.shop)
+        return Replicas(self.store, self.runtime)
 
     def _admit(self, ad: dict[str, Any], occasion: Occasion) -> None:
         ranked = occasion.shared and "CatalogRank" in occasion.shared

@@ -16,9 +16,9 @@ import classads
 from classads.arguments import split_arguments
 from gridmanager.catalog import names
 from gridmanager.catalog.model import DAMAGED, GOOD, File, site_of
-from gridmanager.catalog.store import Store
+from gridmanager.catalog.store import CatalogStore
 from gridmanager.data.endpoints.base import TransferError
-from gridmanager.data.logical import Resolved, Stored
+from gridmanager.data.logical import Resolved, StoredFile
 from gridmanager.errors import Invalid, UserError
 from gridmanager.intake.admission import Occasion
 from gridmanager.intake.callers import Caller
@@ -56,10 +56,10 @@ _TO_RUN_AGAIN = frozenset(map(str.lower, (*_PROGRAM, *_FILES, *_RESULTS, *_NEEDS
 
 
 class Jobs:
-    def __init__(self, store: Store, manager: Manager) -> None:
+    def __init__(self, store: CatalogStore, manager: Manager) -> None:
         self._store = store
         self._manager = manager
-        self._made: dict[str, list[Stored]] = {}
+        self._made: dict[str, list[StoredFile]] = {}
         """By tag, between an upload and its job's end. After a crash the upload is repeated."""
 
     def admit(self, ad: dict[str, Any], occasion: Occasion) -> None:
@@ -107,7 +107,7 @@ class Jobs:
             self._check_vacant(job, place := folder.child(names.split(_path(url))[1]), _path(url))
             return place
 
-    def stored(self, tag: str, outputs: list[Stored]) -> None:
+    def stored(self, tag: str, outputs: list[StoredFile]) -> None:
         self._made[tag] = outputs
 
     def record(self, change: Change) -> None:
@@ -135,7 +135,7 @@ class Jobs:
         self._store.note(file, after, self._store.collections[file.collection])
         self._displace(place, after)
 
-    def _derive(self, job: Job, tag: str, site: str, outputs: list[Stored]) -> None:
+    def _derive(self, job: Job, tag: str, site: str, outputs: list[StoredFile]) -> None:
         caller, ad = self._caller(job), job.attributes()
         paths = list(map(_path, _inputs(ad)))
         others = [name for name in split_list(job.text("TransferInput")) if not name.startswith(MARK)]
@@ -228,7 +228,7 @@ def _path(url: Location) -> str:
 
 
 def _rank(inputs: list[File]) -> Any:
-    """The tenths of the inputs' bytes that a site holds. With finer steps, few jobs would share a shape."""
+    """The tenths of the inputs' bytes that a site holds. Finer steps would split up autoclusters."""
     held: Counter[str] = Counter()
     for file in inputs:
         held.update(dict.fromkeys((site for site in file.sites() if "://" not in site), file.size + 1))

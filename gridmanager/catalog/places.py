@@ -9,8 +9,8 @@ from typing import TypeVar
 from gridmanager.catalog.model import DAMAGED, GOOD, LOST, File
 from gridmanager.data.endpoints.base import Endpoint
 from gridmanager.data.reach import Access
-from gridmanager.data.work import Workshop
-from gridmanager.intake.authorisation import Screen
+from gridmanager.data.work import TransferRuntime
+from gridmanager.intake.authorisation import Authorisation
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -21,18 +21,18 @@ R = TypeVar("R")
 
 
 class Places:
-    def __init__(self, shop: Workshop, caller: Caller) -> None:
-        self._shop = shop
+    def __init__(self, runtime: TransferRuntime, caller: Caller) -> None:
+        self._runtime = runtime
         self._caller = caller
 
     def permit(self, location: Location) -> None:
         if self._caller.remote:
             self._caller.require("paths" if location.scheme in ("", "file") else "urls", str(location)[:200])
             if not location.scheme:
-                Screen(self._caller, None).check_site(location.host)
+                Authorisation(self._caller, None).check_site(location.host)
 
     async def ask(self, location: Location, question: Callable[[Endpoint], T]) -> T:
-        return await self._shop.ask(location, question, Access(operator=not self._caller.remote))
+        return await self._runtime.ask(location, question, Access(operator=not self._caller.remote))
 
     async def erase(self, location: Location) -> None:
         await self.ask(location, lambda endpoint: endpoint.delete(location))

@@ -9,8 +9,8 @@ from typing import Any
 from gridmanager.catalog import names
 from gridmanager.catalog.model import GOOD, File
 from gridmanager.catalog.places import Places, each
-from gridmanager.catalog.store import Store
-from gridmanager.data.endpoints.base import Endpoint, Entry, Hasher
+from gridmanager.catalog.store import CatalogStore
+from gridmanager.data.endpoints.base import Endpoint, FileEntry, Hasher
 from gridmanager.errors import Invalid, UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.locations import Checksum, Location
@@ -28,7 +28,7 @@ class _Found:
 
 
 class Registration:
-    def __init__(self, store: Store, places: Places, caller: Caller, given: Mapping[str, Any]) -> None:
+    def __init__(self, store: CatalogStore, places: Places, caller: Caller, given: Mapping[str, Any]) -> None:
         self._store = store
         self._places = places
         self._caller = caller
@@ -111,7 +111,7 @@ class Registration:
                 found.checksum = endpoint.checksum(found.location, algorithm)
                 return
             entry, hasher, found.size = endpoint.stat(found.location), Hasher(algorithm), 0
-            for chunk in endpoint.read(found.location, entry or Entry()):
+            for chunk in endpoint.read(found.location, entry or FileEntry()):
                 hasher.update(chunk)
                 found.size += len(chunk)
             found.checksum = found.checksum or hasher.checksum()

@@ -16,10 +16,10 @@ import classads
 from gridmanager.catalog import names
 from gridmanager.catalog.model import DAMAGED, GOOD, LOST, File, is_under, site_of
 from gridmanager.catalog.places import Places, each
-from gridmanager.catalog.store import Store
+from gridmanager.catalog.store import CatalogStore
 from gridmanager.catalog.tables import replications
 from gridmanager.data.endpoints.base import TransferError
-from gridmanager.data.work import Workshop
+from gridmanager.data.work import TransferRuntime
 from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, State
@@ -34,10 +34,10 @@ _RECENT = 10
 
 
 class Replicas:
-    def __init__(self, store: Store, shop: Workshop) -> None:
+    def __init__(self, store: CatalogStore, runtime: TransferRuntime) -> None:
         self._store = store
-        self._shop = shop
-        self._queue = shop.manager.queue
+        self._runtime = runtime
+        self._queue = runtime.manager.queue
         self._replicating = asyncio.Lock()
         self._deleting = asyncio.Lock()
         """Two deletions must not each count on the replica that the other erases."""
@@ -45,9 +45,9 @@ class Replicas:
     async def replicate(
         self, caller: Caller, files: Sequence[File], to: Location, credentials: dict[str, str]
     ) -> dict[str, Any]:
-        Places(self._shop, caller).permit(to)
+        Places(self._runtime, caller).permit(to)
         if not to.scheme:
-            self._shop.manager.sites.named(to.host)
+            self._runtime.manager.sites.named(to.host)
         async with self._replicating:
             flying = await self._in_flight()
             current = filter(None, (self._store.get(file.path) for file in files))
@@ -74,7 +74,7 @@ class Replicas:
         ]
         shown = []
         for position, (id, record) in enumerate(own):
-            live = self._queue.census.clusters.get(id) or Counter()
+            live = self._queue.counters.clusters.get(id) or Counter()
             if live or len(own) - position <= _RECENT:
                 counts = {state.value: n for state, n in (live + self._queue.store.endings([id])).items()}
                 shown.append({"cluster": id, "to": record["to"], "bytes": record["bytes"], "counts": counts})
@@ -82,7 +82,7 @@ class Replicas:
 
     async def verify(self, caller: Caller, files: Sequence[File], quick: bool, record: bool) -> list[Any]:
         """A replica that cannot be reached keeps its state."""
-        places = Places(self._shop, caller)
+        places = Places(self._runtime, caller)
 
         async def check(pair: tuple[File, str]) -> dict[str, str]:
             file, replica = pair
@@ -109,7 +109,7 @@ class Replicas:
         self, caller: Caller, files: Sequence[File], under: Sequence[Location], given: dict[str, Any]
     ) -> dict[str, int]:
         """All is checked before anything is erased. A file's record goes only after its data."""
-        places, totals = Places(self._shop, caller), Counter({"replicas": 0, "files": 0})
+        places, totals = Places(self._runtime, caller), Counter({"replicas": 0, "files": 0})
 
         def doomed(file: File) -> list[str]:
             return [at for at in file.replicas if not under or any(is_under(at, folder) for folder in under)]
@@ -176,7 +176,7 @@ class Replicas:
         cluster = self._queue.reserve()
         record = {"user": caller.remote_user, "to": str(to), "bytes": sum(file.size for file, _ in wanted)}
         writes = [(_ADD, {"cluster": cluster, "record": encode(record)})]
-        submissions, token = self._shop.manager.submissions, f"replicate/{secrets.token_hex(16)}"
+        submissions, token = self._runtime.manager.submissions, f"replicate/{secrets.token_hex(16)}"
         return (await submissions.submit(ads, token, caller, cluster=cluster, writes=writes)).cluster
 
     def _replications(self) -> list[tuple[int, dict[str, Any]]]:
@@ -185,7 +185,7 @@ class Replicas:
 
     async def _in_flight(self) -> dict[str, int]:
         """The cluster of each unfinished transfer, by its destination."""
-        live = frozenset(id for id, _ in self._replications() if id in self._queue.census.clusters)
+        live = frozenset(id for id, _ in self._replications() if id in self._queue.counters.clusters)
         flying: dict[str, int] = {}
         if live:
             async for page in Selection(clusters=live).pages(self._queue, set(State) - FINISHED):

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 from aiohttp import web
 
 from gridmanager.api import openapi as o
-from gridmanager.api.access import allowance, caller, for_remote
+from gridmanager.api.access import caller, for_remote, rate_limit
 from gridmanager.api.base import body, send_lines, start_lines
 from gridmanager.catalog import names
 from gridmanager.catalog.catalog import CATALOG
 from gridmanager.config.remote import USER_NAME
 from gridmanager.errors import Forbidden, UserError
-from gridmanager.intake.cost import Constraint
+from gridmanager.intake.cost import BoundedConstraint
 
 if TYPE_CHECKING:
     from gridmanager.catalog.model import File
@@ -38,7 +38,7 @@ async def register(request: web.Request) -> web.Response:
 
     given = await body(request, {**_REGISTER, **dict.fromkeys(_REGISTER_FLAGS, bool)})
     catalog, who = request.app[CATALOG], caller(request)
-    edits = await Registration(catalog.store, Places(catalog.shop, who), who, given).run()
+    edits = await Registration(catalog.store, Places(catalog.runtime, who), who, given).run()
     preview = [after.shown() for _, after in edits] if given["dry_run"] else None
     new, size = sum(before is None for before, _ in edits), sum(after.size for _, after in edits)
     return web.json_response({"count": len(edits), "new": new, "bytes": size, "files": preview})
@@ -160,9 +160,9 @@ async def _pages(request: web.Request, given: Mapping[str, Any]) -> AsyncIterato
     store, who, text = request.app[CATALOG].store, caller(request), given["constraint"]
     if text is not None and not text.strip():
         raise UserError("the constraint is empty; `true` chooses every file")
-    test = text and (Constraint(text, allowance(request).charge) if who.remote else compiled(text))
+    test = text and (BoundedConstraint(text, rate_limit(request).charge) if who.remote else compiled(text))
     if not given["files"]:
-        async for page in store.matching(who, text, test, allowance(request).charging):
+        async for page in store.matching(who, text, test, rate_limit(request).charging):
             yield page
         return
     store.settle()

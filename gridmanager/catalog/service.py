@@ -5,10 +5,10 @@ from aiohttp import web
 from gridmanager.api import openapi
 from gridmanager.catalog import routes, tables  # noqa: F401 (a new queue is made from the declared tables)
 from gridmanager.catalog.catalog import CATALOG, Catalog
-from gridmanager.data.service import WORKSHOP
+from gridmanager.data.service import TRANSFERS
 
 
 def install(app: web.Application) -> None:
-    app[CATALOG] = Catalog(app[WORKSHOP])
+    app[CATALOG] = Catalog(app[TRANSFERS])
     app.add_routes(routes.routes)
     openapi.describe(app, routes.description)

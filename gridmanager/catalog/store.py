@@ -36,7 +36,7 @@ Edit = tuple[File | None, File | None]
 """A file as it is stored now, and as it is to be. None is no file."""
 
 
-class Store:
+class CatalogStore:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._database = database = queue.store.database

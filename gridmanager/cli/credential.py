@@ -44,7 +44,7 @@ def life(path: Path | None, expires: float | None) -> dict[str, Any]:
     return {
         "expires": None if expires is None else int(expires),
         "seconds_left": None if expires is None else max(0, int(expires) - int(time.time())),
-        "renewal": str(renewal.Place(path).source()) if path and renewal.can_renew(path) else None,
+        "renewal": str(renewal.CredentialFile(path).source()) if path and renewal.can_renew(path) else None,
     }
 
 

@@ -18,7 +18,7 @@ from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
 if TYPE_CHECKING:
-    from gridmanager.workflows.plan import Plan
+    from gridmanager.workflows.plan import DagPlan
 
 app = typer.Typer(
     name="dag",
@@ -170,7 +170,7 @@ def graph(
 def _draw_file(client: Client, file: str, format: str) -> str:
     from gridmanager.client import NotRunning
     from gridmanager.workflows import drawing
-    from gridmanager.workflows.progress import Progress
+    from gridmanager.workflows.progress import DagProgress
 
     try:
         runs = (Client(start=False) if not client.home.database.exists() else client).dags.all()
@@ -180,19 +180,19 @@ def _draw_file(client: Client, file: str, format: str) -> str:
         same = os.path.realpath(os.path.join(run["directory"], run["file"])) == os.path.realpath(file)
         if same and (run["state"] not in _ENDED or os.path.getmtime(file) < run["submitted"] + 1):
             return client.dags.graph(run["id"], format)
-    return (drawing.svg if format == "svg" else drawing.dot)(Progress(_read(file, ".").dag))
+    return (drawing.svg if format == "svg" else drawing.dot)(DagProgress(_read(file, ".").dag))
 
 
-def _read(file: str, directory: str, **options: Any) -> Plan:
-    from gridmanager.workflows.plan import Plan, Request
+def _read(file: str, directory: str, **options: Any) -> DagPlan:
+    from gridmanager.workflows.plan import DagPlan, DagRequest
 
-    plan = Plan.read(Request(file, os.path.abspath(directory), os.environ, **options))
+    plan = DagPlan.read(DagRequest(file, os.path.abspath(directory), os.environ, **options))
     plan.warn_of_missing_files()
     output.warn(plan.dag.warnings)
     return plan
 
 
-def _check(plan: Plan, as_json: bool) -> None:
+def _check(plan: DagPlan, as_json: bool) -> None:
     nodes = plan.dag.nodes
     if as_json:
         return output.show_json_list(

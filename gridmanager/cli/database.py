@@ -51,10 +51,10 @@ def move() -> None:
         raise UserError(f"there is nothing to move: {home.database} does not exist")
     from gridmanager.queue import move as moving
     from gridmanager.queue.database import Database
-    from gridmanager.queue.postgresql import Session
+    from gridmanager.queue.postgresql import PostgresSession
 
     with contextlib.ExitStack() as stack:
-        session = stack.enter_context(contextlib.closing(Session(config)))
+        session = stack.enter_context(contextlib.closing(PostgresSession(config)))
         if holder := session.take():
             raise UserError(f"{config.url} is in use by process {holder.pid} on {holder.host}")
         target = stack.enter_context(contextlib.closing(Database(session)))

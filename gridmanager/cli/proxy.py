@@ -138,7 +138,7 @@ def renew(file: File = None) -> None:
         from credentials import renewal, sources
 
         path = _path(file)
-        source = renewal.Place(path).source()
+        source = renewal.CredentialFile(path).source()
         if isinstance(source, sources.LongTermKey) and source.encrypted:
             _from_key(path, Path(source.cert), Path(source.key), source.shape)
         else:
@@ -160,7 +160,7 @@ def destroy(
 
         path = _path(file)
         if stored:
-            source = renewal.Place(path).source()
+            source = renewal.CredentialFile(path).source()
             if not isinstance(source, sources.MyProxy):
                 raise UserError(f"{path} is not renewed from MyProxy, so no server is known for it")
             myproxy.destroy(source.account, _load(path), Path(source.shape.ca_folder))
@@ -196,7 +196,7 @@ def store(
                 "--protect only stores; give --out and --voms to `grid proxy fetch`, and no --renewer"
             )
         path, account, owner = _path(out), _account(server, username, name), _unlock(cert, key)[0]
-        shape = _shape(valid, voms or renewal.Place(path).voms_requests(owner), vomses)
+        shape = _shape(valid, voms or renewal.CredentialFile(path).voms_requests(owner), vomses)
         lifetime = min(days * 86400, int(certificates.expires(owner.chain) - time.time()))
         renews = certificates.identity((keys.load(renewer, renewer) if renewer else owner).chain)
         myproxy.store(
@@ -214,7 +214,7 @@ def store(
         source = sources.MyProxy(shape, account, renewer=absolute(renewer))
         try:
             renewal.set_up(path, source, proof=proxies.make(owner, 600))
-        except myproxy.Refused as error:
+        except myproxy.MyProxyRefused as error:
             raise CredentialError(
                 f"a first renewal failed: {error}\nBy default, a server lets no proxy renew itself. "
                 "Use --renewer, or else --protect and then `grid proxy fetch --remember`."
@@ -245,7 +245,7 @@ def fetch(
         from credentials import renewal, sources
 
         path, by_proxy = _path(out), by_proxy or bool(renewer)
-        held = renewal.Place(path).voms_requests(_load(path)) if by_proxy else []
+        held = renewal.CredentialFile(path).voms_requests(_load(path)) if by_proxy else []
         shape = _shape(valid, voms or held, vomses)
         passphrase = "" if by_proxy else ask(f"MyProxy passphrase at {server}: ")
         account = _account(server, username, name)

@@ -20,7 +20,7 @@ from gridmanager.home import Home
 
 if TYPE_CHECKING:
     from gridmanager.client.spool import Spool
-    from gridmanager.client.transaction import Queued, Receipt, Transaction
+    from gridmanager.client.transaction import CommitReply, QueuedCluster, Transaction
 
 Json = dict[str, Any]
 _LONGEST_NAME = 500
@@ -61,7 +61,7 @@ class Client:
         jobs: Callable[[int], Iterable[Mapping[str, Any]]],
         site: str | None = None,
         key: str | None = None,
-    ) -> Receipt:
+    ) -> CommitReply:
         """Queue one cluster, whole or not at all, and exactly once even if the manager dies meanwhile.
 
         `jobs` is given the cluster's id. It yields the first job's ad, then each other job's differences.
@@ -77,11 +77,11 @@ class Client:
 
     def submit_ads(
         self, ads: Iterable[Mapping[str, Any]], site: str | None = None, key: str | None = None
-    ) -> Queued:
+    ) -> QueuedCluster:
         """As `submit`, in one request, for jobs that need neither their cluster's id nor files sent."""
         data = "".join(f"{json.dumps(ad)}\n" for ad in ads).encode()
         path = f"submissions/{_segment(key or _new_key())}" + (f"?site={_segment(site)}" if site else "")
-        receipt: Queued = self.connection.persist(lambda: self.connection.call("PUT", path, file=data))
+        receipt: QueuedCluster = self.connection.persist(lambda: self.connection.call("PUT", path, file=data))
         return receipt
 
     def begin(
@@ -291,7 +291,7 @@ class Client:
 
     def _submit(
         self, jobs: Callable[[int], Iterable[Mapping[str, Any]]], site: str | None, key: str | None
-    ) -> Receipt:
+    ) -> CommitReply:
         with self.begin(site, key) as transaction:
             ads = () if transaction.committed else jobs(transaction.cluster)
             if self.connection.url:

@@ -32,7 +32,7 @@ class NotRunning(UserError):
     """There is no manager, or it ended before it had answered."""
 
 
-class Unreachable(NotRunning):
+class ManagerUnreachable(NotRunning):
     """No connection could be made."""
 
 
@@ -88,7 +88,7 @@ class Connection:
             except NotRunning as error:
                 # A slow network must not make a refusal look like a request that was getting somewhere.
                 lasted = time.monotonic() > start + (60 if self.url else 1)
-                progressed = lasted and not isinstance(error, Unreachable)
+                progressed = lasted and not isinstance(error, ManagerUnreachable)
                 quick_deaths = 0 if progressed else quick_deaths + 1
                 if quick_deaths >= TRIES:
                     raise

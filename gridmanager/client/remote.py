@@ -11,7 +11,7 @@ import time
 import weakref
 from urllib.parse import urlsplit
 
-from gridmanager.client.connection import Connection, Unreachable
+from gridmanager.client.connection import Connection, ManagerUnreachable
 from gridmanager.client.login import Login
 from gridmanager.errors import UserError
 from gridmanager.home import Home
@@ -71,7 +71,7 @@ class RemoteConnection(Connection):
             if isinstance(error, ssl.SSLCertVerificationError):
                 mend = "X509_CERT_DIR names the folder of trusted CAs"
                 raise UserError(f"{self.url} is not trusted: {error.verify_message}. {mend}") from None
-            raise Unreachable(f"cannot reach {self.url}: {error.strerror or error}") from None
+            raise ManagerUnreachable(f"cannot reach {self.url}: {error.strerror or error}") from None
         connection.sock.settimeout(SILENT_SECONDS)
         return connection
 

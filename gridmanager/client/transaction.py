@@ -12,13 +12,13 @@ from gridmanager.client.spool import Spool
 from gridmanager.errors import UserError
 
 
-class Queued(TypedDict):
+class QueuedCluster(TypedDict):
     cluster: int
     count: int
     warnings: list[str]
 
 
-class Receipt(Queued):
+class CommitReply(QueuedCluster):
     unmatched: bool
     """The first job matches no site or slot."""
 
@@ -41,14 +41,14 @@ class Transaction(Spool):
             with contextlib.suppress(UserError):  # it then times out
                 self.roll_back()
 
-    def commit(self, ads: Iterable[Mapping[str, Any]]) -> Receipt:
+    def commit(self, ads: Iterable[Mapping[str, Any]]) -> CommitReply:
         """`ads` has the first job's ad, then each other job's differences from it."""
         with as_lines(ads) as file:
 
             def send() -> Any:
                 return self._connection.call("PUT", f"transactions/{self.key}", file=file)
 
-            receipt: Receipt = self._connection.persist(send)
+            receipt: CommitReply = self._connection.persist(send)
         self.committed = True
         return receipt
 

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from gridmanager.config import Config
-from gridmanager.daemon.lock import AlreadyRunning, Exclusion, Lock
+from gridmanager.daemon.lock import AlreadyRunning, Lock, ManagerLock
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 
@@ -54,18 +54,18 @@ def main() -> int:
     return 2
 
 
-def _exclude(home: Home, role: str) -> Exclusion:
+def _exclude(home: Home, role: str) -> ManagerLock:
     if (config := Config.read(home.config).database).url:
-        from gridmanager.daemon.leaderlock import Tenure
+        from gridmanager.daemon.leaderlock import LeaderLock
 
-        return Tenure(home, config, role, lambda news: _tell(_stamped(news)))
+        return LeaderLock(home, config, role, lambda message: _tell(_stamped(message)))
     if role != "start":
         raise UserError(f"a standby needs the queue in PostgreSQL: set [database] url in {home.config}")
     return Lock(home)
 
 
-def _stamped(news: str) -> str:
-    return f"{time.strftime('%F %T')} process {os.getpid()}: {news}"
+def _stamped(message: str) -> str:
+    return f"{time.strftime('%F %T')} process {os.getpid()}: {message}"
 
 
 def _open_log(path: Path) -> None:

@@ -19,14 +19,14 @@ from gridmanager.config.database import DatabaseConfig
 from gridmanager.daemon.lock import AlreadyRunning
 from gridmanager.errors import UserError
 from gridmanager.home import Home
-from gridmanager.queue.postgresql import Holder, Session, Unreachable
+from gridmanager.queue.postgresql import DatabaseUnreachable, Holder, PostgresSession
 
 log = logging.getLogger(__name__)
 
 ASK_SECONDS = 0.5
 
 
-class Tenure:
+class LeaderLock:
     """The role `start` waits for nothing. `standby` waits for the server and for the lock. `resume` waits
     for the server, and gives way to a manager that has taken over."""
 
@@ -64,14 +64,14 @@ class Tenure:
         os.execv(sys.executable, [*self._home.daemon(), "resume"])
 
 
-def _await_lock(config: DatabaseConfig, role: str, tell: Callable[[str], None]) -> Session:
+def _await_lock(config: DatabaseConfig, role: str, tell: Callable[[str], None]) -> PostgresSession:
     session, this, told = None, Holder.this(), ""
     while True:
         try:
-            session = session or Session(config)
+            session = session or PostgresSession(config)
             if (holder := session.take()) is None:
                 return session
-            news = f"standing by for process {holder.pid} on {holder.host}"
+            message = f"standing by for process {holder.pid} on {holder.host}"
             # The server may not know yet that our own last session is dead.
             if role == "resume" and holder != this:
                 raise UserError(f"process {this.pid} gives way to process {holder.pid} on {holder.host}")
@@ -82,10 +82,10 @@ def _await_lock(config: DatabaseConfig, role: str, tell: Callable[[str], None]) 
                     f"the manager of this queue runs on {holder.host}; run `grid` there. "
                     f"If that computer is down, try again in {config.takeover:.0f} seconds"
                 )
-        except Unreachable as error:
+        except DatabaseUnreachable as error:
             if role == "start":
                 raise
-            session, news = None, f"{error}; trying again"
-        if news != told:
-            tell(told := news)
+            session, message = None, f"{error}; trying again"
+        if message != told:
+            tell(told := message)
         time.sleep(ASK_SECONDS if session else 4 * ASK_SECONDS)

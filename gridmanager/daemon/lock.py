@@ -15,7 +15,7 @@ from gridmanager.errors import UserError
 from gridmanager.home import Home
 
 if TYPE_CHECKING:
-    from gridmanager.queue.postgresql import Session
+    from gridmanager.queue.postgresql import PostgresSession
 
 HEARTBEAT_SECONDS = 30
 
@@ -24,11 +24,11 @@ class AlreadyRunning(Exception):
     """Another manager on this computer has the lock."""
 
 
-class Exclusion(Protocol):
+class ManagerLock(Protocol):
     """What makes this process the only manager: a `Lock` for SQLite, or a `Tenure` for PostgreSQL."""
 
     @property
-    def place(self) -> Path | Session:
+    def place(self) -> Path | PostgresSession:
         """Where the queue is."""
 
     def beat(self) -> bool: ...

@@ -14,10 +14,10 @@ from collections.abc import Callable
 from aiohttp import web
 
 from gridmanager.accounting import service as accounting
-from gridmanager.api.access import DOOR
+from gridmanager.api.access import REMOTE_ACCESS
 from gridmanager.api.app import make_app
 from gridmanager.catalog import service as catalog
-from gridmanager.daemon.lock import HEARTBEAT_SECONDS, Exclusion
+from gridmanager.daemon.lock import HEARTBEAT_SECONDS, ManagerLock
 from gridmanager.data import service as data
 from gridmanager.home import Home
 from gridmanager.hooks import service as hooks
@@ -41,7 +41,7 @@ EXTRAS: list[Callable[[web.Application], None]] = [
 """What is built on the core, which knows none of it. Each adds its routes and its `cleanup_ctx`."""
 
 
-def run(home: Home, lock: Exclusion, ready: Callable[[], None]) -> None:
+def run(home: Home, lock: ManagerLock, ready: Callable[[], None]) -> None:
     logging.basicConfig(format="%(asctime)s manager %(levelname)s %(message)s")
     logging.getLogger("gridmanager").setLevel(logging.INFO)
     gc.set_threshold(20_000)  # at the usual 700, a busy manager spends a twentieth of its time collecting
@@ -59,7 +59,7 @@ def _allow_many_links() -> None:
     return None
 
 
-async def _serve(home: Home, lock: Exclusion, ready: Callable[[], None]) -> None:
+async def _serve(home: Home, lock: ManagerLock, ready: Callable[[], None]) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
@@ -75,7 +75,7 @@ async def _serve(home: Home, lock: Exclusion, ready: Callable[[], None]) -> None
         await web.UnixSite(runner, socket, backlog=1024).start()
         socket.chmod(0o600)
         assert runner.server
-        app[DOOR].serve(runner.server)
+        app[REMOTE_ACCESS].serve(runner.server)
         log.info("started as process %d", os.getpid())
         ready()
         # If the socket is deleted, nobody can reach us, and yet our lock keeps another manager out.
@@ -83,7 +83,7 @@ async def _serve(home: Home, lock: Exclusion, ready: Callable[[], None]) -> None
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), HEARTBEAT_SECONDS)
     finally:
-        app[DOOR].close()
+        app[REMOTE_ACCESS].close()
         await runner.cleanup()
         await manager.stop()
         log.info("stopped")

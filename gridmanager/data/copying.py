@@ -7,8 +7,8 @@ import hashlib
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
-from gridmanager.data.endpoints.base import Draft, Entry, Hasher, TransferError
-from gridmanager.data.progress import Progress, Unfinished
+from gridmanager.data.endpoints.base import FileEntry, Hasher, PartialFile, TransferError
+from gridmanager.data.progress import CopyProgress, Unfinished
 from gridmanager.data.work import NeedsLogin, Stopped, Work
 from gridmanager.jobs.locations import Checksum, Location
 from gridmanager.submit.transfers import limited_endpoints
@@ -27,18 +27,18 @@ class Copy:
     checksum: Checksum | None = None
     again: bool = False
     """An earlier run may have put some of a folder's files in place."""
-    progress: Progress = field(default_factory=Progress)
+    progress: CopyProgress = field(default_factory=CopyProgress)
     overwrite: bool = True
     """Otherwise a file that is in the way must have the checksum that is wanted."""
 
     def __post_init__(self) -> None:
-        self._draft: Draft | None = None
+        self._draft: PartialFile | None = None
         self._furthest = self._reported = 0
         self._done: set[str] = set()
         self._done_bytes = 0
         self._advanced = False
 
-    def run(self) -> Progress:
+    def run(self) -> CopyProgress:
         """It blocks. If it is stopped or runs out of tries, a large draft may be kept for the next run."""
         with self.work.alone_at(self.destination):
             self._recall()
@@ -63,7 +63,7 @@ class Copy:
 
     def _recall(self) -> None:
         if left := self.progress.unfinished:
-            self._draft = Draft(self.destination.child(left.name), left.key, handle=left.handle)
+            self._draft = PartialFile(self.destination.child(left.name), left.key, handle=left.handle)
 
     def _persist(self) -> None:
         """Each round tries the sources in their order. One in which more of the data arrived is free."""
@@ -125,7 +125,7 @@ class Copy:
                 needed -= entry.size or 0
             self._done.add(entry.name)
 
-    def _is_there(self, source: Location, entry: Entry) -> bool:
+    def _is_there(self, source: Location, entry: FileEntry) -> bool:
         target = self.destination.child(entry.name)
         endpoint = self.work.endpoint(target)
         if not (there := endpoint.stat(target)) or there.folder or there.size != entry.size:
@@ -133,7 +133,7 @@ class Copy:
         had = endpoint.own_checksum(target, "sha256") or there.checksum
         return had is not None and had == self.work.endpoint(source).own_checksum(source, had.algorithm)
 
-    def _file(self, source: Location, entry: Entry, name: str, needed: int | None) -> Checksum:
+    def _file(self, source: Location, entry: FileEntry, name: str, needed: int | None) -> Checksum:
         origin, target = self.work.endpoint(source), self.work.endpoint(self.destination)
         wanted = self.checksum or entry.checksum
         algorithm = wanted.algorithm if wanted else "sha256"
@@ -186,8 +186,8 @@ class Copy:
             raise TransferError(f"{place} already holds something else; move that away, and try again")
 
     def _begin(
-        self, source: Location, entry: Entry, name: str, algorithm: str
-    ) -> tuple[Draft, Hasher | None]:
+        self, source: Location, entry: FileEntry, name: str, algorithm: str
+    ) -> tuple[PartialFile, Hasher | None]:
         """A draft is gone on with only if its key shows that it was made from the same content.
 
         The hasher has seen all that the draft holds. There is none if that is far away.
@@ -200,7 +200,7 @@ class Copy:
         key = hashlib.sha256(ascii(facts).encode()).hexdigest()[:24]
         if self._draft and self._draft.key != key:
             self._discard()
-        draft = self._draft = Draft(target, key, entry, self._draft.handle if self._draft else "")
+        draft = self._draft = PartialFile(target, key, entry, self._draft.handle if self._draft else "")
         self.work.endpoint(target).begin(draft, resumable)
         if draft.offset > (entry.size or 0):
             raise self._damaged(f"what was kept of {target} is longer than {source}", passing=True)
@@ -214,7 +214,7 @@ class Copy:
             self._mark(draft.offset, hasher)
         return draft, hasher
 
-    def _hash_kept(self, draft: Draft, algorithm: str) -> Hasher | None:
+    def _hash_kept(self, draft: PartialFile, algorithm: str) -> Hasher | None:
         """A power cut can leave anything in a draft, so it counts only if it matches the last mark."""
         if (kept := self.work.endpoint(draft.target).kept(draft)) is None:
             return None

@@ -14,14 +14,14 @@ class Resolved(NamedTuple):
     checksum: Checksum | None = None
 
 
-class Stored(NamedTuple):
+class StoredFile(NamedTuple):
     url: Location
     location: Location
     size: int
     checksum: Checksum | None
 
 
-class Catalog(Protocol):
+class ReplicaCatalog(Protocol):
     """Its methods raise TransferError."""
 
     def resolve(self, job: Job, urls: list[Location], near: Location | str) -> list[Resolved]:
@@ -30,5 +30,5 @@ class Catalog(Protocol):
     def place(self, job: Job, url: Location) -> Location:
         """Where an output is to be kept."""
 
-    def stored(self, tag: str, outputs: list[Stored]) -> None:
+    def stored(self, tag: str, outputs: list[StoredFile]) -> None:
         """The attempt's outputs are in their places, and it is about to end."""

@@ -19,9 +19,9 @@ from gahp.messages import Cause, Result
 from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.logical import Resolved
-from gridmanager.data.progress import Progress, Unfinished
+from gridmanager.data.progress import CopyProgress, Unfinished
 from gridmanager.data.reach import Access
-from gridmanager.data.work import Stopped, Work, Workshop
+from gridmanager.data.work import Stopped, TransferRuntime, Work
 from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
@@ -38,15 +38,15 @@ _OUTCOME = ("DataError", "DataVerifiedChecksum", "DataSourceUsed")
 
 
 class Mover:
-    def __init__(self, shop: Workshop, tasks: Tasks) -> None:
-        self._shop = shop
+    def __init__(self, runtime: TransferRuntime, tasks: Tasks) -> None:
+        self._runtime = runtime
         self._tasks = tasks
-        self._manager = shop.manager
-        self._queue = shop.manager.queue
+        self._manager = runtime.manager
+        self._queue = runtime.manager.queue
         self._placed = self._queue.placed[SITE]
         self._running: dict[str, Work] = {}
         self._ours: dict[int, bool] = {}
-        """For each shape of idle jobs, whether they are transfers."""
+        """For each autocluster of idle jobs, whether they are transfers."""
         self._wake = asyncio.Event()
         self._queue.listeners.append(self._notice)
         if left := [tag for tag, site in self._queue.store.discards().items() if site == SITE]:
@@ -86,14 +86,16 @@ class Mover:
         ):
             return
         heads = [
-            (urgency(job), job.id, shape) for shape in self._shapes() if (job := queue.first_in_line(shape))
+            (urgency(job), job.id, autocluster)
+            for autocluster in self._autoclusters()
+            if (job := queue.first_in_line(autocluster))
         ]
         heapq.heapify(heads)
         working = [job for job in self._placed.values() if job.state is not State.HELD]
         busy = Counter(name for job in working for name in job.text("DataEndpoints").split())
         room = config.max_transfers - len(working)
         while heads and room > 0:
-            job = queue.first_in_line(shape := heapq.heappop(heads)[-1])
+            job = queue.first_in_line(autocluster := heapq.heappop(heads)[-1])
             if job is None or self._manager.broker.headroom(job) < 1:
                 continue
             endpoints = job.text("DataEndpoints").split()
@@ -103,19 +105,21 @@ class Mover:
             queue.apply(job, events.Running(tag, runs=1))
             busy.update(endpoints)
             room -= 1
-            if job := queue.first_in_line(shape):
-                heapq.heappush(heads, (urgency(job), job.id, shape))
+            if job := queue.first_in_line(autocluster):
+                heapq.heappush(heads, (urgency(job), job.id, autocluster))
 
-    def _shapes(self) -> list[int]:
+    def _autoclusters(self) -> list[int]:
         queue, known = self._queue, self._ours
         self._ours = {
-            shape: known[shape] if shape in known else _is_transfer(queue.first_in_line(shape))
-            for shape in list(queue.census.shapes)
+            autocluster: known[autocluster]
+            if autocluster in known
+            else _is_transfer(queue.first_in_line(autocluster))
+            for autocluster in list(queue.counters.autoclusters)
         }
-        if any(self._ours.values()) and "dataendpoints" not in queue.store.shapes.asked_about:
+        if any(self._ours.values()) and "dataendpoints" not in queue.store.autoclusters.asked_about:
             queue.ask_about(["DataEndpoints"])
-            return self._shapes()
-        return [shape for shape, ours in self._ours.items() if ours]
+            return self._autoclusters()
+        return [autocluster for autocluster, ours in self._ours.items() if ours]
 
     def _carry_on(self, job: Job, again: bool) -> None:
         """Do what the job's state calls for."""
@@ -123,11 +127,11 @@ class Mover:
         tag = job.attempt.tag
         work = self._running.get(tag)
         if job.state in ACTIVE and work is None:
-            self._running[tag] = Work(self._shop, Access(), lambda progress: self._note(tag, progress))
+            self._running[tag] = Work(self._runtime, Access(), lambda progress: self._note(tag, progress))
             self._tasks.start(self._run(job, tag, again))
         elif job.state in STOPPING and work:
             work.stop(keep_drafts=job.state is not State.REMOVING)
-            self._shop.loop.call_later(STOP_SECONDS, self._apply, events.Gone(tag, cause=Cause.REVOKED))
+            self._runtime.loop.call_later(STOP_SECONDS, self._apply, events.Gone(tag, cause=Cause.REVOKED))
         elif job.state in STOPPING:
             self._apply(events.Gone(tag, cause=Cause.REVOKED))
         elif job.state is State.COLLECTING:
@@ -135,7 +139,7 @@ class Mover:
 
     async def _run(self, job: Job, tag: str, again: bool) -> None:
         work, started, error = self._running[tag], time.monotonic(), None
-        progress = Progress(unfinished=_unfinished(job))
+        progress = CopyProgress(unfinished=_unfinished(job))
 
         def body(logical: Resolved | None) -> None:
             said = ""
@@ -173,10 +177,10 @@ class Mover:
         return self._apply(events.Collected(tag))
 
     async def _abandon(self, job: Job) -> None:
-        work = Work(self._shop, Access())
+        work = Work(self._runtime, Access())
         with contextlib.suppress(TransferError, Stopped):
             await work.run(
-                lambda: self._copy(job, work, Progress(unfinished=_unfinished(job)), False).abandon()
+                lambda: self._copy(job, work, CopyProgress(unfinished=_unfinished(job)), False).abandon()
             )
 
     def _resolve(self, job: Job) -> Resolved | None:
@@ -187,10 +191,10 @@ class Mover:
             url, destination = Location.parse(source), Location.parse(job.text("DataDestination"))
         except Invalid as error:
             raise TransferError(str(error)) from None
-        return self._shop.catalog().resolve(job, [url], destination)[0]
+        return self._runtime.catalog().resolve(job, [url], destination)[0]
 
     def _copy(
-        self, job: Job, work: Work, progress: Progress, again: bool, logical: Resolved | None = None
+        self, job: Job, work: Work, progress: CopyProgress, again: bool, logical: Resolved | None = None
     ) -> Copy:
         work.access = Access.of(job)
         try:
@@ -209,7 +213,7 @@ class Mover:
         overwrite = job.flag("DataOverwrite", True)
         return Copy(sources, destination, work, retries, checksum, again, progress, overwrite)
 
-    def _note(self, tag: str, progress: Progress, **more: Any) -> None:
+    def _note(self, tag: str, progress: CopyProgress, **more: Any) -> None:
         values = {
             "DataBytes": progress.bytes,
             "DataTotalBytes": progress.total,

@@ -64,17 +64,17 @@ plug() {{
 """
 
 
-class Step(NamedTuple):
+class FetchStep(NamedTuple):
     name: str
     command: str
     plugin: str | None = None
 
 
-def step(reach: Reach, location: Location, name: str, access: Access) -> Step | None:
+def step(reach: Reach, location: Location, name: str, access: Access) -> FetchStep | None:
     """None if only this computer can fetch it. It blocks."""
     if own := dict(access.plugins).get(location.scheme):
         request = plugin.request(str(location), f"{FETCH_FOLDER}/part")
-        return Step(
+        return FetchStep(
             name, f'plug {quote(name)} "$here"/plugin-{quote(os.path.basename(own))} {quote(request)}', own
         )
     if reach.plugin(location, access) or location.path.endswith("/"):
@@ -87,20 +87,22 @@ def step(reach: Reach, location: Location, name: str, access: Access) -> Step | 
         return _web(name, url, url.startswith("https:"))
     if location.scheme == "gsiftp" and access.proxy and set("*?[").isdisjoint(location.plain_path):
         copy = f'GLOBUS_USAGE_OPTOUT=1 globus-url-copy -verify-checksum {quote(str(location))} "$PWD/$part"'
-        return Step(name, f'{copy} >/dev/null 2>&1 || fail {quote(name)} "globus-url-copy exited with $?"')
+        return FetchStep(
+            name, f'{copy} >/dev/null 2>&1 || fail {quote(name)} "globus-url-copy exited with $?"'
+        )
     return None
 
 
-def from_site(site: str, replica: Location, name: str, checksum: Checksum) -> Step | None:
+def from_site(site: str, replica: Location, name: str, checksum: Checksum) -> FetchStep | None:
     """A replica that the job's own site holds needs no network."""
     if replica.endpoint != f"{site}:" or checksum.algorithm == "adler32":
         return None
     # The job's environment may have no HOME.
     home = "" if replica.path.startswith("/") else '"${HOME:-$(eval echo "~$(id -un)")}"/'
-    return Step(name, f"held {quote(name)} {home}{quote(replica.path)} {' '.join(checksum)}")
+    return FetchStep(name, f"held {quote(name)} {home}{quote(replica.path)} {' '.join(checksum)}")
 
 
-def write(folder: Path, steps: Sequence[Step]) -> None:
+def write(folder: Path, steps: Sequence[FetchStep]) -> None:
     folder.mkdir(mode=0o700, parents=True)
     for program in {step.plugin for step in steps if step.plugin}:
         shutil.copy(program, folder / f"plugin-{os.path.basename(program)}")
@@ -111,6 +113,6 @@ def write(folder: Path, steps: Sequence[Step]) -> None:
         file.write(os.fsencode(f'{_PRELUDE}{"".join(lines)}rm -rf "$here"\n'))
 
 
-def _web(name: str, url: str, secure: bool) -> Step:
+def _web(name: str, url: str, secure: bool) -> FetchStep:
     escaped = url.replace("\\", "\\\\").replace('"', '\\"')
-    return Step(name, f"web {quote(name)} {quote(escaped)}{' secure' if secure else ''}")
+    return FetchStep(name, f"web {quote(name)} {quote(escaped)}{' secure' if secure else ''}")

@@ -21,7 +21,7 @@ class Unfinished(NamedTuple):
 
 
 @dataclass
-class Progress:
+class CopyProgress:
     bytes: int = 0
     total: int | None = None
     files: int = 0

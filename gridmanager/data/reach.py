@@ -129,8 +129,8 @@ class Reach:
             if not access.proxy and not access.operator:
                 raise TransferError(f"{endpoint} needs a proxy; name yours with x509userproxy")
             with library():
-                from gridmanager.data.endpoints.gridftp import GridFtp
-            return GridFtp(host, access.proxy, timeout)
+                from gridmanager.data.endpoints.gridftp import GridFtpEndpoint
+            return GridFtpEndpoint(host, access.proxy, timeout)
         raise TransferError(
             f"nothing here speaks {scheme}://; name a plugin for it with transfer_plugins, or under [data]"
         )

@@ -9,16 +9,16 @@ from aiohttp import web
 
 from gridmanager.api.access import private
 from gridmanager.api.base import MANAGER, body
-from gridmanager.data.endpoints.base import Endpoint, Entry
+from gridmanager.data.endpoints.base import Endpoint, FileEntry
 from gridmanager.data.mover import Mover
 from gridmanager.data.reach import Access
 from gridmanager.data.staging import Stager
-from gridmanager.data.work import Workshop
+from gridmanager.data.work import TransferRuntime
 from gridmanager.errors import Invalid, UserError
 from gridmanager.jobs.locations import DIGITS, Location
 from gridmanager.tasks import Tasks
 
-WORKSHOP = web.AppKey("workshop", Workshop)
+TRANSFERS = web.AppKey("transfers", TransferRuntime)
 """For what is built on this: `await app[WORKSHOP].ask(location, lambda at: at.tree(location))`."""
 
 _FIELDS = {"location": str, "token": str, "proxy": str, "recursive": bool, "algorithm": str}
@@ -27,15 +27,15 @@ routes = web.RouteTableDef()
 
 
 def install(app: web.Application) -> None:
-    app[WORKSHOP] = Workshop(app[MANAGER])
+    app[TRANSFERS] = TransferRuntime(app[MANAGER])
     app.cleanup_ctx.append(_serve)
     app.add_routes(routes)
 
 
 async def _serve(app: web.Application) -> AsyncIterator[None]:
     tasks = Tasks()
-    Mover(app[WORKSHOP], tasks)
-    Stager(app[WORKSHOP], tasks)
+    Mover(app[TRANSFERS], tasks)
+    Stager(app[TRANSFERS], tasks)
     yield
     await tasks.stop()
 
@@ -51,7 +51,7 @@ async def ask(request: web.Request) -> web.Response:
     question = {"list": _list, "checksum": _checksum, "delete": _delete}[request.match_info["question"]]
     access = Access(given["proxy"] or "", given["token"] or "")
     return web.json_response(
-        await request.app[WORKSHOP].ask(location, lambda at: question(at, location, given), access)
+        await request.app[TRANSFERS].ask(location, lambda at: question(at, location, given), access)
     )
 
 
@@ -64,7 +64,7 @@ def _list(endpoint: Endpoint, location: Location, given: dict[str, Any]) -> list
     ]
 
 
-def _shown(name: str, entry: Entry) -> dict[str, Any]:
+def _shown(name: str, entry: FileEntry) -> dict[str, Any]:
     return {"name": name, "folder": entry.folder, "size": entry.size}
 
 

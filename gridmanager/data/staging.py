@@ -21,10 +21,10 @@ from gridmanager.data import nodefetch
 from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.endpoints.local import Local, doing
-from gridmanager.data.logical import Resolved, Stored
-from gridmanager.data.progress import Progress
+from gridmanager.data.logical import Resolved, StoredFile
+from gridmanager.data.progress import CopyProgress
 from gridmanager.data.reach import Access
-from gridmanager.data.work import Work, Workshop
+from gridmanager.data.work import TransferRuntime, Work
 from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch, urls
 from gridmanager.jobs.events import Cancel, Discard, Stage, Upload
@@ -50,15 +50,15 @@ class _Fetched:
 
 
 class Stager:
-    def __init__(self, shop: Workshop, tasks: Tasks) -> None:
-        self._shop = shop
+    def __init__(self, runtime: TransferRuntime, tasks: Tasks) -> None:
+        self._runtime = runtime
         self._tasks = tasks
-        self._queue = shop.manager.queue
+        self._queue = runtime.manager.queue
         self._working: dict[str, asyncio.Task[None]] = {}
         self._fetched: dict[Path, _Fetched] = {}
         self._used: dict[str, list[Path]] = {}
         self._shut: dict[tuple[str, str], float] = {}
-        self._turns = asyncio.Semaphore(shop.manager.config.data.max_transfers)
+        self._turns = asyncio.Semaphore(runtime.manager.config.data.max_transfers)
         self._queue.listeners.append(self._notice)
         placed = [job for jobs in self._queue.placed.values() for job in jobs.values()]
         for job in placed:
@@ -69,8 +69,8 @@ class Stager:
                 and job.state is State.COLLECTING
             ):
                 self._start(job, self._upload)
-        for folder in shop.folder.glob("[0-9]*"):  # attempts may be about to send what is there
-            if not folder.name.isdecimal() or int(folder.name) not in self._queue.census.clusters:
+        for folder in runtime.folder.glob("[0-9]*"):  # attempts may be about to send what is there
+            if not folder.name.isdecimal() or int(folder.name) not in self._queue.counters.clusters:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _notice(self, changes: list[Change]) -> None:
@@ -87,7 +87,7 @@ class Stager:
             if after.state is State.HELD and before.attempt and before.attempt.landed:
                 self._stop(before.attempt.tag)
         for cluster in batches:
-            if cluster not in self._queue.census.clusters:
+            if cluster not in self._queue.counters.clusters:
                 self._forget_batch(cluster)
 
     def _obey(self, order: Stage | Upload | Cancel) -> None:
@@ -142,20 +142,20 @@ class Stager:
         logical = [location for location, _ in wanted if location.scheme == LOGICAL]
         found = {location: Resolved((location,)) for location, _ in wanted}
         if logical:
-            found.update(zip(logical, self._shop.catalog().resolve(job, logical, site), strict=True))
+            found.update(zip(logical, self._runtime.catalog().resolve(job, logical, site), strict=True))
 
-        def at_the_node(location: Location, name: str) -> nodefetch.Step | None:
+        def at_the_node(location: Location, name: str) -> nodefetch.FetchStep | None:
             (best, *_), checksum = found[location]
             if checksum:
                 return nodefetch.from_site(site, best, name, checksum)
-            return nodefetch.step(self._shop.reach, location, name, access)
+            return nodefetch.step(self._runtime.reach, location, name, access)
 
-        steps: list[nodefetch.Step | None] = [None] * len(wanted)
+        steps: list[nodefetch.FetchStep | None] = [None] * len(wanted)
         if self._node_may_fetch(job):
             now = self._queue.clock()
             open_ = [self._shut.get((site, location.endpoint), 0) < now for location, _ in wanted]
             async with self._turns:
-                steps = await Work(self._shop, access).run(
+                steps = await Work(self._runtime, access).run(
                     lambda: [
                         at_the_node(location, name) if reachable else None
                         for (location, name), reachable in zip(wanted, open_, strict=True)
@@ -180,7 +180,7 @@ class Stager:
 
     def _node_may_fetch(self, job: Job) -> bool:
         assert job.attempt
-        driver = self._shop.manager.sites.find(job.attempt.place)
+        driver = self._runtime.manager.sites.find(job.attempt.place)
         # A URL that is wrong fails at every site, and only a try from here can hold its job.
         if driver is None or driver.name == LOCAL or job.text("UrlsFailedAt"):
             return False
@@ -190,7 +190,7 @@ class Stager:
         return driver.config.fetch_urls and not driver.config.gateway
 
     def _folder(self, job: Job) -> Path:
-        return self._shop.folder / str(job.id.cluster)
+        return self._runtime.folder / str(job.id.cluster)
 
     def _fetch(self, job: Job, tag: str, source: Resolved, access: Access) -> Path:
         """The folder whose `data` the input will be."""
@@ -224,7 +224,7 @@ class Stager:
             if (known := self._fetched.get(path)) and tag in known.users:
                 known.users.remove(tag)
                 if not known.users:
-                    known.expiry = self._shop.loop.call_later(LINGER_SECONDS, self._drop, path)
+                    known.expiry = self._runtime.loop.call_later(LINGER_SECONDS, self._drop, path)
 
     def _drop(self, path: Path) -> None:
         known = self._fetched.pop(path)
@@ -236,19 +236,19 @@ class Stager:
     def _forget_batch(self, cluster: int) -> None:
         for path in [path for path, known in self._fetched.items() if known.cluster == cluster]:
             self._drop(path)
-        self._remove(self._shop.folder / str(cluster))
+        self._remove(self._runtime.folder / str(cluster))
 
     def _remove(self, folder: Path) -> None:
         """It goes aside at once, so that what is begun next finds nothing of it."""
         with contextlib.suppress(OSError):
-            aside = folder.rename(f"{folder}.{secrets.token_hex(4)}")
-            self._tasks.start(asyncio.to_thread(shutil.rmtree, aside, ignore_errors=True))
+            exclusion = folder.rename(f"{folder}.{secrets.token_hex(4)}")
+            self._tasks.start(asyncio.to_thread(shutil.rmtree, exclusion, ignore_errors=True))
 
     async def _upload(self, job: Job, tag: str) -> events.AttemptEvent:
         access = Access.of(job)
         if not os.path.isdir(urls.outbox(job)):
             raise TransferError(f"{urls.outbox(job)}, where they waited, was deleted")
-        stored: list[Stored] = []
+        stored: list[StoredFile] = []
         for url, path in urls.outputs(job).items():
             if os.path.lexists(path):  # a job that failed may not have made it
                 source, destination = Location("file", "", path), Location.parse(url)
@@ -257,10 +257,10 @@ class Stager:
                 else:
                     await self._copy(job, Resolved((source,)), destination, access)
         if stored:
-            self._shop.catalog().stored(tag, stored)
+            self._runtime.catalog().stored(tag, stored)
         return events.Collected(tag, {"OutputSkipped": job.own.get("OutputSkipped")})
 
-    async def _store(self, job: Job, source: Location, url: Location, access: Access) -> list[Stored]:
+    async def _store(self, job: Job, source: Location, url: Location, access: Access) -> list[StoredFile]:
         """What a failed job left must not take the place of a good replica."""
         result = (job.attempt and job.attempt.result) or {}
         if result.get("exit_code") != job.number("JobSuccessExitCode"):
@@ -268,15 +268,15 @@ class Stager:
         entries = await asyncio.to_thread(Local().tree, source) if os.path.isdir(source.path) else None
         stored = []
         for name in [""] if entries is None else [entry.name for entry in entries if not entry.folder]:
-            place = self._shop.catalog().place(job, url.child(name))
+            place = self._runtime.catalog().place(job, url.child(name))
             done = await self._copy(job, Resolved((source.child(name),)), place, access)
-            stored.append(Stored(url.child(name), place, done.bytes, done.checksum))
+            stored.append(StoredFile(url.child(name), place, done.bytes, done.checksum))
         return stored
 
-    async def _copy(self, job: Job, source: Resolved, destination: Location, access: Access) -> Progress:
-        retries = int(job.number("DataRetries", self._shop.manager.config.data.retries))
+    async def _copy(self, job: Job, source: Resolved, destination: Location, access: Access) -> CopyProgress:
+        retries = int(job.number("DataRetries", self._runtime.manager.config.data.retries))
         async with self._turns:
-            work = Work(self._shop, access)
+            work = Work(self._runtime, access)
             work.keep_drafts = False  # no ad records them
             return await work.run(Copy(source.sources, destination, work, retries, source.checksum).run)
 

@@ -20,8 +20,8 @@ from typing import Any, TypeVar
 from gahp.messages import Code
 from gahp.server import Failure
 from gridmanager.data.endpoints.base import Endpoint, TransferError
-from gridmanager.data.logical import Catalog
-from gridmanager.data.progress import Progress
+from gridmanager.data.logical import ReplicaCatalog
+from gridmanager.data.progress import CopyProgress
 from gridmanager.data.reach import Access, Reach
 from gridmanager.errors import UserError
 from gridmanager.jobs.locations import Location
@@ -42,11 +42,11 @@ class NeedsLogin(TransferError):
     """A person must log in to a site, and is waited for."""
 
 
-def _no_catalog() -> Catalog:
+def _no_catalog() -> ReplicaCatalog:
     raise TransferError("this manager has no catalog")
 
 
-class Workshop:
+class TransferRuntime:
     """What all the work shares."""
 
     def __init__(self, manager: Manager) -> None:
@@ -57,7 +57,7 @@ class Workshop:
         self.reach = Reach(lambda: manager.config.data, self.folder / "scratch", self._call)
         self.taken: Counter[str] = Counter()
         self.freed = threading.Condition()
-        self.catalog: Callable[[], Catalog] = _no_catalog
+        self.catalog: Callable[[], ReplicaCatalog] = _no_catalog
 
     async def ask(
         self, location: Location, question: Callable[[Endpoint], T], access: Access | None = None
@@ -100,13 +100,13 @@ class Work:
     """`run` and `stop` are for the event loop, and the rest for the thread."""
 
     def __init__(
-        self, shop: Workshop, access: Access, listener: Callable[[Progress], None] | None = None
+        self, runtime: TransferRuntime, access: Access, listener: Callable[[CopyProgress], None] | None = None
     ) -> None:
         self.access = access
-        self.salt = shop.manager.queue.id
+        self.salt = runtime.manager.queue.id
         """Keeps apart the drafts of two queues that write the same file."""
         self.keep_drafts = True
-        self._shop = shop
+        self._runtime = runtime
         self._listener = listener
         self._stopping = threading.Event()
         self._reported = time.monotonic()
@@ -125,7 +125,7 @@ class Work:
                 kind, where = type(fault).__name__, "".join(traceback.format_tb(fault.__traceback__))
                 log.error("a transfer met %s. Traceback:\n%s", kind, where)
                 outcome.set_exception(
-                    TransferError(f"an unexpected {kind}; see {self._shop.manager.home.log}")
+                    TransferError(f"an unexpected {kind}; see {self._runtime.manager.home.log}")
                 )
 
         # Not an executor's, for which a stopping manager would wait while a server is silent.
@@ -139,11 +139,11 @@ class Work:
     def stop(self, keep_drafts: bool) -> None:
         self.keep_drafts = keep_drafts
         self._stopping.set()
-        with self._shop.freed:
-            self._shop.freed.notify_all()
+        with self._runtime.freed:
+            self._runtime.freed.notify_all()
 
     def endpoint(self, location: Location) -> Endpoint:
-        return self._shop.reach.endpoint(location, self.access, self.check)
+        return self._runtime.reach.endpoint(location, self.access, self.check)
 
     def check(self) -> None:
         self.pause(0)
@@ -152,13 +152,13 @@ class Work:
         if self._stopping.wait(seconds):
             raise Stopped
 
-    def report(self, progress: Progress, at_once: bool = False) -> None:
+    def report(self, progress: CopyProgress, at_once: bool = False) -> None:
         if self._listener and (at_once or time.monotonic() > self._reported + REPORT_SECONDS):
             self._reported = time.monotonic()
-            self._shop.loop.call_soon_threadsafe(self._listener, progress)
+            self._runtime.loop.call_soon_threadsafe(self._listener, progress)
 
     def turn(self, endpoints: Sequence[str]) -> contextlib.AbstractContextManager[None]:
-        return self._taking({name: self._shop.reach.config().limit(name) for name in endpoints})
+        return self._taking({name: self._runtime.reach.config().limit(name) for name in endpoints})
 
     def alone_at(self, destination: Location) -> contextlib.AbstractContextManager[None]:
         """Two copies to one place would share a draft."""
@@ -167,15 +167,15 @@ class Work:
     @contextlib.contextmanager
     def _taking(self, limits: Mapping[str, int]) -> Iterator[None]:
         """All at once or none, so that two copies never wait for each other."""
-        shop, share = self._shop, Counter(limits.keys())
-        with shop.freed:
-            while any(shop.taken[name] >= most for name, most in limits.items()):
+        runtime, share = self._runtime, Counter(limits.keys())
+        with runtime.freed:
+            while any(runtime.taken[name] >= most for name, most in limits.items()):
                 self.check()
-                shop.freed.wait()
-            shop.taken += share
+                runtime.freed.wait()
+            runtime.taken += share
         try:
             yield
         finally:
-            with shop.freed:
-                shop.taken -= share
-                shop.freed.notify_all()
+            with runtime.freed:
+                runtime.taken -= share
+                runtime.freed.notify_all()

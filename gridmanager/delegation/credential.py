@@ -8,8 +8,8 @@ import time
 from typing import Any
 
 import classads
-from gridmanager.delegation.reading import Copy, Reading
-from gridmanager.jobs.credentials import Use
+from gridmanager.delegation.reading import DelegatedCopy, Reading
+from gridmanager.jobs.credentials import JobCredential
 
 OPAQUE_SECONDS = 600
 """How often a token is renewed that does not tell when it expires."""
@@ -22,10 +22,10 @@ _VOMS = ("x509UserProxyVOName", "x509UserProxyFirstFQAN", "x509UserProxyFQAN")
 _NOT_ALWAYS_THERE = dict.fromkeys(("x509UserProxyEmail", *_VOMS))
 
 
-class Credential:
-    def __init__(self, use: Use, reading: Reading, now: float) -> None:
+class WatchedCredential:
+    def __init__(self, use: JobCredential, reading: Reading, now: float) -> None:
         self.use = use
-        self.copy: Copy | None = None
+        self.copy: DelegatedCopy | None = None
         """It outlasts a file that has gone or is half written."""
         self.attributes: dict[str, Any] = {}
         """For its jobs' ads, in JSON form."""

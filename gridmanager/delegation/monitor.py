@@ -13,10 +13,10 @@ from typing import Any
 
 import classads
 from gridmanager.delegation import reading
-from gridmanager.delegation.credential import Credential
+from gridmanager.delegation.credential import WatchedCredential
 from gridmanager.delegation.reading import Reading
 from gridmanager.errors import UserError
-from gridmanager.jobs.credentials import Use, uses_of
+from gridmanager.jobs.credentials import JobCredential, credentials_of
 from gridmanager.jobs.events import Edit, Hold, HoldCode, Record, Release
 from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.queue.queue import Change, Queue
@@ -39,30 +39,32 @@ _UNSTARTED = WAITING_AT_SITE | {State.IDLE, State.VACATING}
 _HELD = (State.HELD, State.HOLDING)
 
 
-class Custodian:
+class CredentialMonitor:
     """It must listen to the queue before whatever sends jobs does, so that it can stop them first."""
 
     def __init__(self, queue: Queue, lifetime: Callable[[], float]) -> None:
-        self.listeners: list[Callable[[Use], None]] = []
+        self.listeners: list[Callable[[JobCredential], None]] = []
         """Called when there is a new copy."""
         self.tasks = Tasks()
         self._queue = queue
         self._lifetime = lifetime
-        self._credentials: dict[Use, Credential] = {}
-        self._settled: dict[Use, object] = {}
+        self._credentials: dict[JobCredential, WatchedCredential] = {}
+        self._settled: dict[JobCredential, object] = {}
         """The state of each credential that all its jobs are known to agree with."""
         stored = queue.store.settings(_NAMED_BY)
-        self._clusters = {int(id): {Use(*use) for use in uses} for id, uses in stored.items()}
+        self._clusters = {int(id): {JobCredential(*use) for use in uses} for id, uses in stored.items()}
         self._named = Counter(use for uses in self._clusters.values() for use in uses)
         self._doubted = set(self._clusters)
         """The clusters that may have ended, or never have been queued."""
-        self._pinned = {tag: [Use(*use) for use in uses] for tag, uses in queue.recall(_PINNED, {}).items()}
+        self._pinned = {
+            tag: [JobCredential(*use) for use in uses] for tag, uses in queue.recall(_PINNED, {}).items()
+        }
         """What attempts were started with, whose jobs have since been edited to name other files."""
         self._wake = asyncio.Event()
         queue.listeners.append(self._notice)
         self.tasks.keep(self._run)
 
-    async def examine(self, uses: Iterable[Use]) -> dict[Use, Credential]:
+    async def examine(self, uses: Iterable[JobCredential]) -> dict[JobCredential, WatchedCredential]:
         """For a submit. Raises UserError unless jobs could start with them all."""
         examined = {}
         for use in uses:
@@ -71,12 +73,12 @@ class Custodian:
                 seen = known.reading
             else:
                 seen = await asyncio.to_thread(reading.read, use, lifetime)
-            credential = examined[use] = Credential(use, seen, self._queue.clock())
+            credential = examined[use] = WatchedCredential(use, seen, self._queue.clock())
             if trouble := credential.trouble(self._queue.clock()):
                 raise UserError(f"{trouble}. {credential.mend}")
         return examined
 
-    def adopt(self, cluster: int, examined: Mapping[Use, Credential]) -> list[str]:
+    def adopt(self, cluster: int, examined: Mapping[JobCredential, WatchedCredential]) -> list[str]:
         """Call it just before the cluster is added. Returns warnings."""
         now = self._queue.clock()
         for use, credential in examined.items():
@@ -88,19 +90,19 @@ class Custodian:
         warnings = (self._credentials[use].warning(now, WARN_AT_SUBMIT_SECONDS) for use in examined)
         return [text for text in warnings if text][:5]
 
-    def of_attempt(self, job: Job) -> list[Use]:
+    def of_attempt(self, job: Job) -> list[JobCredential]:
         if job.attempt is None or job.id.cluster not in self._clusters:
             return []
-        return self._pinned[job.attempt.tag] if job.attempt.tag in self._pinned else uses_of(job)
+        return self._pinned[job.attempt.tag] if job.attempt.tag in self._pinned else credentials_of(job)
 
-    def content(self, use: Use) -> str | None:
+    def content(self, use: JobCredential) -> str | None:
         """What to give jobs. An attempt is never sent unless there is something."""
         copy = self._credential(use).copy
         return copy.content if copy else None
 
-    def watched(self) -> list[tuple[Credential, list[int]]]:
+    def watched(self) -> list[tuple[WatchedCredential, list[int]]]:
         """Each credential in use, with the unfinished clusters that name it."""
-        naming: dict[Use, list[int]] = {use: [] for use in self._credentials}
+        naming: dict[JobCredential, list[int]] = {use: [] for use in self._credentials}
         for id, uses in self._clusters.items():
             for use in uses & naming.keys():
                 naming[use].append(id)
@@ -118,11 +120,11 @@ class Custodian:
             await self._settle_all()
             await pause(self._wake, LOOK_SECONDS if self._clusters else None)
 
-    def _in_use(self) -> set[Use]:
+    def _in_use(self) -> set[JobCredential]:
         """All else is forgotten."""
         for cluster in [id for id in self._doubted if not self._queue.expects(id)]:
             self._doubted.remove(cluster)
-            if cluster not in self._queue.census.clusters:
+            if cluster not in self._queue.counters.clusters:
                 self._named.subtract(self._clusters.pop(cluster))
                 self._queue.remember(f"{_NAMED_BY}{cluster}", None)
         self._named = +self._named
@@ -132,7 +134,7 @@ class Custodian:
             self._settled.pop(use, None)
         return uses
 
-    async def _tend(self, use: Use) -> None:
+    async def _tend(self, use: JobCredential) -> None:
         known, lifetime = self._credentials.get(use), self._lifetime()
         if known is None or known.is_outdated(reading.version(use, lifetime), self._queue.clock()):
             self._take(use, await asyncio.to_thread(reading.read, use, lifetime))
@@ -141,7 +143,7 @@ class Custodian:
             credential.renewing_since = now
             self.tasks.start(self._renew(credential))
 
-    async def _renew(self, credential: Credential) -> None:
+    async def _renew(self, credential: WatchedCredential) -> None:
         failure = "see the manager's log"
         try:
             if failure := await in_own_thread(lambda: reading.renew(credential.use)):
@@ -150,15 +152,15 @@ class Custodian:
             credential.tried(failure, self._queue.clock())
             self._wake.set()
 
-    def _credential(self, use: Use) -> Credential:
+    def _credential(self, use: JobCredential) -> WatchedCredential:
         """It blocks only for a file that is needed before its first look, after a restart or an edit."""
         if use not in self._credentials:
             self._take(use, reading.read(use, self._lifetime()))
         return self._credentials[use]
 
-    def _take(self, use: Use, seen: Reading) -> None:
+    def _take(self, use: JobCredential, seen: Reading) -> None:
         if (credential := self._credentials.get(use)) is None:
-            self._credentials[use] = Credential(use, seen, self._queue.clock())
+            self._credentials[use] = WatchedCredential(use, seen, self._queue.clock())
             return
         before = credential.copy
         credential.take(seen, self._queue.clock())
@@ -166,7 +168,7 @@ class Custodian:
             for listener in self.listeners:
                 listener(use)
 
-    def _state(self, credential: Credential) -> object:
+    def _state(self, credential: WatchedCredential) -> object:
         return credential.trouble(self._queue.clock()), credential.attributes
 
     async def _settle_all(self) -> None:
@@ -195,26 +197,28 @@ class Custodian:
 
     def _amend(self, id: int) -> bool:
         """Bring very many idle jobs up to date in one step, if their proxy was no more than renewed."""
-        idle = self._queue.census.clusters.get(id, Counter())[State.IDLE]
+        idle = self._queue.counters.clusters.get(id, Counter())[State.IDLE]
         if idle < MANY_JOBS or any(
             self._credential(u).trouble(self._queue.clock()) for u in self._clusters[id]
         ):
             return False
         usual = Job(JobId(id, 0), self._queue.store.cluster(id), State.IDLE, {})
-        if set(uses_of(usual)) != self._clusters[id] or (news := self._news(usual)).keys() - {_EXPIRATION}:
+        if set(credentials_of(usual)) != self._clusters[id] or (changes := self._changes(usual)).keys() - {
+            _EXPIRATION
+        }:
             return False
-        return not news or self._queue.amend(id, news)
+        return not changes or self._queue.amend(id, changes)
 
     def _notice(self, changes: list[Change]) -> None:
         for before, after, effects in changes:
             renamed = any(isinstance(e, Record) and e.kind in ("edited", "retried") for e in effects)
-            if renamed and before.attempt and uses_of(after) != (earlier := uses_of(before)):
+            if renamed and before.attempt and credentials_of(after) != (earlier := credentials_of(before)):
                 self._pin(before.attempt.tag, earlier)
             if after.state in FINISHED and after.id.cluster in self._clusters:
                 self._doubted.add(after.id.cluster)
             # The manager may have died between an edit and our note of it.
             if (renamed or after.state is State.SUBMITTING) and after.id.cluster > 0:
-                self._watch(after.id.cluster, uses_of(after))
+                self._watch(after.id.cluster, credentials_of(after))
             if after.id.cluster not in self._clusters or not (renamed or after.state in _UNSTARTED):
                 continue
             if (job := self._queue.get(after.id)) and job.state not in FINISHED:
@@ -222,19 +226,19 @@ class Custodian:
 
     def _describe(self, job: Job) -> Job:
         """Bring the job's ad up to date with its proxy."""
-        return self._queue.apply(job, Edit(news, quietly=True)) if (news := self._news(job)) else job
+        return self._queue.apply(job, Edit(changes, quietly=True)) if (changes := self._changes(job)) else job
 
-    def _news(self, job: Job) -> dict[str, Any]:
+    def _changes(self, job: Job) -> dict[str, Any]:
         return {
             name: value
-            for use in uses_of(job)
+            for use in credentials_of(job)
             for name, value in self._credential(use).attributes.items()
             if classads.to_json(job.ad.evaluate(name)) != value
         }
 
     def _settle(self, job: Job) -> None:
         now, reason = self._queue.clock(), ""
-        for use in uses_of(job):
+        for use in credentials_of(job):
             credential, lifetime = self._credential(use), self._lifetime()
             if credential.trouble(now) and credential.is_outdated(reading.version(use, lifetime), now):
                 self._take(use, reading.read(use, lifetime))
@@ -249,7 +253,7 @@ class Custodian:
         if reason and job.state in _UNSTARTED:
             self._queue.apply(job, Hold(reason, HoldCode.CREDENTIAL, gently=True))
 
-    def _watch(self, cluster: int, uses: Iterable[Use]) -> None:
+    def _watch(self, cluster: int, uses: Iterable[JobCredential]) -> None:
         if new := set(uses) - self._clusters.get(cluster, set()):
             self._clusters.setdefault(cluster, set()).update(new)
             self._named.update(new)
@@ -257,7 +261,7 @@ class Custodian:
             self._queue.remember(f"{_NAMED_BY}{cluster}", sorted(self._clusters[cluster]))
             self._wake.set()
 
-    def _pin(self, tag: str, uses: list[Use]) -> None:
+    def _pin(self, tag: str, uses: list[JobCredential]) -> None:
         self._pinned.setdefault(tag, uses)
         placed = self._queue.placed.values()
         self._pinned = {t: pinned for t, pinned in self._pinned.items() if any(t in at for at in placed)}

@@ -8,11 +8,11 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from gridmanager.jobs.credentials import Use
+from gridmanager.jobs.credentials import JobCredential
 
 
 @dataclass(frozen=True)
-class Copy:
+class DelegatedCopy:
     """What travels: a delegated proxy, or an access token."""
 
     content: str = field(repr=False)
@@ -28,12 +28,12 @@ class Reading:
     expires: float | None = None
     """Infinite for an opaque token, and None if the file holds no credential."""
     attributes: Mapping[str, str | int] = field(default_factory=dict)
-    copy: Copy | None = None
+    copy: DelegatedCopy | None = None
     problem: str = ""
     """Why there is no copy."""
 
 
-def version(use: Use, lifetime: float) -> object:
+def version(use: JobCredential, lifetime: float) -> object:
     """It changes whenever a new reading could differ from the last."""
     try:
         status = os.stat(use.path)
@@ -42,7 +42,7 @@ def version(use: Use, lifetime: float) -> object:
     return status.st_ino, status.st_size, status.st_ctime_ns, lifetime
 
 
-def read(use: Use, lifetime: float) -> Reading:
+def read(use: JobCredential, lifetime: float) -> Reading:
     import credentials
 
     if not use.path.isprintable():
@@ -63,10 +63,10 @@ def read(use: Use, lifetime: float) -> Reading:
     except credentials.CredentialError as error:
         return replace(reading, problem=f"{use.path}: {error}")
     ends = min(expires, now + lifetime) if use.kind == "proxy" else expires
-    return replace(reading, copy=Copy(content, now, ends))
+    return replace(reading, copy=DelegatedCopy(content, now, ends))
 
 
-def renew(use: Use) -> str:
+def renew(use: JobCredential) -> str:
     """Renew the file if that is set up. Returns what went wrong."""
     import credentials
 

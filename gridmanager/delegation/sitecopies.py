@@ -5,22 +5,24 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable
 
-from gridmanager.delegation.monitor import Custodian
-from gridmanager.jobs.credentials import Use
+from gridmanager.delegation.monitor import CredentialMonitor
+from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.job import Job
 
 
-class Share:
-    def __init__(self, custodian: Custodian | None, send: Callable[[dict[str, str | None]], object]) -> None:
-        self._custodian = custodian
+class SiteCopies:
+    def __init__(
+        self, credential_monitor: CredentialMonitor | None, send: Callable[[dict[str, str | None]], object]
+    ) -> None:
+        self._credential_monitor = credential_monitor
         self._send = send
-        self._uses: dict[str, list[Use]] = {}
-        self._counts: Counter[Use] = Counter()
+        self._uses: dict[str, list[JobCredential]] = {}
+        self._counts: Counter[JobCredential] = Counter()
         self._changed = False
 
     def add(self, tag: str, job: Job) -> dict[str, str]:
         """Returns the name of each of its copies, by the variable that is to name it."""
-        if not (uses := self._custodian.of_attempt(job) if self._custodian else []):
+        if not (uses := self._credential_monitor.of_attempt(job) if self._credential_monitor else []):
             return {}
         self._uses[tag] = uses
         self._changed |= any(use not in self._counts for use in uses)
@@ -34,11 +36,11 @@ class Share:
                 del self._counts[use]
                 self._changed = True
 
-    def renewed(self, use: Use) -> None:
+    def renewed(self, use: JobCredential) -> None:
         self._changed |= use in self._counts
         self.flush()
 
     def flush(self) -> None:
-        if self._changed and self._custodian:
+        if self._changed and self._credential_monitor:
             self._changed = False
-            self._send({use.name: self._custodian.content(use) for use in self._counts})
+            self._send({use.name: self._credential_monitor.content(use) for use in self._counts})

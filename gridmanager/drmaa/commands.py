@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import classads
 from classads.arguments import join_arguments, join_environment
 from gridmanager.errors import Invalid
-from gridmanager.submit.errors import Place
+from gridmanager.submit.errors import SourceLine
 from gridmanager.submit.sources import Sources
 from gridmanager.submit.statements import macro_name
 from gridmanager.submit.translation import INDEX, Setting, Translation
@@ -31,7 +31,7 @@ _HOST = re.compile(r"[\w.-]*:")
 def translate(template: JobTemplate, indices: range | None, site: str | None) -> Translation:
     """`indices` is None for a job that is not part of a bulk."""
     settings = [
-        Setting(command, text, Place(attribute))
+        Setting(command, text, SourceLine(attribute))
         for attribute, command, text in (
             *_program(template, bulk=indices is not None),
             *_files(template),
@@ -43,7 +43,7 @@ def translate(template: JobTemplate, indices: range | None, site: str | None) ->
     # A program takes a failure as final once it has waited for it, and looks after its own batches.
     own = {"MY.PauseAfterFailures": "0", "MY.RetryElsewhere": "false"}
     own |= {"MY.GridSite": classads.quote(site)} if site else {}
-    settings += [Setting(command, text, Place("the session")) for command, text in own.items()]
+    settings += [Setting(command, text, SourceLine("the session")) for command, text in own.items()]
     return Translation(
         [*settings, *_native(template.nativeSpecification)],
         "the job template",
@@ -145,7 +145,7 @@ def _labels(template: JobTemplate) -> Iterator[Row]:
 
 def _native(specification: str) -> Iterator[Setting]:
     """Submit commands, up to the first word that starts with a dash. The rest is for the batch system."""
-    place = Place("nativeSpecification")
+    place = SourceLine("nativeSpecification")
     try:
         words = shlex.split(specification)
         for position, word in enumerate(words):

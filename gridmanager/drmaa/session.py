@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Self
 
 from gridmanager.client import ApiError, Client, NotRunning
 from gridmanager.client.client import Json
-from gridmanager.drmaa.sessionjobs import Ledger
+from gridmanager.drmaa.sessionjobs import SessionJobs
 from gridmanager.errors import UserError
 from gridmanager.submit import SubmitError, limits
 
@@ -46,7 +46,7 @@ class Version(NamedTuple):
 
 class _Active(NamedTuple):
     client: Client
-    ledger: Ledger
+    ledger: SessionJobs
     site: str | None
 
 
@@ -98,7 +98,7 @@ class Session:
                     raise errors.InvalidContactStringException(
                         f"there is no site {site!r}; you have {', '.join(names)}"
                     )
-                _active = _Active(client, Ledger(client), site)
+                _active = _Active(client, SessionJobs(client), site)
             except UserError as error:
                 raise errors.DrmsInitException(str(error)) from None
 

@@ -21,7 +21,7 @@ _LONGEST_SILENCE = 60
 _IDS_IN_A_QUERY = 10_000
 
 
-class Ledger:
+class SessionJobs:
     def __init__(self, client: Client) -> None:
         self._client = client
         self._after: int = client.feed(None)["last"]

@@ -10,7 +10,7 @@ from classads.jsonform import is_expression
 from gridmanager.config.submit import SubmitConfig
 from gridmanager.errors import Forbidden, UserError
 from gridmanager.intake.admission import Occasion
-from gridmanager.intake.allowed import ALLOWED, Kind
+from gridmanager.intake.allowed import ALLOWED, ValueKind
 from gridmanager.jobs.job import REMOTE_USER, is_inner
 from gridmanager.sites.routes import value_for
 from gridmanager.submit import transfers
@@ -58,7 +58,7 @@ class Rules:
         """An expression could pass the rules now, and have another value when the job runs."""
         for name, value in ad.items():
             judged = name.lower() in self._judged and isinstance(value, str) and is_expression(value)
-            if judged and ALLOWED[name.lower()].kind is Kind.AMOUNT:
+            if judged and ALLOWED[name.lower()].kind is ValueKind.AMOUNT:
                 raise Forbidden(f"the operator's rules depend on {name}; give it as a number")
 
     def _changes(self, given: Mapping[str, Any], occasion: Occasion) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import classads
 from gridmanager.errors import UserError
-from gridmanager.intake.authorisation import Screen
+from gridmanager.intake.authorisation import Authorisation
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs import keywords
 from gridmanager.jobs.job import LOCAL, REMOTE_USER, is_inner
@@ -56,16 +56,18 @@ class Admission:
         self._rules = rules
         self._folder = folder
         self._occasion = Occasion(caller, site, {})
-        self._screen = Screen(caller, None) if caller.remote else None
-        if site and self._screen:
-            self._screen.check_site(site)
+        self._authorisation = Authorisation(caller, None) if caller.remote else None
+        if site and self._authorisation:
+            self._authorisation.check_site(site)
         self._sites = sites
         self._site = site and self._note(sites.named(site))
         self._resources: dict[str, str] = {}
 
     def shared(self, ad: Any, cluster: int, now: int) -> dict[str, Any]:
         self._occasion = Occasion(self._caller, self._site, {})
-        self._screen = Screen(self._caller, self._folder(cluster)) if self._caller.remote else None
+        self._authorisation = (
+            Authorisation(self._caller, self._folder(cluster)) if self._caller.remote else None
+        )
         admitted = self.own(ad)
         if "iwd" not in map(str.lower, admitted):
             admitted["Iwd"] = self._folder(cluster)
@@ -83,8 +85,8 @@ class Admission:
     def own(self, ad: Any) -> dict[str, Any]:
         if not isinstance(ad, dict):
             raise UserError("a job must be a JSON object")
-        if self._screen:
-            ad = self._screen.passed(ad, self._occasion.shared)
+        if self._authorisation:
+            ad = self._authorisation.passed(ad, self._occasion.shared)
         for name, value in ad.items():
             _check_name(name)
             if type(value) not in _PLAIN or (type(value) is str and value.startswith("/Expr(")):
@@ -97,7 +99,7 @@ class Admission:
 
     def edits(self, attributes: Any) -> dict[str, Any]:
         self._occasion = Occasion(self._caller, self._site, {}, editing=True)
-        self._screen = Screen(self._caller, None) if self._caller.remote else None
+        self._authorisation = Authorisation(self._caller, None) if self._caller.remote else None
         edits = self.own(attributes or {}) | self._pin()
         if "jobstatus" in map(str.lower, edits):
             raise UserError("a job's status cannot be edited; use `grid hold`, `grid release` or `grid rm`")

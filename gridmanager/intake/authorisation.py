@@ -1,6 +1,6 @@
 """What a remote user's ads must pass: the allow-list, their grants, and the bounds of their spool.
 
-A spool never holds a link (see `sandbox/stageout.py`), so a path without `..` that starts inside it stays inside.
+A spool never holds a link (see `stageout`), so a path without `..` that starts inside it stays inside.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from classads.jsonform import is_expression
 from gridmanager.client import paths
 from gridmanager.errors import Forbidden, Invalid, UserError
 from gridmanager.intake import cost
-from gridmanager.intake.allowed import ALLOWED, Allowed, Kind
+from gridmanager.intake.allowed import ALLOWED, Allowed, ValueKind
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import LOCAL, MATCHED
 from gridmanager.jobs.launch import BESIDE_THE_MANAGER
@@ -27,11 +27,11 @@ from gridmanager.submit import transfers
 MOST_ATTRIBUTES = 200
 LONGEST_TEXT = 1024
 
-_TYPES: dict[Kind, tuple[type, ...]] = {
-    Kind.FLAG: (bool,),
-    Kind.NUMBER: (int, float),
-    **dict.fromkeys((Kind.TEXT, Kind.LONG_TEXT, Kind.PATHS), (str,)),
-    **dict.fromkeys((Kind.VALUE, Kind.AMOUNT, Kind.EXPRESSION), (str, int, float, bool)),
+_TYPES: dict[ValueKind, tuple[type, ...]] = {
+    ValueKind.FLAG: (bool,),
+    ValueKind.NUMBER: (int, float),
+    **dict.fromkeys((ValueKind.TEXT, ValueKind.LONG_TEXT, ValueKind.PATHS), (str,)),
+    **dict.fromkeys((ValueKind.VALUE, ValueKind.AMOUNT, ValueKind.EXPRESSION), (str, int, float, bool)),
 }
 _CHOICES: dict[str, tuple[object, ...]] = {
     "JobUniverse": (5, 9, 11, *BESIDE_THE_MANAGER, transfers.UNIVERSE),
@@ -43,7 +43,7 @@ _LOCATIONS = ("DataSource", "DataDestination", "DataFallbacks", "OutputDestinati
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]*://[^/]")
 
 
-class Screen:
+class Authorisation:
     """For one request. With no `folder` it is an edit, which can give only relative paths."""
 
     def __init__(self, caller: Caller, folder: str | None) -> None:
@@ -82,7 +82,7 @@ class Screen:
     def _allowed(self, name: str) -> Allowed:
         allowed = ALLOWED.get(name.lower())
         if allowed is None and self._is_custom(name):
-            return Allowed(name, Kind.VALUE)
+            return Allowed(name, ValueKind.VALUE)
         if allowed is None:
             mend = "; name the site with --site" if name.lower() == "gridresource" else ""
             raise Forbidden(f"a remote user cannot set the attribute {name[:80]!r}{mend}")
@@ -110,7 +110,7 @@ class Screen:
             raise ValueError(f"must be one of {', '.join(map(str, _CHOICES[name]))}")
         if name == "GridSite" or (name == "JobUniverse" and value in BESIDE_THE_MANAGER):
             self.check_site(value if name == "GridSite" else LOCAL)
-        if kind is Kind.PATHS and name != "Cmd":
+        if kind is ValueKind.PATHS and name != "Cmd":
             for path in paths.paths_in(name, value) if name != "Iwd" else [value]:
                 self._check_path(name, path)
         if name in _LOCATIONS:
@@ -136,15 +136,15 @@ class Screen:
         if not location.scheme:
             self.check_site(location.host)
 
-    def _check_text(self, text: str, kind: Kind) -> None:
+    def _check_text(self, text: str, kind: ValueKind) -> None:
         if is_expression(text):
-            if kind not in (Kind.AMOUNT, Kind.EXPRESSION):
+            if kind not in (ValueKind.AMOUNT, ValueKind.EXPRESSION):
                 raise ValueError(f"must be {kind}, and not an expression")
             cost.check_expression(text.removeprefix("/Expr(").removesuffix(")/"), kind)
-        elif len(text) > LONGEST_TEXT and kind not in (Kind.LONG_TEXT, Kind.PATHS):
+        elif len(text) > LONGEST_TEXT and kind not in (ValueKind.LONG_TEXT, ValueKind.PATHS):
             raise ValueError(f"is longer than {LONGEST_TEXT:,} characters")
         # What `$$(…)` stands for is known only later, and `$$([…])` is an expression.
-        if ("$$([" if kind is Kind.LONG_TEXT else "$$(") in text:
+        if ("$$([" if kind is ValueKind.LONG_TEXT else "$$(") in text:
             raise ValueError("cannot use $$(…) like that")
 
     def _check_path(self, name: str, path: str) -> None:

@@ -19,7 +19,7 @@ from classads import tree
 from classads.parser import parse_expression
 from classads.scope import SCOPE_NAMES
 from gridmanager.errors import UserError
-from gridmanager.intake.allowed import ALLOWED, Kind
+from gridmanager.intake.allowed import ALLOWED, ValueKind
 from gridmanager.jobs.job import MATCHED
 
 LONGEST_CONSTRAINT = 16_384
@@ -27,10 +27,10 @@ FIRST_SECONDS = 0.25
 SECONDS_FOR_EACH_AD = 0.0002
 
 _TICK_SECONDS = 0.02
-_LONGEST = {Kind.AMOUNT: 256, Kind.EXPRESSION: 2048}
+_LONGEST = {ValueKind.AMOUNT: 256, ValueKind.EXPRESSION: 2048}
 _MAY_READ = {
-    Kind.AMOUNT: {Kind.FLAG, Kind.NUMBER, Kind.TEXT},
-    Kind.EXPRESSION: {Kind.FLAG, Kind.NUMBER, Kind.TEXT, Kind.AMOUNT},
+    ValueKind.AMOUNT: {ValueKind.FLAG, ValueKind.NUMBER, ValueKind.TEXT},
+    ValueKind.EXPRESSION: {ValueKind.FLAG, ValueKind.NUMBER, ValueKind.TEXT, ValueKind.AMOUNT},
 }
 """So no chain of references is longer than two, and none leads to a long text."""
 _LINEAR = frozenset(
@@ -123,7 +123,7 @@ class _Alarm:
 _ALARM = _Alarm()
 
 
-class Constraint:
+class BoundedConstraint:
     """It is given up once it has used more time than the ads that it has seen allow."""
 
     def __init__(self, text: str, charge: Callable[[float], None]) -> None:
@@ -157,7 +157,7 @@ class Constraint:
 
 
 @functools.lru_cache(maxsize=1024)
-def check_expression(text: str, kind: Kind) -> None:
+def check_expression(text: str, kind: ValueKind) -> None:
     """Raises ValueError saying what is wrong with it."""
     if len(text) > _LONGEST[kind]:
         raise ValueError(f"is longer than {_LONGEST[kind]:,} characters")
@@ -176,7 +176,7 @@ def check_expression(text: str, kind: Kind) -> None:
         elif node.kind == tree.CALL and node.value.lower() not in _LINEAR:
             raise ValueError(f"cannot call {node.value}()")
         elif node.kind == tree.CALL and node.value.lower() == "regexp":
-            if kind is Kind.AMOUNT or (patterns := patterns + 1) > _MOST_PATTERNS:
+            if kind is ValueKind.AMOUNT or (patterns := patterns + 1) > _MOST_PATTERNS:
                 raise ValueError("has too many calls of regexp()")
             _check_pattern(node)
 

@@ -12,12 +12,12 @@ from typing import Any
 from gahp.messages import Code
 from gahp.server import Failure
 from gridmanager.config.sites import is_resource
-from gridmanager.delegation.credential import Credential
-from gridmanager.delegation.monitor import Custodian
+from gridmanager.delegation.credential import WatchedCredential
+from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import OverQuota, UserError
 from gridmanager.intake.admission import Admission, Rule
 from gridmanager.intake.callers import Caller
-from gridmanager.jobs.credentials import ATTRIBUTES, Use, uses_of
+from gridmanager.jobs.credentials import ATTRIBUTES, JobCredential, credentials_of
 from gridmanager.jobs.job import Attributes, Cluster, Job, JobId, State
 from gridmanager.queue.changes import Write
 from gridmanager.queue.queue import AT_ONCE, Queue
@@ -41,14 +41,16 @@ class Receipt:
 
 
 class Submissions:
-    def __init__(self, queue: Queue, sites: Sites, custodian: Custodian, spools: Spools) -> None:
+    def __init__(
+        self, queue: Queue, sites: Sites, credential_monitor: CredentialMonitor, spools: Spools
+    ) -> None:
         self._spools = spools
         self.rules: list[Rule] = []
         self.advisers: list[Callable[[Attributes], list[str]]] = []
         """Each is given the ad of a cluster that has been admitted, and returns warnings."""
         self._queue = queue
         self._sites = sites
-        self._custodian = custodian
+        self._credential_monitor = credential_monitor
         self._arriving: defaultdict[str, dict[int, int]] = defaultdict(dict)
         """For each user, the sizes so far of the clusters that are not yet committed."""
         self._under_way: dict[str, asyncio.Event] = {}
@@ -65,7 +67,7 @@ class Submissions:
 
     def require_room(self, caller: Caller, jobs: int) -> None:
         """Raises OverQuota unless the caller may have this many more unfinished jobs."""
-        had = self._queue.census.owners[caller.user] + sum(self._arriving[caller.user].values())
+        had = self._queue.counters.owners[caller.user] + sum(self._arriving[caller.user].values())
         if caller.grants and had + jobs > caller.grants.max_jobs:
             raise OverQuota(f"{caller.user} can have {caller.grants.max_jobs:,} unfinished jobs at most")
 
@@ -118,8 +120,8 @@ class Submissions:
         if named or _names_credential([shared]):
             cluster = Cluster(0, shared)
             uses = {u async for some in _in_turns(differences) for own in some for u in _named(cluster, own)}
-            credentials = await self._custodian.examine(uses)
-            warnings = self._custodian.adopt(id, credentials)
+            credentials = await self._credential_monitor.examine(uses)
+            warnings = self._credential_monitor.adopt(id, credentials)
             shared, differences = _described(credentials, *admitted())
         warnings += (warning for advise in self.advisers for warning in advise(shared))
         try:
@@ -176,12 +178,14 @@ def _names_credential(ads: Iterable[Any]) -> bool:
     return any(isinstance(ad, dict) and not _CREDENTIALS.isdisjoint(map(str.lower, ad)) for ad in ads)
 
 
-def _named(cluster: Cluster, own: Mapping[str, Any]) -> list[Use]:
-    return uses_of(Job(JobId(0, 0), cluster, State.IDLE, own))
+def _named(cluster: Cluster, own: Mapping[str, Any]) -> list[JobCredential]:
+    return credentials_of(Job(JobId(0, 0), cluster, State.IDLE, own))
 
 
 def _described(
-    credentials: Mapping[Use, Credential], shared: dict[str, Any], differences: Iterator[dict[str, Any]]
+    credentials: Mapping[JobCredential, WatchedCredential],
+    shared: dict[str, Any],
+    differences: Iterator[dict[str, Any]],
 ) -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
     """The same ads, with the attributes of their proxies."""
     cluster = Cluster(0, shared)

@@ -34,7 +34,7 @@ class Ended(UserError):
 
 
 @dataclass(eq=False)
-class Transaction:
+class OpenTransaction:
     user: str | None
     key: str
     cluster: int
@@ -61,11 +61,11 @@ class Transactions:
         self._notes = notes
         self._config = config
         self._tasks = tasks
-        self._open: defaultdict[str | None, dict[str, Transaction]] = defaultdict(dict)
+        self._open: defaultdict[str | None, dict[str, OpenTransaction]] = defaultdict(dict)
         for note in sorted(self._notes.glob("*.json")):
             self._take_up(note)
 
-    def begin(self, caller: Caller, key: str, site: str | None, timeout: float | None) -> Transaction:
+    def begin(self, caller: Caller, key: str, site: str | None, timeout: float | None) -> OpenTransaction:
         theirs = self._open[caller.remote_user]
         if timeout is not None and not 0 < timeout <= LONGEST_SECONDS:
             raise UserError(f"the timeout must be above 0 and at most {LONGEST_SECONDS:,} seconds")
@@ -74,14 +74,14 @@ class Transactions:
             if caller.remote and len(theirs) >= MOST_OPEN:
                 raise UserError(f"you have {MOST_OPEN:,} open transactions; commit or roll back some")
             cluster = self._queue.reserve()
-            theirs[key] = Transaction(caller.remote_user, key, cluster, site, USUAL_SECONDS)
+            theirs[key] = OpenTransaction(caller.remote_user, key, cluster, site, USUAL_SECONDS)
         theirs[key].timeout = timeout or theirs[key].timeout
         return self.use(caller, key)
 
-    def find(self, caller: Caller, key: str) -> Transaction | None:
+    def find(self, caller: Caller, key: str) -> OpenTransaction | None:
         return self._open[caller.remote_user].get(key)
 
-    def use(self, caller: Caller, key: str) -> Transaction:
+    def use(self, caller: Caller, key: str) -> OpenTransaction:
         if (transaction := self.find(caller, key)) is None:
             raise Ended
         self._prolong(transaction)
@@ -90,7 +90,7 @@ class Transactions:
     def has(self, user: str, cluster: int) -> bool:
         return any(transaction.cluster == cluster for transaction in self._open[user].values())
 
-    def note(self, transaction: Transaction) -> None:
+    def note(self, transaction: OpenTransaction) -> None:
         """Call it before the first file is written."""
         if transaction.noted:
             return
@@ -120,14 +120,14 @@ class Transactions:
             return done
         raise Ended
 
-    async def roll_back(self, transaction: Transaction) -> None:
+    async def roll_back(self, transaction: OpenTransaction) -> None:
         async with transaction.ending:
             if self._is_open(transaction):
                 await self._close(transaction, keep_files=self._was_queued(transaction))
                 if not self._was_queued(transaction):
                     self._queue.unreserve(transaction.cluster)
 
-    async def _close(self, transaction: Transaction, keep_files: bool) -> None:
+    async def _close(self, transaction: OpenTransaction, keep_files: bool) -> None:
         del self._open[transaction.user][transaction.key]
         if transaction.timer:
             transaction.timer.cancel()
@@ -138,7 +138,7 @@ class Transactions:
             self._note_of(transaction).unlink(missing_ok=True)
 
     def _take_up(self, note: Path) -> None:
-        transaction = Transaction(**json.loads(note.read_text()), noted=True)
+        transaction = OpenTransaction(**json.loads(note.read_text()), noted=True)
         if self._was_queued(transaction):
             note.unlink()
             return
@@ -147,20 +147,20 @@ class Transactions:
         self._open[transaction.user][transaction.key] = transaction
         self._prolong(transaction)
 
-    def _prolong(self, transaction: Transaction) -> None:
+    def _prolong(self, transaction: OpenTransaction) -> None:
         if transaction.timer:
             transaction.timer.cancel()
         transaction.timer = asyncio.get_running_loop().call_later(
             transaction.timeout, lambda: self._tasks.start(self.roll_back(transaction))
         )
 
-    def _is_open(self, transaction: Transaction) -> bool:
+    def _is_open(self, transaction: OpenTransaction) -> bool:
         return self._open[transaction.user].get(transaction.key) is transaction
 
-    def _was_queued(self, transaction: Transaction) -> bool:
+    def _was_queued(self, transaction: OpenTransaction) -> bool:
         caller = Caller.named(transaction.user, self._config())
         done = self._submissions.find(transaction.key, caller)
         return done is not None and done.cluster == transaction.cluster
 
-    def _note_of(self, transaction: Transaction) -> Path:
+    def _note_of(self, transaction: OpenTransaction) -> Path:
         return self._notes / f"{transaction.cluster}.json"

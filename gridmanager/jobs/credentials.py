@@ -12,7 +12,7 @@ ATTRIBUTES = {"proxy": "x509userproxy", "token": "ScitokensFile"}
 _VARIABLES = {"proxy": "X509_USER_PROXY", "token": "BEARER_TOKEN_FILE"}
 
 
-class Use(NamedTuple):
+class JobCredential(NamedTuple):
     kind: str
     path: str
 
@@ -27,6 +27,6 @@ class Use(NamedTuple):
         return f"{self.kind}-{hashlib.sha256(ascii(self.path).encode()).hexdigest()[:24]}"
 
 
-def uses_of(job: Job) -> list[Use]:
+def credentials_of(job: Job) -> list[JobCredential]:
     named = ((kind, job.text(attribute)) for kind, attribute in ATTRIBUTES.items())
-    return [Use(kind, os.path.join(job.text("Iwd"), path)) for kind, path in named if path]
+    return [JobCredential(kind, os.path.join(job.text("Iwd"), path)) for kind, path in named if path]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from classads import to_json
-from gridmanager.jobs.events import Discard, Effect, Order, Record, Sighting
+from gridmanager.jobs.events import Discard, Effect, Order, Record, StatusEvent
 from gridmanager.jobs.job import JOB_STATUS, Attempt, Attributes, Job, State
 
 _HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseAt")
@@ -86,7 +86,7 @@ class Draft:
     def clear_hold(self) -> None:
         self.set(**dict.fromkeys(_HOLD_ATTRIBUTES))
 
-    def catch_up(self, seen: Sighting) -> None:
+    def catch_up(self, seen: StatusEvent) -> None:
         """Log all that must have happened for the attempt to be as it was seen."""
         site = self.attempt.site
         if seen.batch_id and seen.batch_id != self.attempt.batch_id:

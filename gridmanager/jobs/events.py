@@ -97,7 +97,7 @@ class AttemptEvent(Event):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sighting(AttemptEvent):
+class StatusEvent(AttemptEvent):
     """Each tells the whole state of the attempt, so any before it may have been skipped."""
 
     batch_id: str | None = None
@@ -108,22 +108,22 @@ class Sighting(AttemptEvent):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Queued(Sighting):
+class Queued(StatusEvent):
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Running(Sighting):
+class Running(StatusEvent):
     pass
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finished(Sighting):
+class Finished(StatusEvent):
     result: Result
 
 
 @dataclass(frozen=True, kw_only=True)
-class Gone(Sighting):
+class Gone(StatusEvent):
     cause: Cause
 
 
@@ -147,7 +147,7 @@ class Staged(AttemptEvent):
 
 
 @dataclass(frozen=True)
-class Landed(AttemptEvent):
+class StagedOut(AttemptEvent):
     """The outputs are home, and some have yet to go to their URLs."""
 
     notes: Attributes = field(default_factory=dict)

@@ -16,7 +16,7 @@ MAX_QUICK_EVICTIONS = 20
 
 
 @dataclass(frozen=True)
-class Setback:
+class FailurePolicy:
     reason: str
     code: HoldCode | None = None
     """None if the job simply waits for another attempt."""
@@ -94,23 +94,23 @@ _FAULTS = (Cause.VANISHED, Cause.NODE_FAULT, Cause.HOOK_DECLINED)
 _PASSING = (Cause.SITE_FAULT, Cause.HOOK_DECLINED)
 
 
-def judge(gone: Gone, site: str, job: Job) -> Setback:
+def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
     detail = f": {gone.detail}" if gone.detail else ""
     if gone.cause is Cause.EVICTED and job.number("NumQuickEvictions") >= MAX_QUICK_EVICTIONS:
-        return Setback(
+        return FailurePolicy(
             f"The job was evicted {MAX_QUICK_EVICTIONS} times in a row soon after it started{detail}. "
             f"If it is not ending its own slot, `grid release {job.id}`.",
             HoldCode.OTHER,
         )
     if gone.cause in _AGAIN:
-        return Setback(_AGAIN[gone.cause].format(site=site) + detail)
+        return FailurePolicy(_AGAIN[gone.cause].format(site=site) + detail)
     code, what, mend = _HOLDS[gone.cause]
     what = what.format(site=site) + detail
     fault = gone.cause in _FAULTS
     if fault and job.number("NumSiteFaults") < MAX_FAULTS:
-        return Setback(what, fault=True)
+        return FailurePolicy(what, fault=True)
     mend = f"{mend}, {_RELEASE}".format(site=site, id=job.id)
-    return Setback(f"{what.rstrip('.')}. {mend}.", code, fault, passing=gone.cause in _PASSING)
+    return FailurePolicy(f"{what.rstrip('.')}. {mend}.", code, fault, passing=gone.cause in _PASSING)
 
 
 def pause(job: Job) -> int:

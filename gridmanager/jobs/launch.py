@@ -10,7 +10,7 @@ from typing import Any
 from classads import UNDEFINED
 from classads.arguments import split_arguments, split_environment
 from gahp.messages import FETCH_FOLDER, Input, Launch
-from gridmanager.jobs.credentials import uses_of
+from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import LOCAL, Job
 from gridmanager.jobs.lists import split_input_remaps, split_list
 from gridmanager.jobs.locations import Location, is_url
@@ -61,7 +61,7 @@ def launch_for(job: Job, tag: str) -> Launch:
     )
     if staged and staged[-1]["name"] == FETCH_FOLDER:
         launch["fetches"] = True
-    if uses := uses_of(job):
+    if uses := credentials_of(job):
         launch["credentials"] = {use.variable: use.name for use in uses}
     if any("\0" in word for word in (program, *launch["argv"], *launch["env"].values())):
         raise ValueError("its command line or environment holds a NUL character")

@@ -24,7 +24,6 @@ from gridmanager.jobs.events import (
     Gone,
     Hold,
     HoldCode,
-    Landed,
     NotCollected,
     Queued,
     Recall,
@@ -32,9 +31,10 @@ from gridmanager.jobs.events import (
     Remove,
     Retry,
     Running,
-    Sighting,
     Stage,
     Staged,
+    StagedOut,
+    StatusEvent,
     Submit,
     Translate,
     Translated,
@@ -52,7 +52,7 @@ def step(job: Job, event: Event, now: int) -> tuple[Job, list[Effect]]:
     if transition is None or stale:
         return job, []
     draft = Draft(job, now)
-    if isinstance(event, Sighting):
+    if isinstance(event, StatusEvent):
         draft.catch_up(event)
     transition(draft, event)
     after = draft.job
@@ -106,7 +106,7 @@ def _progress_while_stopping(job: Draft, event: Queued | Running) -> None:
         _progress(job, event)
 
 
-def _spared(job: Draft, event: Sighting) -> bool:
+def _spared(job: Draft, event: StatusEvent) -> bool:
     """A gentle stop is called off once the program has started."""
     if not (job.attempt.gently and event.runs):
         return False
@@ -131,21 +131,21 @@ def _lose(job: Draft, event: Gone) -> None:
         quick = job.now < job.job.number("JobCurrentStartDate") + failures.QUICK_SECONDS
         before = job.job.number("NumQuickEvictions") % failures.MAX_QUICK_EVICTIONS
         job.set(NumQuickEvictions=before + 1 if quick else None)
-    setback = failures.judge(event, job.attempt.place, job.job)
-    job.log_eviction(setback.reason)
+    failure = failures.judge(event, job.attempt.place, job.job)
+    job.log_eviction(failure.reason)
     if event.cause is Cause.NOT_FETCHED:
         job.set(UrlsFailedAt=job.attempt.place)
-    if setback.fault:
+    if failure.fault:
         job.add("NumSiteFaults")
-    if setback.code is None:
-        job.set(GridMessage=setback.reason if event.detail else None)
+    if failure.code is None:
+        job.set(GridMessage=failure.reason if event.detail else None)
         job.end_attempt()
         job.go(State.IDLE)
         return
-    job.mark_held(setback.reason, setback.code)
+    job.mark_held(failure.reason, failure.code)
     if event.cause is Cause.MEMORY_LIMIT:  # at least this, for requests that grow with MemoryUsage
         job.set(MemoryUsage=int(job.job.number("RequestMemory")) or None)
-    if setback.passing:
+    if failure.passing:
         job.set(ReleaseAt=job.now + failures.pause(job.job))
     if not event.runs or event.cause is Cause.NODE_FAULT:
         job.end_attempt()  # otherwise the sandbox stays, for `grid logs`
@@ -163,7 +163,7 @@ def _stopped(job: Draft, event: Gone) -> None:
         job.go(State.HELD if job.state is State.HOLDING else State.IDLE)
 
 
-def _upload(job: Draft, event: Landed) -> None:
+def _upload(job: Draft, event: StagedOut) -> None:
     if not job.attempt.landed:
         job.note(landed=True)
         job.set(UsesUrls=True, OutputSkipped=None, GridJobStatus="its outputs are being uploaded")
@@ -323,7 +323,7 @@ _ROWS: list[tuple[Iterable[State], tuple[type[Event], ...], Transition]] = [
     (ACTIVE | STOPPING,                         (Finished,),        _finish),
     (ACTIVE,                                    (Gone,),            _lose),
     (STOPPING,                                  (Gone,),            _stopped),
-    ({State.COLLECTING},                        (Landed,),          _upload),
+    ({State.COLLECTING},                        (StagedOut,),          _upload),
     ({State.COLLECTING},                        (Collected,),       _collected),
     ({State.COLLECTING},                        (Finalized,),       _finalized),
     ({State.COLLECTING},                        (NotCollected,),    _keep_results),

@@ -7,7 +7,7 @@ import os
 from dataclasses import replace
 
 from classads import to_json
-from gahp.messages import LANDING_PREFIX
+from gahp.messages import STAGING_PREFIX
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.lists import join_remaps, split_list, split_remaps
 from gridmanager.jobs.locations import is_url
@@ -28,7 +28,7 @@ def inputs(job: Job) -> list[str]:
 def outbox(job: Job) -> str:
     """Where the outputs that are bound for URLs wait. Beside the others, they need no copying."""
     assert job.attempt
-    return os.path.join(job.text("Iwd"), f"{LANDING_PREFIX}{job.attempt.tag}.urls")
+    return os.path.join(job.text("Iwd"), f"{STAGING_PREFIX}{job.attempt.tag}.urls")
 
 
 def outputs(job: Job) -> dict[str, str]:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from gridmanager.errors import StorageError
 from gridmanager.manager import Manager
-from gridmanager.notifications.outbox import Notice, Outbox
-from gridmanager.notifications.rules import News
+from gridmanager.notifications.outbox import Notice, NoticeQueue
+from gridmanager.notifications.rules import NoticeRules
 from gridmanager.tasks import Tasks, pause
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ _TOLD_ONCE = ("started", "failed", "login", "credential")
 
 
 @dataclass
-class Pace:
+class RecipientRate:
     """Of one recipient."""
 
     gap: float = 0
@@ -42,23 +42,23 @@ class Pace:
         self.not_before = now + self.gap
 
 
-class Courier:
+class Notifier:
     def __init__(self, manager: Manager) -> None:
         self.tasks = Tasks()
-        self.paces: dict[str, Pace] = {}
+        self.paces: dict[str, RecipientRate] = {}
         self._manager = manager
         self._queue = manager.queue
         self._wake = asyncio.Event()
         self._dormant = False
-        self.outbox = Outbox(manager.queue)
-        self.news = News(manager, self.outbox, self._rouse)
+        self.outbox = NoticeQueue(manager.queue)
+        self.news = NoticeRules(manager, self.outbox, self._rouse)
         manager.queue.listeners.append(lambda changes: self._rouse() if self._is_set_up() else None)
 
     async def run(self) -> None:
         while True:
             self.attend()
             least, most = LOOK_SECONDS
-            config, watching = self._manager.config.notify, self._queue.census.total and self._is_set_up()
+            config, watching = self._manager.config.notify, self._queue.counters.total and self._is_set_up()
             pending = any(not n.sent for theirs in self.outbox.notices.values() for n in theirs.values())
             self._dormant = not watching and not pending
             await pause(self._wake, None if self._dormant else min(max(config.gather, least), most))
@@ -71,7 +71,7 @@ class Courier:
         self.paces = {r: p for r, p in self.paces.items() if p.sending or now < p.not_before + LONGEST_PAUSE}
         room = _AT_ONCE - sum(pace.sending for pace in self.paces.values())
         for recipient, theirs in self.outbox.notices.items():
-            pace = self.paces.get(recipient) or Pace()
+            pace = self.paces.get(recipient) or RecipientRate()
             if pace.sending or now < pace.not_before or len(started) >= room:
                 continue
             ripe = list(filter(self.news.is_ripe, theirs.values()))
@@ -93,7 +93,7 @@ class Courier:
             self._dormant = False
             self._wake.set()
 
-    async def _send(self, recipient: str, notices: list[Notice], pace: Pace) -> None:
+    async def _send(self, recipient: str, notices: list[Notice], pace: RecipientRate) -> None:
         from gridmanager.notifications.channels import Undelivered, deliver
         from gridmanager.notifications.message import compose
 

@@ -45,7 +45,7 @@ class Notice:
     repeats: int = 0
 
 
-class Outbox:
+class NoticeQueue:
     def __init__(self, queue: Queue) -> None:
         self.notices: defaultdict[str, dict[Topic, Notice]] = defaultdict(dict)
         """By recipient."""

@@ -13,7 +13,7 @@ from gridmanager.jobs.events import HoldCode, Record
 from gridmanager.jobs.job import FINISHED, Cluster, Job, JobId, State
 from gridmanager.jobs.notification import When, addresses
 from gridmanager.manager import Manager
-from gridmanager.notifications.outbox import COMMAND, WEBHOOK, Notice, Outbox, Topic
+from gridmanager.notifications.outbox import COMMAND, WEBHOOK, Notice, NoticeQueue, Topic
 from gridmanager.queue.queue import Change
 
 _WANTED: Mapping[Any, tuple[str, ...]] = {
@@ -32,8 +32,8 @@ _MOST_BATCHES = 100
 _REMEMBERED_SECONDS = 86400
 
 
-class News:
-    def __init__(self, manager: Manager, outbox: Outbox, arrived: Callable[[], None]) -> None:
+class NoticeRules:
+    def __init__(self, manager: Manager, outbox: NoticeQueue, arrived: Callable[[], None]) -> None:
         self.subscribers: tuple[str, ...] = ()
         """The operator's own recipients."""
         self._manager = manager
@@ -59,14 +59,14 @@ class News:
     def look_around(self) -> None:
         """For the troubles that are no event of any job."""
         manager, now, present = self._manager, self._queue.clock(), set()
-        idle = self._queue.census.total[State.IDLE]
+        idle = self._queue.counters.total[State.IDLE]
         for driver in manager.sites:
             condition, why = driver.condition
             if condition == "needs login" and (idle or self._queue.placed[driver.name]):
                 self._post(
                     self._subscribers_to("login"), Topic("login", driver.name), f"{driver.name}: {why}"
                 )
-        for credential, clusters in manager.custodian.watched():
+        for credential, clusters in manager.credential_monitor.watched():
             if warning := credential.warning(now, WARN_SECONDS):
                 stage = "unusable" if credential.trouble(now) else "expiring"
                 present.add(
@@ -76,7 +76,7 @@ class News:
                 )
                 recipients = list(self._subscribers_to("credential"))
                 for id in clusters[:_MOST_BATCHES]:
-                    if id in self._queue.census.clusters:
+                    if id in self._queue.counters.clusters:
                         usual = Job(JobId(id, 0), self._queue.store.cluster(id), State.IDLE, {})
                         recipients += self.addresses_of(usual) if "credential" in _wanted(usual) else ()
                 self._post(tuple(dict.fromkeys(recipients)), topic, warning)
@@ -89,14 +89,14 @@ class News:
         """A batch has finished when, as for `grid wait`, no job of it is left but held ones."""
         if notice.sent or notice.topic.kind != "finished":
             return not notice.sent
-        return self._queue.census.clusters.get(int(notice.topic.subject), {}).keys() <= {State.HELD}
+        return self._queue.counters.clusters.get(int(notice.topic.subject), {}).keys() <= {State.HELD}
 
     def _held_cluster(self, notice: Notice) -> int:
         """The cluster that a notice of a hold is about, which may be a node's."""
         return int(notice.detail.partition(".")[0])
 
     def _is_stale(self, notice: Notice, credentials: set[Topic]) -> bool:
-        (kind, subject), clusters = notice.topic, self._queue.census.clusters
+        (kind, subject), clusters = notice.topic, self._queue.counters.clusters
         if kind == "login":  # after a restart a site is `connecting` for a while, and that is no news
             driver = next((driver for driver in self._manager.sites if driver.name == subject), None)
             return driver is None or driver.condition[0] in ("ready", "set aside")

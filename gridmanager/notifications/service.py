@@ -13,34 +13,34 @@ from gridmanager.api.base import MANAGER
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.manager import Manager
-from gridmanager.notifications.notifier import Courier
+from gridmanager.notifications.notifier import Notifier
 
-COURIER = web.AppKey("courier", Courier)
+NOTIFIER = web.AppKey("notifier", Notifier)
 
 routes = web.RouteTableDef()
 
 
 def install(app: web.Application) -> None:
     manager = app[MANAGER]
-    courier = app[COURIER] = Courier(manager)
-    manager.notes.append(courier.troubles)
-    manager.submissions.advisers.append(lambda ad: _advice(manager, courier, ad))
+    notifier = app[NOTIFIER] = Notifier(manager)
+    manager.notes.append(notifier.troubles)
+    manager.submissions.advisers.append(lambda ad: _advice(manager, notifier, ad))
     app.cleanup_ctx.append(_life)
     app.add_routes(routes)
 
 
 async def _life(app: web.Application) -> AsyncIterator[None]:
-    app[COURIER].tasks.keep(app[COURIER].run)
+    app[NOTIFIER].tasks.keep(app[NOTIFIER].run)
     yield
-    await app[COURIER].tasks.stop()
+    await app[NOTIFIER].tasks.stop()
 
 
-def _advice(manager: Manager, courier: Courier, ad: Mapping[str, Any]) -> list[str]:
+def _advice(manager: Manager, notifier: Notifier, ad: Mapping[str, Any]) -> list[str]:
     if not ad.get("JobNotification"):
         return []
     if not manager.config.notify.can_mail:
         return ["notification: no mail can be sent until [notify] in config.toml has smtp or sendmail"]
-    if not courier.news.addresses_of(Job(JobId(0, 0), Cluster(0, ad), State.IDLE, {})):
+    if not notifier.news.addresses_of(Job(JobId(0, 0), Cluster(0, ad), State.IDLE, {})):
         return ["notification: no mail will be sent, as there is no address for it; see notify_user"]
     return []
 
@@ -48,10 +48,10 @@ def _advice(manager: Manager, courier: Courier, ad: Mapping[str, Any]) -> list[s
 @routes.get("/v1/notifications")
 @private
 async def status(request: web.Request) -> web.Response:
-    courier, rows = request.app[COURIER], []
-    for recipient in dict.fromkeys([*courier.news.subscribers, *courier.outbox.notices, *courier.paces]):
-        waiting = sum(not notice.sent for notice in courier.outbox.notices.get(recipient, {}).values())
-        trouble = pace.trouble if (pace := courier.paces.get(recipient)) else ""
+    notifier, rows = request.app[NOTIFIER], []
+    for recipient in dict.fromkeys([*notifier.news.subscribers, *notifier.outbox.notices, *notifier.paces]):
+        waiting = sum(not notice.sent for notice in notifier.outbox.notices.get(recipient, {}).values())
+        trouble = pace.trouble if (pace := notifier.paces.get(recipient)) else ""
         rows.append({"recipient": recipient, "waiting": waiting, "trouble": trouble})
     return web.json_response(rows)
 
@@ -63,10 +63,10 @@ async def test(request: web.Request) -> web.Response:
     from gridmanager.notifications.channels import Undelivered, deliver
     from gridmanager.notifications.message import trial
 
-    manager, courier = request.app[MANAGER], request.app[COURIER]
+    manager, notifier = request.app[MANAGER], request.app[NOTIFIER]
     config = manager.config.notify
     own = config.users.get(caller(request).user, ())
-    if not (recipients := dict.fromkeys([*courier.news.subscribers, *own])):
+    if not (recipients := dict.fromkeys([*notifier.news.subscribers, *own])):
         raise UserError(f"first give [notify] a mail, webhook or command in {manager.home.config}")
 
     async def attempt(recipient: str) -> dict[str, str]:
@@ -74,8 +74,8 @@ async def test(request: web.Request) -> web.Response:
             await deliver(config, recipient, trial())
         except Undelivered as error:
             return {"recipient": recipient, "trouble": str(error)}
-        if (pace := courier.paces.get(recipient)) and not pace.sending:
-            del courier.paces[recipient]
+        if (pace := notifier.paces.get(recipient)) and not pace.sending:
+            del notifier.paces[recipient]
         return {"recipient": recipient, "trouble": ""}
 
     return web.json_response(await asyncio.gather(*map(attempt, recipients)))

@@ -12,14 +12,14 @@ from gridmanager.client import Dag
 from gridmanager.client.quoting import literal, unexpanded
 from gridmanager.errors import UserError
 from gridmanager.jobs.lists import join_remaps
-from gridmanager.planner.planning import Layout, Plan, Step
-from gridmanager.planner.workflow import Job, Profile
+from gridmanager.planner.planning import Layout, PlannedStep, WorkflowPlan
+from gridmanager.planner.workflow import AbstractJob, Profile
 
 _STREAMS = {"stdin": "input", "stdout": "output", "stderr": "error"}
 _FINDING_THE_MANAGER = "GRID_HOME, HOME, XDG_STATE_HOME, XDG_CONFIG_HOME, XDG_RUNTIME_DIR, TMPDIR, PYTHONPATH"
 
 
-def to_dag(plan: Plan, layout: Layout, clean: bool = True) -> Dag:
+def to_dag(plan: WorkflowPlan, layout: Layout, clean: bool = True) -> Dag:
     """The names of the nodes that are added have a `.`, which no job's id has."""
     dag, producers = Dag(), plan.graph.producers
     nodes: list[str] = []
@@ -56,16 +56,18 @@ def transfer(url: str, to: str, register: bool = True) -> dict[str, object]:
     return {"data_source": unexpanded(url), "data_destination": unexpanded(to), "data_register": register}
 
 
-def _node(job: Job) -> str:
+def _node(job: AbstractJob) -> str:
     return f"job.{job.id}" if job.id.upper() in ("PARENT", "CHILD", "ALL_NODES") else job.id
 
 
-def _profile(job: Job, step: Step) -> Profile:
+def _profile(job: AbstractJob, step: PlannedStep) -> Profile:
     """As in Pegasus, the transformation catalog overrides the workflow."""
     return step.program.profile.over(job.profile)
 
 
-def _commands(job: Job, step: Step, inputs: dict[str, str], layout: Layout) -> dict[str, object]:
+def _commands(
+    job: AbstractJob, step: PlannedStep, inputs: dict[str, str], layout: Layout
+) -> dict[str, object]:
     profile = _profile(job, step)
     # A stream is opened before the program could make its folder.
     flat = {name: name.replace("/", "%2F") for stream, name in job.streams.items() if stream != "stdin"}
@@ -101,7 +103,7 @@ def _commands(job: Job, step: Step, inputs: dict[str, str], layout: Layout) -> d
     return commands
 
 
-def _cleaning(plan: Plan, layout: Layout) -> dict[str, object]:
+def _cleaning(plan: WorkflowPlan, layout: Layout) -> dict[str, object]:
     """A scratch file may be the only replica of its file, which its provenance can make again."""
     places = [layout.scratch(), *sorted({layout.scratch(site) for _, site in plan.stage_in})]
     collections = {layout.collection} | {

@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from gridmanager.catalog.names import listed
 from gridmanager.errors import UserError
-from gridmanager.planner.workflow import Job, Workflow
+from gridmanager.planner.workflow import AbstractJob, Workflow
 
 
 class Graph:
     def __init__(self, workflow: Workflow, want: Sequence[str] = ()) -> None:
         self.replicas = workflow.replicas
-        self.producers: dict[str, Job] = {}
+        self.producers: dict[str, AbstractJob] = {}
         for job in workflow.jobs:
             for name in job.outputs:
                 if (other := self.producers.setdefault(name, job)) is not job:

@@ -14,7 +14,7 @@ from gridmanager.errors import Invalid, UserError
 from gridmanager.jobs.locations import Checksum, Location
 from gridmanager.planner import document
 from gridmanager.planner.document import Table
-from gridmanager.planner.workflow import Job, Output, Profile, Program, Transformation, Workflow
+from gridmanager.planner.workflow import AbstractJob, Executable, Output, Profile, Transformation, Workflow
 
 _LACKING = {
     "hooks": "notification hooks",
@@ -72,13 +72,13 @@ def read(path: str, transformations: str | None = None, replicas: str | None = N
         known |= reader.transformations(catalog)
     for reader, catalog in _catalogs(top, root, "replica", replicas):
         files |= reader.replicas(catalog)
-    jobs: dict[str, Job] = {}
+    jobs: dict[str, AbstractJob] = {}
     shared = top.profile(root)
     for entry in top.items(root, "jobs", Table, needed=True):
         job = top.job(entry, known, shared)
         if jobs.setdefault(job.id, job) is not job:
             raise top.error(entry, f"two jobs have the id {job.id}")
-    dependencies: list[tuple[Job, Job]] = []
+    dependencies: list[tuple[AbstractJob, AbstractJob]] = []
     for entry in top.each(root, "jobDependencies", "dependency"):
         parent, *children = ids = [top.get(entry, "id", str, True), *top.items(entry, "children", str)]
         if unknown := [id for id in ids if id not in jobs]:
@@ -140,7 +140,7 @@ class _Reader:
     def each(self, table: Table, key: str, kind: str, needed: bool = False) -> list[Table]:
         return [self.checked(item, kind) for item in self.items(table, key, Table, needed)]
 
-    def job(self, entry: Table, known: dict[tuple[str, ...], Transformation], shared: Profile) -> Job:
+    def job(self, entry: Table, known: dict[tuple[str, ...], Transformation], shared: Profile) -> AbstractJob:
         if (kind := self.get(entry, "type", str, True)) != "job":
             why = "there is no support for sub-workflows" if kind.endswith("Workflow") else "it must be `job`"
             raise self.error(entry, f"type: {kind}: {why}")
@@ -164,7 +164,9 @@ class _Reader:
             for name, use in uses["output"].items()
         }
         profile = self.profile(entry).over(shared)
-        return Job(id, transformation, self._arguments(entry), [*uses["input"]], outputs, streams, profile)
+        return AbstractJob(
+            id, transformation, self._arguments(entry), [*uses["input"]], outputs, streams, profile
+        )
 
     def transformations(self, catalog: Table) -> dict[tuple[str, ...], Transformation]:
         found = {}
@@ -223,7 +225,7 @@ class _Reader:
                     raise self.error(table, f"there is no support for the profile {space}: {name}")
         return Profile(environment, commands, node)
 
-    def _program(self, entry: Table, shared: Profile) -> Program:
+    def _program(self, entry: Table, shared: Profile) -> Executable:
         site, profile = self.get(entry, "name", str, True), self.profile(entry).over(shared)
         if (kind := self.get(entry, "type", str, True)) not in ("installed", "stageable"):
             raise self.error(entry, f"type is {kind}, and must be installed or stageable")
@@ -232,7 +234,7 @@ class _Reader:
             raise self.error(
                 entry, f"there is no support for staging a program from {location}, but only from local"
             )
-        return Program(location.path, site if kind == "installed" else None, profile)
+        return Executable(location.path, site if kind == "installed" else None, profile)
 
     def _location(self, entry: Table, site: str) -> Location:
         """A path or a file URL is at the entry's site."""

@@ -16,7 +16,7 @@ from gridmanager.errors import UserError
 from gridmanager.jobs.locations import Location
 from gridmanager.planner.graph import Graph
 from gridmanager.planner.survey import Known
-from gridmanager.planner.workflow import Job, Program, Transformation
+from gridmanager.planner.workflow import AbstractJob, Executable, Transformation
 
 
 class Layout(NamedTuple):
@@ -44,18 +44,18 @@ class Layout(NamedTuple):
             raise UserError(f"what is in {scratch} is erased at the end; give another --output")
 
 
-class Step(NamedTuple):
+class PlannedStep(NamedTuple):
     site: str
-    program: Program
+    program: Executable
     why: str
     recipe: str
 
 
 @dataclass
-class Plan:
+class WorkflowPlan:
     graph: Graph
     files: Mapping[str, Known]
-    steps: dict[Job, Step] = field(default_factory=dict)
+    steps: dict[AbstractJob, PlannedStep] = field(default_factory=dict)
     """The jobs that run, parents first."""
     reused: dict[str, Known] = field(default_factory=dict)
     stage_in: dict[tuple[str, str], str] = field(default_factory=dict)
@@ -81,9 +81,9 @@ class Plan:
 
 def make_plan(
     graph: Graph, files: Mapping[str, Known], sites: Mapping[str, bool], layout: Layout, force: bool = False
-) -> Plan:
+) -> WorkflowPlan:
     """`sites` says of each whether it can hold files."""
-    plan, recipes = Plan(graph, files), _recipes(graph, files)
+    plan, recipes = WorkflowPlan(graph, files), _recipes(graph, files)
 
     def lack(name: str) -> str | None:
         if (file := files.get(name)) is None or not file.replicas:
@@ -119,10 +119,10 @@ def make_plan(
     return plan
 
 
-def _prune(graph: Graph, lack: Callable[[str], str | None]) -> tuple[dict[Job, str], dict[str, None]]:
+def _prune(graph: Graph, lack: Callable[[str], str | None]) -> tuple[dict[AbstractJob, str], dict[str, None]]:
     """From the results backwards: why each job that must run does, and the files that are then needed."""
     needed, awaited = dict(graph.wanted), set(graph.jobs) if graph.whole else set()
-    reasons: dict[Job, str] = {}
+    reasons: dict[AbstractJob, str] = {}
     for job in reversed(graph.jobs):
         why = next(
             (f"{name} {lacks}" for name in job.outputs if name in needed and (lacks := lack(name))), None
@@ -134,12 +134,12 @@ def _prune(graph: Graph, lack: Callable[[str], str | None]) -> tuple[dict[Job, s
     return reasons, needed
 
 
-def _recipes(graph: Graph, files: Mapping[str, Known]) -> dict[Job, str]:
+def _recipes(graph: Graph, files: Mapping[str, Known]) -> dict[AbstractJob, str]:
     """A digest of all that goes into each job, back to the checksums of the files that were given to us.
 
     It is empty if one of those is unknown, and the job's outputs are then taken on trust.
     """
-    recipes: dict[Job, str] = {}
+    recipes: dict[AbstractJob, str] = {}
 
     @functools.cache
     def programs(transformation: Transformation) -> str:
@@ -164,7 +164,10 @@ def _recipes(graph: Graph, files: Mapping[str, Known]) -> dict[Job, str]:
 
 
 def _place(
-    plan: Plan, reasons: Mapping[Job, str], recipes: Mapping[Job, str], sites: Mapping[str, bool]
+    plan: WorkflowPlan,
+    reasons: Mapping[AbstractJob, str],
+    recipes: Mapping[AbstractJob, str],
+    sites: Mapping[str, bool],
 ) -> None:
     """Each job goes where most of its input already is, and among equals where the fewest have gone."""
     load: Counter[str] = Counter()
@@ -186,7 +189,7 @@ def _place(
                 held.update(dict.fromkeys(holders(name), plan.files[name].size))
         site = min(able, key=lambda site: (-held[site], load[site]))
         load[site] += 1
-        plan.steps[job] = Step(site, able[site], reasons[job], recipes[job])
+        plan.steps[job] = PlannedStep(site, able[site], reasons[job], recipes[job])
 
 
 def _holders(file: Known) -> set[str]:

@@ -22,7 +22,7 @@ class Profile(NamedTuple):
         return Profile(*({**under, **own} for under, own in zip(base, self, strict=True)))
 
 
-class Program(NamedTuple):
+class Executable(NamedTuple):
     path: str
     installed_at: str | None
     """None if it is on this computer, and travels with the job."""
@@ -32,9 +32,9 @@ class Program(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Transformation:
     name: str
-    programs: tuple[Program, ...]
+    programs: tuple[Executable, ...]
 
-    def at(self, site: str) -> Program | None:
+    def at(self, site: str) -> Executable | None:
         usable = [program for program in self.programs if program.installed_at in (site, None)]
         return min(usable, key=lambda program: program.installed_at is None, default=None)
 
@@ -46,7 +46,7 @@ class Output(NamedTuple):
 
 
 @dataclass(eq=False, slots=True)
-class Job:
+class AbstractJob:
     id: str
     transformation: Transformation
     arguments: list[str]
@@ -60,8 +60,8 @@ class Job:
 @dataclass
 class Workflow:
     name: str
-    jobs: list[Job]
-    dependencies: list[tuple[Job, Job]]
+    jobs: list[AbstractJob]
+    dependencies: list[tuple[AbstractJob, AbstractJob]]
     """Parent and child, beyond what follows from the files."""
     replicas: dict[str, list[dict[str, Any]]]
     """For each name, in the form in which the catalog registers them."""

@@ -20,9 +20,9 @@ from glidein.wire import Message
 from gridmanager.errors import StorageError
 from gridmanager.jobs import events
 from gridmanager.jobs.job import ACTIVE, STOPPING
-from gridmanager.pool.identity import Identity
-from gridmanager.pool.inputcache import Supply
-from gridmanager.pool.registry import Glidein, Roster
+from gridmanager.pool.identity import PoolKey
+from gridmanager.pool.inputcache import InputCache
+from gridmanager.pool.registry import Glidein, GlideinRegistry
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker, needs_of
 from gridmanager.queue.queue import Queue
@@ -38,7 +38,7 @@ _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, IndexError, Overf
 
 
 class Collector:
-    def __init__(self, queue: Queue, roster: Roster, identity: Identity, results: Results) -> None:
+    def __init__(self, queue: Queue, registry: GlideinRegistry, identity: PoolKey, results: Results) -> None:
         self.workers: dict[str, Worker] = {}
         self.on_change: Callable[[Worker], None] = lambda worker: None
         self.on_join: Callable[[Worker], None] = lambda worker: None
@@ -46,12 +46,12 @@ class Collector:
         """The attributes that the manager adds to a slot's ad."""
         self._members: dict[Glidein, dict[str, Worker]] = {}
         self._queue = queue
-        self._roster = roster
+        self._registry = registry
         self._identity = identity
         self._results = results
         for name in [name for name, placed in queue.placed.items() if placed and "/" in name]:
             _, glidein, id = name.split("/")
-            if record := roster.get(glidein):
+            if record := registry.get(glidein):
                 self.worker(record, id)
 
     def worker(self, glidein: Glidein, id: str) -> Worker:
@@ -89,7 +89,7 @@ class Collector:
                     log.warning("%s broke the protocol: %r", worker.name, error)
             finally:
                 if worker and worker.sender is sender:
-                    worker.sender = worker.supply = None
+                    worker.sender = worker.input_cache = None
                     self._results.disconnected(worker)
                     self.on_change(worker)
 
@@ -112,7 +112,7 @@ class Collector:
         worker.draining = True
 
     def _admit(self, hello: Message, sender: Sender) -> Worker | None:
-        glidein, id = self._roster.get(str(hello["glidein"])), str(hello["worker"])
+        glidein, id = self._registry.get(str(hello["glidein"])), str(hello["worker"])
         expected = self._identity.secret(glidein.name, glidein.salt) if glidein else ""
         if not (
             glidein
@@ -150,7 +150,7 @@ class Collector:
         """Orders may have been lost with the last link. The startd has closed that, so none can follow."""
         queue, now = self._queue, self._queue.clock()
         queue.commit()
-        theirs = {str(news["tag"]) for news in state["news"]}
+        theirs = {str(update["tag"]) for update in state["news"]}
         worker.asks = [name for name in map(str, state["asks"][:100]) if name.isidentifier()]
         worker.ends = now + _finite(state["left"]) if state["left"] is not None else math.inf
         worker.undelivered = False
@@ -160,7 +160,7 @@ class Collector:
         for tag in list(worker.jobs):
             worker.release(tag)
         held = {str(key): int(size) for key, size in state["inputs"].items()}
-        worker.sender, worker.supply = sender, Supply(sender, held, worker.total.disk * 1024 // 4)
+        worker.sender, worker.input_cache = sender, InputCache(sender, held, worker.total.disk * 1024 // 4)
         wanted = set()
         for tag, job in list(queue.placed[worker.name].items()):
             if job.state not in ACTIVE | STOPPING or job.attempt is None:
@@ -169,12 +169,12 @@ class Collector:
                 queue.apply(job, events.Gone(tag, cause=Cause.UNSENT))
                 continue
             wanted.add(tag)
-            worker.take(tag, needs_of(job), queue.store.shapes.of(job), now)
+            worker.take(tag, needs_of(job), queue.store.autoclusters.of(job), now)
             if job.state in STOPPING:
                 worker.cancel(job)
         worker.inherited = wanted
         if not wanted:
-            worker.supply.release_inherited()
+            worker.input_cache.release_inherited()
         worker.send({"op": "forget", "tags": sorted(theirs - wanted)})
         self.on_join(worker)
 
@@ -184,7 +184,7 @@ class Collector:
             own = data if message is messages[-1] else b""
             match message["op"]:
                 case "news":
-                    self._results.news(worker, message)
+                    self._results.update(worker, message)
                 case "file":
                     os.fsencode(
                         f"{message['name']}{message.get('link')}"
@@ -197,8 +197,8 @@ class Collector:
                 case "ping":
                     worker.round_trip = min(max(_finite(message["round_trip"]), worker.round_trip / 2), 30)
                     worker.send({"op": "pong", "sent": _finite(message["sent"])})
-                case "lacks" if worker.supply:
-                    worker.supply.lacks(str(message["set"]))
+                case "lacks" if worker.input_cache:
+                    worker.input_cache.lacks(str(message["set"]))
                 case "output" if (peek := worker.peeks.get(message["request"])) and not peek.done():
                     peek.set_result(own)
                 case "bye":

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import classads
-from gahp.inputs import Parcel
+from gahp.inputs import InputSet
 from gahp.messages import Cause, Input, Launch
 from gahp.server import Failure
-from gridmanager.delegation.monitor import Custodian
+from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.jobs import events
-from gridmanager.jobs.credentials import Use
+from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Record, Submit
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.jobs.lists import split_list
@@ -61,9 +61,9 @@ class Dispatcher:
         self._launch = launch
         self._tasks = tasks
         self._requests = itertools.count()
-        self._parcels: dict[tuple[str, str], Parcel] = {}
+        self._input_sets: dict[tuple[str, str], InputSet] = {}
         self._listed = 0.0
-        self._custodian: Custodian | None = None
+        self._credential_monitor: CredentialMonitor | None = None
         queue.listeners.append(self._perform)
         placed = {tag: job for name, jobs in queue.placed.items() if "/" in name for tag, job in jobs.items()}
         for tag in results.kept.tags - placed.keys():
@@ -72,29 +72,29 @@ class Dispatcher:
             if job.state is State.COLLECTING:
                 tasks.start(results.collect(job))
 
-    def follow(self, custodian: Custodian) -> None:
+    def follow(self, credential_monitor: CredentialMonitor) -> None:
         """Give jobs their credentials, and again at each renewal. A new link may have missed one."""
-        self._custodian, on_join = custodian, self._collector.on_join
+        self._credential_monitor, on_join = credential_monitor, self._collector.on_join
 
         def joined(worker: Worker) -> None:
             on_join(worker)
             self._renew([worker])
 
         self._collector.on_join = joined
-        custodian.listeners.append(lambda use: self._renew(self._collector.workers.values(), use))
+        credential_monitor.listeners.append(lambda use: self._renew(self._collector.workers.values(), use))
 
-    def _renew(self, workers: Iterable[Worker], only: Use | None = None) -> None:
+    def _renew(self, workers: Iterable[Worker], only: JobCredential | None = None) -> None:
         for worker in workers:
             for tag, job in self._queue.placed[worker.name].items():
                 if tag in worker.jobs:
                     for variable, content in self._credentials(job, only).items():
                         worker.send({"op": "renew", "tag": tag, "name": variable}, content.encode())
 
-    def _credentials(self, job: Job, only: Use | None = None) -> dict[str, str]:
-        if (custodian := self._custodian) is None:
+    def _credentials(self, job: Job, only: JobCredential | None = None) -> dict[str, str]:
+        if (credential_monitor := self._credential_monitor) is None:
             return {}
-        uses = (use for use in custodian.of_attempt(job) if only in (None, use))
-        return {use.variable: content for use in uses if (content := custodian.content(use))}
+        uses = (use for use in credential_monitor.of_attempt(job) if only in (None, use))
+        return {use.variable: content for use in uses if (content := credential_monitor.content(use))}
 
     async def peek(self, job: Job, stream: str, offset: int) -> bytes:
         assert job.attempt
@@ -124,10 +124,12 @@ class Dispatcher:
 
     def _perform(self, changes: list[Change]) -> None:
         # A large folder is listed once a second at most. Anything else is looked at afresh for each commit.
-        if self._parcels:
+        if self._input_sets:
             fresh = self._queue.clock() < self._listed + 1
-            self._parcels = {
-                key: parcel for key, parcel in self._parcels.items() if fresh and parcel.files > 100
+            self._input_sets = {
+                key: input_set
+                for key, input_set in self._input_sets.items()
+                if fresh and input_set.files > 100
             }
         forget: defaultdict[Worker, list[str]] = defaultdict(list)
         for _, after, effects in changes:
@@ -162,7 +164,7 @@ class Dispatcher:
             self._tasks.start(self._results.collect(job))
         elif worker and isinstance(order, Cancel) and job.state in STOPPING:
             worker.cancel(job)
-        elif worker and worker.supply and isinstance(order, Submit):
+        elif worker and worker.input_cache and isinstance(order, Submit):
             cause, detail = Cause.REVOKED, ""
             try:
                 if job.state is State.SUBMITTING:
@@ -176,17 +178,17 @@ class Dispatcher:
 
     def _order(self, job: Job, tag: str, worker: Worker) -> dict[str, Any]:
         """The `run` message. Its inputs are put on their way."""
-        assert worker.supply
+        assert worker.input_cache
         launch = self._launch(job, tag, worker)
-        needs, shape, _ = worker.jobs[tag]
+        needs, autocluster, _ = worker.jobs[tag]
         if not needs.cpus:
             launch["request"]["cpus"] = 0
-        parcels = [self._parcel(item) for item in launch["inputs"]]
+        input_sets = [self._input_set(item) for item in launch["inputs"]]
         order: dict[str, Any] = {"op": "run", "launch": {**launch, "inputs": []}}
         optional = {
-            "inputs": [parcel.key for parcel in parcels],
+            "inputs": [input_set.key for input_set in input_sets],
             "disk": needs.disk,
-            "expected": self._negotiator.kind(shape, job).expected,
+            "expected": self._negotiator.kind(autocluster, job).expected,
             "checkpoint": checkpointing(job),
             "credentials": self._credentials(job),
             "ad": {name: classads.to_json(job.value(name)) for name in worker.asks if name in job.ad},
@@ -195,14 +197,14 @@ class Dispatcher:
         if (lease := lease_of(job, worker)) < math.inf:
             order["lease"] = lease
         if optional["checkpoint"] and (saved := self._results.checkpoints.latest(job.id)):
-            parcels.append(Parcel.of(Input(source=str(saved), name=".")))
-            order["restore"] = parcels[-1].key
-        worker.supply.provide(tag, parcels)
+            input_sets.append(InputSet.of(Input(source=str(saved), name=".")))
+            order["restore"] = input_sets[-1].key
+        worker.input_cache.provide(tag, input_sets)
         return order
 
-    def _parcel(self, item: Input) -> Parcel:
-        if not self._parcels:
+    def _input_set(self, item: Input) -> InputSet:
+        if not self._input_sets:
             self._listed = self._queue.clock()
-        if (key := (item["source"], item["name"])) not in self._parcels:
-            self._parcels[key] = Parcel.of(item)
-        return self._parcels[key]
+        if (key := (item["source"], item["name"])) not in self._input_sets:
+            self._input_sets[key] = InputSet.of(item)
+        return self._input_sets[key]

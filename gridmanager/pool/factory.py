@@ -22,9 +22,9 @@ from gridmanager.errors import UserError
 from gridmanager.home import Home
 from gridmanager.jobs.job import LOCAL
 from gridmanager.pool.bundle import bundle
-from gridmanager.pool.identity import Identity, write_private
-from gridmanager.pool.listener import Gateway
-from gridmanager.pool.registry import Glidein, Roster, Spec
+from gridmanager.pool.identity import PoolKey, write_private
+from gridmanager.pool.listener import LinkListener
+from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
 from gridmanager.queue.queue import Queue
 from gridmanager.sites.driver import Driver
 
@@ -57,14 +57,14 @@ def completed(spec: Spec, driver: Driver) -> Spec:
 
 class Factory:
     def __init__(
-        self, queue: Queue, home: Home, roster: Roster, identity: Identity, gateway: Gateway
+        self, queue: Queue, home: Home, registry: GlideinRegistry, identity: PoolKey, listener: LinkListener
     ) -> None:
         self.folder = home.state / "pool"
         self._queue = queue
         self._home = home
-        self._roster = roster
+        self._registry = registry
         self._identity = identity
-        self._gateway = gateway
+        self._listener = listener
         self._children: list[subprocess.Popen[bytes]] = []
 
     def program(self) -> Path:
@@ -101,7 +101,7 @@ class Factory:
             "BatchQueue": spec.queue,
         }
         self._queue.remember("last_glidein", number)
-        self._roster.save(glidein)
+        self._registry.save(glidein)
         self._queue.add(-number, glidein.salt, {name: classads.to_json(v) for name, v in ad.items()}, [{}])
         return glidein
 
@@ -112,7 +112,7 @@ class Factory:
         glidein = Glidein(f"local{id[:6]}", LOCAL, "local", spec, self._queue.clock())
         own = self.folder / glidein.name
         more = {
-            "socket": str(self._gateway.paths["local"]),
+            "socket": str(self._listener.paths["local"]),
             "results": str(own / "results"),
             "scratch": str(own),
         }
@@ -123,7 +123,7 @@ class Factory:
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd="/", env=env, start_new_session=True)
         self._children.append(child)
         glidein.process = (child.pid, psutil.Process(child.pid).create_time())
-        self._roster.save(glidein)
+        self._registry.save(glidein)
         return glidein
 
     def is_running(self, glidein: Glidein) -> bool:
@@ -144,13 +144,13 @@ class Factory:
         """A program that joins any computer on which it is run to the pool."""
         spec = replace(spec, link="tls", lease=spec.lease or INVITED_LEASE_SECONDS)
         glidein = Glidein(name, name, "invited", spec, self._queue.clock(), trusted=trusted)
-        self._roster.save(glidein)
+        self._registry.save(glidein)
         self._queue.commit()
         return bundle(self._join(glidein, config) | {"policy": policy})
 
     def tidy(self, glidein: Glidein) -> None:
         shutil.rmtree(self.folder / glidein.name, ignore_errors=True)
-        self._roster.delete(glidein)
+        self._registry.delete(glidein)
 
     def _join(self, glidein: Glidein, config: PoolConfig) -> dict[str, Any]:
         spec = glidein.spec
@@ -161,7 +161,7 @@ class Factory:
         if spec.link in ("tunnel", "tls"):
             join["certificate"] = self._identity.certificate
         if spec.link == "tls":
-            join["addresses"] = self._gateway.addresses(config)
+            join["addresses"] = self._listener.addresses(config)
         return join
 
     def _write_join(self, glidein: Glidein, config: PoolConfig, **more: Any) -> Path:

@@ -53,7 +53,7 @@ class _Stream:
         self._poke()
 
 
-class Mailbox:
+class FolderLink:
     """Its methods raise Failure if the site does not answer."""
 
     def __init__(self, driver: Driver, serve: Serve, tasks: Tasks) -> None:

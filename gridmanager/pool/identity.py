@@ -13,7 +13,7 @@ from pathlib import Path
 _END_OF_KEY = "-----END PRIVATE KEY-----\n"
 
 
-class Identity:
+class PoolKey:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

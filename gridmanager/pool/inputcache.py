@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 
-from gahp.inputs import Parcel
+from gahp.inputs import InputSet
 from glidein import wire
 from glidein.sender import Sender
 
 MOST_UNUSED = 32
 
 
-class Supply:
+class InputCache:
     def __init__(self, sender: Sender, held: Mapping[str, int], room: int) -> None:
         """`room` is the bytes that unused inputs may take."""
         self._sender = sender
@@ -25,15 +25,15 @@ class Supply:
         self._inherited = set(held)
         """Attempts from before this link may need these, so they stay until those have ended."""
 
-    def provide(self, tag: str, parcels: Iterable[Parcel]) -> None:
-        for parcel in parcels:
-            if parcel.key not in self._sizes:
-                self._sizes[parcel.key] = parcel.size
-                self._sending.add(parcel.key)
-                self._sender.stream(self._frames(parcel))
-            self._of.setdefault(tag, []).append(parcel.key)
-            self._uses[parcel.key] += 1
-            self._unused.pop(parcel.key, None)
+    def provide(self, tag: str, input_sets: Iterable[InputSet]) -> None:
+        for input_set in input_sets:
+            if input_set.key not in self._sizes:
+                self._sizes[input_set.key] = input_set.size
+                self._sending.add(input_set.key)
+                self._sender.stream(self._frames(input_set))
+            self._of.setdefault(tag, []).append(input_set.key)
+            self._uses[input_set.key] += 1
+            self._unused.pop(input_set.key, None)
 
     def release(self, tag: str) -> None:
         for key in self._of.pop(tag, ()):
@@ -54,9 +54,9 @@ class Supply:
         self._sizes.pop(key, None)
         self._unused.pop(key, None)
 
-    def _frames(self, parcel: Parcel) -> Iterator[bytes]:
-        yield from wire.frames(_messages(parcel))
-        self._sending.discard(parcel.key)
+    def _frames(self, input_set: InputSet) -> Iterator[bytes]:
+        yield from wire.frames(_messages(input_set))
+        self._sending.discard(input_set.key)
 
     def _trim(self) -> None:
         while len(self._unused) > MOST_UNUSED or sum(self._sizes[key] for key in self._unused) > self._room:
@@ -66,11 +66,11 @@ class Supply:
             self._sender.send({"op": "drop", "set": key})
 
 
-def _messages(parcel: Parcel) -> Iterator[tuple[wire.Message, bytes]]:
-    whole = {"op": "whole", "set": parcel.key}
+def _messages(input_set: InputSet) -> Iterator[tuple[wire.Message, bytes]]:
+    whole = {"op": "whole", "set": input_set.key}
     try:
-        for member in parcel.members:
-            head = {"op": "file", "set": parcel.key, "name": member.name, "mode": member.mode}
+        for member in input_set.members:
+            head = {"op": "file", "set": input_set.key, "name": member.name, "mode": member.mode}
             if member.size is None:
                 yield {**head, "folder": True}, b""
             for start in range(0, 0 if member.size is None else member.size or 1, wire.PIECE):

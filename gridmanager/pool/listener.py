@@ -15,7 +15,7 @@ import psutil
 from glidein import wire
 from gridmanager.config.pool import PoolConfig
 from gridmanager.errors import UserError
-from gridmanager.pool.identity import Identity
+from gridmanager.pool.identity import PoolKey
 from gridmanager.queue.queue import Queue
 from gridmanager.tasks import Tasks
 
@@ -25,8 +25,8 @@ Serve = Callable[[wire.Reader, wire.Writer], Coroutine[Any, Any, None]]
 asyncio.sslproto.SSLProtocol.max_size = 64 << 10
 
 
-class Gateway:
-    def __init__(self, queue: Queue, sockets: Path, identity: Identity, serve: Serve, tasks: Tasks) -> None:
+class LinkListener:
+    def __init__(self, queue: Queue, sockets: Path, identity: PoolKey, serve: Serve, tasks: Tasks) -> None:
         self.paths = {"local": sockets / "pool.sock", "tunnel": sockets / "tunnel.sock"}
         self._queue = queue
         self._identity = identity

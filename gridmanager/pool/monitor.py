@@ -23,9 +23,9 @@ from gridmanager.jobs.job import ACTIVE, FINISHED, STOPPING, Job, State
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.dispatch import checkpointing, lease_of
 from gridmanager.pool.factory import Factory, python_at
-from gridmanager.pool.folderlink import Mailbox
-from gridmanager.pool.listener import Gateway
-from gridmanager.pool.registry import Glidein, Roster
+from gridmanager.pool.folderlink import FolderLink
+from gridmanager.pool.listener import LinkListener
+from gridmanager.pool.registry import Glidein, GlideinRegistry
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Change, Queue
@@ -45,16 +45,16 @@ GRACE_SECONDS = 90
 """For results that a killed startd saved to show through NFS. The site's `grace` setting overrides it."""
 
 
-class Keeper:
+class GlideinMonitor:
     def __init__(
         self,
         queue: Queue,
         sites: Sites,
-        roster: Roster,
+        registry: GlideinRegistry,
         collector: Collector,
         results: Results,
         factory: Factory,
-        gateway: Gateway,
+        listener: LinkListener,
         config: Callable[[], PoolConfig],
     ) -> None:
         self.tasks = Tasks()
@@ -68,13 +68,13 @@ class Keeper:
         """Why a site's glide-ins, or those of a link, cannot connect."""
         self._queue = queue
         self._sites = sites
-        self._roster = roster
+        self._registry = registry
         self._collector = collector
         self._results = results
         self._factory = factory
-        self._gateway = gateway
+        self._listener = listener
         self._config = config
-        self._mailboxes: dict[str, Mailbox] = {}
+        self._folder_links: dict[str, FolderLink] = {}
         self._busy: set[object] = set()
         """The glide-ins and startds for which a task is under way."""
         queue.listeners.append(self._notice)
@@ -87,19 +87,19 @@ class Keeper:
                     worker.heard = now
             last = now
             await self._open_gateways()
-            for glidein in self._roster:
+            for glidein in self._registry:
                 self._look_after(glidein)
             for worker in list(self._collector.workers.values()):
                 self._check_leases(worker)
             self.on_tick()
-            self.dormant = not any(self._roster) and not self.needed()
+            self.dormant = not any(self._registry) and not self.needed()
             await pause(self.wake, None if self.dormant else 1)
 
     def end(self, glidein: Glidein) -> None:
         """Revoke its secret."""
         if glidein.ended is None:
             glidein.ended = self._queue.clock()
-            self._roster.save(glidein)
+            self._registry.save(glidein)
             self.on_end(glidein, self._queue.get(glidein.job) if glidein.kind == "batch" else None)
             self.wake.set()
 
@@ -114,15 +114,15 @@ class Keeper:
                 self._queue.apply(current, Remove(current.text("HoldReason") or "it was evicted"))
 
     async def _open_gateways(self) -> None:
-        links = {glidein.spec.link for glidein in self._roster.live()}
+        links = {glidein.spec.link for glidein in self._registry.live()}
         for link in links:
             try:
-                await self._gateway.open(link, self._config())
+                await self._listener.open(link, self._config())
                 self.troubles.pop(link, None)
             except UserError as error:
                 self.troubles[link] = str(error)
         if "tls" not in links:
-            self._gateway.close("tls")
+            self._listener.close("tls")
 
     def _look_after(self, glidein: Glidein) -> None:
         if glidein.kind == "batch":
@@ -131,8 +131,8 @@ class Keeper:
                 job = self._queue.apply(job, Remove(job.text("HoldReason")))
             if job is None or job.state in FINISHED:
                 self.end(glidein)
-            if glidein.site not in self._mailboxes and (driver := self._driver(glidein)):
-                self._mailboxes[glidein.site] = Mailbox(driver, self._collector.serve, self.tasks)
+            if glidein.site not in self._folder_links and (driver := self._driver(glidein)):
+                self._folder_links[glidein.site] = FolderLink(driver, self._collector.serve, self.tasks)
                 self.tasks.keep(lambda: self._keep_links(driver))
         elif self._is_over(glidein):
             self.end(glidein)
@@ -178,7 +178,7 @@ class Keeper:
                 await collector.write_off(worker, "its glide-in ended with no word")
             self._queue.commit()
             if glidein.kind == "batch" and driver:
-                await self._mailboxes[glidein.site].remove(f"pool/{glidein.name}")
+                await self._folder_links[glidein.site].remove(f"pool/{glidein.name}")
             self._factory.tidy(glidein)
         except (Failure, OSError, UserError) as error:
             log.info("cannot settle %s yet: %s", glidein.name, error)
@@ -193,8 +193,8 @@ class Keeper:
             for path in sorted(saved, key=lambda path: (path.name[-1] != "+", path.name)):
                 with contextlib.closing(_LocalFile(path)) as reader, self._results.replaying():
                     await collector.replay(collector.worker(glidein, path.name.partition(".")[0]), reader)
-        elif mailbox := self._mailboxes.get(glidein.site):
-            async for id, remote in mailbox.results(glidein.name):
+        elif folder_link := self._folder_links.get(glidein.site):
+            async for id, remote in folder_link.results(glidein.name):
                 with self._results.replaying():
                     await collector.replay(collector.worker(glidein, id), remote)
         for worker in collector.of(glidein):
@@ -216,7 +216,7 @@ class Keeper:
         """A dead link takes long to close, and no job must be sent down it meanwhile."""
         if worker.sender:
             worker.sender.close()
-            worker.sender = worker.supply = None
+            worker.sender = worker.input_cache = None
             self._results.disconnected(worker)
 
     async def _expire(self, worker: Worker) -> None:
@@ -243,9 +243,9 @@ class Keeper:
 
     async def _keep_links(self, driver: Driver) -> None:
         """While a site has glide-ins: keep its tunnel up, and carry its folder links."""
-        mailbox, clock = self._mailboxes[driver.name], self._queue.clock
+        folder_link, clock = self._folder_links[driver.name], self._queue.clock
         moved, tunnelled, restarted = clock(), 0.0, clock()
-        while glideins := [one for one in self._roster if one.site == driver.name and one.kind == "batch"]:
+        while glideins := [one for one in self._registry if one.site == driver.name and one.kind == "batch"]:
             live = [one for one in glideins if one.ended is None]
             linked = {worker.glidein for worker in self._collector.workers.values() if worker.sender}
             running = [
@@ -260,28 +260,28 @@ class Keeper:
                     restarted = clock() if restart or not missing else restarted
                     await self._open_tunnel(driver, restart)
                 by_folder = {one.name for one in missing if one.spec.link != "tls"} | {
-                    n for n, _ in mailbox.streams
+                    n for n, _ in folder_link.streams
                 }
                 by_folder |= {one.name for one in running if one.spec.link == "folder"}
-                if by_folder and await mailbox.exchange(by_folder):
+                if by_folder and await folder_link.exchange(by_folder):
                     moved = clock()
             except Failure as failure:
                 log.debug("%s: %s", driver.name, failure)
                 await asyncio.sleep(2)
             shortest, longest = MAIL_SECONDS
             await asyncio.sleep(shortest)
-            await pause(mailbox.wake, min((clock() - moved) / 10, longest if mailbox.streams else 1))
-        del self._mailboxes[driver.name]
+            await pause(folder_link.wake, min((clock() - moved) / 10, longest if folder_link.streams else 1))
+        del self._folder_links[driver.name]
         self.troubles.pop(driver.name, None)
         with contextlib.suppress(Failure):
-            await mailbox.remove("pool/tunnel", "pool/glidein.pyz")
+            await folder_link.remove("pool/tunnel", "pool/glidein.pyz")
 
     async def _open_tunnel(self, driver: Driver, restart: bool) -> None:
         try:
-            await self._gateway.open("tunnel", self._config())
+            await self._listener.open("tunnel", self._config())
             await driver.call(
                 "TUNNEL",
-                path=str(self._gateway.paths["tunnel"]),
+                path=str(self._listener.paths["tunnel"]),
                 python=python_at(driver),
                 program=base64.b64encode(self._factory.program().read_bytes()).decode(),
                 address=driver.config.relay_address or "",

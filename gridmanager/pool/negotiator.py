@@ -1,6 +1,6 @@
-"""Matches idle jobs to startds. It deals in shapes, so one match serves any number of like jobs.
+"""Matches idle jobs to startds. It deals in autoclusters, so one match serves any number of like jobs.
 
-Free room is filled first. Then each startd is sent ahead as much of its present shape as it will get
+Free room is filled first. Then each startd is sent ahead as much of its present autocluster as it will get
 through in a few round trips, so a slot never waits for one. That is taken back if another has room.
 """
 
@@ -31,8 +31,8 @@ WORTH_SENDING_AHEAD = 50
 
 
 @dataclass
-class Kind:
-    """What is known of a shape."""
+class AutoclusterStats:
+    """What is known of an autocluster."""
 
     needs: Needs
     asked: float
@@ -65,39 +65,39 @@ class Negotiator:
         self._queue = queue
         self._admits = admits
         self._assign = assign
-        self._kinds: dict[int, Kind] = {}
+        self._kinds: dict[int, AutoclusterStats] = {}
         self._given = 0
 
-    def kind(self, shape: int, job: Job) -> Kind:
-        if (kind := self._kinds.get(shape)) is None:
+    def kind(self, autocluster: int, job: Job) -> AutoclusterStats:
+        if (kind := self._kinds.get(autocluster)) is None:
             if len(self._kinds) > 100_000:
                 self._kinds.clear()
-            kind = self._kinds[shape] = Kind(needs_of(job), job.number("BatchRuntime"))
+            kind = self._kinds[autocluster] = AutoclusterStats(needs_of(job), job.number("BatchRuntime"))
         return kind
 
-    def learn(self, shape: int, seconds: float) -> None:
-        if kind := self._kinds.get(shape):
+    def learn(self, autocluster: int, seconds: float) -> None:
+        if kind := self._kinds.get(autocluster):
             # One long job counts at once, so that no more are piled up behind such.
             kind.seconds = max(
                 seconds if kind.seconds is None else 0.9 * kind.seconds + 0.1 * seconds, seconds / 4
             )
 
-    def rank(self, job: Job, shape: int, worker: Worker) -> float | None:
+    def rank(self, job: Job, autocluster: int, worker: Worker) -> float | None:
         """None if the job cannot run there, however empty it is."""
-        kind = self.kind(shape, job)
-        if shape not in worker.matches:
+        kind = self.kind(autocluster, job)
+        if autocluster not in worker.matches:
             fits = within(kind.needs, worker.total) and self._admits(job, worker)
             agreed = fits and classads.matches(job.ad, worker.ad)
-            worker.matches[shape] = classads.rank(job.ad, worker.ad) if agreed else None
-        return worker.matches[shape] if self._queue.clock() + kind.expected < worker.ends else None
+            worker.matches[autocluster] = classads.rank(job.ad, worker.ad) if agreed else None
+        return worker.matches[autocluster] if self._queue.clock() + kind.expected < worker.ends else None
 
     def negotiate(self) -> bool:
         """One pass. False if it was cut short, and another should follow."""
         self._given = 0
-        if shapes := self._queue.heads().coreless:
-            self._serve_coreless(list(shapes))
+        if autoclusters := self._queue.heads().coreless:
+            self._serve_coreless(list(autoclusters))
         self.open = {worker: None for worker in self.open if worker.takes_work}
-        if self.open and self._queue.census.shapes:
+        if self.open and self._queue.counters.autoclusters:
             choosy = [worker for worker in self.open if "Rank" in worker.ad]
             for worker in choosy:
                 self._serve_preference(worker, evict=False)
@@ -105,7 +105,7 @@ class Negotiator:
             spoken_for: set[Worker] = set()
             self._each_in_turn(
                 Turns(self._shares, self._queue.heads()),
-                lambda job, shape: self._with_room(job, shape, blocked, spoken_for),
+                lambda job, autocluster: self._with_room(job, autocluster, blocked, spoken_for),
                 lambda: len(spoken_for) == len(self.open) and all(w.free.cpus <= 0 for w in self.open),
             )
             if self._given >= MOST_AT_ONCE:
@@ -115,7 +115,7 @@ class Negotiator:
             claimed = {worker.claim for worker in self.open if worker.claim is not None}
             self._each_in_turn(
                 Turns.among(self._shares, self._heads(claimed)),
-                lambda job, shape: self._with_claim(job, shape, blocked),
+                lambda job, autocluster: self._with_claim(job, autocluster, blocked),
             )
             self.open = {
                 w: None for w in self.open if w.free.cpus > 0 or self._wants_ahead(w) or "Rank" in w.ad
@@ -124,28 +124,28 @@ class Negotiator:
             self._take_back()
         return self._given < MOST_AT_ONCE
 
-    def _serve_coreless(self, shapes: list[int]) -> None:
+    def _serve_coreless(self, autoclusters: list[int]) -> None:
         first_in_line = self._queue.first_in_line
         for worker in (worker for worker in self.at_home() if worker.takes_work):
-            heads = Turns.among(self._shares, ((job, s) for s in shapes if (job := first_in_line(s))))
+            heads = Turns.among(self._shares, ((job, s) for s in autoclusters if (job := first_in_line(s))))
             while heads and worker.coreless < MOST_CORELESS:
-                job = first_in_line(shape := heads.pop())
-                if job is None or not self.may_start(job) or self.rank(job, shape, worker) is None:
+                job = first_in_line(autocluster := heads.pop())
+                if job is None or not self.may_start(job) or self.rank(job, autocluster, worker) is None:
                     continue
-                if within(self.kind(shape, job).needs, Needs(*(max(room, 0) for room in worker.free))):
-                    self._give(job, shape, worker)
-                    if job := first_in_line(shape):
-                        heads.push(job, shape)
+                if within(self.kind(autocluster, job).needs, Needs(*(max(room, 0) for room in worker.free))):
+                    self._give(job, autocluster, worker)
+                    if job := first_in_line(autocluster):
+                        heads.push(job, autocluster)
 
-    def _heads(self, shapes: Iterable[int]) -> Iterator[tuple[Job, int]]:
-        for shape in list(shapes):
-            if job := self._head(shape):
-                yield job, shape
+    def _heads(self, autoclusters: Iterable[int]) -> Iterator[tuple[Job, int]]:
+        for autocluster in list(autoclusters):
+            if job := self._head(autocluster):
+                yield job, autocluster
 
-    def _head(self, shape: int) -> Job | None:
-        known_useless = all(worker.matches.get(shape, 0) is None for worker in self.open)
-        job = None if known_useless else self._queue.first_in_line(shape)
-        return job if job and self.kind(shape, job).needs.cpus else None
+    def _head(self, autocluster: int) -> Job | None:
+        known_useless = all(worker.matches.get(autocluster, 0) is None for worker in self.open)
+        job = None if known_useless else self._queue.first_in_line(autocluster)
+        return job if job and self.kind(autocluster, job).needs.cpus else None
 
     def _each_in_turn(
         self,
@@ -153,52 +153,58 @@ class Negotiator:
         choices: Callable[[Job, int], Iterator[Worker]],
         done: Callable[[], bool] = lambda: False,
     ) -> None:
-        """Give out jobs by share, priority and age. `choices` yields a startd for each job of a shape."""
+        """Give out jobs by share, priority and age. `choices` yields startds for an autocluster's jobs."""
         workers: dict[int, Iterator[Worker]] = {}
         while heads and self._given < MOST_AT_ONCE and not done():
-            shape = heads.pop()
-            job = self._head(shape)
+            autocluster = heads.pop()
+            job = self._head(autocluster)
             if job is None or not self.may_start(job):
                 continue
-            if worker := next(workers.get(shape) or workers.setdefault(shape, choices(job, shape)), None):
-                self._give(job, shape, worker)
-                if job := self._queue.first_in_line(shape):
-                    heads.push(job, shape)
+            if worker := next(
+                workers.get(autocluster) or workers.setdefault(autocluster, choices(job, autocluster)), None
+            ):
+                self._give(job, autocluster, worker)
+                if job := self._queue.first_in_line(autocluster):
+                    heads.push(job, autocluster)
 
-    def _ranked(self, job: Job, shape: int, blocked: Container[Worker] = ()) -> list[Worker]:
+    def _ranked(self, job: Job, autocluster: int, blocked: Container[Worker] = ()) -> list[Worker]:
         ranks = {
-            w: rank for w in self.open if w not in blocked and (rank := self.rank(job, shape, w)) is not None
+            w: rank
+            for w in self.open
+            if w not in blocked and (rank := self.rank(job, autocluster, w)) is not None
         }
         return sorted(ranks, key=lambda worker: -ranks[worker])
 
     def _with_room(
-        self, job: Job, shape: int, blocked: dict[Worker, Needs], spoken_for: set[Worker]
+        self, job: Job, autocluster: int, blocked: dict[Worker, Needs], spoken_for: set[Worker]
     ) -> Iterator[Worker]:
         """`blocked` has the room that startds are keeping for earlier jobs. `spoken_for` are those startds,
         and the ones that earlier jobs have a claim on."""
-        kind, ranked = self.kind(shape, job), self._ranked(job, shape)
+        kind, ranked = self.kind(autocluster, job), self._ranked(job, autocluster)
         for worker in ranked:
             while within(_beside(kind.needs, blocked.get(worker)), worker.free):
                 if not worker.glidein.serves(job.cluster.remote_user):  # another has just taken it
                     break
-                worker.claim, kind.reserved = shape, None
+                worker.claim, kind.reserved = autocluster, None
                 yield worker
         # Smaller jobs that came later would fill each gap for ever, so one startd keeps room for it.
-        spoken_for.update(worker for worker in ranked if worker.claim == shape)
+        spoken_for.update(worker for worker in ranked if worker.claim == autocluster)
         others = [worker for worker in ranked if worker not in spoken_for]
         if (
             kind.reserved is None
             or kind.reserved in spoken_for
             or not kind.reserved.takes_work
-            or self.rank(job, shape, kind.reserved) is None
+            or self.rank(job, autocluster, kind.reserved) is None
         ):
             kind.reserved = max(others, key=lambda worker: worker.free.cpus, default=None)
         if kind.reserved:
             blocked.setdefault(kind.reserved, kind.needs)
             spoken_for.add(kind.reserved)
 
-    def _with_claim(self, job: Job, shape: int, blocked: Container[Worker]) -> Iterator[Worker]:
-        wanting = [worker for worker in self._ranked(job, shape, blocked) if worker.claim == shape]
+    def _with_claim(self, job: Job, autocluster: int, blocked: Container[Worker]) -> Iterator[Worker]:
+        wanting = [
+            worker for worker in self._ranked(job, autocluster, blocked) if worker.claim == autocluster
+        ]
         while wanting := [worker for worker in wanting if self._wants_ahead(worker)]:
             yield from wanting
 
@@ -218,27 +224,27 @@ class Negotiator:
         placed = self._queue.placed[worker.name]
         while True:
             liked = [
-                (classads.rank(worker.ad, job.ad), -urgency(job), job, shape)
-                for job, shape in self._heads(self._queue.census.shapes)
-                if self.rank(job, shape, worker) is not None and self.may_start(job)
+                (classads.rank(worker.ad, job.ad), -urgency(job), job, autocluster)
+                for job, autocluster in self._heads(self._queue.counters.autoclusters)
+                if self.rank(job, autocluster, worker) is not None and self.may_start(job)
             ]
             if not liked:
                 return
-            best, _, job, shape = max(liked, key=lambda entry: entry[:2])
+            best, _, job, autocluster = max(liked, key=lambda entry: entry[:2])
             held = [placed[tag] for tag in worker.jobs if tag in placed]
             displaces = any(classads.rank(worker.ad, other.ad) < best for other in held)
-            if within(self.kind(shape, job).needs, worker.free):
+            if within(self.kind(autocluster, job).needs, worker.free):
                 if best == min(entry[0] for entry in liked):
                     return
             elif not (evict and displaces) or any(other.state is not State.RUNNING for other in held):
                 return
-            self._give(job, shape, worker)
+            self._give(job, autocluster, worker)
 
-    def _give(self, job: Job, shape: int, worker: Worker) -> None:
+    def _give(self, job: Job, autocluster: int, worker: Worker) -> None:
         tag = secrets.token_hex(10)
         self._given += 1
         if self._assign(job, worker, tag):
-            worker.take(tag, self.kind(shape, job).needs, shape, self._queue.clock())
+            worker.take(tag, self.kind(autocluster, job).needs, autocluster, self._queue.clock())
             if min(worker.free) < 0:
                 self.overfull[worker] = None
 
@@ -246,18 +252,18 @@ class Negotiator:
         self.overfull = {worker: None for worker in self.overfull if worker.sender and min(worker.free) < 0}
         spare = {worker: worker.free.cpus for worker in self.open if worker.free.cpus > 0}
         if not spare or any(
-            self._queue.census.sites[worker.name][State.VACATING] for worker in self.overfull
+            self._queue.counters.sites[worker.name][State.VACATING] for worker in self.overfull
         ):
             return
         for worker in self.overfull:
             overdue, excess = self._queue.clock() - 3 * self._horizon(worker), -worker.free.cpus
-            for tag, (needs, shape, since) in reversed(worker.jobs.items()):
+            for tag, (needs, autocluster, since) in reversed(worker.jobs.items()):
                 job = self._queue.placed[worker.name].get(tag)
                 if excess <= 0 or since > overdue or job is None or job.state not in WAITING_AT_SITE:
                     continue
                 for other in spare:
                     roomy = spare[other] >= needs.cpus and within(needs, other.free)
-                    if roomy and self.rank(job, shape, other) is not None:
+                    if roomy and self.rank(job, autocluster, other) is not None:
                         spare[other] -= needs.cpus
                         excess -= needs.cpus
                         self._queue.apply(job, Recall("it was sent ahead, and another slot is free"))

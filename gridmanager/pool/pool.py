@@ -24,12 +24,12 @@ from gridmanager.jobs.job import LOCAL, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.dispatch import Dispatcher, checkpointing
 from gridmanager.pool.factory import Factory
-from gridmanager.pool.identity import Identity
-from gridmanager.pool.listener import Gateway
-from gridmanager.pool.monitor import Keeper
+from gridmanager.pool.identity import PoolKey
+from gridmanager.pool.listener import LinkListener
+from gridmanager.pool.monitor import GlideinMonitor
 from gridmanager.pool.negotiator import Negotiator
 from gridmanager.pool.provisioner import Provisioner
-from gridmanager.pool.registry import Glidein, Roster, Spec
+from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker, needs_of, offered, within
 from gridmanager.queue.queue import Queue
@@ -72,23 +72,23 @@ class Pool:
         (home.state / "pool").mkdir(mode=0o700, exist_ok=True)
         for unfinished in home.spool.glob("arriving-*"):
             shutil.rmtree(unfinished, ignore_errors=True)
-        identity = Identity(home.state / "pool")
-        self.roster = Roster(queue)
+        identity = PoolKey(home.state / "pool")
+        self.registry = GlideinRegistry(queue)
         self.results = Results(queue, home.spool, self._tasks)
-        self.collector = Collector(queue, self.roster, identity, self.results)
+        self.collector = Collector(queue, self.registry, identity, self.results)
         self.negotiator = Negotiator(queue, broker.shares, self._admits, self._assign)
         self.dispatcher = Dispatcher(
             queue, self.collector, self.negotiator, self.results, self._launch, self._tasks
         )
-        self.gateway = Gateway(queue, home.sockets(), identity, self.collector.serve, self._tasks)
-        self.factory = Factory(queue, home, self.roster, identity, self.gateway)
-        self.keeper = Keeper(
-            queue, sites, self.roster, self.collector, self.results, self.factory, self.gateway, config
+        self.listener = LinkListener(queue, home.sockets(), identity, self.collector.serve, self._tasks)
+        self.factory = Factory(queue, home, self.registry, identity, self.listener)
+        self.monitor = GlideinMonitor(
+            queue, sites, self.registry, self.collector, self.results, self.factory, self.listener, config
         )
         self.provisioner = Provisioner(
             queue,
             sites,
-            self.roster,
+            self.registry,
             self.collector,
             self.negotiator,
             self.suits,
@@ -97,31 +97,31 @@ class Pool:
         self.collector.on_change, self.collector.on_join = self._changed, self._joined
         self.collector.known_of = self._known_of
         self.results.on_end = self._ended
-        self.keeper.on_end, self.keeper.on_tick = self._glidein_ended, self._tick
-        self.keeper.needed = self._needed
+        self.monitor.on_end, self.monitor.on_tick = self._glidein_ended, self._tick
+        self.monitor.needed = self._needed
         self.negotiator.may_start = lambda job: broker.headroom(job) > 0
         self.negotiator.at_home = self._at_home
         self.provisioner.limit = broker.headroom
         broker.first_pick, broker.withholds = self._first_pick, self.withholds
-        self._tasks.keep(self.keeper.run)
+        self._tasks.keep(self.monitor.run)
 
     async def stop(self) -> None:
-        self.gateway.close()
-        await self.keeper.tasks.stop()
+        self.listener.close()
+        await self.monitor.tasks.stop()
         await self._tasks.stop()
 
     def launch(self, driver: Driver, spec: Spec, auto: bool = False) -> Glidein:
         glidein = self.factory.submit(driver, spec, self._config(), auto)
-        self.keeper.wake.set()
+        self.monitor.wake.set()
         return glidein
 
     def notes(self) -> list[str]:
         """What keeps glide-ins from starting or joining."""
-        setbacks = {
+        backoffs = {
             site: why + f" (left alone for {seconds} s)" * bool(self.provisioner.plan)
-            for site, (seconds, _, why) in self.provisioner.setbacks.items()
+            for site, (seconds, _, why) in self.provisioner.backoffs.items()
         }
-        return [f"{place}: {why}" for place, why in (*setbacks.items(), *self.keeper.troubles.items())]
+        return [f"{place}: {why}" for place, why in (*backoffs.items(), *self.monitor.troubles.items())]
 
     def withholds(self, job: Job, driver: Driver) -> bool:
         """Whether the job should wait for the site's startds, rather than go there as a batch job."""
@@ -136,11 +136,11 @@ class Pool:
     def specs_at(self, driver: Driver, job: Job | None = None) -> set[Spec]:
         """Of the glide-ins that the site has, or would get: all, or those that serve this job's owner."""
         coming = self.provisioner.offers(driver)
-        return self.roster.specs(driver.name, job) | ({coming} if coming else set())
+        return self.registry.specs(driver.name, job) | ({coming} if coming else set())
 
     def suits(self, job: Job, driver: Driver, spec: Spec) -> bool:
         """Whether the job could run in such a glide-in."""
-        key = (self._queue.store.shapes.of(job), driver.name, spec)
+        key = (self._queue.store.autoclusters.of(job), driver.name, spec)
         if key not in self._suited:
             ad = self.likely_ad(driver, spec)
             fits = within(needs_of(job), offered(ad)) and self._may_go(job, driver.name)
@@ -153,9 +153,9 @@ class Pool:
         """What probes add is known only of the startds that are there."""
         if not driver.config.probes:
             return False
-        shape, glideins = self._queue.store.shapes.of(job), self.roster.live(driver.name)
+        autocluster, glideins = self._queue.store.autoclusters.of(job), self.registry.live(driver.name)
         workers = (worker for one in glideins if one.spec == spec for worker in self.collector.of(one))
-        return any(self.negotiator.rank(job, shape, worker) is not None for worker in workers)
+        return any(self.negotiator.rank(job, autocluster, worker) is not None for worker in workers)
 
     def may_park(self, job: Job, driver: Driver, specs: set[Spec]) -> bool:
         """Glide-ins take parked jobs by size alone, and cannot count licences among themselves."""
@@ -170,7 +170,7 @@ class Pool:
 
     def run_time(self, job: Job) -> float:
         """What the negotiator goes by. By any other measure, glide-ins would be started and stay empty."""
-        return self.negotiator.kind(self._queue.store.shapes.of(job), job).expected
+        return self.negotiator.kind(self._queue.store.autoclusters.of(job), job).expected
 
     def likely_ad(self, driver: Driver, spec: Spec) -> classads.ClassAd:
         if seen := self._seen.get(_kind(driver, spec)):
@@ -194,7 +194,7 @@ class Pool:
         return Allocation.find({}, str(self._home.state), in_batch_job=False).describe()
 
     def _at_home(self) -> list[Worker]:
-        return [worker for glidein in self.roster.live(LOCAL) for worker in self.collector.of(glidein)]
+        return [worker for glidein in self.registry.live(LOCAL) for worker in self.collector.of(glidein)]
 
     def _may_go(self, job: Job, site: str) -> bool:
         pinned, driver = job.text("GridSite"), self._sites.find(site)
@@ -205,12 +205,12 @@ class Pool:
             return False
         if driver and driver.config.requirements and not driver.config.requirements.holds(driver.ad, job.ad):
             return False
-        return not (driver and _shuns(driver, self._queue.store.shapes.of(job), ""))
+        return not (driver and _excludes(driver, self._queue.store.autoclusters.of(job), ""))
 
     def _admits(self, job: Job, worker: Worker) -> bool:
         driver = self._sites.find(worker.glidein.site)
         node = str(worker.ad.evaluate("Machine")).partition(".")[0]
-        avoided = driver is not None and _shuns(driver, self._queue.store.shapes.of(job), node)
+        avoided = driver is not None and _excludes(driver, self._queue.store.autoclusters.of(job), node)
         stranger = worker.glidein.kind == "invited" and not worker.glidein.trusted
         if stranger and (job.text("x509userproxy") or job.text("ScitokensFile")):
             return False
@@ -221,7 +221,7 @@ class Pool:
     def _assign(self, job: Job, worker: Worker, tag: str) -> bool:
         if (glidein := worker.glidein).kind == "batch" and not glidein.owners:
             glidein.owners.append(job.cluster.remote_user)
-            self.roster.save(glidein)
+            self.registry.save(glidein)
             for each in self.collector.of(glidein):
                 each.matches.clear()
         return self._broker.assign(job, worker.name, tag, worker.ad)
@@ -255,12 +255,12 @@ class Pool:
                 worker.ad.update(self._known_of(worker.glidein))
                 worker.matches.clear()
                 self.negotiator.open[worker] = None
-        sated = self.negotiator.negotiate()
-        if self._queue.census.shapes or self._local_fetches():
+        complete = self.negotiator.negotiate()
+        if self._queue.counters.autoclusters or self._local_fetches():
             self._start_local()
-        if self.keeper.dormant and self._needed():
-            self.keeper.wake.set()
-        return sated
+        if self.monitor.dormant and self._needed():
+            self.monitor.wake.set()
+        return complete
 
     def _configure(self, worker: Worker) -> None:
         """An invited computer has its owner's hooks, and none of ours."""
@@ -273,35 +273,37 @@ class Pool:
 
     def _needed(self) -> bool:
         """Whether there are jobs to provide for, or to take back, although there may be no glide-in."""
-        providing = self._queue.census.shapes and (self.provisioner.plan or self.provisioner.setbacks)
+        providing = self._queue.counters.autoclusters and (self.provisioner.plan or self.provisioner.backoffs)
         return bool(providing) or any(map(self._has_parked, self._sites))
 
     def _has_parked(self, driver: Driver) -> bool:
-        counts = self._queue.census.sites[f"{driver.name}/parked"]
+        counts = self._queue.counters.sites[f"{driver.name}/parked"]
         return any(counts[state] for state in WAITING_AT_SITE)
 
     def _start_local(self) -> None:
         spec, local = self.local_spec, self._sites.named(LOCAL)
-        for glidein in self.roster.live(LOCAL):
+        for glidein in self.registry.live(LOCAL):
             workers = self.collector.of(glidein)
             if glidein.spec.cpus != spec.cpus:
                 for worker in (worker for worker in workers if worker.takes_work):
                     worker.drain()
             if not glidein.joined or any(not worker.draining or worker.jobs for worker in workers):
                 return
-        rested = self._queue.clock() >= self.provisioner.setbacks.get(LOCAL, (0, 0))[1]
+        rested = self._queue.clock() >= self.provisioner.backoffs.get(LOCAL, (0, 0))[1]
         probed = bool(local.config.probes)  # then only a startd can tell which jobs suit it
-        shapes = (
-            s for s in list(self._queue.census.shapes) if probed or self._suited.get((s, LOCAL, spec), True)
+        autoclusters = (
+            s
+            for s in list(self._queue.counters.autoclusters)
+            if probed or self._suited.get((s, LOCAL, spec), True)
         )
-        jobs = filter(None, map(self._queue.first_in_line, shapes))
+        jobs = filter(None, map(self._queue.first_in_line, autoclusters))
         wanted = (self._may_go(job, LOCAL) if probed else self.suits(job, local, spec) for job in jobs)
         if rested and (self._local_fetches() or any(wanted)):
             try:
                 self.factory.start_local(spec.cpus, self._config())
             except (UserError, OSError) as error:
                 self.provisioner.failed(LOCAL, str(error))
-            self.keeper.wake.set()
+            self.monitor.wake.set()
 
     def _tick(self) -> None:
         self.provisioner.provide()
@@ -321,7 +323,7 @@ class Pool:
 
     def _joined(self, worker: Worker) -> None:
         glidein = worker.glidein
-        self.provisioner.setbacks.pop(glidein.site, None)
+        self.provisioner.backoffs.pop(glidein.site, None)
         driver = self._sites.find(glidein.site) if glidein.kind == "batch" else None
         self._configure(worker)
         if glidein.draining:
@@ -331,17 +333,17 @@ class Pool:
             self._suited.clear()
         if not glidein.joined:
             glidein.joined = True
-            self.roster.save(glidein)
+            self.registry.save(glidein)
 
-    def _ended(self, worker: Worker, tag: str, event: events.Sighting) -> None:
-        if (shape := worker.release(tag)) is None:
+    def _ended(self, worker: Worker, tag: str, event: events.StatusEvent) -> None:
+        if (autocluster := worker.release(tag)) is None:
             return
         if isinstance(event, events.Finished):
             worker.faults = 0
-            self.negotiator.learn(shape, event.result.get("wall", 0))
+            self.negotiator.learn(autocluster, event.result.get("wall", 0))
         elif isinstance(event, events.Gone) and event.cause is Cause.UNSENT and worker.asks:
             # Its owner's policy sees more than we do. Ask again when its ad changes.
-            worker.matches[shape] = None
+            worker.matches[autocluster] = None
         elif isinstance(event, events.Gone) and event.cause is Cause.NODE_FAULT:
             worker.faults += 1
             if worker.faults >= _FAULTS_TO_DRAIN:
@@ -388,7 +390,7 @@ def _kind(driver: Driver, spec: Spec) -> tuple[object, ...]:
     return driver.name, driver.config.python, spec.cpus, spec.memory_mb, spec.gpus, spec.queue
 
 
-def _shuns(driver: Driver, shape: int, node: str) -> bool:
+def _excludes(driver: Driver, autocluster: int, node: str) -> bool:
     """A long wait in the site's batch queue says nothing against its glide-ins."""
-    aside = driver.avoids(shape, node)
-    return aside is not None and aside.firm
+    exclusion = driver.avoids(autocluster, node)
+    return exclusion is not None and exclusion.firm

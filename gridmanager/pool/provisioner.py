@@ -15,7 +15,7 @@ from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.factory import completed
 from gridmanager.pool.negotiator import Negotiator
-from gridmanager.pool.registry import Glidein, Roster, Spec
+from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
 from gridmanager.queue.queue import Queue
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
@@ -31,7 +31,7 @@ UNWANTED_SECONDS = 3
 
 
 @dataclass
-class Plan:
+class ProvisioningPlan:
     """What the user has allowed."""
 
     sites: list[str]
@@ -47,30 +47,30 @@ class Provisioner:
         self,
         queue: Queue,
         sites: Sites,
-        roster: Roster,
+        registry: GlideinRegistry,
         collector: Collector,
         negotiator: Negotiator,
         suits: Callable[[Job, Driver, Spec], bool],
         launch: Callable[[Driver, Spec], object],
     ) -> None:
         stored = queue.recall("auto")
-        self.plan = Plan(**stored | {"spec": Spec(**stored["spec"])}) if stored else None
-        self.setbacks: dict[str, tuple[int, float, str]] = {}
+        self.plan = ProvisioningPlan(**stored | {"spec": Spec(**stored["spec"])}) if stored else None
+        self.backoffs: dict[str, tuple[int, float, str]] = {}
         """For a site whose glide-ins fail: for how long and until when it is left alone, and why."""
         self.limit: Callable[[Job], float] = lambda job: math.inf
         """How many more such jobs the concurrency limits allow."""
         self._queue = queue
         self._sites = sites
-        self._roster = roster
+        self._registry = registry
         self._collector = collector
         self._negotiator = negotiator
         self._suits = suits
         self._launch = launch
         self._needed_at: dict[str, float] = {}
 
-    def adopt(self, plan: Plan | None) -> None:
+    def adopt(self, plan: ProvisioningPlan | None) -> None:
         self.plan = plan
-        self.setbacks.clear()
+        self.backoffs.clear()
         self._save()
 
     def describe(self) -> dict[str, Any] | None:
@@ -102,15 +102,15 @@ class Provisioner:
 
     def failed(self, site: str, why: str) -> None:
         """Glide-ins that were asked for together fail together, and that counts once."""
-        seconds, until, _ = self.setbacks.get(site, (15, 0, ""))
+        seconds, until, _ = self.backoffs.get(site, (15, 0, ""))
         if (now := self._queue.clock()) >= until:
             seconds = min(2 * seconds, 3600)
             until = now + seconds
-        self.setbacks[site] = (seconds, until, why)
+        self.backoffs[site] = (seconds, until, why)
 
     def provide(self) -> None:
         now = self._queue.clock()
-        own = [glidein for glidein in self._roster.live() if glidein.auto]
+        own = [glidein for glidein in self._registry.live() if glidein.auto]
         waiting = [glidein for glidein in own if not self._started(glidein)]
         drivers = [
             driver for name in (self.plan.sites if self.plan else ()) if (driver := self._sites.find(name))
@@ -147,7 +147,7 @@ class Provisioner:
 
     def _usable(self, driver: Driver) -> bool:
         driver.want()
-        rested = self._queue.clock() >= self.setbacks.get(driver.name, (0, 0))[1]
+        rested = self._queue.clock() >= self.backoffs.get(driver.name, (0, 0))[1]
         return rested and driver.condition[0] == "ready" and self.offers(driver) is not None
 
     def _started(self, glidein: Glidein) -> bool:
@@ -159,29 +159,29 @@ class Provisioner:
         assert self.plan
         spec = self.offers(driver) or completed(self.plan.spec, driver)
         cores = 0.0
-        for job, shape, count in self._waiting(driver):
+        for job, autocluster, count in self._waiting(driver):
             if not driver.facts:
                 driver.want()
             elif self._suits(job, driver, spec):
-                kind = self._negotiator.kind(shape, job)
+                kind = self._negotiator.kind(autocluster, job)
                 busy = count if kind.seconds is None else math.ceil(count * kind.seconds / WORTH_A_CORE)
                 cores += min(count, max(busy, 1), self.limit(job)) * kind.needs.cpus
         return int(cores)
 
     def _waiting(self, driver: Driver) -> Iterator[tuple[Job, int, int]]:
         queue = self._queue
-        for shape, count in list(queue.census.shapes.items()):
-            if job := queue.first_in_line(shape):
-                yield job, shape, count
-        if parked := queue.census.sites[f"{driver.name}/parked"][State.QUEUED]:
+        for autocluster, count in list(queue.counters.autoclusters.items()):
+            if job := queue.first_in_line(autocluster):
+                yield job, autocluster, count
+        if parked := queue.counters.sites[f"{driver.name}/parked"][State.QUEUED]:
             placed = queue.placed[driver.name].values()
             job = next(job for job in placed if job.own.get("Parked") and job.state is State.QUEUED)
-            yield job, queue.store.shapes.of(job), parked
+            yield job, queue.store.autoclusters.of(job), parked
 
     def _committed(self) -> float:
         """Core-hours spent, and those that live glide-ins could still spend."""
         assert self.plan
-        live = (glidein for glidein in self._roster.live() if glidein.auto)
+        live = (glidein for glidein in self._registry.live() if glidein.auto)
         return self.plan.spent + sum(glidein.cores * (glidein.spec.seconds or 0) for glidein in live) / 3600
 
     def _save(self) -> None:

@@ -14,13 +14,13 @@ import classads
 from gahp.messages import Delivery
 from glidein.wire import Message
 from gridmanager.jobs.job import Job, JobId
-from gridmanager.sandbox.stageout import MAX_FILES, Consignment, land
+from gridmanager.sandbox.stageout import MAX_FILES, OutputSandbox, stage_out
 
 SHORT_STREAM = 8 << 10
 """Bytes of `stdout` or `stderr` that wait in memory. Most jobs leave no more, and so need no folder here."""
 
 
-class Arrival:
+class ReceivedFiles:
     """One set, laid out as a helper's `Delivery`, so that the same checks apply to both."""
 
     def __init__(self, spool: Path) -> None:
@@ -57,12 +57,12 @@ class Arrival:
         if isinstance(names, list):
             (self.place() / "left").write_bytes("\0".join(map(str, names[:100])).encode(errors="replace"))
 
-    def close(self) -> Consignment:
+    def close(self) -> OutputSandbox:
         if self._others:
             with tarfile.open(self.place() / "pack.tar", "w") as pack:
                 for member in self._others:
                     pack.addfile(member)
-        return Consignment(self._folder if self._made else None, Delivery(large=self._large), self._streams)
+        return OutputSandbox(self._folder if self._made else None, Delivery(large=self._large), self._streams)
 
     def discard(self) -> None:
         if self._made:
@@ -86,8 +86,8 @@ class Kept:
         self._folder = spool / "kept"
         self.tags = set(os.listdir(self._folder) if self._folder.exists() else ())
 
-    def put(self, tag: str, arrival: Arrival) -> None:
-        folder, delivery = arrival.place(), arrival.close().delivery
+    def put(self, tag: str, received: ReceivedFiles) -> None:
+        folder, delivery = received.place(), received.close().delivery
         (folder / "delivery.json").write_text(json.dumps(delivery))
         self._folder.mkdir(exist_ok=True)
         self.remove(tag)
@@ -100,11 +100,11 @@ class Kept:
             finally:
                 os.close(descriptor)
 
-    def copy(self, tag: str, folder: Path) -> Consignment:
+    def copy(self, tag: str, folder: Path) -> OutputSandbox:
         for path in (self._folder / tag).iterdir():
             if path.name.partition(".")[0] in ("stdout", "stderr", "pack", "large", "left"):
                 shutil.copyfile(path, folder / path.name)
-        return Consignment(folder, json.loads((self._folder / tag / "delivery.json").read_text()))
+        return OutputSandbox(folder, json.loads((self._folder / tag / "delivery.json").read_text()))
 
     def read(self, tag: str, stream: str, offset: int) -> bytes | None:
         try:
@@ -129,7 +129,7 @@ class Checkpoints:
     def latest(self, id: JobId) -> Path | None:
         return max(self._folder.glob(f"{id}/[!.]*"), key=lambda path: path.stat().st_mtime_ns, default=None)
 
-    def put(self, job: Job, tag: str, taken: float, arrival: Arrival) -> None:
+    def put(self, job: Job, tag: str, taken: float, received: ReceivedFiles) -> None:
         """Raises LandingError, and then the last one stays."""
         old, name = self.latest(job.id), f"{tag}-{taken:020.6f}"
         if old and old.name.startswith(tag) and old.name >= name:
@@ -141,7 +141,7 @@ class Checkpoints:
         places = {"Iwd": draft, "Out": "stdout", "Err": "stderr", "TransferOutputRemaps": ". = work"}
         own = {name: classads.to_json(str(place)) for name, place in places.items()} | {"TransferOutput": "."}
         own |= dict.fromkeys(("TransferOut", "TransferErr", "RemoteIwd"))
-        land(replace(job, own={**job.own, **own}), arrival.close(), strict=False)
+        stage_out(replace(job, own={**job.own, **own}), received.close(), strict=False)
         draft.rename(new := draft.with_name(name))
         os.utime(new)
         if old:

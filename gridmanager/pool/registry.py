@@ -72,7 +72,7 @@ class Glidein:
         return (self.spec.cpus or 1) * self.spec.nodes
 
 
-class Roster:
+class GlideinRegistry:
     """A large pool has thousands, so no change to one touches the others."""
 
     def __init__(self, queue: Queue) -> None:

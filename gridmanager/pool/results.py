@@ -19,11 +19,11 @@ from gahp.messages import Cause, Result
 from glidein.wire import Message
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
-from gridmanager.pool.received import Arrival, Checkpoints, Kept
+from gridmanager.pool.received import Checkpoints, Kept, ReceivedFiles
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
 from gridmanager.sandbox.collection import conclude, not_collected
-from gridmanager.sandbox.stageout import LandingError, landing_folder, landings
+from gridmanager.sandbox.stageout import StageOutError, staged, staging_folder
 from gridmanager.tasks import Tasks
 
 log = logging.getLogger(__name__)
@@ -39,11 +39,11 @@ _Outcome = events.AttemptEvent | OSError | None
 """An OSError means that the result is neither in place nor kept."""
 
 
-class _Item(NamedTuple):
+class _PendingResult(NamedTuple):
     tag: str
-    event: events.Sighting | None
+    event: events.StatusEvent | None
     """None for a checkpoint."""
-    arrival: Arrival | None
+    received: ReceivedFiles | None
     message: Message
 
 
@@ -51,14 +51,14 @@ class Results:
     def __init__(self, queue: Queue, spool: Path, tasks: Tasks) -> None:
         self.kept = Kept(spool)
         self.checkpoints = Checkpoints(spool)
-        self.on_end: Callable[[Worker, str, events.Sighting], None] = lambda worker, tag, event: None
+        self.on_end: Callable[[Worker, str, events.StatusEvent], None] = lambda worker, tag, event: None
         self._queue = queue
         self._spool = spool
         self._tasks = tasks
-        self._arriving: defaultdict[Worker, dict[str, Arrival]] = defaultdict(dict)
-        self._replays: dict[asyncio.Task[Any] | None, dict[str, Arrival]] = {}
-        self._waiting: dict[Worker, list[_Item]] = {}
-        self._landing: dict[Worker, asyncio.Task[None]] = {}
+        self._arriving: defaultdict[Worker, dict[str, ReceivedFiles]] = defaultdict(dict)
+        self._replays: dict[asyncio.Task[Any] | None, dict[str, ReceivedFiles]] = {}
+        self._waiting: dict[Worker, list[_PendingResult]] = {}
+        self._staging: dict[Worker, asyncio.Task[None]] = {}
         self._lanes = asyncio.Semaphore(LANES)
 
     def file(self, worker: Worker, message: Message, data: bytes) -> None:
@@ -66,43 +66,43 @@ class Results:
         if (name := str(message["set"])) not in sets:
             if len(sets) > 10_000:
                 raise ValueError("too many sets of files at once")
-            sets[name] = Arrival(self._spool)
+            sets[name] = ReceivedFiles(self._spool)
         sets[name].add(message, data)
 
     def saved(self, worker: Worker, message: Message) -> None:
-        self._defer(worker, _Item(str(message["tag"]), None, self._claim(worker, message), message))
+        self._defer(worker, _PendingResult(str(message["tag"]), None, self._claim(worker, message), message))
 
-    def news(self, worker: Worker, message: Message) -> None:
-        placed, arrival = self._queue.placed[worker.name], self._claim(worker, message)
-        for news in message["news"]:
-            event = _sighting(news)
+    def update(self, worker: Worker, message: Message) -> None:
+        placed, received = self._queue.placed[worker.name], self._claim(worker, message)
+        for update in message["news"]:
+            event = _status_of(update)
             job, final = placed.get(event.tag), isinstance(event, events.Finished | events.Gone)
             if job is None or job.state not in ACTIVE | STOPPING:
                 self._queue.commit()  # this may repeat a result that is applied, and not yet durable
                 worker.send({"op": "forget", "tags": [event.tag]})
                 continue
-            if "warning" in news:
-                warning = {"HookWarning": classads.to_json(_text(news["warning"]))}
+            if "warning" in update:
+                warning = {"HookWarning": classads.to_json(_text(update["warning"]))}
                 job = self._queue.apply(job, events.Edit(warning, quietly=True))
             if final:
                 self.on_end(worker, event.tag, event)
             if not final:
                 self._queue.apply(job, event)
             elif (
-                arrival
+                received
                 or worker in self._waiting
                 or (isinstance(event, events.Finished) and _expects(job, message))
             ):
-                self._defer(worker, _Item(event.tag, event, arrival, message))
-                arrival = None
+                self._defer(worker, _PendingResult(event.tag, event, received, message))
+                received = None
             else:
                 self._record(job, event, events.Collected(event.tag))
-        if arrival:
-            arrival.discard()
+        if received:
+            received.discard()
 
     def disconnected(self, worker: Worker) -> None:
-        for arrival in self._arriving.pop(worker, {}).values():
-            arrival.discard()
+        for received in self._arriving.pop(worker, {}).values():
+            received.discard()
 
     @contextlib.contextmanager
     def replaying(self) -> Iterator[None]:
@@ -114,12 +114,12 @@ class Results:
         try:
             yield
         finally:
-            for arrival in self._replays.pop(task).values():
-                arrival.discard()
+            for received in self._replays.pop(task).values():
+                received.discard()
 
     async def settled(self, worker: Worker) -> None:
         """Returns when all that it has delivered is applied to the queue."""
-        while task := self._landing.get(worker):
+        while task := self._staging.get(worker):
             await asyncio.wait([task])
 
     async def collect(self, job: Job) -> None:
@@ -129,59 +129,59 @@ class Results:
         if job.attempt.landed:
             return
 
-        def land() -> events.AttemptEvent:
+        def stage_out() -> events.AttemptEvent:
             try:
-                with landing_folder(job, tag, self._spool) as folder:
+                with staging_folder(job, tag, self._spool) as folder:
                     return conclude(job, result, self.kept.copy(tag, folder), _WHERE)
-            except LandingError as error:
+            except StageOutError as error:
                 return not_collected(job, error, _WHERE)
             except OSError as error:
                 return not_collected(
-                    job, LandingError(f"Cannot copy {error.filename}: {error.strerror}"), _WHERE
+                    job, StageOutError(f"Cannot copy {error.filename}: {error.strerror}"), _WHERE
                 )
 
-        outcome = await asyncio.to_thread(land)
+        outcome = await asyncio.to_thread(stage_out)
         if current := self._queue.placed[site].get(tag):
             self._queue.apply(current, outcome)
 
-    def _sets(self, worker: Worker) -> dict[str, Arrival]:
+    def _sets(self, worker: Worker) -> dict[str, ReceivedFiles]:
         replayed = self._replays.get(asyncio.current_task())
         return self._arriving[worker] if replayed is None else replayed
 
-    def _claim(self, worker: Worker, message: Message) -> Arrival | None:
+    def _claim(self, worker: Worker, message: Message) -> ReceivedFiles | None:
         return self._sets(worker).pop(str(message["set"]), None) if "set" in message else None
 
-    def _record(self, job: Job, event: events.Sighting, outcome: events.AttemptEvent | None) -> None:
+    def _record(self, job: Job, event: events.StatusEvent, outcome: events.AttemptEvent | None) -> None:
         job = self._queue.apply(job, event)
         if outcome and job.state is State.COLLECTING:
             self._queue.apply(job, outcome)
 
-    def _defer(self, worker: Worker, item: _Item) -> None:
+    def _defer(self, worker: Worker, item: _PendingResult) -> None:
         worker.unrecorded += 1
         self._waiting.setdefault(worker, []).append(item)
-        if worker not in self._landing:
-            self._landing[worker] = self._tasks.start(self._land_all(worker))
+        if worker not in self._staging:
+            self._staging[worker] = self._tasks.start(self._stage_out_all(worker))
 
-    async def _land_all(self, worker: Worker) -> None:
+    async def _stage_out_all(self, worker: Worker) -> None:
         placed = self._queue.placed[worker.name]
         try:
             while self._waiting[worker]:
                 async with self._lanes:
                     items = self._waiting[worker][:50]
                     jobs = [placed.get(item.tag) for item in items]
-                    landing = asyncio.get_running_loop().run_in_executor(
-                        None, self._land_together, items, jobs
+                    staging = asyncio.get_running_loop().run_in_executor(
+                        None, self._stage_out_together, items, jobs
                     )
-                    await asyncio.wait([landing], timeout=LANE_SECONDS)
-                outcomes = await landing
+                    await asyncio.wait([staging], timeout=LANE_SECONDS)
+                outcomes = await staging
                 del self._waiting[worker][: len(items)]
                 worker.unrecorded -= len(items)
                 for item, before, outcome in zip(items, jobs, outcomes, strict=True):
                     self._finish(worker, item, before, outcome)
         finally:
-            del self._landing[worker], self._waiting[worker]
+            del self._staging[worker], self._waiting[worker]
 
-    def _finish(self, worker: Worker, item: _Item, before: Job | None, outcome: _Outcome) -> None:
+    def _finish(self, worker: Worker, item: _PendingResult, before: Job | None, outcome: _Outcome) -> None:
         job = self._queue.placed[worker.name].get(item.tag)
         if isinstance(outcome, OSError):
             log.warning("cannot keep a result of %s: %s", worker.name, outcome)
@@ -189,26 +189,26 @@ class Results:
             if worker.sender:  # it sends everything again over its next link
                 asyncio.get_running_loop().call_later(5, worker.sender.close)
         elif job and item.event and before:
-            if isinstance(outcome, events.Collected | events.Landed) and job.state is State.HOLDING:
+            if isinstance(outcome, events.Collected | events.StagedOut) and job.state is State.HOLDING:
                 job = self._queue.apply(job, events.Release("it had already finished"))
             self._record(job, item.event, outcome)
 
-    def _land_together(self, items: list[_Item], jobs: list[Job | None]) -> list[_Outcome]:
+    def _stage_out_together(self, items: list[_PendingResult], jobs: list[Job | None]) -> list[_Outcome]:
         """Runs in a thread."""
-        with landings() as changed:
-            return [self._land(item, job, changed) for item, job in zip(items, jobs, strict=True)]
+        with staged() as changed:
+            return [self._stage_out(item, job, changed) for item, job in zip(items, jobs, strict=True)]
 
-    def _land(self, item: _Item, job: Job | None, changed: set[Path]) -> _Outcome:
-        arrival = item.arrival
+    def _stage_out(self, item: _PendingResult, job: Job | None, changed: set[Path]) -> _Outcome:
+        received = item.received
         try:
             if job is None or job.attempt is None or job.state not in ACTIVE | STOPPING:
                 return None
-            arrival = arrival or Arrival(self._spool)
+            received = received or ReceivedFiles(self._spool)
             if item.event is None:
-                self._store_checkpoint(job, item, arrival)
+                self._store_checkpoint(job, item, received)
                 return None
             if left := item.message.get("left"):
-                arrival.note_left(left)
+                received.note_left(left)
             outcome: events.AttemptEvent | None = None
             if isinstance(item.event, events.Finished) and "unreadable" in item.message:
                 reason = (
@@ -219,23 +219,23 @@ class Results:
                 )
             elif isinstance(item.event, events.Finished) and (job.state in ACTIVE or job.attempt.gently):
                 result = item.event.result
-                outcome = conclude(job, result, arrival.close(), _WHERE, changed)
+                outcome = conclude(job, result, received.close(), _WHERE, changed)
             if not isinstance(outcome, events.Collected) and (
-                item.arrival or isinstance(item.event, events.Finished)
+                item.received or isinstance(item.event, events.Finished)
             ):
-                self.kept.put(item.tag, arrival)
+                self.kept.put(item.tag, received)
             return outcome
         except OSError as error:
             return error
         finally:
-            if arrival:
-                arrival.discard()
+            if received:
+                received.discard()
 
-    def _store_checkpoint(self, job: Job, item: _Item, arrival: Arrival) -> None:
+    def _store_checkpoint(self, job: Job, item: _PendingResult, received: ReceivedFiles) -> None:
         try:
             if "unreadable" not in item.message:
-                self.checkpoints.put(job, item.tag, _number(item.message.get("at")), arrival)
-        except LandingError as error:
+                self.checkpoints.put(job, item.tag, _number(item.message.get("at")), received)
+        except StageOutError as error:
             log.warning("cannot keep a checkpoint of %s: %s", job.id, error)
 
 
@@ -249,21 +249,23 @@ def _expects(job: Job, message: Message) -> bool:
     return bool(wanted) or "unreadable" in message or "left" in message or job.state in STOPPING
 
 
-def _sighting(news: Any) -> events.Sighting:
-    """Raises ValueError, KeyError or TypeError if the news is malformed."""
-    tag, state = str(news["tag"]), news["state"]
-    seen: dict[str, Any] = {"runs": 1 if news.get("runs") else 0, "host": _text(news.get("host", ""))}
-    seen["started"] = int(_number(news.get("started", 0)))
+def _status_of(update: Any) -> events.StatusEvent:
+    """Raises ValueError, KeyError or TypeError if the update is malformed."""
+    tag, state = str(update["tag"]), update["state"]
+    seen: dict[str, Any] = {"runs": 1 if update.get("runs") else 0, "host": _text(update.get("host", ""))}
+    seen["started"] = int(_number(update.get("started", 0)))
     if state == "finished":
         result: Any = {
-            name: _number(news["result"][name]) for name in Result.__annotations__ if name in news["result"]
+            name: _number(update["result"][name])
+            for name in Result.__annotations__
+            if name in update["result"]
         }
         result.update((name, int(result[name])) for name in _WHOLE_NUMBERS if name in result)
         if "exit_code" not in result and "signal" not in result:
             raise ValueError("a result says nothing of how the program ended")
         return events.Finished(tag, result=result, **seen)
     if state == "gone":
-        return events.Gone(tag, cause=Cause(news["cause"]), detail=_text(news.get("detail", "")), **seen)
+        return events.Gone(tag, cause=Cause(update["cause"]), detail=_text(update.get("detail", "")), **seen)
     return {"queued": events.Queued, "running": events.Running}[state](tag, **seen)
 
 

@@ -13,7 +13,7 @@ from glidein.sender import Sender
 from glidein.starter import Needs
 from gridmanager.jobs.job import Job, State
 from gridmanager.jobs.launch import is_coreless
-from gridmanager.pool.inputcache import Supply
+from gridmanager.pool.inputcache import InputCache
 from gridmanager.pool.registry import Glidein
 
 NOTHING = Needs(0, 0, 0, 0)
@@ -47,7 +47,7 @@ class Worker:
         self.name = f"{glidein.site}/{glidein.name}/{id}"
         """The `site` of its attempts."""
         self.sender: Sender | None = None
-        self.supply: Supply | None = None
+        self.input_cache: InputCache | None = None
         self.link = ""
         self.heard = now
         self.round_trip = 0.0
@@ -58,14 +58,14 @@ class Worker:
         """`free` is negative while it has work sent ahead."""
         self.draining = False
         self.jobs: dict[str, tuple[Needs, int, float]] = {}
-        """The needs, shape and time of assignment of each attempt that has not ended."""
+        """The needs, autocluster and time of assignment of each attempt that has not ended."""
         self.coreless = 0
         """How many of them take no core."""
         self.inherited: set[str] = set()
         self.claim: int | None = None
-        """The shape that it last had room for, and so may be sent ahead."""
+        """The autocluster that it last had room for, and so may be sent ahead."""
         self.matches: dict[int, float | None] = {}
-        """Each shape's rank of it; None if they do not match."""
+        """Each autocluster's rank of it; None if they do not match."""
         self.unrecorded = 0
         """Results that have arrived and are not yet in their places."""
         self.undelivered = False
@@ -94,8 +94,8 @@ class Worker:
         self.draining = self.draining or self.ad.evaluate("Draining") is True
         self.matches.clear()
 
-    def take(self, tag: str, needs: Needs, shape: int, now: float) -> None:
-        self.jobs[tag] = (needs, shape, now)
+    def take(self, tag: str, needs: Needs, autocluster: int, now: float) -> None:
+        self.jobs[tag] = (needs, autocluster, now)
         self.coreless += not needs.cpus
         free = self.free
         self.free = Needs(
@@ -103,21 +103,21 @@ class Worker:
         )
 
     def release(self, tag: str) -> int | None:
-        """Returns the attempt's shape, unless it was released before."""
+        """Returns the attempt's autocluster, unless it was released before."""
         if tag not in self.jobs:
             return None
-        (needs, shape, _), free = self.jobs.pop(tag), self.free
+        (needs, autocluster, _), free = self.jobs.pop(tag), self.free
         self.coreless -= not needs.cpus
         self.free = Needs(
             free.cpus + needs.cpus, free.memory + needs.memory, free.disk + needs.disk, free.gpus + needs.gpus
         )
-        if self.supply:
-            self.supply.release(tag)
+        if self.input_cache:
+            self.input_cache.release(tag)
             if tag in self.inherited:
                 self.inherited.remove(tag)
                 if not self.inherited:
-                    self.supply.release_inherited()
-        return shape
+                    self.input_cache.release_inherited()
+        return autocluster
 
     def cancel(self, job: Job) -> None:
         assert job.attempt

@@ -1,4 +1,4 @@
-"""Jobs of one shape look alike to every site and slot, so one match serves them all."""
+"""Jobs of one autocluster look alike to every site and slot, so one match serves them all."""
 
 from __future__ import annotations
 
@@ -20,22 +20,22 @@ _ALWAYS = (
 
 
 class Measure(NamedTuple):
-    shape: int
+    autocluster: int
     names: frozenset[str]
     """The attributes that went into it, given or not, in lower case."""
 
 
-class Shapes:
+class Autoclusters:
     def __init__(self, asked_about: Iterable[str] = ()) -> None:
         self.asked_about = frozenset({*asked_about, *map(str.lower, _ALWAYS)})
         """The attributes, in lower case, that placement reads. What they refer to counts as well."""
         self._shared: WeakKeyDictionary[Cluster, Measure] = WeakKeyDictionary()
 
     def of(self, job: Job) -> int:
-        shape, names = self.shared(job.cluster)
+        autocluster, names = self.shared(job.cluster)
         if "procid" not in names and names.isdisjoint(map(str.lower, job.own)):
-            return shape
-        return self._measure(job.cluster.attributes, job.own, {"ProcId": job.id.proc}).shape
+            return autocluster
+        return self._measure(job.cluster.attributes, job.own, {"ProcId": job.id.proc}).autocluster
 
     def shared(self, cluster: Cluster) -> Measure:
         """That of the jobs that differ from their cluster in none of its names."""

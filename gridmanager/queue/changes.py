@@ -14,7 +14,7 @@ from sqlalchemy import Table, bindparam, delete, insert, update
 from gridmanager.jobs import policy
 from gridmanager.jobs.events import Record
 from gridmanager.jobs.job import FINISHED, REMOTE_USER, Cluster, Job, JobId, State
-from gridmanager.queue.autoclusters import Shapes
+from gridmanager.queue.autoclusters import Autoclusters
 from gridmanager.queue.database import Database, Parameters, Prepared, Statement, encode
 from gridmanager.queue.schema import clusters, discards, events, history, jobs, settings
 
@@ -23,7 +23,7 @@ Write = tuple[Statement, Parameters]
 
 
 @dataclass
-class Submission:
+class NewCluster:
     """A new cluster. Its jobs exist once its own row does."""
 
     cluster: Cluster
@@ -34,7 +34,7 @@ class Submission:
     rows: list[Row] = field(default_factory=list)
     """Those of its jobs that are not written yet."""
     counts: Counter[tuple[State, int]] = field(default_factory=Counter)
-    """How many jobs have each state and shape."""
+    """How many jobs have each state and autocluster."""
     logs: list[list[Any]] = field(default_factory=list)
     """The first proc, the count and the event log of each run of jobs that share a log."""
     jobs: list[Job] = field(default_factory=list)
@@ -56,7 +56,7 @@ class Changes:
     discards: dict[str, str | None] = field(default_factory=dict)
     """The site of each new one; None for one that is done."""
     settings: dict[str, Any] = field(default_factory=dict)
-    submissions: dict[str, Submission] = field(default_factory=dict)
+    submissions: dict[str, NewCluster] = field(default_factory=dict)
     """By token."""
     writes: list[Write] = field(default_factory=list)
 
@@ -87,7 +87,7 @@ def event_row(job: Job, record: Record, now: int) -> Row:
     }
 
 
-def live_row(job: Job, shapes: Shapes) -> Row:
+def live_row(job: Job, autoclusters: Autoclusters) -> Row:
     attempt, idle = job.attempt, job.state is State.IDLE
     return {
         "c": job.id.cluster,
@@ -95,7 +95,7 @@ def live_row(job: Job, shapes: Shapes) -> Row:
         "state": str(job.state),
         "ad": encode(job.own),
         "attempt": attempt and encode(attempt._asdict()),
-        "shape": shapes.of(job) if idle else 0,
+        "shape": autoclusters.of(job) if idle else 0,
         "urgency": urgency(job) if idle else 0,
         "watched": policy.is_watched(job),
     }
@@ -126,7 +126,7 @@ _COUNT_ENDINGS = Prepared(
 )
 
 
-def write(database: Database, shapes: Shapes, changes: Changes) -> None:
+def write(database: Database, autoclusters: Autoclusters, changes: Changes) -> None:
     """Inside a transaction."""
     run, writes = database.run, list(changes.writes)
     if new := changes.submissions.values():
@@ -137,7 +137,7 @@ def write(database: Database, shapes: Shapes, changes: Changes) -> None:
             run(_ADD_EVENT, some)
         writes += (write for one in new for write in one.writes)
     if changes.jobs:
-        _write_jobs(database, shapes, changes.jobs.values())
+        _write_jobs(database, autoclusters, changes.jobs.values())
     run(_ADD_EVENT, changes.events)
     if changes.discards:
         run(_DROP_DISCARD, ({"t": tag} for tag in changes.discards))
@@ -150,7 +150,7 @@ def write(database: Database, shapes: Shapes, changes: Changes) -> None:
         run(statements[0], rows)
 
 
-def _cluster_row(submission: Submission) -> Row:
+def _cluster_row(submission: NewCluster) -> Row:
     cluster = submission.cluster
     whole = cluster.attributes.get("DAGManJobId")
     return {
@@ -165,7 +165,7 @@ def _cluster_row(submission: Submission) -> Row:
     }
 
 
-def _write_jobs(database: Database, shapes: Shapes, changed: Iterable[tuple[State, Job]]) -> None:
+def _write_jobs(database: Database, autoclusters: Autoclusters, changed: Iterable[tuple[State, Job]]) -> None:
     rows: dict[Prepared, list[Row]] = {
         statement: [] for statement in (_UPDATE_JOB, _DROP_JOB, _DROP_HISTORY, ADD_JOB, _ADD_HISTORY)
     }
@@ -173,7 +173,7 @@ def _write_jobs(database: Database, shapes: Shapes, changed: Iterable[tuple[Stat
     for stored, job in changed:
         was_over, is_over = stored in FINISHED, job.state in FINISHED
         if not was_over and not is_over:
-            rows[_UPDATE_JOB].append(live_row(job, shapes))
+            rows[_UPDATE_JOB].append(live_row(job, autoclusters))
             continue
         cluster, proc = job.id
         if cluster not in endings:
@@ -185,7 +185,7 @@ def _write_jobs(database: Database, shapes: Shapes, changed: Iterable[tuple[Stat
             endings[cluster][_MORE[job.state]] += 1
             rows[_ADD_HISTORY].append({**key, "state": str(job.state), "ad": encode(job.own)})
         else:
-            rows[ADD_JOB].append(live_row(job, shapes))
+            rows[ADD_JOB].append(live_row(job, autoclusters))
     for statement, theirs in rows.items():
         database.run(statement, theirs)
     database.run(_COUNT_ENDINGS, endings.values())

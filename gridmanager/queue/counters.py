@@ -13,7 +13,7 @@ Key = TypeVar("Key")
 _USING = ACTIVE | STOPPING
 
 
-class Census:
+class Counters:
     def __init__(self) -> None:
         self.total: Counter[State] = Counter()
         self.clusters: dict[int, Counter[State]] = {}
@@ -27,15 +27,17 @@ class Census:
         """The cores that each remote user's attempts ask for. None is the operator."""
         self.limits: Counter[str] = Counter()
         """In thousandths, what the attempts use of each concurrency limit."""
-        self.shapes: Counter[int] = Counter()
+        self.autoclusters: Counter[int] = Counter()
         """Of idle jobs."""
         self.moved: set[int] = set()
-        """The shapes that have gained or lost one since this was emptied."""
+        """The autoclusters that have gained or lost one since this was emptied."""
 
-    def count(self, state: State, shape: int, cluster: int, number: int, owner: str | None = None) -> None:
+    def count(
+        self, state: State, autocluster: int, cluster: int, number: int, owner: str | None = None
+    ) -> None:
         if state is State.IDLE:
-            _add(self.shapes, shape, number)
-            self.moved.add(shape)
+            _add(self.autoclusters, autocluster, number)
+            self.moved.add(autocluster)
         if state in FINISHED or cluster < 0:
             return
         _add(self.total, state, number)

@@ -20,7 +20,7 @@ from gridmanager.errors import StorageError, UserError
 from gridmanager.queue.schema import REVISION, metadata
 
 if TYPE_CHECKING:
-    from gridmanager.queue.postgresql import Session
+    from gridmanager.queue.postgresql import PostgresSession
 
 encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -55,7 +55,7 @@ Statement = Executable | Prepared
 class Database:
     """One connection, on which a read takes no transaction of its own."""
 
-    def __init__(self, place: Path | Session | None, declared: bool = False) -> None:
+    def __init__(self, place: Path | PostgresSession | None, declared: bool = False) -> None:
         """With no place, the queue lives in memory. `declared` says that the extras' tables have all been
         imported, so that a new queue can be made without Alembic."""
         self.name = str(place or "the queue")

@@ -36,7 +36,7 @@ _EVICT = f"""
 """
 
 
-class Unreachable(UserError):
+class DatabaseUnreachable(UserError):
     """The server cannot be reached, or refuses us."""
 
 
@@ -49,7 +49,7 @@ class Holder(NamedTuple):
         return cls(str(os.getpid()), socket.gethostname()[:40])  # the server keeps 63 characters of a name
 
 
-class Session:
+class PostgresSession:
     def __init__(self, config: DatabaseConfig) -> None:
         assert config.url
         self._url, self._takeover = config.url, config.takeover
@@ -128,7 +128,7 @@ class Session:
         try:
             yield
         except psycopg.Error as error:
-            raise Unreachable(f"cannot use {self._url}: {self._describe(error)}") from None
+            raise DatabaseUnreachable(f"cannot use {self._url}: {self._describe(error)}") from None
 
     def _describe(self, error: Exception) -> str:
         return self._url.hide(str(error)).partition("\n")[0]

@@ -21,12 +21,12 @@ from gridmanager.jobs import lifecycle
 from gridmanager.jobs.events import Discard, Effect, Event, Record
 from gridmanager.jobs.job import REMOTE_USER, Attributes, Cluster, Job, JobId, State
 from gridmanager.queue import rows
-from gridmanager.queue.autoclusters import Shapes
-from gridmanager.queue.changes import Changes, Submission, Write, event_row
-from gridmanager.queue.counters import Census
+from gridmanager.queue.autoclusters import Autoclusters
+from gridmanager.queue.changes import Changes, NewCluster, Write, event_row
+from gridmanager.queue.counters import Counters
 from gridmanager.queue.database import Database, Parameters, Statement, encode
 from gridmanager.queue.lines import LONGEST, Heads, Lines
-from gridmanager.queue.store import SET_CLUSTER_AD, Store
+from gridmanager.queue.store import SET_CLUSTER_AD, QueueStore
 
 log = logging.getLogger(__name__)
 
@@ -49,9 +49,9 @@ Listener = Callable[[list[Change]], None]
 
 class Queue:
     def __init__(self, database: Database, clock: Callable[[], float] = time.time) -> None:
-        self.store = Store(database)
+        self.store = QueueStore(database)
         self.clock = clock
-        self.census = Census()
+        self.counters = Counters()
         self.listeners: list[Listener] = []
         self.recorders: list[Callable[[Change], None]] = []
         """Called with each change before its commit. They may `write` and `remember`, and do no more."""
@@ -76,9 +76,9 @@ class Queue:
         if self.store.setting("id") is None:
             self.store.write(Changes(settings={"id": secrets.token_hex(6)}))
         self.id: str = self.store.setting("id")
-        for counted in self.store.census():
-            self.census.count(*counted)
-        self.census.owners.update(self.store.owners())
+        for counted in self.store.counters():
+            self.counters.count(*counted)
+        self.counters.owners.update(self.store.owners())
         for job in self.store.with_attempts():
             self._place(job, 1)
 
@@ -176,7 +176,7 @@ class Queue:
         False, and nothing is changed, if placement reads them."""
         self.commit()
         old = self.store.cluster(id)
-        if not self.store.shapes.shared(old).names.isdisjoint(map(str.lower, attributes)):
+        if not self.store.autoclusters.shared(old).names.isdisjoint(map(str.lower, attributes)):
             return False
         new = self.store.keep(Cluster(id, {**old.attributes, **attributes}))
         self._lines.clear()
@@ -186,38 +186,38 @@ class Queue:
         self.write(SET_CLUSTER_AD, {"c": id, "ad": encode(new.attributes)})
         return True
 
-    def first_in_line(self, shape: int) -> Job | None:
-        """The idle job of this shape that should run next."""
-        if not (line := self._lines.get(shape)) and self.census.shapes[shape]:
+    def first_in_line(self, autocluster: int) -> Job | None:
+        """The idle job of this autocluster that should run next."""
+        if not (line := self._lines.get(autocluster)) and self.counters.autoclusters[autocluster]:
             self.commit()
-            # Many shapes are only ever looked at, so a line is read at length once it has moved.
-            share = min(LONGEST, 4 + 20 * LONGEST // len(self.census.shapes))
-            most = min(1 if line is None else share, self.census.shapes[shape])
-            line = self._lines[shape] = deque(self.store.first_in_line(shape, most))
+            # Many autoclusters are only ever looked at, so a line is read at length once it has moved.
+            share = min(LONGEST, 4 + 20 * LONGEST // len(self.counters.autoclusters))
+            most = min(1 if line is None else share, self.counters.autoclusters[autocluster])
+            line = self._lines[autocluster] = deque(self.store.first_in_line(autocluster, most))
         return line[0] if line else None
 
     def heads(self) -> Heads:
-        """The work for this grows with the shapes that have moved since the last call, not with all."""
-        while self.census.moved:
-            for shape in list(self.census.moved):
-                self._heads.move(shape, self.first_in_line(shape))
-                self.census.moved.discard(shape)
+        """The work for this grows with the autoclusters that have moved since the last call, not with all."""
+        while self.counters.moved:
+            for autocluster in list(self.counters.moved):
+                self._heads.move(autocluster, self.first_in_line(autocluster))
+                self.counters.moved.discard(autocluster)
         return self._heads
 
     def ask_about(self, names: Iterable[str]) -> None:
-        """Make job attributes part of the shape, because a site or slot reads them."""
-        known = self.store.shapes.asked_about
+        """Make job attributes part of the autocluster, because a site or slot reads them."""
+        known = self.store.autoclusters.asked_about
         if known.issuperset(names := {name.lower() for name in names}):
             return
         self.commit()
-        if self.store.reshape(Shapes(known | names)):
+        if self.store.recluster(Autoclusters(known | names)):
             self._lines.clear()
-            self.census.moved.update(self.census.shapes)
-            self.census.shapes.clear()
-            for state, shape, _, number in self.store.census():
+            self.counters.moved.update(self.counters.autoclusters)
+            self.counters.autoclusters.clear()
+            for state, autocluster, _, number in self.store.counters():
                 if state is State.IDLE:
-                    self.census.shapes[shape] += number
-                    self.census.moved.add(shape)
+                    self.counters.autoclusters[autocluster] += number
+                    self.counters.moved.add(autocluster)
 
     def remember(self, name: str, value: Any) -> None:
         """Store a setting with the next commit. None deletes it."""
@@ -268,29 +268,29 @@ class Queue:
         if submitted or recovered:
             self._announce([])
 
-    def _begin(self, id: int, token: str, shared: Attributes, first: Iterable[Attributes]) -> Submission:
-        submission = Submission(Cluster(id, shared), token, int(self.clock()))
-        rows.take(submission, first, self.store.shapes)
+    def _begin(self, id: int, token: str, shared: Attributes, first: Iterable[Attributes]) -> NewCluster:
+        submission = NewCluster(Cluster(id, shared), token, int(self.clock()))
+        rows.take(submission, first, self.store.autoclusters)
         if id in self.store.arriving:  # an earlier try could not be withdrawn
             self.store.purge(id)
         self._last_used = max(self._last_used, id)
         return submission
 
-    async def _write_ahead(self, submission: Submission, remaining: Iterator[Attributes]) -> None:
+    async def _write_ahead(self, submission: NewCluster, remaining: Iterator[Attributes]) -> None:
         """Write the jobs in parts, hidden, so that other work goes on meanwhile."""
-        cluster, shapes = submission.cluster, self.store.shapes
+        cluster, autoclusters = submission.cluster, self.store.autoclusters
         while submission.rows:
             self.store.write_ahead(cluster, submission.rows)
             submission.rows = []
             await asyncio.sleep(0.001)  # a request takes several turns of the loop
-            rows.take(submission, itertools.islice(remaining, AT_ONCE), self.store.shapes)
-        if self.store.shapes is not shapes:
+            rows.take(submission, itertools.islice(remaining, AT_ONCE), self.store.autoclusters)
+        if self.store.autoclusters is not autoclusters:
             submission.counts = Counter()
-            for state, shape, _, number in self.store.census(cluster.id):
-                submission.counts[state, shape] += number
+            for state, autocluster, _, number in self.store.counters(cluster.id):
+                submission.counts[state, autocluster] += number
         self.remember(f"arriving/{cluster.id}", None)
 
-    async def _withdraw(self, submission: Submission) -> None:
+    async def _withdraw(self, submission: NewCluster) -> None:
         if (id := submission.cluster.id) in self.store.arriving:
             self._unsaved.settings.pop(f"arriving/{id}", None)
             with contextlib.suppress(StorageError):  # the rows stay hidden, and the next start deletes them
@@ -298,19 +298,19 @@ class Queue:
                     self.store.purge(id, start)
                     await asyncio.sleep(0)
 
-    def _admit(self, submission: Submission) -> None:
-        cluster, census = self.store.keep(submission.cluster), self.census
+    def _admit(self, submission: NewCluster) -> None:
+        cluster, counters = self.store.keep(submission.cluster), self.counters
         owner = cluster.attributes.get(REMOTE_USER)
         self.store.arriving.pop(cluster.id, None)
         if submission.jobs:
             for job, row in zip(submission.jobs, submission.rows, strict=True):
                 if job.state is State.IDLE:
-                    self._lines.join(row["shape"], job, census.shapes[row["shape"]])
-                census.count(job.state, row["shape"], cluster.id, 1, owner)
+                    self._lines.join(row["shape"], job, counters.autoclusters[row["shape"]])
+                counters.count(job.state, row["shape"], cluster.id, 1, owner)
             return
-        for (state, shape), number in submission.counts.items():
-            census.count(state, shape, cluster.id, number, owner)
-            self._lines.pop(shape, None)
+        for (state, autocluster), number in submission.counts.items():
+            counters.count(state, autocluster, cluster.id, number, owner)
+            self._lines.pop(autocluster, None)
 
     def _announce(self, changes: list[Change]) -> None:
         # Listeners change jobs, so they must not run inside a caller that is holding some.
@@ -329,7 +329,7 @@ class Queue:
         if self._scheduled:
             return
         loop, since = asyncio.get_running_loop(), self.clock() - self._last_commit
-        if self.census.total[State.IDLE] >= BACKLOG and 0 <= since < GATHER_SECONDS:
+        if self.counters.total[State.IDLE] >= BACKLOG and 0 <= since < GATHER_SECONDS:
             self._scheduled = loop.call_later(GATHER_SECONDS - since, self._commit_soon)
         else:
             self._scheduled = loop.call_soon(self._commit_soon)
@@ -342,16 +342,18 @@ class Queue:
             self._scheduled = asyncio.get_running_loop().call_later(1, self._commit_soon)
 
     def _replace(self, before: Job, after: Job) -> None:
-        unsaved, census, cluster = self._unsaved.jobs, self.census, before.id.cluster
+        unsaved, counters, cluster = self._unsaved.jobs, self.counters, before.id.cluster
         unsaved[before.id] = (unsaved[before.id][0] if before.id in unsaved else before.state, after)
-        old, new = (self.store.shapes.of(job) if job.state is State.IDLE else 0 for job in (before, after))
+        old, new = (
+            self.store.autoclusters.of(job) if job.state is State.IDLE else 0 for job in (before, after)
+        )
         owner = before.cluster.attributes.get(REMOTE_USER)
-        census.count(after.state, new, cluster, 1, owner)
-        census.count(before.state, old, cluster, -1, owner)
+        counters.count(after.state, new, cluster, 1, owner)
+        counters.count(before.state, old, cluster, -1, owner)
         if before.state is State.IDLE:
-            self._lines.leave(old, before, census.shapes[old] - (old == new))
+            self._lines.leave(old, before, counters.autoclusters[old] - (old == new))
         if after.state is State.IDLE:
-            self._lines.join(new, after, census.shapes[new] - 1)
+            self._lines.join(new, after, counters.autoclusters[new] - 1)
         self._place(before, -1)
         self._place(after, 1)
         self._schedule()
@@ -359,7 +361,7 @@ class Queue:
     def _place(self, job: Job, number: int) -> None:
         if job.attempt is None:
             return
-        self.census.count_attempt(job, number)
+        self.counters.count_attempt(job, number)
         if number > 0:
             self.placed[job.attempt.site][job.attempt.tag] = self._placed_by_id[job.id] = job
         else:

@@ -7,20 +7,20 @@ from collections.abc import Iterable
 
 from gridmanager.jobs.job import Attributes, Job, JobId, State
 from gridmanager.jobs.policy import WATCHED, WATCHED_IF_HELD
-from gridmanager.queue.autoclusters import Shapes
-from gridmanager.queue.changes import Row, Submission, live_row, log_of
+from gridmanager.queue.autoclusters import Autoclusters
+from gridmanager.queue.changes import NewCluster, Row, live_row, log_of
 from gridmanager.queue.database import encode
 
 FEW = 16
 _IN_ROWS = frozenset(map(str.lower, ("JobStatus", "JobPrio", "UserLog", *WATCHED, *WATCHED_IF_HELD)))
-"""The attributes, besides those of the shape, on which a new job's row and event depend."""
+"""The attributes, besides those of the autocluster, on which a new job's row and event depend."""
 
 
-def take(submission: Submission, differences: Iterable[Attributes], shapes: Shapes) -> None:
+def take(submission: NewCluster, differences: Iterable[Attributes], autoclusters: Autoclusters) -> None:
     """Add these jobs."""
     cluster, counts, logs = submission.cluster, submission.counts, submission.logs
     usual = {name.lower(): value for name, value in cluster.attributes.items()}
-    telling = _IN_ROWS | shapes.shared(cluster).names
+    telling = _IN_ROWS | autoclusters.shared(cluster).names
     if not str(usual.get("userlog", "/")).startswith("/"):
         telling |= {"iwd"}
     # An expression may read any other attribute, and so differ from job to job.
@@ -34,7 +34,7 @@ def take(submission: Submission, differences: Iterable[Attributes], shapes: Shap
         else:
             state = State.HELD if own.get("JobStatus", usual.get("jobstatus")) == 5 else State.IDLE
             job = Job(JobId(cluster.id, proc), cluster, state, own)
-            row, log = live_row(job, shapes), log_of(job)
+            row, log = live_row(job, autoclusters), log_of(job)
             model = (state, row, log) if plain else model
             if proc < FEW:
                 submission.jobs.append(job)

@@ -64,7 +64,7 @@ jobs = Table(
     Column("state", Text, nullable=False),
     Column("ad", Text, nullable=False),
     Column("attempt", Text),
-    Column("shape", BigInteger, nullable=False),
+    Column("shape", BigInteger, nullable=False),  # its autocluster
     Column("urgency", BigInteger, nullable=False),
     Column("watched", Boolean, nullable=False),
     Index("jobs_in_line", "state", "shape", "urgency", "cluster", "proc"),

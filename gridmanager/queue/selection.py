@@ -99,7 +99,7 @@ class Selection:
             last = after.cluster - 1
             while theirs := queue.store.clusters_of(self.owner, last, PAGE):
                 last = theirs[-1]
-                yield from _runs(id for id in theirs if states & FINISHED or id in queue.census.clusters)
+                yield from _runs(id for id in theirs if states & FINISHED or id in queue.counters.clusters)
 
 
 def _belongs(job: Job | None, owner: str | None) -> bool:

@@ -24,7 +24,7 @@ from sqlalchemy import (
 )
 
 from gridmanager.jobs.job import REMOTE_USER, Attempt, Cluster, Job, JobId, State
-from gridmanager.queue.autoclusters import Shapes
+from gridmanager.queue.autoclusters import Autoclusters
 from gridmanager.queue.changes import ADD_JOB, Changes, Row, by_id, write
 from gridmanager.queue.database import Database, Prepared, encode
 from gridmanager.queue.schema import (
@@ -80,14 +80,14 @@ _LINE = (
     .limit(bindparam("most"))
 )
 _IN_LINE = Prepared(_LINE)
-_SET_SHAPE = Prepared(update(jobs).where(by_id(jobs)))
+_SET_AUTOCLUSTER = Prepared(update(jobs).where(by_id(jobs)))
 SET_CLUSTER_AD = Prepared(update(clusters).where(clusters.c.id == bindparam("c")))
 
 
-class Store:
+class QueueStore:
     def __init__(self, database: Database) -> None:
         self.database = database
-        self.shapes = Shapes(self.setting("asked_about", ()))
+        self.autoclusters = Autoclusters(self.setting("asked_about", ()))
         self.arriving: dict[int, Cluster] = {}
         """Large clusters that are written in part. Their rows are hidden from every reader."""
         self._clusters: OrderedDict[int, Cluster] = OrderedDict()
@@ -96,12 +96,12 @@ class Store:
 
     def write(self, changes: Changes) -> None:
         with self.database.transaction():
-            write(self.database, self.shapes, changes)
+            write(self.database, self.autoclusters, changes)
 
     def write_ahead(self, cluster: Cluster, rows: Sequence[Row]) -> None:
         """Some jobs of a cluster that is yet to be committed."""
         with self.database.transaction():
-            write(self.database, self.shapes, Changes(settings={f"arriving/{cluster.id}": True}))
+            write(self.database, self.autoclusters, Changes(settings={f"arriving/{cluster.id}": True}))
             self.database.run(ADD_JOB, rows)
         self.arriving[cluster.id] = cluster
 
@@ -110,7 +110,7 @@ class Store:
         with self.database.transaction() as connection:
             connection.execute(delete(jobs).where(jobs.c.cluster == cluster, jobs.c.proc >= start))
             if not start:
-                write(self.database, self.shapes, Changes(settings={f"arriving/{cluster}": None}))
+                write(self.database, self.autoclusters, Changes(settings={f"arriving/{cluster}": None}))
         if not start:
             self.arriving.pop(cluster, None)
 
@@ -156,9 +156,9 @@ class Store:
         query = select(*_JOB).where(jobs.c.attempt.is_not(None))
         return [self._job(*row) for row in self.database.rows(query)]
 
-    def first_in_line(self, shape: int, most: int) -> list[Job]:
+    def first_in_line(self, autocluster: int, most: int) -> list[Job]:
         query = _LINE.where(jobs.c.cluster.not_in(self.arriving)) if self.arriving else _IN_LINE
-        return [self._job(*row) for row in self.database.rows(query, {"of": shape, "most": most})]
+        return [self._job(*row) for row in self.database.rows(query, {"of": autocluster, "most": most})]
 
     def page(
         self,
@@ -190,15 +190,15 @@ class Store:
                 break
         return [self._job(*row) for row in sorted(rows)[:most]]
 
-    def census(self, cluster: int | None = None) -> Iterator[tuple[State, int, int, int]]:
-        """State, shape, cluster and count of the jobs in the queue, or of a cluster that may be arriving."""
+    def counters(self, cluster: int | None = None) -> Iterator[tuple[State, int, int, int]]:
+        """State, autocluster, cluster and count of the queue's jobs, or of a cluster that may be arriving."""
         keys = jobs.c["state", "shape", "urgency", "cluster"]
         query = select(*keys, func.count()).group_by(*keys)
-        for state, shape, _, id, count in self.database.rows(
+        for state, autocluster, _, id, count in self.database.rows(
             Prepared(query if cluster is None else query.where(jobs.c.cluster == cluster))
         ):
             if id == cluster or id not in self.arriving:
-                yield _STATES[state], shape, id, count
+                yield _STATES[state], autocluster, id, count
 
     def owners(self) -> dict[str, int]:
         """How many jobs of each remote user are not finished."""
@@ -208,9 +208,12 @@ class Store:
         )
         return dict(map(tuple, self.database.rows(query.group_by(clusters.c.owner))))
 
-    def reshape(self, shapes: Shapes) -> bool:
-        """Go over to shapes that more attributes are part of. False if that changes no job's."""
-        fresh, idle = shapes.asked_about - self.shapes.asked_about, jobs.c.state + "" == State.IDLE.value
+    def recluster(self, autoclusters: Autoclusters) -> bool:
+        """Go over to autoclusters that more attributes are part of. False if that changes no job's."""
+        fresh, idle = (
+            autoclusters.asked_about - self.autoclusters.asked_about,
+            jobs.c.state + "" == State.IDLE.value,
+        )
         queries = [
             select(jobs.c.cluster).where(idle, true() if "procid" in fresh else _mention(jobs, fresh)),
             select(clusters.c.id).where(
@@ -221,18 +224,24 @@ class Store:
         with self.database.transaction() as connection:
             for id in ids | self.arriving.keys():
                 cluster = self.arriving.get(id) or self.cluster(id)
-                old, new = self.shapes.shared(cluster), shapes.shared(cluster)
+                old, new = self.autoclusters.shared(cluster), autoclusters.shared(cluster)
                 theirs, added = (jobs.c.cluster == id) & idle, new.names - old.names | fresh
-                unlike = true() if "procid" in added else (jobs.c.shape != old.shape) | _mention(jobs, added)
+                unlike = (
+                    true() if "procid" in added else (jobs.c.shape != old.autocluster) | _mention(jobs, added)
+                )
                 odd = []
                 for proc, ad in connection.execute(select(jobs.c.proc, jobs.c.ad).where(theirs, unlike)):
                     job = Job(JobId(id, proc), cluster, State.IDLE, json.loads(ad))
-                    odd.append({"c": id, "p": proc, "shape": shapes.of(job)})
-                if new.shape != old.shape:
-                    connection.execute(update(jobs).where(theirs).values(shape=new.shape))
-                self.database.run(_SET_SHAPE, odd)
-            write(self.database, shapes, Changes(settings={"asked_about": sorted(shapes.asked_about)}))
-        self.shapes = shapes
+                    odd.append({"c": id, "p": proc, "shape": autoclusters.of(job)})
+                if new.autocluster != old.autocluster:
+                    connection.execute(update(jobs).where(theirs).values(shape=new.autocluster))
+                self.database.run(_SET_AUTOCLUSTER, odd)
+            write(
+                self.database,
+                autoclusters,
+                Changes(settings={"asked_about": sorted(autoclusters.asked_about)}),
+            )
+        self.autoclusters = autoclusters
         return bool(ids)
 
     def tallies(self, ids: Collection[int] | None = None) -> list[Tally]:
@@ -329,7 +338,7 @@ def _page(finished: bool, states: frozenset[State] | None, watched: bool, mentio
     query = (select(history) if finished else select(*_JOB)).order_by(table.c.cluster, table.c.proc)
     query = query.where(tuple_(table.c.cluster, table.c.proc) > _AFTER, table.c.cluster <= bindparam("last"))
     if states and not finished and State.IDLE not in states:
-        # Only idle jobs have a shape and an urgency, so the index has those of any other state in order.
+        # Only idle jobs have an autocluster and an urgency, so the index has the others in order.
         (state,) = states
         query = query.where(jobs.c.state == state.value, jobs.c.shape == 0, jobs.c.urgency == 0)
     elif states is not None:

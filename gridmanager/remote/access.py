@@ -17,23 +17,23 @@ from gridmanager.manager import Manager
 if TYPE_CHECKING:
     import ssl
 
-    from gridmanager.remote.authentication import Gate
-    from gridmanager.remote.listener import Listener
+    from gridmanager.remote.authentication import Authenticator
+    from gridmanager.remote.listener import TlsListener
 
 log = logging.getLogger(__name__)
 
 SWEEP_SECONDS = 3600
 
 
-class Door:
+class RemoteAccess:
     def __init__(self, manager: Manager, transactions: Transactions) -> None:
         self._manager = manager
         self._transactions = transactions
         self._protocol: Callable[[], asyncio.Protocol] | None = None
         self._settings: object = None
         self._trouble: str | None = None
-        self._gate: Gate | None = None
-        self._listener: Listener | None = None
+        self._authenticator: Authenticator | None = None
+        self._listener: TlsListener | None = None
         self._sweeper: asyncio.Task[None] | None = None
         manager.reconfigured.append(self._follow)
 
@@ -45,20 +45,20 @@ class Door:
         if self._listener and self._sweeper:
             self._listener.close()
             self._sweeper.cancel()
-        self._gate = self._listener = self._sweeper = self._trouble = None
+        self._authenticator = self._listener = self._sweeper = self._trouble = None
 
     def status(self) -> str | None:
         """Where it listens, or why it does not. None while it is off."""
         config = self._manager.config.remote
-        if self._gate is None:
+        if self._authenticator is None:
             return self._trouble
-        self._gate.follow_map(config.map_file)
-        return self._gate.trouble or f"listening on {config.listen} port {config.port}"
+        self._authenticator.follow_map(config.map_file)
+        return self._authenticator.trouble or f"listening on {config.listen} port {config.port}"
 
     async def caller(self, tls: ssl.SSLObject | None, authorization: str | None) -> Caller:
-        if self._gate is None or tls is None:
+        if self._authenticator is None or tls is None:
             raise Forbidden("remote access is off")
-        return await self._gate.caller(tls, authorization, self._manager.config.remote)
+        return await self._authenticator.caller(tls, authorization, self._manager.config.remote)
 
     def _follow(self) -> None:
         config = self._manager.config.remote
@@ -71,10 +71,13 @@ class Door:
             return
         try:
             with library():
-                from gridmanager.remote.authentication import Gate
-                from gridmanager.remote.listener import Listener
-            gate = Gate()
-            self._listener, self._gate = Listener(config, self._protocol, gate.welcome), gate
+                from gridmanager.remote.authentication import Authenticator
+                from gridmanager.remote.listener import TlsListener
+            authenticator = Authenticator()
+            self._listener, self._authenticator = (
+                TlsListener(config, self._protocol, authenticator.welcome),
+                authenticator,
+            )
         except UserError as error:
             self._trouble = str(error)
             log.error("remote access is off: %s", error)
@@ -95,7 +98,7 @@ async def sweep(manager: Manager, transactions: Transactions) -> None:
     for user, cluster in await asyncio.to_thread(manager.spools.of_remote_users):
         async with manager.spools.locks[user]:
             mark = manager.spools.of(user, cluster).place / "finished"
-            if cluster in manager.queue.census.clusters or transactions.has(user, cluster):
+            if cluster in manager.queue.counters.clusters or transactions.has(user, cluster):
                 mark.unlink(missing_ok=True)
             elif mark.exists():
                 if time.time() >= mark.stat().st_mtime + manager.config.remote.keep_spools:

@@ -31,7 +31,7 @@ class _Known(NamedTuple):
         return self.authorization == authorization and self.config is config and time.time() < self.until
 
 
-class Gate:
+class Authenticator:
     def __init__(self) -> None:
         self.trouble: str | None = None
         """What is wrong with the map file. Until that is mended, nobody is let in."""

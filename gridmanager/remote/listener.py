@@ -22,7 +22,7 @@ GREETING_SECONDS = 30
 """For the handshake, and again for a first request from a mapped user."""
 
 
-class Listener:
+class TlsListener:
     def __init__(
         self, config: RemoteConfig, protocol: Callable[[], asyncio.Protocol], welcome: Container[object]
     ) -> None:

@@ -18,7 +18,7 @@ class TooMany(UserError):
     """The request was not looked at, and can be repeated shortly."""
 
 
-class Allowance:
+class RateLimit:
     """A token bucket, kept as the time at which it will be full again."""
 
     def __init__(self) -> None:

@@ -25,7 +25,7 @@ TROUBLED = frozenset({State.FAILED, State.HELD, State.HOLDING})
 
 def counts(manager: Manager, tally: Tally) -> Counter[State]:
     finished = Counter({state: getattr(tally, state.value) for state in FINISHED})
-    return finished + manager.queue.census.clusters.get(tally.cluster, Counter())
+    return finished + manager.queue.counters.clusters.get(tally.cluster, Counter())
 
 
 def batch(manager: Manager, tally: Tally) -> dict[str, Any]:
@@ -66,20 +66,22 @@ def notes(manager: Manager, clusters: Collection[int] = (), caller: Caller | Non
         return _obstacles(manager, clusters, caller)
     queue = manager.queue
     found = [f"{queue.failure}; work goes on when that is mended"] if queue.failure else []
-    found += (note for source in (manager.custodian.notes, *manager.notes) for note in source())
+    found += (note for source in (manager.credential_monitor.notes, *manager.notes) for note in source())
     for driver in manager.sites:
-        if (why := driver.condition[1]) and (queue.placed[driver.name] or queue.census.total[State.IDLE]):
+        if (why := driver.condition[1]) and (queue.placed[driver.name] or queue.counters.total[State.IDLE]):
             found.append(f"{driver.name}: {driver.condition[0]}: {why}")
     found += _obstacles(manager, clusters, Caller.operator())
-    if queue.census.total[State.IDLE]:
+    if queue.counters.total[State.IDLE]:
         found += manager.pool.notes()
     return list(dict.fromkeys(found))[:20]
 
 
 def _obstacles(manager: Manager, clusters: Collection[int], caller: Caller) -> list[str]:
     queue, blocked = manager.queue, dict[int, str]()
-    for shape in () if queue.failure else list(itertools.islice(reversed(queue.census.shapes), 20)):
-        job = queue.first_in_line(shape)
+    for autocluster in (
+        () if queue.failure else list(itertools.islice(reversed(queue.counters.autoclusters), 20))
+    ):
+        job = queue.first_in_line(autocluster)
         if not job or not caller.owns(job):
             continue
         if clusters and job.id.cluster not in clusters and job.number("DAGManJobId") not in clusters:

@@ -8,14 +8,14 @@ from pathlib import Path
 
 from gahp.messages import Result
 from gridmanager.jobs import urls
-from gridmanager.jobs.events import Collected, Landed, NotCollected
+from gridmanager.jobs.events import Collected, NotCollected, StagedOut
 from gridmanager.jobs.job import Job
-from gridmanager.sandbox.stageout import Consignment, LandingError, land
+from gridmanager.sandbox.stageout import OutputSandbox, StageOutError, stage_out
 
 
 def conclude(
-    job: Job, result: Result, consignment: Consignment, where: str, changed: set[Path] | None = None
-) -> Collected | Landed | NotCollected:
+    job: Job, result: Result, sandbox: OutputSandbox, where: str, changed: set[Path] | None = None
+) -> Collected | StagedOut | NotCollected:
     """It blocks. `where` tells the user where results stay if they cannot be put in place."""
     assert job.attempt
     # A program that failed is reported as such, whatever it did not get round to making.
@@ -26,15 +26,15 @@ def conclude(
         if bound := urls.outputs(job):
             _empty(urls.outbox(job))
             wanted = urls.redirected(wanted, bound)
-        refused = land(wanted, consignment, strict, changed)
-    except LandingError as error:
+        refused = stage_out(wanted, sandbox, strict, changed)
+    except StageOutError as error:
         return not_collected(job, error, where)
     notes = (
         {"OutputSkipped": "not brought back: " + ", ".join(refused[:20])}
         if refused and not streams_only
         else {}
     )
-    return (Landed if bound else Collected)(job.attempt.tag, notes)
+    return (StagedOut if bound else Collected)(job.attempt.tag, notes)
 
 
 def _empty(outbox: str) -> None:
@@ -42,10 +42,10 @@ def _empty(outbox: str) -> None:
     try:
         Path(outbox).mkdir(mode=0o700)
     except OSError as error:
-        raise LandingError(f"Cannot write in {Path(outbox).parent}: {error.strerror}") from None
+        raise StageOutError(f"Cannot write in {Path(outbox).parent}: {error.strerror}") from None
 
 
-def not_collected(job: Job, error: LandingError, where: str) -> NotCollected:
+def not_collected(job: Job, error: StageOutError, where: str) -> NotCollected:
     assert job.attempt
     mend = f"mend that, then `grid release {job.id}`."
     if error.missing:

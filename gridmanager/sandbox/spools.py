@@ -1,6 +1,6 @@
 """A folder for each cluster whose files are sent to the manager, or fetched from it.
 
-`Spool`'s methods block. A spool holds only folders and plain files, and no link is ever followed in it.
+`SpoolFolder`'s methods block. A spool holds only folders and plain files, and no link is ever followed in it.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from gahp.messages import LANDING_PREFIX
+from gahp.messages import STAGING_PREFIX
 from gridmanager.errors import OverQuota, UserError
 
 LONGEST_NAME = 1024
@@ -30,7 +30,7 @@ _OPERATOR = "+"
 """No user has this name."""
 
 
-class Upload(NamedTuple):
+class SpoolUpload(NamedTuple):
     name: str
     size: int
     sha256: str
@@ -39,20 +39,20 @@ class Upload(NamedTuple):
 
 def check_name(name: str) -> None:
     parts = name.split("/")
-    if {"", ".", ".."} & set(parts) or "\0" in name or LANDING_PREFIX in name:
+    if {"", ".", ".."} & set(parts) or "\0" in name or STAGING_PREFIX in name:
         raise UserError(f"{name[:200]!r} is not a name inside a spool; write one such as data/a.txt")
     if len(name) > LONGEST_NAME or len(parts) > MOST_PARTS:
         raise UserError(f"a name in a spool has at most {LONGEST_NAME:,} characters and {MOST_PARTS} parts")
 
 
-class Spool:
+class SpoolFolder:
     def __init__(self, place: Path) -> None:
         self.place = place
         self.files = place / "files"
         self._partial = place / "partial"
         self._ledger = place / "uploaded"
 
-    def receive(self, upload: Upload, offset: int, data: bytes) -> int | None:
+    def receive(self, upload: SpoolUpload, offset: int, data: bytes) -> int | None:
         """Returns how much has arrived, or None when the file is whole and in its place.
 
         A part is taken only where the last one ended, so one that is repeated or late does no harm.
@@ -110,7 +110,7 @@ class Spool:
     def _uploaded(self) -> set[str]:
         return set(self._ledger.read_text().split()) if self._ledger.exists() else set()
 
-    def _holds(self, path: Path, upload: Upload) -> bool:
+    def _holds(self, path: Path, upload: SpoolUpload) -> bool:
         if not path.is_file() or path.stat().st_size != upload.size:
             return False
         with path.open("rb") as file:
@@ -133,9 +133,9 @@ class Spools:
         self._usage: dict[str, tuple[int, float]] = {}
         shutil.rmtree(self._trash, ignore_errors=True)
 
-    def of(self, user: str | None, cluster: int) -> Spool:
+    def of(self, user: str | None, cluster: int) -> SpoolFolder:
         """None is the operator. Nothing is made until a file arrives."""
-        return Spool(self._folder / f"{user or _OPERATOR}/{cluster}")
+        return SpoolFolder(self._folder / f"{user or _OPERATOR}/{cluster}")
 
     def folder(self, user: str | None, cluster: int) -> str:
         return f"{self._folder}/{user or _OPERATOR}/{cluster}/files"
@@ -177,7 +177,7 @@ def _walk(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
                     status = os.lstat(folder / above / name)
                     if stat.S_ISDIR(status.st_mode):
                         pending.append(f"{above}{name}/")
-                    if not name.startswith(LANDING_PREFIX) and not stat.S_ISLNK(status.st_mode):
+                    if not name.startswith(STAGING_PREFIX) and not stat.S_ISLNK(status.st_mode):
                         yield above + name, status
 
 

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from gahp.messages import LANDING_PREFIX, Delivery
+from gahp.messages import STAGING_PREFIX, Delivery
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.lists import split_remaps
@@ -31,7 +31,7 @@ _PERMITTED = 0o775
 """A site never makes a file that is setuid or that anybody can write."""
 
 
-class LandingError(Exception):
+class StageOutError(Exception):
     def __init__(self, reason: str, missing: str = "", passing: bool = False) -> None:
         super().__init__(reason)
         self.missing = missing
@@ -39,7 +39,7 @@ class LandingError(Exception):
 
 
 @dataclass(frozen=True)
-class _Item:
+class _Output:
     """A file or link that waits at `source`, or a file with that content, or with no source a folder."""
 
     source: Path | bytes | None
@@ -48,12 +48,12 @@ class _Item:
 
 
 @contextlib.contextmanager
-def landing_folder(job: Job, tag: str, spare: Path) -> Iterator[Path]:
+def staging_folder(job: Job, tag: str, spare: Path) -> Iterator[Path]:
     """An empty folder for a delivery, beside the job's results if that can be written."""
     home = Path(job.text("Iwd"))
     # A remote user could name what lies in their spool, and what is unpacked here has not been checked.
     beside = not job.cluster.remote_user and os.access(home, os.W_OK | os.X_OK)
-    outer = (home if beside else spare) / f"{LANDING_PREFIX}{tag}"
+    outer = (home if beside else spare) / f"{STAGING_PREFIX}{tag}"
     shutil.rmtree(outer, ignore_errors=True)  # left by a manager that was killed
     try:
         folder = outer / secrets.token_hex(4)
@@ -67,7 +67,7 @@ def landing_folder(job: Job, tag: str, spare: Path) -> Iterator[Path]:
         shutil.rmtree(outer, ignore_errors=True)
 
 
-class Consignment(NamedTuple):
+class OutputSandbox(NamedTuple):
     """What came from a site for one job."""
 
     folder: Path | None
@@ -77,7 +77,7 @@ class Consignment(NamedTuple):
 
 
 @contextlib.contextmanager
-def landings() -> Iterator[set[Path]]:
+def staged() -> Iterator[set[Path]]:
     """What lands inside is durable when the block ends. Jobs that share a folder share the wait for that."""
     changed: set[Path] = set()
     yield changed
@@ -90,43 +90,43 @@ def _sync_folders(folders: set[Path]) -> None:
             _sync(folder)
 
 
-def land(job: Job, consignment: Consignment, strict: bool, changed: set[Path] | None = None) -> list[str]:
+def stage_out(job: Job, sandbox: OutputSandbox, strict: bool, changed: set[Path] | None = None) -> list[str]:
     """Returns the names that were not brought back. Unless `strict`, a declared output may be missing.
 
     With `changed`, which comes from `landings`, it leaves the last wait for the disk to that.
     """
     if changed is None:
-        with landings() as changed:
-            return land(job, consignment, strict, changed)
-    folder, delivery, streams = consignment
+        with staged() as changed:
+            return stage_out(job, sandbox, strict, changed)
+    folder, delivery, streams = sandbox
     try:
         there = {name: folder / name for name in os.listdir(folder)} if folder else {}
         plan = _Plan(job, _unpack(folder, delivery, packed="pack.tar" in there) if folder else {})
         if strict and plan.missing:
-            raise LandingError(f"The job did not make its output {plan.missing}", missing=plan.missing)
+            raise StageOutError(f"The job did not make its output {plan.missing}", missing=plan.missing)
         left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there else []
         for stream, name in (("Out", "stdout"), ("Err", "stderr")):
             destination = launch.stream_destination(job, stream)
             if destination and not (stream == "Err" and launch.joins_streams(job)):
                 source = there.get(name) or streams.get(name, b"")
-                plan.moves[Path(os.path.realpath(destination))] = _Item(source)
+                plan.moves[Path(os.path.realpath(destination))] = _Output(source)
         changed |= _install(plan.moves)
     except OSError as error:
         raise _trouble(error, error.filename2 or error.filename or folder) from None
     except (tarfile.TarError, ValueError) as error:
-        raise LandingError(f"The job's outputs cannot be used: {error}") from None
+        raise StageOutError(f"The job's outputs cannot be used: {error}") from None
     return sorted({*plan.refused, *(name.removeprefix("./") for name in left)})
 
 
-def _trouble(error: OSError, path: object) -> LandingError:
+def _trouble(error: OSError, path: object) -> StageOutError:
     full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-    place = str(path).partition(f"/{LANDING_PREFIX}")[0]
-    return LandingError(f"Cannot write the job's outputs to {place}: {error.strerror}", passing=full)
+    place = str(path).partition(f"/{STAGING_PREFIX}")[0]
+    return StageOutError(f"Cannot write the job's outputs to {place}: {error.strerror}", passing=full)
 
 
-def _unpack(folder: Path, delivery: Delivery, packed: bool) -> dict[str, _Item]:
+def _unpack(folder: Path, delivery: Delivery, packed: bool) -> dict[str, _Output]:
     """What was delivered, by its name in the sandbox. No name is used as a path here."""
-    items: dict[str, _Item] = {}
+    items: dict[str, _Output] = {}
     if packed:
         with tarfile.open(folder / "pack.tar", "r:") as pack:
             for number, member in enumerate(pack):
@@ -135,27 +135,27 @@ def _unpack(folder: Path, delivery: Delivery, packed: bool) -> dict[str, _Item]:
                 name, path = posixpath.normpath(member.name), folder / f"small.{number}"
                 twin = items.get(posixpath.normpath(member.linkname))
                 if member.isdir():
-                    items[name] = _Item(None, member.mode)
+                    items[name] = _Output(None, member.mode)
                 elif member.issym():
                     path.symlink_to(member.linkname)
-                    items[name] = _Item(path, link=member.linkname)
+                    items[name] = _Output(path, link=member.linkname)
                 elif member.islnk() and twin and isinstance(twin.source, Path) and twin.link is None:
                     os.link(twin.source, path)
-                    items[name] = _Item(path, member.mode)
+                    items[name] = _Output(path, member.mode)
                 elif member.isreg() and not member.issparse() and (content := pack.extractfile(member)):
                     with path.open("wb") as file:
                         shutil.copyfileobj(content, file)
-                    items[name] = _Item(path, member.mode)
+                    items[name] = _Output(path, member.mode)
     for number, (name, mode) in enumerate(delivery["large"]):
-        items[posixpath.normpath(name)] = _Item(folder / f"large.{number}", mode)
+        items[posixpath.normpath(name)] = _Output(folder / f"large.{number}", mode)
     return items
 
 
 class _Plan:
     """Where each delivered item goes, if anywhere."""
 
-    def __init__(self, job: Job, items: Mapping[str, _Item]) -> None:
-        self.moves: dict[Path, _Item] = {}
+    def __init__(self, job: Job, items: Mapping[str, _Output]) -> None:
+        self.moves: dict[Path, _Output] = {}
         self.refused: list[str] = []
         self._items = items
         self._names: dict[Path, str] = {}
@@ -230,7 +230,7 @@ class _Plan:
             return True
         other = self._names.setdefault(destination, name)
         if other != name and (item.source or self.moves[destination].source):
-            raise LandingError(
+            raise StageOutError(
                 f"The outputs {other} and {name} would both become {destination}, unless "
                 "preserve_relative_paths or transfer_output_remaps keeps them apart"
             )
@@ -262,7 +262,7 @@ def _identity(path: Path) -> object:
     return status.st_dev, status.st_ino
 
 
-def _install(moves: Mapping[Path, _Item]) -> set[Path]:
+def _install(moves: Mapping[Path, _Output]) -> set[Path]:
     """Returns the folders that it changed."""
     files = {destination: item for destination, item in moves.items() if item.source is not None}
     folders = {destination.parent if destination in files else destination for destination in moves}
@@ -284,7 +284,7 @@ def _install(moves: Mapping[Path, _Item]) -> set[Path]:
             if not os.access(folder, os.W_OK | os.X_OK):
                 raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
         for destination, item in files.items():
-            ready[destination] = destination.with_name(f"{LANDING_PREFIX}{secrets.token_hex(6)}")
+            ready[destination] = destination.with_name(f"{STAGING_PREFIX}{secrets.token_hex(6)}")
             _prepare(item, ready[destination])
     except OSError:
         for path in ready.values():
@@ -297,13 +297,13 @@ def _install(moves: Mapping[Path, _Item]) -> set[Path]:
     for destination, path in ready.items():
         path.replace(destination)
     for folder in made:
-        if (item := moves.get(folder, _Item(None))).mode is not None:
+        if (item := moves.get(folder, _Output(None))).mode is not None:
             folder.chmod(item.mode & _PERMITTED | 0o700)
     _sync_folders({new.parent for new in made})  # at once, since another thread may now land in them
     return folders
 
 
-def _prepare(item: _Item, beside: Path) -> None:
+def _prepare(item: _Output, beside: Path) -> None:
     """Bring it to its destination's folder, durably. The site's copy is deleted once the job is recorded."""
     assert item.source is not None
     if item.link is not None:

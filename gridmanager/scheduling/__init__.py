@@ -1,1 +1,1 @@
-"""Where and when each idle job is placed: the broker, fair share, black-hole detection and periodic policy."""
+"""Where and when each idle job is placed: matchmaking, fair share, black holes and periodic policy."""

@@ -17,7 +17,7 @@ from gridmanager.jobs.job import ACTIVE, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.queue.selection import Selection
 from gridmanager.scheduling.broker import Broker
-from gridmanager.sites.driver import Aside
+from gridmanager.sites.driver import Exclusion
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import Tasks
 
@@ -30,7 +30,7 @@ PROOF = 3
 """Successes elsewhere that show a suspect place to be at fault."""
 STAGING_FAULTS = 3
 """Sandboxes that a place fails to make before it is set aside. No mistake in a job explains those."""
-ASIDE_SECONDS = 1800
+EXCLUSION_SECONDS = 1800
 
 _UNDER_WAY = ACTIVE | {State.COLLECTING}
 _OWN_FAILURES = (HoldCode.CANNOT_START, HoldCode.TOO_LONG, HoldCode.OUT_OF_RESOURCES)
@@ -41,7 +41,7 @@ Place = tuple[str, str]
 
 
 @dataclass
-class _Batch:
+class _BatchOutcomes:
     successes: Counter[Place] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
     """By site."""
@@ -49,8 +49,8 @@ class _Batch:
     staging: Counter[Place] = field(default_factory=Counter)
     faulty: set[Place] = field(default_factory=set)
     retried: set[tuple[JobId, Place]] = field(default_factory=set)
-    aside: defaultdict[Place, set[int]] = field(default_factory=lambda: defaultdict(set))
-    """The shapes that stay away from each place on this batch's account."""
+    exclusion: defaultdict[Place, set[int]] = field(default_factory=lambda: defaultdict(set))
+    """The autoclusters that stay away from each place on this batch's account."""
     doubted: set[Place] = field(default_factory=set)
     """Those of the places that only await a verdict."""
     paused: bool = False
@@ -58,13 +58,13 @@ class _Batch:
     held: bool = False
 
 
-class Guard:
+class BlackHoleDetector:
     def __init__(self, queue: Queue, sites: Sites, broker: Broker) -> None:
         self.tasks = Tasks()
         self._queue = queue
         self._sites = sites
         self._broker = broker
-        self._batches: defaultdict[int, _Batch] = defaultdict(_Batch)
+        self._batches: defaultdict[int, _BatchOutcomes] = defaultdict(_BatchOutcomes)
         queue.listeners.append(self._notice)
 
     def rearm(self, cluster: int) -> None:
@@ -84,7 +84,7 @@ class Guard:
                     self._resume(cluster)
                     batch.held = False
         for cluster in {job.id.cluster for _, job, _ in changes}:
-            if cluster not in self._queue.census.clusters:
+            if cluster not in self._queue.counters.clusters:
                 self.rearm(cluster)
 
     def _count(self, before: Job, job: Job) -> bool:
@@ -118,14 +118,14 @@ class Guard:
             return False
         return True
 
-    def _count_success(self, batch: _Batch, places: list[Place]) -> None:
+    def _count_success(self, batch: _BatchOutcomes, places: list[Place]) -> None:
         for place in places:
             batch.successes[place] += 1
             batch.quick.pop(place, None)
             batch.faulty.discard(place)
             self._lift(batch, place)
 
-    def _count_staging_fault(self, batch: _Batch, job: Job, places: list[Place]) -> None:
+    def _count_staging_fault(self, batch: _BatchOutcomes, job: Job, places: list[Place]) -> None:
         for place in places:
             batch.staging[place] += 1
             if batch.staging[place] < STAGING_FAULTS or batch.successes[place]:
@@ -133,14 +133,14 @@ class Guard:
             if self._has_other_node(batch, place) if place[1] else self._has_elsewhere(job, place[0]):
                 self._set_aside(batch, job, place, f"jobs like {job.id} cannot be set up {_where(place)}")
 
-    def _suspects(self, batch: _Batch) -> list[Place]:
+    def _suspects(self, batch: _BatchOutcomes) -> list[Place]:
         return [
             place
             for place, failed in batch.quick.items()
             if len(failed) >= SUSPECT_AFTER and _successes_beside(batch, place)
         ]
 
-    def _blame_places(self, batch: _Batch) -> None:
+    def _blame_places(self, batch: _BatchOutcomes) -> None:
         batch.faulty.update(p for p in self._suspects(batch) if _successes_beside(batch, p) >= PROOF)
         for place in sorted(batch.faulty & batch.quick.keys()):
             for id in batch.quick.pop(place):
@@ -148,7 +148,7 @@ class Guard:
         if batch.successes.total() >= 2 * PROOF:  # each counts for a site and for a node
             self._end_doubts(batch)
 
-    def _run_elsewhere(self, batch: _Batch, id: JobId, place: Place) -> None:
+    def _run_elsewhere(self, batch: _BatchOutcomes, id: JobId, place: Place) -> None:
         site, node = place
         job = self._queue.get(id)
         if job is None or (id, place) in batch.retried or job.text("AssignedSite") != site:
@@ -162,34 +162,34 @@ class Guard:
             self._set_aside(batch, job, place, why)
             self._queue.apply(job, Release(why) if held else Retry(why))
 
-    def _set_aside(self, batch: _Batch, job: Job, place: Place, why: str) -> None:
+    def _set_aside(self, batch: _BatchOutcomes, job: Job, place: Place, why: str) -> None:
         """Like jobs that wait at the site are taken back, since they would meet the same end."""
         site, node = place
         queue, driver = self._queue, next((d for d in self._sites if d.name == site), None)
-        shape = queue.store.shapes.of(job)
+        autocluster = queue.store.autoclusters.of(job)
         if driver is None:
             return
-        known = driver.avoids(shape, node)
-        driver.avoided[shape, node] = Aside(queue.clock() + ASIDE_SECONDS, why)
-        batch.aside[place].add(shape)
+        known = driver.avoids(autocluster, node)
+        driver.avoided[autocluster, node] = Exclusion(queue.clock() + EXCLUSION_SECONDS, why)
+        batch.exclusion[place].add(autocluster)
         if not known:
             for other in list(queue.placed[site].values()):
-                if other.state in WAITING_AT_SITE and queue.store.shapes.of(other) == shape:
+                if other.state in WAITING_AT_SITE and queue.store.autoclusters.of(other) == autocluster:
                     queue.apply(other, Recall(why))
 
-    def _lift(self, batch: _Batch, place: Place) -> None:
+    def _lift(self, batch: _BatchOutcomes, place: Place) -> None:
         batch.doubted.discard(place)
-        for shape in batch.aside.pop(place, ()):
+        for autocluster in batch.exclusion.pop(place, ()):
             for driver in self._sites:
                 if driver.name == place[0]:
-                    driver.avoided.pop((shape, place[1]), None)
+                    driver.avoided.pop((autocluster, place[1]), None)
             self._broker.wake()
 
-    def _end_doubts(self, batch: _Batch) -> None:
+    def _end_doubts(self, batch: _BatchOutcomes) -> None:
         for place in list(batch.doubted):
             self._lift(batch, place)
 
-    def _blame_batch(self, batch: _Batch, job: Job) -> None:
+    def _blame_batch(self, batch: _BatchOutcomes, job: Job) -> None:
         cluster, limit = job.id.cluster, job.number("PauseAfterFailures", PAUSE_AFTER)
         if not 0 < limit <= batch.failures.total() or batch.paused:
             return
@@ -208,7 +208,7 @@ class Guard:
             batch.paused = batch.held = True
             self.tasks.start(self._pause(job, batch))
 
-    async def _pause(self, job: Job, batch: _Batch) -> None:
+    async def _pause(self, job: Job, batch: _BatchOutcomes) -> None:
         cluster = job.id.cluster
         reason = (
             f"The batch is paused, because its first {batch.failures.total()} jobs all failed. See why with "
@@ -235,7 +235,7 @@ class Guard:
                 if job.number("HoldReasonCode") == HoldCode.SYSTEM_POLICY:
                     queue.apply(job, release)
 
-    def _has_other_node(self, batch: _Batch, place: Place) -> bool:
+    def _has_other_node(self, batch: _BatchOutcomes, place: Place) -> bool:
         """A scheduler refuses a job that excludes all of its nodes, so another must be known to work."""
         site, node = place
         running = (job for job in self._queue.placed[site].values() if job.state is State.RUNNING)
@@ -254,7 +254,7 @@ def _failed_into_policy(before: Job, job: Job) -> bool:
     return first and not policy.succeeded(job) and (job.state is State.HELD or "JobMaxRetries" not in job.ad)
 
 
-def _successes_beside(batch: _Batch, place: Place) -> int:
+def _successes_beside(batch: _BatchOutcomes, place: Place) -> int:
     """At the other sites or, for a node, on the other nodes of its site."""
     return sum(
         number

@@ -20,7 +20,7 @@ from gridmanager.jobs.matched import substitutions
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.scheduling.shares import Shares, Turns
-from gridmanager.sites.driver import LOAD_SECONDS, Aside, Driver
+from gridmanager.sites.driver import LOAD_SECONDS, Driver, Exclusion
 from gridmanager.sites.registry import Sites
 from gridmanager.sites.routes import routing_for
 from gridmanager.tasks import pause
@@ -53,11 +53,11 @@ class Broker:
         self._sites = sites
         self._matches: dict[int, list[Match]] = {}
         self._unplaceable: set[int] = set()
-        """The shapes that match no site. A pass does not look at them."""
+        """The autoclusters that match no site. A pass does not look at them."""
         self._withheld: set[int] = set()
         """Nor at these, which wait for the pool."""
         self._watching: set[int] = set()
-        """The shapes whose matches depend on the sites' load."""
+        """The autoclusters whose matches depend on the sites' load."""
         self._ads: list[object] = []
         self._wake = asyncio.Event()
         self._reviewed = 0.0
@@ -85,23 +85,27 @@ class Broker:
 
     def matches(self, job: Job) -> list[Match]:
         """The sites where the job may run, best rank first."""
-        shape = self._queue.store.shapes.of(job)
-        if (found := self._matches.get(shape)) is None:
+        autocluster = self._queue.store.autoclusters.of(job)
+        if (found := self._matches.get(autocluster)) is None:
             found, read = self._match(job), self._reads(job)
             if read.isdisjoint(_LIVE):
-                self._matches[shape] = found
+                self._matches[autocluster] = found
                 if not found:
-                    self._unplaceable.add(shape)
+                    self._unplaceable.add(autocluster)
             if "idlecpus" in read or not read.isdisjoint(_LIVE):
-                self._watching.add(shape)
-        welcome = [match for match in found if not match.driver.avoids(shape)]
+                self._watching.add(autocluster)
+        welcome = [match for match in found if not match.driver.avoids(autocluster)]
         if len(welcome) == len(found) or any(match.driver.condition[0] == "ready" for match in welcome):
             return welcome
-        return [match for match in found if not ((aside := match.driver.avoids(shape)) and aside.firm)]
+        return [
+            match
+            for match in found
+            if not ((exclusion := match.driver.avoids(autocluster)) and exclusion.firm)
+        ]
 
     def headroom(self, job: Job) -> float:
         """How many more such jobs the concurrency limits allow."""
-        used = self._queue.census.limits
+        used = self._queue.counters.limits
         limited = ((name, amount) for name, amount in limits.uses(job).items() if name in self.limits)
         return min(
             ((self.limits[n] * 1000 - used[n]) // round(a * 1000 or 1) for n, a in limited), default=math.inf
@@ -145,7 +149,7 @@ class Broker:
             if any(isinstance(effect, Record) and effect.kind == "released" for effect in change.effects):
                 for driver in self._sites:
                     if driver.name == change.after.text("AssignedSite"):
-                        driver.pace.resume()
+                        driver.throttle.resume()
         self.wake()
 
     def _forget_old_matches(self) -> None:
@@ -188,21 +192,24 @@ class Broker:
         return sorted(found, key=lambda match: -match.rank)
 
     def _assign(self) -> int:
-        """One pass over the shapes, by fair share, then priority, and then order of submission."""
+        """One pass over the autoclusters, by fair share, then priority, and then order of submission."""
         queue, assigned = self._queue, 0
         filling: set[Driver] = set()
         owed: dict[Driver, int] = {}
-        shapes = queue.census.shapes.keys() - self._unplaceable - self._withheld
-        heads = Turns.among(self.shares, ((job, shape) for shape in shapes if (job := self._head(shape))))
+        autoclusters = queue.counters.autoclusters.keys() - self._unplaceable - self._withheld
+        heads = Turns.among(
+            self.shares,
+            ((job, autocluster) for autocluster in autoclusters if (job := self._head(autocluster))),
+        )
         while heads and assigned < MOST_AT_ONCE:
-            shape = heads.pop()
-            job = queue.first_in_line(shape)
+            autocluster = heads.pop()
+            job = queue.first_in_line(autocluster)
             if job is None or self.headroom(job) < 1:
                 continue
             possible = self.matches(job)
             matches = [match for match in possible if not self.withholds(job, match.driver)]
-            if not matches and possible == self._matches.get(shape):
-                self._withheld.add(shape)
+            if not matches and possible == self._matches.get(autocluster):
+                self._withheld.add(autocluster)
             if (driver := self._choose(job, matches, filling, owed)) is None:
                 for match in matches:
                     owed.setdefault(match.driver, urgency(job))
@@ -210,8 +217,8 @@ class Broker:
             self.assign(job, driver.name, secrets.token_hex(10), driver.ad)
             filling.add(driver)
             assigned += 1
-            if job := queue.first_in_line(shape):
-                heads.push(job, shape)
+            if job := queue.first_in_line(autocluster):
+                heads.push(job, autocluster)
         if assigned:  # reading a line commits the earlier ones, and the rest must not be left behind
             queue.commit()
         if self._awaits_load():
@@ -220,14 +227,14 @@ class Broker:
         return assigned
 
     def _awaits_load(self) -> bool:
-        return any(self._queue.census.shapes[shape] for shape in self._watching)
+        return any(self._queue.counters.autoclusters[autocluster] for autocluster in self._watching)
 
-    def _head(self, shape: int) -> Job | None:
-        """The shape's next job, unless it is known that none of its sites could take one."""
-        known = self._matches.get(shape)
+    def _head(self, autocluster: int) -> Job | None:
+        """The autocluster's next job, unless it is known that none of its sites could take one."""
+        known = self._matches.get(autocluster)
         if known is not None and all(_full(match.driver) for match in known):
             return None
-        return self._queue.first_in_line(shape)
+        return self._queue.first_in_line(autocluster)
 
     def _choose(
         self, job: Job, matches: Sequence[Match], filling: set[Driver], owed: Mapping[Driver, int]
@@ -261,7 +268,7 @@ class Broker:
         if driver.condition[0] != "ready" or _full(driver):
             return False
         if driver.batch == "fork":
-            used = self._queue.census.cpus[driver.name]
+            used = self._queue.counters.cpus[driver.name]
             cores = driver.facts.get("Cpus", 1)
             return bool(driver.config.max_jobs) or not used or used + job.number("RequestCpus", 1) <= cores
         window = driver.config.max_idle
@@ -271,7 +278,7 @@ class Broker:
             window = min(window, capacity - running + max(capacity, LEAST_LEAD))
         room = window - driver.waiting
         # Wait for room for a good batch, so that the site sees a few arrays rather than many single jobs.
-        return room > 0 and (filling or 2 * room >= window or room >= self._queue.census.total[State.IDLE])
+        return room > 0 and (filling or 2 * room >= window or room >= self._queue.counters.total[State.IDLE])
 
     def _move_the_overdue(self) -> None:
         """Take back jobs that have waited too long, as far as other sites could start them now."""
@@ -293,9 +300,9 @@ class Broker:
                 if target := next((other for other in others if spare.get(other, 0) > moving), None):
                     spare[target] -= 1
                     wait = driver.config.max_wait
-                    if not driver.avoids(shape := queue.store.shapes.of(job)):
+                    if not driver.avoids(autocluster := queue.store.autoclusters.of(job)):
                         why = f"jobs like {job.id} go elsewhere for now, as it waited more than {wait:g} s"
-                        driver.avoided[shape, ""] = Aside(now + max(wait, 60), why, firm=False)
+                        driver.avoided[autocluster, ""] = Exclusion(now + max(wait, 60), why, firm=False)
                     queue.apply(job, Recall(f"it waited more than {wait:g} s, and {target.name} has room"))
 
     def _could_move(self) -> bool:
@@ -310,8 +317,10 @@ class Broker:
         now = self._queue.clock()
         times = [now + LOAD_SECONDS / 4] if self._awaits_load() else []
         for driver in self._sites:
-            driver.avoided = {key: aside for key, aside in driver.avoided.items() if aside.until > began}
-            times += [driver.pace.until, driver.answer_due, *(a.until for a in driver.avoided.values())]
+            driver.avoided = {
+                key: exclusion for key, exclusion in driver.avoided.items() if exclusion.until > began
+            }
+            times += [driver.throttle.until, driver.answer_due, *(a.until for a in driver.avoided.values())]
         if self._could_move():
             times.append(self._reviewed + self._review_seconds())
         return min((max(time - now, 0) + 0.001 for time in times if time >= began - 0.001), default=None)
@@ -330,7 +339,7 @@ def _fits(job: Job, driver: Driver) -> bool:
 
 
 def _full(driver: Driver) -> bool:
-    config, burst = driver.config, driver.pace.burst
+    config, burst = driver.config, driver.throttle.burst
     return (
         driver.waiting >= config.max_idle
         or (config.max_jobs is not None and driver.occupied >= config.max_jobs)

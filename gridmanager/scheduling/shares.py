@@ -21,7 +21,7 @@ class Shares:
     are when there is one core, it goes to the one who was served longest ago."""
 
     def __init__(self, queue: Queue, config: Callable[[], RemoteConfig]) -> None:
-        self._census = queue.census
+        self._counters = queue.counters
         self._config = config
         self._served: dict[Owner, int] = {}
         self._clock = itertools.count(1)
@@ -32,11 +32,11 @@ class Shares:
     def claim(self, owner: Owner) -> tuple[float, int]:
         """The lowest is the best."""
         share = 1 if owner is None else self._config().grants(owner).share
-        return self._census.busy[owner] / share, self._served.get(owner, 0)
+        return self._counters.busy[owner] / share, self._served.get(owner, 0)
 
 
 class Turns:
-    """Shapes in the order of their next jobs. Priority and age decide only among one owner's."""
+    """Autoclusters in the order of their next jobs. Priority and age decide only among one owner's."""
 
     def __init__(self, shares: Shares, heads: Mapping[Owner, list[Head]]) -> None:
         self._shares = shares
@@ -45,23 +45,25 @@ class Turns:
     @classmethod
     def among(cls, shares: Shares, firsts: Iterable[tuple[Job, int]]) -> Turns:
         turns = cls(shares, {})
-        for job, shape in firsts:
-            turns.push(job, shape)
+        for job, autocluster in firsts:
+            turns.push(job, autocluster)
         return turns
 
     def __bool__(self) -> bool:
         return bool(self._heaps)
 
-    def push(self, job: Job, shape: int) -> None:
-        heapq.heappush(self._heaps.setdefault(job.cluster.remote_user, []), (urgency(job), job.id, shape))
+    def push(self, job: Job, autocluster: int) -> None:
+        heapq.heappush(
+            self._heaps.setdefault(job.cluster.remote_user, []), (urgency(job), job.id, autocluster)
+        )
 
     def pop(self) -> int:
         heaps = self._heaps
         owner = min(heaps, key=self._rank) if len(heaps) > 1 else next(iter(heaps))
-        shape = heapq.heappop(heaps[owner])[-1]
+        autocluster = heapq.heappop(heaps[owner])[-1]
         if not heaps[owner]:
             del heaps[owner]
-        return shape
+        return autocluster
 
     def _rank(self, owner: Owner) -> tuple[float, int, JobId]:
         return *self._shares.claim(owner), self._heaps[owner][0][1]

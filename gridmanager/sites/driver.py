@@ -12,18 +12,18 @@ from typing import Any, NamedTuple
 
 from classads import ClassAd
 from gahp.client import HelperDied
-from gahp.messages import Code, GatewaySite, Launch, Site
+from gahp.messages import Code, GatewaySite, Launch, SiteSettings
 from gahp.server import Failure
 from gridmanager.config.sites import SiteConfig
-from gridmanager.delegation.monitor import Custodian
+from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.home import Home
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.queue.queue import Queue
 from gridmanager.sites.helper import HelperProcess, StartHelper
 from gridmanager.sites.routes import routed_launch
-from gridmanager.sites.session import Session
-from gridmanager.sites.throttle import Pace
+from gridmanager.sites.session import HelperSession
+from gridmanager.sites.throttle import SubmitThrottle
 from gridmanager.tasks import Tasks, pause
 
 log = logging.getLogger(__name__)
@@ -34,8 +34,8 @@ ANSWER_SECONDS = 10
 """How long a choice between sites waits for one of them to tell its load."""
 
 
-class Aside(NamedTuple):
-    """Why jobs of one shape stay away from a site or one of its nodes."""
+class Exclusion(NamedTuple):
+    """Why jobs of one autocluster stay away from a site or one of its nodes."""
 
     until: float
     why: str
@@ -52,16 +52,16 @@ class Driver:
         self.config = config
         self.queue = queue
         self.home = home
-        self.pace = Pace()
+        self.throttle = SubmitThrottle()
         self.changed: Callable[[], None] = lambda: None
         """Called when it may have more room, or a new ad."""
         self.has_elsewhere: Callable[[Job], bool] = lambda job: False
-        self.custodian: Custodian | None = None
-        self.avoided: dict[tuple[int, str], Aside] = {}
-        """By shape and node. The whole site has the node ""."""
+        self.credential_monitor: CredentialMonitor | None = None
+        self.avoided: dict[tuple[int, str], Exclusion] = {}
+        """By autocluster and node. The whole site has the node ""."""
         self.answer_due = 0.0
         """Until then, its load is about to be known."""
-        self.session: Session | None = None
+        self.session: HelperSession | None = None
         self.capacity = 1
         """The cores that we could be using there, when last asked."""
         stored = queue.recall(self._key, {})
@@ -90,7 +90,7 @@ class Driver:
     def configure(self, config: SiteConfig) -> None:
         self.config = config
         self.ad = self._describe()
-        self.pace.resume()
+        self.throttle.resume()
         self.avoided.clear()
         self._misconfigured = False
         self._configured.set()
@@ -106,9 +106,9 @@ class Driver:
             self._curious.set()
             self.answer_due = now + ANSWER_SECONDS
 
-    def avoids(self, shape: int, node: str = "") -> Aside | None:
-        aside = self.avoided.get((shape, node))
-        return aside if aside and aside.until > self.queue.clock() else None
+    def avoids(self, autocluster: int, node: str = "") -> Exclusion | None:
+        exclusion = self.avoided.get((autocluster, node))
+        return exclusion if exclusion and exclusion.until > self.queue.clock() else None
 
     def recheck(self) -> None:
         """Find out soon whether it answers."""
@@ -145,8 +145,8 @@ class Driver:
             launch["image"] = None  # it is for the jobs that the glide-in runs
         launch["request"]["parked"] = bool(job.own.get("Parked"))
         if nodes := {node for _, node in self.avoided if node}:
-            shape = self.queue.store.shapes.of(job)
-            launch["request"]["avoid"] = sorted(node for node in nodes if self.avoids(shape, node))
+            autocluster = self.queue.store.autoclusters.of(job)
+            launch["request"]["avoid"] = sorted(node for node in nodes if self.avoids(autocluster, node))
         return launch
 
     async def call(self, command: str, **arguments: Any) -> Any:
@@ -184,7 +184,7 @@ class Driver:
             self.changed()
 
     def count(self, *states: State) -> int:
-        counts = self.queue.census.sites[self.name]
+        counts = self.queue.counters.sites[self.name]
         return sum(counts[state] for state in states)
 
     @property
@@ -229,9 +229,11 @@ class Driver:
             return "unreachable" if code == Code.UNREACHABLE else "faulty", message
         if self.session is None or self._probed is None:
             return "connecting" if self._wanted.is_set() else "unused", ""
-        if (now := self.queue.clock()) < self.pace.until:
-            return "set aside", self.pace.why
-        return "ready", next((aside.why for aside in self.avoided.values() if aside.until > now), "")
+        if (now := self.queue.clock()) < self.throttle.until:
+            return "set aside", self.throttle.why
+        return "ready", next(
+            (exclusion.why for exclusion in self.avoided.values() if exclusion.until > now), ""
+        )
 
     @property
     def unswept(self) -> bool:
@@ -297,7 +299,7 @@ class Driver:
             self._opened.clear()
             self._tasks.start(self._retire(session))
 
-    async def _retire(self, session: Session) -> None:
+    async def _retire(self, session: HelperSession) -> None:
         """The next helper may work in another folder, and would never find what this one left."""
         if not self.queue.placed[self.name] and (
             self.config.workdir != self._in_use.workdir or self.config.gateway != self._in_use.gateway
@@ -310,7 +312,7 @@ class Driver:
         while True:
             await self._wanted.wait()
             born = self.queue.clock()
-            session = Session(self, await self.start_helper())
+            session = HelperSession(self, await self.start_helper())
             probing = Tasks()
             try:
                 await self._open(session)
@@ -335,7 +337,7 @@ class Driver:
             deaths = deaths + 1 if self.queue.clock() < born + 5 else 0
             await asyncio.sleep(min(0.05 * 2 ** min(deaths, 10), 10))
 
-    async def _open(self, session: Session) -> None:
+    async def _open(self, session: HelperSession) -> None:
         config = self._usable_config()
         self._configured.clear()
         self._opened.clear()
@@ -346,7 +348,7 @@ class Driver:
         self.queue.remember("generation", generation)
         self._save()
         self.queue.commit()
-        site = Site(
+        site = SiteSettings(
             batch=config.batch or self.facts.get("BatchSystem"),
             host=config.host,
             transport=config.transport,

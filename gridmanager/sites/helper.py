@@ -7,7 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
-from gahp.client import Client
+from gahp.client import GahpClient
 
 
 class Helper(Protocol):
@@ -24,13 +24,13 @@ StartHelper = Callable[[], Awaitable[Helper]]
 
 
 class HelperProcess:
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: GahpClient) -> None:
         self._client = client
 
     @classmethod
     async def start(cls) -> HelperProcess:
         # -P keeps the current folder off sys.path, where a user's own `backends/` could be.
-        return cls(await Client.start([sys.executable, "-P", "-m", "backends.main", "grid-gahp"]))
+        return cls(await GahpClient.start([sys.executable, "-P", "-m", "backends.main", "grid-gahp"]))
 
     @property
     def pid(self) -> int:

@@ -1,4 +1,4 @@
-"""The life of one helper: it is given the lifecycle's orders, and its news become the lifecycle's events.
+"""One helper process: it is given the lifecycle's orders, and its status updates become events.
 
 Nothing is carried over from one helper to the next. Each starts from what the queue has committed.
 """
@@ -13,14 +13,14 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from gahp.client import HelperDied
-from gahp.messages import Cause, Code, Fetch, Launch, News, Report, Site, Tracked
+from gahp.messages import Cause, Code, Fetch, Launch, SiteSettings, StatusReport, StatusUpdate, Tracked
 from gahp.server import Failure
-from gridmanager.delegation.sitecopies import Share
+from gridmanager.delegation.sitecopies import SiteCopies
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.sandbox.collection import conclude, not_collected
-from gridmanager.sandbox.stageout import Consignment, LandingError, landing_folder
+from gridmanager.sandbox.stageout import OutputSandbox, StageOutError, staging_folder
 from gridmanager.sites.helper import Helper
 from gridmanager.tasks import Tasks, pause
 
@@ -35,7 +35,7 @@ IDLE_SECONDS = 2
 SWEEP_SECONDS = 600
 """While it has attempts, it loses those that have not been used for this long."""
 
-_SIGHTINGS = {
+_STATUS_EVENTS = {
     "queued": events.Queued,
     "running": events.Running,
     "finished": events.Finished,
@@ -43,7 +43,7 @@ _SIGHTINGS = {
 }
 
 
-class Session:
+class HelperSession:
     def __init__(self, driver: Driver, helper: Helper) -> None:
         self.helper = helper
         self.trouble: tuple[int, str] | None = None
@@ -59,11 +59,12 @@ class Session:
         self._turns = asyncio.Semaphore(MAX_COLLECTING)
         self._discards: set[str] = set()
         self._untidy = asyncio.Event()
-        self.credentials = Share(
-            driver.custodian, lambda all: self._tasks.start(self._command("ENTRUST", credentials=all))
+        self.credentials = SiteCopies(
+            driver.credential_monitor,
+            lambda all: self._tasks.start(self._command("DELEGATE", credentials=all)),
         )
 
-    def open(self, site: Site) -> asyncio.Task[Any]:
+    def open(self, site: SiteSettings) -> asyncio.Task[Any]:
         """Hand over all that is unfinished. The queue must have no uncommitted change."""
         self._two_phase = "gateway" in site
         tracked = []
@@ -88,20 +89,20 @@ class Session:
     async def listen(self) -> None:
         """Runs until the helper dies."""
         while True:
-            report: Report = await self.helper.call("STATUS")
+            report: StatusReport = await self.helper.call("STATUS")
             self.trouble, self.transfers = report["trouble"], report["transfers"]
-            jobs = [self._placed.get(news["tag"]) for news in report["news"]]
+            jobs = [self._placed.get(update["tag"]) for update in report["updates"]]
             accepted = sum(
-                job is not None and job.state is State.SUBMITTING and "batch_id" in news
-                for job, news in zip(jobs, report["news"], strict=True)
+                job is not None and job.state is State.SUBMITTING and "batch_id" in update
+                for job, update in zip(jobs, report["updates"], strict=True)
             )
-            self._driver.pace.learn(report["news"], accepted, self._queue.clock())
-            for news in report["news"]:
-                self._apply(self._event(news))
-                if news["state"] in ("finished", "gone"):
-                    self.credentials.drop(news["tag"])
+            self._driver.throttle.learn(report["updates"], accepted, self._queue.clock())
+            for update in report["updates"]:
+                self._apply(self._event(update))
+                if update["state"] in ("finished", "gone"):
+                    self.credentials.drop(update["tag"])
             self.credentials.flush()
-            if any(news.get("cause") == Cause.UNSENT for news in report["news"]):
+            if any(update.get("cause") == Cause.UNSENT for update in report["updates"]):
                 self._driver.recheck()
             self._driver.changed()
 
@@ -158,14 +159,14 @@ class Session:
             log.error("%s: %s failed: %s", self._driver.name, command, failure)
             await self.helper.close()
 
-    def _event(self, news: News) -> events.Sighting:
-        fields: dict[str, Any] = {key: value for key, value in news.items() if key != "state"}
-        if "cause" in news:
-            fields["cause"] = Cause(news["cause"])
-            job = self._placed.get(news["tag"])
+    def _event(self, update: StatusUpdate) -> events.StatusEvent:
+        fields: dict[str, Any] = {key: value for key, value in update.items() if key != "state"}
+        if "cause" in update:
+            fields["cause"] = Cause(update["cause"])
+            job = self._placed.get(update["tag"])
             if fields["cause"] is Cause.SITE_FAULT and job and self._driver.has_elsewhere(job):
                 fields["cause"] = Cause.UNSENT
-        event: events.Sighting = _SIGHTINGS[news["state"]](**fields)
+        event: events.StatusEvent = _STATUS_EVENTS[update["state"]](**fields)
         return event
 
     def _apply(self, event: events.AttemptEvent) -> None:
@@ -192,19 +193,19 @@ class Session:
         tag, result = job.attempt.tag, job.attempt.result
         where = f"at {self._driver.name}"
         try:
-            with landing_folder(job, tag, self._driver.home.spool) as folder:
+            with staging_folder(job, tag, self._driver.home.spool) as folder:
                 outputs, again = launch.declared_outputs(job), job.attempt.fetches > 0
                 fetch = Fetch(tag=tag, folder=str(folder), outputs=outputs, again=again)
                 delivery = await self.helper.call("FETCH", fetch=fetch)
                 outcome: events.AttemptEvent = await self._driver.in_thread(
-                    conclude, job, result, Consignment(folder, delivery), where
+                    conclude, job, result, OutputSandbox(folder, delivery), where
                 )
         except Failure as failure:
             if failure.code not in (Code.FAULT, Code.LOCAL_FAULT):
                 return None
             reason = f"Cannot fetch the job's outputs: {failure}. Mend that, then `grid release {job.id}`."
             return events.NotCollected(tag, reason, passing=failure.code == Code.LOCAL_FAULT)
-        except LandingError as error:
+        except StageOutError as error:
             return not_collected(job, error, where)
         return outcome
 

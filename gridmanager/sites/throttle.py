@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from gahp.messages import Cause, News
+from gahp.messages import Cause, StatusUpdate
 
 _LONGEST_PAUSE = 300
 _NODE_FAULTS = (Cause.NODE_FAULT, Cause.VANISHED)
 
 
-class Pace:
+class SubmitThrottle:
     def __init__(self) -> None:
         self.burst: float | None = None
         """The most jobs to submit at once, while the site's own limit on jobs is near."""
@@ -24,7 +24,7 @@ class Pace:
     def resume(self) -> None:
         self.until = 0
 
-    def learn(self, reports: Sequence[News], accepted: int, now: float) -> None:
+    def learn(self, reports: Sequence[StatusUpdate], accepted: int, now: float) -> None:
         """`accepted` of these reports are the first sign that the scheduler took a job."""
         causes = Counter(news.get("cause") for news in reports)
         details = {news.get("cause"): news.get("detail", "") for news in reports}

@@ -9,10 +9,10 @@ from gridmanager.client.quoting import unmatched
 from gridmanager.errors import Invalid, shown
 
 from . import commands, rules, unhonoured, values
-from .checks import Files
+from .checks import FileChecks
 from .description import COMMAND_LINE, report_unhonoured, split_assignment
-from .errors import Place
-from .job import ATTRIBUTE_NAME, Ad, Job, Plan, is_custom_resource
+from .errors import SourceLine
+from .job import ATTRIBUTE_NAME, Ad, AdTemplate, JobCommands, is_custom_resource
 from .macros import Macros
 
 
@@ -58,26 +58,26 @@ def command_ad(argv: Sequence[str], assignments: Sequence[str] = ()) -> Ad:
         "Arguments": classads.to_json(unmatched(join_arguments(argv[1:]))),
         "TransferExecutable": transfer,
     }
-    Files().check(job, ad, ad)
+    FileChecks().check(job, ad, ad)
     return ad
 
 
-def _ad(job: Job, always: Iterable[rules.Rule], defaults: Ad) -> Ad:
-    plan = Plan(job, job.steps(always), defaults)
+def _ad(job: JobCommands, always: Iterable[rules.Rule], defaults: Ad) -> Ad:
+    plan = AdTemplate(job, job.steps(always), defaults)
     ad = plan.shared | plan.own()
     for name in job.macros.undefined:
         raise COMMAND_LINE.error(f"$({name}) has no value outside a submit file; write the value itself")
     return ad
 
 
-def _job(assignments: Sequence[str]) -> Job:
+def _job(assignments: Sequence[str]) -> JobCommands:
     macros = Macros({"dollar": "$"}, os.getcwd(), os.environ)
     try:
         for name, value in map(split_assignment, assignments):
             macros.define(name if _is_command(name) else "MY." + name, value, COMMAND_LINE)
     except Invalid as error:
         raise COMMAND_LINE.error(error) from None
-    job = Job(macros, COMMAND_LINE, _refuse)
+    job = JobCommands(macros, COMMAND_LINE, _refuse)
     report_unhonoured(job)
     return job
 
@@ -101,6 +101,6 @@ def _is_command(name: str) -> bool:
     return False
 
 
-def _refuse(place: Place, message: str) -> None:
+def _refuse(place: SourceLine, message: str) -> None:
     """What a file gets a warning for is an error here, where retyping costs nothing."""
     raise place.error(message)

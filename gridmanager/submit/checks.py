@@ -10,14 +10,14 @@ from gridmanager.errors import shown
 from gridmanager.jobs.lists import split_list, split_plugins, split_remaps
 from gridmanager.jobs.locations import Location, is_url
 
-from .job import Ad, Job
+from .job import Ad, JobCommands
 from .transfers import KEY_FILES
 
 _REMEMBERED = 100_000
 _PLACEMENT = ("Iwd", "ShouldTransferFiles", "GridResource", "GridSite", "RemoteIwd")
 _ARRIVAL = ("TransferInput", "TransferInputRemaps", "PreserveRelativePaths")
 
-Check = Callable[[Job, Ad], None]
+Check = Callable[[JobCommands, Ad], None]
 
 
 def _at_site(ad: Ad) -> bool:
@@ -56,7 +56,7 @@ def _first_line(path: str) -> bytes | None:
         return None
 
 
-class Files:
+class FileChecks:
     """The checks for one submit, which remember what they have seen of the file system."""
 
     def __init__(self, look: bool = True) -> None:
@@ -82,7 +82,7 @@ class Files:
         ]
         self._concerned: dict[tuple[str, ...], list[Check]] = {}
 
-    def check(self, job: Job, ad: Ad, changed: Iterable[str]) -> None:
+    def check(self, job: JobCommands, ad: Ad, changed: Iterable[str]) -> None:
         """Run the checks that read any of the `changed` attributes."""
         names = tuple(changed) if self._look else ()
         checks = self._concerned.get(names)
@@ -92,11 +92,11 @@ class Files:
         for check in checks:
             check(job, ad)
 
-    def _initial_directory(self, job: Job, ad: Ad) -> None:
+    def _initial_directory(self, job: JobCommands, ad: Ad) -> None:
         if not stat.S_ISDIR(self._mode(ad["Iwd"])):
             raise job.error("initialdir", f"there is no folder {shown(ad['Iwd'])}; create it first")
 
-    def _program(self, job: Job, ad: Ad) -> None:
+    def _program(self, job: JobCommands, ad: Ad) -> None:
         path = ad.get("Cmd")
         if not path:
             raise job.place.error("the job has no program; add 'executable = FILE' before this line")
@@ -114,7 +114,7 @@ class Files:
                 "executable", f"{shown(path)} has {cause}, so it cannot start; run dos2unix on it"
             )
 
-    def _readable(self, job: Job, command: str, path: str) -> int:
+    def _readable(self, job: JobCommands, command: str, path: str) -> int:
         mode = self._mode(path)
         if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
             commas = ", with commas between names" if command.endswith("_files") and " " in path else ""
@@ -123,12 +123,12 @@ class Files:
             raise job.error(command, f"cannot read {shown(path)}; change its permissions")
         return mode
 
-    def _stdin(self, job: Job, ad: Ad) -> None:
+    def _stdin(self, job: JobCommands, ad: Ad) -> None:
         path = _local(ad, ad["In"])
         if path and ad.get("TransferIn", True) and stat.S_ISDIR(self._readable(job, "input", path)):
             raise job.error("input", f"{shown(path)} is a folder; list it in transfer_input_files")
 
-    def _inputs(self, job: Job, ad: Ad) -> None:
+    def _inputs(self, job: JobCommands, ad: Ad) -> None:
         stdin = ad.get("TransferIn", True) and _local(ad, ad["In"])
         program = ad["TransferExecutable"] and ad["Cmd"]
         remaps = split_remaps(ad.get("TransferInputRemaps") or "")
@@ -179,16 +179,16 @@ class Files:
             return any(self._collide(f"{one}/{name}", f"{other}/{name}") for name in shared)
         return True
 
-    def _stream(self, command: str, attribute: str, job: Job, ad: Ad) -> None:
+    def _stream(self, command: str, attribute: str, job: JobCommands, ad: Ad) -> None:
         path = _local(ad, ad[attribute])
         if path and ad.get("Transfer" + attribute, True):
             self._writable(job, command, path)
 
-    def _log(self, job: Job, ad: Ad) -> None:
+    def _log(self, job: JobCommands, ad: Ad) -> None:
         if (path := ad.get("UserLog")) and path != "/dev/null":
             self._writable(job, "log", path)
 
-    def _writable(self, job: Job, command: str, path: str) -> None:
+    def _writable(self, job: JobCommands, command: str, path: str) -> None:
         folder, _, name = path.rpartition("/")
         folder = folder or "/"
         if not stat.S_ISDIR(self._mode(folder)):
@@ -200,7 +200,7 @@ class Files:
         if not self._allows(folder, os.W_OK):
             raise job.error(command, f"cannot write in {shown(folder)}; choose another folder")
 
-    def _for_urls(self, job: Job, ad: Ad) -> None:
+    def _for_urls(self, job: JobCommands, ad: Ad) -> None:
         files = [
             ("transfer_plugins", path) for path in split_plugins(ad.get("TransferPlugins") or "").values()
         ]
@@ -208,7 +208,7 @@ class Files:
             if isinstance(path, str):
                 self._readable(job, command, os.path.join(ad["Iwd"], path))
 
-    def _credentials(self, job: Job, ad: Ad) -> None:
+    def _credentials(self, job: JobCommands, ad: Ad) -> None:
         for command, attribute in (("x509userproxy", "x509userproxy"), ("scitokens_file", "ScitokensFile")):
             if isinstance(path := ad.get(attribute), str):
                 self._readable(job, command, path)

@@ -10,16 +10,16 @@ import classads
 from gridmanager.errors import Invalid, shown
 
 from . import commands, limits, unhonoured
-from .checks import Files
-from .errors import Place
-from .job import Ad, Job, Plan
+from .checks import FileChecks
+from .errors import SourceLine
+from .job import Ad, AdTemplate, JobCommands
 from .macros import Macros
-from .queueing import Queue
+from .queueing import QueueStatement
 from .rules import PARALLEL, absolute
 from .sources import Sources, split_lines
 from .statements import Interpreter, macro_name
 
-COMMAND_LINE = Place("the command line")
+COMMAND_LINE = SourceLine("the command line")
 _NODE = "0"  # A parallel job's program runs on its first node only.
 _COUNTERS = ("process", "procid", "step", "row", "itemindex", "jobid")
 _WARNINGS = 100
@@ -49,7 +49,7 @@ class Description:
         self._is_file = source != "-"
         self._overrides = [split_assignment(override) for override in overrides]
         self._sources = sources
-        self._around: tuple[Mapping[str, object], Mapping[str, object], Place] = {}, {}, COMMAND_LINE
+        self._around: tuple[Mapping[str, object], Mapping[str, object], SourceLine] = {}, {}, COMMAND_LINE
         self._time = int(time.time())
         self._seed = int.from_bytes(os.urandom(8))
 
@@ -94,9 +94,9 @@ class Description:
         try:
             return cls(split_lines(text), source, overrides, _sources(directory, environ))
         except Invalid as error:
-            raise Place(source).error(error) from None
+            raise SourceLine(source).error(error) from None
 
-    def surround(self, before: Mapping[str, object], after: Mapping[str, object], place: Place) -> None:
+    def surround(self, before: Mapping[str, object], after: Mapping[str, object], place: SourceLine) -> None:
         """Define macros ahead of the text, and others ahead of each `queue`. None needs to be used."""
         self._around = before, after, place
 
@@ -112,10 +112,10 @@ class Description:
         defaults = dict(commands.DEFAULTS)
         if self._is_file:
             defaults["JobSubmitFile"] = classads.to_json(absolute(self._sources.directory, self._source))
-        files = Files(look=self._sources.is_here)
+        files = FileChecks(look=self._sources.is_here)
         first: Ad = {}
         queued = 0
-        last: Queue | None = None
+        last: QueueStatement | None = None
         for last in self._statements(macros):
             if queued + last.count * len(last.selected) > limits.JOBS:
                 raise last.place.error(
@@ -124,10 +124,10 @@ class Description:
             plan, files.expected = None, queued + last.count * len(last.selected)
             for _ in _advance(macros, last, cluster, queued):
                 if plan is None:
-                    job = Job(macros, last.place, self._warn)
+                    job = JobCommands(macros, last.place, self._warn)
                     report_unhonoured(job)
                     macros.built_in["node"] = _NODE if job["universe"] == PARALLEL else ""
-                    plan = Plan(job, job.steps(commands.ALWAYS), defaults)
+                    plan = AdTemplate(job, job.steps(commands.ALWAYS), defaults)
                     own = plan.own()
                     ad = plan.shared | own
                     files.check(job, ad, ad)
@@ -149,14 +149,16 @@ class Description:
                 queued += 1
             macros.forget()
         if last is None:
-            raise Place(self._source).error("there is no 'queue' statement; add 'queue' as the last line")
+            raise SourceLine(self._source).error(
+                "there is no 'queue' statement; add 'queue' as the last line"
+            )
         if not queued:
             raise last.place.error(
                 "no job is queued; check the count, and that the list or pattern has items"
             )
         self._report_unused(macros)
 
-    def _statements(self, macros: Macros) -> Iterator[Queue]:
+    def _statements(self, macros: Macros) -> Iterator[QueueStatement]:
         """Define the macros, and stop at each `queue` statement."""
         interpreter = Interpreter(macros, self._sources, self._warn)
         interpreter.before_queue = lambda: self._define(macros, self._around[1])
@@ -170,7 +172,7 @@ class Description:
         except Invalid as error:
             raise self._around[2].error(error) from None
 
-    def _warn(self, place: Place, message: str) -> None:
+    def _warn(self, place: SourceLine, message: str) -> None:
         if len(self.warnings) < _WARNINGS and (warning := place.say(message)) not in self.warnings:
             self.warnings.append(warning)
 
@@ -187,7 +189,9 @@ class Description:
             else:
                 self._warn(place, f"{name}: not a command, and not used as a macro{commands.suggestion(key)}")
         for name in sorted(macros.undefined):
-            self._warn(Place(self._source), f"$({name}) is not defined, so it is empty; $({name}:) says so")
+            self._warn(
+                SourceLine(self._source), f"$({name}) is not defined, so it is empty; $({name}:) says so"
+            )
 
     def _built_in(self, cluster: int) -> dict[str, str]:
         today = time.localtime(self._time)
@@ -208,7 +212,7 @@ class Description:
         }
 
 
-def report_unhonoured(job: Job) -> None:
+def report_unhonoured(job: JobCommands) -> None:
     for key in (*job.macros.definitions, *job.macros.items):
         if key in unhonoured.REFUSED and job.text(key).lower() not in unhonoured.NO_OPS:
             raise job.error(key, f"not supported; {unhonoured.REFUSED[key]}")
@@ -225,7 +229,7 @@ def _same(ad: Ad, name: str, value: object) -> bool:
     return other == value and type(other) is type(value)
 
 
-def _advance(macros: Macros, queue: Queue, cluster: int, process: int) -> Iterator[None]:
+def _advance(macros: Macros, queue: QueueStatement, cluster: int, process: int) -> Iterator[None]:
     """Move the macros to each of a statement's jobs in turn."""
     macros.forget()
     shadowed = [name for name in _COUNTERS if name in macros.definitions or name in queue.variables]

@@ -9,7 +9,7 @@ class SubmitError(UserError):
     """A submit description that cannot be queued. The message has the file, line, cause and mend."""
 
 
-class Place(NamedTuple):
+class SourceLine(NamedTuple):
     source: str
     line: int = 0
 

@@ -9,8 +9,8 @@ import classads
 from gridmanager.errors import Invalid, shown
 
 from . import commands, rules, values
-from .commands import Command
-from .errors import Place, SubmitError
+from .commands import SubmitCommand
+from .errors import SourceLine, SubmitError
 from .macros import Definition, Macros
 
 Ad = dict[str, Any]
@@ -32,10 +32,10 @@ _RAW_FORMS: dict[str, Callable[[str], object]] = {
 }
 
 
-class Job:
+class JobCommands:
     """The commands' values for the job that the macros stand at: `job["request_memory"]`."""
 
-    def __init__(self, macros: Macros, place: Place, warn: Callable[[Place, str], None]) -> None:
+    def __init__(self, macros: Macros, place: SourceLine, warn: Callable[[SourceLine, str], None]) -> None:
         self.macros = macros
         self.directory = macros.directory
         self.environ = macros.environ
@@ -48,7 +48,7 @@ class Job:
                     key, self._keys.get(command.name, key), key=functools.partial(self._precedence, command)
                 )
 
-    def _precedence(self, command: Command, key: str) -> tuple[bool, int]:
+    def _precedence(self, command: SubmitCommand, key: str) -> tuple[bool, int]:
         return key not in self.macros.overrides, command.keys.index(key)
 
     def __getitem__(self, name: str) -> Any:
@@ -100,10 +100,10 @@ class Job:
         ]
 
 
-class Plan:
+class AdTemplate:
     """The attributes of one `queue` statement's jobs: those they share, and steps for those that vary."""
 
-    def __init__(self, job: Job, steps: Iterable[rules.Rule], defaults: Ad) -> None:
+    def __init__(self, job: JobCommands, steps: Iterable[rules.Rule], defaults: Ad) -> None:
         self._job = job
         self.shared = dict(defaults)
         self._varying: list[rules.Rule] = []
@@ -136,12 +136,12 @@ def is_custom_resource(key: str) -> bool:
     return tag != key and len(tag) > 1 and key not in commands.BY_KEY and bool(ATTRIBUTE_NAME.fullmatch(tag))
 
 
-def _plain(command: Command, job: Job) -> Ad:
+def _plain(command: SubmitCommand, job: JobCommands) -> Ad:
     value = job[command.name]
     return {} if value is None else {command.attribute: value}
 
 
-def _custom_resource(key: str, job: Job) -> Ad:
+def _custom_resource(key: str, job: JobCommands) -> Ad:
     text = job.text(key)
     try:
         value = values.expression(text) if text else None
@@ -154,7 +154,7 @@ def _custom_resource(key: str, job: Job) -> Ad:
     return {} if value is None else {"Request" + job.definition(key).name[len("request_") :]: value}
 
 
-def _custom_attribute(key: str, job: Job) -> Ad:
+def _custom_attribute(key: str, job: JobCommands) -> Ad:
     name, text = job.definition(key).name[len("MY.") :], job.text(key)
     if not ATTRIBUTE_NAME.fullmatch(name):
         raise job.error(key, "that is not an attribute's name; use letters, digits and underscores")
@@ -171,7 +171,7 @@ def _custom_attribute(key: str, job: Job) -> Ad:
     return {command.attribute if command else name: value}
 
 
-def _typed(command: Command, value: object, directory: str) -> object:
+def _typed(command: SubmitCommand, value: object, directory: str) -> object:
     kind = _TYPED[command.attribute]
     if type(value) is not kind or not values.is_text(str(value)):
         wanted = "text in double quotes" if kind is str else "a whole number"

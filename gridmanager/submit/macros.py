@@ -5,14 +5,13 @@ from __future__ import annotations
 import functools
 import random
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from gridmanager.errors import Invalid
 
 from . import functions, limits
-from .errors import Place
-from collections.abc import Callable
+from .errors import SourceLine
 
 _TOKEN = re.compile(rf"\$\$|\$({functions.NAME_PATTERN}|)\(|[()]")
 _NAME = re.compile(r"[\w./]+", re.ASCII)
@@ -23,7 +22,7 @@ _TOO_LONG = f"the value is longer than the limit of {limits.VALUE_CHARACTERS:,} 
 class Definition(NamedTuple):
     name: str
     text: str
-    place: Place
+    place: SourceLine
 
 
 class _Call(NamedTuple):
@@ -102,7 +101,7 @@ class Macros:
         self.items: Mapping[str, str] = {}
         self._expanding: list[str] = []
 
-    def define(self, name: str, text: str, place: Place) -> None:
+    def define(self, name: str, text: str, place: SourceLine) -> None:
         key = name.lower()
         self._in_file[key] = text = self._with_earlier(key, text, self._in_file.get(key))
         if override := self.overrides.get(key):
@@ -112,7 +111,7 @@ class Macros:
         self.used.discard(key)
         self._fixed.clear()
 
-    def override(self, name: str, text: str, place: Place) -> None:
+    def override(self, name: str, text: str, place: SourceLine) -> None:
         """Define a macro that later definitions do not replace."""
         key = name.lower()
         if earlier := self.overrides.get(key):

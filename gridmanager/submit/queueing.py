@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gridmanager.errors import Invalid, shown
 
 from . import limits, values
-from .errors import Place
+from .errors import SourceLine
 from .sources import Sources
 
 _KEYWORD = re.compile(r"(?<![^\s])(in|from|matching)(?=[\s(\[]|$)\s*", re.IGNORECASE)
@@ -23,10 +23,10 @@ _UNIT_SEPARATOR = "\x1f"
 
 
 @dataclass(frozen=True)
-class Queue:
+class QueueStatement:
     """`count` jobs for each selected row. A statement without items has one empty row."""
 
-    place: Place
+    place: SourceLine
     count: int
     variables: list[str]
     rows: list[str]
@@ -48,12 +48,16 @@ def _fields(row: str, wanted: int) -> list[str]:
 
 
 def parse(
-    text: str, place: Place, following: Iterator[str], sources: Sources, warn: Callable[[Place, str], None]
-) -> Queue:
+    text: str,
+    place: SourceLine,
+    following: Iterator[str],
+    sources: Sources,
+    warn: Callable[[SourceLine, str], None],
+) -> QueueStatement:
     """Read what follows the word `queue`. A list in parentheses may go on in the `following` lines."""
     keyword = _KEYWORD.search(text)
     if not keyword:
-        return Queue(place, _count(text), ["item"], [""], range(1))
+        return QueueStatement(place, _count(text), ["item"], [""], range(1))
     count, variables = _count_and_variables(text[: keyword.start()])
     form, rest = keyword[1].lower(), text[keyword.end() :]
 
@@ -95,7 +99,7 @@ def parse(
             if doubt := _doubt(rows[index], variables):
                 warn(place, f"the row {shown(rows[index])} {doubt}")
                 break
-    return Queue(place, count, variables, rows, selected)
+    return QueueStatement(place, count, variables, rows, selected)
 
 
 def _count(text: str) -> int:

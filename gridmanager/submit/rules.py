@@ -17,10 +17,10 @@ from gridmanager.imports import library
 from . import transfers, values
 
 if TYPE_CHECKING:
-    from .job import Job
+    from .job import JobCommands
 
 Attributes = dict[str, object]
-Rule = Callable[["Job"], Attributes]
+Rule = Callable[["JobCommands"], Attributes]
 
 GRID, PARALLEL = 9, 11
 _DEFAULT_RETRIES = 2
@@ -31,7 +31,7 @@ def absolute(directory: str, path: str) -> str:
     return "/" + "/".join(part for part in os.path.join(directory, path).split("/") if part not in ("", "."))
 
 
-def universe(job: Job) -> Attributes:
+def universe(job: JobCommands) -> Attributes:
     resource, machines = job["grid_resource"], job["machine_count"]
     code = job["universe"] or (transfers.UNIVERSE if job["data_source"] else GRID if resource else 5)
     ad: Attributes = {"JobUniverse": code}
@@ -50,7 +50,7 @@ def universe(job: Job) -> Attributes:
     return ad
 
 
-def program(job: Job) -> Attributes:
+def program(job: JobCommands) -> Attributes:
     if job["data_source"] or job["data_destination"] or job["universe"] == transfers.UNIVERSE:
         return transfers.describe(job, _iwd(job))
     path, transfer = job["executable"], job["transfer_executable"]
@@ -67,13 +67,13 @@ def program(job: Job) -> Attributes:
     return {"Cmd": absolute(job.directory, path) if transfer else path, "TransferExecutable": transfer}
 
 
-def environment(job: Job) -> Attributes:
+def environment(job: JobCommands) -> Attributes:
     variables = _imported(job, job["getenv"] or "false") | (job["environment"] or {})
     return {"Environment": v2.join_environment(variables)}
 
 
 @functools.lru_cache(maxsize=1)
-def _imported(job: Job, patterns: str) -> dict[str, str]:
+def _imported(job: JobCommands, patterns: str) -> dict[str, str]:
     if patterns.lower() in values.TRUTH or patterns in ("0", "1"):
         patterns = "*" if values.boolean(patterns) else ""
     variables = {}
@@ -95,19 +95,19 @@ def _matches(name: str, patterns: list[str]) -> bool:
     return any(fnmatch.fnmatchcase(name.lower(), pattern) for pattern in patterns)
 
 
-def _iwd(job: Job) -> str:
+def _iwd(job: JobCommands) -> str:
     return absolute(job.directory, job["initialdir"] or "")
 
 
-def initial_directory(job: Job) -> Attributes:
+def initial_directory(job: JobCommands) -> Attributes:
     return {"Iwd": _iwd(job)}
 
 
-def event_log(job: Job) -> Attributes:
+def event_log(job: JobCommands) -> Attributes:
     return {"UserLog": absolute(_iwd(job), path)} if (path := job["log"]) else {}
 
 
-def transfer(job: Job) -> Attributes:
+def transfer(job: JobCommands) -> Attributes:
     whether, when = job["should_transfer_files"], job["when_to_transfer_output"]
     if whether == "NO":
         for name in ("transfer_input_files", "transfer_output_files"):
@@ -118,13 +118,13 @@ def transfer(job: Job) -> Attributes:
     return _given({"ShouldTransferFiles": whether, "WhenToTransferOutput": when})
 
 
-def status(job: Job) -> Attributes:
+def status(job: JobCommands) -> Attributes:
     if job["hold"]:
         return {"JobStatus": 5, "HoldReason": "submitted on hold at user's request", "HoldReasonCode": 15}
     return {"JobStatus": 1}
 
 
-def retries(job: Job) -> Attributes:
+def retries(job: JobCommands) -> Attributes:
     limit, success, until = job["max_retries"], job["success_exit_code"], job["retry_until"]
     remove = job["on_exit_remove"]
     if limit is None and success is None and until is None:
@@ -143,14 +143,14 @@ def retries(job: Job) -> Attributes:
     )
 
 
-def proxy(job: Job) -> Attributes:
+def proxy(job: JobCommands) -> Attributes:
     path = job["x509userproxy"]
     if job["use_x509userproxy"] and not path:
         path = job.environ.get("X509_USER_PROXY") or f"/tmp/x509up_u{os.getuid()}"
     return {"x509userproxy": absolute(_iwd(job), path)} if path else {}
 
 
-def token(job: Job) -> Attributes:
+def token(job: JobCommands) -> Attributes:
     path, use = job["scitokens_file"], job["use_scitokens"]
     if use and not path:
         path = _discovered_token(job)
@@ -158,7 +158,7 @@ def token(job: Job) -> Attributes:
 
 
 @functools.lru_cache(maxsize=1)
-def _discovered_token(job: Job) -> str:
+def _discovered_token(job: JobCommands) -> str:
     try:
         with library():
             from credentials import discover_token

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from gridmanager.errors import Invalid, shown
 
 from . import limits, queueing, values
-from .errors import Place
+from .errors import SourceLine
 from .macros import Macros
 from .sources import Sources
 
@@ -81,7 +81,7 @@ class _Branch:
 
 
 class Interpreter:
-    def __init__(self, macros: Macros, sources: Sources, warn: Callable[[Place, str], None]) -> None:
+    def __init__(self, macros: Macros, sources: Sources, warn: Callable[[SourceLine, str], None]) -> None:
         self.before_queue: Callable[[], None] = lambda: None
         self._macros = macros
         self._sources = sources
@@ -90,12 +90,12 @@ class Interpreter:
 
     def run(
         self, text: list[str], source: str, depth: int = 0, first_line: int = 1
-    ) -> Iterator[queueing.Queue]:
+    ) -> Iterator[queueing.QueueStatement]:
         """Yield each `queue` statement while the macros are as it finds them."""
         lines = _Lines(text, first_line)
         branches: list[_Branch] = []
         for line in lines:
-            place = Place(source, lines.number)
+            place = SourceLine(source, lines.number)
             active = not branches or branches[-1].active
             try:
                 if match := _CONDITION.fullmatch(line):
@@ -119,9 +119,9 @@ class Interpreter:
             except Invalid as error:
                 raise place.error(error) from None
         if branches:
-            self._warn(Place(source), "an 'if' is still open at the end of the file; add 'endif'")
+            self._warn(SourceLine(source), "an 'if' is still open at the end of the file; add 'endif'")
 
-    def _define(self, name: str, value: str, place: Place) -> None:
+    def _define(self, name: str, value: str, place: SourceLine) -> None:
         if name.lower() == "queue":
             raise Invalid(f"'queue' takes no '='; write {shown('queue ' + value)}")
         if name.lower() in ("cluster", "process"):
@@ -180,8 +180,8 @@ class Interpreter:
         return bool(self._macros.get(key) or key in values.TRUTH or _NUMBER.fullmatch(key))
 
     def _directive(
-        self, word: str, options: str, text: str, place: Place, depth: int
-    ) -> Iterator[queueing.Queue]:
+        self, word: str, options: str, text: str, place: SourceLine, depth: int
+    ) -> Iterator[queueing.QueueStatement]:
         text = self._macros.expand(text).strip()
         if word == "error":
             raise Invalid(text or "the file stops here with an 'error' statement")

@@ -15,7 +15,7 @@ from gridmanager.jobs.locations import HERE, Checksum, Location, is_url
 from . import values
 
 if TYPE_CHECKING:
-    from .job import Job
+    from .job import JobCommands
 
 UNIVERSE = 14
 """The first number that HTCondor leaves free."""
@@ -79,7 +79,7 @@ def _attributes(sources: Sequence[str], destination: str, directory: str) -> dic
     }
 
 
-def describe(job: Job, directory: str) -> dict[str, object]:
+def describe(job: JobCommands, directory: str) -> dict[str, object]:
     """What stands for the program in the data universe."""
     for name in ("data_source", "data_destination"):
         if not job[name]:

@@ -8,9 +8,9 @@ from gridmanager.client.quoting import unmatched
 from gridmanager.errors import Invalid
 
 from .description import Description
-from .errors import Place
+from .errors import SourceLine
 from .macros import Macros
-from .queueing import Queue
+from .queueing import QueueStatement
 from .sources import Sources
 
 INDEX = "index"
@@ -20,7 +20,7 @@ INDEX = "index"
 class Setting(NamedTuple):
     command: str
     text: str
-    place: Place
+    place: SourceLine
     literal: bool = True
     """No `$(…)` or `$$(…)` in its text is expanded."""
 
@@ -45,14 +45,14 @@ class Translation(Description):
         self._indices = indices
         self._placeholders = placeholders or {}
 
-    def _statements(self, macros: Macros) -> Iterator[Queue]:
+    def _statements(self, macros: Macros) -> Iterator[QueueStatement]:
         for command, text, place, literal in self._settings:
             try:
                 macros.define(command, self._protected(text, macros) if literal else text, place)
             except Invalid as error:
                 raise place.error(f"{command}: {error}") from None
         variables, rows = [INDEX] if self._placeholders else [], list(map(str, self._indices))
-        yield Queue(Place(self._source), 1, variables, rows, range(len(rows)))
+        yield QueueStatement(SourceLine(self._source), 1, variables, rows, range(len(rows)))
 
     def _protected(self, text: str, macros: Macros) -> str:
         """The text as references to built-in macros, whose values are never expanded."""

@@ -23,7 +23,7 @@ async def report(request: web.Request) -> web.Response:
     for driver in manager.sites:
         if driver.config.credential:
             files[driver.config.credential]["sites"].append(driver.name)
-    for credential, clusters in manager.custodian.watched():
+    for credential, clusters in manager.credential_monitor.watched():
         files[credential.use.path].update(batches=clusters, warning=credential.warning(now, WARN_SECONDS))
     with library():
         import credentials

@@ -38,7 +38,7 @@ _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".
 
 
 @dataclass
-class Listener:
+class WebListener:
     keys: authentication.Keys
     _port: Port
 

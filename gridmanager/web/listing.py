@@ -98,9 +98,9 @@ def _counts(queue: Queue, scope: ColumnElement[bool], whole: bool) -> Counter[St
     (sums,) = read(select(*(func.sum(clusters.c[state.value]) for state in endings)).where(scope))
     counts = Counter({state: int(number or 0) for state, number in zip(endings, sums, strict=True)})
     if whole:
-        return counts + queue.census.total
+        return counts + queue.counters.total
     for (id,) in read(select(clusters.c.id).where(scope, text(UNFINISHED))):
-        counts.update(queue.census.clusters.get(id, {}))
+        counts.update(queue.counters.clusters.get(id, {}))
     return +counts
 
 
@@ -123,7 +123,7 @@ def _clusters(queue: Queue, scope: ColumnElement[bool], states: frozenset[State]
     query = query.order_by(clusters.c.id.desc()).limit(_CLUSTERS_AT_ONCE)
     while rows := queue.store.database.rows(query.where(clusters.c.id <= last)):
         for (id,) in rows:
-            if states & FINISHED or not states.isdisjoint(queue.census.clusters.get(id, ())):
+            if states & FINISHED or not states.isdisjoint(queue.counters.clusters.get(id, ())):
                 yield id
         last = rows[-1].id - 1
 

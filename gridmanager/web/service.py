@@ -12,24 +12,24 @@ from gridmanager.api.base import body
 from gridmanager.errors import UserError
 
 if TYPE_CHECKING:
-    from gridmanager.web.listener import Listener
+    from gridmanager.web.listener import WebListener
 
 
-class Service:
+class WebService:
     def __init__(self) -> None:
-        self._listener: Listener | None = None
+        self._listener: WebListener | None = None
         self._changing = asyncio.Lock()
 
     @private
     async def invite(self, request: web.Request) -> web.Response:
         """Listen, if we do not yet or not on this port, and give out a code."""
-        from gridmanager.web.listener import Listener
+        from gridmanager.web.listener import WebListener
 
         if not 0 <= (port := (await body(request, {"port": int}))["port"] or 0) < 1 << 16:
             raise UserError("the port must be from 1 to 65535")
         async with self._changing:
             if self._listener is None or port not in (0, self._listener.port):
-                fresh = await Listener.open(request.app, port)
+                fresh = await WebListener.open(request.app, port)
                 await self.close(request.app)
                 self._listener = fresh
             return web.json_response({"port": self._listener.port, "code": self._listener.keys.new_code()})
@@ -48,6 +48,6 @@ class Service:
 
 
 def install(app: web.Application) -> None:
-    service = Service()
+    service = WebService()
     app.add_routes([web.post("/v1/web", service.invite), web.delete("/v1/web", service.stop)])
     app.on_shutdown.append(service.close)

@@ -7,22 +7,22 @@ from collections.abc import Callable
 import classads
 from gridmanager.errors import Invalid, shown
 from gridmanager.submit import values
-from gridmanager.submit.errors import Place
-from gridmanager.workflows.graph import Dag, Report
+from gridmanager.submit.errors import SourceLine
+from gridmanager.workflows.graph import DagGraph, ProgressFile
 from gridmanager.workflows.settings import CONFIGURATION
-from gridmanager.workflows.statements import Refused, Words, number
+from gridmanager.workflows.statements import StatementRefused, Words, number
 
 _OUR_ATTRIBUTES = frozenset(
     {"cmd", "iwd", "jobuniverse", "jobstatus", "gridsite", "gridresource", "dagmanjobid", "dagfile"}
 )
 
 
-def configure(dag: Dag, file: str, text: str) -> None:
+def configure(dag: DagGraph, file: str, text: str) -> None:
     for at, line in enumerate(text.split("\n"), 1):
         name, equals, value = (part.strip() for part in line.partition("="))
         if name.startswith("#") or not (name or equals):
             continue
-        setting, place = CONFIGURATION.get(name.upper()), Place(file, at)
+        setting, place = CONFIGURATION.get(name.upper()), SourceLine(file, at)
         try:
             if not setting:
                 dag.warn(place, f"{shown(name)} is not honoured")
@@ -35,7 +35,7 @@ def configure(dag: Dag, file: str, text: str) -> None:
             raise place.error(f"{name}: {error}") from None
 
 
-def _environment(dag: Dag, text: str, place: Place) -> None:
+def _environment(dag: DagGraph, text: str, place: SourceLine) -> None:
     """GET needs nothing, because nodes and scripts get the submitter's whole environment."""
     action, *others = text.split(None, 1) or [""]
     if action.upper() not in ("GET", "SET") or not others:
@@ -44,16 +44,16 @@ def _environment(dag: Dag, text: str, place: Place) -> None:
         dag.environment |= values.environment(others[0])
 
 
-def _attribute(dag: Dag, text: str, place: Place) -> None:
+def _attribute(dag: DagGraph, text: str, place: SourceLine) -> None:
     name, equals, value = (part.strip() for part in text.partition("="))
     if not (equals and name.isascii() and name.isidentifier()):
         raise Invalid("the attribute's name or its '=' is missing")
     if name.lower() in _OUR_ATTRIBUTES or name.lower().startswith("dag_"):
-        raise Refused(f"{name} cannot be set, because the DAG needs it as it is")
+        raise StatementRefused(f"{name} cannot be set, because the DAG needs it as it is")
     dag.attributes[name] = classads.to_json(values.expression(value))
 
 
-def _dot(dag: Dag, text: str, place: Place) -> None:
+def _dot(dag: DagGraph, text: str, place: SourceLine) -> None:
     words = Words(text)
     file, update = words.take("the file"), False
     while words:
@@ -67,10 +67,10 @@ def _dot(dag: Dag, text: str, place: Place) -> None:
             dag.warn(place, f"INCLUDE {shown(words.take('the file'))} is not honoured")
         elif not words.has("OVERWRITE"):
             words.end()
-    dag.dot_file = Report(file, 5 if update else None)
+    dag.dot_file = ProgressFile(file, 5 if update else None)
 
 
-def _status_file(dag: Dag, text: str, place: Place) -> None:
+def _status_file(dag: DagGraph, text: str, place: SourceLine) -> None:
     words = Words(text)
     file, seconds = words.take("the file"), 60
     while words:
@@ -78,14 +78,14 @@ def _status_file(dag: Dag, text: str, place: Place) -> None:
             dag.warn(place, "ALWAYS-UPDATE is not honoured; the file is written when a node changes")
         else:
             seconds = words.number("the time", 0)
-    dag.status_file = Report(file, seconds)
+    dag.status_file = ProgressFile(file, seconds)
 
 
-def _jobstate_log(dag: Dag, text: str, place: Place) -> None:
+def _jobstate_log(dag: DagGraph, text: str, place: SourceLine) -> None:
     dag.warn(place, "JOBSTATE_LOG is not honoured; use NODE_STATUS_FILE, or `log` in submit files")
 
 
-DIRECTIVES: dict[str, Callable[[Dag, str, Place], None]] = {
+DIRECTIVES: dict[str, Callable[[DagGraph, str, SourceLine], None]] = {
     "ENV": _environment,
     "SET_JOB_ATTR": _attribute,
     "DOT": _dot,

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gridmanager.errors import UserError
-from gridmanager.workflows.graph import Dag, Kind, Node
-from gridmanager.workflows.progress import NodeState, Progress
+from gridmanager.workflows.graph import DagGraph, DagNode, NodeKind
+from gridmanager.workflows.progress import DagProgress, NodeState
 
 COLOURS = {
     NodeState.WAITING: "#ffffff",
@@ -24,14 +24,19 @@ COLOURS = {
 }
 MAX_SVG_NODES, MAX_SVG_EDGES = 5000, 50_000
 
-_SHAPES = {Kind.DATA: "cylinder", Kind.SUBDAG: "box3d", Kind.FINAL: "octagon", Kind.SERVICE: "component"}
+_SHAPES = {
+    NodeKind.DATA: "cylinder",
+    NodeKind.SUBDAG: "box3d",
+    NodeKind.FINAL: "octagon",
+    NodeKind.SERVICE: "component",
+}
 _INK = "#495057"
 _HEIGHT, _GAP, _COLUMN_GAP, _MARGIN, _LETTER, _LONGEST_LABEL = 26, 10, 56, 16, 7.3, 40
 _MOST_BENDS = 20_000
 """Beyond this, an edge that skips columns is drawn straight across them."""
 
 
-def _edges(dag: Dag) -> Iterator[tuple[int, int, bool]]:
+def _edges(dag: DagGraph) -> Iterator[tuple[int, int, bool]]:
     """Many parents meet many children in a point, numbered after the nodes, to spare their product."""
     points = itertools.count(len(dag.nodes))
     for link in dag.links:
@@ -43,7 +48,7 @@ def _edges(dag: Dag) -> Iterator[tuple[int, int, bool]]:
             yield from ((p.index, c.index, link.weak) for p in link.parents for c in link.children)
 
 
-def dot(progress: Progress) -> str:
+def dot(progress: DagProgress) -> str:
     dag = progress.dag
     names = [_dot_text(node.name) for node in dag.nodes]
     lines = [f"digraph {_dot_text(dag.file)} {{", "  node [shape=box, style=filled];"]
@@ -70,7 +75,7 @@ def _visible(text: str) -> str:
 class _Spot:
     """A node, a point where edges meet, or a bend that takes an edge through a column."""
 
-    node: Node | None = None
+    node: DagNode | None = None
     column: int = 0
     y: float = 0
     left: list[_Spot] = field(default_factory=list)
@@ -84,7 +89,7 @@ class _Spot:
 _Route = tuple[list[_Spot], bool]
 
 
-def svg(progress: Progress) -> str:
+def svg(progress: DagProgress) -> str:
     """It runs from left to right. Each node is a `g` with `data-node` and `data-state`, and no script."""
     dag = progress.dag
     edges = list(dict.fromkeys(itertools.islice(_edges(dag), MAX_SVG_EDGES + 1)))
@@ -123,7 +128,7 @@ def svg(progress: Progress) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _lay_out(dag: Dag, edges: list[tuple[int, int, bool]]) -> tuple[list[list[_Spot]], list[_Route]]:
+def _lay_out(dag: DagGraph, edges: list[tuple[int, int, bool]]) -> tuple[list[list[_Spot]], list[_Route]]:
     """Sugiyama's method: columns by the longest path, then sweeps that move each spot to its neighbours."""
     points = max((end + 1 for _, end, _ in edges), default=0) - len(dag.nodes)
     spots = [*map(_Spot, dag.nodes), *(_Spot() for _ in range(points))]
@@ -201,10 +206,13 @@ def _path(route: _Route, lefts: list[float], widths: list[float]) -> str:
     return f'<path d="{"".join(moves)}"{style}/>'
 
 
-def _box(progress: Progress, node: Node, x: float, y: float, width: float) -> str:
+def _box(progress: DagProgress, node: DagNode, x: float, y: float, width: float) -> str:
     record = progress[node]
     said = f"{node.name}: {record.state}" + (f": {record.reason}" if record.reason else "")
-    corner, stroke = _HEIGHT // 2 if node.kind is Kind.DATA else 3, 3 if node.kind is Kind.SUBDAG else 1
+    corner, stroke = (
+        _HEIGHT // 2 if node.kind is NodeKind.DATA else 3,
+        3 if node.kind is NodeKind.SUBDAG else 1,
+    )
     return (
         f'<g data-node="{_xml(node.name)}" data-state="{record.state}"><title>{_xml(said)}</title>'
         f'<rect x="{x:.0f}" y="{y - _HEIGHT / 2:.0f}" width="{width:.0f}" height="{_HEIGHT}" rx="{corner}" '
@@ -213,7 +221,7 @@ def _box(progress: Progress, node: Node, x: float, y: float, width: float) -> st
     )
 
 
-def _label(node: Node) -> str:
+def _label(node: DagNode) -> str:
     return node.name if len(node.name) <= _LONGEST_LABEL else f"{node.name[:18]}...{node.name[-19:]}"
 
 

@@ -13,8 +13,8 @@ from gridmanager.jobs.job import FINISHED, Job, JobId, State
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import overview
-from gridmanager.workflows.graph import Node
-from gridmanager.workflows.progress import JOB_REMOVED, Ending
+from gridmanager.workflows.graph import DagNode
+from gridmanager.workflows.progress import JOB_REMOVED, StepOutcome
 from gridmanager.workflows.settings import Settings
 from gridmanager.workflows.steps import tail
 
@@ -22,13 +22,13 @@ CULLED = "other jobs of its node failed"
 """The RemoveReason of jobs that are not the cause of their node's failure."""
 
 
-def tolerated(node: Node, settings: Settings, size: int) -> int:
+def tolerated(node: DagNode, settings: Settings, size: int) -> int:
     if node.tolerance is None:
         return settings.tolerance
     return size * node.tolerance.failures // 100 if node.tolerance.percent else node.tolerance.failures
 
 
-def fails_fast(node: Node, settings: Settings) -> bool:
+def fails_fast(node: DagNode, settings: Settings) -> bool:
     given = node.tolerance.fail_fast if node.tolerance else None
     return settings.fail_fast if given is None else given
 
@@ -49,7 +49,7 @@ async def stuck_job(queue: Queue, cluster: int, size: int) -> Job | None:
     return None if job is None or job.number("ReleaseAt") or policy.periodic(job, queue.clock()) else job
 
 
-async def ending(queue: Queue, cluster: int, size: int, tolerance: int) -> Ending:
+async def ending(queue: Queue, cluster: int, size: int, tolerance: int) -> StepOutcome:
     """Of a cluster that has finished. The earliest failure speaks for it."""
     codes: list[int | None] = []
     failures: list[tuple[bool, float, JobId]] = []
@@ -70,13 +70,15 @@ async def ending(queue: Queue, cluster: int, size: int, tolerance: int) -> Endin
             for job in page:
                 count(job)
     if len(failures) <= tolerance or not (first := queue.get(min(failures)[-1])):
-        return Ending(0, cluster=cluster, exit_codes=codes, warning="".join(skipped))
+        return StepOutcome(0, cluster=cluster, exit_codes=codes, warning="".join(skipped))
     who = "" if "DAGScript" in first.ad else f"job {first.id} "
     if first.state is State.REMOVED:
         said = f"{who}was removed: {first.text('RemoveReason')}"
-        return Ending(JOB_REMOVED, said, "", cluster, codes)
+        return StepOutcome(JOB_REMOVED, said, "", cluster, codes)
     stderr = await asyncio.to_thread(tail, os.path.join(first.text("Iwd"), first.text("Err")))
-    return Ending(_code(first) or 1, f"{who}failed: {overview.cause_of(first)[1]}", stderr, cluster, codes)
+    return StepOutcome(
+        _code(first) or 1, f"{who}failed: {overview.cause_of(first)[1]}", stderr, cluster, codes
+    )
 
 
 def _code(job: Job) -> int:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from gridmanager.submit.errors import Place
+from gridmanager.submit.errors import SourceLine
 from gridmanager.workflows.settings import Settings
 
 MOST_WARNINGS = 100
 
 
-class Kind(StrEnum):
+class NodeKind(StrEnum):
     JOB = "job"
     DATA = "data"
     SUBDAG = "subdag"
@@ -25,7 +25,7 @@ class Inline(NamedTuple):
     """A submit description inside a DAG file. `place` is the line that opens it."""
 
     text: str
-    place: Place
+    place: SourceLine
 
 
 class Script(NamedTuple):
@@ -49,15 +49,15 @@ class Tolerance(NamedTuple):
 
 
 @dataclass(slots=True, eq=False)
-class Node:
+class DagNode:
     index: int
     name: str
-    kind: Kind
+    kind: NodeKind
     description: str | Inline
     """A submit file, or for a sub-DAG its DAG file. A file's name starts at `directory`."""
     directory: str
     """It starts at the DAG's folder."""
-    place: Place
+    place: SourceLine
     noop: bool = False
     done: bool = False
     pre: Script | None = None
@@ -73,29 +73,29 @@ class Node:
     category: str = ""
     save_point: str = ""
     variables: list[Variable] = field(default_factory=list)
-    above: list[Link] = field(default_factory=list)
-    below: list[Link] = field(default_factory=list)
+    above: list[Dependency] = field(default_factory=list)
+    below: list[Dependency] = field(default_factory=list)
 
     @property
     def ordinary(self) -> bool:
-        return self.kind not in (Kind.FINAL, Kind.SERVICE)
+        return self.kind not in (NodeKind.FINAL, NodeKind.SERVICE)
 
-    def parents(self) -> Iterator[Node]:
+    def parents(self) -> Iterator[DagNode]:
         """One that is named on several lines comes more than once."""
         return (parent for link in self.above for parent in link.parents)
 
 
 @dataclass(slots=True, eq=False)
-class Link:
+class Dependency:
     """One PARENT line. Kept whole, it costs parents + children, where edges would cost their product."""
 
-    parents: list[Node]
-    children: list[Node]
+    parents: list[DagNode]
+    children: list[DagNode]
     weak: bool
-    place: Place
+    place: SourceLine
 
 
-class Report(NamedTuple):
+class ProgressFile(NamedTuple):
     """A file that shows the DAG's progress. `seconds` lie between updates; None means only at the start."""
 
     path: str
@@ -103,25 +103,25 @@ class Report(NamedTuple):
 
 
 @dataclass(eq=False)
-class Dag:
+class DagGraph:
     file: str
     directory: str
     settings: Settings = field(default_factory=Settings)
-    nodes: list[Node] = field(default_factory=list)
-    named: dict[str, Node] = field(default_factory=dict)
-    links: list[Link] = field(default_factory=list)
-    final: Node | None = None
+    nodes: list[DagNode] = field(default_factory=list)
+    named: dict[str, DagNode] = field(default_factory=dict)
+    links: list[Dependency] = field(default_factory=list)
+    final: DagNode | None = None
     max_jobs: dict[str, int] = field(default_factory=dict)
     """By category."""
     attributes: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
-    dot_file: Report | None = None
-    status_file: Report | None = None
+    dot_file: ProgressFile | None = None
+    status_file: ProgressFile | None = None
     texts: dict[str, str] = field(default_factory=dict)
     """Every file that was read, by path. Reading these again gives the same DAG."""
     warnings: list[str] = field(default_factory=list)
 
-    def warn(self, place: Place, message: str) -> None:
+    def warn(self, place: SourceLine, message: str) -> None:
         if len(self.warnings) < MOST_WARNINGS and place.say(message) not in self.warnings:
             self.warnings.append(place.say(message))
 

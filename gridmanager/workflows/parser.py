@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gridmanager.errors import Invalid, shown
-from gridmanager.submit.errors import Place
+from gridmanager.submit.errors import SourceLine
 from gridmanager.submit.sources import Sources
 from gridmanager.workflows.directives import DIRECTIVES, configure
-from gridmanager.workflows.graph import Dag, Inline, Kind, Link, Node, Script
+from gridmanager.workflows.graph import DagGraph, DagNode, Dependency, Inline, NodeKind, Script
 from gridmanager.workflows.properties import JOB_MACROS, MACROS, PROPERTIES
-from gridmanager.workflows.statements import Refused, Statement, Words, keyword, statements
+from gridmanager.workflows.statements import Statement, StatementRefused, Words, keyword, statements
 
 MAX_FILE_BYTES = 256 << 20
 MAX_NODES = 1_000_000
@@ -59,7 +59,7 @@ SYNTAX = {
     "JOBSTATE_LOG": "JOBSTATE_LOG file",
     "REJECT": "",
 }
-_KINDS = {kind.name: kind for kind in Kind}
+_KINDS = {kind.name: kind for kind in NodeKind}
 _NOT_FOR_FINAL = frozenset({"RETRY", "ABORT_DAG_ON", "PRIORITY", "CATEGORY", "DONE"})
 _JOIN_NODE = re.compile(r"(.*\+)?_condor_join_node_?\d+")
 """DAGMan puts one between many parents and many children, and lists it in rescue files."""
@@ -72,28 +72,28 @@ class _Scope:
     prefix: str
     directory: str
     descriptions: dict[str, Inline]
-    own: list[Node] = field(default_factory=list)
-    pins: defaultdict[str, dict[int, list[Node]]] = field(default_factory=lambda: defaultdict(dict))
-    first: list[Node] = field(default_factory=list)
-    last: list[Node] = field(default_factory=list)
+    own: list[DagNode] = field(default_factory=list)
+    pins: defaultdict[str, dict[int, list[DagNode]]] = field(default_factory=lambda: defaultdict(dict))
+    first: list[DagNode] = field(default_factory=list)
+    last: list[DagNode] = field(default_factory=list)
 
 
-class Parser:
+class DagParser:
     """Fills in `dag`. With `texts`, those stand for the disk."""
 
-    def __init__(self, dag: Dag, texts: Mapping[str, str] | None = None) -> None:
+    def __init__(self, dag: DagGraph, texts: Mapping[str, str] | None = None) -> None:
         self.dag = dag
         self._stored = texts
-        self._splices: dict[str, tuple[_Scope, Place]] = {}
-        self._limited: dict[str, Place] = {}
+        self._splices: dict[str, tuple[_Scope, SourceLine]] = {}
+        self._limited: dict[str, SourceLine] = {}
         self._reading: list[str] = []
         self._files = self._mentions = 0
         self._configured = ""
 
-    def read(self) -> Dag:
+    def read(self) -> DagGraph:
         self._read_scope(self.dag.file, _Scope("", "", {}), None)
         if not self.dag.nodes:
-            raise Place(self.dag.file).error("there is no node; add one, as in 'JOB A a.sub'")
+            raise SourceLine(self.dag.file).error("there is no node; add one, as in 'JOB A a.sub'")
         self.dag.refuse_cycles()
         used = {node.category for node in self.dag.nodes}
         for category, place in self._limited.items():
@@ -113,7 +113,7 @@ class Parser:
             elif not _JOIN_NODE.fullmatch(name):
                 self.dag.warn(statement.place, f"the DAG no longer has the node {shown(name)}")
 
-    def _read_scope(self, file: str, scope: _Scope, place: Place | None) -> None:
+    def _read_scope(self, file: str, scope: _Scope, place: SourceLine | None) -> None:
         """Nodes are defined first, so that a line may name one that comes later."""
         start, later = len(self.dag.nodes), []
         for statement in self._statements(file, scope, place):
@@ -122,7 +122,7 @@ class Parser:
             else:
                 later.append(statement)
         for node in scope.own if scope.descriptions else ():
-            if isinstance(node.description, str) and node.kind is not Kind.SUBDAG:
+            if isinstance(node.description, str) and node.kind is not NodeKind.SUBDAG:
                 node.description = scope.descriptions.get(node.description, node.description)
         for statement in later:
             self._carry_out(statement, scope)
@@ -130,7 +130,7 @@ class Parser:
         scope.first = [node for node in inside if not node.above]
         scope.last = [node for node in inside if not node.below]
 
-    def _statements(self, file: str, scope: _Scope, place: Place | None) -> Iterator[Statement]:
+    def _statements(self, file: str, scope: _Scope, place: SourceLine | None) -> Iterator[Statement]:
         source = os.path.join(scope.directory, file)
         path = os.path.normpath(os.path.join(self.dag.directory, source))
         self._files += 1
@@ -147,7 +147,7 @@ class Parser:
                 yield statement
         self._reading.pop()
 
-    def _text(self, source: str, place: Place | None) -> str:
+    def _text(self, source: str, place: SourceLine | None) -> str:
         path = os.path.join(self.dag.directory, source)
         if path not in self.dag.texts:
             try:
@@ -158,7 +158,7 @@ class Parser:
                 else:
                     self.dag.texts[path] = "\n".join(Sources("/", {}).file(path, MAX_FILE_BYTES))
             except Invalid as error:
-                raise (place or Place(source)).error(error) from None
+                raise (place or SourceLine(source)).error(error) from None
         return self.dag.texts[path]
 
     def _carry_out(self, statement: Statement, scope: _Scope) -> None:
@@ -172,7 +172,7 @@ class Parser:
             elif word in ("PARENT", "WEAK"):
                 self._dependency(statement, scope)
             elif word not in SYNTAX:
-                raise Refused(_unknown(word, rest))
+                raise StatementRefused(_unknown(word, rest))
             elif (word in DIRECTIVES or word == "CONFIG") and scope.prefix:
                 self.dag.warn(place, f"{word} has no effect inside a splice")
             elif word in DIRECTIVES:
@@ -180,18 +180,18 @@ class Parser:
             else:
                 self._other(statement, words := Words(rest), scope)
                 words.end()
-        except Refused as error:
+        except StatementRefused as error:
             raise place.error(error) from None
         except Invalid as error:
             raise place.error(f"{error}; write {SYNTAX[word]}") from None
 
     def _node(self, statement: Statement, scope: _Scope) -> None:
         dag, kind, words = self.dag, _KINDS[statement.keyword], Words(statement.rest)
-        if kind is Kind.SUBDAG and not words.has("EXTERNAL"):
+        if kind is NodeKind.SUBDAG and not words.has("EXTERNAL"):
             raise Invalid("EXTERNAL is missing")
         name = self._new_name(words.take("the node's name"), scope)
         description = statement.inline or words.take("the file")
-        node = Node(len(dag.nodes), name, kind, description, scope.directory, statement.place)
+        node = DagNode(len(dag.nodes), name, kind, description, scope.directory, statement.place)
         while words:
             if words.has("DIR"):
                 node.directory = os.path.join(scope.directory, words.take("the folder"))
@@ -201,36 +201,42 @@ class Parser:
                 node.done = True
             else:
                 words.end()
-        if kind is Kind.FINAL:
+        if kind is NodeKind.FINAL:
             if scope.prefix:
-                raise Refused("a splice cannot have a FINAL node; use SUBDAG EXTERNAL")
+                raise StatementRefused("a splice cannot have a FINAL node; use SUBDAG EXTERNAL")
             if dag.final:
-                raise Refused(f"there can be only one FINAL node, and {dag.final.name} is one")
+                raise StatementRefused(f"there can be only one FINAL node, and {dag.final.name} is one")
             dag.final = node
         if node.index >= MAX_NODES:
-            raise Refused(f"this is over the limit of {MAX_NODES:,} nodes; use sub-DAGs")
+            raise StatementRefused(f"this is over the limit of {MAX_NODES:,} nodes; use sub-DAGs")
         dag.nodes.append(node)
         dag.named[name] = node
         scope.own.append(node)
 
     def _new_name(self, name: str, scope: _Scope) -> str:
         if "+" in name or name.upper() in ("PARENT", "CHILD", "ALL_NODES") or len(name.split()) != 1:
-            raise Refused(f"{shown(name)} cannot be a name: no blank or '+', nor PARENT, CHILD or ALL_NODES")
+            raise StatementRefused(
+                f"{shown(name)} cannot be a name: no blank or '+', nor PARENT, CHILD or ALL_NODES"
+            )
         name = scope.prefix + name
         if name in self.dag.named or name in self._splices:
             first = self.dag.named[name].place if name in self.dag.named else self._splices[name][1]
-            raise Refused(f"the name {shown(name)} is already used in {first.source}, line {first.line}")
+            raise StatementRefused(
+                f"the name {shown(name)} is already used in {first.source}, line {first.line}"
+            )
         return name
 
-    def _find(self, name: str, scope: _Scope) -> Node:
+    def _find(self, name: str, scope: _Scope) -> DagNode:
         if node := self.dag.named.get(scope.prefix + name):
             return node
         if scope.prefix + name in self._splices:
-            raise Refused(f"{shown(name)} is a splice, and this needs a node; use SUBDAG EXTERNAL for it")
+            raise StatementRefused(
+                f"{shown(name)} is a splice, and this needs a node; use SUBDAG EXTERNAL for it"
+            )
         known = [node.name.removeprefix(scope.prefix) for node in scope.own[:5000]]
         close = [other for other in known if other.lower() == name.lower()]
         close = close or difflib.get_close_matches(name[:200], known, 1, 0.7)
-        raise Refused(
+        raise StatementRefused(
             f"there is no node {shown(name)}" + (f"; did you mean {shown(close[0])}?" if close else "")
         )
 
@@ -250,8 +256,8 @@ class Parser:
             self._mention(len(nodes) * len(new.get("variables", " ")))
         else:
             nodes = [self._find(name, scope)]
-            if nodes[0].kind is Kind.FINAL and word in _NOT_FOR_FINAL:
-                raise Refused(f"{word} cannot be used with the FINAL node")
+            if nodes[0].kind is NodeKind.FINAL and word in _NOT_FOR_FINAL:
+                raise StatementRefused(f"{word} cannot be used with the FINAL node")
         for attribute, value in new.items():
             for node in nodes:
                 if attribute == "variables":
@@ -263,7 +269,7 @@ class Parser:
     def _is_free(self, name: str, scope: _Scope) -> bool:
         return scope.prefix + name not in self.dag.named and scope.prefix + name not in self._splices
 
-    def _check_macros(self, script: Script, place: Place) -> None:
+    def _check_macros(self, script: Script, place: SourceLine) -> None:
         for word in script.words[1:]:
             if "$" in word and word.upper() not in MACROS and word.upper() not in JOB_MACROS:
                 self.dag.warn(
@@ -281,22 +287,26 @@ class Parser:
         parents = self._ends(names[:middle], scope, as_parents=True)
         self._link(parents, self._ends(names[middle + 1 :], scope, as_parents=False), weak, statement.place)
 
-    def _ends(self, names: list[str], scope: _Scope, as_parents: bool) -> list[Node]:
-        nodes: list[Node] = []
+    def _ends(self, names: list[str], scope: _Scope, as_parents: bool) -> list[DagNode]:
+        nodes: list[DagNode] = []
         for name in dict.fromkeys(names):
             if found := self._splices.get(scope.prefix + name):
                 if not found[0].first:
-                    raise Refused(f"the splice {shown(name)} has no node to depend on; give it a NOOP node")
+                    raise StatementRefused(
+                        f"the splice {shown(name)} has no node to depend on; give it a NOOP node"
+                    )
                 nodes += found[0].last if as_parents else found[0].first
             elif (node := self._find(name, scope)).ordinary:
                 nodes.append(node)
             else:
-                raise Refused(f"{shown(name)} is a {node.kind.name} node, which has no parents or children")
+                raise StatementRefused(
+                    f"{shown(name)} is a {node.kind.name} node, which has no parents or children"
+                )
         return nodes
 
-    def _link(self, parents: list[Node], children: list[Node], weak: bool, place: Place) -> None:
+    def _link(self, parents: list[DagNode], children: list[DagNode], weak: bool, place: SourceLine) -> None:
         self._mention(len(parents) + len(children))
-        self.dag.links.append(link := Link(parents, children, weak, place))
+        self.dag.links.append(link := Dependency(parents, children, weak, place))
         for parent in parents:
             parent.below.append(link)
         for child in children:
@@ -309,7 +319,9 @@ class Parser:
             if inline is None:
                 raise Invalid("the description is missing")
             if (first := scope.descriptions.setdefault(name, inline).place) != place:
-                raise Refused(f"the name {shown(name)} is already used in {first.source}, line {first.line}")
+                raise StatementRefused(
+                    f"the name {shown(name)} is already used in {first.source}, line {first.line}"
+                )
         elif word == "SPLICE":
             name, file = self._new_name(words.take("the splice's name"), scope), words.take("the file")
             directory = os.path.join(scope.directory, words.take("the folder") if words.has("DIR") else "")
@@ -333,32 +345,36 @@ class Parser:
         elif word == "CONFIG":
             file = words.take("the file")
             if self._configured not in ("", file):
-                raise Refused(f"there can be only one CONFIG file, and {shown(self._configured)} is one")
+                raise StatementRefused(
+                    f"there can be only one CONFIG file, and {shown(self._configured)} is one"
+                )
             self._configured = file
             configure(dag, file, self._text(file, place))
         elif word == "PROVISIONER":
-            raise Refused("PROVISIONER is not supported; use `grid glidein auto`, or a first node")
+            raise StatementRefused("PROVISIONER is not supported; use `grid glidein auto`, or a first node")
         else:
-            raise Refused("REJECT marks this file as one that must not run")
+            raise StatementRefused("REJECT marks this file as one that must not run")
 
-    def _connect(self, output: str, input: str, scope: _Scope, place: Place) -> None:
+    def _connect(self, output: str, input: str, scope: _Scope, place: SourceLine) -> None:
         for name in (output, input):
             if scope.prefix + name not in self._splices:
-                raise Refused(f"there is no splice {shown(name)}")
+                raise StatementRefused(f"there is no splice {shown(name)}")
         upper, lower = (self._splices[scope.prefix + name][0] for name in (output, input))
         outs, ins = upper.pins["PIN_OUT"], lower.pins["PIN_IN"]
         if not sorted(outs) == sorted(ins) == list(range(1, len(ins) + 1)):
-            raise Refused(f"the PIN_OUTs of {output} and the PIN_INs of {input} must both be 1, 2, ... n")
+            raise StatementRefused(
+                f"the PIN_OUTs of {output} and the PIN_INs of {input} must both be 1, 2, ... n"
+            )
         pinned = {node for nodes in ins.values() for node in nodes}
         if loose := next((node for node in lower.first if node not in pinned), None):
-            raise Refused(f"{loose.name} has no parent, so it needs a PIN_IN")
+            raise StatementRefused(f"{loose.name} has no parent, so it needs a PIN_IN")
         for pin, parents in outs.items():
             self._link(parents, ins[pin], False, place)
 
     def _mention(self, count: int) -> None:
         self._mentions += count
         if self._mentions > MAX_MENTIONS:
-            raise Refused(f"this is over the limit of {MAX_MENTIONS:,} statements and dependencies")
+            raise StatementRefused(f"this is over the limit of {MAX_MENTIONS:,} statements and dependencies")
 
 
 def _category(name: str, scope: _Scope) -> str:

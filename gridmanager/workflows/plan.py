@@ -15,8 +15,8 @@ from typing import Any
 
 from gridmanager.errors import shown
 from gridmanager.workflows import rescue
-from gridmanager.workflows.graph import Dag
-from gridmanager.workflows.parser import Parser
+from gridmanager.workflows.graph import DagGraph
+from gridmanager.workflows.parser import DagParser
 
 
 @contextlib.contextmanager
@@ -32,7 +32,7 @@ def _no_collection() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Request:
+class DagRequest:
     file: str
     directory: str
     """The submitter's folder, from which every relative path starts."""
@@ -54,16 +54,16 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Plan:
-    request: Request
-    dag: Dag
+class DagPlan:
+    request: DagRequest
+    dag: DagGraph
     resumed_from: str | None
 
     @classmethod
     @_no_collection()
-    def read(cls, request: Request) -> Plan:
+    def read(cls, request: DagRequest) -> DagPlan:
         """It blocks, and changes nothing on disk."""
-        parser = Parser(Dag(request.file, request.directory))
+        parser = DagParser(DagGraph(request.file, request.directory))
         dag, start = parser.read(), request.rescue
         if start is None and dag.settings.auto_rescue and not request.force:
             start = rescue.latest(dag)
@@ -71,11 +71,11 @@ class Plan:
 
     @classmethod
     @_no_collection()
-    def unpack(cls, packed: bytes) -> Plan:
+    def unpack(cls, packed: bytes) -> DagPlan:
         """The DAG as it was submitted, whatever has become of its files."""
         fields, texts, start = json.loads(zlib.decompress(packed))
-        request = Request(**fields | {"outer": tuple(fields["outer"])})
-        parser = Parser(Dag(request.file, request.directory), texts)
+        request = DagRequest(**fields | {"outer": tuple(fields["outer"])})
+        parser = DagParser(DagGraph(request.file, request.directory), texts)
         parser.read()
         return cls._finish(request, parser, start)
 
@@ -101,7 +101,7 @@ class Plan:
         return zlib.compress(json.dumps(whole).encode(), 1)
 
     @classmethod
-    def _finish(cls, request: Request, parser: Parser, start: str | None) -> Plan:
+    def _finish(cls, request: DagRequest, parser: DagParser, start: str | None) -> DagPlan:
         if start is not None:
             parser.read_rescue(start)
         parser.dag.settings = dataclasses.replace(parser.dag.settings, **request.settings)

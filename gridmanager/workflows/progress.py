@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum, StrEnum
 from typing import NamedTuple
 
-from gridmanager.workflows.graph import Dag, Kind, Link, Node, Script
+from gridmanager.workflows.graph import DagGraph, DagNode, Dependency, NodeKind, Script
 
 
 class NodeState(StrEnum):
@@ -32,7 +32,7 @@ class NodeState(StrEnum):
     """It will not run, because a node above it failed."""
 
 
-class Status(IntEnum):
+class DagStatus(IntEnum):
     """DAGMan's values of DAG_Status."""
 
     OK = 0
@@ -49,7 +49,7 @@ _SCRIPT_NAMES = {NodeState.PRE: "its PRE script", NodeState.POST: "its POST scri
 
 
 @dataclass(slots=True)
-class Record:
+class NodeRecord:
     state: NodeState = NodeState.WAITING
     active: bool = False
     """Its present step has been given out."""
@@ -66,7 +66,7 @@ class Record:
     stderr: str = ""
 
 
-class Ending(NamedTuple):
+class StepOutcome(NamedTuple):
     code: int
     """0 for success. A signal is negative."""
     reason: str = ""
@@ -82,7 +82,7 @@ class Summary:
 
     stopped: str = ""
     """Why it gives out no more steps, other than the FINAL node's."""
-    status: int = Status.OK
+    status: int = DagStatus.OK
     """That of the stop."""
     stop_code: int = 1
     rescue_file: str = ""
@@ -91,33 +91,34 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
 
 
-_Line = list[tuple[int, int, Node]]
+_Line = list[tuple[int, int, DagNode]]
 
 
-class Progress:
+class DagProgress:
     def __init__(
-        self, dag: Dag, stored: Mapping[int, Record] | None = None, summary: Summary | None = None
+        self, dag: DagGraph, stored: Mapping[int, NodeRecord] | None = None, summary: Summary | None = None
     ) -> None:
         self.dag = dag
         self.summary = summary or Summary()
         self.records = [
-            (stored and stored.get(node.index)) or Record(NodeState.DONE if node.done else NodeState.WAITING)
+            (stored and stored.get(node.index))
+            or NodeRecord(NodeState.DONE if node.done else NodeState.WAITING)
             for node in dag.nodes
         ]
-        self.counts = Counter(self[node].state for node in dag.nodes if node.kind is not Kind.SERVICE)
+        self.counts = Counter(self[node].state for node in dag.nodes if node.kind is not NodeKind.SERVICE)
         """SERVICE nodes are left out, as in DAGMan."""
-        self.changed: set[Node] = set()
-        self.active: dict[Node, None] = {}
-        self.save_points: list[Node] = []
+        self.changed: set[DagNode] = set()
+        self.active: dict[DagNode, None] = {}
+        self.save_points: list[DagNode] = []
         """Nodes that are about to start. No step is given out until this has been emptied."""
         self._waits = [len(node.above) for node in dag.nodes]
         self._unmet = {link: len(link.parents) for link in dag.links}
-        self._searched: dict[Link, tuple[tuple[bool, int], list[Node]]] = {}
-        self._broken: set[Link] = set()
+        self._searched: dict[Dependency, tuple[tuple[bool, int], list[DagNode]]] = {}
+        self._broken: set[Dependency] = set()
         self._lines: dict[NodeState, _Line] = {state: [] for state in _STEPS}
-        self._unlimited: list[Node] = []
+        self._unlimited: list[DagNode] = []
         self._parked: defaultdict[str, _Line] = defaultdict(list)
-        self._deferred: list[tuple[float, int, Node]] = []
+        self._deferred: list[tuple[float, int, DagNode]] = []
         self._running: Counter[NodeState] = Counter()
         self._categories: Counter[str] = Counter()
         self._turns = itertools.count()
@@ -128,18 +129,18 @@ class Progress:
                 self._line_up(node)
             elif state is not NodeState.WAITING:
                 self._tell_children(node)
-            elif not node.above and node.kind is not Kind.FINAL:
+            elif not node.above and node.kind is not NodeKind.FINAL:
                 self._start(node)
         self.changed.clear()
 
-    def __getitem__(self, node: Node) -> Record:
+    def __getitem__(self, node: DagNode) -> NodeRecord:
         return self.records[node.index]
 
     @property
     def status(self) -> int:
         if self.summary.stopped:
             return self.summary.status
-        return Status.NODE_FAILED if self.counts[NodeState.FAILED] else Status.OK
+        return DagStatus.NODE_FAILED if self.counts[NodeState.FAILED] else DagStatus.OK
 
     @property
     def next_time(self) -> float | None:
@@ -149,7 +150,7 @@ class Progress:
     @property
     def at_rest(self) -> bool:
         """Nothing is under way or to come, but for SERVICE nodes and a FINAL node that has not started."""
-        if any(node.kind is not Kind.SERVICE for node in self.active):
+        if any(node.kind is not NodeKind.SERVICE for node in self.active):
             return False
         if self.summary.stopped:
             return not (self.dag.final and self[self.dag.final].state in _STEPS)
@@ -162,12 +163,12 @@ class Progress:
             return int(self[final].state is not NodeState.DONE)
         return self.summary.stop_code if self.summary.stopped else int(self.counts[NodeState.FAILED] > 0)
 
-    def script(self, node: Node) -> Script | None:
+    def script(self, node: DagNode) -> Script | None:
         """That of the node's present step, if it is a script."""
         state = self[node].state
         return node.pre if state is NodeState.PRE else node.post if state is NodeState.POST else None
 
-    def obstacles(self, node: Node, most: int) -> list[Node]:
+    def obstacles(self, node: DagNode, most: int) -> list[DagNode]:
         """The first few parents that a node waits for or, if it is futile, that are to blame."""
         futile = self[node].state is NodeState.FUTILE
         if not futile and self[node].state is not NodeState.WAITING:
@@ -176,14 +177,14 @@ class Progress:
         parents = (parent for link in links for parent in self._obstacles(link, most))
         return list(dict.fromkeys(itertools.islice(parents, most)))
 
-    def is_stopped(self, node: Node) -> bool:
-        return bool(self.summary.stopped) and node.kind is not Kind.FINAL
+    def is_stopped(self, node: DagNode) -> bool:
+        return bool(self.summary.stopped) and node.kind is not NodeKind.FINAL
 
-    def take(self, now: float, idle: int, most: int) -> list[Node]:
+    def take(self, now: float, idle: int, most: int) -> list[DagNode]:
         """The nodes whose next step is to begin. `idle` of the DAG's jobs are waiting to run."""
         while self._deferred and self._deferred[0][0] <= now:
             self._line_up(heapq.heappop(self._deferred)[-1], due=True)
-        taken: list[Node] = []
+        taken: list[DagNode] = []
         for _ in range(most):
             if self.save_points or (node := self._next(idle)) is None:
                 break
@@ -194,7 +195,7 @@ class Progress:
             self._occupy(node, 1)
             self.changed.add(node)
             if record.state is NodeState.SUBMITTED and node.noop:
-                self.ended(node, Ending(0, exit_codes=[0]), now)
+                self.ended(node, StepOutcome(0, exit_codes=[0]), now)
             else:
                 idle += record.state is NodeState.SUBMITTED
                 taken.append(node)
@@ -204,7 +205,7 @@ class Progress:
         """Whether `take` may have anything to do without waiting."""
         return bool(self._unlimited or self.save_points or self._open_line(idle))
 
-    def ended(self, node: Node, ending: Ending, now: float) -> None:
+    def ended(self, node: DagNode, ending: StepOutcome, now: float) -> None:
         record, code, script = self[node], ending.code, self.script(node)
         step, record.active = record.state, False
         self._occupy(node, -1)
@@ -225,19 +226,19 @@ class Progress:
             record.job_result, record.cluster, record.exit_codes = code, ending.cluster, ending.exit_codes
         if node.abort and code == node.abort[0] and not (step is NodeState.SUBMITTED and node.post):
             exit_code = code & 0xFF if node.abort[1] is None else node.abort[1]
-            status = Status.OK if node.abort[1] == 0 else Status.ABORTED
+            status = DagStatus.OK if node.abort[1] == 0 else DagStatus.ABORTED
             self.stop(f"node {node.name} aborted the DAG, with the code {code}", status, exit_code)
         return self._go_on(node, step, code)
 
-    def stop(self, reason: str, status: Status, exit_code: int = 1) -> None:
+    def stop(self, reason: str, status: DagStatus, exit_code: int = 1) -> None:
         """The steps that are under way must still be ended."""
         if not self.summary.stopped:
             self.summary.stopped, self.summary.status, self.summary.stop_code = reason, status, exit_code
             for line in (*self._lines.values(), *self._parked.values()):
                 line.clear()
             self.save_points.clear()
-            self._unlimited = [node for node in self._unlimited if node.kind is Kind.FINAL]
-            self._deferred = [entry for entry in self._deferred if entry[-1].kind is Kind.FINAL]
+            self._unlimited = [node for node in self._unlimited if node.kind is NodeKind.FINAL]
+            self._deferred = [entry for entry in self._deferred if entry[-1].kind is NodeKind.FINAL]
 
     def start_final(self) -> bool:
         """False if there is none, or it has started before."""
@@ -247,20 +248,20 @@ class Progress:
         self._start(final)
         return True
 
-    def again(self) -> Progress:
+    def again(self) -> DagProgress:
         """A new run of what is not done; or of everything, if all is."""
         unfinished = any(self[node].state is not NodeState.DONE for node in self.dag.nodes if node.ordinary)
         keep = unfinished or self.summary.exit_code != 0
         records = {
-            node.index: Record(steps=self[node].steps, cluster=self[node].cluster)
+            node.index: NodeRecord(steps=self[node].steps, cluster=self[node].cluster)
             for node in self.dag.nodes
             if not (node.done or (keep and node.ordinary and self[node].state is NodeState.DONE))
         }
-        fresh = Progress(self.dag, dict(enumerate(self.records)) | records)
+        fresh = DagProgress(self.dag, dict(enumerate(self.records)) | records)
         fresh.changed = {self.dag.nodes[index] for index, record in records.items() if record.steps}
         return fresh
 
-    def _obstacles(self, link: Link, most: int) -> list[Node]:
+    def _obstacles(self, link: Dependency, most: int) -> list[DagNode]:
         """They are kept until the link changes, or each of many children would search all the parents."""
         version = broken, _ = link in self._broken, self._unmet[link]
         if link not in self._searched or self._searched[link][0] != version:
@@ -270,7 +271,7 @@ class Progress:
             self._searched[link] = version, list(itertools.islice(found, most))
         return self._searched[link][1]
 
-    def _go_on(self, node: Node, step: NodeState, code: int) -> None:
+    def _go_on(self, node: DagNode, step: NodeState, code: int) -> None:
         record, stopped = self[node], self.is_stopped(node)
         if step is NodeState.PRE and not code:
             self._enter(node, NodeState.READY)
@@ -294,22 +295,22 @@ class Progress:
         else:
             self._finish(node, NodeState.FAILED)
 
-    def _start(self, node: Node) -> None:
+    def _start(self, node: DagNode) -> None:
         if not self.is_stopped(node):
             if node.save_point:
                 self.save_points.append(node)
             self._enter(node, NodeState.PRE if node.pre else NodeState.READY)
 
-    def _enter(self, node: Node, step: NodeState) -> None:
+    def _enter(self, node: DagNode, step: NodeState) -> None:
         self._go(node, step)
         self._line_up(node)
 
-    def _finish(self, node: Node, state: NodeState) -> None:
+    def _finish(self, node: DagNode, state: NodeState) -> None:
         self._go(node, state)
         self._tell_children(node)
 
-    def _tell_children(self, node: Node) -> None:
-        doomed: list[Link] = []
+    def _tell_children(self, node: DagNode) -> None:
+        doomed: list[Dependency] = []
         for link in node.below:
             if self[node].state is NodeState.FAILED and not link.weak:
                 doomed.append(link)
@@ -327,13 +328,13 @@ class Progress:
                         self._go(child, NodeState.FUTILE)
                         doomed += child.below
 
-    def _go(self, node: Node, state: NodeState) -> None:
-        if node.kind is not Kind.SERVICE:
+    def _go(self, node: DagNode, state: NodeState) -> None:
+        if node.kind is not NodeKind.SERVICE:
             self.counts[self[node].state] -= 1
             self.counts[state] += 1
         self[node].state = state
 
-    def _line_up(self, node: Node, due: bool = False) -> None:
+    def _line_up(self, node: DagNode, due: bool = False) -> None:
         record, settings, turn = self[node], self.dag.settings, next(self._turns)
         if self.is_stopped(node):
             return
@@ -359,7 +360,7 @@ class Progress:
                 return self._lines[state]
         return None
 
-    def _next(self, idle: int) -> Node | None:
+    def _next(self, idle: int) -> DagNode | None:
         if self._unlimited:
             return self._unlimited.pop(0)
         while line := self._open_line(idle):
@@ -370,7 +371,7 @@ class Progress:
             heapq.heappush(self._parked[node.category], entry)
         return None
 
-    def _occupy(self, node: Node, number: int) -> None:
+    def _occupy(self, node: DagNode, number: int) -> None:
         if number > 0:
             self.active[node] = None
         else:

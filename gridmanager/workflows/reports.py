@@ -10,8 +10,8 @@ from typing import Any
 
 import classads
 from gridmanager.workflows import drawing
-from gridmanager.workflows.graph import Kind, Report
-from gridmanager.workflows.progress import NodeState, Progress
+from gridmanager.workflows.graph import NodeKind, ProgressFile
+from gridmanager.workflows.progress import DagProgress, NodeState
 from gridmanager.workflows.rescue import replace_file
 
 _CODES = {
@@ -30,10 +30,10 @@ _NODES_A_SECOND = 5000
 
 
 class Reports:
-    def __init__(self, progress: Progress) -> None:
+    def __init__(self, progress: DagProgress) -> None:
         dag = progress.dag
         self._progress = progress
-        self._writers: dict[Report, Callable[[bool], str]] = {}
+        self._writers: dict[ProgressFile, Callable[[bool], str]] = {}
         if dag.dot_file:
             self._writers[dag.dot_file] = lambda last: drawing.dot(progress)
         if dag.status_file:
@@ -59,11 +59,11 @@ class Reports:
             )
             yield report.path, functools.partial(self._write, report, last)
 
-    def _write(self, report: Report, last: bool) -> None:
+    def _write(self, report: ProgressFile, last: bool) -> None:
         replace_file(Path(self._progress.dag.directory, report.path), self._writers[report](last))
 
 
-def _status(progress: Progress, last: bool) -> str:
+def _status(progress: DagProgress, last: bool) -> str:
     dag, now = progress.dag, int(time.time())
     state = NodeState.SUBMITTED if not last else NodeState.FAILED if progress.exit_code else NodeState.DONE
     whole = {"Type": "DagStatus", "DagFiles": [dag.file], "Timestamp": now, "DagStatus": _CODES[state][0]}
@@ -78,7 +78,7 @@ def _status(progress: Progress, last: bool) -> str:
             "RetryCount": progress[node].retries,
         }
         for node in dag.nodes
-        if node.kind is not Kind.SERVICE
+        if node.kind is not NodeKind.SERVICE
     )
     next_time = 0 if last else now + ((dag.status_file and dag.status_file.seconds) or 0)
     return "".join(map(_ad, [whole, *nodes, {"Type": "StatusEnd", "EndTime": now, "NextUpdate": next_time}]))

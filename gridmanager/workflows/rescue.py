@@ -7,8 +7,8 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from gridmanager.workflows.graph import Dag, Node
-from gridmanager.workflows.progress import NOT_SUBMITTED, NodeState, Progress
+from gridmanager.workflows.graph import DagGraph, DagNode
+from gridmanager.workflows.progress import NOT_SUBMITTED, DagProgress, NodeState
 
 _HIGHEST = 999
 
@@ -17,12 +17,12 @@ def name(file: str, number: int) -> str:
     return f"{file}.rescue{number:03}"
 
 
-def latest(dag: Dag) -> str | None:
+def latest(dag: DagGraph) -> str | None:
     numbers = _numbers(dag)
     return name(dag.file, numbers[-1]) if numbers else None
 
 
-def retire(dag: Dag, keeping: str | None) -> None:
+def retire(dag: DagGraph, keeping: str | None) -> None:
     """Rename the rescue files after this one, or all, so that no later submit resumes from them."""
     paths = [Path(dag.directory, name(dag.file, number)) for number in _numbers(dag)]
     for path in reversed(paths):
@@ -31,7 +31,7 @@ def retire(dag: Dag, keeping: str | None) -> None:
         path.replace(f"{path}.old")
 
 
-def write(progress: Progress) -> str:
+def write(progress: DagProgress) -> str:
     """Returns the file's name. A run has only one, however often it is written."""
     dag = progress.dag
     number = min(max(_numbers(dag), default=0) + 1, dag.settings.max_rescue, _HIGHEST)
@@ -40,7 +40,7 @@ def write(progress: Progress) -> str:
     return file
 
 
-def save(progress: Progress, node: Node) -> None:
+def save(progress: DagProgress, node: DagNode) -> None:
     path = Path(progress.dag.directory, node.save_point)
     path.parent.mkdir(exist_ok=True)
     if path.is_file():
@@ -60,13 +60,13 @@ def replace_file(path: Path, text: str) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _numbers(dag: Dag) -> list[int]:
+def _numbers(dag: DagGraph) -> list[int]:
     path = os.path.join(dag.directory, dag.file)
     highest = min(dag.settings.max_rescue, _HIGHEST)
     return [number for number in range(1, highest + 1) if os.path.exists(name(path, number))]
 
 
-def _lines(progress: Progress, reset_retries: bool) -> Iterator[str]:
+def _lines(progress: DagProgress, reset_retries: bool) -> Iterator[str]:
     dag, counts = progress.dag, progress.counts
     failed = (node.name for node in dag.nodes if progress[node].state is NodeState.FAILED)
     yield (

@@ -1,4 +1,4 @@
-"""Drives one DAG: submits the steps that `Progress` gives out, and tells it how their jobs end.
+"""Drives one DAG: submits the steps that `DagProgress` gives out, and tells it how their jobs end.
 
 A step's jobs are submitted under a token made of the DAG, the node and the step's number, and that number
 is committed no later than the jobs. So after a crash the token finds them, or shows that there are none.
@@ -24,13 +24,20 @@ from gridmanager.queue.queue import Change
 from gridmanager.queue.selection import LIVE
 from gridmanager.tasks import pause
 from gridmanager.workflows import endings, rescue, views
-from gridmanager.workflows.graph import MOST_WARNINGS, Kind, Node, Script
-from gridmanager.workflows.plan import Plan, Request
-from gridmanager.workflows.progress import JOB_REMOVED, NOT_SUBMITTED, Ending, NodeState, Progress, Status
+from gridmanager.workflows.graph import MOST_WARNINGS, DagNode, NodeKind, Script
+from gridmanager.workflows.plan import DagPlan, DagRequest
+from gridmanager.workflows.progress import (
+    JOB_REMOVED,
+    NOT_SUBMITTED,
+    DagProgress,
+    DagStatus,
+    NodeState,
+    StepOutcome,
+)
 from gridmanager.workflows.reports import Reports
 from gridmanager.workflows.standin import StandIn
 from gridmanager.workflows.steps import Ad, Steps
-from gridmanager.workflows.store import Store
+from gridmanager.workflows.store import DagStore
 
 BATCH = 50
 """Steps that are prepared together, and share a commit."""
@@ -38,12 +45,12 @@ DESCRIBE_SECONDS = 1.0
 """The counts in the DAG's ad go along with other changes, or else wait this long for a commit."""
 _HELD = (State.HOLDING, State.HELD)
 
-SubmitDag = Callable[[Request, str, Ad], Awaitable[Receipt]]
+SubmitDag = Callable[[DagRequest, str, Ad], Awaitable[Receipt]]
 
 
 @dataclass(eq=False)
-class Step:
-    node: Node
+class NodeStep:
+    node: DagNode
     kind: str
     """JOB, or the script's: PRE, POST or HOLD."""
     script: Script | None
@@ -61,12 +68,18 @@ class Step:
 
 class Run:
     def __init__(
-        self, manager: Manager, store: Store, submit_dag: SubmitDag, id: int, plan: Plan, progress: Progress
+        self,
+        manager: Manager,
+        store: DagStore,
+        submit_dag: SubmitDag,
+        id: int,
+        plan: DagPlan,
+        progress: DagProgress,
     ) -> None:
         self.id = id
         self.plan = plan
         self.progress = progress
-        self.steps: dict[int, Step] = {}
+        self.steps: dict[int, NodeStep] = {}
         """Those that have jobs, by cluster."""
         self.stand_in = StandIn(manager.queue, id)
         self._manager = manager
@@ -76,7 +89,7 @@ class Run:
         self._maker = Steps(id, plan, progress, manager.home.spool)
         self._reports = Reports(progress)
         self._pending = {step.token: step for step in map(self._step, progress.active)}
-        self._alerts: deque[Step] = deque()
+        self._alerts: deque[NodeStep] = deque()
         """HOLD scripts that wait for their turn."""
         self._dirty: dict[int, None] = {}
         self._idle = self._alerting = 0
@@ -101,7 +114,7 @@ class Run:
             newly_held = job.state in _HELD and before.state not in _HELD
             if newly_held and step.kind == "JOB" and step.node.hold and not self.stand_in.paused:
                 token = f"dag:{self.id}:hold:{job.id}:{job.number('NumHolds')}"
-                self._alerts.append(Step(step.node, "HOLD", step.node.hold, token))
+                self._alerts.append(NodeStep(step.node, "HOLD", step.node.hold, token))
         self._wake.set()
 
     async def run(self) -> None:
@@ -137,7 +150,7 @@ class Run:
         stand_in, queue = self.stand_in, self._queue
         job = stand_in.job
         if job.state in (State.REMOVING, State.REMOVED):
-            self.progress.stop("the DAG was removed", Status.REMOVED)
+            self.progress.stop("the DAG was removed", DagStatus.REMOVED)
             if self._forgotten:
                 await endings.act(queue, self.steps, LIVE, Forget(f"its DAG, {self.id}, was removed"))
         elif stand_in.paused:
@@ -155,12 +168,12 @@ class Run:
             self._dirty |= dict.fromkeys(self.steps)
             stand_in.start()
 
-    async def _examine(self, step: Step | None) -> None:
+    async def _examine(self, step: NodeStep | None) -> None:
         if step is None:
             return None
         queue, settings = self._queue, self.plan.dag.settings
         tolerance = 0 if step.script else endings.tolerated(step.node, settings, step.size)
-        if not (states := Counter(queue.census.clusters.get(step.cluster, {}))):
+        if not (states := Counter(queue.counters.clusters.get(step.cluster, {}))):
             return await self._end(step, await endings.ending(queue, step.cluster, step.size, tolerance))
         waiting = sum(number for state, number in states.items() if JOB_STATUS[state] == 1)
         held = states[State.HELD] + states[State.HOLDING]
@@ -172,7 +185,7 @@ class Run:
         step.stuck = await endings.stuck_job(queue, step.cluster, step.size) if only_held else None
         if step.script and step.stuck and step.stuck.number("HoldReasonCode") != HoldCode.USER:
             why = step.stuck.text("HoldReason")
-            await self._end(step, Ending(1, f"could not run: {why.rpartition('. ')[0] or why}"))
+            await self._end(step, StepOutcome(1, f"could not run: {why.rpartition('. ')[0] or why}"))
             if job := queue.get(step.stuck.id):
                 queue.apply(job, Remove(why))
         elif step.troubled and step.size > 1 and not step.removed and endings.fails_fast(step.node, settings):
@@ -184,7 +197,7 @@ class Run:
                 step.removed = True
         return None
 
-    async def _end(self, step: Step, ending: Ending) -> None:
+    async def _end(self, step: NodeStep, ending: StepOutcome) -> None:
         if step.script and step.cluster:
             if step.script.debug:
                 facts = step.node, step.script, step.kind, step.cluster, ending.code
@@ -197,15 +210,15 @@ class Run:
         self._pending.pop(step.token, None)
         if step.kind == "HOLD":
             self._alerting -= 1
-        elif step.node.kind is Kind.SERVICE and step.removed:  # which is how a service is meant to end
+        elif step.node.kind is NodeKind.SERVICE and step.removed:  # which is how a service is meant to end
             self.progress.ended(step.node, ending._replace(code=0), self._queue.clock())
         else:
             self.progress.ended(step.node, ending, self._queue.clock())
         self._save_progress()
 
-    async def _stop_steps(self, why: str, concerns: Callable[[Node], bool]) -> None:
+    async def _stop_steps(self, why: str, concerns: Callable[[DagNode], bool]) -> None:
         for step in [step for step in self._pending.values() if concerns(step.node)]:
-            await self._end(step, Ending(JOB_REMOVED, f"was not started: {why}"))
+            await self._end(step, StepOutcome(JOB_REMOVED, f"was not started: {why}"))
         steps = [step for step in self.steps.values() if concerns(step.node) and not step.removed]
         clusters = (step.cluster for step in steps)
         await endings.act(self._queue, clusters, LIVE, Remove(why))
@@ -250,10 +263,10 @@ class Run:
             or self.progress.next_time
         ):
             return None
-        stuck = [step.stuck for step in self.steps.values() if step.node.kind is not Kind.SERVICE]
+        stuck = [step.stuck for step in self.steps.values() if step.node.kind is not NodeKind.SERVICE]
         return stuck[0] if stuck and all(stuck) else None
 
-    async def _launch(self, steps: list[Step]) -> None:
+    async def _launch(self, steps: list[NodeStep]) -> None:
         clusters = [0 if self._is_subdag(step) else self._queue.reserve() for step in steps]
         prepared = await asyncio.to_thread(lambda: list(map(self._prepare, steps, clusters)))
         if self.stand_in.paused:
@@ -265,7 +278,7 @@ class Run:
             if isinstance(outcome, BaseException):
                 raise outcome
 
-    def _prepare(self, step: Step, cluster: int) -> tuple[list[Ad], list[str]] | UserError:
+    def _prepare(self, step: NodeStep, cluster: int) -> tuple[list[Ad], list[str]] | UserError:
         try:
             if step.script:
                 return [self._maker.script(step.node, step.script, step.kind, cluster)], []
@@ -274,7 +287,7 @@ class Run:
             return error
 
     async def _submit(
-        self, step: Step, cluster: int, prepared: tuple[list[Ad], list[str]] | UserError
+        self, step: NodeStep, cluster: int, prepared: tuple[list[Ad], list[str]] | UserError
     ) -> None:
         try:
             if isinstance(prepared, UserError):
@@ -291,11 +304,11 @@ class Run:
         except StorageError:
             raise
         except UserError as error:
-            return await self._end(step, Ending(NOT_SUBMITTED, f"could not be submitted: {error}"))
+            return await self._end(step, StepOutcome(NOT_SUBMITTED, f"could not be submitted: {error}"))
         self._warn(*warnings, *receipt.warnings)
         return self._follow(step, receipt)
 
-    def _follow(self, step: Step, receipt: Receipt) -> None:
+    def _follow(self, step: NodeStep, receipt: Receipt) -> None:
         del self._pending[step.token]
         step.cluster, step.size, step.idle = (
             receipt.cluster,
@@ -316,7 +329,7 @@ class Run:
             summary.rescue_file = file or summary.rescue_file
         if final and not self._forgotten and progress.start_final():
             return False
-        await self._stop_steps("the DAG was over", lambda node: node.kind is Kind.SERVICE)
+        await self._stop_steps("the DAG was over", lambda node: node.kind is NodeKind.SERVICE)
         if self._lingering():
             return False
         await self._report(last=True)
@@ -371,19 +384,19 @@ class Run:
         known = self.progress.summary.warnings
         known += [text for text in dict.fromkeys(messages) if text not in known][: MOST_WARNINGS - len(known)]
 
-    def _count(self, step: Step, number: int) -> None:
+    def _count(self, step: NodeStep, number: int) -> None:
         self._idle += number * step.idle
-        if step.kind != "HOLD" and step.node.kind is not Kind.SERVICE:
+        if step.kind != "HOLD" and step.node.kind is not NodeKind.SERVICE:
             self._activities[step.activity] += number
 
-    def _step(self, node: Node) -> Step:
+    def _step(self, node: DagNode) -> NodeStep:
         record = self.progress[node]
         kind = "JOB" if record.state is NodeState.SUBMITTED else record.state.name
-        return Step(node, kind, self.progress.script(node), f"dag:{self.id}:{node.index}:{record.steps}")
+        return NodeStep(node, kind, self.progress.script(node), f"dag:{self.id}:{node.index}:{record.steps}")
 
     @staticmethod
-    def _is_subdag(step: Step) -> bool:
-        return step.kind == "JOB" and step.node.kind is Kind.SUBDAG
+    def _is_subdag(step: NodeStep) -> bool:
+        return step.kind == "JOB" and step.node.kind is NodeKind.SUBDAG
 
 
 def _has_place(ad: Ad) -> bool:

@@ -26,7 +26,7 @@ from gridmanager.reporting.why import Finding
 from gridmanager.workflows.tables import SITE, dags
 
 if TYPE_CHECKING:
-    from gridmanager.workflows.views import Sight
+    from gridmanager.workflows.views import DagView
     from gridmanager.workflows.workflows import Workflows
 
 _LIMITS = ("max_jobs", "max_idle", "max_pre", "max_post")
@@ -37,7 +37,7 @@ _PAGE = 1000
 routes = web.RouteTableDef()
 
 
-class Service:
+class DagService:
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
         self._earlier = {row.id for row in manager.queue.store.database.rows(select(dags.c.id))}
@@ -79,11 +79,11 @@ class Service:
                 self.workflows.tasks.start(self.workflows.resume([job.id.cluster]))
 
 
-SERVICE = web.AppKey("workflows", Service)
+SERVICE = web.AppKey("workflows", DagService)
 
 
 def install(app: web.Application) -> None:
-    app[SERVICE] = Service(app[MANAGER])
+    app[SERVICE] = DagService(app[MANAGER])
     app.cleanup_ctx.append(app[SERVICE].life)
     app.add_routes(routes)
     app.setdefault(EXPLAINERS, []).append(_explain)
@@ -92,7 +92,7 @@ def install(app: web.Application) -> None:
 
 @routes.post("/v1/dags")
 async def submit(request: web.Request) -> web.Response:
-    from gridmanager.workflows.plan import Request
+    from gridmanager.workflows.plan import DagRequest
 
     given = await body(
         request, {**dict.fromkeys(_TEXTS, str), "environment": dict, "force": bool, **_SETTINGS}
@@ -107,7 +107,7 @@ async def submit(request: web.Request) -> web.Response:
     for name in (*_LIMITS, "priority"):
         if not (-(2**31) if name == "priority" else 0) <= (given[name] or 0) < 2**31:
             raise UserError(f"{name} is out of range")
-    wanted = Request(
+    wanted = DagRequest(
         **{name: given[name] for name in _TEXTS if name != "key"},
         environment=environment,
         settings={name: given[name] for name in _SETTINGS if given[name] is not None},
@@ -149,7 +149,7 @@ async def graph(request: web.Request) -> web.Response:
     return web.json_response({"graph": await asyncio.to_thread(draw, (await _look(request)).progress)})
 
 
-async def _look(request: web.Request) -> Sight:
+async def _look(request: web.Request) -> DagView:
     """A DAG goes by its id, or by its name or file for the latest such. A node's job stands for its DAG."""
     workflows, wanted = request.app[SERVICE].workflows, request.match_info["id"]
     if wanted.isascii() and wanted.isdecimal() and len(wanted) < 16:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gridmanager.errors import Invalid, shown
-from gridmanager.submit.errors import Place
+from gridmanager.submit.errors import SourceLine
 from gridmanager.workflows.graph import Inline
 
 _MAY_HAVE_INLINE = frozenset({"JOB", "DATA", "FINAL", "SERVICE", "PROVISIONER", "SUBMIT_DESCRIPTION"})
@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"[-+]?[0-9]{1,10}")
 _NOT_UTF8 = re.compile("[\ud800-\udfff]")
 
 
-class Refused(Invalid):
+class StatementRefused(Invalid):
     """The statement is well formed, so its syntax would be no help."""
 
 
@@ -28,7 +28,7 @@ class Statement(NamedTuple):
     keyword: str
     """In capitals, with `_` for `-`."""
     rest: str
-    place: Place
+    place: SourceLine
     inline: Inline | None = None
 
 
@@ -39,7 +39,7 @@ def keyword(word: str) -> str:
 def statements(text: str, source: str) -> Iterator[Statement]:
     numbered = enumerate(text.split("\n"), 1)
     for number, line in _joined(numbered):
-        place = Place(source, number)
+        place = SourceLine(source, number)
         if not line.isascii() and _NOT_UTF8.search(line):
             raise place.error("this line is not UTF-8 text; save the file as UTF-8")
         first, *others = line.split(None, 1)
@@ -70,7 +70,7 @@ def _joined(numbered: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
         yield start, line
 
 
-def _inline(numbered: Iterator[tuple[int, str]], tag: str | None, place: Place) -> tuple[str, str]:
+def _inline(numbered: Iterator[tuple[int, str]], tag: str | None, place: SourceLine) -> tuple[str, str]:
     """The description that begins here, and what follows its end on the same line."""
     if tag == "":
         raise place.error("'@=' needs a word that will end the description, as in '@=END'")

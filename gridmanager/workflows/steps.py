@@ -22,9 +22,9 @@ from gridmanager.errors import UserError
 from gridmanager.jobs.launch import ENVIRONMENT_FILE
 from gridmanager.sandbox import protected
 from gridmanager.submit import Description, commands, values
-from gridmanager.workflows.graph import Inline, Kind, Node, Script
-from gridmanager.workflows.plan import Plan, Request
-from gridmanager.workflows.progress import NodeState, Progress
+from gridmanager.workflows.graph import DagNode, Inline, NodeKind, Script
+from gridmanager.workflows.plan import DagPlan, DagRequest
+from gridmanager.workflows.progress import DagProgress, NodeState
 from gridmanager.workflows.rescue import replace_file
 
 Ad = dict[str, Any]
@@ -37,7 +37,7 @@ _QUEUE = re.compile(r"^\s*queue\b", re.IGNORECASE | re.MULTILINE)
 
 
 class Steps:
-    def __init__(self, id: int, plan: Plan, progress: Progress, spool: Path) -> None:
+    def __init__(self, id: int, plan: DagPlan, progress: DagProgress, spool: Path) -> None:
         self.folder = spool / "dags" / str(id)
         self._id = id
         self._request = plan.request
@@ -66,7 +66,7 @@ class Steps:
                 names.add(os.path.join(node.directory, script.words[0]))
         protected.add(self._own_files, (os.path.join(dag.directory, name) for name in names))
 
-    def jobs(self, node: Node, cluster: int) -> tuple[list[Ad], list[str]]:
+    def jobs(self, node: DagNode, cluster: int) -> tuple[list[Ad], list[str]]:
         """The node's ads, as `Description.jobs` gives them, and the warnings about its description."""
         description, variables = self._description(node), {v.name.lower(): v for v in node.variables}
         parents, retries = _parent_names(node), self._progress[node].retries
@@ -79,7 +79,7 @@ class Steps:
             "DAG_PARENT_NAMES": parents,
         }
         before |= {"priority": priority} if (priority := self._priority(node)) else {}
-        before |= {"universe": "data"} if node.kind is Kind.DATA else {}
+        before |= {"universe": "data"} if node.kind is NodeKind.DATA else {}
         after: dict[str, object] = {}
         for name, value, append in variables.values():
             (after if (self._dag.settings.append_variables if append is None else append) else before)[
@@ -93,7 +93,7 @@ class Steps:
             ads[0]["JobSubmitFile"] = classads.to_json(os.path.join(self._dag.directory, node.place.source))
         return ads, description.warnings
 
-    def subdag(self, node: Node) -> Request:
+    def subdag(self, node: DagNode) -> DagRequest:
         assert isinstance(node.description, str)
         inherited = {name: v for name, v in self._request.settings.items() if name == "always_run_post"}
         return dataclasses.replace(
@@ -108,7 +108,7 @@ class Steps:
             outer=(*self._request.outer, self._id),
         )
 
-    def script(self, node: Node, script: Script, kind: str, cluster: int) -> Ad:
+    def script(self, node: DagNode, script: Script, kind: str, cluster: int) -> Ad:
         macros = self._macros(node)
         arguments = [str(macros.get(word.upper(), word)) for word in script.words[1:]]
         ad = {
@@ -125,10 +125,10 @@ class Steps:
         }
         return commands.DEFAULTS | {k: classads.to_json(v) for k, v in ad.items()} | self.marks(node)
 
-    def marks(self, node: Node) -> Ad:
+    def marks(self, node: DagNode) -> Ad:
         return {"DAGManJobId": self._id, "DAGNodeName": classads.to_json(node.name)}
 
-    def add_to_debug_file(self, node: Node, script: Script, kind: str, cluster: int, code: int) -> None:
+    def add_to_debug_file(self, node: DagNode, script: Script, kind: str, cluster: int, code: int) -> None:
         assert script.debug
         file, streams = script.debug
         banner = f"*** Node={node.name} Type={kind} Status={code} Completion={int(time.time())} "
@@ -144,7 +144,7 @@ class Steps:
         for stream in ("out", "err"):
             (self.folder / f"{cluster}.{stream}").unlink(missing_ok=True)
 
-    def _description(self, node: Node) -> Description:
+    def _description(self, node: DagNode) -> Description:
         directory, given = self._directory(node), node.description
         if isinstance(given, Inline):
             text = given.text if _QUEUE.search(given.text) else f"{given.text}\nqueue"
@@ -160,13 +160,13 @@ class Steps:
             "./-" if given == "-" else given, directory=directory, environ=self._environment
         )
 
-    def _directory(self, node: Node) -> str:
+    def _directory(self, node: DagNode) -> str:
         return str(Path(self._dag.directory, node.directory))
 
-    def _priority(self, node: Node) -> int:
+    def _priority(self, node: DagNode) -> int:
         return node.priority + self._dag.settings.priority
 
-    def _macros(self, node: Node) -> dict[str, object]:
+    def _macros(self, node: DagNode) -> dict[str, object]:
         record, counts = self._progress[node], self._progress.counts
         codes = record.exit_codes or []
         tally = sorted(Counter(code for code in codes if code is not None).items())
@@ -206,7 +206,7 @@ def tail(path: str) -> str:
         return ""
 
 
-def _parent_names(node: Node) -> str:
+def _parent_names(node: DagNode) -> str:
     """Empty if they are many, as in DAGMan."""
 
     def names() -> Iterator[str]:

@@ -11,26 +11,26 @@ from sqlalchemy import insert, select
 from gridmanager.queue.changes import Write
 from gridmanager.queue.database import encode
 from gridmanager.queue.queue import Queue
-from gridmanager.workflows.plan import Plan
-from gridmanager.workflows.progress import NodeState, Progress, Record, Summary
+from gridmanager.workflows.plan import DagPlan
+from gridmanager.workflows.progress import DagProgress, NodeRecord, NodeState, Summary
 from gridmanager.workflows.tables import dag_nodes, dag_plans, dags
 
-_DEFAULTS = dataclasses.asdict(Record())
+_DEFAULTS = dataclasses.asdict(NodeRecord())
 
 
-class Stored(NamedTuple):
+class StoredDag(NamedTuple):
     packed: bytes
     summary: str
     records: list[tuple[int, str]]
 
-    def load(self) -> tuple[Plan, Progress]:
+    def load(self) -> tuple[DagPlan, DagProgress]:
         """It takes as long as reading the DAG did, so it belongs in a thread."""
-        plan = Plan.unpack(self.packed)
+        plan = DagPlan.unpack(self.packed)
         records = {index: _record(json.loads(text)) for index, text in self.records}
-        return plan, Progress(plan.dag, records, Summary(**json.loads(self.summary)))
+        return plan, DagProgress(plan.dag, records, Summary(**json.loads(self.summary)))
 
 
-class Store:
+class DagStore:
     def __init__(self, queue: Queue) -> None:
         self._queue = queue
         self._database = queue.store.database
@@ -43,20 +43,20 @@ class Store:
     def save_summary(self, id: int, summary: Summary) -> None:
         self._queue.write(self._put_dag, _dag_row(id, summary))
 
-    def save_nodes(self, id: int, progress: Progress) -> None:
+    def save_nodes(self, id: int, progress: DagProgress) -> None:
         for node in progress.changed:
             values = ((name, getattr(progress[node], name)) for name in _DEFAULTS)
             record = encode({name: value for name, value in values if value != _DEFAULTS[name]})
             self._queue.write(self._put_node, {"dag": id, "node": node.index, "record": record})
         progress.changed.clear()
 
-    def read(self, id: int) -> Stored | None:
+    def read(self, id: int) -> StoredDag | None:
         self._queue.commit()
         rows = self._database.rows
         query = select(dag_plans.c.plan, dags.c.summary).where(dags.c.id == id, dag_plans.c.id == dags.c.id)
         for packed, summary in rows(query):
             records = rows(select(dag_nodes.c.node, dag_nodes.c.record).where(dag_nodes.c.dag == id))
-            return Stored(packed, summary, [(row.node, row.record) for row in records])
+            return StoredDag(packed, summary, [(row.node, row.record) for row in records])
         return None
 
     def ids(self) -> list[int]:
@@ -67,5 +67,5 @@ def _dag_row(id: int, summary: Summary) -> dict[str, Any]:
     return {"id": id, "live": summary.exit_code is None, "summary": encode(dataclasses.asdict(summary))}
 
 
-def _record(fields: dict[str, Any]) -> Record:
-    return Record(NodeState(fields.pop("state", NodeState.WAITING)), **fields)
+def _record(fields: dict[str, Any]) -> NodeRecord:
+    return NodeRecord(NodeState(fields.pop("state", NodeState.WAITING)), **fields)

@@ -7,11 +7,11 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gridmanager.jobs.job import Job, State
-from gridmanager.workflows.graph import Kind, Node
-from gridmanager.workflows.progress import NodeState, Progress
+from gridmanager.workflows.graph import DagNode, NodeKind
+from gridmanager.workflows.progress import DagProgress, NodeState
 
 if TYPE_CHECKING:
-    from gridmanager.workflows.plan import Plan
+    from gridmanager.workflows.plan import DagPlan
 
 Json = dict[str, Any]
 
@@ -31,16 +31,16 @@ _HTCONDOR_NAMES = {
 }
 
 
-class Sight(NamedTuple):
+class DagView(NamedTuple):
     """A DAG as it stands. That of a running DAG is current until its reader awaits."""
 
     job: Job
-    plan: Plan
-    progress: Progress
-    steps: dict[Node, tuple[int, str, str]]
+    plan: DagPlan
+    progress: DagProgress
+    steps: dict[DagNode, tuple[int, str, str]]
     """For each node that has jobs now: their cluster; idle, running or held; and the reason for a hold."""
 
-    def node(self, node: Node) -> Json:
+    def node(self, node: DagNode) -> Json:
         record = self.progress[node]
         cluster, activity, held = self.steps.get(node, (record.cluster, "", ""))
         return {
@@ -100,7 +100,7 @@ def as_batch(job: Job) -> tuple[int, Counter[State]]:
     return total, +counts
 
 
-def attributes(progress: Progress, activities: Counter[str]) -> Json:
+def attributes(progress: DagProgress, activities: Counter[str]) -> Json:
     """HTCondor's attributes of a DAG's job, and then some of ours."""
     return {
         **{f"DAG_Nodes{name}": progress.counts[state] for state, name in _HTCONDOR_NAMES.items()},
@@ -113,10 +113,10 @@ def attributes(progress: Progress, activities: Counter[str]) -> Json:
     }
 
 
-def _reason(progress: Progress) -> str:
+def _reason(progress: DagProgress) -> str:
     if progress.summary.stopped:
         return progress.summary.stopped
-    counted = (node for node in progress.dag.nodes if node.kind is not Kind.SERVICE)
+    counted = (node for node in progress.dag.nodes if node.kind is not NodeKind.SERVICE)
     names = [node.name for node in counted if progress[node].state is NodeState.FAILED]
     more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
     return f"node{'s' * (len(names) > 1)} {', '.join(names[:MOST_NAMED])}{more} failed"

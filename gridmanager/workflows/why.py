@@ -13,16 +13,16 @@ from gridmanager.jobs.job import FINISHED, Job, State
 from gridmanager.manager import Manager
 from gridmanager.reporting.why import Finding, explain
 from gridmanager.reporting.why.finding import grid
-from gridmanager.workflows.graph import Kind, Node
+from gridmanager.workflows.graph import DagNode, NodeKind
 from gridmanager.workflows.progress import NodeState
-from gridmanager.workflows.views import MOST_NAMED, Sight
+from gridmanager.workflows.views import MOST_NAMED, DagView
 
 _MOST_TOLD = 3
 """Of the nodes that are held, and of those that have failed or are at work."""
 _SCRIPTS = {NodeState.PRE: "PRE", NodeState.POST: "POST"}
 
 
-def of_dag(manager: Manager, sight: Sight) -> tuple[Job, list[Finding]]:
+def of_dag(manager: Manager, sight: DagView) -> tuple[Job, list[Finding]]:
     job, progress = sight.job, sight.progress
     counts = ", ".join(f"{progress.counts[state]:,} {state}" for state in NodeState if progress.counts[state])
     found = [Finding(f"Its nodes: {counts or 'none'}.")]
@@ -42,7 +42,7 @@ def of_dag(manager: Manager, sight: Sight) -> tuple[Job, list[Finding]]:
     return job, found
 
 
-def of_node(manager: Manager, sight: Sight, name: str) -> tuple[Job, list[Finding]]:
+def of_node(manager: Manager, sight: DagView, name: str) -> tuple[Job, list[Finding]]:
     dag, id = sight.plan.dag, sight.job.id.cluster
     if (node := dag.named.get(name)) is None:
         close = difflib.get_close_matches(name[:200], list(itertools.islice(dag.named, 2000)), 1)
@@ -54,11 +54,11 @@ def of_node(manager: Manager, sight: Sight, name: str) -> tuple[Job, list[Findin
     if node in sight.steps and job:
         what = f"runs its {_SCRIPTS[record.state]} script as" if record.state in _SCRIPTS else "has the job"
         own = explain(manager, job, Caller.operator())
-        if node.kind is Kind.SUBDAG and record.state is NodeState.SUBMITTED:
+        if node.kind is NodeKind.SUBDAG and record.state is NodeState.SUBMITTED:
             own = [Finding("It is a DAG of its own.", grid("why", cluster))]
         return job, [Finding(f"Node {name} {what} {job.id}, which is {job.state}."), *own]
     if record.state is NodeState.FAILED:
-        ran = job is not None and job.state is State.FAILED and node.kind is not Kind.SUBDAG
+        ran = job is not None and job.state is State.FAILED and node.kind is not NodeKind.SUBDAG
         command = grid("logs", job.id) if job and ran else grid("dag", "status", id)
         return job or sight.job, [Finding(f"Node {name} failed: {record.reason}", command)]
     if record.state is NodeState.DONE:
@@ -66,7 +66,7 @@ def of_node(manager: Manager, sight: Sight, name: str) -> tuple[Job, list[Findin
     return sight.job, list(_not_begun(manager, sight, node))
 
 
-def _not_begun(manager: Manager, sight: Sight, node: Node) -> Iterator[Finding]:
+def _not_begun(manager: Manager, sight: DagView, node: DagNode) -> Iterator[Finding]:
     progress, id, record = sight.progress, sight.job.id.cluster, sight.progress[node]
     if parents := progress.obstacles(node, MOST_NAMED):
         futile, cause = record.state is NodeState.FUTILE, parents[0]
@@ -91,7 +91,7 @@ def _not_begun(manager: Manager, sight: Sight, node: Node) -> Iterator[Finding]:
         yield Finding(f"{text}.", grid("wait", id))
 
 
-def _limits(sight: Sight, node: Node) -> Iterator[str]:
+def _limits(sight: DagView, node: DagNode) -> Iterator[str]:
     dag, state = sight.plan.dag, sight.progress[node].state
     for name in [f"max_{_SCRIPTS[state].lower()}"] if state in _SCRIPTS else ["max_jobs", "max_idle"]:
         if 0 < (most := getattr(dag.settings, name)) <= len(dag.nodes):

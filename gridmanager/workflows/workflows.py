@@ -18,12 +18,12 @@ from gridmanager.queue.queue import Change
 from gridmanager.submit import commands
 from gridmanager.tasks import Tasks
 from gridmanager.workflows import rescue, views
-from gridmanager.workflows.plan import Plan, Request
-from gridmanager.workflows.progress import Progress, Summary
+from gridmanager.workflows.plan import DagPlan, DagRequest
+from gridmanager.workflows.progress import DagProgress, Summary
 from gridmanager.workflows.run import Run
 from gridmanager.workflows.standin import StandIn
 from gridmanager.workflows.steps import Ad, Steps
-from gridmanager.workflows.store import Store
+from gridmanager.workflows.store import DagStore
 from gridmanager.workflows.tables import SITE
 
 
@@ -34,15 +34,15 @@ class Workflows:
         """The DAGs that have come since the manager started."""
         self._manager = manager
         self._queue = manager.queue
-        self._store = Store(manager.queue)
+        self._store = DagStore(manager.queue)
         self._runs: dict[int, Run] = {}
         self._files: dict[str, int] = {}
         """The DAG that is running from each file. A second would repeat its nodes."""
         self._admitting = asyncio.Lock()
-        self._last_seen: tuple[int, Plan, Progress] | None = None
+        self._last_seen: tuple[int, DagPlan, DagProgress] | None = None
         self._queue.listeners.append(self._notice)
 
-    async def submit(self, request: Request, token: str, marks: Ad | None = None) -> Receipt:
+    async def submit(self, request: DagRequest, token: str, marks: Ad | None = None) -> Receipt:
         """Durably, and once for each token. `marks` are further attributes of the DAG's own job."""
         submissions = self._manager.submissions
         if done := submissions.find(token):
@@ -83,7 +83,7 @@ class Workflows:
         """The own job of every DAG, in order of id."""
         return [job for id in self._store.ids() if (job := self._queue.get(JobId(id, 0)))]
 
-    async def look(self, id: int) -> views.Sight:
+    async def look(self, id: int) -> views.DagView:
         """At a DAG that is running or has ended."""
         seen = self._last_seen
         if id not in self._runs and (seen is None or seen[0] != id):
@@ -96,12 +96,12 @@ class Workflows:
                 for step in run.steps.values()
                 if step.kind != "HOLD"
             }
-            return views.Sight(job, run.plan, run.progress, steps)
+            return views.DagView(job, run.plan, run.progress, steps)
         if job and seen:
-            return views.Sight(job, seen[1], seen[2], {})
+            return views.DagView(job, seen[1], seen[2], {})
         raise UserError(f"there is no DAG {id}; `grid dag status --all` lists them")
 
-    async def _resume(self, id: int, plan: Plan, progress: Progress) -> None:
+    async def _resume(self, id: int, plan: DagPlan, progress: DagProgress) -> None:
         job = self._queue.get(JobId(id, 0))
         if job and progress.summary.exit_code is None:
             self._start(id, plan, progress)
@@ -117,7 +117,7 @@ class Workflows:
             self._store.save_summary(id, progress.summary)
             self._start(id, plan, progress)
 
-    def _start(self, id: int, plan: Plan, progress: Progress) -> None:
+    def _start(self, id: int, plan: DagPlan, progress: DagProgress) -> None:
         run = self._runs[id] = Run(self._manager, self._store, self.submit, id, plan, progress)
         file = os.path.realpath(plan.request.path)
         self._files[file], self._last_seen = id, None
@@ -130,14 +130,14 @@ class Workflows:
 
         self.tasks.keep(drive)
 
-    def _refuse_twin(self, request: Request) -> None:
+    def _refuse_twin(self, request: DagRequest) -> None:
         if twin := self._files.get(os.path.realpath(request.path)):
             raise UserError(
                 f"{request.file} is already running, as DAG {twin}; `grid wait {twin}` waits for it, "
                 f"and `grid rm {twin}` ends it"
             )
 
-    def _make_room(self, id: int, plan: Plan, progress: Progress, retire: bool) -> None:
+    def _make_room(self, id: int, plan: DagPlan, progress: DagProgress, retire: bool) -> None:
         try:
             if retire:
                 rescue.retire(plan.dag, keeping=plan.resumed_from)
@@ -154,13 +154,13 @@ class Workflows:
                     run.notice(change)
 
 
-def _prepare(request: Request) -> tuple[Plan, Progress, bytes]:
-    plan = Plan.read(request)
+def _prepare(request: DagRequest) -> tuple[DagPlan, DagProgress, bytes]:
+    plan = DagPlan.read(request)
     plan.warn_of_missing_files()
-    return plan, Progress(plan.dag, summary=Summary(warnings=list(plan.dag.warnings))), plan.pack()
+    return plan, DagProgress(plan.dag, summary=Summary(warnings=list(plan.dag.warnings))), plan.pack()
 
 
-def _ad(plan: Plan, progress: Progress) -> Ad:
+def _ad(plan: DagPlan, progress: DagProgress) -> Ad:
     request = plan.request
     ours = {
         "JobUniverse": 7,

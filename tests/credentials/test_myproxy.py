@@ -75,7 +75,7 @@ def test_a_renewable_credential_is_only_for_its_owner(trusted, account):
 
     assert certificates.identity(fetch(user).chain) == certificates.identity(user.chain)
     for holder, passphrase in (None, ""), (None, "anything"), (trusted.user, ""):
-        with pytest.raises(client.Refused):
+        with pytest.raises(client.MyProxyRefused):
             fetch(holder, passphrase=passphrase)
 
 

@@ -78,7 +78,7 @@ def test_rotated_refresh_tokens_are_kept_privately(issuer, path):
         seen.add(path.read_text())
     assert len(seen) == 3 and b"refresh-" not in credentials.delegate(path, 60)
     assert issuer.requests[-1].items() >= {"basic": "client:s%3A1", "scope": "storage.read:/"}.items()
-    record = renewal.Place(path).record_path
+    record = renewal.CredentialFile(path).record_path
     assert [each.stat().st_mode & 0o777 for each in (path, record, record.parent)] == [0o600, 0o600, 0o700]
     assert renewal.destroy(path) and not record.exists() and not path.exists()
 
@@ -96,8 +96,8 @@ def test_a_rotated_refresh_token_survives_a_useless_answer(issuer, path):
 
 def test_renewals_at_once_spend_one_refresh_token(issuer, path, monkeypatch):
     by_refresh_token(path, issuer)
-    arrived, locked = threading.Barrier(4), renewal.Place.locked
-    monkeypatch.setattr(renewal.Place, "locked", lambda place: (arrived.wait(), locked(place))[1])
+    arrived, locked = threading.Barrier(4), renewal.CredentialFile.locked
+    monkeypatch.setattr(renewal.CredentialFile, "locked", lambda place: (arrived.wait(), locked(place))[1])
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(credentials.renew, [path] * 4))
     assert len(issuer.requests) == 2
@@ -180,7 +180,7 @@ def test_a_command_that_hangs_is_ended_with_its_children(path, tmp_path, monkeyp
 
 def test_a_record_that_others_could_change_is_not_obeyed(path):
     renewal.set_up(path, sources.Command("token", "echo opaque"))
-    record = renewal.Place(path).record_path
+    record = renewal.CredentialFile(path).record_path
     record.chmod(0o666)
     with pytest.raises(CredentialError, match="other users can open"):
         credentials.renew(path)

@@ -12,7 +12,7 @@ import pytest
 
 from classads import ClassAd
 from gahp import codec
-from gahp.client import Client
+from gahp.client import GahpClient
 from gahp.server import Failure
 from tests.folders import matching
 from tests.researcher import until
@@ -53,7 +53,7 @@ class User(System):
         return (self.iwd / name).read_text()
 
 
-class Helper(Client):
+class Helper(GahpClient):
     def __init__(self, process, user):
         super().__init__(process)
         self.user = user

@@ -7,7 +7,7 @@ import struct
 
 from glidein import wire
 from gridmanager.pool.bundle import bundle
-from gridmanager.pool.identity import Identity
+from gridmanager.pool.identity import PoolKey
 from tests.e2e.pool_members import FakeStartd, configure_pool, desktop, finish, invite, states
 from tests.researcher import until
 
@@ -55,7 +55,7 @@ def test_a_listener_that_is_not_the_manager_learns_nothing_and_is_not_obeyed(gri
     launch |= dict.fromkeys(("directory", "stdin", "stdout", "stderr", "setup", "image", "program_is_input"))
     launch["request"] = {"cpus": 1, "memory_mb": 0, "gpus": 0, "seconds": None}
     orders = wire.pack([{"op": "welcome"}]) + wire.pack([{"op": "run", "launch": launch}])
-    ours, theirs = Identity(tmp_path / "ours"), Identity(tmp_path / "theirs")
+    ours, theirs = PoolKey(tmp_path / "ours"), PoolKey(tmp_path / "theirs")
 
     def overhear(listener, context):
         heard, connection = b"", listener.accept()[0]

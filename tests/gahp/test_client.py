@@ -4,13 +4,13 @@ import sys
 import psutil
 import pytest
 
-from gahp.client import Client, HelperDied
+from gahp.client import GahpClient, HelperDied
 from gahp.server import Failure
 
 HELPER = """
 import asyncio, os, sys
 from gahp import codec
-from gahp.server import Command, Failure, Server
+from gahp.server import GahpCommand, Failure, GahpServer
 
 def write(data):
     sys.stdout.buffer.write(data)
@@ -31,7 +31,7 @@ async def main():
     stream = asyncio.StreamReader(limit=codec.MAX_LINE)
     loop = asyncio.get_running_loop()
     await loop.connect_read_pipe(lambda: asyncio.StreamReaderProtocol(stream), sys.stdin)
-    await Server({"DO": Command(do, 1)}, write).serve(stream)
+    await GahpServer({"DO": GahpCommand(do, 1)}, write).serve(stream)
 
 asyncio.run(main())
 """
@@ -39,7 +39,7 @@ asyncio.run(main())
 
 @pytest.fixture
 async def client():
-    client = await Client.start([sys.executable, "-c", HELPER])
+    client = await GahpClient.start([sys.executable, "-c", HELPER])
     yield client
     await client.close()
     assert not psutil.pid_exists(client.pid)

@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 
 from gahp import codec
-from gahp.server import Command, Failure, Server
+from gahp.server import Failure, GahpCommand, GahpServer
 
 
 class Peer:
     def __init__(self, commands):
         self.input, self.output = asyncio.StreamReader(), asyncio.StreamReader()
-        self.serving = asyncio.create_task(Server(commands, self.output.feed_data).serve(self.input))
+        self.serving = asyncio.create_task(GahpServer(commands, self.output.feed_data).serve(self.input))
 
     async def hear(self):
         return await asyncio.wait_for(codec.read(self.output), 30)
@@ -29,7 +29,7 @@ async def peer():
             await asyncio.Event().wait()
         return [text] if text != "bug" else [][0]
 
-    peer = Peer({"ECHO": Command(echo, 1, on_failure=["N/A"])})
+    peer = Peer({"ECHO": GahpCommand(echo, 1, on_failure=["N/A"])})
     await peer.hear()
     yield peer
     peer.input.feed_eof()
@@ -43,7 +43,7 @@ async def test_it_answers_a_recorded_dialogue_in_the_shape_that_blahpd_did():
                 raise Failure("refused")
             return fields
 
-        return Command(run, 1, on_failure=["N/A"])
+        return GahpCommand(run, 1, on_failure=["N/A"])
 
     peer = Peer(
         {"BLAH_PING": answer(), "BLAH_JOB_CANCEL": answer()}

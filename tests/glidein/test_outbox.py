@@ -7,9 +7,9 @@ from unittest.mock import Mock
 
 from glidein import wire
 from glidein.outbox import Outbox
-from glidein.sandboxes import Janitor
+from glidein.sandboxes import SandboxThread
 from glidein.sender import Sender
-from glidein.starter import Attempt
+from glidein.starter import Starter
 from tests.researcher import until
 
 
@@ -59,16 +59,16 @@ async def test_the_goodbye_follows_a_large_result(tmp_path):
 
 
 async def test_a_sandbox_that_cannot_be_removed_does_not_keep_the_others():
-    janitor, done = Janitor(), threading.Event()
-    janitor.do(Mock(side_effect=PermissionError))
-    janitor.do(done.set)
+    sandboxes, done = SandboxThread(), threading.Event()
+    sandboxes.do(Mock(side_effect=PermissionError))
+    sandboxes.do(done.set)
     assert await asyncio.to_thread(done.wait, 60)
 
 
 def attempt_in(scratch, tag):
     request = {"cpus": 1, "memory_mb": 0, "gpus": 0, "seconds": None}
     launch = {"tag": tag, "request": request, "directory": None, "stdout": True, "stderr": False}
-    return Attempt({"launch": launch}, str(scratch))
+    return Starter({"launch": launch}, str(scratch))
 
 
 async def test_a_sandbox_made_ahead_goes_with_a_job_that_never_started(tmp_path):

@@ -4,10 +4,10 @@ import asyncio
 import itertools
 from dataclasses import dataclass, field
 
-from backends.batch.site import Receipt, Survey
+from backends.batch.site import FolderScan, SubmitReceipt
 from backends.dialects.base import Ending, Entry, Phase
 from backends.errors import NotSubmitted
-from backends.runner.statefile import Token
+from backends.runner.statefile import StateFile
 from gahp.messages import Cause
 from gahp.server import Failure
 
@@ -29,7 +29,7 @@ class Folder:
     submission: str
     number: int
     count: int
-    token: str = "ticket"
+    state_file: str = "ticket"
     shown: str = "ticket"
     """What the login node sees until `fresh_at`."""
     fresh_at: float = 0
@@ -48,8 +48,8 @@ class BatchJob:
     state: str = "PENDING"
     ending: Ending | None = None
     listed_until: float = float("inf")
-    token: str = ""
-    """The name that its wrapper last gave the token."""
+    state_file: str = ""
+    """The name that its wrapper last gave the state file."""
     task: asyncio.Task | None = field(default=None, repr=False)
 
 
@@ -109,20 +109,20 @@ class Cluster:
             if shows <= self.world.now:
                 del self.inbox[tag, state]
                 hints[tag] = "done" if hints.get(tag) == "done" else state
-        return Survey({tag: self._look(tag) for tag in [*tags, *hints]}, hints)
+        return FolderScan({tag: self._look(tag) for tag in [*tags, *hints]}, hints)
 
     def rename(self, moves):
         for tag, old, new in moves:
-            if (folder := self.attempts.get(tag)) and folder.token == old:
+            if (folder := self.attempts.get(tag)) and folder.state_file == old:
                 self.world.promise.revoked(tag)
-                folder.token, folder.fresh_at = new, 0
+                folder.state_file, folder.fresh_at = new, 0
             else:
                 self.world.saw("a revocation loses the race")
         return {tag: self._look(tag) for tag, _, _ in moves}
 
     def read_receipts(self, tags):
         return {
-            tag: Receipt(
+            tag: SubmitReceipt(
                 f.submission,
                 f.number,
                 f.count,
@@ -149,12 +149,12 @@ class Cluster:
 
     def _look(self, tag):
         if (folder := self.attempts.get(tag)) is None:
-            return Token.parse("-")
+            return StateFile.parse("-")
         if self.world.now >= folder.fresh_at:
-            return Token.parse(folder.token)
-        if folder.token.startswith("done"):
+            return StateFile.parse(folder.state_file)
+        if folder.state_file.startswith("done"):
             self.world.saw("an exit record shows late")
-        return Token.parse("?" if self.world.fault("no token shows") else folder.shown)
+        return StateFile.parse("?" if self.world.fault("no token shows") else folder.shown)
 
     # The scheduler.
 
@@ -237,22 +237,22 @@ class Cluster:
 
     def _cancel(self, job):
         if job.phase is not Phase.ENDED:
-            if job.token:
+            if job.state_file:
                 self.world.promise.revoked(job.tag)
             self._kill(job, "CANCELLED", Ending.CANCELLED, "*** JOB 1 CANCELLED AT")
 
     def _kill(self, job, state, ending, log):
         job.task.cancel()
-        if job.token.startswith("claim"):
+        if job.state_file.startswith("claim"):
             self.world.promise.program_ended(job.tag, None)
             if ending and self.world.random.random() < 0.5:
-                self._advance(job, f"{job.token},ended=1,interrupted=TERM")
+                self._advance(job, f"{job.state_file},ended=1,interrupted=TERM")
             if folder := self.attempts.get(job.tag):
                 folder.log = log
         self._end(job, state, ending)
 
     def _end(self, job, state, ending=None):
-        job.phase, job.state, job.ending, job.token = Phase.ENDED, state, ending, ""
+        job.phase, job.state, job.ending, job.state_file = Phase.ENDED, state, ending, ""
         job.listed_until = self.world.now + self._remembers
         self.world.step(f"{job.id} left as {state}")
 
@@ -272,8 +272,8 @@ class Cluster:
         starved = world.fault("out of memory")
         result = {"signal": 9} if starved else {"exit_code": world.random.choice([0, run, 100 + run])}
         ending = "signal=9" if starved else f"exit={result['exit_code']}"
-        recorded = self._advance(job, f"done{job.token.removeprefix('claim')},ended=1,{ending}")
-        job.token = ""
+        recorded = self._advance(job, f"done{job.state_file.removeprefix('claim')},ended=1,{ending}")
+        job.state_file = ""
         if starved:
             world.promise.harm(job.tag)
         world.promise.program_ended(job.tag, (run, result) if recorded else None)
@@ -282,21 +282,21 @@ class Cluster:
 
     def claim(self, job):
         """The number of this start, or 0 if it must leave."""
-        job.token, run = "ticket", 1
-        if (folder := self.attempts.get(job.tag)) and folder.token.startswith(f"claim,id={job.id},"):
-            job.token, run = folder.token, Token.parse(folder.token).runs + 1
+        job.state_file, run = "ticket", 1
+        if (folder := self.attempts.get(job.tag)) and folder.state_file.startswith(f"claim,id={job.id},"):
+            job.state_file, run = folder.state_file, StateFile.parse(folder.state_file).runs + 1
         if self._advance(job, f"claim,id={job.id},runs={run},host=node,started=1"):
             return run
-        job.token = ""
+        job.state_file = ""
         return 0
 
     def _advance(self, job, name):
         world, folder = self.world, self.attempts.get(job.tag)
-        if folder is None or folder.token != job.token:
+        if folder is None or folder.state_file != job.state_file:
             return False
         if world.now >= folder.fresh_at:
-            folder.shown, folder.fresh_at = folder.token, world.now + self._lag()
-        folder.token = job.token = name
+            folder.shown, folder.fresh_at = folder.state_file, world.now + self._lag()
+        folder.state_file = job.state_file = name
         if not world.fault("lost hint"):
             self.inbox[job.tag, name.partition(",")[0]] = world.now + self._lag()
         return True

@@ -168,15 +168,15 @@ class Helper:
 
     async def _status(self):
         await self._tracker.changed.wait()
-        news, trouble = self._tracker.take_news(), self._tracker.trouble
-        news *= 2 if self._world.fault("repeated news") else 1
-        return {"news": news, "trouble": trouble and (trouble.code, str(trouble)), "transfers": []}
+        updates, trouble = self._tracker.take_updates(), self._tracker.trouble
+        updates *= 2 if self._world.fault("repeated news") else 1
+        return {"updates": updates, "trouble": trouble and (trouble.code, str(trouble)), "transfers": []}
 
     async def _fetch(self, fetch):
-        token = await self._tracker.token(fetch["tag"])
-        if token.state != "done":
+        state_file = await self._tracker.state_file(fetch["tag"])
+        if state_file.state != "done":
             raise Failure("the site no longer has the job's results")
-        return {"large": [], "of": await self._link.outputs(fetch["tag"], token.runs)}
+        return {"large": [], "of": await self._link.outputs(fetch["tag"], state_file.runs)}
 
     async def _discard(self, tags):
         await self._tracker.discard(tags)

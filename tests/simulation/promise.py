@@ -100,7 +100,7 @@ class Promise:
         for id, job, kind, data in self._sql.execute(new, [self._last_event]).fetchall():
             self._last_event = id
             self._event(job, kind, json.loads(data), before.get(job, {}).get("tag"))
-        self._compare_census(queue, rows)
+        self._compare_counters(queue, rows)
 
     def finish(self):
         for job, state in self.states.items():
@@ -141,18 +141,18 @@ class Promise:
         logged, wanted = self.stories[job].count("started"), sum(t not in self._abandoned for t, _ in starts)
         self.require(wanted <= logged <= len(starts), f"job {job} started as {starts}; {logged} are logged")
 
-    def _compare_census(self, queue, rows):
-        census = queue.census
+    def _compare_counters(self, queue, rows):
+        counters = queue.counters
         stored = (
             Counter(state for _, state, _, _ in rows),
-            Counter(shape for _, state, _, shape in rows if state == "idle"),
+            Counter(autocluster for _, state, _, autocluster in rows if state == "idle"),
             Counter((attempt["site"], self.states[job]) for job, attempt in self._attempts.items()),
             {attempt["tag"] for attempt in self._attempts.values()},
         )
         counted = (
-            census.total,
-            census.shapes,
-            Counter({(site, s): n for site, counts in census.sites.items() for s, n in counts.items()}),
+            counters.total,
+            counters.autoclusters,
+            Counter({(site, s): n for site, counts in counters.sites.items() for s, n in counts.items()}),
             {tag for placed in queue.placed.values() for tag in placed},
         )
         self.require(counted == stored, f"the census says {counted}, and the database {stored}")

@@ -91,7 +91,7 @@ def test_an_exit_record_that_shows_late(seed):
     async def script(world, site):
         await start(world, site)
         (folder,) = site.attempts.values()
-        folder.shown, folder.fresh_at, site.may_end = folder.token, float("inf"), True
+        folder.shown, folder.fresh_at, site.may_end = folder.state_file, float("inf"), True
         await world.until(lambda: site.jobs["1"].phase is Phase.ENDED)
         world.strike("helper crash")  # the next one asks the scheduler at once
         await asyncio.sleep(0.9 * GRACE)
@@ -118,7 +118,7 @@ def test_the_end_of_one_start_is_not_held_against_the_next(seed):
             """The job starts again just before the helper revokes it for having been evicted."""
             world.faults, site.rename = {"failed query": 1}, rename
             site.start(job)
-            await world.until(lambda: job.token)
+            await world.until(lambda: job.state_file)
             return rename(moves)
 
         site.rename = too_late
@@ -269,7 +269,7 @@ def test_a_pause_that_ends_while_the_broker_is_at_work(seed, monkeypatch):
     async def script(world, site):
         await world.until(lambda: brokers)
         broker, ends = brokers[0], world.now + 100
-        broker._sites.named("site0").pace.until = ends
+        broker._sites.named("site0").throttle.until = ends
         world.faults = {"busy": 1}
         await asyncio.sleep(50)  # until nothing else is left to wake it
         world.faults, broker._move_the_overdue = (

@@ -251,8 +251,8 @@ class World:
         await self.pass_time("landing", 0.2)
         return work(*arguments)
 
-    def _land(self, job, consignment, strict, changed):
-        self.promise.landed(job.id.proc, *consignment.delivery["of"])
+    def _stage_out(self, job, sandbox, strict, changed):
+        self.promise.landed(job.id.proc, *sandbox.delivery["of"])
         return []
 
     def _complain(self, record):
@@ -268,8 +268,8 @@ class World:
             (secrets, "token_hex", lambda size: names.randbytes(size).hex()),
             (Driver, "start_helper", self._start_helper),
             (Driver, "in_thread", self._in_thread),
-            (collection, "land", self._land),
-            (session, "landing_folder", lambda *_: contextlib.nullcontext("landing")),
+            (collection, "stage_out", self._stage_out),
+            (session, "staging_folder", lambda *_: contextlib.nullcontext("landing")),
             (logging.getLogger("gridmanager"), "handlers", [handler]),
             (logging.getLogger("gridmanager"), "propagate", False),
         ]

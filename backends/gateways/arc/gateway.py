@@ -20,10 +20,10 @@ from backends.gateways.base import (
     TOKEN,
     Envelope,
     Gateway,
-    Phase,
-    Place,
+    GatewayContext,
     Remote,
-    Sighting,
+    RemotePhase,
+    RemoteStatus,
 )
 from backends.gateways.gsi import in_thread
 from gahp.messages import Cause, Code
@@ -55,7 +55,7 @@ class Arc(Gateway):
     honours = frozenset({"cpus", "memory_mb", "nodes", "seconds", "queue", "options"})
     delegates = frozenset({PROXY, TOKEN})
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: GatewayContext) -> None:
         super().__init__(place)
         self._rest = Rest(place.address, place.credential)
         self._delegation: str | None = None
@@ -86,11 +86,11 @@ class Arc(Gateway):
     async def commit(self, job: Remote) -> None:
         await in_thread(self._rest.upload, job.id, sandbox.COMMITMENT)
 
-    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, Sighting | Failure]:
+    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, RemoteStatus | Failure]:
         states = await self._states([job.id for job in jobs])
         unseen = [job.id for job in jobs if states.get(job.id) == "RUNNING" and job.id not in self._started]
         await self._learn_starts(unseen)
-        return {job.tag: await self._sighting(job.id, states[job.id]) for job in jobs if job.id in states}
+        return {job.tag: await self._status_of(job.id, states[job.id]) for job in jobs if job.id in states}
 
     async def download(self, job: Remote, name: str, target: Path) -> bool:
         with target.open("wb") as file:
@@ -169,22 +169,22 @@ class Arc(Gateway):
             self._started.add(id)
         return bool(record)
 
-    async def _sighting(self, id: str, state: str) -> Sighting | Failure:
+    async def _status_of(self, id: str, state: str) -> RemoteStatus | Failure:
         if state == "unknown":
             return Failure(f"the ARC CE has the job {id}, but does not list it", Code.UNREACHABLE)
         if state in ("FAILED", "KILLED"):
             why = await self._diagnose(id, "failed")
             cause = next((cause for words, cause in _CAUSES.items() if re.search(words, why, re.I)), None)
-            return Sighting(Phase.ENDED, why or state, cause=cause)
+            return RemoteStatus(RemotePhase.ENDED, why or state, cause=cause)
         if state in _ENDED:
-            return Sighting(Phase.ENDED, state)
+            return RemoteStatus(RemotePhase.ENDED, state)
         if state in _WAITING:
-            return Sighting(Phase.PREPARED, state)
+            return RemoteStatus(RemotePhase.PREPARED, state)
         if state in _QUEUED:
-            return Sighting(Phase.QUEUED, state)
+            return RemoteStatus(RemotePhase.QUEUED, state)
         if state == "RUNNING" and id not in self._started:
-            return Sighting(Phase.QUEUED, "QUEUING")
-        return Sighting(Phase.RUNNING, state)
+            return RemoteStatus(RemotePhase.QUEUED, "QUEUING")
+        return RemoteStatus(RemotePhase.RUNNING, state)
 
     async def _diagnose(self, id: str, file: str) -> str:
         return (await in_thread(self._rest.read, id, f"diagnose/{file}")).decode(errors="replace")

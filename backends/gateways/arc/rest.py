@@ -158,7 +158,7 @@ class Rest:
             sandbox.opened(content) as (file, size),
             channel.connect("ARC", self._host, self._port, client, places.ca_folder(), None) as secured,
         ):
-            link = gsi.Link(secured)
+            link = gsi.GsiConnection(secured)
             link.send(f"{method} {self._base}/{path} HTTP/1.1", {**head, "Content-Length": size}, file)
             with link.reply() as reply:
                 yield reply

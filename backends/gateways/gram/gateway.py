@@ -12,21 +12,31 @@ from typing import Any, ClassVar, TypeVar
 
 from backends.errors import NotSubmitted
 from backends.gateways import sandbox
-from backends.gateways.base import PEEK_BYTES, PROXY, TOKEN, Envelope, Gateway, Phase, Place, Remote, Sighting
+from backends.gateways.base import (
+    PEEK_BYTES,
+    PROXY,
+    TOKEN,
+    Envelope,
+    Gateway,
+    GatewayContext,
+    Remote,
+    RemotePhase,
+    RemoteStatus,
+)
 from backends.gateways.gram import rsl
-from backends.gateways.gram.gridftp import GridFtp
+from backends.gateways.gram.gridftp import GridFtpStaging
 from backends.gateways.gram.protocol import (
     COMMIT,
     COMMIT_END,
     Answer,
     Error,
     Gatekeeper,
-    State,
+    GramState,
     explain,
     job_path,
 )
 from backends.gateways.gram.staging import Staging
-from backends.gateways.gram.stagingjobs import Errands, NoCall
+from backends.gateways.gram.stagingjobs import NoCall, StagingJobs
 from backends.gateways.gsi import in_thread
 from gahp.messages import Cause, Code
 from gahp.server import Failure
@@ -36,10 +46,10 @@ AT_ONCE = 4
 _NO_CONTACT = "none"
 _NOBODY = b"nobody\n"
 _PHASES = {
-    State.UNSUBMITTED: Phase.PREPARED,
-    State.STAGE_IN: Phase.QUEUED,
-    State.PENDING: Phase.QUEUED,
-    State.DONE: Phase.ENDED,
+    GramState.UNSUBMITTED: RemotePhase.PREPARED,
+    GramState.STAGE_IN: RemotePhase.QUEUED,
+    GramState.PENDING: RemotePhase.QUEUED,
+    GramState.DONE: RemotePhase.ENDED,
 }
 _CAUSES = {
     Error.CANCELLED_BY_USER: Cause.CANCELLED,
@@ -55,7 +65,7 @@ class Gram(Gateway):
     honours = frozenset({"cpus", "memory_mb", "nodes", "seconds", "queue", "project", "options"})
     delegates = frozenset({PROXY, TOKEN})
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: GatewayContext) -> None:
         super().__init__(place)
         self._gatekeeper = Gatekeeper(place.address, place.credential)
         self._staging = _staging(self._gatekeeper, place)
@@ -91,11 +101,11 @@ class Gram(Gateway):
         await self._staging.put(self._folder(job.tag), sandbox.COMMITMENT)
         await self._order(job, COMMIT)
 
-    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, Sighting | Failure]:
-        async def look(job: Remote) -> Sighting | Failure:
+    async def query(self, jobs: Sequence[Remote]) -> Mapping[str, RemoteStatus | Failure]:
+        async def look(job: Remote) -> RemoteStatus | Failure:
             try:
                 answer = await self._tell(job, "status")
-                return _sighting(answer) if answer else await self._forgotten(job)
+                return _status_of(answer) if answer else await self._forgotten(job)
             except Failure as failure:
                 if failure.code != Code.FAULT:
                     raise  # the next job would fare no better
@@ -116,7 +126,9 @@ class Gram(Gateway):
 
     async def cancel(self, jobs: Sequence[Remote], gently: bool) -> None:
         async def cancel(job: Remote) -> None:
-            if not gently or ((answer := await self._tell(job, "status")) and answer.state != State.ACTIVE):
+            if not gently or (
+                (answer := await self._tell(job, "status")) and answer.state != GramState.ACTIVE
+            ):
                 await self._order(job, "cancel")
 
         await _each(cancel, jobs)
@@ -153,16 +165,18 @@ class Gram(Gateway):
     def _note(self, tag: str) -> Path:
         return self.place.folder / tag / "contact"
 
-    async def _forgotten(self, job: Remote) -> Sighting:
+    async def _forgotten(self, job: Remote) -> RemoteStatus:
         """Its folder outlasts the job manager's memory, and shows whether it ever started."""
         if job.id == _NO_CONTACT:
-            return Sighting(Phase.ENDED)
+            return RemoteStatus(RemotePhase.ENDED)
         folder, owner = self._folder(job.tag), io.BytesIO()
         if await self._staging.get(f"{folder}/{sandbox.OWNER}", owner, length=100):
             unstarted = owner.getvalue() == _NOBODY
         elif unstarted := await self._staging.get(f"{folder}/{sandbox.LAUNCHER}", io.BytesIO(), length=1):
             await self._staging.put(folder, {sandbox.OWNER: _NOBODY})
-        return Sighting(Phase.ENDED, "the site has forgotten it", cause=Cause.UNSENT if unstarted else None)
+        return RemoteStatus(
+            RemotePhase.ENDED, "the site has forgotten it", cause=Cause.UNSENT if unstarted else None
+        )
 
     async def _order(self, job: Remote, command: str) -> bool:
         """False if the job is in no state for it, as when it has ended."""
@@ -212,16 +226,16 @@ class Gram(Gateway):
         return self._manager + job_path(job.id) if self._manager else job.id
 
 
-def _sighting(answer: Answer) -> Sighting | Failure:
+def _status_of(answer: Answer) -> RemoteStatus | Failure:
     if answer.error:
         return Failure(f"the job manager does not tell its state: {explain(answer.error, answer.message)}")
-    if answer.state == State.FAILED:
+    if answer.state == GramState.FAILED:
         cause = next((cause for error, cause in _CAUSES.items() if error == answer.failure), Cause.REFUSED)
-        return Sighting(Phase.ENDED, explain(answer.failure, answer.message), cause=cause)
-    state = next((state for state in State if state == answer.state), None)
+        return RemoteStatus(RemotePhase.ENDED, explain(answer.failure, answer.message), cause=cause)
+    state = next((state for state in GramState if state == answer.state), None)
     if state is None:
-        return Sighting(Phase.RUNNING, f"state {answer.state}")
-    return Sighting(_PHASES.get(state, Phase.RUNNING), state.name)
+        return RemoteStatus(RemotePhase.RUNNING, f"state {answer.state}")
+    return RemoteStatus(_PHASES.get(state, RemotePhase.RUNNING), state.name)
 
 
 async def _each(step: Callable[[Remote], Awaitable[_T]], jobs: Sequence[Remote]) -> list[_T]:
@@ -239,13 +253,13 @@ def _write(note: Path, text: str) -> None:
         note.write_text(text)
 
 
-def _staging(gatekeeper: Gatekeeper, place: Place) -> Staging:
+def _staging(gatekeeper: Gatekeeper, place: GatewayContext) -> Staging:
     gridftp, callback = (_endpoint(name, place.settings[name]) for name in ("gridftp", "callback"))
     if gridftp[0]:
-        return GridFtp(gridftp[0], gridftp[1] or 2811, place.credential)
+        return GridFtpStaging(gridftp[0], gridftp[1] or 2811, place.credential)
     if gridftp[1]:
-        return GridFtp(gatekeeper.host, gridftp[1], place.credential)
-    return Errands(gatekeeper, *callback)
+        return GridFtpStaging(gatekeeper.host, gridftp[1], place.credential)
+    return StagingJobs(gatekeeper, *callback)
 
 
 def _endpoint(name: str, value: object) -> tuple[str, int]:

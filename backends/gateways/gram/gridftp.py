@@ -26,17 +26,17 @@ IDLE_SECONDS = 20
 _T = TypeVar("_T")
 
 
-class GridFtp:
+class GridFtpStaging:
     def __init__(self, host: str, port: int, credential: Path | None) -> None:
         self._host, self._port, self._credential = host, port, credential
-        self._idle: dict[_Session, object] = {}
+        self._idle: dict[_FtpSession, object] = {}
         self._room = asyncio.Semaphore(SESSIONS)
 
     async def check(self) -> None:
         await self._do(lambda session: None)
 
     async def put(self, folder: str, files: sandbox.Files, *, create: bool = False) -> None:
-        def put(session: _Session) -> None:
+        def put(session: _FtpSession) -> None:
             if create:
                 session.make_folder(_rooted(folder))
             for name, content in files.items():
@@ -49,7 +49,7 @@ class GridFtp:
         return await self._do(lambda session: session.retrieve(_rooted(path), target, start, length))
 
     async def remove(self, folders: Sequence[str]) -> None:
-        def remove(session: _Session) -> None:
+        def remove(session: _FtpSession) -> None:
             for folder in folders:
                 session.remove(_rooted(folder))
 
@@ -59,7 +59,7 @@ class GridFtp:
         while self._idle:
             self._idle.popitem()[0].close()
 
-    async def _do(self, work: Callable[[_Session], _T]) -> _T:
+    async def _do(self, work: Callable[[_FtpSession], _T]) -> _T:
         """A login costs the server a process and a key, so a session is kept for a moment after its use."""
         async with self._room:
             idle = self._idle.popitem()[0] if self._idle else None
@@ -68,7 +68,9 @@ class GridFtp:
             asyncio.get_running_loop().call_later(IDLE_SECONDS, self._retire, session, mark)
             return result
 
-    def _converse(self, session: _Session | None, work: Callable[[_Session], _T]) -> tuple[_Session, _T]:
+    def _converse(
+        self, session: _FtpSession | None, work: Callable[[_FtpSession], _T]
+    ) -> tuple[_FtpSession, _T]:
         with contextlib.ExitStack() as on_failure:
             if session:
                 on_failure.callback(session.close)
@@ -76,12 +78,12 @@ class GridFtp:
                 on_failure.close()
                 control = _Control(self._host, self._port)
                 on_failure.callback(control.close)
-                session = _Session(control, gsi.proxy(self._credential))
+                session = _FtpSession(control, gsi.proxy(self._credential))
             result = work(session)
             on_failure.pop_all()
         return session, result
 
-    def _retire(self, session: _Session, mark: object) -> None:
+    def _retire(self, session: _FtpSession, mark: object) -> None:
         if self._idle.get(session) is mark:
             del self._idle[session]
             session.close()
@@ -143,7 +145,7 @@ class _Control:
             raise Unreachable(f"cannot use {self.peer}: {quoted(said)}") from None
 
 
-class _Session:
+class _FtpSession:
     def __init__(self, control: _Control, own: Credential) -> None:
         self._control = control
         self._own = own
@@ -203,7 +205,7 @@ class _Session:
         raise self._refusal(f"read {path}", code, text)
 
     @contextlib.contextmanager
-    def _transfer(self, command: str) -> Iterator[gsi.Link]:
+    def _transfer(self, command: str) -> Iterator[gsi.GsiConnection]:
         # Only the port is taken, so that the server cannot send us to another host.
         if ":" in self._control.address:
             port = re.search(r"\|([0-9]{1,5})\|\)", self._must("EPSV"))
@@ -220,7 +222,7 @@ class _Session:
             with channel.connect(
                 "GridFTP", self._control.address, number, own, ca_folder, subject
             ) as secured:
-                yield gsi.Link(secured)
+                yield gsi.GsiConnection(secured)
         except Unreachable:
             self._conclude(command)  # it may know why
             raise

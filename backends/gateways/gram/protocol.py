@@ -28,7 +28,7 @@ _JOB_CONTACT = re.compile(
 _NO_CALLBACKS = 'job-state-mask: 0\r\ncallback-url: "https://callback.invalid/"\r\n'
 
 
-class State(IntEnum):
+class GramState(IntEnum):
     PENDING = 1
     ACTIVE = 2
     FAILED = 4
@@ -125,7 +125,7 @@ class Gatekeeper:
         own = gsi.proxy(self.credential)
         host, port, subject = parts[1].strip("[]"), int(parts[2]), certificates.identity(own.chain)
         with channel.connect("job manager", host, port, own, places.ca_folder(), subject) as secured:
-            link = gsi.Link(secured)
+            link = gsi.GsiConnection(secured)
             self._send(link, contact, f"{_quote(command)}\r\n")
             fields = _renew(link, own) if command == "renew" else _fields(link)
         numbers = (_number(link, fields, name) for name in ("failure-code", "status", "job-failure-code"))
@@ -133,14 +133,14 @@ class Gatekeeper:
         return Answer(error, state, failure, contact, _message(fields))
 
     @contextlib.contextmanager
-    def _connect(self, delegating: bool) -> Iterator[gsi.Link]:
+    def _connect(self, delegating: bool) -> Iterator[gsi.GsiConnection]:
         own = gsi.proxy(self.credential)
         if certificates.form(own.chain) == "limited":
             raise CredentialError(
                 f"{self.credential} is a limited proxy, for which no gatekeeper starts a job"
             )
         with channel.connect("GRAM", self.host, self.port, own, places.ca_folder(), self.subject) as secured:
-            link = gsi.Link(secured)
+            link = gsi.GsiConnection(secured)
             secured.send(channel.DELEGATION if delegating else channel.NO_DELEGATION)
             if delegating:
                 _skip_greeting(link)
@@ -149,12 +149,12 @@ class Gatekeeper:
                 secured.send(gsi.delegate(own, request, link.peer)[0].public_bytes(Encoding.DER))
             yield link
 
-    def _post(self, link: gsi.Link, target: str, text: str) -> dict[str, str]:
+    def _post(self, link: gsi.GsiConnection, target: str, text: str) -> dict[str, str]:
         self._send(link, target, text)
         _skip_greeting(link)
         return _fields(link)
 
-    def _send(self, link: gsi.Link, target: str, text: str) -> None:
+    def _send(self, link: gsi.GsiConnection, target: str, text: str) -> None:
         content = f"protocol-version: 2\r\n{text}\0".encode()
         if len(content) > LONGEST_MESSAGE:
             raise Failure(f"the job's description is longer than GRAM's {LONGEST_MESSAGE} bytes")
@@ -167,7 +167,7 @@ class Gatekeeper:
         link.send(f"POST {target} HTTP/1.1", headers, content)
 
 
-def _renew(link: gsi.Link, own: Credential) -> dict[str, str]:
+def _renew(link: gsi.GsiConnection, own: Credential) -> dict[str, str]:
     """The messages of a delegation come between request and reply, each after its length."""
 
     def send(message: bytes) -> None:
@@ -182,19 +182,19 @@ def _renew(link: gsi.Link, own: Credential) -> dict[str, str]:
     return _fields(link)
 
 
-def _skip_greeting(link: gsi.Link) -> None:
+def _skip_greeting(link: gsi.GsiConnection) -> None:
     """On TLS 1.3, the gatekeeper opens with a NUL."""
     if link.reader.peek(1).startswith(b"\0"):
         link.reader.read(1)
 
 
-def _exactly(link: gsi.Link, count: int) -> bytes:
+def _exactly(link: gsi.GsiConnection, count: int) -> bytes:
     if len(data := link.reader.read(count)) < count:
         raise link.channel.closed()
     return data
 
 
-def _fields(link: gsi.Link) -> dict[str, str]:
+def _fields(link: gsi.GsiConnection) -> dict[str, str]:
     with link.reply() as reply:
         if reply.status == 403:
             raise Failure(f"{link.peer} does not accept your proxy; its map file may lack you", Code.DENIED)
@@ -207,7 +207,7 @@ def _fields(link: gsi.Link) -> dict[str, str]:
     return {name: bare or re.sub(r"\\(.)", r"\1", escaped) for name, escaped, bare in found}
 
 
-def _number(link: gsi.Link, fields: dict[str, str], name: str) -> int:
+def _number(link: gsi.GsiConnection, fields: dict[str, str], name: str) -> int:
     if not re.fullmatch("[0-9]{1,9}", fields.get(name, "")):
         raise Failure(f"{link.peer} does not answer as GRAM does", Code.UNREACHABLE)
     return int(fields[name])

@@ -53,7 +53,7 @@ def job(folder: str, request: Mapping[str, Any], keep: float) -> str:
     return _conjunction(relations)
 
 
-def errand(script: str) -> str:
+def staging_job(script: str) -> str:
     return _conjunction({"executable": "/bin/sh", "arguments": f"-c {quote(script)}", "jobtype": "single"})
 
 

@@ -25,7 +25,7 @@ from typing import BinaryIO
 
 from backends.gateways import gsi, sandbox
 from backends.gateways.gram import rsl
-from backends.gateways.gram.protocol import Error, Gatekeeper, State, explain
+from backends.gateways.gram.protocol import Error, Gatekeeper, GramState, explain
 from backends.shell.requests import summary
 from credentials import channel, places
 from credentials.errors import CredentialError
@@ -51,7 +51,7 @@ class NoCall(Failure):
 
 
 @dataclass
-class _Errand:
+class _StagingJob:
     files: sandbox.Files
     target: BinaryIO
     """Takes what the script prints, and after that its report."""
@@ -61,12 +61,12 @@ class _Errand:
     called: bool = False
 
 
-class Errands:
+class StagingJobs:
     def __init__(self, gatekeeper: Gatekeeper, host: str, port: int) -> None:
         """The site is told to call `host` and `port`. By default they are those that we listen on."""
         self._gatekeeper = gatekeeper
         self._host, self._port = host, port
-        self._out: dict[str, _Errand] = {}
+        self._out: dict[str, _StagingJob] = {}
         self._room = asyncio.Semaphore(AT_ONCE)
         self._callers = threading.BoundedSemaphore(CALLERS)
         self._listener: socket.socket | None = None
@@ -105,24 +105,24 @@ class Errands:
     ) -> bool:
         """`target` must be open for reading too. Returns False if the script exits with _ABSENT."""
         secret = secrets.token_hex(16)
-        errand = _Errand(
+        staging_job = _StagingJob(
             files or {}, target or io.BytesIO(), most + _REPORT, asyncio.get_running_loop().create_future()
         )
         async with self._room:
             near = await gsi.in_thread(self._near_side)
-            with self._listening(near, secret, errand) as address:
-                job = rsl.errand(_reporting(script, address, secret))
+            with self._listening(near, secret, staging_job) as address:
+                job = rsl.staging_job(_reporting(script, address, secret))
                 answer = await gsi.in_thread(self._gatekeeper.request, job, SERVICE, followed=False)
                 if answer.error:
                     raise Failure(f"the site cannot move files: {explain(answer.error, answer.message)}")
-                await self._await(errand, answer.contact, address)
-        return _concluded(errand.target, secret)
+                await self._await(staging_job, answer.contact, address)
+        return _concluded(staging_job.target, secret)
 
-    async def _await(self, errand: _Errand, contact: str, address: str) -> None:
+    async def _await(self, staging_job: _StagingJob, contact: str, address: str) -> None:
         over = False
-        while not (await asyncio.wait([errand.done], timeout=LOOK_SECONDS))[0]:
-            if over or time.monotonic() > errand.heard + SILENCE:
-                if errand.called:
+        while not (await asyncio.wait([staging_job.done], timeout=LOOK_SECONDS))[0]:
+            if over or time.monotonic() > staging_job.heard + SILENCE:
+                if staging_job.called:
                     raise Failure("the site broke off a transfer", Code.UNREACHABLE)
                 raise NoCall(
                     f"the site cannot call this computer at {address} to move files. Behind NAT or a "
@@ -130,8 +130,8 @@ class Errands:
                 )
             with contextlib.suppress(Failure):
                 answer = await gsi.in_thread(self._gatekeeper.tell, contact, "status")
-                over = answer.error == Error.UNKNOWN_JOB or answer.state in (State.DONE, State.FAILED)
-        errand.done.result()
+                over = answer.error == Error.UNKNOWN_JOB or answer.state in (GramState.DONE, GramState.FAILED)
+        staging_job.done.result()
 
     def _near_side(self) -> tuple[socket.AddressFamily, str]:
         """Our address on the way to the gatekeeper. Connecting a datagram socket sends nothing."""
@@ -148,7 +148,7 @@ class Errands:
 
     @contextlib.contextmanager
     def _listening(
-        self, near: tuple[socket.AddressFamily, str], secret: str, errand: _Errand
+        self, near: tuple[socket.AddressFamily, str], secret: str, staging_job: _StagingJob
     ) -> Iterator[str]:
         loop = asyncio.get_running_loop()
         if self._listener is None:
@@ -161,7 +161,7 @@ class Errands:
             loop.add_reader(self._listener, self._accept, self._listener)
         host, port = self._listener.getsockname()[:2]
         host = self._host or host
-        self._out[secret] = errand
+        self._out[secret] = staging_job
         try:
             yield f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
         finally:
@@ -184,47 +184,49 @@ class Errands:
             with caller:
                 own = gsi.proxy(self._gatekeeper.credential)
                 self._answer(
-                    gsi.Link(channel.accept(caller, f"the caller {address}", own, places.ca_folder()))
+                    gsi.GsiConnection(
+                        channel.accept(caller, f"the caller {address}", own, places.ca_folder())
+                    )
                 )
         except (CredentialError, Failure, http.client.HTTPException, OSError, ValueError) as error:
             log.warning("a transfer failed: %s", error)
         finally:
             self._callers.release()
 
-    def _answer(self, link: gsi.Link) -> None:
+    def _answer(self, link: gsi.GsiConnection) -> None:
         asked = re.fullmatch(rb"(GET|POST|PUT) /(\w+)/?(\S*) HTTP/1\.1\r\n", link.reader.readline(1000))
         http.client.parse_headers(link.reader)
-        errand = self._out.get(asked[2].decode()) if asked else None
-        if asked and errand and asked[1] != b"GET":
-            errand.called = True
-            self._take_report(link, errand)
+        staging_job = self._out.get(asked[2].decode()) if asked else None
+        if asked and staging_job and asked[1] != b"GET":
+            staging_job.called = True
+            self._take_report(link, staging_job)
             link.send("HTTP/1.1 200 OK", {"Connection": "close", "Content-Length": 0})
-        elif asked and errand and (name := asked[3].decode()) in errand.files:
-            errand.called = True
-            with sandbox.opened(errand.files[name]) as (file, size):
+        elif asked and staging_job and (name := asked[3].decode()) in staging_job.files:
+            staging_job.called = True
+            with sandbox.opened(staging_job.files[name]) as (file, size):
                 link.send("HTTP/1.1 200 OK", {"Connection": "close", "Content-Length": size})
                 while piece := file.read(gsi.PIECE):
                     link.pour(io.BytesIO(piece))
-                    errand.heard = time.monotonic()
+                    staging_job.heard = time.monotonic()
         else:
             link.send("HTTP/1.1 404 Not Found", {"Connection": "close", "Content-Length": 0})
         link.channel.finish()
 
-    def _take_report(self, link: gsi.Link, errand: _Errand) -> None:
+    def _take_report(self, link: gsi.GsiConnection, staging_job: _StagingJob) -> None:
         """What comes from a pipe comes in chunks."""
-        end = errand.done.get_loop().call_soon_threadsafe
+        end = staging_job.done.get_loop().call_soon_threadsafe
         try:
             while left := int(link.reader.readline(100).partition(b";")[0], 16):
                 while left > 0 and (piece := link.reader.read(min(left, gsi.PIECE))):
-                    if errand.target.tell() + len(piece) > errand.room:
+                    if staging_job.target.tell() + len(piece) > staging_job.room:
                         raise Failure("the site sent more than was asked for")
-                    left -= errand.target.write(piece)
-                    errand.heard = time.monotonic()
+                    left -= staging_job.target.write(piece)
+                    staging_job.heard = time.monotonic()
                 link.reader.readline(2)
         except (OSError, Failure) as error:
-            end(errand.done.set_exception, error)
+            end(staging_job.done.set_exception, error)
             raise
-        end(errand.done.set_result, None)
+        end(staging_job.done.set_result, None)
 
 
 def _word(path: str) -> str:

@@ -31,7 +31,7 @@ class TransferError(UserError):
 
 
 @dataclass(frozen=True)
-class Entry:
+class FileEntry:
     name: str = ""
     """Its plain path below the folder that was listed."""
     folder: bool = False
@@ -46,12 +46,12 @@ class Entry:
 
 
 @dataclass
-class Draft:
+class PartialFile:
     """A file on its way to `target`. One with the same `key` holds the beginning of the same content."""
 
     target: Location
     key: str
-    source: Entry = field(default_factory=Entry)
+    source: FileEntry = field(default_factory=FileEntry)
     handle: str = ""
     """The endpoint's own name for it, if it needs one."""
     offset: int = 0
@@ -96,17 +96,17 @@ class Endpoint(ABC):
     """False if bytes can change on their way from it unnoticed, so that it is asked for its own checksum."""
 
     @abstractmethod
-    def stat(self, location: Location) -> Entry | None:
+    def stat(self, location: Location) -> FileEntry | None:
         """None if there is nothing of that name."""
 
     @abstractmethod
-    def read(self, location: Location, entry: Entry, offset: int = 0) -> Iterator[bytes]: ...
+    def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]: ...
 
     @abstractmethod
-    def write(self, draft: Draft, chunks: Iterable[bytes]) -> None: ...
+    def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None: ...
 
     @abstractmethod
-    def publish(self, draft: Draft) -> None:
+    def publish(self, draft: PartialFile) -> None:
         """Give the draft its final name, in one step."""
 
     @abstractmethod
@@ -119,7 +119,7 @@ class Endpoint(ABC):
             self.delete(folder.child(entry.name), entry.folder)
         self.delete(folder, folder=True)
 
-    def begin(self, draft: Draft, resume: bool) -> None:
+    def begin(self, draft: PartialFile, resume: bool) -> None:
         """Make its folder, and set its `offset`, `free` and `handle`."""
         self.make_folder(draft.target.parent)
 
@@ -127,10 +127,10 @@ class Endpoint(ABC):
         """With those above it. Some endpoints have no folders to make."""
         return
 
-    def children(self, folder: Location) -> Iterator[Entry]:
+    def children(self, folder: Location) -> Iterator[FileEntry]:
         raise TransferError(f"{folder} cannot be listed")
 
-    def walk(self, folder: Location) -> Iterator[Entry]:
+    def walk(self, folder: Location) -> Iterator[FileEntry]:
         waiting = [""]
         while waiting:
             above = waiting.pop()
@@ -150,20 +150,20 @@ class Endpoint(ABC):
         """An HTTP URL that lets anybody read this one file for a while, and so is a secret."""
         return None
 
-    def kept(self, draft: Draft) -> Iterator[bytes] | None:
+    def kept(self, draft: PartialFile) -> Iterator[bytes] | None:
         """What a draft holds from before, if reading that is cheap. Its `offset` may then be lowered."""
         return None
 
-    def written(self, draft: Draft, algorithm: str) -> Checksum | None:
+    def written(self, draft: PartialFile, algorithm: str) -> Checksum | None:
         """Of what the draft now holds; or None if it is known to hold what `kept` and `write` saw."""
         return self.checksum(draft.location, algorithm)
 
-    def discard(self, draft: Draft) -> None:
+    def discard(self, draft: PartialFile) -> None:
         self.delete(draft.location)
 
     # The same for all.
 
-    def existing(self, location: Location) -> Entry:
+    def existing(self, location: Location) -> FileEntry:
         if (entry := self.stat(location)) is None:
             raise TransferError(f"{location} does not exist")
         return entry
@@ -171,7 +171,7 @@ class Endpoint(ABC):
     def checksum(self, location: Location, algorithm: str = "sha256") -> Checksum:
         """Of the content as it is now. The file is read from here if need be."""
         own = self.own_checksum(location, algorithm)
-        return own or checksum_of(self.read(location, Entry()), algorithm)
+        return own or checksum_of(self.read(location, FileEntry()), algorithm)
 
     def holds_other(self, location: Location, wanted: Checksum | None) -> bool:
         """Whether anything is there but a file with this checksum."""
@@ -179,7 +179,7 @@ class Endpoint(ABC):
             return False
         return there.folder or not wanted or self.checksum(location, wanted.algorithm) != wanted
 
-    def tree(self, folder: Location, recursive: bool = True, drafts: bool = False) -> list[Entry]:
+    def tree(self, folder: Location, recursive: bool = True, drafts: bool = False) -> list[FileEntry]:
         """All below the folder, by name. No name that a server gives can lead out of it."""
         entries = []
         for entry in (self.walk if recursive else self.children)(folder):

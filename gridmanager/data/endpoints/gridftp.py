@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 from credentials import CredentialError, keys, places
 from credentials.ftp import ERRORS, PORT, Control
-from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError
+from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
 from gridmanager.jobs.locations import DIGITS, Checksum, Location
 
 _LONGEST_LISTING = 256 << 20
@@ -26,7 +26,7 @@ _ABSENT = re.compile(r"no such file|not found|does not exist", re.I)
 _FULL = re.compile(r"no space|quota|permission denied|is a directory", re.I)
 
 
-class GridFtp(Endpoint):
+class GridFtpEndpoint(Endpoint):
     guarded = False
 
     def __init__(self, host: str, proxy: str | None, timeout: float) -> None:
@@ -35,16 +35,16 @@ class GridFtp(Endpoint):
         self._timeout = timeout
         self._idle: deque[tuple[float, Control]] = deque()
 
-    def stat(self, location: Location) -> Entry | None:
+    def stat(self, location: Location) -> FileEntry | None:
         with self._login(location) as ftp, _unless_absent():
             return _entry(ftp.sendcmd(f"MLST {_path(location)}").split("\n")[1])
         return None
 
-    def children(self, folder: Location) -> Iterator[Entry]:
+    def children(self, folder: Location) -> Iterator[FileEntry]:
         entries = (_entry(line) for line in self._listing(folder))
         return (entry for entry in entries if entry.name not in (".", ".."))
 
-    def read(self, location: Location, entry: Entry, offset: int = 0) -> Iterator[bytes]:
+    def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
         with self._login(location) as ftp:
             with ftp.transfercmd(f"RETR {_path(location)}", offset or None) as data:
                 while chunk := data.recv(CHUNK):
@@ -73,14 +73,14 @@ class GridFtp(Endpoint):
                 if not self.stat(location):  # another transfer may have been first
                     raise
 
-    def begin(self, draft: Draft, resume: bool) -> None:
+    def begin(self, draft: PartialFile, resume: bool) -> None:
         self.make_folder(draft.target.parent)
         if (there := self.stat(draft.target)) and there.folder:
             raise TransferError(f"{draft.target} is a folder; to copy into it, end its name with /")
         if resume and (earlier := self.stat(draft.location)):
             draft.offset = earlier.size or 0
 
-    def write(self, draft: Draft, chunks: Iterable[bytes]) -> None:
+    def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         with self._login(draft.target) as ftp:
             if draft.source.size:
                 with contextlib.suppress(ftplib.error_perm):  # a server that counts space refuses the STOR
@@ -90,7 +90,7 @@ class GridFtp(Endpoint):
                     data.sendall(chunk)
             _await_end(ftp)
 
-    def publish(self, draft: Draft) -> None:
+    def publish(self, draft: PartialFile) -> None:
         with self._login(draft.target) as ftp:
             ftp.rename(_path(draft.location), _path(draft.target))
 
@@ -167,11 +167,13 @@ def _path(location: Location) -> str:
     return path.encode(errors="surrogateescape").decode("latin-1")
 
 
-def _entry(line: str) -> Entry:
+def _entry(line: str) -> FileEntry:
     text, _, name = line.lstrip(" ").partition("; ")
     facts = {key.lower(): value for key, _, value in (fact.partition("=") for fact in text.split(";"))}
     name = name.encode("latin-1").decode(errors="surrogateescape")
     if facts.get("type", "").lower() in ("dir", "cdir", "pdir"):
-        return Entry(name, folder=True)
+        return FileEntry(name, folder=True)
     size = facts.get("size", "")
-    return Entry(name, False, int(size) if size.isdecimal() else None, f"{size} {facts.get('modify', '')}")
+    return FileEntry(
+        name, False, int(size) if size.isdecimal() else None, f"{size} {facts.get('modify', '')}"
+    )

@@ -18,7 +18,7 @@ import urllib3
 from defusedxml import ElementTree
 from requests.adapters import HTTPAdapter
 
-from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError
+from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
 from gridmanager.jobs.locations import DIGITS, Checksum, Location
 
 _NOT_YET = 202
@@ -78,11 +78,11 @@ class Http(Endpoint):
 
             self._session.auth = bearer
 
-    def stat(self, location: Location) -> Entry | None:
+    def stat(self, location: Location) -> FileEntry | None:
         if location.path.endswith("/") or location.scheme.startswith("dav"):
             found = self._properties(location, depth=0)
             if not found or found[0].folder:
-                return Entry(folder=True) if found else None
+                return FileEntry(folder=True) if found else None
         wish = {"Want-Digest": "sha-256, adler32;q=0.5, md5;q=0.3", "Want-Repr-Digest": "sha-256=10"}
         # A redirect to a signed URL is often good for GET alone.
         for method, accepted in (("HEAD", (*_ABSENT, 400, 403, 405, 501)), ("GET", _ABSENT)):
@@ -92,12 +92,14 @@ class Http(Endpoint):
         if not response.ok:
             return None
         if response.history and urlsplit(response.url).path == f"{location.path}/":
-            return Entry(folder=True)
+            return FileEntry(folder=True)
         size = response.headers.get("Content-Length", "")
         checksum = next(iter(_digests(response.headers).values()), None)
-        return Entry("", False, int(size) if size.isdecimal() else None, _version(response.headers), checksum)
+        return FileEntry(
+            "", False, int(size) if size.isdecimal() else None, _version(response.headers), checksum
+        )
 
-    def children(self, folder: Location) -> Iterator[Entry]:
+    def children(self, folder: Location) -> Iterator[FileEntry]:
         inside = folder.plain_path.rstrip("/") + "/"
         for entry in self._properties(_as_folder(folder), depth=1):
             if not f"{entry.name}/".startswith(inside):
@@ -105,7 +107,7 @@ class Http(Endpoint):
             if name := entry.name[len(inside) :]:
                 yield replace(entry, name=name)
 
-    def read(self, location: Location, entry: Entry, offset: int = 0) -> Iterator[bytes]:
+    def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
         if offset and offset == entry.size:
             return
         with self._ask("GET", location, {"Range": f"bytes={offset}-"} if offset else {}) as response:
@@ -135,7 +137,7 @@ class Http(Endpoint):
                 with self._ask("MKCOL", _as_folder(location), {}, (405,)):
                     pass
 
-    def begin(self, draft: Draft, resume: bool) -> None:
+    def begin(self, draft: PartialFile, resume: bool) -> None:
         self.make_folder(draft.target.parent)
         self._refuse_folder(draft.target)
         if resume:  # which only large files do, and only for them is the room worth a question
@@ -145,13 +147,13 @@ class Http(Endpoint):
                 free = "" if tree is None else tree.findtext(".//{DAV:}quota-available-bytes", "")
                 draft.free = int(free) if free.isdecimal() else None
 
-    def write(self, draft: Draft, chunks: Iterable[bytes]) -> None:
+    def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         size = draft.source.size
         body = b"".join(chunks) if size == 0 else chunks if size is None else _Sized(chunks, size)
         with self._ask("PUT", draft.location, {}, data=body, allow_redirects=False):
             pass
 
-    def publish(self, draft: Draft) -> None:
+    def publish(self, draft: PartialFile) -> None:
         self._refuse_folder(draft.target)
         headers = {"Destination": requests.utils.requote_uri(_url(draft.target)), "Overwrite": "T"}
         with self._ask("MOVE", draft.location, headers, allow_redirects=False):
@@ -172,7 +174,7 @@ class Http(Endpoint):
         if any(entry.folder for entry in self._properties(target, depth=0)):
             raise TransferError(f"{target} is a folder; to copy into it, end its name with /")
 
-    def _properties(self, location: Location, depth: int) -> list[Entry]:
+    def _properties(self, location: Location, depth: int) -> list[FileEntry]:
         """Each is named by its whole path."""
         wanted = b'<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/></prop></propfind>'
         tree, entries = self._find(location, depth, wanted), []
@@ -181,7 +183,7 @@ class Http(Endpoint):
             size = item.findtext(".//{DAV:}getcontentlength", "").strip()
             folder = item.find(".//{DAV:}collection") is not None
             entries.append(
-                Entry(path.rstrip("/"), folder, int(size) if size.isdecimal() and not folder else None)
+                FileEntry(path.rstrip("/"), folder, int(size) if size.isdecimal() and not folder else None)
             )
         return entries
 

@@ -9,7 +9,14 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 
-from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError, checksum_of
+from gridmanager.data.endpoints.base import (
+    CHUNK,
+    Endpoint,
+    FileEntry,
+    PartialFile,
+    TransferError,
+    checksum_of,
+)
 from gridmanager.jobs.locations import Checksum, Location
 
 _PASSING = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
@@ -24,19 +31,19 @@ def doing(verb: str, what: object) -> Iterator[None]:
 
 
 class Local(Endpoint):
-    def stat(self, location: Location) -> Entry | None:
+    def stat(self, location: Location) -> FileEntry | None:
         with doing("read", location), contextlib.suppress(FileNotFoundError):
             return _entry(location.path, "")
         return None
 
-    def children(self, folder: Location) -> Iterator[Entry]:
+    def children(self, folder: Location) -> Iterator[FileEntry]:
         with doing("list", folder):
             names = os.listdir(folder.path)
         for name in names:
             with doing("read", folder.child(name)):
                 yield _entry(folder.child(name).path, name)
 
-    def read(self, location: Location, entry: Entry, offset: int = 0) -> Iterator[bytes]:
+    def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
         with doing("read", location), open(location.path, "rb", buffering=0) as file:
             file.seek(offset)
             while chunk := file.read(CHUNK):
@@ -45,13 +52,13 @@ class Local(Endpoint):
                 raise TransferError(f"{location} changed while it was being read", passing=True)
 
     def own_checksum(self, location: Location, algorithm: str) -> Checksum:
-        return checksum_of(self.read(location, Entry()), algorithm)
+        return checksum_of(self.read(location, FileEntry()), algorithm)
 
     def make_folder(self, location: Location) -> None:
         with doing("make the folder", location):
             os.makedirs(location.path, exist_ok=True)
 
-    def begin(self, draft: Draft, resume: bool) -> None:
+    def begin(self, draft: PartialFile, resume: bool) -> None:
         self.make_folder(draft.target.parent)
         if (there := self.stat(draft.target)) and there.folder:
             raise TransferError(f"{draft.target} is a folder; to copy into it, end its name with /")
@@ -61,7 +68,7 @@ class Local(Endpoint):
             usage = shutil.disk_usage(draft.target.parent.path)
         draft.free = usage.free if usage.total else None  # some FUSE file systems report nothing
 
-    def write(self, draft: Draft, chunks: Iterable[bytes]) -> None:
+    def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         flags, mode = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o777 if draft.source.executable else 0o666
         with doing("write", draft.target), open(os.open(draft.location.path, flags, mode), "wb") as file:
             file.truncate(file.seek(draft.offset))
@@ -70,13 +77,13 @@ class Local(Endpoint):
                 file.flush()
             os.fsync(file.fileno())
 
-    def kept(self, draft: Draft) -> Iterator[bytes]:
-        return self.read(draft.location, Entry())
+    def kept(self, draft: PartialFile) -> Iterator[bytes]:
+        return self.read(draft.location, FileEntry())
 
-    def written(self, draft: Draft, algorithm: str) -> None:
+    def written(self, draft: PartialFile, algorithm: str) -> None:
         return None
 
-    def publish(self, draft: Draft) -> None:
+    def publish(self, draft: PartialFile) -> None:
         with doing("write", draft.target):
             os.replace(draft.location.path, draft.target.path)
         with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
@@ -96,18 +103,18 @@ class Local(Endpoint):
             (os.unlink if os.path.islink(path) else shutil.rmtree)(path)
 
 
-def _entry(path: str, name: str) -> Entry:
+def _entry(path: str, name: str) -> FileEntry:
     """Links are followed, because what they lead to would not be at the destination."""
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
-        return Entry(name, folder=True)
+        return FileEntry(name, folder=True)
     if not stat.S_ISREG(status.st_mode):
         if name:  # it is listed, and cannot be copied
-            return Entry(name)
+            return FileEntry(name)
         raise TransferError(f"{path} is neither a file nor a folder")
     identity = f"{status.st_ino} {status.st_size} {status.st_mtime_ns // 10**9}"
     executable = bool(status.st_mode & 0o100)
-    return Entry(name, False, status.st_size, _version(status), executable=executable, identity=identity)
+    return FileEntry(name, False, status.st_size, _version(status), executable=executable, identity=identity)
 
 
 def _version(status: os.stat_result) -> str:

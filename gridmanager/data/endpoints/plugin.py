@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import classads
-from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError
+from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
 from gridmanager.data.endpoints.local import doing
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -55,8 +55,8 @@ class Plugin(Endpoint):
         self._scratch = scratch
         self._check = check
 
-    def stat(self, location: Location) -> Entry:
-        return Entry()
+    def stat(self, location: Location) -> FileEntry:
+        return FileEntry()
 
     def holds_other(self, location: Location, wanted: Checksum | None) -> bool:
         """The only way to look is to fetch the file."""
@@ -71,7 +71,7 @@ class Plugin(Endpoint):
                 error.passing,
             ) from None
 
-    def read(self, location: Location, entry: Entry, offset: int = 0) -> Iterator[bytes]:
+    def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
         with doing("fetch", location), tempfile.TemporaryDirectory(dir=self._scratch) as folder:
             self._run(location, path := Path(folder, location.name or "file"))
             with path.open("rb") as file:
@@ -79,19 +79,19 @@ class Plugin(Endpoint):
                 while chunk := file.read(CHUNK):
                     yield chunk
 
-    def write(self, draft: Draft, chunks: Iterable[bytes]) -> None:
+    def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         with doing("write in", self._scratch), open(self._scratch / draft.key, "wb") as file:
             file.writelines(chunks)
 
-    def written(self, draft: Draft, algorithm: str) -> None:
+    def written(self, draft: PartialFile, algorithm: str) -> None:
         return None
 
-    def publish(self, draft: Draft) -> None:
+    def publish(self, draft: PartialFile) -> None:
         with doing("upload", draft.target):
             self._run(draft.target, self._scratch / draft.key, "-upload")
         self.discard(draft)
 
-    def discard(self, draft: Draft) -> None:
+    def discard(self, draft: PartialFile) -> None:
         (self._scratch / draft.key).unlink(missing_ok=True)
 
     def delete(self, location: Location, folder: bool = False) -> None:

@@ -16,7 +16,7 @@ from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
 from gridmanager.config.data import EndpointConfig
-from gridmanager.data.endpoints.base import CHUNK, Draft, Endpoint, Entry, TransferError, regrouped
+from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError, regrouped
 from gridmanager.jobs.locations import Checksum, Location
 
 PART = 8 << 20
@@ -65,7 +65,7 @@ class S3(Endpoint):
         with _talking(location):
             return str(self._client.generate_presigned_url("get_object", self._name(location), seconds))
 
-    def stat(self, location: Location) -> Entry | None:
+    def stat(self, location: Location) -> FileEntry | None:
         name = self._name(location)
         with _talking(location):
             if name["Key"] and not name["Key"].endswith("/"):
@@ -73,26 +73,26 @@ class S3(Endpoint):
                     found = self._client.head_object(**name)
                     noted = {key.lower(): value for key, value in found["Metadata"].items()}.get("sha256", "")
                     checksum = Checksum("sha256", noted) if re.fullmatch("[0-9a-f]{64}", noted) else None
-                    return Entry("", False, found["ContentLength"], found.get("ETag", ""), checksum)
+                    return FileEntry("", False, found["ContentLength"], found.get("ETag", ""), checksum)
             with _unless_absent():
                 listed = self._client.list_objects_v2(Bucket=name["Bucket"], Prefix=_prefix(name), MaxKeys=1)
                 if listed.get("Contents") or not name["Key"]:
-                    return Entry(folder=True)
+                    return FileEntry(folder=True)
         return None
 
-    def walk(self, folder: Location, **options: str) -> Iterator[Entry]:
+    def walk(self, folder: Location, **options: str) -> Iterator[FileEntry]:
         name, lister = self._name(folder), self._client.get_paginator("list_objects_v2")
         with _talking(folder):
             for page in lister.paginate(Bucket=name["Bucket"], Prefix=_prefix(name), **options):
                 for item in (*page.get("Contents", ()), *page.get("CommonPrefixes", ())):
                     if below := (item.get("Key") or item["Prefix"]).removeprefix(_prefix(name)):
                         marker = below.endswith("/")
-                        yield Entry(below.removesuffix("/"), marker, None if marker else item["Size"])
+                        yield FileEntry(below.removesuffix("/"), marker, None if marker else item["Size"])
 
-    def children(self, folder: Location) -> Iterator[Entry]:
+    def children(self, folder: Location) -> Iterator[FileEntry]:
         return self.walk(folder, Delimiter="/")
 
-    def read(self, location: Location, entry: Entry, offset: int = 0) -> Iterator[bytes]:
+    def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
         if offset and offset == entry.size:
             return
         wishes = {"Range": offset and f"bytes={offset}-", "IfMatch": entry.version}
@@ -101,7 +101,7 @@ class S3(Endpoint):
             with contextlib.closing(found["Body"]) as body:
                 yield from body.iter_chunks(CHUNK // 4)
 
-    def begin(self, draft: Draft, resume: bool) -> None:
+    def begin(self, draft: PartialFile, resume: bool) -> None:
         """It always starts at 0, so that all is hashed. `write` passes over the parts that are there."""
         if not (name := self._name(draft.target))["Key"] or name["Key"].endswith("/"):
             raise TransferError(f"{draft.target} names no object")
@@ -116,7 +116,7 @@ class S3(Endpoint):
             if draft.source.size is None or draft.source.size > PART:
                 draft.handle = self._client.create_multipart_upload(**name)["UploadId"]
 
-    def write(self, draft: Draft, chunks: Iterable[bytes]) -> None:
+    def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         if not draft.handle:
             self._small[draft.key] = b"".join(chunks)
             return
@@ -136,10 +136,10 @@ class S3(Endpoint):
             parts.append({"PartNumber": number, "ETag": tag})
         self._parts[draft.key] = parts
 
-    def written(self, draft: Draft, algorithm: str) -> None:
+    def written(self, draft: PartialFile, algorithm: str) -> None:
         return None
 
-    def publish(self, draft: Draft) -> None:
+    def publish(self, draft: PartialFile) -> None:
         name, parts = self._name(draft.target), self._parts.pop(draft.key)
         with _talking(draft.target):
             if draft.handle:
@@ -152,7 +152,7 @@ class S3(Endpoint):
             noted = {"sha256": hashlib.sha256(body).hexdigest()}
             self._client.put_object(**name, Body=body, ContentMD5=md5, Metadata=noted)
 
-    def discard(self, draft: Draft) -> None:
+    def discard(self, draft: PartialFile) -> None:
         self._small.pop(draft.key, None)
         self._parts.pop(draft.key, None)
         if draft.handle:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gridmanager.data.endpoints.base import Draft, Endpoint, Entry, TransferError, regrouped
+from gridmanager.data.endpoints.base import Endpoint, FileEntry, PartialFile, TransferError, regrouped
 from gridmanager.data.endpoints.local import doing
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -20,17 +20,17 @@ class AtSite(Endpoint):
         self._scratch = scratch
         self._piece = 1 << 18
 
-    def stat(self, location: Location) -> Entry | None:
+    def stat(self, location: Location) -> FileEntry | None:
         found = self._call("stat", path=location.path)
-        return Entry(**found) if found else None
+        return FileEntry(**found) if found else None
 
-    def walk(self, folder: Location) -> Iterator[Entry]:
-        return (Entry(**found) for found in self._call("walk", path=folder.path, deep=True))
+    def walk(self, folder: Location) -> Iterator[FileEntry]:
+        return (FileEntry(**found) for found in self._call("walk", path=folder.path, deep=True))
 
-    def children(self, folder: Location) -> Iterator[Entry]:
-        return (Entry(**found) for found in self._call("walk", path=folder.path, deep=False))
+    def children(self, folder: Location) -> Iterator[FileEntry]:
+        return (FileEntry(**found) for found in self._call("walk", path=folder.path, deep=False))
 
-    def read(self, location: Location, entry: Entry, offset: int = 0) -> Iterator[bytes]:
+    def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
         with doing("use", self._scratch), tempfile.NamedTemporaryFile(dir=self._scratch) as carrier:
             while True:
                 last = self._call("read", path=location.path, offset=offset, carrier=carrier.name)
@@ -48,11 +48,11 @@ class AtSite(Endpoint):
     def make_folder(self, location: Location) -> None:
         self._call("make_folder", path=location.path)
 
-    def begin(self, draft: Draft, resume: bool) -> None:
+    def begin(self, draft: PartialFile, resume: bool) -> None:
         paths = {"folder": draft.target.parent.path, "target": draft.target.path}
         draft.offset, draft.free = self._call("begin", draft=draft.location.path, resume=resume, **paths)
 
-    def write(self, draft: Draft, chunks: Iterable[bytes]) -> None:
+    def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         offset = draft.offset
         with doing("use", self._scratch), tempfile.NamedTemporaryFile(dir=self._scratch) as carrier:
             for piece in regrouped(chunks, (self._piece for _ in itertools.count())):
@@ -62,7 +62,7 @@ class AtSite(Endpoint):
                 )
                 offset += len(piece)
 
-    def publish(self, draft: Draft) -> None:
+    def publish(self, draft: PartialFile) -> None:
         executable = draft.source.executable
         self._call("publish", draft=draft.location.path, target=draft.target.path, executable=executable)
 

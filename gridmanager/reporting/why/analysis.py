@@ -20,7 +20,7 @@ _LOAD = frozenset({"idlejobs", "runningjobs", "parkedjobs", "suspendedtags"})
 _MOST_VALUES = 4
 
 
-class Misfit(NamedTuple):
+class MatchAnalysis(NamedTuple):
     text: str
     distance: float = 1
     """Up to 1: how far the place is from what was asked."""
@@ -36,42 +36,42 @@ class Misfit(NamedTuple):
         return bool(self.setting or self.clause)
 
 
-def of_size(job: Job, ad: ClassAd, spec: Spec, seconds: float) -> Iterator[Misfit]:
+def of_size(job: Job, ad: ClassAd, spec: Spec, seconds: float) -> Iterator[MatchAnalysis]:
     needs, room = needs_of(job), offered(ad)
     for name, unit in _UNITS.items():
         if (asked := getattr(needs, name)) > (there := getattr(room, name)):
             text = f"it asks for {asked:,} {unit}, and there are {there:,}"
-            yield Misfit(text, 1 - there / asked, f"request_{name}={there}")
+            yield MatchAnalysis(text, 1 - there / asked, f"request_{name}={there}")
     if spec.seconds and not spec.has_time_for(seconds):
         needs_time = "it asks for" if job.number("BatchRuntime") else "jobs like it take"
-        yield Misfit(f"{needs_time} {seconds:,.0f} s, and the glide-in lasts {spec.seconds:,} s")
+        yield MatchAnalysis(f"{needs_time} {seconds:,.0f} s, and the glide-in lasts {spec.seconds:,} s")
 
 
-def of_hooks(job: Job, ad: ClassAd) -> Iterator[Misfit]:
+def of_hooks(job: Job, ad: ClassAd) -> Iterator[MatchAnalysis]:
     if not keywords.served(job.ad, ad):
-        yield Misfit(f"there are no hooks for the HookKeyword {keywords.wanted(job.ad)} there")
+        yield MatchAnalysis(f"there are no hooks for the HookKeyword {keywords.wanted(job.ad)} there")
 
 
-def of_requirements(job: Job, ad: ClassAd) -> Iterator[Misfit]:
+def of_requirements(job: Job, ad: ClassAd) -> Iterator[MatchAnalysis]:
     yield from of_hooks(job, ad)
     for clause in _clauses(job.ad):
         if not clause.holds(job.ad, ad):
             text = f"its requirement {clause} does not hold{_values(clause, ad, job.ad)}"
             instead, distance = _relaxed(clause, job, ad)
-            yield Misfit(text, distance, clause=str(clause), instead=instead)
+            yield MatchAnalysis(text, distance, clause=str(clause), instead=instead)
     yield from of_policy(job, ad)
 
 
-def of_policy(job: Job, ad: ClassAd) -> Iterator[Misfit]:
+def of_policy(job: Job, ad: ClassAd) -> Iterator[MatchAnalysis]:
     for clause in _clauses(ad):
         if not clause.holds(ad, job.ad):
-            yield Misfit(f"the site's requirement {clause} does not hold{_values(clause, job.ad, ad)}")
+            yield MatchAnalysis(f"the site's requirement {clause} does not hold{_values(clause, job.ad, ad)}")
 
 
-def settings_for(job: Job, misfits: list[Misfit]) -> list[str]:
+def settings_for(job: Job, analyses: list[MatchAnalysis]) -> list[str]:
     """For `grid edit`."""
-    settings = [misfit.setting for misfit in misfits if misfit.setting]
-    if changed := {misfit.clause: misfit.instead for misfit in misfits if misfit.clause}:
+    settings = [analysis.setting for analysis in analyses if analysis.setting]
+    if changed := {analysis.clause: analysis.instead for analysis in analyses if analysis.clause}:
         kept = [text for clause in map(str, _clauses(job.ad)) if (text := changed.get(clause, clause))]
         terms = [f"({text})" if kept[1:] and re.search(r"\|\||\? |\?:", text) else text for text in kept]
         settings.append(f"requirements={' && '.join(terms) or 'true'}")

@@ -12,13 +12,13 @@ from gridmanager.pool.factory import completed
 from gridmanager.pool.pool import poolable
 from gridmanager.pool.registry import Spec
 from gridmanager.reporting.why import analysis
-from gridmanager.reporting.why.analysis import Misfit
+from gridmanager.reporting.why.analysis import MatchAnalysis
 from gridmanager.reporting.why.finding import Finding, grid
 from gridmanager.sites.driver import Driver
 
 UNMATCHED = "matches no site or slot"
 TROUBLED = ("needs login", "unreachable", "faulty")
-_MOST_MISFITS = 3
+_MOST_ANALYSES = 3
 _MOST_COMPUTERS = 200
 
 
@@ -27,7 +27,7 @@ class Verdict(NamedTuple):
 
     place: str
     finding: Finding
-    misfits: tuple[Misfit, ...] = ()
+    analyses: tuple[MatchAnalysis, ...] = ()
 
 
 def obstacle(manager: Manager, job: Job) -> str | None:
@@ -70,10 +70,10 @@ def findings(manager: Manager, job: Job, remote: bool) -> list[Finding]:
     if not verdicts:
         return [Finding("The operator has given its owner no site that it can go to.")]
     verdicts.sort(
-        key=lambda verdict: (bool(verdict.misfits), verdict.finding.command != grid("wait", job.id))
+        key=lambda verdict: (bool(verdict.analyses), verdict.finding.command != grid("wait", job.id))
     )
     found = [verdict.finding for verdict in verdicts]
-    if verdicts[0].misfits:
+    if verdicts[0].analyses:
         found += _nearest(job, verdicts)
     if not remote and (notes := manager.pool.notes()):
         found += (Finding(note, grid("glidein", "list")) for note in notes)
@@ -92,10 +92,10 @@ def _at_site(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterat
             yield from (Verdict(name, finding) for finding in _pending_glideins(manager, driver, remote))
             continue
         ad, more = pool.likely_ad(driver, spec), "" if name == LOCAL else ", so none is started for it"
-        misfits = [*analysis.of_size(job, ad, spec, pool.run_time(job)), *analysis.of_requirements(job, ad)]
-        misfits = misfits or list(analysis.of_policy(job, driver.ad))
+        analyses = [*analysis.of_size(job, ad, spec, pool.run_time(job)), *analysis.of_requirements(job, ad)]
+        analyses = analyses or list(analysis.of_policy(job, driver.ad))
         yield _unfit(
-            what if name == LOCAL else f"{what} at {name}", f"{name}: it does not fit {what}{more}", misfits
+            what if name == LOCAL else f"{what} at {name}", f"{name}: it does not fit {what}{more}", analyses
         )
     if pool.withholds(job, driver):
         if driver.condition[0] in TROUBLED:
@@ -114,13 +114,13 @@ def _at_site(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterat
     else:
         if not specs and poolable(job):
             yield from (Verdict(name, finding) for finding in _how_to_start(manager, job, driver, remote))
-        aside = None if remote else driver.avoids(manager.queue.store.shapes.of(job))
-        misfits = list(analysis.of_requirements(job, driver.live_ad))
-        yield _unfit(name, name, [Misfit(aside.why)] if aside and not misfits else misfits)
+        exclusion = None if remote else driver.avoids(manager.queue.store.autoclusters.of(job))
+        analyses = list(analysis.of_requirements(job, driver.live_ad))
+        yield _unfit(name, name, [MatchAnalysis(exclusion.why)] if exclusion and not analyses else analyses)
 
 
 def _pending_glideins(manager: Manager, driver: Driver, remote: bool) -> Iterator[Finding]:
-    for glidein in [] if remote else manager.pool.roster.live(driver.name):
+    for glidein in [] if remote else manager.pool.registry.live(driver.name):
         job = manager.queue.get(glidein.job) if glidein.kind == "batch" else None
         if job and job.state is State.QUEUED:
             said = job.text("GridJobStatus")
@@ -131,7 +131,7 @@ def _pending_glideins(manager: Manager, driver: Driver, remote: bool) -> Iterato
 def _at_computers(manager: Manager, job: Job) -> Iterator[Verdict]:
     """The best computer of each invitation."""
     pool = manager.pool
-    for glidein in pool.roster.live() if poolable(job) and not job.text("GridSite") else ():
+    for glidein in pool.registry.live() if poolable(job) and not job.text("GridSite") else ():
         if glidein.kind != "invited" or not manager.sites.permits(job, glidein.site):
             continue
         name, computers = glidein.name, [one for one in pool.collector.of(glidein) if one.takes_work]
@@ -140,11 +140,13 @@ def _at_computers(manager: Manager, job: Job) -> Iterator[Verdict]:
             for one in computers[:_MOST_COMPUTERS]
         )
         if not glidein.trusted and (job.text("x509userproxy") or job.text("ScitokensFile")):
-            yield _unfit(name, name, [Misfit("its computers are not trusted with a job's credentials")])
+            yield _unfit(
+                name, name, [MatchAnalysis("its computers are not trusted with a job's credentials")]
+            )
         elif not computers:
-            yield _unfit(name, name, [Misfit("none of its computers is connected")])
-        elif misfits := min(each, key=_distance):
-            yield _unfit(f"a computer of {name}", f"{name}: it fits none of its computers", misfits)
+            yield _unfit(name, name, [MatchAnalysis("none of its computers is connected")])
+        elif analyses := min(each, key=_distance):
+            yield _unfit(f"a computer of {name}", f"{name}: it fits none of its computers", analyses)
         else:
             text = f"{name}: it waits for a computer that has room, and whose owner lets it start."
             yield Verdict(name, Finding(text, grid("wait", job.id)))
@@ -167,31 +169,31 @@ def _as_batch_job(job: Job, driver: Driver, remote: bool) -> Finding:
     return Finding(text, grid("wait", job.id))
 
 
-def _unfit(place: str, opening: str, misfits: list[Misfit]) -> Verdict:
-    misfits = misfits or [Misfit("jobs like it are kept away for now")]
-    text = "; ".join(one.text for one in misfits[:_MOST_MISFITS])
-    return Verdict(place, Finding(f"{opening}: {text}."), tuple(misfits))
+def _unfit(place: str, opening: str, analyses: list[MatchAnalysis]) -> Verdict:
+    analyses = analyses or [MatchAnalysis("jobs like it are kept away for now")]
+    text = "; ".join(one.text for one in analyses[:_MOST_ANALYSES])
+    return Verdict(place, Finding(f"{opening}: {text}."), tuple(analyses))
 
 
 def _nearest(job: Job, verdicts: list[Verdict]) -> Iterator[Finding]:
-    for clause in (one.clause for one in verdicts[0].misfits if one.clause):
-        if verdicts[1:] and all(any(one.clause == clause for one in each.misfits) for each in verdicts):
+    for clause in (one.clause for one in verdicts[0].analyses if one.clause):
+        if verdicts[1:] and all(any(one.clause == clause for one in each.analyses) for each in verdicts):
             yield Finding(f"No site or slot satisfies {clause}.")
-    mendable = [verdict for verdict in verdicts if all(one.mendable for one in verdict.misfits)]
+    mendable = [verdict for verdict in verdicts if all(one.mendable for one in verdict.analyses)]
     if not mendable:
         yield Finding(f"It {UNMATCHED}.", grid("site", "list") * (not job.cluster.remote_user))
         return
-    best = min(mendable, key=lambda verdict: _distance(list(verdict.misfits)))
+    best = min(mendable, key=lambda verdict: _distance(list(verdict.analyses)))
     changes = " and ".join(
         f"with {one.setting or one.instead}" if one.setting or one.instead else f"without {one.clause}"
-        for one in best.misfits
+        for one in best.analyses
     )
-    command = grid("edit", job.id, *analysis.settings_for(job, list(best.misfits)))
+    command = grid("edit", job.id, *analysis.settings_for(job, list(best.analyses)))
     yield Finding(f"The nearest is {best.place}, where it would fit {changes}.", command)
 
 
-def _distance(misfits: list[Misfit]) -> tuple[int, float]:
-    return len(misfits), sum(one.distance for one in misfits)
+def _distance(analyses: list[MatchAnalysis]) -> tuple[int, float]:
+    return len(analyses), sum(one.distance for one in analyses)
 
 
 def _how_to_start(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterator[Finding]:
@@ -221,7 +223,7 @@ def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:
     if driver.name == LOCAL:
         return [pool.local_spec]
     planned = [completed(plan.spec, driver)] if plan and pool.provisioner.offers(driver) else []
-    live = pool.roster.live(driver.name)
+    live = pool.registry.live(driver.name)
     return [*planned, *(glidein.spec for glidein in live if glidein.serves(job.cluster.remote_user))]
 
 
@@ -232,5 +234,7 @@ def _pool_could(manager: Manager, job: Job) -> bool:
     return (
         poolable(job)
         and not job.text("GridSite")
-        and any(one.kind == "invited" and manager.sites.permits(job, one.site) for one in pool.roster.live())
+        and any(
+            one.kind == "invited" and manager.sites.permits(job, one.site) for one in pool.registry.live()
+        )
     )

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gridmanager.delegation.monitor import WARN_SECONDS
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs import limits, policy
-from gridmanager.jobs.credentials import uses_of
+from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.events import HoldCode
 from gridmanager.jobs.job import FINISHED, LOCAL, STOPPING, Job, State, is_inner
 from gridmanager.manager import Manager
@@ -73,8 +73,8 @@ def _doubled(key: str, amount: float) -> str:
 
 
 def _credentials(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
-    now, uses = manager.queue.clock(), uses_of(job)
-    for credential, _ in manager.custodian.watched() if uses else ():
+    now, uses = manager.queue.clock(), credentials_of(job)
+    for credential, _ in manager.credential_monitor.watched() if uses else ():
         if credential.use in uses and (warning := credential.warning(now, WARN_SECONDS)):
             if remote:
                 told = warning.removesuffix(f". {credential.mend}")
@@ -89,7 +89,7 @@ def _idle(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
     if message := job.text("GridMessage"):
         yield Finding(f"Its last attempt ended so: {message}")
     for name, amount in limits.uses(job).items():
-        most, used = manager.broker.limits.get(name, math.inf), manager.queue.census.limits[name] / 1000
+        most, used = manager.broker.limits.get(name, math.inf), manager.queue.counters.limits[name] / 1000
         if amount > most:
             less = (f"{n}:{min(a, manager.broker.limits.get(n, a)):g}" for n, a in limits.uses(job).items())
             text = f"It needs {amount:g} of the concurrency limit {name}, which has only {most:g}."

@@ -15,7 +15,7 @@ from defusedxml.expatreader import DefusedExpatParser
 from gridmanager.errors import shown
 
 from .. import limits
-from ..errors import Place, SubmitError
+from ..errors import SourceLine, SubmitError
 
 CORE = "http://schemas.ggf.org/jsdl/2005/11/jsdl"
 POSIX = f"{CORE}-posix"
@@ -82,7 +82,7 @@ _MENDS = {
 @dataclass
 class Element:
     name: str
-    place: Place
+    place: SourceLine
     attributes: dict[str, str] = field(default_factory=dict)
     children: dict[str, list[Element]] = field(default_factory=dict)
     content: str = ""
@@ -128,7 +128,9 @@ class Element:
 def parse(data: bytes, source: str) -> Element:
     """The document's JobDescription."""
     if len(data) > limits.XML_BYTES:
-        raise Place(source).error(f"it is larger than the limit of {limits.XML_BYTES >> 20} MiB for JSDL")
+        raise SourceLine(source).error(
+            f"it is larger than the limit of {limits.XML_BYTES >> 20} MiB for JSDL"
+        )
     parser = DefusedExpatParser(forbid_dtd=True)
     parser.setFeature(feature_namespaces, True)
     parser.setContentHandler(builder := _Builder(source, parser))
@@ -136,13 +138,13 @@ def parse(data: bytes, source: str) -> Element:
         parser.parse(io.BytesIO(data))
     except SAXParseException as error:
         column = (error.getColumnNumber() or 0) + 1
-        raise Place(source, error.getLineNumber() or 0).error(
+        raise SourceLine(source, error.getLineNumber() or 0).error(
             f"this is not well-formed XML: {error.getMessage()}, at column {column}"
         ) from None
     except DefusedXmlException:
         raise builder.place().error("a DOCTYPE is not allowed, and JSDL needs none; remove it") from None
     except (LookupError, ValueError):  # from the codec that the XML declaration names
-        raise Place(source, 1).error("its encoding is not supported; save it as UTF-8") from None
+        raise SourceLine(source, 1).error("its encoding is not supported; save it as UTF-8") from None
     return builder.top["JobDefinition"]["JobDescription"]
 
 
@@ -151,13 +153,13 @@ class _Builder(ContentHandler):
 
     def __init__(self, source: str, parser: DefusedExpatParser) -> None:
         super().__init__()
-        self.top = Element("", Place(source))
+        self.top = Element("", SourceLine(source))
         self._parser = parser
         self._open = [self.top]
         self._text: list[str] = []
 
-    def place(self) -> Place:
-        return Place(self.top.place.source, self._parser.getLineNumber() or 0)
+    def place(self) -> SourceLine:
+        return SourceLine(self.top.place.source, self._parser.getLineNumber() or 0)
 
     def startElementNS(self, name: tuple[str | None, str], qname: object, attrs: AttributesNSImpl) -> None:
         parent, element = self._open[-1], Element(name[1][:100], self.place())

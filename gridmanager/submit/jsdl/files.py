@@ -58,7 +58,7 @@ class Paths:
         return path.removesuffix("/.") or "/"
 
 
-class Files:
+class JsdlFiles:
     def __init__(self, posix: Element, stagings: list[Element], paths: Paths) -> None:
         self.warnings: list[str] = []
         self._posix = posix

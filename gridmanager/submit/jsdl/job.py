@@ -12,7 +12,7 @@ from ..translation import Setting, Translation
 from ..values import double_quoted
 from . import resources
 from .document import Element, parse
-from .files import Files, Paths
+from .files import JsdlFiles, Paths
 
 
 class Document(Translation):
@@ -29,7 +29,7 @@ class Document(Translation):
         posix = job["Application"]["POSIXApplication"]
         wanted = job.find("Resources") or Element("Resources", posix.place)
         paths = Paths(wanted)
-        files = Files(posix, job.all("DataStaging"), paths)
+        files = JsdlFiles(posix, job.all("DataStaging"), paths)
         settings = [
             *_labels(job),
             *_process(posix, paths),

@@ -8,15 +8,15 @@ import psutil
 import pytest
 
 from backends.files import userfiles
-from backends.shell.connection import Connection
-from backends.shell.requests import Profile
+from backends.shell.connection import SiteConnection
+from backends.shell.requests import ShellProfile
 from backends.transports import transport_for
 from tests.researcher import until
 
 
 @pytest.fixture
 async def perform():
-    connection = Connection(transport_for({"host": None}), Profile("true", None))
+    connection = SiteConnection(transport_for({"host": None}), ShellProfile("true", None))
     yield userfiles.UserFiles(connection).perform
     shell = psutil.Process(int((await connection.run("echo $$")).text))
     await connection.close()

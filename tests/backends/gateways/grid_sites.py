@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from backends.gateways.base import INPUTS, PROGRAM, Envelope, Phase, Place, Remote
+from backends.gateways.base import INPUTS, PROGRAM, Envelope, GatewayContext, Remote, RemotePhase
 from gahp.server import Failure
 from tests.patience import slack
 
@@ -26,7 +26,7 @@ class Steps:
 
     def restart(self):
         """As a new helper, which remembers nothing."""
-        self.gateway = self._kind(Place(self._address, self.settings, self.credential, self.folder))
+        self.gateway = self._kind(GatewayContext(self._address, self.settings, self.credential, self.folder))
         self.gateways.append(self.gateway)
 
     async def prepare(self, script, inputs=b"inputs", credentials=None, **request):
@@ -46,7 +46,7 @@ class Steps:
     async def reach(self, job, phase):
         async def reached():
             seen = await self.sight(job)
-            assert seen.phase in (phase, Phase.PREPARED, Phase.QUEUED, Phase.RUNNING), seen
+            assert seen.phase in (phase, RemotePhase.PREPARED, RemotePhase.QUEUED, RemotePhase.RUNNING), seen
             return seen.phase is phase and seen
 
         return await eventually(reached)

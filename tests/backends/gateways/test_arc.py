@@ -9,7 +9,7 @@ from cryptography import x509
 
 from backends.gateways.arc.gateway import LISTINGS, Arc
 from backends.gateways.arc.rest import Rest
-from backends.gateways.base import TOKEN, Phase, Place, Remote
+from backends.gateways.base import TOKEN, GatewayContext, Remote, RemotePhase
 from credentials import certificates
 from gahp.messages import Cause, Code
 from tests.backends.gateways.grid_sites import PAUSE, Steps, eventually, failure
@@ -31,7 +31,7 @@ async def test_requests_and_renewed_credentials_reach_a_job(steps, tmp_path):
     script = f'{PAUSE}; until grep -qx second "${TOKEN}"; do sleep 0.3; done'
     request = {"cpus": 2, "memory_mb": 4000, "seconds": 600, "queue": "fork", "options": ["priority=80"]}
     job = await steps.start(script, credentials={TOKEN: token}, **request)
-    await steps.reach(job, Phase.RUNNING)
+    await steps.reach(job, RemotePhase.RUNNING)
     told = (steps.site.control / f"job.{job.id}.grami").read_text().replace("'", "").splitlines()
     wanted = ("count=2", "countpernode=2", "memory=2000", "walltime=600", "queue=fork", "priority=80")
     assert {f"joboption_{each}" for each in wanted} <= set(told)
@@ -44,7 +44,7 @@ async def test_requests_and_renewed_credentials_reach_a_job(steps, tmp_path):
     await steps.gateway.refresh(job, TOKEN, token)
     await steps.gateway.cancel([job], gently=True)
     steps.go.touch()
-    assert (await steps.reach(job, Phase.ENDED)).detail == "FINISHED"
+    assert (await steps.reach(job, RemotePhase.ENDED)).detail == "FINISHED"
     (stored,) = (path for path in steps.site.control.glob("delegations*/**/*") if holds(path, later))
     delegated = x509.load_pem_x509_certificates(stored.read_bytes())
     assert (certificates.form(delegated), delegated[1]) == ("limited", later.chain[0])
@@ -55,10 +55,14 @@ async def test_a_cancelled_job_is_not_started_by_a_late_commit(steps):
     job = await steps.prepare("echo claim >record")
     assert await steps.gateway.find([job.tag, "other"]) == [job]
     await steps.gateway.cancel([job], gently=False)
-    await steps.reach(job, Phase.ENDED)
+    await steps.reach(job, RemotePhase.ENDED)
     await steps.gateway.commit(job)
     seen = await steps.sight(job)
-    assert (seen.phase, seen.cause, await steps.file(job, "record")) == (Phase.ENDED, Cause.CANCELLED, None)
+    assert (seen.phase, seen.cause, await steps.file(job, "record")) == (
+        RemotePhase.ENDED,
+        Cause.CANCELLED,
+        None,
+    )
 
     async def forgotten():
         return await steps.sight(job) is None
@@ -73,11 +77,11 @@ async def test_a_job_that_slips_through_a_listing_is_neither_gone_nor_an_outage(
     """The CE is real. Its empty listings are injected, as it leaves a job out only now and then."""
     job, listing, slips = await steps.prepare("true"), Rest.states, [{}]
     monkeypatch.setattr(Rest, "states", lambda rest: slips.pop() if slips else listing(rest))
-    assert (await steps.sight(job)).phase is Phase.PREPARED
+    assert (await steps.sight(job)).phase is RemotePhase.PREPARED
     slips += [{}] * LISTINGS
     assert (await steps.sight(job)).code is Code.UNREACHABLE
     await steps.gateway.cancel([job], gently=False)
-    await steps.reach(job, Phase.ENDED)
+    await steps.reach(job, RemotePhase.ENDED)
     await steps.gateway.discard([job])
 
 
@@ -107,7 +111,7 @@ async def test_a_token_logs_in_and_bad_replies_are_never_taken_for_news(steps, t
     token.chmod(0o600)
     with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
         server.socket = context.wrap_socket(server.socket, server_side=True)
-        gateway = Arc(Place(f"localhost:{server.server_port}", {}, token, tmp_path))
+        gateway = Arc(GatewayContext(f"localhost:{server.server_port}", {}, token, tmp_path))
         job, ok = Remote("tag", "id"), b"HTTP/1.1 200 OK\r\nContent-Length: "
         for reply, step, code in [
             (ok + b"9\r\n\r\npart", gateway.download(job, "stdout", tmp_path / "stdout"), Code.UNREACHABLE),

@@ -6,7 +6,7 @@ import pytest
 
 from backends.errors import NotSubmitted
 from backends.gateways.arc import adl
-from backends.gateways.base import Place
+from backends.gateways.base import GatewayContext
 from backends.gateways.gram import rsl
 from backends.gateways.gram.gateway import Gram
 from backends.gateways.gram.protocol import Gatekeeper
@@ -80,4 +80,4 @@ def test_contacts(contact, parts):
 )
 def test_a_bad_setting_is_named(setting, tmp_path):
     with pytest.raises(ValueError, match=f"the setting {min(setting)} must be"):
-        Gram(Place("ce", Gram.defaults | setting, None, tmp_path))
+        Gram(GatewayContext("ce", Gram.defaults | setting, None, tmp_path))

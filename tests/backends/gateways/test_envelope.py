@@ -9,7 +9,7 @@ import tarfile
 import pytest
 
 from backends.errors import NotSubmitted
-from backends.gateways.envelope import Record, pack
+from backends.gateways.envelope import ExitRecord, pack
 from gahp.messages import Cause
 from tests.researcher import until
 
@@ -22,7 +22,7 @@ def launch(script, **changes):
 
 def run(folder):
     done = subprocess.run(["./envelope.sh"], cwd=folder, env={}, capture_output=True, text=True, check=True)
-    return done.stdout, done.stderr, Record.read(folder / "record").outcome(None)
+    return done.stdout, done.stderr, ExitRecord.read(folder / "record").outcome(None)
 
 
 def test_a_requeue_in_the_same_folder_counts_and_a_repeat_does_nothing(tmp_path):
@@ -33,13 +33,13 @@ def test_a_requeue_in_the_same_folder_counts_and_a_repeat_does_nothing(tmp_path)
     with subprocess.Popen(["./envelope.sh"], cwd=tmp_path, stdout=subprocess.DEVNULL) as first:
         until((tmp_path / "once").exists)
         first.send_signal(signal.SIGTERM)
-    record = Record.read(tmp_path / "record")
+    record = ExitRecord.read(tmp_path / "record")
     assert record.outcome(None) == (Cause.LOST, "it was stopped by SIGTERM")
     assert record.outcome((Cause.EVICTED, "")) == (Cause.EVICTED, "")
 
     out, err, result = run(tmp_path)
     assert (out, err, result["exit_code"]) == ("out\n", "err\n", 7)
-    assert Record.read(tmp_path / "record").token.runs == 2
+    assert ExitRecord.read(tmp_path / "record").state_file.runs == 2
     assert run(tmp_path) == ("", "", result)
     with tarfile.open(tmp_path / "pack.tar") as outputs:
         assert outputs.getnames() == ["./new"]
@@ -78,7 +78,7 @@ def test_faults_are_not_results(tmp_path):
 )
 def test_records_that_give_no_result(tmp_path, text, known, cause):
     (tmp_path / "record").write_bytes(text)
-    assert Record.read(tmp_path / "record").outcome(known)[0] is cause
+    assert ExitRecord.read(tmp_path / "record").outcome(known)[0] is cause
 
 
 def test_the_schedds_client_can_write_only_in_its_folder(tmp_path):

@@ -7,7 +7,7 @@ import itertools
 import pytest
 
 from backends.gateways import follower
-from backends.gateways.base import Envelope, Gateway, Phase, Place, Sighting
+from backends.gateways.base import Envelope, Gateway, GatewayContext, RemotePhase, RemoteStatus
 from backends.gateways.follower import Follower
 from gahp.messages import Cause, Code
 from gahp.server import Failure
@@ -20,7 +20,7 @@ class Fake(Gateway):
     """It cannot search by tag. A committed job starts at once."""
 
     def __init__(self, folder):
-        super().__init__(Place("", {"grace": 1e6, "poll": 0.001}, None, folder))
+        super().__init__(GatewayContext("", {"grace": 1e6, "poll": 0.001}, None, folder))
         self.jobs, self.records, self.starts = {}, {}, collections.Counter()
         self.hidden, self.failing, self.losing_reply = set(), set(), set()
         self.calls = collections.Counter()
@@ -38,14 +38,14 @@ class Fake(Gateway):
 
     async def prepare(self, envelope):
         self._enter("prepare")
-        self.jobs[id := str(next(self._ids))] = Sighting(Phase.PREPARED)
+        self.jobs[id := str(next(self._ids))] = RemoteStatus(RemotePhase.PREPARED)
         self._leave("prepare")
         return id
 
     async def commit(self, job):
         self._enter("commit")
-        if self.jobs.get(job.id) == Sighting(Phase.PREPARED):
-            self.jobs[job.id] = Sighting(Phase.RUNNING)
+        if self.jobs.get(job.id) == RemoteStatus(RemotePhase.PREPARED):
+            self.jobs[job.id] = RemoteStatus(RemotePhase.RUNNING)
             self.starts[job.tag] += 1
         self._leave("commit")
 
@@ -60,7 +60,7 @@ class Fake(Gateway):
     async def cancel(self, jobs, gently):
         self._enter("cancel")
         for job in jobs:
-            if job.id in self.jobs and self.jobs[job.id].phase is not Phase.ENDED:
+            if job.id in self.jobs and self.jobs[job.id].phase is not RemotePhase.ENDED:
                 del self.jobs[job.id]
 
     async def discard(self, jobs):
@@ -96,14 +96,14 @@ class Helper:
     async def hear(self, tag, *states):
         while self.heard.get(tag, {}).get("state") not in states:
             await self.follower.changed.wait()
-            self.heard |= {news["tag"]: news for news in self.follower.take_news()}
+            self.heard |= {update["tag"]: update for update in self.follower.take_updates()}
         return self.heard[tag]
 
     async def let_it_try(self, step):
         enough = self.gateway.calls[step] + 5
         while self.gateway.calls[step] < enough:
             await asyncio.sleep(0.001)
-        self.heard |= {news["tag"]: news for news in self.follower.take_news()}
+        self.heard |= {update["tag"]: update for update in self.follower.take_updates()}
 
 
 @pytest.fixture
@@ -162,7 +162,7 @@ async def test_neither_an_outage_nor_a_short_absence_changes_a_job(gateway):
     await helper.let_it_try("query")
     assert helper.follower.trouble is DOWN
 
-    gateway.jobs[id], gateway.records[id] = Sighting(Phase.ENDED, usage={"memory_mb": 7}), DONE
+    gateway.jobs[id], gateway.records[id] = RemoteStatus(RemotePhase.ENDED, usage={"memory_mb": 7}), DONE
     gateway.hidden, gateway.failing = set(), {"download"}
     await helper.let_it_try("download")
     assert helper.heard["a"]["state"] == "running"
@@ -184,25 +184,25 @@ async def test_a_job_that_stays_absent_is_stopped_before_it_is_given_up(gateway)
 
 async def test_an_end_with_no_record_is_no_result(gateway):
     helper = Helper(gateway)
-    gateway.jobs[await helper.start("a")] = Sighting(Phase.ENDED, "Finished")
+    gateway.jobs[await helper.start("a")] = RemoteStatus(RemotePhase.ENDED, "Finished")
     assert (await helper.hear("a", "gone", "finished")).get("cause") is Cause.LOST
 
 
 async def test_why_a_job_was_blocked_outlasts_the_helper_that_cancelled_it(gateway):
     old, gateway.failing = Helper(gateway), {"cancel"}
     id = await old.start("a")
-    gateway.jobs[id] = Sighting(Phase.BLOCKED, "too big", cause=Cause.MEMORY_LIMIT)
+    gateway.jobs[id] = RemoteStatus(RemotePhase.BLOCKED, "too big", cause=Cause.MEMORY_LIMIT)
     await old.let_it_try("cancel")
     assert old.heard["a"]["state"] == "running"
     old.task.cancel()
     gateway.jobs, gateway.failing = {}, set()
-    news = await Helper(gateway, a=id).hear("a", "gone")
-    assert (news["cause"], news["detail"]) == (Cause.MEMORY_LIMIT, "too big")
+    update = await Helper(gateway, a=id).hear("a", "gone")
+    assert (update["cause"], update["detail"]) == (Cause.MEMORY_LIMIT, "too big")
 
 
 async def test_a_gentle_stop_spares_only_what_has_started(gateway):
     helper = Helper(gateway)
-    _, gateway.jobs["9"] = await helper.start("running"), Sighting(Phase.QUEUED)
+    _, gateway.jobs["9"] = await helper.start("running"), RemoteStatus(RemotePhase.QUEUED)
     helper.follower.inherit({"tag": "waiting", "batch_id": "9"})
     await helper.submit("unconfirmed")
     del helper.heard["running"]

@@ -9,7 +9,7 @@ from cryptography import x509
 
 from backends.errors import NotSubmitted
 from backends.gateways import gsi
-from backends.gateways.base import TOKEN, Phase, Remote
+from backends.gateways.base import TOKEN, Remote, RemotePhase
 from backends.gateways.gram import rsl, stagingjobs
 from backends.gateways.gram.gateway import Gram
 from credentials import certificates, channel
@@ -57,7 +57,7 @@ async def test_files_and_renewed_credentials_travel_by_callback(make, gatekeeper
     await steps.gateway.refresh(job, TOKEN, token)
     await steps.gateway.cancel([job], gently=True)
     steps.go.touch()
-    assert (await steps.reach(job, Phase.ENDED)).detail == "DONE"
+    assert (await steps.reach(job, RemotePhase.ENDED)).detail == "DONE"
     assert (await steps.file(job, "pack.tar"), await steps.file(job, "other")) == (data, None)
     delegated = x509.load_pem_x509_certificates(await steps.file(job, "stderr"))
     assert (certificates.form(delegated), delegated[1]) == ("limited", later.chain[0])
@@ -72,7 +72,7 @@ async def test_behind_nat_the_message_gives_the_mend_and_a_stranger_gets_nothing
     port = gatekeeper.reserve_ports()[0]
     steps, authority = make(callback=f":{port}"), gatekeeper.authority
     loop, asked, answered = asyncio.get_running_loop(), asyncio.Event(), asyncio.Event()
-    secret, wait = [], stagingjobs.Errands._await
+    secret, wait = [], stagingjobs.StagingJobs._await
 
     async def held(self, *arguments):
         secret.extend(self._out)
@@ -83,12 +83,12 @@ async def test_behind_nat_the_message_gives_the_mend_and_a_stranger_gets_nothing
     def get(holder, path):
         own, subject = Credential(*holder.proxy()), f"{ORGANISATION}/CN=Test User"
         with channel.connect("", "127.0.0.1", port, own, authority.certificates, subject) as secured:
-            link = gsi.Link(secured)
+            link = gsi.GsiConnection(secured)
             link.send(f"GET {path} HTTP/1.1", {})
             with link.reply() as reply:
                 return reply.status, reply.read()
 
-    monkeypatch.setattr(stagingjobs.Errands, "_await", held)
+    monkeypatch.setattr(stagingjobs.StagingJobs, "_await", held)
     preparing = loop.create_task(failure(steps.prepare("")))
     await asked.wait()
     for path in ("/other/inputs.tar", f"/{secret[0]}/../proxy"):
@@ -105,13 +105,13 @@ async def test_behind_nat_the_message_gives_the_mend_and_a_stranger_gets_nothing
 async def test_a_crash_of_the_job_manager_loses_no_job_and_starts_none_that_was_not_committed(steps):
     running = await steps.start(f"echo ran; {PAUSE}")
     uncommitted = await steps.prepare("echo ran")
-    await steps.reach(running, Phase.RUNNING)
+    await steps.reach(running, RemotePhase.RUNNING)
     steps.site.kill_job_manager()
     steps.restart()
-    assert (await steps.sight(running)).phase is Phase.RUNNING
+    assert (await steps.sight(running)).phase is RemotePhase.RUNNING
     steps.go.touch()
     for job in (running, uncommitted):
-        await steps.reach(job, Phase.ENDED)
+        await steps.reach(job, RemotePhase.ENDED)
     assert [await steps.file(job, "stdout") for job in (running, uncommitted)] == [b"ran\n", None]
     assert b"before it was committed" in await steps.file(uncommitted, "record")
     await steps.gateway.discard([running, uncommitted])
@@ -123,8 +123,8 @@ async def test_jobs_outlast_the_patience_of_the_job_manager(steps, monkeypatch):
     expired = await steps.prepare("echo ran")
     monkeypatch.setattr(rsl, "COMMIT_SECONDS", 600)
     finished = await steps.start("echo ran")
-    assert (await steps.reach(expired, Phase.ENDED)).cause is Cause.UNSENT
-    await steps.reach(finished, Phase.ENDED)
+    assert (await steps.reach(expired, RemotePhase.ENDED)).cause is Cause.UNSENT
+    await steps.reach(finished, RemotePhase.ENDED)
     await asyncio.to_thread(steps.gateway._gatekeeper.tell, finished.id, "signal 10")
 
     async def forgotten():
@@ -168,16 +168,16 @@ async def test_a_job_that_ends_unacknowledged_or_outlives_its_proxy_is_taken_up_
         monkeypatch.setattr(rsl, "COMMIT_SECONDS", 10)
         ended, running = await steps.start("echo ran"), await steps.start(f"{PAUSE}; echo ran")
         await asyncio.sleep(35)
-        assert (await steps.reach(ended, Phase.ENDED)).detail == "DONE"
+        assert (await steps.reach(ended, RemotePhase.ENDED)).detail == "DONE"
         await steps.gateway.discard([ended])
 
         await asyncio.sleep(85)  # it stops ten minutes before the proxy's end
         authority.user.proxy(3600).save(steps.credential)
         steps.restart()
-        assert (await steps.sight(running)).phase is Phase.RUNNING
+        assert (await steps.sight(running)).phase is RemotePhase.RUNNING
         await steps.gateway.renewed([running])
         steps.go.touch()
-        assert (await steps.reach(running, Phase.ENDED)).detail == "DONE"
+        assert (await steps.reach(running, RemotePhase.ENDED)).detail == "DONE"
         assert await steps.file(running, "stdout") == b"ran\n"
         await steps.gateway.discard([running])
         await asyncio.sleep(3)

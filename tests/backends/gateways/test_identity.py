@@ -1,6 +1,6 @@
 import pytest
 
-from backends.gateways.identity import Identity
+from backends.gateways.identity import GatewayIdentity
 from credentials import renewal, sources
 from gahp.messages import Code
 from gahp.server import Failure
@@ -15,12 +15,12 @@ async def test_an_expired_credential_is_renewed_if_it_can_be_and_otherwise_named
 
     path.write_text(make_token(-600))
     issued.write_text(fresh := make_token())
-    identity = Identity(str(path), None)
+    identity = GatewayIdentity(str(path), None)
     await identity.check()
     assert path.read_text().strip() == fresh
 
     path.write_text(make_token(-600))
     issued.unlink()
     with pytest.raises(Failure, match=r"has expired, and renewing it failed.*grid token init") as raised:
-        await Identity(str(path), None).check()
+        await GatewayIdentity(str(path), None).check()
     assert raised.value.code == Code.DENIED

@@ -7,8 +7,8 @@ from shutil import which
 
 import pytest
 
-from backends.shell.connection import Connection
-from backends.shell.requests import Profile
+from backends.shell.connection import SiteConnection
+from backends.shell.requests import ShellProfile
 from backends.transports.local import LocalTransport
 from gahp.messages import Code
 from gahp.server import Failure
@@ -22,7 +22,7 @@ async def tries_in_ten_minutes(code, monkeypatch):
             tries.append(now)
             raise Failure("refused", code)
 
-    connection = Connection(Refusing(), Profile("true", None))
+    connection = SiteConnection(Refusing(), ShellProfile("true", None))
     with monkeypatch.context() as patch:
         patch.setattr(asyncio.get_running_loop(), "time", lambda: now)
         for now in range(600):  # noqa: B007
@@ -48,7 +48,7 @@ async def test_a_request_whose_input_is_cut_short_at_the_site_is_made_again(tmp_
     (tmp_path / "dd").write_text(f'#!/bin/sh\n[ "$2" = count=1000 ] && {dies}\nexec {which("dd")} "$@"\n')
     (tmp_path / "dd").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    connection = Connection(LocalTransport(), Profile("true", None))
+    connection = SiteConnection(LocalTransport(), ShellProfile("true", None))
     reply = await connection.transfer("wc -c", b"x" * 1000)
     await connection.close()
     assert (tmp_path / "died").exists() and int(reply.text) == 1000

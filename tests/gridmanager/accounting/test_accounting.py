@@ -11,7 +11,7 @@ from sqlalchemy import func, insert, select, text
 
 from gahp.messages import Cause
 from gridmanager.accounting import retention, views
-from gridmanager.accounting.recorder import Ledger
+from gridmanager.accounting.recorder import UsageRecorder
 from gridmanager.accounting.report import report
 from gridmanager.api.waits import Wait
 from gridmanager.config.accounting import HistoryConfig
@@ -39,7 +39,7 @@ class World:
     def restart(self):
         self.queue = self._place.queue()
         self.queue.clock = lambda: self.now
-        self.ledger = Ledger(self.queue, lambda name: name == "g1")
+        self.ledger = UsageRecorder(self.queue, lambda name: name == "g1")
 
     def add(self, id, count=1, **ad):
         self.queue.add(id, f"key{id}", AD | ad, [{}] * count)

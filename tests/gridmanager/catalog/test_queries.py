@@ -9,7 +9,7 @@ import pytest
 import classads
 from gridmanager.catalog import index
 from gridmanager.catalog.model import Collection, File
-from gridmanager.catalog.store import Store
+from gridmanager.catalog.store import CatalogStore
 from gridmanager.errors import StorageError
 from gridmanager.intake.callers import Caller
 from tests.gridmanager.queue.conftest import in_postgresql, in_sqlite, place  # noqa: F401
@@ -40,7 +40,7 @@ async def found(store, text):
 
 async def test_answers_are_those_of_evaluating_every_file(place):  # noqa: F811
     chance, queue = random.Random(1), place.queue()
-    store = Store(queue)
+    store = CatalogStore(queue)
 
     def metadata():
         return {name: chance.choice(VALUES) for name in chance.sample(["a", "B", "ab"], chance.randint(0, 3))}
@@ -54,7 +54,7 @@ async def test_answers_are_those_of_evaluating_every_file(place):  # noqa: F811
     for file in made[10:40] * 2:  # each twice within one commit
         store.note(now := store.get(file.path), replace(now, metadata=metadata()), collection)
     store.settle()
-    store = Store(queue := place.queue())
+    store = CatalogStore(queue := place.queue())
     ads = {file.name: store.get(file.path).ad() for file in made[10:]}
     narrowed = 0
     for text in (constraint(chance) for _ in range(300)):
@@ -66,7 +66,7 @@ async def test_answers_are_those_of_evaluating_every_file(place):  # noqa: F811
 
 
 async def test_the_index_narrows_and_a_failed_registration_leaves_nothing(in_sqlite):  # noqa: F811
-    store = Store(queue := in_sqlite.queue())
+    store = CatalogStore(queue := in_sqlite.queue())
     made = [File("c", f"f{n}", n, "md5:0", {"year": 2000 + n % 10, "kind": "AB"[n % 2]}) for n in range(200)]
     store.save([(None, file) for file in made], [Collection("c", None)])
     counts = {

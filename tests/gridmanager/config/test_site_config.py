@@ -8,7 +8,7 @@ import pytest
 from gridmanager.config import Config, sites, write_site
 from gridmanager.errors import UserError
 
-MANUAL = (Path(__file__).parents[2] / "docs/sites.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/sites.md").read_text()
 
 
 def read(tmp_path, text):

@@ -17,7 +17,7 @@ from gridmanager.config.data import DataConfig
 from gridmanager.data import nodefetch
 from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
-from gridmanager.data.progress import Progress
+from gridmanager.data.progress import CopyProgress
 from gridmanager.data.reach import Access, Reach
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -117,12 +117,14 @@ def test_a_source_that_changes_is_never_mixed(server, copy, tmp_path):
 
 
 def test_tries_run_out_and_a_later_run_goes_on(server, copy, tmp_path):
-    server.turns, progress = [(OLD, 2 * MIB), *[(OLD, 0)] * 3, (OLD, MIB)], Progress()
+    server.turns, progress = [(OLD, 2 * MIB), *[(OLD, 0)] * 3, (OLD, MIB)], CopyProgress()
     with pytest.raises(TransferError, match="cut in mid-file"):
         copy(f"{server.url}/file", retries=2, progress=progress)
     assert copy.pauses == [1, 1, 2]
     assert not (tmp_path / "copy").exists()
-    assert copy(f"{server.url}/file", progress=Progress(unfinished=progress.unfinished)).resumed == 2 * MIB
+    assert (
+        copy(f"{server.url}/file", progress=CopyProgress(unfinished=progress.unfinished)).resumed == 2 * MIB
+    )
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("copy", OLD)]
 
 
@@ -136,14 +138,16 @@ def test_a_file_that_appears_during_a_careful_copy_is_kept(server, copy, tmp_pat
 
 @pytest.mark.parametrize("there", [None, OLD], ids=["nothing", "the same"])
 def test_a_careful_copy_goes_on_after_a_cut(server, copy, tmp_path, there):
-    server.turns, progress = [(OLD, 2 * MIB), *[(OLD, 0)] * 3], Progress()
+    server.turns, progress = [(OLD, 2 * MIB), *[(OLD, 0)] * 3], CopyProgress()
     careful = {"checksum": OLD_SUM, "overwrite": False}
     with pytest.raises(TransferError, match="cut in mid-file"):
         copy(f"{server.url}/file", retries=2, progress=progress, **careful)
     server.turns = [(OLD, None)]
     if there:
         (tmp_path / "copy").write_bytes(there)
-    assert copy(f"{server.url}/file", progress=Progress(unfinished=progress.unfinished), **careful).resumed
+    assert copy(
+        f"{server.url}/file", progress=CopyProgress(unfinished=progress.unfinished), **careful
+    ).resumed
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("copy", OLD)]
 
 

@@ -4,16 +4,18 @@ import math
 import subprocess
 import sys
 
-from gridmanager.delegation.credential import Credential
-from gridmanager.delegation.reading import Copy, Reading
-from gridmanager.jobs.credentials import Use
+from gridmanager.delegation.credential import WatchedCredential
+from gridmanager.delegation.reading import DelegatedCopy, Reading
+from gridmanager.jobs.credentials import JobCredential
 
 HOUR, DAY = 3600, 86400
-PROXY, TOKEN = Use("proxy", "/p"), Use("token", "/t")
+PROXY, TOKEN = JobCredential("proxy", "/p"), JobCredential("token", "/t")
 
 
 def reading(issued, expires, renewable=True, copy_expires=None):
-    return Reading(1, renewable, issued, expires, copy=Copy("secret", issued, copy_expires or expires))
+    return Reading(
+        1, renewable, issued, expires, copy=DelegatedCopy("secret", issued, copy_expires or expires)
+    )
 
 
 def fruitless_tries(credential, until):
@@ -26,7 +28,7 @@ def fruitless_tries(credential, until):
 
 
 def test_renewal_starts_half_way_and_backs_off_while_it_gains_nothing():
-    credential = Credential(PROXY, reading(0, 2 * HOUR), 0)
+    credential = WatchedCredential(PROXY, reading(0, 2 * HOUR), 0)
     assert not credential.warning(HOUR, DAY)
     tries = fruitless_tries(credential, 2 * HOUR - 60)
     assert [time - HOUR for time in tries[:4]] == [0, 5, 15, 35] and len(tries) < 30
@@ -37,14 +39,14 @@ def test_renewal_starts_half_way_and_backs_off_while_it_gains_nothing():
 
 
 def test_a_token_that_is_issued_old_is_not_renewed_without_pause():
-    credential = Credential(TOKEN, reading(-DAY, HOUR), 0)
+    credential = WatchedCredential(TOKEN, reading(-DAY, HOUR), 0)
     credential.tried("", 0)
     credential.take(reading(-DAY, HOUR + 1), 1)
     assert not credential.is_due(500)
 
 
 def test_an_opaque_token_is_renewed_by_its_age():
-    credential = Credential(TOKEN, reading(0, math.inf), 0)
+    credential = WatchedCredential(TOKEN, reading(0, math.inf), 0)
     assert not credential.is_due(599) and credential.is_due(600)
     assert not credential.trouble(DAY) and not credential.warning(DAY, DAY)
     credential.tried("the command failed", 600)
@@ -52,13 +54,13 @@ def test_an_opaque_token_is_renewed_by_its_age():
 
 
 def test_a_copy_is_made_anew_only_while_that_would_last_longer():
-    credential = Credential(PROXY, reading(0, 7 * DAY, copy_expires=DAY), 0)
+    credential = WatchedCredential(PROXY, reading(0, 7 * DAY, copy_expires=DAY), 0)
     assert not credential.is_outdated(1, 5 * HOUR) and credential.is_outdated(1, 7 * HOUR)
-    assert not Credential(PROXY, reading(0, DAY), 0).is_outdated(1, 7 * HOUR)
+    assert not WatchedCredential(PROXY, reading(0, DAY), 0).is_outdated(1, 7 * HOUR)
 
 
 def test_the_last_copy_outlasts_its_file():
-    credential = Credential(PROXY, reading(0, HOUR, renewable=False), 0)
+    credential = WatchedCredential(PROXY, reading(0, HOUR, renewable=False), 0)
     credential.take(Reading(None, False, problem="it has gone"), 1)
     assert not credential.trouble(HOUR - 1) and "it has gone" in credential.warning(1, 0)
     assert credential.trouble(HOUR) == "it has gone"

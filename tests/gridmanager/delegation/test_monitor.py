@@ -4,8 +4,8 @@ import asyncio
 import time
 
 from gridmanager.delegation import monitor, reading
-from gridmanager.delegation.reading import Copy, Reading
-from gridmanager.jobs.credentials import Use
+from gridmanager.delegation.reading import DelegatedCopy, Reading
+from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Assign, Edit
 from gridmanager.jobs.job import JobId
 from gridmanager.queue.database import Database
@@ -19,14 +19,14 @@ async def test_a_renewal_edits_only_the_jobs_that_the_clusters_ad_does_not_cover
     proxy = {EXPIRATION: now + 9000, "x509userproxysubject": "/CN=A"}
 
     def read(*_):
-        return Reading(dict(proxy), False, now, now + 9000, dict(proxy), Copy("", now, now + 9000))
+        return Reading(dict(proxy), False, now, now + 9000, dict(proxy), DelegatedCopy("", now, now + 9000))
 
     monkeypatch.setattr(reading, "version", lambda *_: proxy)
     monkeypatch.setattr(reading, "read", read)
     monkeypatch.setattr(monitor, "LOOK_SECONDS", 0.01)
     queue, edited = Queue(Database(None)), []
-    keeper = monitor.Custodian(queue, lambda: 3600)
-    keeper.adopt(1, await keeper.examine([Use("proxy", "/p")]))
+    watcher = monitor.CredentialMonitor(queue, lambda: 3600)
+    watcher.adopt(1, await watcher.examine([JobCredential("proxy", "/p")]))
     await queue.submit(
         1, "token", {"Cmd": "x", "Iwd": "/", "x509userproxy": "/p"} | proxy, [{}] * AT_ONCE * 2
     )
@@ -37,7 +37,7 @@ async def test_a_renewal_edits_only_the_jobs_that_the_clusters_ad_does_not_cover
     proxy[EXPIRATION] += 1
     while 1 not in edited:
         await asyncio.sleep(0.01)
-    await keeper.tasks.stop()
+    await watcher.tasks.stop()
     queue.commit()
     assert edited == [1]
     for seen in (queue, Queue(queue.store.database)):

@@ -8,9 +8,9 @@ import classads
 from gridmanager.client import paths
 from gridmanager.config.remote import Grants, RemoteConfig
 from gridmanager.errors import UserError
-from gridmanager.intake.authorisation import Screen
+from gridmanager.intake.authorisation import Authorisation
 from gridmanager.intake.callers import Caller
-from gridmanager.intake.cost import Constraint
+from gridmanager.intake.cost import BoundedConstraint
 from gridmanager.jobs import matched, policy
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.remote import ratelimit
@@ -20,7 +20,7 @@ JOB = {"Cmd": "/bin/true", "TransferExecutable": False, "JobStatus": 5}
 
 
 def passed(ad, shared=None, folder="/spool/7", **grants):
-    return Screen(Caller("alice", Grants(sites=("north",), **grants)), folder).passed(ad, shared)
+    return Authorisation(Caller("alice", Grants(sites=("north",), **grants)), folder).passed(ad, shared)
 
 
 def expression(text):
@@ -132,14 +132,14 @@ def test_no_path_that_passes_leaves_the_spool():
 
 def test_the_shared_inputs_are_looked_at_once_for_each_folder(tmp_path, monkeypatch):
     (tmp_path / "a").touch()
-    screen, read = Screen(Caller("alice", Grants()), str(tmp_path)), []
-    shared = screen.passed(JOB | {"JobStatus": 1, "TransferInput": "a"})
+    authorisation, read = Authorisation(Caller("alice", Grants()), str(tmp_path)), []
+    shared = authorisation.passed(JOB | {"JobStatus": 1, "TransferInput": "a"})
     monkeypatch.setattr(paths, "split_list", lambda text: read.append(text) or [text])
-    screen.passed({"JobPrio": 1}, shared)
-    screen.passed({"Iwd": "."}, shared)
+    authorisation.passed({"JobPrio": 1}, shared)
+    authorisation.passed({"Iwd": "."}, shared)
     assert read == []
     with pytest.raises(UserError, match="upload it first"):
-        screen.passed({"Iwd": "other"}, shared)
+        authorisation.passed({"Iwd": "other"}, shared)
 
 
 def remote_job(**own):
@@ -163,16 +163,16 @@ def test_a_reason_that_quotes_the_last_one_stops_growing():
 
 def test_a_constraint_that_backtracks_for_ever_is_stopped_and_charged():
     charges, ad = [], classads.ClassAd({"Text": "a" * 100})
-    assert Constraint('regexp("^(a+)+$", Text)', charges.append).holds(ad)
+    assert BoundedConstraint('regexp("^(a+)+$", Text)', charges.append).holds(ad)
     with pytest.raises(UserError, match="takes too long"):
-        Constraint('regexp("^(a+)+b", Text)', charges.append).holds(ad)
+        BoundedConstraint('regexp("^(a+)+b", Text)', charges.append).holds(ad)
     assert len(charges) == 2
     with pytest.raises(UserError, match="cannot call userHome"):
-        Constraint('userHome("root") == "/root"', charges.append)
+        BoundedConstraint('userHome("root") == "/root"', charges.append)
 
 
 def test_the_allowance_takes_a_burst_and_then_the_rate(monkeypatch):
-    now, bucket = [100.0], ratelimit.Allowance()
+    now, bucket = [100.0], ratelimit.RateLimit()
     monkeypatch.setattr(ratelimit.time, "monotonic", lambda: now[0])
 
     def taken():

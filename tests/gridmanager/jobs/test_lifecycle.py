@@ -150,7 +150,7 @@ def any_event(dice, job):
                 tag, **started, result=dice.choice([{"exit_code": 0}, {"exit_code": 1}, {"signal": 9}])
             ),
             e.Gone(tag, **seen, cause=dice.choice(list(Cause))),
-            dice.choice([e.Collected(tag), e.Collected(tag), e.Landed(tag)]),
+            dice.choice([e.Collected(tag), e.Collected(tag), e.StagedOut(tag)]),
             e.Staged(tag, []) if "TransferInput" in job.ad else e.Collected(tag),
             e.NotCollected(tag, "why", dice.choice(["", "out.dat"]), dice.random() < 0.5),
         ]
@@ -192,7 +192,7 @@ def check(before, event, job, effects):
     assert bool(ordered(e.Finalize)) == (finalizing and (collecting or not before.attempt.finalizing))
     if ordered(e.Discard) and before.state in ACTIVE | STOPPING:
         assert isinstance(event, e.Gone | e.Finished | e.Forget), "an attempt that may run was let go"
-    if isinstance(event, e.Sighting):
+    if isinstance(event, e.StatusEvent):
         assert step(job, event, 100) == (job, []), "news that is repeated changes nothing"
 
 

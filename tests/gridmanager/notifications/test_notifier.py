@@ -14,7 +14,7 @@ from gridmanager.jobs.notification import When, addresses
 from gridmanager.manager import Manager
 from gridmanager.notifications import channels
 from gridmanager.notifications.message import trial
-from gridmanager.notifications.notifier import Courier
+from gridmanager.notifications.notifier import Notifier
 from gridmanager.notifications.outbox import COMMAND
 from gridmanager.queue.database import Database
 
@@ -31,7 +31,7 @@ class World:
     def restart(self):
         self.queue.commit()
         self.queue.recorders.clear()
-        self.courier = Courier(self.manager)
+        self.notifier = Notifier(self.manager)
 
     def add(self, when, count=1, **more):
         ad = {
@@ -56,7 +56,7 @@ class World:
     async def mail(self, seconds=30):
         """The subject of what is sent when so much more time has passed."""
         self.now += seconds
-        await asyncio.gather(*self.courier.attend())
+        await asyncio.gather(*self.notifier.attend())
         if not (path := self._folder / "me@x.org").exists():
             return None
         self.last = email.message_from_bytes(path.read_bytes(), policy=email.policy.default)
@@ -82,7 +82,7 @@ async def test_thousands_of_jobs_make_one_mail_for_the_first_failure_and_one_for
         "Batch 1 (fit) has finished: 1,000 done, 1,000 failed",
     ]
     assert "1,000 failed (1.1, 1.3, 1.5, 1.7, 1.9, ...): exit code 1" in world.last.get_content()
-    assert await world.mail(3600) is None and not world.courier.outbox.notices
+    assert await world.mail(3600) is None and not world.notifier.outbox.notices
 
 
 async def test_a_stream_of_small_batches_is_told_ever_more_seldom_and_none_is_left_out(world):
@@ -123,7 +123,7 @@ async def test_after_a_long_outage_only_old_news_is_given_up(world, tmp_path):
     async def fail_for(hours):
         for _ in range(hours):
             world.now += 3600
-            await asyncio.gather(*world.courier.attend())
+            await asyncio.gather(*world.notifier.attend())
 
     world.end(world.add(When.COMPLETE))
     await fail_for(70)

@@ -2,7 +2,7 @@
 
 from contextlib import closing, contextmanager
 
-from gridmanager.pool.registry import Glidein, Roster, Spec
+from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
 from gridmanager.queue.database import Database
 from gridmanager.queue.queue import Queue
 
@@ -10,7 +10,7 @@ from gridmanager.queue.queue import Queue
 @contextmanager
 def opened(path):
     with closing(Database(path)) as database:
-        yield Roster(queue := Queue(database))
+        yield GlideinRegistry(queue := Queue(database))
         queue.commit()
 
 
@@ -19,26 +19,26 @@ def glidein(number, site="north", cpus=1):
 
 
 async def test_glideins_outlast_a_restart_in_the_order_of_their_making(tmp_path):
-    with opened(tmp_path / "queue") as roster:
+    with opened(tmp_path / "queue") as registry:
         for number in range(1, 13):
-            roster.save(glidein(number, "south" if number > 10 else "north"))
-    with opened(tmp_path / "queue") as roster:
-        roster.delete(roster.get("g3"))
-        roster.get("g11").ended = 2.0
-        roster.save(roster.get("g11"))
-    with opened(tmp_path / "queue") as roster:
-        assert [one.number for one in roster] == [1, 2, *range(4, 13)]
-        assert [one.name for one in roster.live("south")] == ["g12"]
+            registry.save(glidein(number, "south" if number > 10 else "north"))
+    with opened(tmp_path / "queue") as registry:
+        registry.delete(registry.get("g3"))
+        registry.get("g11").ended = 2.0
+        registry.save(registry.get("g11"))
+    with opened(tmp_path / "queue") as registry:
+        assert [one.number for one in registry] == [1, 2, *range(4, 13)]
+        assert [one.name for one in registry.live("south")] == ["g12"]
 
 
 async def test_a_sites_specs_follow_its_live_glideins(tmp_path):
-    with opened(tmp_path / "queue") as roster:
-        assert roster.specs("north") == set()
+    with opened(tmp_path / "queue") as registry:
+        assert registry.specs("north") == set()
         for one in (small := glidein(1), large := glidein(2, cpus=8), glidein(3, "south", cpus=2)):
-            roster.save(one)
-        assert roster.specs("north") == {small.spec, large.spec}
+            registry.save(one)
+        assert registry.specs("north") == {small.spec, large.spec}
         large.ended = 2.0
-        roster.save(large)
-        assert roster.specs("north") == {small.spec}
-        roster.delete(small)
-        assert roster.specs("north") == set()
+        registry.save(large)
+        assert registry.specs("north") == {small.spec}
+        registry.delete(small)
+        assert registry.specs("north") == set()

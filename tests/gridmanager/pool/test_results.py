@@ -32,7 +32,7 @@ async def test_landings_that_hang_do_not_hold_up_another_startd(tmp_path):
     """The landings are fakes, and all but the last hang as on a dead file server."""
     queue, tasks = SimpleNamespace(placed=defaultdict(dict)), SimpleNamespace(start=asyncio.create_task)
     results, mended = Results(queue, tmp_path, tasks), threading.Event()
-    results._land = lambda item, job, changed: item.tag == "hangs" and mended.wait(120)
+    results._stage_out = lambda item, job, changed: item.tag == "hangs" and mended.wait(120)
     workers = [Mock(unrecorded=0) for _ in range(LANES + 1)]
     for worker in workers:
         results.saved(worker, {"tag": "quick" if worker is workers[-1] else "hangs"})

@@ -15,9 +15,9 @@ class Place:
     def database(self):
         self.close()
         if isinstance(self.where, str):
-            from gridmanager.queue.postgresql import Session
+            from gridmanager.queue.postgresql import PostgresSession
 
-            session = Session(DatabaseConfig.read({"url": self.where}))
+            session = PostgresSession(DatabaseConfig.read({"url": self.where}))
             assert session.take() is None
             self._open = Database(session)
         else:

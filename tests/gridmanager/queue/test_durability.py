@@ -42,12 +42,12 @@ async def test_a_large_submit_is_hidden_until_it_is_whole_and_leaves_no_trace_if
     both = asyncio.gather(*large)
     await asyncio.sleep(0)
     queue.add(2, "small", IDLE, [{}] * 20)
-    (shape,) = queue.census.shapes
+    (autocluster,) = queue.counters.autoclusters
     assert stored(queue) == AT_ONCE + 20 and queue.get(JobId(1, 0)) is None
-    assert queue.first_in_line(shape).id == queue.store.page(False, START, 1)[0].id == (2, 0)
+    assert queue.first_in_line(autocluster).id == queue.store.page(False, START, 1)[0].id == (2, 0)
     queue.ask_about(["Colour"])
     assert await both == [(1, 2 * AT_ONCE + 1)] * 2
-    assert sorted(queue.census.shapes.values()) == [20, 2 * AT_ONCE + 1]
+    assert sorted(queue.counters.autoclusters.values()) == [20, 2 * AT_ONCE + 1]
     assert [row.cluster for row in queue.store.events_after(0, 9)] == [2, 1]
 
     def die():
@@ -55,11 +55,11 @@ async def test_a_large_submit_is_hidden_until_it_is_whole_and_leaves_no_trace_if
         queue.store.purge = lambda *_: None
         raise UserError("killed")
 
-    counted = queue.census.shapes
+    counted = queue.counters.autoclusters
     with pytest.raises(UserError):
         await queue.submit(3, "cut short", IDLE, differences(die))
     queue = place.queue()
-    assert (queue.census.shapes, stored(queue)) == (counted, counted.total())
+    assert (queue.counters.autoclusters, stored(queue)) == (counted, counted.total())
 
 
 async def test_jobs_keep_only_their_differences_and_finished_ones_move_to_history(place):
@@ -70,7 +70,7 @@ async def test_jobs_keep_only_their_differences_and_finished_ones_move_to_histor
     queue = place.queue()
     (live,), (finished,) = (queue.store.page(over, START, 10) for over in (False, True))
     assert (live.own, live.text("Cmd"), finished.state) == ({"Arguments": odd}, "/bin/true", State.REMOVED)
-    assert (queue.census.total, queue.store.clusters_named(odd)) == ({State.HELD: 1}, [1])
+    assert (queue.counters.total, queue.store.clusters_named(odd)) == ({State.HELD: 1}, [1])
 
 
 async def test_one_moment_shares_a_commit_and_one_that_failed_is_repeated_with_one_effect(place):
@@ -78,7 +78,7 @@ async def test_one_moment_shares_a_commit_and_one_that_failed_is_repeated_with_o
     database, commits, write = queue.store.database, [], queue.store.write
     queue.store.write = lambda changes: (write(changes), commits.append(changes))
     await asyncio.gather(*(queue.submit(queue.reserve(), f"t{n}", IDLE, [{}]) for n in range(30)))
-    assert (len(commits), queue.census.total) == (1, {State.IDLE: 30})
+    assert (len(commits), queue.counters.total) == (1, {State.IDLE: 30})
 
     notes = Table("notes", MetaData(), Column("job", Text, primary_key=True), Column("state", Text))
     note = Prepared(database.upsert(notes))

@@ -23,7 +23,7 @@ async def test_the_shapes_stay_in_the_order_of_their_next_jobs():
             heads, expected = queue.heads(), {}
             idle = [job for job in map(queue.get, ids) if job.state is State.IDLE]
             for job in sorted(idle, key=lambda job: (urgency(job), job.id)):
-                shape = queue.store.shapes.of(job)
+                autocluster = queue.store.autoclusters.of(job)
                 firsts = expected.setdefault(job.cluster.remote_user, {})
-                firsts.setdefault(shape, (urgency(job), job.id, shape))
+                firsts.setdefault(autocluster, (urgency(job), job.id, autocluster))
             assert heads == {owner: list(firsts.values()) for owner, firsts in expected.items()}

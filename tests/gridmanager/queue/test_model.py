@@ -18,15 +18,15 @@ def owner(job):
 
 async def check(queue, model, chance):
     idle = sorted((j for j in model.values() if j.state is State.IDLE), key=lambda j: -j.number("JobPrio"))
-    shapes = [queue.store.shapes.of(job) for job in idle]
-    assert queue.census.shapes == Counter(shapes)
-    for shape in set(shapes):
-        head, wanted = queue.first_in_line(shape), idle[shapes.index(shape)]
+    autoclusters = [queue.store.autoclusters.of(job) for job in idle]
+    assert queue.counters.autoclusters == Counter(autoclusters)
+    for autocluster in set(autoclusters):
+        head, wanted = queue.first_in_line(autocluster), idle[autoclusters.index(autocluster)]
         assert (head.id, head.own) == (wanted.id, wanted.own)
     live = [job for job in model.values() if job.state not in FINISHED]
-    assert queue.census.total == Counter(job.state for job in live)
-    assert queue.census.owners == Counter(filter(None, map(owner, live)))
-    assert queue.census.busy == Counter(owner(job) for job in live if job.attempt)
+    assert queue.counters.total == Counter(job.state for job in live)
+    assert queue.counters.owners == Counter(filter(None, map(owner, live)))
+    assert queue.counters.busy == Counter(owner(job) for job in live if job.attempt)
     if chance.random() < 0.2:
         ids = sorted({id.cluster for id in model})
         states, after = chance.sample(list(State), 6), chance.choice([None, *model])
@@ -56,14 +56,14 @@ async def test_counts_lines_and_pages_agree_with_the_jobs(place, monkeypatch):
                 model[cluster.id, proc] = Job(JobId(cluster.id, proc), cluster, state, own)
             model = {job.id: job for job in model.values()}
         elif step in (160, 310):
-            before = len(queue.census.shapes)
+            before = len(queue.counters.autoclusters)
             queue.ask_about(["Colour" if step == 160 else "ProcId"])
-            assert len(queue.census.shapes) > before
+            assert len(queue.counters.autoclusters) > before
         elif step % 70 == 0:
             queue.commit()
             queue = place.queue()
         else:
-            heads = sorted(queue.first_in_line(shape).id for shape in queue.census.shapes)
+            heads = sorted(queue.first_in_line(autocluster).id for autocluster in queue.counters.autoclusters)
             job = queue.get(chance.choice(chance.choice([heads or list(model), list(model)])))
             edit = Edit(chance.choice([{"JobPrio": step % 5}, {"Colour": step % 2}, {"Note": step}]))
             events = [Assign("a", f"t{step}"), Hold(""), Release(""), Forget(""), Retry(""), edit]

@@ -12,7 +12,7 @@ from gridmanager.jobs.job import JobId, State
 from gridmanager.queue import schema
 from gridmanager.queue.database import Database
 from gridmanager.queue.move import move
-from gridmanager.queue.postgresql import Holder, Session
+from gridmanager.queue.postgresql import Holder, PostgresSession
 from gridmanager.queue.queue import Queue
 from tests.researcher import until
 
@@ -23,14 +23,14 @@ async def test_a_holder_that_fell_silent_is_replaced_and_can_commit_no_more(in_p
     first = in_postgresql.queue()
     first.add(1, "token", AD, [{}])
     patient, eager = (
-        Session(DatabaseConfig.read({"url": in_postgresql.where, "takeover": t})) for t in (999, 1)
+        PostgresSession(DatabaseConfig.read({"url": in_postgresql.where, "takeover": t})) for t in (999, 1)
     )
     assert patient.take() == Holder.this()
     patient.close()
     with pytest.raises(StorageError), first.store.database.transaction() as connection:
         connection.execute(delete(schema.jobs))
         until(lambda: eager.take() is None)
-    first.apply(first.first_in_line(*first.census.shapes), Hold("late"))
+    first.apply(first.first_in_line(*first.counters.autoclusters), Hold("late"))
     with pytest.raises(StorageError):
         first.commit()
     second = Queue(Database(eager))
@@ -64,9 +64,9 @@ async def test_a_move_takes_every_table_and_goes_on_with_its_numbers(in_sqlite, 
     assert (counts["jobs"], counts["history"], counts["extra"], counts["dag_plans"]) == (2, 1, 1, 1)
     assert move(source, target) == counts  # as after a crash just before the file was renamed
     new = in_postgresql.queue()
-    assert (new.id, new.census.shapes, new.store.tallies()) == (
+    assert (new.id, new.counters.autoclusters, new.store.tallies()) == (
         old.id,
-        old.census.shapes,
+        old.counters.autoclusters,
         old.store.tallies(),
     )
     new.add(2, "next", AD, [{}])
@@ -93,5 +93,5 @@ def test_no_error_shows_the_password(postgres, tmp_path, setting):
     with pytest.raises(UserError) as refusal:
         config = Config.read(path)
         assert "hunter2" not in repr(config)
-        Session(config.database)
+        PostgresSession(config.database)
     assert "hunter2" not in str(refusal.value)

@@ -37,17 +37,17 @@ async def test_cores_are_given_out_in_proportion_to_the_shares(manager):
     queue, given = manager.queue, Counter()
     turns = Turns(manager.broker.shares, queue.heads())
     for tag in range(26):
-        job = queue.first_in_line(shape := turns.pop())
+        job = queue.first_in_line(autocluster := turns.pop())
         queue.apply(job, Assign(site="nowhere", tag=str(tag)))
         given[job.text("Owner")] += 1
-        turns.push(queue.first_in_line(shape), shape)
+        turns.push(queue.first_in_line(autocluster), autocluster)
     assert given == {"eager": 8, "wide": 2, "double": 16}
 
 
 async def test_submits_with_one_key_at_one_moment_queue_one_cluster_for_each_user(manager):
     receipts = await asyncio.gather(*(submit(manager, user, [JOB]) for user in "aabbab"))
     assert [receipt.cluster for receipt in receipts] == [1, 1, 2, 2, 1, 2]
-    assert manager.queue.census.owners == {"a": 1, "b": 1}
+    assert manager.queue.counters.owners == {"a": 1, "b": 1}
 
 
 async def test_only_the_spools_of_finished_clusters_are_swept_away(manager):

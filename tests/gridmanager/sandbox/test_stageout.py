@@ -9,7 +9,7 @@ import pytest
 
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.sandbox import stageout
-from gridmanager.sandbox.stageout import Consignment, LandingError, land, landing_folder
+from gridmanager.sandbox.stageout import OutputSandbox, StageOutError, stage_out, staging_folder
 
 FOLDER = (tarfile.DIRTYPE, "")
 
@@ -40,7 +40,7 @@ class Destination:
     def deliver(self, members, large=(), mode=0o644, strict=True, **attributes):
         ad = {"Iwd": str(self.home), "Cmd": f"{self.home}/run.sh", "JobSubmitFile": f"{self.home}/job.sub"}
         job = Job(JobId(1, 0), Cluster(1, ad | attributes), State.COLLECTING, {})
-        with landing_folder(job, "tag", self.root) as folder:
+        with staging_folder(job, "tag", self.root) as folder:
             with tarfile.open(folder / "pack.tar", "w") as pack:
                 for name, content in members.items():
                     member = tarfile.TarInfo(name)
@@ -53,7 +53,7 @@ class Destination:
                         pack.addfile(member)
             for number in range(len(large)):
                 (folder / f"large.{number}").write_text("large")
-            return land(job, Consignment(folder, {"large": [(name, mode) for name in large]}), strict)
+            return stage_out(job, OutputSandbox(folder, {"large": [(name, mode) for name in large]}), strict)
 
     def landed(self):
         """What is new at home. All else must be as it was."""
@@ -148,14 +148,14 @@ def test_only_what_was_declared_lands(place):
 )
 def test_all_or_none(place, members, attributes, phrase):
     (place.home / "taken").mkdir()
-    with pytest.raises(LandingError, match=phrase):
+    with pytest.raises(StageOutError, match=phrase):
         place.deliver({"a": "x"} | members, Out="out", **attributes)
     assert sorted(os.listdir(place.home)) == ["job.sub", "run.sh", "taken"]
 
 
 def test_too_many_files(place, monkeypatch):
     monkeypatch.setattr(stageout, "MAX_FILES", 2)
-    with pytest.raises(LandingError, match="more than 2 files"):
+    with pytest.raises(StageOutError, match="more than 2 files"):
         place.deliver(dict.fromkeys("abc", "x"))
 
 
@@ -173,7 +173,7 @@ def test_random_deliveries_stay_inside(tmp_path, declared):
         members = {path(): choose.choice(["x", FOLDER, link(path())]) for _ in range(12)}
         try:
             place.deliver(members, strict=False, **({"TransferOutput": declared} if declared else {}))
-        except LandingError:
+        except StageOutError:
             assert place.landed() == {}
         for name in place.landed():
             landed += 1

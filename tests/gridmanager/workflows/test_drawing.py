@@ -5,9 +5,9 @@ import pytest
 
 from gridmanager.errors import UserError
 from gridmanager.workflows import drawing
-from gridmanager.workflows.graph import Dag
-from gridmanager.workflows.parser import Parser
-from gridmanager.workflows.progress import Ending, Progress
+from gridmanager.workflows.graph import DagGraph
+from gridmanager.workflows.parser import DagParser
+from gridmanager.workflows.progress import DagProgress, StepOutcome
 
 ODD = '<b>"x\\&\x07'
 TEXT = f"""JOB top s
@@ -23,9 +23,9 @@ WEAK PARENT a b {ODD} CHILD d e"""
 
 @pytest.fixture
 def progress():
-    progress = Progress(Parser(Dag("d", "/"), {"/d": TEXT}).read())
-    progress.ended(*progress.take(0, 0, 1), Ending(0), 0)
-    progress.ended(*progress.take(0, 0, 1), Ending(1, "</title><script>"), 0)
+    progress = DagProgress(DagParser(DagGraph("d", "/"), {"/d": TEXT}).read())
+    progress.ended(*progress.take(0, 0, 1), StepOutcome(0), 0)
+    progress.ended(*progress.take(0, 0, 1), StepOutcome(1, "</title><script>"), 0)
     return progress
 
 

@@ -3,7 +3,7 @@ import pytest
 from gridmanager.errors import UserError
 from gridmanager.workflows import parser
 from gridmanager.workflows.graph import Tolerance
-from gridmanager.workflows.plan import Plan, Request
+from gridmanager.workflows.plan import DagPlan, DagRequest
 
 A = "JOB A a.sub\n"
 AB = A + "JOB B b.sub\n"
@@ -14,7 +14,7 @@ def read(tmp_path):
     def read(text, options=None, **files):
         for name, content in {"main.dag": text, **files}.items():
             (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Plan.read(Request("main.dag", str(tmp_path), **(options or {})))
+        return DagPlan.read(DagRequest("main.dag", str(tmp_path), **(options or {})))
 
     return read
 
@@ -141,7 +141,7 @@ def test_a_plan_is_kept_whatever_becomes_of_its_files(read, tmp_path):
     assert not any(node.done for node in read("INCLUDE other", {"force": True}).dag.nodes)
     for path in tmp_path.iterdir():
         path.unlink()
-    again = Plan.unpack(plan.pack())
+    again = DagPlan.unpack(plan.pack())
     assert [(node.name, node.done) for node in again.dag.nodes] == [("A", True), ("B", False)]
     assert (again.request, again.dag.settings.max_jobs) == (plan.request, 3)
     assert again.dag.warnings == ["main.dag.rescue002, line 2: the DAG no longer has the node 'gone'"]

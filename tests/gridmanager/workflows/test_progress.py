@@ -6,13 +6,13 @@ from collections import Counter
 
 import pytest
 
-from gridmanager.workflows.graph import Dag
-from gridmanager.workflows.parser import Parser
-from gridmanager.workflows.progress import Ending, NodeState, Progress
+from gridmanager.workflows.graph import DagGraph
+from gridmanager.workflows.parser import DagParser
+from gridmanager.workflows.progress import DagProgress, NodeState, StepOutcome
 
 
 def read(text):
-    return Parser(Dag("d", "/"), {"/d": text}).read()
+    return DagParser(DagGraph("d", "/"), {"/d": text}).read()
 
 
 def random_dag(chance):
@@ -72,7 +72,7 @@ def test_outcomes_and_limits_hold_across_restarts(seed):
         def code(node, step, retry, codes=codes):
             return codes.setdefault((node, step, retry), chance.choice([0] * 7 + [1, 2, 3]))
 
-        progress, stored, given, ran, now = Progress(dag), {}, set(), set(), 1
+        progress, stored, given, ran, now = DagProgress(dag), {}, set(), set(), 1
         while not progress.at_rest:
             for node in progress.take(now, 0, chance.randint(1, 5)):
                 assert (node, progress[node].steps) not in given
@@ -90,14 +90,14 @@ def test_outcomes_and_limits_hold_across_restarts(seed):
                 assert step not in ran
                 deferred = step[1] == "pre" and chance.random() < 0.2
                 ran |= set() if deferred else {step}
-                progress.ended(node, Ending(9 if deferred else code(*step)), now)
+                progress.ended(node, StepOutcome(9 if deferred else code(*step)), now)
             elif not progress.has_more(0) and not progress.at_rest:
                 now = progress.next_time
                 assert now, "it is stuck"
             stored |= {node.index: copy.copy(progress[node]) for node in progress.changed}
             progress.changed.clear()
             if chance.random() < 0.2:
-                progress = Progress(dag, copy.deepcopy(stored), progress.summary)
+                progress = DagProgress(dag, copy.deepcopy(stored), progress.summary)
         states = {node: progress[node].state for node in dag.nodes}
         assert states == expected_states(dag, code)
         assert +progress.counts == Counter(states.values())
@@ -111,7 +111,7 @@ def test_outcomes_and_limits_hold_across_restarts(seed):
 def test_idle_jobs_hold_back_jobs_but_not_scripts():
     dag = read("JOB a s\nJOB b s\nJOB c s\nJOB d s\nSCRIPT PRE d s")
     dag.settings.max_idle = 3
-    progress = Progress(dag)
+    progress = DagProgress(dag)
     assert [node.name for node in progress.take(0, 3, 9)] == ["d"]
     assert [node.name for node in progress.take(0, 1, 9)] == ["a", "b"]
     assert progress[dag.named["c"]].state is NodeState.READY
@@ -119,6 +119,6 @@ def test_idle_jobs_hold_back_jobs_but_not_scripts():
 
 def test_a_long_chain_needs_no_recursion():
     text = "".join(f"JOB n{n} s\nPARENT n{n} CHILD n{n + 1}\n" for n in range(5000))
-    progress = Progress(read(text + "JOB n5000 s"))
-    progress.ended(*progress.take(0, 0, 9), Ending(1), 0)
+    progress = DagProgress(read(text + "JOB n5000 s"))
+    progress.ended(*progress.take(0, 0, 9), StepOutcome(1), 0)
     assert progress.counts[NodeState.FUTILE] == 5000 and progress.at_rest and progress.exit_code == 1
