@@ -1,6 +1,12 @@
 import contextlib
+import os
+import sys
 
 import pytest
+
+# The tests start `grid` thousands of times, which is several times slower with no bytecode.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 pytest.register_assert_rewrite("tests.researcher", "tests.e2e.gateway_contract")
 
