@@ -21,6 +21,7 @@ from typing import Any, NamedTuple, TypedDict
 
 import classads
 from glidein import processes
+from glidein.backoff import backoff
 
 MAX_OUTPUT = 1 << 20
 _QUOTED = 200
@@ -142,7 +143,7 @@ class Call:
     def _read(self) -> tuple[int | None, bytes, bytes]:
         """Its end is its exit, and not the end of its pipes, which a child that it left may hold open."""
         output, errors = bytearray(), bytearray()
-        deadline, pause = time.monotonic() + self._hook["seconds"], 0.001
+        deadline, silences = time.monotonic() + self._hook["seconds"], 0
         with selectors.PollSelector() as selector:
             for pipe, kept in ((self.process.stdout, output), (self.process.stderr, errors)):
                 assert pipe
@@ -150,7 +151,7 @@ class Call:
             while True:
                 if (code := self.poll()) is not None:
                     self.kill()
-                ready = selector.select(pause if code is None else 0)
+                ready = selector.select(backoff(silences, 0.001, 0.1) if code is None else 0)
                 for key, _ in ready:
                     key.data.extend(data := os.read(key.fd, 1 << 16))
                     if not data:
@@ -160,7 +161,7 @@ class Call:
                     raise HookError(self._hook, f"printed more than {MAX_OUTPUT >> 20} MiB")
                 if (code is not None and not ready) or time.monotonic() > deadline:
                     return code, bytes(output), bytes(errors)
-                pause = 0.001 if ready else min(2 * pause, 0.1)
+                silences = 0 if ready else silences + 1
 
 
 def one_line(text: str) -> str:

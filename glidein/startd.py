@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 from glidein import files, links, wire
 from glidein.allocation import Allocation
 from glidein.backlog import Backlog
+from glidein.backoff import backoff
 from glidein.machine import VACATE_SECONDS, Machine
 from glidein.outbox import Outbox
 from glidein.policy import Policy
@@ -197,7 +198,7 @@ class Startd:
                     log.info("no %s link to the manager: %s", link, error or type(error).__name__)
             self._disconnected()
             failures += 1
-            pause = min(0.05 * 2 ** min(failures, 9), 1 if link == "local" else 8) * random.uniform(0.5, 1)
+            pause = backoff(failures, 0.05, 1 if link == "local" else 8) * random.uniform(0.5, 1)
             await asyncio.sleep(min(pause, fall_back - time.time()) if fall_back > time.time() else pause)
 
     async def _greet(self, reader: wire.Reader, sender: Sender, link: str) -> None:

@@ -15,6 +15,7 @@ from backends.dialects.base import Entry, Phase, Refusal
 from backends.shell.requests import summary
 from gahp.messages import Cause
 from gahp.server import Failure
+from glidein.backoff import backoff
 
 QUERY_SECONDS = (5.0, 60.0)
 """The pause between queries doubles from the first to the second."""
@@ -50,7 +51,7 @@ class SchedulerPoll:
                     async with asyncio.timeout_at(last + self._pause + 0.001):
                         await ledger.ask.wait()
             else:
-                self._pause = min(self._pause * 2, QUERY_SECONDS[1])
+                self._pause = backoff(1, self._pause, QUERY_SECONDS[1])
                 try:
                     await self._consult()
                     ledger.note_trouble("scheduler", None)

@@ -14,6 +14,7 @@ from backends.runner.statefile import StateFile
 from backends.shell.bulk import Bulk
 from gahp.messages import Code, Delivery, Fetch
 from gahp.server import Failure
+from glidein.backoff import backoff
 
 MAX_LISTING = 64 << 20
 """Of the names of one job's large outputs, in bytes."""
@@ -66,7 +67,7 @@ class OutputFetcher:
 
     async def _copy(self, path: str, size: int, target: Path, name: str) -> None:
         loop = asyncio.get_running_loop()
-        done, pause, patience = 0, 0.1, loop.time() + self._grace
+        done, misses, patience = 0, 0, loop.time() + self._grace
         label = f"fetching {name}"
         try:
             while done < size:
@@ -77,7 +78,7 @@ class OutputFetcher:
                     if size > 8 << 20:
                         self._progress[label] = (done, size)
                 elif loop.time() < patience:  # NFS can show the exit record before the outputs
-                    await asyncio.sleep(pause := min(pause * 2, 5))
+                    await asyncio.sleep(backoff(misses := misses + 1, 0.1, 5))
                 else:
                     raise Failure(f"the site shows only {done} of the {size} bytes of {name}")
         finally:

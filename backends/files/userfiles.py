@@ -16,6 +16,7 @@ from backends.shell.connection import SMALLEST_PIECE, SiteConnection
 from backends.shell.requests import ShellReply
 from gahp.messages import Code
 from gahp.server import Failure
+from glidein.backoff import backoff
 
 _ABSENT = 44
 _QUICK_BYTES = 256 << 20
@@ -94,9 +95,9 @@ class UserFiles:
         )
         said = (await self._run(script, path)).checked(f"read {path}").text
         if said.startswith("in "):
-            result, pause = said[3:].removesuffix("\n"), 0.25
+            result, looks = said[3:].removesuffix("\n"), 0
             while "ended" not in said or said.startswith("in "):
-                await asyncio.sleep(pause := min(pause * 1.5, 15))
+                await asyncio.sleep(backoff(looks := looks + 1, 0.25, 15, factor=1.5))
                 look = 'said=$(cat "$1") || exit; echo "$said"; case $said in *ended) rm "$1" ;; esac'
                 said = (await self._run(look, result)).checked(f"read the checksum of {path}").text
         return found[0] if (found := re.match(r"[0-9a-f]{32,128}\b", said)) else None

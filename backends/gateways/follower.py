@@ -22,6 +22,7 @@ from backends.gateways.envelope import ExitRecord
 from backends.shell.requests import summary
 from gahp.messages import Cause, Code, StatusUpdate, Tracked
 from gahp.server import Failure
+from glidein.backoff import backoff
 
 log = logging.getLogger(__name__)
 
@@ -99,12 +100,12 @@ class Follower:
         if nameless := [attempt.tag for attempt in attempts if not attempt.id]:
             strays = await self.gateway.find(nameless)
             jobs, live = [*jobs, *strays], [*live, *strays]
-        patience, pause = self._now() + self._grace, SHORTEST_PAUSE / 2
+        patience, tries = self._now() + self._grace, 0
         while live and self._now() < patience:
             seen = await self.gateway.query(live)
             if live := [job for job in live if job.tag in seen and not _has_ended(seen[job.tag])]:
                 await self.gateway.cancel(live, gently=False)
-                await asyncio.sleep(pause := pause * 2)
+                await asyncio.sleep(backoff(tries := tries + 1, SHORTEST_PAUSE / 2, self._grace))
         if jobs:
             await self.gateway.discard(jobs)
         for attempt in attempts:

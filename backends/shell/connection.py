@@ -14,6 +14,7 @@ from backends.shell.requests import Shell, ShellProfile, ShellReply
 from backends.transports.base import Ask, Transport
 from gahp.messages import Code
 from gahp.server import Failure
+from glidein.backoff import backoff
 
 MAX_SHELLS = 5
 MAX_TRANSFERS = 2
@@ -126,7 +127,7 @@ class SiteConnection:
     def _failed(self, failure: Failure) -> None:
         self._failure = failure
         self._failures += 1
-        pause = min(0.25 * 2 ** min(self._failures, 10), 60) * random.uniform(0.7, 1)
+        pause = backoff(self._failures, 0.25, 60) * random.uniform(0.7, 1)
         never = failure.code in _NEEDS_A_PERSON
         self._retry_at = float("inf") if never else asyncio.get_running_loop().time() + pause
 

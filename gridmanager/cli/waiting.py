@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
+from glidein.backoff import backoff
 from gridmanager.cli.options import Ids, Timeout
 from gridmanager.client import ApiError, Client
 from gridmanager.reporting import output
@@ -81,7 +82,7 @@ def print_streams(client: Client, id: str, follow: bool) -> bool:
         elif not follow or all(part["settled"] for part in parts.values()):
             return any(part["kept"] for part in parts.values())
         else:
-            client.wait([id], patience := min(patience * 1.5, 5), notes)
+            client.wait([id], patience := backoff(1, patience, 5, factor=1.5), notes)
 
 
 class _Notes:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
+from glidein.backoff import backoff
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 
@@ -93,7 +94,7 @@ class Connection:
                 if quick_deaths >= TRIES:
                     raise
                 if self.url:
-                    time.sleep(0.1 * 2**quick_deaths)
+                    time.sleep(backoff(quick_deaths, 0.1, 60))
 
     def close(self) -> None:
         """Close the connections that are kept for reuse."""

@@ -7,6 +7,7 @@ import hashlib
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
+from glidein.backoff import backoff
 from gridmanager.data.endpoints.base import FileEntry, Hasher, PartialFile, TransferError
 from gridmanager.data.progress import CopyProgress, Unfinished
 from gridmanager.data.work import NeedsLogin, Stopped, Work
@@ -87,7 +88,7 @@ class Copy:
                 raise TransferError(trouble, passing=bool(hopeful))
             self.progress.trouble = trouble
             self.work.report(self.progress, at_once=True)
-            self.work.pause(min(2**pauses, 10 if patient else LONGEST_PAUSE))
+            self.work.pause(backoff(pauses, 1, 10 if patient else LONGEST_PAUSE))
             pauses = min(pauses + 1, 20) if patient else pauses + 1
 
     def _try(self, source: Location) -> None:

@@ -8,6 +8,7 @@ import time
 from typing import Any
 
 import classads
+from glidein.backoff import backoff
 from gridmanager.delegation.reading import DelegatedCopy, Reading
 from gridmanager.jobs.credentials import JobCredential
 
@@ -65,7 +66,7 @@ class WatchedCredential:
         """Back off, until a reading shows that the renewal gained time. Several tries fit before the end."""
         left = (self.reading.expires or 0) - now
         most = min(MOST_PAUSE, left / 4) if left > 0 else MOST_PAUSE
-        self._next_try = now + max(min(LEAST_PAUSE * 2 ** min(self._tries, 10), most), LEAST_PAUSE)
+        self._next_try = now + max(backoff(self._tries, LEAST_PAUSE, most), LEAST_PAUSE)
         self._failure, self._tries, self.renewing_since = failure, self._tries + 1, None
 
     def trouble(self, now: float) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from gahp.messages import Cause
+from glidein.backoff import backoff
 from gridmanager.jobs.events import Gone, HoldCode
 from gridmanager.jobs.job import Job
 
@@ -115,4 +116,4 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
 
 def pause(job: Job) -> int:
     """Seconds until a passing hold ends: 10 at first, and up to half an hour."""
-    return int(min(5 * 2 ** min(job.number("NumHolds"), 10), 1800))
+    return int(backoff(job.number("NumHolds"), 5, 1800))

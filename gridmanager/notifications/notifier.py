@@ -9,6 +9,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
+from glidein.backoff import backoff
 from gridmanager.errors import StorageError
 from gridmanager.manager import Manager
 from gridmanager.notifications.outbox import Notice, NoticeQueue
@@ -38,7 +39,7 @@ class RecipientRate:
     def rest(self, now: float, least: float) -> None:
         """The gap doubles for as long as there is something to send soon after it."""
         busy = now < self.not_before + max(self.gap, least)
-        self.gap = min(max(2 * self.gap * busy, least), LONGEST_PAUSE)
+        self.gap = backoff(1, max(self.gap * busy, least / 2), LONGEST_PAUSE)
         self.not_before = now + self.gap
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from glidein.backoff import backoff
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
@@ -104,7 +105,7 @@ class Provisioner:
         """Glide-ins that were asked for together fail together, and that counts once."""
         seconds, until, _ = self.backoffs.get(site, (15, 0, ""))
         if (now := self._queue.clock()) >= until:
-            seconds = min(2 * seconds, 3600)
+            seconds = int(backoff(1, seconds, 3600))
             until = now + seconds
         self.backoffs[site] = (seconds, until, why)
 

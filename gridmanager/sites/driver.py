@@ -14,6 +14,7 @@ from classads import ClassAd
 from gahp.client import HelperDied
 from gahp.messages import Code, GatewaySite, Launch, SiteSettings
 from gahp.server import Failure
+from glidein.backoff import backoff
 from gridmanager.config.sites import SiteConfig
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.home import Home
@@ -335,7 +336,7 @@ class Driver:
                 self._misconfigured = False
                 continue
             deaths = deaths + 1 if self.queue.clock() < born + 5 else 0
-            await asyncio.sleep(min(0.05 * 2 ** min(deaths, 10), 10))
+            await asyncio.sleep(backoff(deaths, 0.05, 10))
 
     async def _open(self, session: HelperSession) -> None:
         config = self._usable_config()
@@ -377,7 +378,7 @@ class Driver:
                 await self._curious.wait()
             except Failure:
                 failures += 1
-                await pause(self._curious, min(0.25 * 2 ** min(failures, 10), 30))
+                await pause(self._curious, backoff(failures, 0.25, 30))
 
     def _link(self, config: SiteConfig) -> tuple[object, ...]:
         """The settings that a helper is started with."""

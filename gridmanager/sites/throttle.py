@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from gahp.messages import Cause, StatusUpdate
+from glidein.backoff import backoff
 
 _LONGEST_PAUSE = 300
 _NODE_FAULTS = (Cause.NODE_FAULT, Cause.VANISHED)
@@ -53,6 +54,6 @@ class SubmitThrottle:
 
     def _set_aside(self, now: float, why: str, longest: float = _LONGEST_PAUSE) -> None:
         if now >= self.until:  # otherwise this is more news of the jobs that caused the present pause
-            self.until = now + min(0.5 * 2 ** min(self._pauses, 20), longest)
+            self.until = now + backoff(self._pauses, 0.5, longest)
             self._pauses += 1
         self.why = why
