@@ -16,6 +16,7 @@ from prometheus_client.registry import Collector
 from gridmanager.accounting.recorder import UsageRecorder
 from gridmanager.api.loopback import Port
 from gridmanager.jobs.job import FINISHED, State
+from gridmanager.jobs.placename import PlaceName
 from gridmanager.manager import Manager
 from gridmanager.pool.identity import write_private
 
@@ -54,8 +55,8 @@ class Metrics(Collector):
         states = {(state,): queue.counters.total[state] for state in State if state not in FINISHED}
         yield _gauge("jobs", "Jobs in the queue", ["state"], states)
         placed = Counter[tuple[str, ...]]()
-        for site, counts in queue.counters.sites.items():
-            placed.update({(site.partition("/")[0], state): number for state, number in counts.items()})
+        for site, counts in (*queue.counters.sites.items(), *queue.counters.parked.items()):
+            placed.update({(PlaceName.parse(site).site, state): number for state, number in counts.items()})
         yield _gauge("site_jobs", "Jobs and glide-ins at each site", ["site", "state"], placed)
         conditions = {
             (driver.name, condition): driver.condition[0] == condition

@@ -14,7 +14,8 @@ from gridmanager.accounting.tables import GLIDEINS, HOUR, MEASURES, usage
 from gridmanager.errors import StorageError
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.events import Discard, Record
-from gridmanager.jobs.job import JOB_STATUS, Attempt, Cluster, Job, State, is_inner
+from gridmanager.jobs.job import JOB_STATUS, Attempt, Cluster, Job, State
+from gridmanager.jobs.placename import is_inner
 from gridmanager.queue.database import Prepared
 from gridmanager.queue.queue import Change, Queue
 
@@ -128,15 +129,15 @@ class UsageRecorder:
             return
         self._turn_page()
         sheet, now, account = self._sheet, self._queue.clock(), self._account(after.cluster)
-        ending = Sheet() if after.id.cluster < 0 else sheet  # a glide-in is not counted as a job
+        ending = Sheet() if after.id.is_glidein else sheet  # a glide-in is not counted as a job
         if "started" in kinds:
             start = _start(after, attempt, now)
-            row = ending.row(start, account, attempt.place)
+            row = ending.row(start, account, attempt.place.site)
             row["starts"] += kinds.count("started")
             if JOB_STATUS[before.state] == JOB_STATUS[State.IDLE]:
                 row["wait_seconds"] += max(start - before.number("EnteredCurrentStatus", start), 0)
         if "evicted" in kinds:
-            ending.row(now, account, attempt.place)["evictions"] += kinds.count("evicted")
+            ending.row(now, account, attempt.place.site)["evictions"] += kinds.count("evicted")
             if earlier.result is None:
                 spent = after.number("RemoteWallClockTime") - before.number("RemoteWallClockTime")
                 start = _start(before if earlier.runs else after, attempt, now)
@@ -147,7 +148,7 @@ class UsageRecorder:
             start, seconds, cpu = _extent(after, attempt, now)
             self._add_run(sheet, after, attempt, start, seconds, cpu)
             if after.state is State.COMPLETED or after.state is State.FAILED:
-                ending.row(start + seconds, account, attempt.place)[after.state.value] += 1
+                ending.row(start + seconds, account, attempt.place.site)[after.state.value] += 1
 
     def _add_run(
         self,
@@ -161,9 +162,9 @@ class UsageRecorder:
     ) -> None:
         if seconds <= 0:
             return
-        hosts, site = max(job.number("MinHosts"), 1), attempt.place
+        hosts, site = max(job.number("MinHosts"), 1), attempt.place.site
         cores = min(max(job.number("RequestCpus"), 1) * hosts, _MOST_CORES)
-        if job.id.cluster < 0:
+        if job.id.is_glidein:
             sheet.spread(start, seconds, self._glideins, site, {"glidein_seconds": cores})
             return
         rates = {
@@ -173,7 +174,7 @@ class UsageRecorder:
             "lost_seconds": cores * lost,
         }
         sheet.spread(start, seconds, self._account(job.cluster), site, rates)
-        if job.own.get("Parked") or (attempt.in_pool and self._is_ours(attempt.site.split("/")[1])):
+        if job.parked or (attempt.in_pool and self._is_ours(attempt.place.glidein)):
             sheet.spread(start, seconds, self._glideins, site, {"filled_seconds": cores})
 
     def _account(self, cluster: Cluster) -> UsageKey:

@@ -8,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import Table, bindparam, delete, insert, select, text
 
+from gridmanager.jobs.job import is_users
 from gridmanager.queue.database import Prepared, encode
 from gridmanager.queue.eventlog import CURSOR
 from gridmanager.queue.queue import Queue
@@ -92,7 +93,7 @@ class _Sweep:
                 yield AT_ONCE
         for statement in self._drops:
             queue.write(statement, {"c": id})
-        if id > 0:
+        if is_users(id):
             kept = {"id": id, "token": cluster.token, "owner": cluster.owner, "size": cluster.size}
             queue.write(_KEEP_TOKEN, kept)
             if cluster.part_of is None:

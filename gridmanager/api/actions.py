@@ -13,8 +13,9 @@ from gridmanager.errors import Forbidden, StorageError, UserError
 from gridmanager.intake.authorisation import LONGEST_TEXT
 from gridmanager.jobs import keywords
 from gridmanager.jobs.events import Edit, Forget, Hold, Recall, Release, Remove, Retry
-from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, State, is_inner
+from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, State
 from gridmanager.jobs.launch import launch_for
+from gridmanager.jobs.placename import is_inner
 from gridmanager.queue.database import encode
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import LIVE

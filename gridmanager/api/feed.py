@@ -11,6 +11,7 @@ from aiohttp import web
 from gridmanager.api.access import caller, for_remote, still_welcome
 from gridmanager.api.base import MANAGER, body, parameters, send_lines, start_lines, whole_number
 from gridmanager.errors import UserError
+from gridmanager.jobs.job import is_users
 from gridmanager.tasks import pause
 
 MOST_EVENTS = 2000
@@ -59,7 +60,7 @@ async def _next(request: web.Request, last: int, seconds: float) -> tuple[int, l
                 {**json.loads(row.data), "id": row.id, "time": row.time, "kind": row.kind}
                 | {"job": f"{row.cluster}.{row.proc}"}
                 for row in rows
-                if row.cluster > 0 and (not who.remote or who.owns(queue.store.cluster(row.cluster)))
+                if is_users(row.cluster) and (not who.remote or who.owns(queue.store.cluster(row.cluster)))
             ]
             if events or (len(rows) < MOST_EVENTS and not loop.time() < deadline):
                 return last, events

@@ -28,7 +28,8 @@ from gridmanager.api.base import (
 )
 from gridmanager.errors import UserError
 from gridmanager.jobs import launch
-from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_inner
+from gridmanager.jobs.job import FINISHED, Job, JobId, State
+from gridmanager.jobs.placename import is_inner
 from gridmanager.queue.database import encode
 from gridmanager.queue.selection import LIVE, Selection
 from gridmanager.reporting import overview

@@ -88,7 +88,9 @@ async def remove(request: web.Request) -> web.Response:
     ours = classads.parse(f"GridSite =?= {classads.quote(name)} || AssignedSite =?= {classads.quote(name)}")
     async for page in Selection(constraint=ours).pages(queue, LIVE):
         for job in (
-            job for job in page if job.text("GridSite") == name or (job.attempt and job.attempt.place == name)
+            job
+            for job in page
+            if job.text("GridSite") == name or (job.attempt and job.attempt.place.site == name)
         ):
             if not force:
                 raise UserError(f"job {job.id} still needs {name}; wait for it or remove it, or use --force")

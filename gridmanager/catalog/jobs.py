@@ -119,7 +119,7 @@ class Jobs:
             return
         try:
             if outputs:
-                self._derive(job, before.attempt.tag, before.attempt.place, outputs)
+                self._derive(job, before.attempt.tag, before.attempt.place.site, outputs)
             elif job.flag("DataRegister"):
                 self._add_replica(job)
         except UserError as error:  # the catalog has changed since the job was let in

@@ -24,7 +24,7 @@ from gridmanager.data.reach import Access
 from gridmanager.data.work import Stopped, TransferRuntime, Work
 from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch
-from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
+from gridmanager.jobs.events import Cancel, Collect, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.jobs.locations import LOGICAL, Checksum, Location
 from gridmanager.queue.changes import urgency
@@ -49,8 +49,6 @@ class Mover:
         """For each autocluster of idle jobs, whether they are transfers."""
         self._wake = asyncio.Event()
         self._queue.listeners.append(self._notice)
-        if left := [tag for tag, site in self._queue.store.discards().items() if site == SITE]:
-            self._queue.discarded(left)
         for job in list(self._placed.values()):
             self._carry_on(job, again=True)
         tasks.keep(self._assign_always)
@@ -63,9 +61,7 @@ class Mover:
                 continue
             self._wake.set()
             for order in (effect for effect in effects if isinstance(effect, Order)):
-                if isinstance(order, Discard) and order.attempt.site == SITE:
-                    self._queue.discarded([order.attempt.tag])
-                elif isinstance(order, Submit | Cancel | Collect) and order.attempt.tag in self._placed:
+                if isinstance(order, Submit | Cancel | Collect) and order.attempt.tag in self._placed:
                     self._carry_on(self._placed[order.attempt.tag], job.number("NumJobStarts") > 1)
             if job.state is State.REMOVED:
                 if before.attempt and (work := self._running.get(before.attempt.tag)):

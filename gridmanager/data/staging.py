@@ -133,7 +133,7 @@ class Stager:
 
     async def _stage(self, job: Job, tag: str) -> events.AttemptEvent:
         assert job.attempt
-        access, site, folder = Access.of(job), job.attempt.place, self._folder(job) / tag
+        access, site, folder = Access.of(job), job.attempt.place.site, self._folder(job) / tag
         wanted = [
             (Location.parse(url), launch.url_name(job, url))
             for url in urls.inputs(job)
@@ -180,7 +180,7 @@ class Stager:
 
     def _node_may_fetch(self, job: Job) -> bool:
         assert job.attempt
-        driver = self._runtime.manager.sites.find(job.attempt.place)
+        driver = self._runtime.manager.sites.find(job.attempt.place.site)
         # A URL that is wrong fails at every site, and only a try from here can hold its job.
         if driver is None or driver.name == LOCAL or job.text("UrlsFailedAt"):
             return False

@@ -217,7 +217,7 @@ class CredentialMonitor:
             if after.state in FINISHED and after.id.cluster in self._clusters:
                 self._doubted.add(after.id.cluster)
             # The manager may have died between an edit and our note of it.
-            if (renamed or after.state is State.SUBMITTING) and after.id.cluster > 0:
+            if (renamed or after.state is State.SUBMITTING) and not after.id.is_glidein:
                 self._watch(after.id.cluster, credentials_of(after))
             if after.id.cluster not in self._clusters or not (renamed or after.state in _UNSTARTED):
                 continue

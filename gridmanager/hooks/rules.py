@@ -11,7 +11,8 @@ from gridmanager.config.submit import SubmitConfig
 from gridmanager.errors import Forbidden, UserError
 from gridmanager.intake.admission import Occasion
 from gridmanager.intake.allowed import ALLOWED, ValueKind
-from gridmanager.jobs.job import REMOTE_USER, is_inner
+from gridmanager.jobs.job import REMOTE_USER
+from gridmanager.jobs.placename import is_inner
 from gridmanager.sites.routes import value_for
 from gridmanager.submit import transfers
 

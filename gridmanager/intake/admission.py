@@ -12,8 +12,9 @@ from gridmanager.errors import UserError
 from gridmanager.intake.authorisation import Authorisation
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs import keywords
-from gridmanager.jobs.job import LOCAL, REMOTE_USER, is_inner
+from gridmanager.jobs.job import LOCAL, REMOTE_USER
 from gridmanager.jobs.launch import BESIDE_THE_MANAGER
+from gridmanager.jobs.placename import is_inner
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 from gridmanager.submit import transfers

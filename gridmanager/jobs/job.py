@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from classads import UNDEFINED, ClassAd
 from gahp.messages import Input, Result
+from gridmanager.jobs.placename import PlaceKind, PlaceName
 
 Attributes = Mapping[str, Any]
 """An ad, or part of one, in JSON form. None takes away an attribute that the cluster has."""
@@ -23,16 +24,23 @@ REMOTE_USER = "GridUser"
 _NUMBERS = frozenset({bool, int, float})
 
 
-def is_inner(site: str) -> bool:
-    """Whether it names a part of the manager that runs jobs itself, such as `(data)`, and has no driver."""
-    return site.startswith("(")
+def is_users(cluster: Any) -> Any:
+    """Whether a cluster id, or in SQL a column of them, is a user's. Those of glide-ins are negative."""
+    return cluster > 0
 
 
 class JobId(NamedTuple):
-    """The manager's own jobs, its glide-ins, have negative clusters. No listing or wait includes them."""
-
     cluster: int
     proc: int
+
+    @classmethod
+    def of_glidein(cls, number: int) -> JobId:
+        return cls(-number, 0)
+
+    @property
+    def is_glidein(self) -> bool:
+        """Such a job is the manager's own. No listing or wait includes it."""
+        return not is_users(self.cluster)
 
     def __str__(self) -> str:
         return f"{self.cluster}.{self.proc}"
@@ -112,7 +120,7 @@ class Attempt(NamedTuple):
 
     tag: str
     site: str
-    """A site's name, or for an attempt in the pool `SITE/GLIDEIN/STARTD`."""
+    """Its `place`, as text."""
     assigned: int
     batch_id: str | None = None
     runs: int = 0
@@ -138,12 +146,12 @@ class Attempt(NamedTuple):
         return self.routing is not None and "finalizing" in self.routing
 
     @property
-    def place(self) -> str:
-        return self.site.partition("/")[0]
+    def place(self) -> PlaceName:
+        return PlaceName.parse(self.site)
 
     @property
     def in_pool(self) -> bool:
-        return "/" in self.site
+        return self.place.kind is PlaceKind.POOL
 
 
 @dataclass(frozen=True)
@@ -157,6 +165,11 @@ class Job:
     @cached_property
     def ad(self) -> ClassAd:
         return ClassAd.from_json({**self.own, **self._identity()}, parent=self.cluster.ad)
+
+    @property
+    def parked(self) -> bool:
+        """Its attempt waits in the site's folder for a glide-in, and not in the site's scheduler."""
+        return bool(self.own.get("Parked"))
 
     def attributes(self) -> dict[str, Any]:
         """The whole ad in JSON form."""

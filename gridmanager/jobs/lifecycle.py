@@ -61,7 +61,7 @@ def step(job: Job, event: Event, now: int) -> tuple[Job, list[Effect]]:
 
 def _assign(job: Draft, event: Assign) -> None:
     job.begin_attempt(Attempt(event.tag, event.site, assigned=job.now, routing=event.routing))
-    job.set(AssignedSite=job.attempt.place, GridJobId=None, Parked=None)
+    job.set(AssignedSite=job.attempt.place.site, GridJobId=None, Parked=None)
     job.edit(event.attributes)
     if event.routing and event.routing["translate"]:
         job.set(GridJobStatus="its TRANSLATE_JOB hook is running")
@@ -131,10 +131,10 @@ def _lose(job: Draft, event: Gone) -> None:
         quick = job.now < job.job.number("JobCurrentStartDate") + failures.QUICK_SECONDS
         before = job.job.number("NumQuickEvictions") % failures.MAX_QUICK_EVICTIONS
         job.set(NumQuickEvictions=before + 1 if quick else None)
-    failure = failures.judge(event, job.attempt.place, job.job)
+    failure = failures.judge(event, job.attempt.place.site, job.job)
     job.log_eviction(failure.reason)
     if event.cause is Cause.NOT_FETCHED:
-        job.set(UrlsFailedAt=job.attempt.place)
+        job.set(UrlsFailedAt=job.attempt.place.site)
     if failure.fault:
         job.add("NumSiteFaults")
     if failure.code is None:

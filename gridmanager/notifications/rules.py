@@ -125,7 +125,7 @@ class NoticeRules:
     def _record(self, change: Change) -> None:
         job = change.after
         asks = "JobNotification" in job.own or "jobnotification" in job.cluster.spellings
-        if not (asks or self.subscribers) or job.id.cluster < 0:
+        if not (asks or self.subscribers) or job.id.is_glidein:
             return
         for kind in _kinds(change):
             whole = self._whole(job.cluster)

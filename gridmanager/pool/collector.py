@@ -20,6 +20,7 @@ from glidein.wire import Message
 from gridmanager.errors import StorageError
 from gridmanager.jobs import events
 from gridmanager.jobs.job import ACTIVE, STOPPING
+from gridmanager.jobs.placename import PlaceName
 from gridmanager.pool.identity import PoolKey
 from gridmanager.pool.inputcache import InputCache
 from gridmanager.pool.registry import Glidein, GlideinRegistry
@@ -49,10 +50,9 @@ class Collector:
         self._registry = registry
         self._identity = identity
         self._results = results
-        for name in [name for name, placed in queue.placed.items() if placed and "/" in name]:
-            _, glidein, id = name.split("/")
-            if record := registry.get(glidein):
-                self.worker(record, id)
+        for place in [PlaceName.parse(name) for name, placed in queue.placed.items() if placed]:
+            if glidein := registry.get(place.glidein):
+                self.worker(glidein, place.startd)
 
     def worker(self, glidein: Glidein, id: str) -> Worker:
         members = self._members.setdefault(glidein, {})

@@ -19,6 +19,7 @@ from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Record, Submit
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.jobs.lists import split_list
+from gridmanager.jobs.placename import PlaceKind
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.negotiator import Negotiator
 from gridmanager.pool.results import Results
@@ -65,7 +66,7 @@ class Dispatcher:
         self._listed = 0.0
         self._credential_monitor: CredentialMonitor | None = None
         queue.listeners.append(self._perform)
-        placed = {tag: job for name, jobs in queue.placed.items() if "/" in name for tag, job in jobs.items()}
+        placed = queue.placed_in(PlaceKind.POOL)
         for tag in results.kept.tags - placed.keys():
             results.kept.remove(tag)
         for job in placed.values():
@@ -138,7 +139,7 @@ class Dispatcher:
                     if effect.kind in ("exited", "removed") and checkpointing(after):
                         self._results.checkpoints.remove(after.id)
                     continue
-                if "/" not in effect.attempt.site:
+                if not effect.attempt.in_pool:
                     continue
                 worker, tag = self._collector.workers.get(effect.attempt.site), effect.attempt.tag
                 if isinstance(effect, Discard):

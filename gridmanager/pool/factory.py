@@ -80,7 +80,7 @@ class Factory:
         glidein = Glidein(f"g{number}", driver.name, "batch", spec, now, number=number, auto=auto)
         self._write_join(glidein, config, batch_job=True, scratch=driver.config.scratch)
         ad = {
-            "ClusterId": -number,
+            "ClusterId": glidein.job.cluster,
             "QDate": now,
             "JobUniverse": 9,
             "JobPrio": 1 << 40,
@@ -102,7 +102,8 @@ class Factory:
         }
         self._queue.remember("last_glidein", number)
         self._registry.save(glidein)
-        self._queue.add(-number, glidein.salt, {name: classads.to_json(v) for name, v in ad.items()}, [{}])
+        shared = {name: classads.to_json(value) for name, value in ad.items()}
+        self._queue.add(glidein.job.cluster, glidein.salt, shared, [{}])
         return glidein
 
     def start_local(self, cpus: int | None, config: PoolConfig) -> Glidein:

@@ -105,7 +105,7 @@ class GlideinMonitor:
 
     def _notice(self, changes: list[Change]) -> None:
         for _, job, effects in changes:
-            if job.id.cluster >= 0:
+            if not job.id.is_glidein:
                 continue
             self.wake.set()
             # A glide-in has one life. If it is evicted, provisioning decides whether another is needed.

@@ -277,7 +277,7 @@ class Pool:
         return bool(providing) or any(map(self._has_parked, self._sites))
 
     def _has_parked(self, driver: Driver) -> bool:
-        counts = self._queue.counters.sites[f"{driver.name}/parked"]
+        counts = self._queue.counters.parked[driver.name]
         return any(counts[state] for state in WAITING_AT_SITE)
 
     def _start_local(self) -> None:
@@ -314,7 +314,7 @@ class Pool:
         """Parked jobs that no glide-in will come for return to the queue."""
         for driver in self._sites:
             if self._has_parked(driver) and not self.specs_at(driver):
-                for job in [job for job in self._queue.placed[driver.name].values() if job.own.get("Parked")]:
+                for job in [job for job in self._queue.placed[driver.name].values() if job.parked]:
                     self._queue.apply(job, events.Recall("it was parked, and no glide-in is left"))
 
     def _changed(self, worker: Worker) -> None:

@@ -174,9 +174,9 @@ class Provisioner:
         for autocluster, count in list(queue.counters.autoclusters.items()):
             if job := queue.first_in_line(autocluster):
                 yield job, autocluster, count
-        if parked := queue.counters.sites[f"{driver.name}/parked"][State.QUEUED]:
+        if parked := queue.counters.parked[driver.name][State.QUEUED]:
             placed = queue.placed[driver.name].values()
-            job = next(job for job in placed if job.own.get("Parked") and job.state is State.QUEUED)
+            job = next(job for job in placed if job.parked and job.state is State.QUEUED)
             yield job, queue.store.autoclusters.of(job), parked
 
     def _committed(self) -> float:

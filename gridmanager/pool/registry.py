@@ -46,7 +46,7 @@ class Glidein:
     created: float
     salt: str = field(default_factory=lambda: secrets.token_hex(8))
     number: int = 0
-    """Of a batch glide-in. Its job has the cluster id -number."""
+    """Of a batch glide-in."""
     auto: bool = False
     trusted: bool = False
     """Of an invitation. A site has its own setting."""
@@ -65,7 +65,7 @@ class Glidein:
 
     @property
     def job(self) -> JobId:
-        return JobId(-self.number, 0)
+        return JobId.of_glidein(self.number)
 
     @property
     def cores(self) -> int:

@@ -13,6 +13,7 @@ from glidein.sender import Sender
 from glidein.starter import Needs
 from gridmanager.jobs.job import Job, State
 from gridmanager.jobs.launch import is_coreless
+from gridmanager.jobs.placename import PlaceKind, PlaceName
 from gridmanager.pool.inputcache import InputCache
 from gridmanager.pool.registry import Glidein
 
@@ -44,7 +45,7 @@ class Worker:
     def __init__(self, glidein: Glidein, id: str, now: float) -> None:
         self.glidein = glidein
         self.id = id
-        self.name = f"{glidein.site}/{glidein.name}/{id}"
+        self.name = str(PlaceName(PlaceKind.POOL, glidein.site, glidein.name, id))
         """The `site` of its attempts."""
         self.sender: Sender | None = None
         self.input_cache: InputCache | None = None

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from typing import TypeVar
 
 from gridmanager.jobs import limits
-from gridmanager.jobs.job import ACTIVE, FINISHED, REMOTE_USER, STOPPING, Job, State
+from gridmanager.jobs.job import ACTIVE, FINISHED, REMOTE_USER, STOPPING, Job, State, is_users
 
 Key = TypeVar("Key")
 
@@ -21,6 +21,8 @@ class Counters:
         self.owners: Counter[str] = Counter()
         """The jobs of each remote user that are not finished."""
         self.sites: defaultdict[str, Counter[State]] = defaultdict(Counter)
+        self.parked: defaultdict[str, Counter[State]] = defaultdict(Counter)
+        """The parked jobs of each site, which `sites` leaves out."""
         self.cpus: Counter[str] = Counter()
         """What the attempts at each site ask for."""
         self.busy: Counter[str | None] = Counter()
@@ -38,7 +40,7 @@ class Counters:
         if state is State.IDLE:
             _add(self.autoclusters, autocluster, number)
             self.moved.add(autocluster)
-        if state in FINISHED or cluster < 0:
+        if state in FINISHED or not is_users(cluster):
             return
         _add(self.total, state, number)
         if (states := self.clusters.get(cluster)) is None:
@@ -52,13 +54,13 @@ class Counters:
     def count_attempt(self, job: Job, number: int) -> None:
         if job.attempt is None:
             return
-        site = f"{job.attempt.site}/parked" if job.own.get("Parked") else job.attempt.site
-        _add(self.sites[site], job.state, number)
+        site, parked = job.attempt.site, job.parked
+        _add((self.parked if parked else self.sites)[site], job.state, number)
         if job.state in _USING:
             cores = number * max(int(job.number("RequestCpus")), 1)
-            if "/" not in site:
+            if not parked and not job.attempt.in_pool:
                 _add(self.cpus, site, cores)
-            if job.id.cluster > 0:
+            if is_users(job.id.cluster):
                 _add(self.busy, job.cluster.attributes.get(REMOTE_USER), cores)
             for name, amount in limits.uses(job).items():
                 _add(self.limits, name, number * round(amount * 1000))

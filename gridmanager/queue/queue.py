@@ -20,6 +20,7 @@ from gridmanager.errors import StorageError
 from gridmanager.jobs import lifecycle
 from gridmanager.jobs.events import Discard, Effect, Event, Record
 from gridmanager.jobs.job import REMOTE_USER, Attributes, Cluster, Job, JobId, State
+from gridmanager.jobs.placename import PlaceKind, PlaceName
 from gridmanager.queue import rows
 from gridmanager.queue.autoclusters import Autoclusters
 from gridmanager.queue.changes import Changes, NewCluster, Write, event_row
@@ -86,6 +87,11 @@ class Queue:
         if id in self._unsaved.jobs:
             return self._unsaved.jobs[id][1]
         return self._placed_by_id.get(id) or self.store.get(id)
+
+    def placed_in(self, kind: PlaceKind) -> dict[str, Job]:
+        """The jobs that have an attempt at any place of this kind, by tag."""
+        chosen = (jobs for name, jobs in self.placed.items() if PlaceName.parse(name).kind is kind)
+        return {tag: job for jobs in chosen for tag, job in jobs.items()}
 
     def reserve(self) -> int:
         """An id for a new cluster."""
@@ -164,7 +170,8 @@ class Queue:
         for effect in effects:
             if isinstance(effect, Record):
                 self._unsaved.events.append(event_row(after, effect, now))
-            elif isinstance(effect, Discard) and not effect.attempt.in_pool:  # a startd says what it has
+            elif isinstance(effect, Discard) and effect.attempt.place.kind is PlaceKind.SITE:
+                # Only a site must be reminded: a startd says what it has, and the rest keep no folder.
                 self._unsaved.discards[effect.attempt.tag] = effect.attempt.site
         self._unannounced.append(change := Change(job, after, effects))
         for recorder in self.recorders:

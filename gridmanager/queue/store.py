@@ -23,7 +23,7 @@ from sqlalchemy import (
     update,
 )
 
-from gridmanager.jobs.job import REMOTE_USER, Attempt, Cluster, Job, JobId, State
+from gridmanager.jobs.job import REMOTE_USER, Attempt, Cluster, Job, JobId, State, is_users
 from gridmanager.queue.autoclusters import Autoclusters
 from gridmanager.queue.changes import ADD_JOB, Changes, Row, by_id, write
 from gridmanager.queue.database import Database, Prepared, encode
@@ -60,7 +60,7 @@ class Tally(NamedTuple):
 _AFTER = tuple_(bindparam("c"), bindparam("p"))
 _JOB = [*jobs.c["cluster", "proc", "state", "ad", "attempt"]]
 _TALLY = select(*clusters.c["id", "size", "completed", "failed", "removed", "name", "submitted", "part_of"])
-_BATCH = (clusters.c.id > 0) & clusters.c.part_of.is_(None)
+_BATCH = is_users(clusters.c.id) & clusters.c.part_of.is_(None)
 """Neither a glide-in nor a part of another job, which answers for it."""
 _GET = [Prepared(select(*_JOB).where(by_id(jobs))), Prepared(select(history).where(by_id(history)))]
 _CLUSTER = Prepared(select(clusters.c.ad).where(clusters.c.id == bindparam("c")))

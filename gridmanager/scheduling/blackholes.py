@@ -14,6 +14,7 @@ from gridmanager.errors import StorageError
 from gridmanager.jobs import policy
 from gridmanager.jobs.events import Hold, HoldCode, Recall, Release, Retry
 from gridmanager.jobs.job import ACTIVE, WAITING_AT_SITE, Job, JobId, State
+from gridmanager.jobs.placename import PlaceName
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.queue.selection import Selection
 from gridmanager.scheduling.broker import Broker
@@ -89,9 +90,9 @@ class BlackHoleDetector:
 
     def _count(self, before: Job, job: Job) -> bool:
         """Whether the change is an ending that tells something."""
-        if before.attempt is None or job.state in _UNDER_WAY or job.id.cluster < 0:
+        if before.attempt is None or job.state in _UNDER_WAY or job.id.is_glidein:
             return False
-        site, result = before.attempt.place, before.attempt.result
+        site, result = before.attempt.place.site, before.attempt.result
         # Only the site's word makes a new hold without passing through HOLDING.
         held = (
             job.state is State.HELD and not result and job.own.get("NumHolds") != before.own.get("NumHolds")
@@ -196,7 +197,7 @@ class BlackHoleDetector:
         untried = any(
             other.id.cluster == cluster and other.state in _UNDER_WAY
             for site, placed in self._queue.placed.items()
-            if site.partition("/")[0] not in batch.failures
+            if PlaceName.parse(site).site not in batch.failures
             for other in placed.values()
         )
         if untried:

@@ -17,6 +17,7 @@ from gridmanager.jobs import limits
 from gridmanager.jobs.events import Assign, Hold, HoldCode, Recall, Record
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.jobs.matched import substitutions
+from gridmanager.jobs.placename import PlaceName
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.scheduling.shares import Shares, Turns
@@ -122,7 +123,7 @@ class Broker:
             )
             self._queue.apply(job, Hold(f"{error}. {mend}", HoldCode.OTHER))
             return False
-        driver = self._sites.find(site.partition("/")[0])
+        driver = self._sites.find(PlaceName.parse(site).site)
         routing = (
             routing_for(job, driver.name, driver.config, ad) if driver and driver.config.routes else None
         )
@@ -290,7 +291,7 @@ class Broker:
         moving = sum(driver.count(State.VACATING) for driver in self._sites if driver.condition[0] == "ready")
         for driver in self._sites:
             for job in list(queue.placed[driver.name].values()):
-                if job.state not in WAITING_AT_SITE or not job.attempt or job.own.get("Parked"):
+                if job.state not in WAITING_AT_SITE or not job.attempt or job.parked:
                     continue
                 if now < job.attempt.assigned + driver.config.max_wait or job.attempt.runs:
                     continue

@@ -142,9 +142,9 @@ class Driver:
         launch = routed_launch(job, tag, self.config, self.ad)
         if "hooked" in launch:
             raise ValueError("it has a HookKeyword, and a batch job cannot have hooks")
-        if job.id.cluster < 0:
+        if job.id.is_glidein:
             launch["image"] = None  # it is for the jobs that the glide-in runs
-        launch["request"]["parked"] = bool(job.own.get("Parked"))
+        launch["request"]["parked"] = job.parked
         if nodes := {node for _, node in self.avoided if node}:
             autocluster = self.queue.store.autoclusters.of(job)
             launch["request"]["avoid"] = sorted(node for node in nodes if self.avoids(autocluster, node))

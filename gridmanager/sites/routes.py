@@ -26,7 +26,7 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
     request["options"] = [*(option for route in applied for option in route.options), *request["options"]]
     launch["setup"] = "\n".join(route.setup for route in applied if route.setup) or None
     launch["image"] = next((route.image for route in reversed(applied) if route.image), None)
-    if job.id.cluster > 0:  # the rest is for the jobs that a glide-in runs, and not for itself
+    if not job.id.is_glidein:  # the rest is for the jobs that a glide-in runs, and not for itself
         if config.wrapper:
             launch["wrapper"] = config.wrapper
         if keywords.of(job.ad):
@@ -36,7 +36,7 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
 
 def routing_for(job: Job, name: str, config: SiteConfig, site: classads.ClassAd) -> Attributes | None:
     """For `Attempt.routing`."""
-    if job.id.cluster < 0 or not any(route.translate or route.finalize for route in config.routes):
+    if job.id.is_glidein or not any(route.translate or route.finalize for route in config.routes):
         return None
     try:
         _, changes, applied = _follow(job, config, site)

@@ -14,7 +14,8 @@ from sqlalchemy import ColumnElement, func, or_, select, text
 
 from gridmanager.api.base import MANAGER, body, page_size, selection
 from gridmanager.errors import UserError
-from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_inner
+from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users
+from gridmanager.jobs.placename import is_inner
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import UNFINISHED, clusters
 from gridmanager.queue.selection import Selection
@@ -76,7 +77,7 @@ def _scope(batch: int | None) -> ColumnElement[bool]:
     """A DAG's batch takes in the jobs of its nodes."""
     if not 0 <= (batch or 0) < LAST:
         raise UserError(f"there is no batch {batch}")
-    return (clusters.c.id == batch) | (clusters.c.part_of == batch) if batch else clusters.c.id > 0
+    return (clusters.c.id == batch) | (clusters.c.part_of == batch) if batch else is_users(clusters.c.id)
 
 
 def _states(names: list[Any] | None) -> frozenset[State]:

@@ -13,7 +13,8 @@ from aiohttp import web
 
 from gridmanager.api.base import MANAGER, body
 from gridmanager.errors import UserError
-from gridmanager.jobs.job import State, is_inner
+from gridmanager.jobs.job import State, is_users
+from gridmanager.jobs.placename import PlaceName, is_inner
 from gridmanager.queue.queue import Queue
 
 STEPS = {600: 10, 3600: 60, 6 * 3600: 300, 86400: 1200, 7 * 86400: 7200}
@@ -39,7 +40,7 @@ class Series:
         while rows := self._queue.store.events_after(self._last, _EVENTS_AT_ONCE):
             self._last = rows[-1].id
             for row in rows:
-                if row.cluster > 0 and row.kind in ("started", "exited", "evicted", "removed"):
+                if is_users(row.cluster) and row.kind in ("started", "exited", "evicted", "removed"):
                     self._count(row, start)
             if len(rows) < _EVENTS_AT_ONCE:
                 break
@@ -60,7 +61,7 @@ class Series:
         data, job = json.loads(event.data), (event.cluster, event.proc)
         # The event of a removal names no site, and ends a run only if one is open.
         began, place = self._starts.pop(job, (start, ""))
-        if not (site := data.get("site", place).partition("/")[0]) or is_inner(site):
+        if not (site := PlaceName.parse(data.get("site", place)).site) or is_inner(site):
             return
         if event.kind == "started":
             self._starts[job] = event.time, site
@@ -101,10 +102,10 @@ class Series:
     def _running(self) -> Counter[tuple[str, float]]:
         """The runs that no event has summed up yet, by site and start."""
         return Counter(
-            (place.partition("/")[0], job.own.get("JobCurrentStartDate", 0))
+            (PlaceName.parse(place).site, job.own.get("JobCurrentStartDate", 0))
             for place, jobs in self._queue.placed.items()
             for job in jobs.values()
-            if job.state is State.RUNNING and job.id.cluster > 0 and not is_inner(place)
+            if job.state is State.RUNNING and not job.id.is_glidein and not is_inner(place)
         )
 
 

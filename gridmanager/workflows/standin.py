@@ -89,6 +89,4 @@ class StandIn:
         self._apply(Edit({name: classads.to_json(value) for name, value in attributes.items()}, quietly=True))
 
     def _apply(self, event: Event) -> None:
-        before = self.job
-        if self._queue.apply(before, event).attempt is None and before.attempt:
-            self._queue.discarded([before.attempt.tag])  # there is no folder at a site to delete
+        self._queue.apply(self.job, event)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gridmanager.jobs.job import LOCAL, Job, State, is_inner
+from gridmanager.jobs.job import LOCAL, Job, State
 from gridmanager.jobs.launch import is_coreless
+from gridmanager.jobs.placename import is_inner
 from gridmanager.manager import Manager
 from gridmanager.pool.factory import completed
 from gridmanager.pool.pool import poolable
@@ -34,7 +35,7 @@ def obstacle(manager: Manager, job: Job) -> str | None:
     """What keeps an idle job from being sent anywhere, if that is more than a wait for room."""
     if (
         job.state is not State.IDLE
-        or job.id.cluster < 0
+        or job.id.is_glidein
         or is_inner(job.text("GridSite"))
         or _pool_could(manager, job)
     ):

@@ -10,7 +10,8 @@ from gridmanager.intake.callers import Caller
 from gridmanager.jobs import limits, policy
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.events import HoldCode
-from gridmanager.jobs.job import FINISHED, LOCAL, STOPPING, Job, State, is_inner
+from gridmanager.jobs.job import FINISHED, LOCAL, STOPPING, Job, State
+from gridmanager.jobs.placename import PlaceName, is_inner
 from gridmanager.manager import Manager
 from gridmanager.reporting.why import places
 from gridmanager.reporting.why.finding import Finding, grid
@@ -107,7 +108,7 @@ def _idle(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
 def _placed(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
     assert job.attempt
     attempt, wait = job.attempt, grid("wait", job.id)
-    site, said = attempt.place, job.text("GridJobStatus") or job.text("GridMessage")
+    site, said = attempt.place.site, job.text("GridJobStatus") or job.text("GridMessage")
     driver = next((driver for driver in manager.sites if driver.name == site), None)
     if driver and site != LOCAL and driver.condition[0] in places.TROUBLED:
         trouble = places.condition(driver, remote)
@@ -122,7 +123,7 @@ def _placed(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
     elif is_inner(site):
         yield Finding("The manager is running it.", wait)
     elif job.state is State.RUNNING:
-        host = job.text("RemoteHost").partition("/")[0]
+        host = PlaceName.parse(job.text("RemoteHost")).site
         where = site if host in ("", site) else f"{site}, on {host}"
         yield Finding(f"It runs at {where}{f': {said}' if said else '.'}", grid("logs", job.id, "--follow"))
     elif job.state is State.QUEUED or (attempt.in_pool and job.state is State.SUBMITTING and not said):
@@ -140,8 +141,8 @@ def _placed(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
 
 def _queued(manager: Manager, job: Job, said: str) -> Finding:
     assert job.attempt
-    site, wait = job.attempt.place, grid("wait", job.id)
-    if job.attempt.in_pool or job.own.get("Parked"):
+    site, wait = job.attempt.place.site, grid("wait", job.id)
+    if job.attempt.in_pool or job.parked:
         return Finding(
             f"It is in line for a slot at {site}, and starts once that has room and its inputs.", wait
         )
