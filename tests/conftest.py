@@ -8,7 +8,7 @@ import pytest
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
 
-pytest.register_assert_rewrite("tests.researcher", "tests.e2e.gateway_contract")
+pytest.register_assert_rewrite("tests.researcher", "tests.e2e.gateway_contract", "tests.upgrade")
 
 from tests.researcher import Researcher  # noqa: E402
 
