@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections import Counter
 from collections.abc import Callable
 
 from gridmanager.config import Config
@@ -13,8 +12,9 @@ from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import StorageError, UserError
 from gridmanager.home import Home
 from gridmanager.intake.submission import Submissions
-from gridmanager.jobs.credentials import JobCredential
-from gridmanager.jobs.job import State
+from gridmanager.jobs.job import Job
+from gridmanager.jobs.placename import PlaceKind
+from gridmanager.places import PlaceRouter
 from gridmanager.pool.pool import Pool
 from gridmanager.queue.database import Database
 from gridmanager.queue.eventlog import UserLogs
@@ -23,7 +23,7 @@ from gridmanager.sandbox.spools import Spools
 from gridmanager.scheduling.blackholes import BlackHoleDetector
 from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.periodic import Periodic
-from gridmanager.sites.driver import Driver
+from gridmanager.sites.context import SiteContext
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import Tasks
 
@@ -40,14 +40,15 @@ class Manager:
         home.spool.mkdir(exist_ok=True)
         self.queue = Queue(database)
         self.credential_monitor = CredentialMonitor(self.queue, lambda: self.config.credentials.lifetime)
-        self.sites = Sites(self.queue, home)
-        self.broker = Broker(self.queue, self.sites)
+        self.places = PlaceRouter()
+        self.sites = Sites(
+            SiteContext(self.queue, home, self.credential_monitor, self.places.changed, self._has_elsewhere)
+        )
+        self.broker = Broker(self.queue, self.sites, self.places)
         self.black_holes = BlackHoleDetector(self.queue, self.sites, self.broker)
         self.spools = Spools(home.spool)
         self.submissions = Submissions(self.queue, self.sites, self.credential_monitor, self.spools)
         self.logs = UserLogs(self.queue)
-        self.breakdown: Callable[[int], tuple[int, Counter[State]] | None] = lambda cluster: None
-        """For a cluster that stands for other work, as a DAG's does: how much, and in what states."""
         self.notes: list[Callable[[], list[str]]] = []
         """What the extras want the operator to know, below the queue."""
         self.waits: list[Callable[[int], bool]] = []
@@ -55,10 +56,13 @@ class Manager:
         self.tasks = Tasks()
         self.reconfigured: list[Callable[[], None]] = []
         self._reading: asyncio.Task[None] | None = None
-        self._delegate_to_sites()
         self._configure()
-        self.pool = Pool(self.queue, home, self.sites, self.broker, lambda: self.config.pool)
-        self.pool.dispatcher.follow(self.credential_monitor)
+        self.pool = Pool(
+            self.queue, home, self.sites, self.broker, self.credential_monitor, lambda: self.config.pool
+        )
+        self.places.register(PlaceKind.SITE, self.sites)
+        self.places.register(PlaceKind.POOL, self.pool)
+        self.queue.listeners.append(self.places.route)  # after those that may stop a job from being sent
         for work in (self.broker.run, self.logs.run, Periodic(self.queue).run, self._follow_config):
             self.tasks.keep(work)
 
@@ -101,20 +105,8 @@ class Manager:
             except UserError as error:
                 log.warning("%s; going on with the earlier settings", error)
 
-    def _delegate_to_sites(self) -> None:
-        adopt = self.sites.adopt
-
-        def delegate(driver: Driver) -> None:
-            driver.credential_monitor = self.credential_monitor
-            adopt(driver)
-
-        def renewed(use: JobCredential) -> None:
-            for driver in self.sites:
-                if driver.session:
-                    driver.session.credentials.renewed(use)
-
-        self.sites.adopt = delegate
-        self.credential_monitor.listeners.append(renewed)
+    def _has_elsewhere(self, job: Job, site: str) -> bool:
+        return self.broker.has_elsewhere(job, site)
 
     def _configure(self) -> None:
         self.sites.remote = self.config.remote

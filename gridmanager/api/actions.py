@@ -15,7 +15,7 @@ from gridmanager.jobs import keywords
 from gridmanager.jobs.events import Edit, Forget, Hold, Recall, Release, Remove, Retry
 from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, State
 from gridmanager.jobs.launch import launch_for
-from gridmanager.jobs.placename import is_inner
+from gridmanager.jobs.placename import PlaceKind
 from gridmanager.queue.database import encode
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import LIVE
@@ -55,7 +55,7 @@ async def remove(request: web.Request) -> web.Response:
     notes: dict[str, None] = {}
 
     def act(queue: Queue, job: Job) -> Job:
-        if (attempt := job.attempt) and not attempt.in_pool and not is_inner(attempt.site):
+        if (attempt := job.attempt) and attempt.place.kind is PlaceKind.SITE:
             driver = sites.named(attempt.site)
             if given["force"] and len(notes) < 100:
                 batch_job = f"batch job {attempt.batch_id}" if attempt.batch_id else "a batch job"

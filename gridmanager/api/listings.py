@@ -12,7 +12,6 @@ from typing import Any
 
 from aiohttp import web
 
-from gahp.server import Failure
 from gridmanager.api.access import caller, for_remote
 from gridmanager.api.base import (
     MANAGER,
@@ -29,7 +28,6 @@ from gridmanager.api.base import (
 from gridmanager.errors import UserError
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
-from gridmanager.jobs.placename import is_inner
 from gridmanager.queue.database import encode
 from gridmanager.queue.selection import LIVE, Selection
 from gridmanager.reporting import overview
@@ -120,17 +118,10 @@ async def output(request: web.Request) -> web.StreamResponse:
     path, data = launch.stream_destination(job, name), ""
     if path is None or (name == "Err" and launch.joins_streams(job)):
         pass
-    elif job.attempt and job.attempt.runs and job.attempt.in_pool:
-        data = base64.b64encode(await request.app[MANAGER].pool.dispatcher.peek(job, stream, offset)).decode()
-    elif job.attempt and job.attempt.runs and not is_inner(job.attempt.site):
-        driver = request.app[MANAGER].sites.named(job.attempt.site)
-        try:
-            data = await driver.call("PEEK", tag=job.attempt.tag, stream=stream, offset=offset)
-        except Failure:
-            if job.attempt.tag in driver.queue.placed[driver.name]:
-                raise
-        if job.attempt.tag not in driver.queue.placed[driver.name]:  # its sandbox may have gone meanwhile
+    elif job.attempt and job.attempt.runs:
+        if (part := await request.app[MANAGER].places.peek(job, stream, offset)) is None:
             return await output(request)
+        data = base64.b64encode(part).decode()
     elif job.number("NumJobCompletions"):
         if path.startswith(f"{request.app[MANAGER].home.spool}/") and not os.path.exists(path):
             raise UserError(f"the output of {job.id} was shown when it ran, and is not kept")

@@ -151,7 +151,7 @@ async def park(request: web.Request) -> web.Response:
         )
     async for page in selection(request, given).pages(manager.queue, {State.IDLE}):
         for job in page:
-            if parked < (given["limit"] or math.inf) and pool.may_park(job, driver, specs):
+            if parked < (given["limit"] or math.inf) and pool.suitability.may_park(job, driver, specs):
                 tag = secrets.token_hex(10)
                 parked += manager.broker.assign(job, driver.name, tag, driver.ad, parked=True)
     manager.queue.commit()

@@ -85,7 +85,7 @@ class Wait:
             moving for site in self._manager.sites if site.session for moving in site.session.transfers
         ]
         chosen = self._chosen.clusters | {job.cluster for job in self._chosen.jobs}
-        parts = self._manager.breakdown(min(chosen)) if len(chosen) == 1 else None
+        parts = self._manager.places.breakdown(min(chosen)) if len(chosen) == 1 else None
         return {
             "counts": parts[1] if parts else self.counts(),
             "transfers": [] if self._caller.remote else transfers,

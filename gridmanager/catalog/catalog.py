@@ -23,7 +23,6 @@ _NAMING = ("TransferInput", "TransferOutputRemaps", "OutputDestination", "DataSo
 class Catalog:
     def __init__(self, runtime: TransferRuntime) -> None:
         self.runtime = runtime
-        runtime.catalog = lambda: self.jobs
         runtime.manager.submissions.rules.append(self._admit)
         runtime.manager.queue.recorders.append(self._record)
 

@@ -1,8 +1,7 @@
-"""Runs the jobs of the data universe. To the lifecycle it is one more site, which needs no helper."""
+"""Runs the jobs of the data universe. It is the place `(data)`."""
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import functools
 import heapq
@@ -24,20 +23,21 @@ from gridmanager.data.reach import Access
 from gridmanager.data.work import Stopped, TransferRuntime, Work
 from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch
-from gridmanager.jobs.events import Cancel, Collect, Order, Submit
+from gridmanager.jobs.events import Cancel, Collect, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.jobs.locations import LOGICAL, Checksum, Location
+from gridmanager.places import Place
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change
 from gridmanager.submit.transfers import SITE
-from gridmanager.tasks import Tasks, pause
+from gridmanager.tasks import Tasks
 
 STOP_SECONDS = 10
 """How long a hold or removal waits for a thread, which a silent server may keep for longer."""
 _OUTCOME = ("DataError", "DataVerifiedChecksum", "DataSourceUsed")
 
 
-class Mover:
+class Mover(Place):
     def __init__(self, runtime: TransferRuntime, tasks: Tasks) -> None:
         self._runtime = runtime
         self._tasks = tasks
@@ -47,20 +47,16 @@ class Mover:
         self._running: dict[str, Work] = {}
         self._ours: dict[int, bool] = {}
         """For each autocluster of idle jobs, whether they are transfers."""
-        self._wake = asyncio.Event()
-        self._queue.listeners.append(self._notice)
+        self._changed = True
+        """Whether a transfer has changed since the last look at the queue."""
+        self._manager.places.register(SITE, self)
         for job in list(self._placed.values()):
             self._carry_on(job, again=True)
-        tasks.keep(self._assign_always)
 
-    def _notice(self, changes: list[Change]) -> None:
-        if any(self._ours.values()) or (not changes and SITE in self._manager.sites.inner):
-            self._wake.set()
+    def perform(self, changes: list[Change]) -> None:
+        self._changed = True
         for before, job, effects in changes:
-            if "DataSource" not in job.cluster.attributes and "DataSource" not in job.own:
-                continue
-            self._wake.set()
-            for order in (effect for effect in effects if isinstance(effect, Order)):
+            for order in effects:
                 if isinstance(order, Submit | Cancel | Collect) and order.attempt.tag in self._placed:
                     self._carry_on(self._placed[order.attempt.tag], job.number("NumJobStarts") > 1)
             if job.state is State.REMOVED:
@@ -69,10 +65,14 @@ class Mover:
                 elif job.text("DataDraft"):
                     self._tasks.start(self._abandon(job))
 
-    async def _assign_always(self) -> None:
-        while True:
+    def pick(self) -> bool:
+        """A queue without transfers pays nothing for this."""
+        idle = self._queue.counters.autoclusters.keys()
+        unseen = SITE in self._manager.sites.inner and not idle <= self._ours.keys()
+        if self._changed or unseen or any(self._ours.values()):
+            self._changed = False
             self._assign()
-            await pause(self._wake, None)
+        return True
 
     def _assign(self) -> None:
         """By priority and then by age, passing over those whose endpoints are busy."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from aiohttp import web
@@ -10,6 +10,7 @@ from aiohttp import web
 from gridmanager.api.access import private
 from gridmanager.api.base import MANAGER, body
 from gridmanager.data.endpoints.base import Endpoint, FileEntry
+from gridmanager.data.logical import ReplicaCatalog
 from gridmanager.data.mover import Mover
 from gridmanager.data.reach import Access
 from gridmanager.data.staging import Stager
@@ -19,7 +20,9 @@ from gridmanager.jobs.locations import DIGITS, Location
 from gridmanager.tasks import Tasks
 
 TRANSFERS = web.AppKey("transfers", TransferRuntime)
-"""For what is built on this: `await app[WORKSHOP].ask(location, lambda at: at.tree(location))`."""
+"""For what is built on this: `await app[TRANSFERS].ask(location, lambda at: at.tree(location))`."""
+REPLICA_CATALOG = web.AppKey[Callable[[], ReplicaCatalog]]("replica catalog")
+"""The catalog extra provides it, and loads itself at the first call."""
 
 _FIELDS = {"location": str, "token": str, "proxy": str, "recursive": bool, "algorithm": str}
 
@@ -27,7 +30,7 @@ routes = web.RouteTableDef()
 
 
 def install(app: web.Application) -> None:
-    app[TRANSFERS] = TransferRuntime(app[MANAGER])
+    app[TRANSFERS] = TransferRuntime(app[MANAGER], lambda: app[REPLICA_CATALOG]())
     app.cleanup_ctx.append(_serve)
     app.add_routes(routes)
 

@@ -42,22 +42,18 @@ class NeedsLogin(TransferError):
     """A person must log in to a site, and is waited for."""
 
 
-def _no_catalog() -> ReplicaCatalog:
-    raise TransferError("this manager has no catalog")
-
-
 class TransferRuntime:
     """What all the work shares."""
 
-    def __init__(self, manager: Manager) -> None:
+    def __init__(self, manager: Manager, catalog: Callable[[], ReplicaCatalog]) -> None:
         self.manager = manager
+        self.catalog = catalog
         self.loop = asyncio.get_running_loop()
         self.folder = manager.home.spool / "data"
         shutil.rmtree(self.folder / "scratch", ignore_errors=True)
         self.reach = Reach(lambda: manager.config.data, self.folder / "scratch", self._call)
         self.taken: Counter[str] = Counter()
         self.freed = threading.Condition()
-        self.catalog: Callable[[], ReplicaCatalog] = _no_catalog
 
     async def ask(
         self, location: Location, question: Callable[[Endpoint], T], access: Access | None = None

@@ -12,7 +12,7 @@ from gridmanager.jobs.job import Job
 
 class SiteCopies:
     def __init__(
-        self, credential_monitor: CredentialMonitor | None, send: Callable[[dict[str, str | None]], object]
+        self, credential_monitor: CredentialMonitor, send: Callable[[dict[str, str | None]], object]
     ) -> None:
         self._credential_monitor = credential_monitor
         self._send = send
@@ -22,7 +22,7 @@ class SiteCopies:
 
     def add(self, tag: str, job: Job) -> dict[str, str]:
         """Returns the name of each of its copies, by the variable that is to name it."""
-        if not (uses := self._credential_monitor.of_attempt(job) if self._credential_monitor else []):
+        if not (uses := self._credential_monitor.of_attempt(job)):
             return {}
         self._uses[tag] = uses
         self._changed |= any(use not in self._counts for use in uses)
@@ -41,6 +41,6 @@ class SiteCopies:
         self.flush()
 
     def flush(self) -> None:
-        if self._changed and self._credential_monitor:
+        if self._changed:
             self._changed = False
             self._send({use.name: self._credential_monitor.content(use) for use in self._counts})

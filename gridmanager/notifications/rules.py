@@ -104,7 +104,7 @@ class NoticeRules:
             lapsed = not notice.sent or self._queue.clock() > notice.time + _REMEMBERED_SECONDS
             return lapsed and notice.topic not in credentials
         if kind == "held":
-            _, counts = self._manager.breakdown(int(subject)) or (0, {})
+            _, counts = self._manager.places.breakdown(int(subject)) or (0, {})
             states = {*counts, *clusters.get(self._held_cluster(notice), ())}
             return states.isdisjoint((State.HELD, State.HOLDING))
         return notice.sent and subject not in clusters

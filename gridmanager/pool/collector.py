@@ -25,8 +25,9 @@ from gridmanager.pool.identity import PoolKey
 from gridmanager.pool.inputcache import InputCache
 from gridmanager.pool.registry import Glidein, GlideinRegistry
 from gridmanager.pool.results import Results
-from gridmanager.pool.worker import Worker, needs_of
+from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
+from gridmanager.scheduling.offers import needs_of
 
 log = logging.getLogger(__name__)
 
@@ -39,12 +40,19 @@ _MALFORMED = (ValueError, KeyError, TypeError, AttributeError, IndexError, Overf
 
 
 class Collector:
-    def __init__(self, queue: Queue, registry: GlideinRegistry, identity: PoolKey, results: Results) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        registry: GlideinRegistry,
+        identity: PoolKey,
+        results: Results,
+        joined: Callable[[Worker], None],
+        changed: Callable[[Worker], None],
+        known_of: Callable[[Glidein], Mapping[str, Any]],
+    ) -> None:
+        """`known_of` gives the attributes that the manager adds to a slot's ad."""
         self.workers: dict[str, Worker] = {}
-        self.on_change: Callable[[Worker], None] = lambda worker: None
-        self.on_join: Callable[[Worker], None] = lambda worker: None
-        self.known_of: Callable[[Glidein], Mapping[str, Any]] = lambda glidein: {}
-        """The attributes that the manager adds to a slot's ad."""
+        self._joined, self._changed, self._known_of = joined, changed, known_of
         self._members: dict[Glidein, dict[str, Worker]] = {}
         self._queue = queue
         self._registry = registry
@@ -91,7 +99,7 @@ class Collector:
                 if worker and worker.sender is sender:
                     worker.sender = worker.input_cache = None
                     self._results.disconnected(worker)
-                    self.on_change(worker)
+                    self._changed(worker)
 
     async def replay(self, worker: Worker, reader: wire.Reader) -> None:
         """Take in frames that a startd saved in the site's folder. May raise OSError."""
@@ -176,7 +184,7 @@ class Collector:
         if not wanted:
             worker.input_cache.release_inherited()
         worker.send({"op": "forget", "tags": sorted(theirs - wanted)})
-        self.on_join(worker)
+        self._joined(worker)
 
     async def _receive(self, worker: Worker, messages: list[Message], data: bytes) -> None:
         worker.heard = self._queue.clock()
@@ -203,7 +211,7 @@ class Collector:
                     peek.set_result(own)
                 case "bye":
                     await self._part(worker, set(map(str, message["known"])))
-        self.on_change(worker)
+        self._changed(worker)
 
     async def _part(self, worker: Worker, known: set[str]) -> None:
         worker.draining = True
@@ -219,7 +227,7 @@ class Collector:
         text = json.dumps(ad, ensure_ascii=False, allow_nan=False).encode()  # refuses what cannot be stored
         if not isinstance(ad, dict) or len(text) > MAX_AD:
             raise ValueError("its ad is not an object, or is too long")
-        worker.describe(ad, self.known_of(worker.glidein))
+        worker.describe(ad, self._known_of(worker.glidein))
 
 
 def _finite(value: Any) -> float:

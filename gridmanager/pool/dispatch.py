@@ -21,10 +21,10 @@ from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.jobs.lists import split_list
 from gridmanager.jobs.placename import PlaceKind
 from gridmanager.pool.collector import Collector
-from gridmanager.pool.negotiator import Negotiator
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Change, Queue
+from gridmanager.scheduling.negotiator import Negotiator
 from gridmanager.tasks import Tasks
 
 RECONNECT_SECONDS = 10
@@ -52,6 +52,7 @@ class Dispatcher:
         collector: Collector,
         negotiator: Negotiator,
         results: Results,
+        credential_monitor: CredentialMonitor,
         launch: Callable[[Job, str, Worker], Launch],
         tasks: Tasks,
     ) -> None:
@@ -64,8 +65,9 @@ class Dispatcher:
         self._requests = itertools.count()
         self._input_sets: dict[tuple[str, str], InputSet] = {}
         self._listed = 0.0
-        self._credential_monitor: CredentialMonitor | None = None
-        queue.listeners.append(self._perform)
+        self._credential_monitor = credential_monitor
+        credential_monitor.listeners.append(lambda use: self.renew(collector.workers.values(), use))
+        queue.listeners.append(self._drop_checkpoints)
         placed = queue.placed_in(PlaceKind.POOL)
         for tag in results.kept.tags - placed.keys():
             results.kept.remove(tag)
@@ -73,18 +75,8 @@ class Dispatcher:
             if job.state is State.COLLECTING:
                 tasks.start(results.collect(job))
 
-    def follow(self, credential_monitor: CredentialMonitor) -> None:
-        """Give jobs their credentials, and again at each renewal. A new link may have missed one."""
-        self._credential_monitor, on_join = credential_monitor, self._collector.on_join
-
-        def joined(worker: Worker) -> None:
-            on_join(worker)
-            self._renew([worker])
-
-        self._collector.on_join = joined
-        credential_monitor.listeners.append(lambda use: self._renew(self._collector.workers.values(), use))
-
-    def _renew(self, workers: Iterable[Worker], only: JobCredential | None = None) -> None:
+    def renew(self, workers: Iterable[Worker], only: JobCredential | None = None) -> None:
+        """Send their jobs' credentials again: after a renewal, or over a new link, which may lack one."""
         for worker in workers:
             for tag, job in self._queue.placed[worker.name].items():
                 if tag in worker.jobs:
@@ -92,10 +84,8 @@ class Dispatcher:
                         worker.send({"op": "renew", "tag": tag, "name": variable}, content.encode())
 
     def _credentials(self, job: Job, only: JobCredential | None = None) -> dict[str, str]:
-        if (credential_monitor := self._credential_monitor) is None:
-            return {}
-        uses = (use for use in credential_monitor.of_attempt(job) if only in (None, use))
-        return {use.variable: content for use in uses if (content := credential_monitor.content(use))}
+        uses = (use for use in self._credential_monitor.of_attempt(job) if only in (None, use))
+        return {use.variable: content for use in uses if (content := self._credential_monitor.content(use))}
 
     async def peek(self, job: Job, stream: str, offset: int) -> bytes:
         assert job.attempt
@@ -123,7 +113,14 @@ class Dispatcher:
         finally:
             del worker.peeks[request]
 
-    def _perform(self, changes: list[Change]) -> None:
+    def _drop_checkpoints(self, changes: list[Change]) -> None:
+        """A job may end anywhere, or nowhere, after it has left a checkpoint in the pool."""
+        for _, job, effects in changes:
+            for effect in effects:
+                if isinstance(effect, Record) and effect.kind in ("exited", "removed") and checkpointing(job):
+                    self._results.checkpoints.remove(job.id)
+
+    def perform(self, changes: list[Change]) -> None:
         # A large folder is listed once a second at most. Anything else is looked at afresh for each commit.
         if self._input_sets:
             fresh = self._queue.clock() < self._listed + 1
@@ -136,10 +133,6 @@ class Dispatcher:
         for _, after, effects in changes:
             for effect in effects:
                 if isinstance(effect, Record):
-                    if effect.kind in ("exited", "removed") and checkpointing(after):
-                        self._results.checkpoints.remove(after.id)
-                    continue
-                if not effect.attempt.in_pool:
                     continue
                 worker, tag = self._collector.workers.get(effect.attempt.site), effect.attempt.tag
                 if isinstance(effect, Discard):

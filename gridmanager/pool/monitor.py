@@ -56,13 +56,12 @@ class GlideinMonitor:
         factory: Factory,
         listener: LinkListener,
         config: Callable[[], PoolConfig],
+        ended: Callable[[Glidein, Job | None], None],
+        tick: Callable[[], bool],
     ) -> None:
+        """`tick` is called each second while there are glide-ins, or for as long as it returns True."""
         self.tasks = Tasks()
         self.wake = asyncio.Event()
-        self.on_end: Callable[[Glidein, Job | None], None] = lambda glidein, job: None
-        self.on_tick: Callable[[], None] = lambda: None
-        self.needed: Callable[[], bool] = lambda: False
-        """Whether to tick although there is no glide-in."""
         self.dormant = False
         self.troubles: dict[str, str] = {}
         """Why a site's glide-ins, or those of a link, cannot connect."""
@@ -74,6 +73,8 @@ class GlideinMonitor:
         self._factory = factory
         self._listener = listener
         self._config = config
+        self._ended = ended
+        self._tick = tick
         self._folder_links: dict[str, FolderLink] = {}
         self._busy: set[object] = set()
         """The glide-ins and startds for which a task is under way."""
@@ -91,8 +92,7 @@ class GlideinMonitor:
                 self._look_after(glidein)
             for worker in list(self._collector.workers.values()):
                 self._check_leases(worker)
-            self.on_tick()
-            self.dormant = not any(self._registry) and not self.needed()
+            self.dormant = not self._tick() and not any(self._registry)
             await pause(self.wake, None if self.dormant else 1)
 
     def end(self, glidein: Glidein) -> None:
@@ -100,7 +100,7 @@ class GlideinMonitor:
         if glidein.ended is None:
             glidein.ended = self._queue.clock()
             self._registry.save(glidein)
-            self.on_end(glidein, self._queue.get(glidein.job) if glidein.kind == "batch" else None)
+            self._ended(glidein, self._queue.get(glidein.job) if glidein.kind == "batch" else None)
             self.wake.set()
 
     def _notice(self, changes: list[Change]) -> None:

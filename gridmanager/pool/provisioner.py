@@ -13,11 +13,12 @@ from glidein.backoff import backoff
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
-from gridmanager.pool.collector import Collector
 from gridmanager.pool.factory import completed
-from gridmanager.pool.negotiator import Negotiator
 from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
+from gridmanager.pool.suitability import Suitability
 from gridmanager.queue.queue import Queue
+from gridmanager.scheduling.broker import Broker
+from gridmanager.scheduling.negotiator import Negotiator
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 
@@ -48,24 +49,22 @@ class Provisioner:
         self,
         queue: Queue,
         sites: Sites,
+        broker: Broker,
         registry: GlideinRegistry,
-        collector: Collector,
         negotiator: Negotiator,
-        suits: Callable[[Job, Driver, Spec], bool],
+        suitability: Suitability,
         launch: Callable[[Driver, Spec], object],
     ) -> None:
         stored = queue.recall("auto")
         self.plan = ProvisioningPlan(**stored | {"spec": Spec(**stored["spec"])}) if stored else None
         self.backoffs: dict[str, tuple[int, float, str]] = {}
         """For a site whose glide-ins fail: for how long and until when it is left alone, and why."""
-        self.limit: Callable[[Job], float] = lambda job: math.inf
-        """How many more such jobs the concurrency limits allow."""
         self._queue = queue
         self._sites = sites
         self._registry = registry
-        self._collector = collector
+        self._broker = broker
         self._negotiator = negotiator
-        self._suits = suits
+        self._suitability = suitability
         self._launch = launch
         self._needed_at: dict[str, float] = {}
 
@@ -163,10 +162,10 @@ class Provisioner:
         for job, autocluster, count in self._waiting(driver):
             if not driver.facts:
                 driver.want()
-            elif self._suits(job, driver, spec):
+            elif self._suitability.suits(job, driver, spec):
                 kind = self._negotiator.kind(autocluster, job)
                 busy = count if kind.seconds is None else math.ceil(count * kind.seconds / WORTH_A_CORE)
-                cores += min(count, max(busy, 1), self.limit(job)) * kind.needs.cpus
+                cores += min(count, max(busy, 1), self._broker.headroom(job)) * kind.needs.cpus
         return int(cores)
 
     def _waiting(self, driver: Driver) -> Iterator[tuple[Job, int, int]]:

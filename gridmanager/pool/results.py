@@ -48,10 +48,16 @@ class _PendingResult(NamedTuple):
 
 
 class Results:
-    def __init__(self, queue: Queue, spool: Path, tasks: Tasks) -> None:
+    def __init__(
+        self,
+        queue: Queue,
+        spool: Path,
+        tasks: Tasks,
+        ended: Callable[[Worker, str, events.StatusEvent], None],
+    ) -> None:
         self.kept = Kept(spool)
         self.checkpoints = Checkpoints(spool)
-        self.on_end: Callable[[Worker, str, events.StatusEvent], None] = lambda worker, tag, event: None
+        self._ended = ended
         self._queue = queue
         self._spool = spool
         self._tasks = tasks
@@ -85,7 +91,7 @@ class Results:
                 warning = {"HookWarning": classads.to_json(_text(update["warning"]))}
                 job = self._queue.apply(job, events.Edit(warning, quietly=True))
             if final:
-                self.on_end(worker, event.tag, event)
+                self._ended(worker, event.tag, event)
             if not final:
                 self._queue.apply(job, event)
             elif (

@@ -29,7 +29,7 @@ def counts(manager: Manager, tally: Tally) -> Counter[State]:
 
 
 def batch(manager: Manager, tally: Tally) -> dict[str, Any]:
-    size, states = manager.breakdown(tally.cluster) or (tally.size, counts(manager, tally))
+    size, states = manager.places.breakdown(tally.cluster) or (tally.size, counts(manager, tally))
     return {
         "cluster": tally.cluster,
         "name": tally.name,

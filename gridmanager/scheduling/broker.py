@@ -9,7 +9,7 @@ from __future__ import annotations
 import asyncio
 import math
 import secrets
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import classads
@@ -18,6 +18,7 @@ from gridmanager.jobs.events import Assign, Hold, HoldCode, Recall, Record
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.jobs.matched import substitutions
 from gridmanager.jobs.placename import PlaceName
+from gridmanager.places import PlaceRouter
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.scheduling.shares import Shares, Turns
@@ -43,15 +44,12 @@ class Match(NamedTuple):
 
 
 class Broker:
-    def __init__(self, queue: Queue, sites: Sites) -> None:
+    def __init__(self, queue: Queue, sites: Sites, places: PlaceRouter) -> None:
         self.limits: Mapping[str, float] = {}
-        self.first_pick: Callable[[], bool] = lambda: True
-        """Lets the pool take jobs before each pass. False if it has more to take."""
-        self.withholds: Callable[[Job, Driver], bool] = lambda job, driver: False
-        """Whether a job is to wait for that site's startds."""
         self.shares = Shares(queue, lambda: sites.remote)
         self._queue = queue
         self._sites = sites
+        self._places = places
         self._matches: dict[int, list[Match]] = {}
         self._unplaceable: set[int] = set()
         """The autoclusters that match no site. A pass does not look at them."""
@@ -60,16 +58,14 @@ class Broker:
         self._watching: set[int] = set()
         """The autoclusters whose matches depend on the sites' load."""
         self._ads: list[object] = []
-        self._wake = asyncio.Event()
         self._reviewed = 0.0
         queue.listeners.append(self._notice)
-        sites.adopt = self._adopt
 
     def wake(self) -> None:
-        self._wake.set()
+        self._places.changed.set()
 
     def reconsider(self) -> None:
-        """What `withholds` says may have changed."""
+        """What `Place.withholds` says may have changed."""
         self._withheld.clear()
         self.wake()
 
@@ -77,12 +73,12 @@ class Broker:
         while True:
             began = self._queue.clock()
             self._forget_old_matches()
-            await self._let_pool_pick()
+            await self._let_places_pick()
             if self._queue.failure is None and self._assign() == MOST_AT_ONCE:
                 await asyncio.sleep(0)
                 continue
             self._move_the_overdue()
-            await pause(self._wake, self._patience(began))
+            await pause(self._places.changed, self._patience(began))
 
     def matches(self, job: Job) -> list[Match]:
         """The sites where the job may run, best rank first."""
@@ -130,19 +126,18 @@ class Broker:
         self._queue.apply(job, Assign(site, tag, attributes, routing))
         return True
 
-    async def _let_pool_pick(self) -> None:
+    def has_elsewhere(self, job: Job, site: str) -> bool:
+        """Whether a site other than this one is ready for the job."""
+        drivers = (match.driver for match in self.matches(job))
+        return any(driver.name != site and driver.condition[0] == "ready" for driver in drivers)
+
+    async def _let_places_pick(self) -> None:
         for _ in range(MOST_PICKS):
-            if self._queue.failure or self.first_pick():
+            if self._queue.failure or self._places.pick():
                 return
             await asyncio.sleep(0)
             self._forget_old_matches()
         self.wake()
-
-    def _adopt(self, driver: Driver) -> None:
-        driver.changed = self.wake
-        driver.has_elsewhere = lambda job: any(
-            match.driver is not driver and match.driver.condition[0] == "ready" for match in self.matches(job)
-        )
 
     def _notice(self, changes: list[Change]) -> None:
         for change in changes:
@@ -183,7 +178,7 @@ class Broker:
                 if driver and self._sites.permits(job, name)
             ]
         for driver in self._sites.open_to(job):
-            if not driver.facts and not self.withholds(job, driver):
+            if not driver.facts and not self._places.withholds(job, driver.name):
                 driver.want()  # its ad is not known yet
         ads = {driver: driver.live_ad for driver in self._sites.open_to(job)}
         willing = [driver for driver, ad in ads.items() if classads.matches(job.ad, ad)]
@@ -208,7 +203,7 @@ class Broker:
             if job is None or self.headroom(job) < 1:
                 continue
             possible = self.matches(job)
-            matches = [match for match in possible if not self.withholds(job, match.driver)]
+            matches = [match for match in possible if not self._places.withholds(job, match.driver.name)]
             if not matches and possible == self._matches.get(autocluster):
                 self._withheld.add(autocluster)
             if (driver := self._choose(job, matches, filling, owed)) is None:

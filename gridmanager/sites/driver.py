@@ -16,12 +16,9 @@ from gahp.messages import Code, GatewaySite, Launch, SiteSettings
 from gahp.server import Failure
 from glidein.backoff import backoff
 from gridmanager.config.sites import SiteConfig
-from gridmanager.delegation.monitor import CredentialMonitor
-from gridmanager.home import Home
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
-from gridmanager.queue.queue import Queue
-from gridmanager.sites.helper import HelperProcess, StartHelper
+from gridmanager.sites.context import SiteContext
 from gridmanager.sites.routes import routed_launch
 from gridmanager.sites.session import HelperSession
 from gridmanager.sites.throttle import SubmitThrottle
@@ -45,19 +42,13 @@ class Exclusion(NamedTuple):
 
 
 class Driver:
-    start_helper: StartHelper = staticmethod(HelperProcess.start)
-    in_thread: Callable[..., Awaitable[Any]] = staticmethod(asyncio.to_thread)  # type: ignore[arg-type]
-
-    def __init__(self, name: str, config: SiteConfig, queue: Queue, home: Home) -> None:
+    def __init__(self, name: str, config: SiteConfig, context: SiteContext) -> None:
         self.name = name
         self.config = config
-        self.queue = queue
-        self.home = home
+        self.context = context
+        self.queue = context.queue
+        self.home = context.home
         self.throttle = SubmitThrottle()
-        self.changed: Callable[[], None] = lambda: None
-        """Called when it may have more room, or a new ad."""
-        self.has_elsewhere: Callable[[Job], bool] = lambda job: False
-        self.credential_monitor: CredentialMonitor | None = None
         self.avoided: dict[tuple[int, str], Exclusion] = {}
         """By autocluster and node. The whole site has the node ""."""
         self.answer_due = 0.0
@@ -65,7 +56,7 @@ class Driver:
         self.session: HelperSession | None = None
         self.capacity = 1
         """The cores that we could be using there, when last asked."""
-        stored = queue.recall(self._key, {})
+        stored = self.queue.recall(self._key, {})
         self.facts: dict[str, Any] = stored.get("facts", {})
         self._unswept: bool = stored.get("unswept", False)
         self._in_use = SiteConfig.read(stored["table"]) if stored else config
@@ -182,7 +173,7 @@ class Driver:
                 self.avoided.clear()
         finally:
             self.answer_due = 0
-            self.changed()
+            self.context.changed.set()
 
     def count(self, *states: State) -> int:
         counts = self.queue.counters.sites[self.name]
@@ -313,7 +304,7 @@ class Driver:
         while True:
             await self._wanted.wait()
             born = self.queue.clock()
-            session = HelperSession(self, await self.start_helper())
+            session = HelperSession(self, await self.context.start_helper())
             probing = Tasks()
             try:
                 await self._open(session)
@@ -329,7 +320,7 @@ class Driver:
                 self._opened.clear()
                 await probing.stop()
                 await session.close()
-            self.changed()
+            self.context.changed.set()
             if self._misconfigured:  # the helper refused the settings, and so would the next
                 self._opened.set()
                 await pause(self._configured, 60)

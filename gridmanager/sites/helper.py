@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
 from gahp.client import GahpClient
@@ -18,9 +17,6 @@ class Helper(Protocol):
         """Commands reach the helper in the order of the calls. Raises Failure or HelperDied."""
 
     async def close(self) -> None: ...
-
-
-StartHelper = Callable[[], Awaitable[Helper]]
 
 
 class HelperProcess:

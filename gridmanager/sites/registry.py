@@ -2,39 +2,42 @@
 
 from __future__ import annotations
 
+import base64
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from gahp.gateways import resource_of, site_name
+from gahp.server import Failure
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.config.sites import SiteConfig, is_resource, site_table
 from gridmanager.errors import UserError
-from gridmanager.home import Home
+from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Order, Record
 from gridmanager.jobs.job import LOCAL, Job
-from gridmanager.queue.queue import Change, Queue
+from gridmanager.places import Place
+from gridmanager.queue.queue import Change
+from gridmanager.sites.context import SiteContext
 from gridmanager.sites.driver import Driver
 
 
-class Sites:
-    def __init__(self, queue: Queue, home: Home) -> None:
-        self.adopt: Callable[[Driver], None] = lambda driver: None
-        """Called with each new driver."""
+class Sites(Place):
+    def __init__(self, context: SiteContext) -> None:
         self.configured: Mapping[str, SiteConfig] = {}
         self.inner: set[str] = set()
         """The parts of the manager, such as `(data)`, that jobs were submitted for since it started."""
         self.remote = RemoteConfig()
-        self._queue = queue
-        self._home = home
+        self._context = context
+        self._queue = context.queue
         self._drivers: dict[str, Driver] = {}
-        queue.listeners.append(self._hand_out)
+        context.credential_monitor.listeners.append(self._renew)
 
     def __iter__(self) -> Iterator[Driver]:
         return iter(list(self._drivers.values()))
 
     def configure(self, configured: Mapping[str, SiteConfig]) -> None:
         self.configured = configured
-        local = SiteConfig.read({"batch": "fork", "trusted": True, "workdir": str(self._home.state / "site")})
+        workdir = str(self._context.home.state / "site")
+        local = SiteConfig.read({"batch": "fork", "trusted": True, "workdir": workdir})
         wanted = {LOCAL: local, **configured}
         if LOCAL in configured:
             own = {key.lower(): value for key, value in configured[LOCAL].table.items()}
@@ -110,8 +113,7 @@ class Sites:
         return driver or self.make(name, config)
 
     def make(self, name: str, config: SiteConfig) -> Driver:
-        driver = self._drivers[name] = Driver(name, config, self._queue, self._home)
-        self.adopt(driver)
+        driver = self._drivers[name] = Driver(name, config, self._context)
         driver.start()
         return driver
 
@@ -124,7 +126,7 @@ class Sites:
         for driver in self:
             await driver.stop()
 
-    def _hand_out(self, changes: list[Change]) -> None:
+    def perform(self, changes: list[Change]) -> None:
         orders: defaultdict[str, list[Order]] = defaultdict(list)
         recorded: defaultdict[str, list[str]] = defaultdict(list)
         for change in changes:
@@ -139,3 +141,18 @@ class Sites:
         for name, tags in recorded.items():
             if (driver := self._drivers.get(name)) and driver.session:
                 driver.session.confirm(tags)
+
+    async def peek(self, job: Job, stream: str, offset: int) -> bytes | None:
+        assert job.attempt
+        tag, placed = job.attempt.tag, self._queue.placed[job.attempt.site]
+        try:
+            data = await self.named(job.attempt.site).call("PEEK", tag=tag, stream=stream, offset=offset)
+        except Failure:
+            if tag in placed:
+                raise
+        return base64.b64decode(data) if tag in placed else None  # its sandbox may have gone meanwhile
+
+    def _renew(self, use: JobCredential) -> None:
+        for driver in self:
+            if driver.session:
+                driver.session.credentials.renewed(use)

@@ -10,7 +10,7 @@ import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from gahp.client import HelperDied
 from gahp.messages import Cause, Code, Fetch, Launch, SiteSettings, StatusReport, StatusUpdate, Tracked
@@ -21,11 +21,10 @@ from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.sandbox.collection import conclude, not_collected
 from gridmanager.sandbox.stageout import OutputSandbox, StageOutError, staging_folder
+from gridmanager.sites.context import SiteContext
 from gridmanager.sites.helper import Helper
+from gridmanager.sites.throttle import SubmitThrottle
 from gridmanager.tasks import Tasks, pause
-
-if TYPE_CHECKING:
-    from gridmanager.sites.driver import Driver
 
 log = logging.getLogger(__name__)
 
@@ -43,14 +42,28 @@ _STATUS_EVENTS = {
 }
 
 
+class SessionOwner(Protocol):
+    """What a session uses of the site's `Driver`."""
+
+    name: str
+    context: SiteContext
+    throttle: SubmitThrottle
+    unswept: bool
+
+    def launch(self, job: Job, tag: str) -> Launch: ...
+
+    def recheck(self) -> None: ...
+
+
 class HelperSession:
-    def __init__(self, driver: Driver, helper: Helper) -> None:
+    def __init__(self, driver: SessionOwner, helper: Helper) -> None:
         self.helper = helper
         self.trouble: tuple[int, str] | None = None
         self.transfers: Sequence[tuple[str, int, int]] = ()
         self._driver = driver
-        self._queue = driver.queue
-        self._placed = driver.queue.placed[driver.name]
+        self._context = driver.context
+        self._queue = driver.context.queue
+        self._placed = self._queue.placed[driver.name]
         self._tasks = Tasks()
         self._two_phase = False
         self._told: set[str] = set()
@@ -60,7 +73,7 @@ class HelperSession:
         self._discards: set[str] = set()
         self._untidy = asyncio.Event()
         self.credentials = SiteCopies(
-            driver.credential_monitor,
+            driver.context.credential_monitor,
             lambda all: self._tasks.start(self._command("DELEGATE", credentials=all)),
         )
 
@@ -104,7 +117,7 @@ class HelperSession:
             self.credentials.flush()
             if any(update.get("cause") == Cause.UNSENT for update in report["updates"]):
                 self._driver.recheck()
-            self._driver.changed()
+            self._context.changed.set()
 
     async def close(self) -> None:
         await self._tasks.stop()
@@ -164,7 +177,11 @@ class HelperSession:
         if "cause" in update:
             fields["cause"] = Cause(update["cause"])
             job = self._placed.get(update["tag"])
-            if fields["cause"] is Cause.SITE_FAULT and job and self._driver.has_elsewhere(job):
+            if (
+                fields["cause"] is Cause.SITE_FAULT
+                and job
+                and self._context.has_elsewhere(job, self._driver.name)
+            ):
                 fields["cause"] = Cause.UNSENT
         event: events.StatusEvent = _STATUS_EVENTS[update["state"]](**fields)
         return event
@@ -193,11 +210,11 @@ class HelperSession:
         tag, result = job.attempt.tag, job.attempt.result
         where = f"at {self._driver.name}"
         try:
-            with staging_folder(job, tag, self._driver.home.spool) as folder:
+            with staging_folder(job, tag, self._context.home.spool) as folder:
                 outputs, again = launch.declared_outputs(job), job.attempt.fetches > 0
                 fetch = Fetch(tag=tag, folder=str(folder), outputs=outputs, again=again)
                 delivery = await self.helper.call("FETCH", fetch=fetch)
-                outcome: events.AttemptEvent = await self._driver.in_thread(
+                outcome: events.AttemptEvent = await self._context.in_thread(
                     conclude, job, result, OutputSandbox(folder, delivery), where
                 )
         except Failure as failure:

@@ -42,7 +42,7 @@ async def batches(request: web.Request) -> web.Response:
     tallies = {*latest[-most:], *store.batches(latest=True, unfinished=True, most=most)}
     tallies.update(store.tallies([given["batch"]]) if given["batch"] else ())
     rows = [
-        overview.batch(manager, tally) | {"dag": manager.breakdown(tally.cluster) is not None}
+        overview.batch(manager, tally) | {"dag": manager.places.breakdown(tally.cluster) is not None}
         for tally in sorted(tallies, reverse=True)
     ]
     counts = _counts(manager.queue, scope, whole=not given["batch"])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import os
 import secrets
-from collections import Counter
 from collections.abc import AsyncIterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -20,6 +19,7 @@ from gridmanager.api.why import EXPLAINERS
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Job, JobId, State
 from gridmanager.manager import Manager
+from gridmanager.places import Breakdown, Place
 from gridmanager.queue.queue import Change
 from gridmanager.queue.schema import jobs
 from gridmanager.reporting.why import Finding
@@ -37,11 +37,11 @@ _PAGE = 1000
 routes = web.RouteTableDef()
 
 
-class DagService:
+class DagService(Place):
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
         self._earlier = {row.id for row in manager.queue.store.database.rows(select(dags.c.id))}
-        manager.breakdown = self._breakdown
+        manager.places.register(SITE, self)
 
     @cached_property
     def workflows(self) -> Workflows:
@@ -57,12 +57,11 @@ class DagService:
             select(dags.c.id).where(dags.c.live | queued).order_by(dags.c.id)
         ):
             await self.workflows.resume(row.id for row in live)
-        queue.listeners.append(self._notice_retries)
         yield
         if "workflows" in self.__dict__:
             await self.workflows.tasks.stop()
 
-    def _breakdown(self, cluster: int) -> tuple[int, Counter[State]] | None:
+    def breakdown(self, cluster: int) -> Breakdown | None:
         known = cluster in self._earlier or (
             "workflows" in self.__dict__ and cluster in self.workflows.submitted
         )
@@ -72,10 +71,10 @@ class DagService:
 
         return views.as_batch(job)
 
-    def _notice_retries(self, changes: list[Change]) -> None:
+    def perform(self, changes: list[Change]) -> None:
+        """Take up a DAG that was retried. One that is running follows its own job along with its nodes."""
         for before, job, _ in changes:
-            retried = job.state is State.IDLE and before.state is not State.IDLE
-            if retried and job.cluster.attributes.get("GridSite") == SITE:
+            if job.state is State.IDLE and before.state is not State.IDLE:
                 self.workflows.tasks.start(self.workflows.resume([job.id.cluster]))
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gridmanager.pool.negotiator import MOST_AT_ONCE
+from gridmanager.scheduling.negotiator import MOST_AT_ONCE
 from tests.e2e.pool_members import FakeStartd, ads, configure_pool, finish, invite, states
 from tests.researcher import until
 

@@ -13,16 +13,19 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from gridmanager.config.sites import SiteConfig
+from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import StorageError
 from gridmanager.jobs import events
 from gridmanager.jobs.job import JobId
+from gridmanager.jobs.placename import PlaceKind
+from gridmanager.places import PlaceRouter
 from gridmanager.queue.database import Database
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import metadata
 from gridmanager.sandbox import collection
 from gridmanager.scheduling.broker import Broker
 from gridmanager.sites import session
-from gridmanager.sites.driver import Driver
+from gridmanager.sites.context import SiteContext
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import Tasks
 from tests.simulation.cluster import GRACE, Cluster
@@ -229,8 +232,19 @@ class World:
             queue.add(1, "token", {"Cmd": "/bin/true", "Iwd": "/"}, [{}] * self.schedule.jobs)
         self.promise.committed(queue)
         queue.store.write = functools.partial(self._commit, queue, queue.store.write)
-        sites = Sites(queue, _HOME)
-        broker = Broker(queue, sites)
+        places, credentials = PlaceRouter(), CredentialMonitor(queue, lambda: 3600)
+
+        def has_elsewhere(job, site):
+            return broker.has_elsewhere(job, site)
+
+        sites = Sites(
+            SiteContext(
+                queue, _HOME, credentials, places.changed, has_elsewhere, self._start_helper, self._in_thread
+            )
+        )
+        broker = Broker(queue, sites, places)
+        places.register(PlaceKind.SITE, sites)
+        queue.listeners.append(places.route)
         sites.configure({name: _site_config(name) for name in self.clusters})
         Tasks().keep(broker.run)
 
@@ -266,8 +280,6 @@ class World:
         handler.emit = self._complain
         seams = [
             (secrets, "token_hex", lambda size: names.randbytes(size).hex()),
-            (Driver, "start_helper", self._start_helper),
-            (Driver, "in_thread", self._in_thread),
             (collection, "stage_out", self._stage_out),
             (session, "staging_folder", lambda *_: contextlib.nullcontext("landing")),
             (logging.getLogger("gridmanager"), "handlers", [handler]),

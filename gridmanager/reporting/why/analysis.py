@@ -11,7 +11,7 @@ from classads import ClassAd, Expr
 from gridmanager.jobs import keywords
 from gridmanager.jobs.job import Job
 from gridmanager.pool.registry import Spec
-from gridmanager.pool.worker import needs_of, offered
+from gridmanager.scheduling.offers import needs_of, offered
 
 _UNITS = {"cpus": "cores", "memory": "MiB of memory", "disk": "KiB of disk", "gpus": "GPUs"}
 _COMPARISON = re.compile(r'((?:TARGET\.)?\w+) (>=?|<=?|==|=\?=|is) (-?[\d.]+|"[^"\\]*")', re.I)

@@ -10,11 +10,11 @@ from gridmanager.jobs.launch import is_coreless
 from gridmanager.jobs.placename import is_inner
 from gridmanager.manager import Manager
 from gridmanager.pool.factory import completed
-from gridmanager.pool.pool import poolable
 from gridmanager.pool.registry import Spec
 from gridmanager.reporting.why import analysis
 from gridmanager.reporting.why.analysis import MatchAnalysis
 from gridmanager.reporting.why.finding import Finding, grid
+from gridmanager.scheduling.negotiator import poolable
 from gridmanager.sites.driver import Driver
 
 UNMATCHED = "matches no site or slot"
@@ -41,7 +41,9 @@ def obstacle(manager: Manager, job: Job) -> str | None:
     ):
         return None
     drivers = [
-        match.driver for match in manager.broker.matches(job) if not manager.pool.withholds(job, match.driver)
+        match.driver
+        for match in manager.broker.matches(job)
+        if not manager.pool.withholds(job, match.driver.name)
     ]
     if drivers:
         stuck = all(driver.condition[0] in TROUBLED for driver in drivers)
@@ -86,23 +88,29 @@ def _at_site(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterat
     specs = _specs(manager, driver, job) if poolable(job) else []
     for spec in specs:
         what = "this computer" if name == LOCAL else f"a glide-in of {spec.cpus} cores"
-        if pool.suits(job, driver, spec):
+        if pool.suitability.suits(job, driver, spec):
             waiting = "" if driver.condition[0] in TROUBLED else grid("wait", job.id)
             room = "a place among the jobs that take no core" if is_coreless(job) else f"room in {what}"
             yield Verdict(name, Finding(f"{name}: it waits for {room}.", waiting))
             yield from (Verdict(name, finding) for finding in _pending_glideins(manager, driver, remote))
             continue
-        ad, more = pool.likely_ad(driver, spec), "" if name == LOCAL else ", so none is started for it"
-        analyses = [*analysis.of_size(job, ad, spec, pool.run_time(job)), *analysis.of_requirements(job, ad)]
+        ad, more = (
+            pool.suitability.likely_ad(driver, spec),
+            "" if name == LOCAL else ", so none is started for it",
+        )
+        analyses = [
+            *analysis.of_size(job, ad, spec, pool.suitability.run_time(job)),
+            *analysis.of_requirements(job, ad),
+        ]
         analyses = analyses or list(analysis.of_policy(job, driver.ad))
         yield _unfit(
             what if name == LOCAL else f"{what} at {name}", f"{name}: it does not fit {what}{more}", analyses
         )
-    if pool.withholds(job, driver):
+    if pool.withholds(job, driver.name):
         if driver.condition[0] in TROUBLED:
             yield Verdict(name, condition(driver, remote))
         if not specs:  # only its hooks keep it from being a batch job
-            ad = pool.likely_ad(driver, completed(Spec(), driver))
+            ad = pool.suitability.likely_ad(driver, completed(Spec(), driver))
             starts = [Verdict(name, finding) for finding in _how_to_start(manager, job, driver, remote)]
             yield from starts or [_unfit(name, name, list(analysis.of_requirements(job, ad)))]
     elif any(match.driver is driver for match in manager.broker.matches(job)):
@@ -201,7 +209,7 @@ def _how_to_start(manager: Manager, job: Job, driver: Driver, remote: bool) -> I
     plan, name = manager.pool.provisioner.plan, driver.name
     if plan and name in plan.sites:
         text, command = "the core-hours of `grid glidein auto` are spent or reserved", grid("glidein", "list")
-    elif manager.pool.suits(job, driver, completed(Spec(), driver)):
+    elif manager.pool.suitability.suits(job, driver, completed(Spec(), driver)):
         command = grid("glidein", "start", name)
         text = "it would fit a glide-in; " + (
             "the operator can start one" if remote else f"`{command}` asks for one"
@@ -230,7 +238,11 @@ def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:
 
 def _pool_could(manager: Manager, job: Job) -> bool:
     pool = manager.pool
-    if any(pool.suits(job, d, spec) for d in _sites_for(manager, job) for spec in _specs(manager, d, job)):
+    if any(
+        pool.suitability.suits(job, d, spec)
+        for d in _sites_for(manager, job)
+        for spec in _specs(manager, d, job)
+    ):
         return True
     return (
         poolable(job)

@@ -1,0 +1,25 @@
+"""What the driver of every site, and its helper sessions, need of the rest of the manager."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import Any, NamedTuple
+
+from gridmanager.delegation.monitor import CredentialMonitor
+from gridmanager.home import Home
+from gridmanager.jobs.job import Job
+from gridmanager.queue.queue import Queue
+from gridmanager.sites.helper import Helper, HelperProcess
+
+
+class SiteContext(NamedTuple):
+    queue: Queue
+    home: Home
+    credential_monitor: CredentialMonitor
+    changed: asyncio.Event
+    """To set when a site may have more room, or a new ad."""
+    has_elsewhere: Callable[[Job, str], bool]
+    """Whether a site other than this one is ready for the job."""
+    start_helper: Callable[[], Awaitable[Helper]] = HelperProcess.start
+    in_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread
