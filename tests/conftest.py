@@ -10,21 +10,26 @@ sys.dont_write_bytecode = False
 
 pytest.register_assert_rewrite("tests.researcher", "tests.e2e.gateway_contract", "tests.upgrade")
 
-from tests.researcher import Researcher  # noqa: E402
+from tests.forkserver import ForkServers  # noqa: E402
+from tests.researcher import Researcher, environment  # noqa: E402
 
 pytest_plugins = [
     "tests.postmortem",
+    "tests.selection",
     "tests.testbeds.fixtures",
     "tests.testbeds.gateways",
     "tests.testbeds.postgres",
 ]
 
-LONGEST = ("test_glideins", "test_chaos", "test_outages", "test_on_systems", "test_faults_following")
+
+def pytest_addoption(parser):
+    parser.addoption("--no-fork", action="store_true", help="start every `grid` and manager afresh")
 
 
-def pytest_collection_modifyitems(items):
-    """Slow files start first and quick ones fill the gaps at the end, so that no worker finishes alone."""
-    items.sort(key=lambda item: (item.path.stem not in LONGEST, item.path.parent.name != "e2e"))
+def pytest_configure(config):
+    if not config.getoption("no_fork"):
+        Researcher.fork_servers = ForkServers(environment())
+        config.add_cleanup(Researcher.fork_servers.close)
 
 
 @pytest.fixture

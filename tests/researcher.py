@@ -18,6 +18,7 @@ import psutil
 from gridmanager.client import Client, NotRunning
 from gridmanager.client.connection import Connection
 from gridmanager.errors import UserError
+from tests.forkserver import is_forked_manager
 from tests.patience import slack
 
 GRID = Path(sys.executable).with_name("grid")
@@ -46,6 +47,14 @@ def _cpu_seconds():
     return time.thread_time() + children.ru_utime + children.ru_stime
 
 
+def environment():
+    """This process's, without what would lead to the files and keys of whoever runs the tests."""
+    hidden = ("SSH_", "XDG_", "X509_", "BEARER_", "GRID_HOME")
+    env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
+    # No test needs the public authorities, and loading them is a tenth of a manager's start.
+    return env | {"SSL_CERT_FILE": os.devnull}
+
+
 class _Connection(Connection):
     """It leaves starting a manager to `grid`, so that the manager has the researcher's environment."""
 
@@ -64,17 +73,16 @@ class Researcher:
     `client` reaches the same queue from this process, at a hundredth of the cost. Use it to look and to wait.
     """
 
+    fork_servers = None
+    """If set, calls go through these `ForkServers`. `start` always runs the installed command."""
+
     def __init__(self):
         self.root = Path(tempfile.mkdtemp(prefix="grid-")).resolve()
         self.home = self.root / "state"
         self.folder = self.root / "work"
         self.folder.mkdir()
         (self.root / "home").mkdir()
-        hidden = ("SSH_", "XDG_", "X509_", "BEARER_")
-        self.env = {name: value for name, value in os.environ.items() if not name.startswith(hidden)}
-        self.env |= {"GRID_HOME": str(self.home), "HOME": str(self.root / "home")}
-        # No test needs the public authorities, and loading them is a tenth of a manager's start.
-        self.env["SSL_CERT_FILE"] = os.devnull
+        self.env = environment() | {"GRID_HOME": str(self.home), "HOME": str(self.root / "home")}
         self.client = Client(self.home)
         self.client.connection = _Connection(self.client.home, self)
         self._onlooker = Client(self.home, start=False)
@@ -103,8 +111,9 @@ class Researcher:
 
     def __call__(self, *arguments, code=0, input=None, timeout=240):
         stdin = {"stdin": subprocess.DEVNULL} if input is None else {"input": input}
+        command = (self.fork_servers and self.fork_servers.grid(self.env)) or [GRID]
         done = subprocess.run(
-            [GRID, *map(str, arguments)],
+            [*command, *map(str, arguments)],
             cwd=self.folder,
             env=self.env,
             capture_output=True,
@@ -212,7 +221,8 @@ class Researcher:
         """Those that inherited this queue's GRID_HOME, and so were started by this test."""
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("GRID_HOME") == str(self.home):
+                inherited = process.environ().get("GRID_HOME") == str(self.home)
+                if inherited or is_forked_manager(process, self.home / "manager.log"):
                     process.kill()
 
 

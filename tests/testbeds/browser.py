@@ -1,10 +1,9 @@
 """Real Chromium, driven by Playwright. It can reach nothing but 127.0.0.1."""
 
 import contextlib
-import shutil
 
 from tests.patience import slack
-from tests.testbeds import Missing
+from tests.testbeds.machine import find_program
 
 FLAGS = [
     "--disable-background-networking",
@@ -20,10 +19,9 @@ FLAGS = [
 
 @contextlib.contextmanager
 def chromium():
+    program = find_program("chromium", "Chromium")
     from playwright.sync_api import sync_playwright
 
-    if not (program := shutil.which("chromium")):
-        raise Missing("Chromium is missing; run scripts/install-test-systems")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=FLAGS, timeout=600_000)
 

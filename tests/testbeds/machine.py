@@ -12,6 +12,7 @@ import socket
 import subprocess
 import tempfile
 import time
+import unittest
 import weakref
 from pathlib import Path
 
@@ -24,6 +25,9 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 ROOT = os.geteuid() == 0
 RUNNING = weakref.WeakSet()
 """The systems inside their `with` blocks, for the report of a failed test."""
+LEFT_OUT = "it needs a real system, and this run is --quick"
+real_systems = True
+"""Whether this run may use them."""
 
 
 class Missing(Exception):
@@ -31,6 +35,9 @@ class Missing(Exception):
 
 
 def find_program(name, system):
+    """The path of a real system's program."""
+    if not real_systems:
+        raise unittest.SkipTest(LEFT_OUT)
     path = shutil.which(name, path=SYSTEM_PATH)
     if path is None:
         raise Missing(f"{system} is not installed (no {name}): run scripts/install-test-systems")

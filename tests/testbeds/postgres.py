@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from .machine import Missing, System, account, as_user, make_folder, wait_until, write_file
+from .machine import Missing, System, account, as_user, find_program, make_folder, wait_until, write_file
 
 PASSWORD = "s3cr3t-w0rd"
 
@@ -17,9 +17,8 @@ class Postgres(System):
     """Queues belong to `grid`, an ordinary role with a password."""
 
     def start(self):
-        if not (found := sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))):
-            raise Missing("PostgreSQL is not installed: run scripts/install-test-systems")
-        self._programs, self._user = found[-1].parent, account()
+        newest = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default="initdb")
+        self._programs, self._user = Path(find_program(str(newest), "PostgreSQL")).parent, account()
         self._data = make_folder(self.folder / "data", self._user)
         self._numbers = itertools.count()
         self.port = self.reserve_ports()[0]

@@ -1,0 +1,106 @@
+"""`server.py MODULE [WORD...]`: runs MODULE, as `python -m` would, for each client.
+
+Its standard input is the listening socket.
+For the `grid` command, the words are the command with which it starts a manager.
+"""
+
+import atexit
+import gc
+import importlib
+import marshal
+import os
+import runpy
+import signal
+import socket
+import socketserver
+import sys
+import threading
+import traceback
+
+MODULE, *START_MANAGER = sys.argv[1:]
+PARENT = os.getppid()
+
+
+def import_grid():
+    from gridmanager.cli import make_app
+    from gridmanager.home import Home
+
+    make_app()
+    importlib.import_module("rich.table")
+    Home.daemon = lambda home: [*START_MANAGER, str(home.state), str(home.config)]
+
+
+def import_manager():
+    importlib.import_module("gridmanager.daemon.serve")
+    importlib.import_module("sqlalchemy.dialects.sqlite")
+
+
+class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
+    max_children = 1000
+
+    def finish_request(self, channel, _):
+        """Runs in a child of the server, which waits for the program and tells the client its exit code."""
+        self.socket.close()
+        _, streams, _, _ = socket.recv_fds(channel, 1, 3)
+        with channel.makefile("rb") as file:
+            arguments, env, folder = marshal.load(file)
+        if not (pid := os.fork()):
+            channel.close()
+            adopt(streams, arguments, env, folder)
+            os._exit(run())
+        for stream in streams:
+            os.close(stream)
+        threading.Thread(target=end_with_client, args=(channel, pid), daemon=True).start()
+        code = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        channel.send(bytes([code if code >= 0 else 128 - code]))
+        os._exit(0)
+
+    def service_actions(self):
+        super().service_actions()
+        if os.getppid() != PARENT:
+            os._exit(0)
+
+
+def end_with_client(channel, pid):
+    channel.recv(1)
+    os.kill(pid, signal.SIGKILL)
+
+
+def adopt(streams, arguments, env, folder):
+    os.setsid()
+    os.chdir(folder)
+    os.environb.clear()
+    os.environb.update(env)
+    sys.argv[1:] = arguments
+    for number, (name, stream) in enumerate(zip(("stdin", "stdout", "stderr"), streams, strict=True)):
+        os.dup2(stream, number)
+        os.close(stream)
+        mode, errors = "w" if number else "r", getattr(sys, name).errors
+        setattr(sys, name, open(number, mode, 1 if name == "stderr" else -1, errors=errors, closefd=False))  # noqa: SIM115
+
+
+def run():
+    """Returns the exit code. It ends as the interpreter does, but for the slow freeing of every module."""
+    code = 0
+    try:
+        runpy.run_module(MODULE, run_name="__main__")
+    except SystemExit as exit:
+        code = exit.code or 0
+    except BaseException:
+        code = traceback.format_exc()
+    if not isinstance(code, int):
+        print(code, file=sys.stderr)
+        code = 1
+    threading._shutdown()
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    return code
+
+
+gc.disable()
+{"gridmanager.cli": import_grid, "gridmanager.daemon": import_manager}[MODULE]()
+gc.freeze()
+gc.enable()
+server = Server(None, None, bind_and_activate=False)
+server.socket = socket.socket(fileno=os.dup(0))
+server.serve_forever()
