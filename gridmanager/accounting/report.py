@@ -12,14 +12,12 @@ from typing import Any
 from sqlalchemy import bindparam, select, tuple_
 
 from gridmanager.accounting.recorder import Row, UsageRecorder
-from gridmanager.accounting.tables import COUNTS, GLIDEINS, HOUR, MEASURES, usage
+from gridmanager.accounting.tables import COUNTS, GLIDEINS, HOUR, HOURS, MEASURES, Grouping, usage
 from gridmanager.errors import UserError
 from gridmanager.queue.database import Prepared
 from gridmanager.queue.queue import Queue
 
 PERIODS = {"hour": "%Y-%m-%d %H:%M", "day": "%Y-%m-%d", "week": "%G-W%V", "month": "%Y-%m", "year": "%Y"}
-GROUPS = ("site", "batch", "user", *PERIODS)
-HOURS = ("core_hours", "gpu_hours", "cpu_hours", "wait_hours", "lost_hours", "idle_hours")
 MOST_ROWS = 100_000
 
 _AT_ONCE = 2000
@@ -35,14 +33,12 @@ _PAGE = Prepared(
 async def report(
     queue: Queue,
     ledger: UsageRecorder,
-    by: Sequence[str],
+    by: Sequence[Grouping],
     since: int = 0,
     until: int | None = None,
     remote_user: str | None = None,
 ) -> dict[str, Any]:
     """The `rows` and their `total`, for the hours that overlap the span. With a remote user, only theirs."""
-    if unknown := [name for name in by if name not in GROUPS]:
-        raise UserError(f"cannot add up by {unknown[0][:40]!r}; choose from {', '.join(GROUPS)}")
     by, since, until = list(dict.fromkeys(by)), since - since % HOUR, 1 << 62 if until is None else until
     groups: defaultdict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
     names: dict[int, str] = {}

@@ -5,18 +5,19 @@ from __future__ import annotations
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, NotRequired, get_args
 
 from aiohttp import web
+from msgspec import Meta
 
 from gridmanager.accounting.recorder import UsageRecorder
-from gridmanager.accounting.tables import COUNTS, HOUR
-from gridmanager.api import openapi as o
-from gridmanager.api.access import caller, for_remote, private, rate_limit
-from gridmanager.api.base import MANAGER, body
+from gridmanager.accounting.tables import COUNTS, HOUR, HOURS, Grouping
+from gridmanager.api.access import caller, rate_limit
+from gridmanager.api.base import MANAGER
+from gridmanager.api.routing import Fields, Json, JsonType, Routes, record
 from gridmanager.errors import StorageError, UserError
 from gridmanager.manager import Manager
 from gridmanager.tasks import Tasks, pause
@@ -26,7 +27,23 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-routes = web.RouteTableDef()
+_FIGURES: Json = dict.fromkeys(COUNTS, int) | dict.fromkeys(HOURS, float)
+_LABELS: Json = {name: NotRequired[int if name == "batch" else str] for name in (*get_args(Grouping), "name")}
+_ROW: JsonType = record(**_FIGURES, **_LABELS)
+_Time = Annotated[int, Meta(ge=0, lt=1 << 40, description="In seconds from 1970 on")]
+
+routes = Routes()
+
+
+class UsageQuery(Fields):
+    by: Sequence[Grouping] = ("site",)
+    since: _Time = 0
+    until: _Time | None = None
+
+
+class SnapshotRequest(Fields):
+    path: str
+    replace: bool = False
 
 
 class AccountingService:
@@ -116,65 +133,37 @@ def install(app: web.Application) -> None:
     app[SERVICE] = AccountingService(app[MANAGER])
     app.cleanup_ctx.append(app[SERVICE].life)
     app.add_routes(routes)
-    o.describe(app, _description)
 
 
-@routes.post("/v1/usage/query")
-@for_remote
-async def usage(request: web.Request) -> web.Response:
+@routes.add("POST /v1/usage/query", record(rows=list[_ROW], total=record(**_FIGURES)), remote=True)
+async def usage(request: web.Request, body: UsageQuery) -> Json:
+    """Add up what the caller's jobs have used; for the operator, everyone's."""
     from gridmanager.accounting.report import report
 
-    given = await body(request, {"by": list, "since": int, "until": int})
-    if not all(0 <= (given[name] or 0) < 1 << 40 for name in ("since", "until")):
-        raise UserError("since and until are in seconds from 1970 on")
-    told = await report(
-        request.app[MANAGER].queue,
-        request.app[SERVICE].ledger,
-        ["site"] if given["by"] is None else list(map(str, given["by"])),
-        given["since"] or 0,
-        given["until"],
-        caller(request).remote_user,
-    )
-    return web.json_response(told)
+    queue, ledger = request.app[MANAGER].queue, request.app[SERVICE].ledger
+    return await report(queue, ledger, body.by, body.since, body.until, caller(request).remote_user)
 
 
-@routes.get("/metrics")
-@routes.get("/v1/metrics")
-@for_remote
-@private
+@routes.add("GET /metrics", remote=True, private=True)
+@routes.add("GET /v1/metrics", remote=True, private=True)
 async def metrics(request: web.Request) -> web.Response:
     caller(request).require("metrics", "/metrics")
     with rate_limit(request).charging():
         return request.app[SERVICE].metrics.response()
 
 
-@routes.post("/v1/snapshot")
-@private
-async def snapshot(request: web.Request) -> web.Response:
+@routes.add("POST /v1/snapshot", private=True)
+async def snapshot(request: web.Request, body: SnapshotRequest) -> Json:
     from gridmanager.accounting import views
 
-    manager, given = request.app[MANAGER], await body(request, {"path": str, "replace": bool})
+    manager = request.app[MANAGER]
     if url := request.app[SERVICE].postgresql:
         raise UserError(f"the queue is in {url}, where the views can be read at any time")
-    if not os.path.isabs(given["path"] or "") or "\0" in given["path"]:
+    if not os.path.isabs(body.path) or "\0" in body.path:
         raise UserError("a snapshot needs a full path")
-    if (path := Path(os.path.realpath(given["path"]))).is_relative_to(manager.home.state):
+    if (path := Path(os.path.realpath(body.path))).is_relative_to(manager.home.state):
         raise UserError(f"{manager.home.state} is the manager's own folder; name a file elsewhere")
-    if os.path.exists(path) and not (given["replace"] and path.is_file()):
+    if os.path.exists(path) and not (body.replace and path.is_file()):
         raise UserError(f"{path} exists; name a new file, or replace an old one with --force")
     await views.snapshot(manager.queue, path)
-    return web.json_response({"path": str(path)})
-
-
-def _description() -> dict[str, Any]:
-    from gridmanager.accounting.report import GROUPS, HOURS
-
-    figures = dict.fromkeys(COUNTS, o.INTEGER) | dict.fromkeys(HOURS, o.NUMBER)
-    labels = dict.fromkeys((*GROUPS, "name"), o.TEXT) | {"batch": o.INTEGER}
-    return {
-        "POST /v1/usage/query": o.operation(
-            "Add up what the caller's jobs have used; for the operator, everyone's",
-            o.record({"rows": o.list_of(o.record(figures, **labels)), "total": o.record(figures)}),
-            o.record(by=o.list_of({"enum": list(GROUPS)}), since=o.INTEGER, until=o.INTEGER),
-        )
-    }
+    return {"path": str(path)}

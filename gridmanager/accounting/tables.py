@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 from sqlalchemy import BigInteger, Column, Double, Table, Text
 
 from gridmanager.queue.schema import metadata
@@ -11,6 +13,9 @@ GLIDEINS = 0
 """The batch under which glide-ins are counted."""
 
 COUNTS = ("starts", "completed", "failed", "evictions")
+HOURS = ("core_hours", "gpu_hours", "cpu_hours", "wait_hours", "lost_hours", "idle_hours")
+"""A report gives these in place of the seconds."""
+Grouping = Literal["site", "batch", "user", "hour", "day", "week", "month", "year"]
 SECONDS = (
     *("core_seconds", "gpu_seconds", "cpu_seconds", "wait_seconds", "lost_seconds"),
     *("glidein_seconds", "filled_seconds"),

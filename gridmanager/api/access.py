@@ -1,11 +1,9 @@
-"""Who is calling. A route is for the operator alone unless it is marked with `for_remote`."""
+"""Who is calling: the operator, or a remote user."""
 
 from __future__ import annotations
 
 import socket
 from collections import defaultdict
-from collections.abc import Callable
-from typing import TypeVar
 
 from aiohttp import web
 
@@ -13,8 +11,6 @@ from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.remote.access import RemoteAccess
 from gridmanager.remote.ratelimit import RateLimit
-
-Handler = TypeVar("Handler", bound=Callable[..., object])
 
 CALLER = web.RequestKey("caller", Caller)
 REMOTE_ACCESS = web.AppKey("remote_access", RemoteAccess)
@@ -36,7 +32,7 @@ async def identify(request: web.Request) -> Caller:
 
 
 async def still_welcome(request: web.Request) -> bool:
-    """For a reply that may outlast its caller's credential, or their line in the map file."""
+    """Whether the caller's credential and line in the map file still hold, during a long reply."""
     try:
         return (await identify(request)).user == caller(request).user
     except UserError:
@@ -45,19 +41,3 @@ async def still_welcome(request: web.Request) -> bool:
 
 def rate_limit(request: web.Request) -> RateLimit:
     return request.app[RATE_LIMITS][caller(request).user]
-
-
-def is_marked(handler: object, mark: str) -> bool:
-    return getattr(handler, mark, False) is True
-
-
-def for_remote(handler: Handler) -> Handler:
-    """Open a route to remote users. Its handler must then keep each of them to what is theirs."""
-    handler.__dict__["for_remote"] = True
-    return handler
-
-
-def private(handler: Handler) -> Handler:
-    """Leave a route out of the public API, and so out of its description."""
-    handler.__dict__["private"] = True
-    return handler

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Collection, Mapping
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Collection
+from typing import Annotated
 
 from aiohttp import web
+from msgspec import Meta
 
-from gridmanager.api.access import caller, for_remote
-from gridmanager.api.base import MANAGER, MAX_REMOTE_AD, MAX_REMOTE_SUBMIT, SELECTION, body, selection
+from gridmanager.api.access import caller
+from gridmanager.api.base import AD, CHANGED, MANAGER, JobChoice, selection
+from gridmanager.api.bodies import MAX_REMOTE_AD, MAX_REMOTE_SUBMIT
+from gridmanager.api.routing import Json, Routes
 from gridmanager.errors import Forbidden, StorageError, UserError
 from gridmanager.intake.authorisation import LONGEST_TEXT
 from gridmanager.jobs import keywords
@@ -21,69 +24,78 @@ from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import LIVE
 
 _HELD = frozenset({State.HELD, State.HOLDING})
-_EDITS = {"attributes": dict, "site": str}
 DISMISSED = "dismissed"
 """The setting that names the latest clusters from which the user has removed jobs."""
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.post("/v1/jobs/hold")
-@for_remote
-async def hold(request: web.Request) -> web.Response:
-    given = await body(request, SELECTION | {"reason": str})
-    event = Hold(given["reason"] or "held by `grid hold`")
-    return await _act(request, given, LIVE, lambda queue, job: queue.apply(job, event))
+class ActionRequest(JobChoice):
+    reason: str = ""
 
 
-@routes.post("/v1/jobs/release")
-@for_remote
-async def release(request: web.Request) -> web.Response:
-    given = await body(request, SELECTION | {"reason": str})
-    event = Release(given["reason"] or "released by `grid release`")
-    return await _act(request, given, _HELD, lambda queue, job: queue.apply(job, event))
+class RemoveRequest(ActionRequest):
+    force: bool = False
 
 
-@routes.post("/v1/jobs/remove")
-@for_remote
-async def remove(request: web.Request) -> web.Response:
-    given = await body(request, SELECTION | {"reason": str, "force": bool})
-    if given["force"] and caller(request).remote:
+class EditRequest(JobChoice):
+    attributes: AD | None = None
+    site: str | None = None
+
+
+class RetryRequest(EditRequest):
+    failed: Annotated[bool, Meta(description="Only the jobs that failed, or are held by a fault")] = False
+
+
+@routes.add("POST /v1/jobs/hold", CHANGED, remote=True)
+async def hold(request: web.Request, body: ActionRequest) -> Json:
+    """Hold jobs."""
+    event = Hold(body.reason or "held by `grid hold`")
+    return await _act(request, body, LIVE, lambda queue, job: queue.apply(job, event))
+
+
+@routes.add("POST /v1/jobs/release", CHANGED, remote=True)
+async def release(request: web.Request, body: ActionRequest) -> Json:
+    """Release held jobs."""
+    event = Release(body.reason or "released by `grid release`")
+    return await _act(request, body, _HELD, lambda queue, job: queue.apply(job, event))
+
+
+@routes.add("POST /v1/jobs/remove", CHANGED, remote=True)
+async def remove(request: web.Request, body: RemoveRequest) -> Json:
+    """Remove jobs."""
+    if body.force and caller(request).remote:
         raise Forbidden("only the operator can use --force, because it may leave jobs running at a site")
-    reason, sites = given["reason"] or "removed by `grid rm`", request.app[MANAGER].sites
+    reason, sites = body.reason or "removed by `grid rm`", request.app[MANAGER].sites
     dismissed = set(request.app[MANAGER].queue.recall(DISMISSED, ()))
     notes: dict[str, None] = {}
 
     def act(queue: Queue, job: Job) -> Job:
         if (attempt := job.attempt) and attempt.place.kind is PlaceKind.SITE:
             driver = sites.named(attempt.site)
-            if given["force"] and len(notes) < 100:
+            if body.force and len(notes) < 100:
                 batch_job = f"batch job {attempt.batch_id}" if attempt.batch_id else "a batch job"
                 folder = f"{driver.folder}/attempts/{attempt.tag}"
                 notes[f"{job.id} may leave behind at {driver.name}: {batch_job}, and the folder {folder}"] = (
                     None
                 )
-            elif not given["force"] and driver.condition[0] in ("unreachable", "needs login", "faulty"):
+            elif not body.force and driver.condition[0] in ("unreachable", "needs login", "faulty"):
                 notes[
                     f"{driver.name} does not answer; its jobs are removed when it does, or with --force"
                 ] = None
         if job.id.cluster not in dismissed:
             dismissed.add(job.id.cluster)
             queue.remember(DISMISSED, sorted(dismissed)[-1000:])
-        return queue.apply(job, Forget(reason) if given["force"] else Remove(reason))
+        return queue.apply(job, Forget(reason) if body.force else Remove(reason))
 
-    return await _act(request, given, LIVE, act, notes)
+    return await _act(request, body, LIVE, act, notes)
 
 
-@routes.post("/v1/jobs/edit")
-@for_remote
-async def edit(request: web.Request) -> web.Response:
-    given = await body(request, SELECTION | _EDITS)
-    if not (
-        edits := request.app[MANAGER]
-        .submissions.admission(caller(request), given["site"])
-        .edits(given["attributes"])
-    ):
+@routes.add("POST /v1/jobs/edit", CHANGED, remote=True)
+async def edit(request: web.Request, body: EditRequest) -> Json:
+    """Change attributes."""
+    admission = request.app[MANAGER].submissions.admission(caller(request), body.site)
+    if not (edits := admission.edits(body.attributes)):
         raise UserError("say what to change, as in `grid edit 12 request_memory=4GB`")
     notes: dict[str, None] = {}
 
@@ -95,19 +107,17 @@ async def edit(request: web.Request) -> web.Response:
             return queue.apply(edited, Recall("it was edited"))
         return edited
 
-    return await _act(request, given, LIVE, act, notes)
+    return await _act(request, body, LIVE, act, notes)
 
 
-@routes.post("/v1/jobs/retry")
-@for_remote
-async def retry(request: web.Request) -> web.Response:
-    """Run finished jobs again; with `failed`, only those that failed, and those held by a fault."""
+@routes.add("POST /v1/jobs/retry", CHANGED, remote=True)
+async def retry(request: web.Request, body: RetryRequest) -> Json:
+    """Run finished jobs again."""
     manager = request.app[MANAGER]
-    given = await body(request, SELECTION | _EDITS | {"failed": bool})
-    edits = manager.submissions.admission(caller(request), given["site"]).edits(given["attributes"])
-    reason, ended = "run again by `grid retry`", {State.FAILED} if given["failed"] else FINISHED
+    edits = manager.submissions.admission(caller(request), body.site).edits(body.attributes)
+    reason, ended = "run again by `grid retry`", {State.FAILED} if body.failed else FINISHED
     if (who := caller(request)).grants:
-        pages = selection(request, given).pages(manager.queue, ended)
+        pages = selection(request, body.ids, body.constraint).pages(manager.queue, ended)
         if count := sum([len(page) async for page in pages]):
             manager.submissions.require_room(who, count)
 
@@ -120,38 +130,37 @@ async def retry(request: web.Request) -> web.Response:
         job = queue.apply(job, Release(reason) if job.state in _HELD else Retry(reason))
         return queue.apply(job, Edit(edits)) if edits else job
 
-    return await _act(request, given, _HELD | ended, act)
+    return await _act(request, body, _HELD | ended, act)
 
 
-@routes.post("/v1/jobs/reschedule")
-@for_remote
-async def reschedule(request: web.Request) -> web.Response:
-    """Take back jobs that wait at a site, and look for places for idle jobs at once."""
-    given, event = await body(request, SELECTION), Recall("it was rescheduled")
+@routes.add("POST /v1/jobs/reschedule", CHANGED, remote=True)
+async def reschedule(request: web.Request, body: JobChoice) -> Json:
+    """Take back jobs that wait at a site, and place them afresh."""
+    event = Recall("it was rescheduled")
     request.app[MANAGER].broker.wake()
-    return await _act(request, given, WAITING_AT_SITE, lambda queue, job: queue.apply(job, event))
+    return await _act(request, body, WAITING_AT_SITE, lambda queue, job: queue.apply(job, event))
 
 
 async def _act(
     request: web.Request,
-    given: Mapping[str, Any],
+    body: JobChoice,
     states: Collection[State],
     act: Callable[[Queue, Job], Job],
     notes: Collection[str] = (),
-) -> web.Response:
+) -> Json:
     queue, changed = request.app[MANAGER].queue, 0
-    chosen = selection(request, given)
-    if caller(request).remote and len(given.get("reason") or "") > LONGEST_TEXT:
+    chosen = selection(request, body.ids, body.constraint)
+    if caller(request).remote and isinstance(body, ActionRequest) and len(body.reason) > LONGEST_TEXT:
         raise UserError(f"the reason is longer than {LONGEST_TEXT:,} characters")
-    if caller(request).remote and given.get("attributes"):
-        await _bound_edit(len(encode(given["attributes"])), chosen.pages(queue, states))
+    if caller(request).remote and isinstance(body, EditRequest) and body.attributes:
+        await _bound_edit(len(encode(body.attributes)), chosen.pages(queue, states))
     try:
         async for page in chosen.pages(queue, states):
             changed += sum(act(queue, job) is not job for job in page)
         queue.commit()
     except StorageError as error:
         raise StorageError(f"{error}; {changed} changes wait in memory until that is mended") from None
-    return web.json_response({"changed": changed, "notes": list(notes)})
+    return {"changed": changed, "notes": list(notes)}
 
 
 async def _bound_edit(size: int, pages: AsyncIterator[list[Job]]) -> None:

@@ -3,43 +3,51 @@
 from __future__ import annotations
 
 import posixpath
+from collections.abc import Sequence
+from typing import Annotated
 
 from aiohttp import web
+from msgspec import Meta
 
 import classads
 from classads.arguments import join_arguments
-from gridmanager.api.access import for_remote
-from gridmanager.api.base import body
+from gridmanager.api.base import AD
+from gridmanager.api.routing import Fields, Json, Routes, record
 from gridmanager.client import paths
 from gridmanager.client.quoting import unmatched
-from gridmanager.errors import UserError
 from gridmanager.submit.commands import DEFAULTS
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.post("/v1/ads/template")
-@for_remote
-async def template(request: web.Request) -> web.Response:
-    given = await body(request, {"program": str, "arguments": list, "send_program": bool})
-    if not given["program"] or not all(isinstance(word, str) for word in given["arguments"] or ()):
-        raise UserError("give the program, and its arguments as a list of strings")
+class TemplateRequest(Fields):
+    program: Annotated[str, Meta(min_length=1)]
+    arguments: Sequence[str] = ()
+    send_program: bool = True
+
+
+class FilesRequest(Fields):
+    ad: AD | None = None
+
+
+@routes.add("POST /v1/ads/template", AD, remote=True)
+async def template(request: web.Request, body: TemplateRequest) -> Json:
+    """An ad to start from."""
     ad = DEFAULTS | {
-        "Cmd": unmatched(given["program"]),
-        "Arguments": unmatched(join_arguments(given["arguments"] or [])),
-        "TransferExecutable": given["send_program"] is not False,
+        "Cmd": unmatched(body.program),
+        "Arguments": unmatched(join_arguments(body.arguments)),
+        "TransferExecutable": body.send_program,
         "Out": "stdout",
         "Err": "stderr",
     }
-    return web.json_response({name: classads.to_json(value) for name, value in ad.items()})
+    return {name: classads.to_json(value) for name, value in ad.items()}
 
 
-@routes.post("/v1/ads/files")
-@for_remote
-async def needed_files(request: web.Request) -> web.Response:
-    ad = (await body(request, {"ad": dict}))["ad"] or {}
+@routes.add("POST /v1/ads/files", record(files=list[str]), remote=True)
+async def needed_files(request: web.Request, body: FilesRequest) -> Json:
+    """The files that a job needs in its spool."""
     spellings = {name.lower(): name for name in (*paths.READ, "TransferExecutable", "TransferIn", "Iwd")}
-    ad = {spellings.get(name.lower(), name): value for name, value in ad.items()}
+    ad = {spellings.get(name.lower(), name): value for name, value in (body.ad or {}).items()}
     home = ad["Iwd"] if isinstance(ad.get("Iwd"), str) else ""
     files = (posixpath.normpath(posixpath.join(home, path)) for path in paths.inputs(ad))
-    return web.json_response({"files": list(dict.fromkeys(files))})
+    return {"files": list(dict.fromkeys(files))}

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import logging
 import os
 import time
 from collections import defaultdict
-from collections.abc import Mapping
 from importlib import metadata
 from typing import Any
 
@@ -31,17 +31,10 @@ from gridmanager.api import (
     waits,
     why,
 )
-from gridmanager.api.access import (
-    CALLER,
-    RATE_LIMITS,
-    REMOTE_ACCESS,
-    caller,
-    for_remote,
-    identify,
-    is_marked,
-    rate_limit,
-)
-from gridmanager.api.base import LINES, MANAGER, MAX_REQUEST, STOPPING, TRANSACTIONS, send_lines
+from gridmanager.api.access import CALLER, RATE_LIMITS, REMOTE_ACCESS, caller, identify, rate_limit
+from gridmanager.api.base import MANAGER, STOPPING, TRANSACTIONS
+from gridmanager.api.bodies import LINES, MAX_REQUEST, send_lines
+from gridmanager.api.routing import Json, Routes, operation_of, record
 from gridmanager.errors import Forbidden, OverQuota, StorageError, Unproven, UserError
 from gridmanager.intake.transactions import Ended, Transactions
 from gridmanager.manager import Manager
@@ -52,6 +45,10 @@ log = logging.getLogger(__name__)
 
 _STATUS = {Unproven: 401, Forbidden: 403, Ended: 410, TooMany: 429, OverQuota: 507}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
+_VERSION = metadata.version("gridmanager")
+_STARTED = web.AppKey("started", int)
+
+routes = Routes()
 
 
 def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
@@ -66,59 +63,51 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
         manager.tasks,
     )
     app[REMOTE_ACCESS], app[RATE_LIMITS] = RemoteAccess(manager, app[TRANSACTIONS]), defaultdict(RateLimit)
-    started, version = int(time.time()), metadata.version("gridmanager")
-
-    @for_remote
-    async def status(request: web.Request) -> web.Response:
-        public = {"running": True, "version": version, "started": started, "user": caller(request).user}
-        if caller(request).remote:
-            return web.json_response(public)
-        return web.json_response(
-            {
-                **public,
-                "pid": os.getpid(),
-                "remote": app[REMOTE_ACCESS].status(),
-                "state": str(manager.home.state),
-                "config": str(manager.home.config),
-                "log": str(manager.home.log),
-                "jobs": manager.queue.counters.total,
-                "helpers": {site.name: site.session.helper.pid for site in manager.sites if site.session},
-                "trouble": manager.queue.failure and str(manager.queue.failure),
-            }
-        )
-
-    async def stop(request: web.Request) -> web.Response:
-        stopping.set()
-        return web.json_response({"pid": os.getpid()})
-
-    @for_remote
-    async def description(request: web.Request) -> web.Response:
-        remote = [name for name, handler in operations(app).items() if is_marked(handler, "for_remote")]
-        return web.json_response(openapi.document(app[openapi.FRAGMENTS], remote, version))
-
-    openapi.describe(app, _core_fragment)
-    app.add_routes([web.get("/v1/manager", status), web.delete("/v1/manager", stop)])
-    app.add_routes([web.get("/v1/openapi.json", description)])
-    openapi.describe(app, jsdl.described)
+    app[_STARTED] = int(time.time())
+    app.add_routes(routes)
     for module in (jsdl, transactions, ads, spools, listings, why, waits, actions, sites, pool, slots, feed):
         app.add_routes(module.routes)
     return app
 
 
-def operations(app: web.Application) -> dict[str, Handler]:
-    """The handlers of the public API, by `METHOD /v1/path/{name}`."""
-    routes = (route for route in app.router.routes() if not is_marked(route.handler, "private"))
+@routes.add(
+    "GET /v1/manager", record(running=bool, version=str, started=int, user=str, more=True), remote=True
+)
+async def status(request: web.Request) -> Json:
+    """The manager's state, and who the caller is."""
+    app, manager = request.app, request.app[MANAGER]
+    public = {"running": True, "version": _VERSION, "started": app[_STARTED], "user": caller(request).user}
+    if caller(request).remote:
+        return public
     return {
-        f"{route.method} {route.resource.canonical}": route.handler
-        for route in routes
-        if route.resource and route.method != "HEAD"
+        **public,
+        "pid": os.getpid(),
+        "remote": app[REMOTE_ACCESS].status(),
+        "state": str(manager.home.state),
+        "config": str(manager.home.config),
+        "log": str(manager.home.log),
+        "jobs": manager.queue.counters.total,
+        "helpers": {site.name: site.session.helper.pid for site in manager.sites if site.session},
+        "trouble": manager.queue.failure and str(manager.queue.failure),
     }
 
 
-def _core_fragment() -> Mapping[str, Any]:
-    from gridmanager.api import description
+@routes.add("DELETE /v1/manager", record(pid=int))
+async def stop(request: web.Request) -> Json:
+    """Stop the manager."""
+    request.app[STOPPING].set()
+    return {"pid": os.getpid()}
 
-    return description.FRAGMENT
+
+@routes.add("GET /v1/openapi.json", Json, remote=True)
+async def description(request: web.Request) -> Json:
+    """This description."""
+    return _description(request.app)
+
+
+@functools.lru_cache(1)
+def _description(app: web.Application) -> Json:
+    return openapi.document(app, _VERSION)
 
 
 @web.middleware
@@ -130,7 +119,7 @@ async def _admit(request: web.Request, handler: Handler) -> web.StreamResponse:
             await manager.reload()
         return await handler(request)
     with rate_limit(request).request(who.grants.max_rate):
-        if not is_marked(request.match_info.handler, "for_remote") and not request.match_info.http_exception:
+        if not request.match_info.http_exception and not operation_of(request.match_info.route).remote:
             raise Forbidden("only the manager's operator can do that, on its own host")
         return await handler(request)
 

@@ -4,47 +4,56 @@ from __future__ import annotations
 
 import asyncio
 import json
-from typing import Any
+from typing import Annotated, Any
 
 from aiohttp import web
+from msgspec import Meta
 
-from gridmanager.api.access import caller, for_remote, still_welcome
-from gridmanager.api.base import MANAGER, body, parameters, send_lines, start_lines, whole_number
-from gridmanager.errors import UserError
+from gridmanager.api.access import caller, still_welcome
+from gridmanager.api.base import MANAGER
+from gridmanager.api.routing import Fields, Json, JsonType, Lines, Routes, record
 from gridmanager.jobs.job import is_users
 from gridmanager.tasks import pause
 
 MOST_EVENTS = 2000
 LONGEST_WAIT = 600
 HEARTBEAT_SECONDS = 60
+_EVENT: JsonType = record("Event", id=int, time=int, job=str, kind=str, more=True)
 
-routes = web.RouteTableDef()
-
-
-@routes.post("/v1/events/query")
-@for_remote
-async def feed(request: web.Request) -> web.Response:
-    """With no `after`, the reply has no events, and its `last` is the place to start from."""
-    given = await body(request, {"after": int, "timeout": (int, float)})
-    if (after := given["after"]) is None:
-        return web.json_response({"last": request.app[MANAGER].queue.store.last_event(), "events": []})
-    if not 0 <= after < 1 << 62:
-        raise UserError("after must be the id of an event, or 0")
-    last, events = await _next(request, after, min(given["timeout"] or 0, LONGEST_WAIT))
-    return web.json_response({"last": last, "events": events})
+routes = Routes()
 
 
-@routes.get("/v1/events")
-@for_remote
-async def stream(request: web.Request) -> web.StreamResponse:
-    """A line with only an `id` says how far the stream has got. One comes first, and when all is quiet."""
-    if (last := whole_number(parameters(request, "after"), "after")) is None:
-        last = request.app[MANAGER].queue.store.last_event()
-    response, events = await start_lines(request), list[dict[str, Any]]()
+class EventPlace(Fields):
+    after: Annotated[int, Meta(ge=0, lt=1 << 62, description="The id of an event, or 0")] | None = None
+
+
+class EventPoll(EventPlace):
+    timeout: float = 0
+
+
+@routes.add("POST /v1/events/query", record(last=int, events=list[_EVENT]), remote=True)
+async def feed(request: web.Request, body: EventPoll) -> Json:
+    """The events after one, waiting for the first if need be.
+
+    With no `after`, the reply has no events, and its `last` is the place to start from.
+    """
+    if body.after is None:
+        return {"last": request.app[MANAGER].queue.store.last_event(), "events": []}
+    last, events = await _next(request, body.after, min(body.timeout, LONGEST_WAIT))
+    return {"last": last, "events": events}
+
+
+@routes.add("GET /v1/events", (_EVENT, record(id=int)), remote=True)
+async def stream(request: web.Request, query: EventPlace) -> Lines:
+    """The events after one, or from now on, as they happen.
+
+    A line with only an id says how far the stream has got. To resume, give the last id seen.
+    """
+    last = request.app[MANAGER].queue.store.last_event() if query.after is None else query.after
+    events: list[Json] = []
     while await still_welcome(request):
-        await send_lines(response, events or [{"id": last}])
+        yield events or [{"id": last}]
         last, events = await _next(request, last, HEARTBEAT_SECONDS)
-    return response
 
 
 async def _next(request: web.Request, last: int, seconds: float) -> tuple[int, list[dict[str, Any]]]:

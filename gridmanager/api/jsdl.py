@@ -9,23 +9,33 @@ from typing import Any
 
 from aiohttp import web
 
-from gridmanager.api import openapi as o
-from gridmanager.api.access import caller, for_remote
-from gridmanager.api.base import MANAGER, MAX_REMOTE_AD, TRANSACTIONS, parameters, pieces
-from gridmanager.api.transactions import key_of, reply_with
+from gridmanager.api.access import caller
+from gridmanager.api.base import MANAGER, TRANSACTIONS
+from gridmanager.api.bodies import MAX_REMOTE_AD, pieces
+from gridmanager.api.routing import Fields, Json, Routes
+from gridmanager.api.transactions import RECEIPT, key_of, reply_with
 from gridmanager.errors import Forbidden, UserError
 from gridmanager.submit import limits
 from gridmanager.submit.sources import Sources
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.put("/v1/jsdl/{key}")
-@for_remote
-async def submit(request: web.Request) -> web.Response:
+class JsdlQuery(Fields):
+    site: str | None = None
+    directory: str = ""
+
+
+@routes.add("PUT /v1/jsdl/{key}", RECEIPT, upload=("application/xml", str), remote=True)
+async def submit(request: web.Request, query: JsdlQuery) -> Json:
+    """Queue the job of a JSDL document, once for each key.
+
+    It commits the transaction with that key, if one is open. Relative URIs start from the job's spool, or
+    from `directory`, which only the operator can give.
+    """
     manager, transactions, who = request.app[MANAGER], request.app[TRANSACTIONS], caller(request)
-    key, given = key_of(request), parameters(request, "site", "directory")
-    if (directory := given["directory"]) and who.remote:
+    key, directory = key_of(request), query.directory
+    if directory and who.remote:
         raise Forbidden("a remote user cannot name a directory; send the job's files to its spool")
     if directory and not (os.path.isabs(directory) and "\0" not in directory):
         raise UserError("the directory must be an absolute path")
@@ -34,9 +44,9 @@ async def submit(request: web.Request) -> web.Response:
     if done := manager.submissions.find(key, who):
         return reply_with(request, done)
     opened = transactions.find(who, key)
-    if opened and given["site"] not in (None, opened.site):
+    if opened and query.site not in (None, opened.site):
         raise UserError("the transaction is open already; name the site when you begin it")
-    transaction = transactions.begin(who, key, given["site"], None)
+    transaction = transactions.begin(who, key, query.site, None)
     folder = directory or manager.spools.folder(who.remote_user, transaction.cluster)
     try:
         sources = Sources(folder, {}, is_here=bool(directory))
@@ -54,17 +64,3 @@ def _translate(data: bytes, sources: Sources, cluster: int) -> tuple[list[dict[s
 
     document = Document(data, "the document", sources)
     return list(document.jobs(cluster)), document.warnings
-
-
-def described() -> dict[str, Any]:
-    return {
-        "PUT /v1/jsdl/{key}": o.operation(
-            "Queue the job of a JSDL document, once for each key",
-            o.named("Receipt"),
-            o.TEXT,
-            request_type="application/xml",
-            query={"site": o.TEXT, "directory": o.TEXT},
-            details="It commits the transaction with that key, if one is open. Relative URIs start from the "
-            "job's spool, or from `directory`, which only the operator can give.",
-        )
-    }

@@ -7,24 +7,29 @@ import base64
 import contextlib
 import os
 import re
-from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Literal
 
 from aiohttp import web
+from msgspec import Meta
 
-from gridmanager.api.access import caller, for_remote
+from gridmanager.api.access import caller
 from gridmanager.api.base import (
+    AD,
+    CAUSE,
+    COUNTS,
     MANAGER,
-    PAGING,
-    SELECTION,
-    body,
-    first_part,
-    page_size,
+    MOST_ON_A_PAGE,
+    PAGE,
+    Attributes,
+    Ids,
+    JobChoice,
+    PageSize,
+    one_job,
     projected,
     selection,
-    send_lines,
-    start_lines,
 )
+from gridmanager.api.bodies import first_part
+from gridmanager.api.routing import Fields, Json, JsonType, Lines, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
@@ -37,54 +42,72 @@ MOST_BATCHES = 1000
 RECENT = 5
 """The failures of this many of the latest batches stay in the overview after they have finished."""
 _SCOPES = {"queue": LIVE, "history": FINISHED, "all": LIVE | FINISHED}
+_BATCH: JsonType = record(cluster=int, name=str, size=int, counts=COUNTS, more=True)
+_BATCHES = record(batches=list[_BATCH], causes=list[CAUSE], notes=list[str], more=True)
+_OUTPUT = record(data=bytes, kept=bool, settled=bool, starts=int)
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.post("/v1/jobs/query")
-@for_remote
-async def query(request: web.Request) -> web.StreamResponse:
-    """One ad on each line."""
-    given = await body(
-        request, SELECTION | {"scope": str, "limit": int, "attributes": list, "missing_ok": bool}
-    )
-    states, chosen, left = _states(given), selection(request, given), given["limit"]
-    response = await start_lines(request)
-    async for page in chosen.pages(request.app[MANAGER].queue, states):
-        await send_lines(response, (projected(job.attributes(), given) for job in page[:left]))
+class JobListing(JobChoice):
+    scope: Literal["queue", "history", "all"] = "queue"
+    missing_ok: Annotated[bool, Meta(description="Pass over the ids that name nothing")] = False
+    attributes: Attributes | None = None
+
+
+class JobQuery(JobListing):
+    limit: int | None = None
+
+
+class JobPage(JobListing):
+    limit: PageSize = MOST_ON_A_PAGE
+    after: Annotated[str, Meta(description="The `next` of the page before")] = ""
+
+
+class BatchQuery(Fields):
+    ids: Ids = ()
+    finished: bool = False
+
+
+@routes.add("POST /v1/jobs/query", AD, remote=True)
+async def query(request: web.Request, body: JobQuery) -> Lines:
+    """List jobs."""
+    chosen, left = selection(request, body.ids, body.constraint, body.missing_ok), body.limit
+    yield ()  # the first match may be long in coming
+    async for page in chosen.pages(request.app[MANAGER].queue, _SCOPES[body.scope]):
+        yield (projected(job.attributes(), body.attributes) for job in page[:left])
         if left is not None and (left := left - len(page)) <= 0:
             break
-    await response.write_eof()
-    return response
 
 
-@routes.post("/v1/jobs/page")
-@for_remote
-async def one_page(request: web.Request) -> web.Response:
-    given, jobs = await body(request, SELECTION | PAGING | {"scope": str, "missing_ok": bool}), list[Job]()
-    if not (place := re.fullmatch(r"([0-9]{1,15})\.([0-9]{1,9})", given["after"] or "0.0")):
+@routes.add("POST /v1/jobs/page", PAGE, remote=True)
+async def one_page(request: web.Request, body: JobPage) -> web.Response:
+    """List jobs, a page at a time."""
+    if not (place := re.fullmatch(r"([0-9]{1,15})\.([0-9]{1,9})", body.after or "0.0")):
         raise UserError("after must be the `next` of an earlier page")
-    size, after = page_size(given), JobId(int(place[1]), int(place[2]))
-    pages = selection(request, given).pages(request.app[MANAGER].queue, _states(given), after)
+    size, after, jobs = body.limit, JobId(int(place[1]), int(place[2])), list[Job]()
+    chosen = selection(request, body.ids, body.constraint, body.missing_ok)
+    pages = chosen.pages(request.app[MANAGER].queue, _SCOPES[body.scope], after)
     async with contextlib.aclosing(pages):
         async for page in pages:
             if len(jobs := jobs + page) > size:
                 break
-    ads = first_part((encode(projected(job.attributes(), given)) for job in jobs[:size]), LONGEST_PAGE)
+    ads = first_part(
+        (encode(projected(job.attributes(), body.attributes)) for job in jobs[:size]), LONGEST_PAGE
+    )
     last = str(jobs[len(ads) - 1].id) if len(jobs) > len(ads) else None
     return web.json_response(text=f'{{"ads":[{",".join(ads)}],"next":{encode(last)}}}')
 
 
-@routes.post("/v1/batches/query")
-@for_remote
-async def batches(request: web.Request) -> web.Response:
+@routes.add("POST /v1/batches/query", _BATCHES, remote=True)
+async def batches(request: web.Request, body: BatchQuery) -> Json:
+    """Count the jobs of each cluster, and say what went wrong."""
     manager = request.app[MANAGER]
-    given = await body(request, {"ids": list, "finished": bool})
-    chosen, store = selection(request, given), manager.queue.store
+    chosen, store = selection(request, body.ids), manager.queue.store
     notes = overview.notes(manager, caller=caller(request))
     if not chosen.everything:
         tallies = store.tallies(chosen.clusters | {job.cluster for job in chosen.jobs})
-    elif given["finished"]:
+    elif body.finished:
         tallies = store.batches(chosen.owner)
     else:
         counters, oldest = (
@@ -106,14 +129,14 @@ async def batches(request: web.Request) -> web.Response:
     causes = []
     if not troubled.everything:
         causes = await overview.causes(manager, troubled if chosen.everything else chosen, overview.TROUBLED)
-    return web.json_response({"batches": rows, "causes": causes, "notes": notes})
+    return {"batches": rows, "causes": causes, "notes": notes}
 
 
-@routes.get(r"/v1/jobs/{id}/{stream:stdout|stderr}/{offset:[0-9]{1,18}}")
-@for_remote
-async def output(request: web.Request) -> web.StreamResponse:
-    """The next part, from the site while the job is there and from its file afterwards."""
-    job, stream, offset = _one_job(request), request.match_info["stream"], int(request.match_info["offset"])
+@routes.add("GET /v1/jobs/{id}/{stream:stdout|stderr}/{offset:[0-9]{1,18}}", _OUTPUT, remote=True)
+async def output(request: web.Request) -> Json:
+    """The next part of stdout or stderr, also while the job runs."""
+    job = one_job(request, selection(request, [request.match_info["id"]]))
+    stream, offset = request.match_info["stream"], int(request.match_info["offset"])
     name = "Out" if stream == "stdout" else "Err"
     path, data = launch.stream_destination(job, name), ""
     if path is None or (name == "Err" and launch.joins_streams(job)):
@@ -127,22 +150,7 @@ async def output(request: web.Request) -> web.StreamResponse:
             raise UserError(f"the output of {job.id} was shown when it ran, and is not kept")
         data = await asyncio.to_thread(_read, path, offset)
     settled = job.state in FINISHED or job.state is State.HELD
-    reply = {"data": data, "kept": path is not None, "settled": settled, "starts": job.number("NumJobStarts")}
-    return web.json_response(reply)
-
-
-def _states(given: Mapping[str, Any]) -> frozenset[State]:
-    if (states := _SCOPES.get(given["scope"] or "queue")) is None:
-        raise UserError(f"the scope must be one of {', '.join(_SCOPES)}")
-    return states
-
-
-def _one_job(request: web.Request) -> Job:
-    queue = request.app[MANAGER].queue
-    chosen = selection(request, {"ids": [request.match_info["id"]]})
-    job = queue.get(min(chosen.jobs) if chosen.jobs else JobId(max(chosen.clusters), 0))
-    assert job is not None
-    return job
+    return {"data": data, "kept": path is not None, "settled": settled, "starts": job.number("NumJobStarts")}
 
 
 def _read(path: str, offset: int) -> str:

@@ -1,109 +1,87 @@
-"""The OpenAPI description: assembled from fragments, and the shorthand in which they are written."""
+"""The OpenAPI description, made from the routes' declarations."""
 
 from __future__ import annotations
 
+import inspect
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NotRequired
 
+import msgspec
 from aiohttp import web
 
-Schema = Mapping[str, Any]
-Fragment = Callable[[], Mapping[str, Any]]
-"""Returns operations by `METHOD /v1/path/{name}`, and named schemas by their names."""
+from gridmanager.api.bodies import BYTES, JSON, NDJSON
+from gridmanager.api.routing import Json, JsonType, Operation, noted, public_operations, record
 
-FRAGMENTS = web.AppKey("fragments", list[Fragment])
-
-JSON, LINES, BYTES = "application/json", "application/x-ndjson", "application/octet-stream"
-TEXT: Schema = {"type": "string"}
-INTEGER: Schema = {"type": "integer"}
-NUMBER: Schema = {"type": "number"}
-FLAG: Schema = {"type": "boolean"}
-OBJECT: Schema = {"type": "object"}
+_ERROR = record("Error", error=str, code=NotRequired[noted(int, "Given if a site was at fault")])
+_SECURITY = {"certificate": {"type": "mutualTLS"}, "token": {"type": "http", "scheme": "bearer"}}
+_NULL = {"type": "null"}
 
 
-def describe(app: web.Application, fragment: Fragment) -> None:
-    app.setdefault(FRAGMENTS, []).append(fragment)
-
-
-def named(name: str) -> Schema:
-    return {"$ref": f"#/components/schemas/{name}"}
-
-
-def list_of(item: Schema) -> Schema:
-    return {"type": "array", "items": item}
-
-
-def table_of(value: Schema) -> Schema:
-    return {"type": "object", "additionalProperties": value}
-
-
-def nullable(schema: Schema) -> Schema:
-    return {"anyOf": [schema, {"type": "null"}]}
-
-
-def noted(schema: Schema, description: str) -> Schema:
-    return {**schema, "description": description}
-
-
-def record(required: Mapping[str, Schema] | None = None, /, **optional: Schema) -> Schema:
-    """An object with these fields and no others. An optional one may also be null."""
-    properties = {**(required or {}), **{name: nullable(schema) for name, schema in optional.items()}}
-    return {
-        **OBJECT,
-        "properties": properties,
-        "required": [*(required or ())],
-        "additionalProperties": False,
-    }
-
-
-def operation(
-    summary: str,
-    reply: Schema,
-    request: Schema | None = None,
-    *,
-    reply_type: str = JSON,
-    request_type: str = JSON,
-    query: Mapping[str, Schema] | None = None,
-    details: str = "",
-) -> dict[str, Any]:
-    """With the type LINES, a schema is that of each line."""
-    described: dict[str, Any] = {
-        "summary": summary,
-        "parameters": [{"name": name, "in": "query", "schema": of} for name, of in (query or {}).items()],
-        "responses": {
-            "200": {"description": "Done", "content": {reply_type: {"schema": reply}}},
-            "default": {"description": "Refused", "content": {JSON: {"schema": named("Error")}}},
-        },
-    }
-    if request is not None:
-        described["requestBody"] = {"content": {request_type: {"schema": request}}}
-    return described | ({"description": details} if details else {})
-
-
-def document(fragments: Iterable[Fragment], remote: Iterable[str], version: str) -> dict[str, Any]:
-    """`remote` names the operations that remote users may call."""
-    paths: dict[str, dict[str, Any]] = {}
-    schemas, remote = {}, set(remote)
-    for name, part in (item for fragment in fragments for item in fragment().items()):
-        method, _, path = name.partition(" ")
-        if not path:
-            schemas[name] = part
-            continue
-        in_path = [
-            {"name": each, "in": "path", "required": True, "schema": TEXT}
-            for each in re.findall(r"\{(\w+)\}", path)
-        ]
-        paths.setdefault(path, {})[method.lower()] = part | {
-            "operationId": "_".join([method.lower(), *re.findall(r"\w+", path)[1:]]),
-            "parameters": in_path + part.get("parameters", []),
-            "x-remote": name in remote,
-        }
-    security = {"certificate": {"type": "mutualTLS"}, "token": {"type": "http", "scheme": "bearer"}}
+def document(app: web.Application, version: str) -> Json:
+    paths: dict[str, Json] = {}
+    named: Json = {}
+    for name, operation in public_operations(app).items():
+        path = name.split()[1]
+        paths.setdefault(path, {})[operation.method.lower()] = _described(operation, path, named)
     return {
         "openapi": "3.1.0",
         "info": {"title": "gridmanager", "version": version},
         "paths": paths,
-        "security": [{name: []} for name in security],
-        "components": {"schemas": schemas, "securitySchemes": security},
+        "security": [{name: []} for name in _SECURITY],
+        "components": {"schemas": named, "securitySchemes": _SECURITY},
     }
+
+
+def _described(operation: Operation, path: str, named: Json) -> Json:
+    def content(media: str, kind: JsonType) -> Json:
+        schema = {"type": "string", "contentMediaType": BYTES} if media == BYTES else _schema(kind, named)
+        return {"content": {media: {"schema": schema}}}
+
+    summary, _, details = inspect.cleandoc(operation.handler.__doc__ or "").partition("\n\n")
+    parameters = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
+        for name in re.findall(r"\{(\w+)\}", path)
+    ]
+    if query := operation.takes.get("query"):
+        for field in msgspec.structs.fields(query):
+            schema = _schema(field.type, named)
+            schema |= schema.pop("anyOf", [{}])[0]  # of `X | None`, for a URL has no null
+            parameters.append({"name": field.name, "in": "query", "schema": schema})
+    streams = inspect.isasyncgenfunction(operation.handler)
+    media = NDJSON if streams else BYTES if operation.reply is bytes else JSON
+    described = {
+        "operationId": "_".join([operation.method.lower(), *re.findall(r"\w+", path)[1:]]),
+        "summary": summary.removesuffix("."),
+        "parameters": parameters,
+        "responses": {
+            "200": {"description": "Done", **content(media, operation.reply)},
+            "default": {"description": "Refused", **content(JSON, _ERROR)},
+        },
+        "x-remote": operation.remote,
+    }
+    if body := (JSON, operation.takes["body"]) if "body" in operation.takes else operation.upload:
+        described["requestBody"] = content(*body)
+    return described | ({"description": " ".join(details.split())} if details else {})
+
+
+def _schema(kind: JsonType, named: Json) -> Any:
+    """msgspec's schema, with every class written out in place. One with a title goes into `named`."""
+    if isinstance(kind, tuple):  # of alternatives, because msgspec takes no union of objects
+        return {"anyOf": [_schema(each, named) for each in kind]}
+    (whole,), classes = msgspec.json.schema_components([kind], ref_template="{name}")
+
+    def expanded(node: Any) -> Any:
+        if not isinstance(node, dict):
+            return list(map(expanded, node)) if isinstance(node, list) else node
+        if "$ref" in node:
+            node = classes[node["$ref"]] | {"title": None} | node
+        schema = {key: expanded(part) for key, part in node.items() if key != "$ref" and part is not None}
+        for name, field in schema.get("properties", {}).items():
+            if name not in schema["required"] and _NULL not in field.get("anyOf", ()):
+                schema["properties"][name] = {"anyOf": [field, _NULL]}
+        if title := schema.pop("title", None):
+            named[title] = schema
+            return {"$ref": f"#/components/schemas/{title}"}
+        return schema
+
+    return expanded(whole)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
@@ -9,8 +10,9 @@ from aiohttp import web
 import classads
 from gahp.messages import Code
 from gahp.server import Failure
-from gridmanager.api.access import caller, for_remote
-from gridmanager.api.base import MANAGER, body
+from gridmanager.api.access import caller
+from gridmanager.api.base import AD, MANAGER
+from gridmanager.api.routing import Fields, Json, Routes, noted, record
 from gridmanager.config import write_site
 from gridmanager.config.sites import SiteConfig, check_site_name, site_table
 from gridmanager.errors import UserError
@@ -19,30 +21,45 @@ from gridmanager.jobs.job import LOCAL, State
 from gridmanager.queue.selection import LIVE, Selection
 from gridmanager.sites.driver import Driver
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.get("/v1/sites")
-@for_remote
-async def listing(request: web.Request) -> web.Response:
+class NewSite(Fields):
+    target: str
+    settings: Mapping[str, Any] = {}
+    without_login: bool = False
+
+
+class SiteRemoval(Fields):
+    force: bool = False
+
+
+class LoginStep(Fields):
+    answers: list[str] | None = None
+    agent: str | None = None
+
+
+@routes.add("GET /v1/sites", list[AD], remote=True)
+async def listing(request: web.Request) -> list[Json]:
+    """List sites."""
     sites = request.app[MANAGER].sites
     if grants := caller(request).grants:
         theirs = (driver for driver in sites if driver.name in grants.sites)
-        return web.json_response([_ad(driver) | {"Host": None, "Folder": None} for driver in theirs])
+        return [_ad(driver) | {"Host": None, "Folder": None} for driver in theirs]
     shown = [driver for driver in sites if sites.find(driver.name) or driver.occupied]
-    return web.json_response(
-        [_ad(driver) for driver in sorted(shown, key=lambda driver: driver.name == LOCAL)]
-    )
+    return [_ad(driver) for driver in sorted(shown, key=lambda driver: driver.name == LOCAL)]
 
 
-@routes.put("/v1/sites/{name}")
-async def add(request: web.Request) -> web.Response:
-    """Probe a site and save it. If it needs a login first, it stays unsaved until the request is repeated."""
+@routes.add("PUT /v1/sites/{name}", AD)
+async def add(request: web.Request, body: NewSite) -> Json:
+    """Probe a site and add it.
+
+    If it needs a login first, it stays unsaved until the request is repeated.
+    """
     manager, name = request.app[MANAGER], request.match_info["name"]
-    given = await body(request, {"target": str, "settings": dict, "without_login": bool})
     if name == LOCAL or name in manager.sites.configured:
         raise UserError(f"there is already a site {name}; choose another name, or edit {manager.home.config}")
-    table = site_table(given["target"] or "") | (given["settings"] or {})
+    table = {**site_table(body.target), **body.settings}
     try:
         check_site_name(name)
         config = SiteConfig.read(table)
@@ -59,22 +76,19 @@ async def add(request: web.Request) -> web.Response:
             raise Failure(
                 str(failure), Code.DENIED if failure.code == Code.UNTRUSTED else failure.code
             ) from None
-        if not (failure.code == Code.NEEDS_LOGIN and given["without_login"]):
+        if not (failure.code == Code.NEEDS_LOGIN and body.without_login):
             raise
     found = {"batch": driver.batch} if driver.batch and not config.gateway else {}
     write_site(manager.home.config, name, table | found)
     await manager.reload()
-    return web.json_response(_ad(driver))
+    return _ad(driver)
 
 
-@routes.delete("/v1/sites/{name}")
-async def remove(request: web.Request) -> web.Response:
+@routes.add("DELETE /v1/sites/{name}", record(notes=list[str]))
+async def remove(request: web.Request, body: SiteRemoval) -> Json:
+    """Remove a site."""
     manager, name = request.app[MANAGER], request.match_info["name"]
-    force, driver, queue = (
-        (await body(request, {"force": bool}))["force"],
-        manager.sites.named(name),
-        manager.queue,
-    )
+    force, driver, queue = body.force, manager.sites.named(name), manager.queue
     if name == LOCAL:
         raise UserError(
             "this computer cannot be removed; once you add a site, it runs only the jobs that ask for it"
@@ -103,29 +117,27 @@ async def remove(request: web.Request) -> web.Response:
         if name in manager.sites.configured:
             raise UserError(f"the include_command of {manager.home.config} prints {name}; remove it there")
     await manager.sites.drop(driver)
-    return web.json_response(
-        {"notes": [] if tidy else [f"jobs or files may be left at {name} in {driver.folder}"]}
-    )
+    return {"notes": [] if tidy else [f"jobs or files may be left at {name} in {driver.folder}"]}
 
 
-@routes.post("/v1/sites/{name}/probe")
-async def probe(request: web.Request) -> web.Response:
+@routes.add("POST /v1/sites/{name}/probe", AD)
+async def probe(request: web.Request) -> Json:
+    """Probe a site again."""
     driver = request.app[MANAGER].sites.named(request.match_info["name"])
     await driver.probe(thorough=True)
     driver.throttle.resume()
-    return web.json_response(_ad(driver))
+    return _ad(driver)
 
 
-@routes.post("/v1/sites/{name}/login")
-async def login(request: web.Request) -> web.Response:
-    """Without answers, it starts a login. The reply is the next challenge, or null when logged in."""
+@routes.add("POST /v1/sites/{name}/login", noted(Json | None, "The next challenge, or null when logged in"))
+async def login(request: web.Request, body: LoginStep) -> Any:
+    """Begin a login, or answer its prompts."""
     driver = request.app[MANAGER].sites.named(request.match_info["name"])
-    given = await body(request, {"answers": list, "agent": str})
-    challenge = await driver.call("LOGIN", **given)
+    challenge = await driver.call("LOGIN", answers=body.answers, agent=body.agent)
     if challenge is None:
         driver.throttle.resume()
         driver.recheck()
-    return web.json_response(challenge)
+    return challenge
 
 
 def _ad(driver: Driver) -> dict[str, Any]:

@@ -5,42 +5,61 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import AsyncIterator, Iterator
-from typing import Any
+from typing import Annotated, Any
 
 from aiohttp import web
+from msgspec import Meta
 
 import classads
-from gridmanager.api.access import caller, for_remote
-from gridmanager.api.base import MANAGER, PAGING, body, page_size, projected, selection
+from gridmanager.api.access import caller
+from gridmanager.api.base import (
+    AD,
+    MANAGER,
+    MOST_ON_A_PAGE,
+    PAGE,
+    Attributes,
+    ConstraintText,
+    PageSize,
+    projected,
+    selection,
+)
+from gridmanager.api.routing import Fields, Json, Routes
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import State
 from gridmanager.manager import Manager
 from gridmanager.pool.worker import Worker
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.post("/v1/slots/query")
-@for_remote
-async def query(request: web.Request) -> web.Response:
-    given = await body(request, {"constraint": str})
-    return web.json_response([ad.to_json() async for ad in _chosen(request, given["constraint"])])
+class SlotQuery(Fields):
+    constraint: ConstraintText = None
 
 
-@routes.post("/v1/slots/page")
-@for_remote
-async def page(request: web.Request) -> web.Response:
-    given = await body(request, {"constraint": str} | PAGING)
-    size, after = page_size(given), given["after"] or ""
-    later = {name: ad async for ad in _chosen(request, given["constraint"]) if (name := ad["Name"]) > after}
-    names = sorted(later)[:size]
-    ads = [projected(later[name].to_json(), given) for name in names]
-    return web.json_response({"ads": ads, "next": names[-1] if len(later) > size else None})
+class SlotPage(SlotQuery):
+    limit: PageSize = MOST_ON_A_PAGE
+    after: Annotated[str, Meta(description="The `next` of the page before")] = ""
+    attributes: Attributes | None = None
+
+
+@routes.add("POST /v1/slots/query", list[AD], remote=True)
+async def query(request: web.Request, body: SlotQuery) -> list[Json]:
+    """List slots."""
+    return [ad.to_json() async for ad in _chosen(request, body.constraint)]
+
+
+@routes.add("POST /v1/slots/page", PAGE, remote=True)
+async def page(request: web.Request, body: SlotPage) -> Json:
+    """List slots, a page at a time."""
+    later = {name: ad async for ad in _chosen(request, body.constraint) if (name := ad["Name"]) > body.after}
+    names = sorted(later)[: body.limit]
+    ads = [projected(later[name].to_json(), body.attributes) for name in names]
+    return {"ads": ads, "next": names[-1] if len(later) > body.limit else None}
 
 
 async def _chosen(request: web.Request, text: str | None) -> AsyncIterator[classads.ClassAd]:
     manager, who = request.app[MANAGER], caller(request)
-    constraint = selection(request, {"ids": [], "constraint": text}).constraint
+    constraint = selection(request, text=text).constraint
     for number, worker in enumerate(list(manager.pool.collector.workers.values()), 1):
         visible = who.grants is None or (
             worker.glidein.site in who.grants.sites and worker.glidein.serves(who.user)

@@ -10,44 +10,67 @@ import itertools
 import os
 import re
 from collections.abc import AsyncIterator, Iterator
+from typing import Annotated, Literal
 
 from aiohttp import web
+from msgspec import Meta
 
-from gridmanager.api.access import caller, for_remote
-from gridmanager.api.base import (
-    MANAGER,
-    TRANSACTIONS,
-    parameters,
-    send_lines,
-    start_lines,
-    whole,
-    whole_number,
-)
+from gridmanager.api.access import caller
+from gridmanager.api.base import MANAGER, TRANSACTIONS
+from gridmanager.api.bodies import BYTES, whole
+from gridmanager.api.routing import Fields, Json, Lines, Routes, noted, record
 from gridmanager.errors import UserError
 from gridmanager.intake.transactions import Ended
 from gridmanager.jobs.job import JobId
 from gridmanager.sandbox.spools import BLOCK, SpoolFolder, SpoolUpload, check_name
 
 MAX_PART = 4 << 20
+_FILE = record(
+    "SpoolFile",
+    name=str,
+    size=int,
+    folder=bool,
+    executable=bool,
+    uploaded=noted(bool, "Rather than made by a job"),
+    version=noted(str, "It changes with the contents"),
+)
+_RECEIVED = record(received=noted(int, "The offset of the next part"), complete=bool)
+_Bytes = Annotated[int, Meta(ge=0, lt=10**18)]
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.get("/v1/spools/{cluster}")
-@for_remote
-async def listing(request: web.Request) -> web.StreamResponse:
-    given = parameters(request, "transaction")
-    entries = _spool(request, given["transaction"]).entries()
-    response = await start_lines(request)
+class SpoolQuery(Fields):
+    transaction: Annotated[str | None, Meta(description="Its key, until it is committed")] = None
+
+
+class EntryQuery(SpoolQuery):
+    name: Annotated[str, Meta(description="A path inside the spool, such as data/a.txt")] = ""
+
+
+class DownloadQuery(EntryQuery):
+    offset: _Bytes = 0
+    version: Annotated[str | None, Meta(description="Refuse if the file is no longer this")] = None
+
+
+class UploadQuery(EntryQuery):
+    offset: _Bytes = 0
+    size: _Bytes | None = None
+    sha256: str = ""
+    executable: Literal[0, 1] = 0
+
+
+@routes.add("GET /v1/spools/{cluster}", _FILE, remote=True)
+async def listing(request: web.Request, query: SpoolQuery) -> Lines:
+    """List a spool."""
+    entries = _spool(request, query.transaction).entries()
     while some := await asyncio.to_thread(lambda: list(itertools.islice(entries, 1000))):
-        await send_lines(response, some)
-    await response.write_eof()
-    return response
+        yield some
 
 
-@routes.delete("/v1/spools/{cluster}")
-@for_remote
-async def remove(request: web.Request) -> web.Response:
+@routes.add("DELETE /v1/spools/{cluster}", remote=True)
+async def remove(request: web.Request) -> Json:
+    """Delete the spool of a finished cluster."""
     manager, (user, cluster) = request.app[MANAGER], _place(request, None)
     async with manager.spools.locks[user]:
         if cluster in manager.queue.counters.clusters:
@@ -55,28 +78,25 @@ async def remove(request: web.Request) -> web.Response:
                 text=f"cluster {cluster} has jobs that are not finished; remove them first"
             )
         await manager.spools.discard(user, cluster)
-    return web.json_response({})
+    return {}
 
 
-@routes.get("/v1/spools/{cluster}/entry")
-@for_remote
-async def entry(request: web.Request) -> web.Response:
-    given = parameters(request, "transaction", "name")
-    spool, name = _spool(request, given["transaction"]), given["name"] or ""
-    with _explaining(name):
-        return web.json_response(await asyncio.to_thread(spool.entry, name))
+@routes.add("GET /v1/spools/{cluster}/entry", _FILE, remote=True)
+async def entry(request: web.Request, query: EntryQuery) -> Json:
+    """Describe one file."""
+    spool = _spool(request, query.transaction)
+    with _explaining(query.name):
+        return await asyncio.to_thread(spool.entry, query.name)
 
 
-@routes.get("/v1/spools/{cluster}/file")
-@for_remote
-async def download(request: web.Request) -> web.StreamResponse:
-    given = parameters(request, "transaction", "name", "version", "offset")
-    spool, name = _spool(request, given["transaction"]), given["name"] or ""
-    offset = whole_number(given, "offset") or 0
-    with _explaining(name):
-        file = await asyncio.to_thread(spool.open, name, given["version"])
+@routes.add("GET /v1/spools/{cluster}/file", bytes, remote=True)
+async def download(request: web.Request, query: DownloadQuery) -> web.StreamResponse:
+    """Download a file from an offset on."""
+    spool, offset = _spool(request, query.transaction), query.offset
+    with _explaining(query.name):
+        file = await asyncio.to_thread(spool.open, query.name, query.version)
     with file:
-        response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+        response = web.StreamResponse(headers={"Content-Type": BYTES})
         response.content_length = left = max(os.fstat(file.fileno()).st_size - offset, 0)
         await response.prepare(request)
         while left and (data := await asyncio.to_thread(os.pread, file.fileno(), min(left, 1 << 20), offset)):
@@ -87,39 +107,41 @@ async def download(request: web.Request) -> web.StreamResponse:
     return response
 
 
-@routes.put("/v1/spools/{cluster}/file")
-@for_remote
-async def upload(request: web.Request) -> web.Response:
-    given = parameters(request, "transaction", "name", "size", "sha256", "offset", "executable")
-    name, size, offset = given["name"] or "", whole_number(given, "size"), whole_number(given, "offset") or 0
+@routes.add("PUT /v1/spools/{cluster}/file", _RECEIVED, upload=(BYTES, bytes), remote=True)
+async def upload(request: web.Request, query: UploadQuery) -> Json:
+    """Upload a file, or a part of at most 4 MiB.
+
+    A part counts only if it starts where the last one ended. The size and checksum are those of the whole
+    file, and one that comes in one request needs neither.
+    """
+    name, size, sha256, offset = query.name, query.size, query.sha256, query.offset
     check_name(name)
-    _place(request, given["transaction"])
+    _place(request, query.transaction)
     data = await whole(request, MAX_PART)
     if size is None and not offset:
-        size, given["sha256"] = len(data), given["sha256"] or hashlib.sha256(data).hexdigest()
-    if size is None or not re.fullmatch("[0-9a-f]{64}", sha256 := given["sha256"] or ""):
+        size, sha256 = len(data), sha256 or hashlib.sha256(data).hexdigest()
+    if size is None or not re.fullmatch("[0-9a-f]{64}", sha256):
         raise UserError("a file that comes in parts needs its size, and its sha256 in lower-case hexadecimal")
-    file = SpoolUpload(name, size, sha256, bool(whole_number(given, "executable")))
-    async with _changing(request, given["transaction"], name, len(data), size - offset) as spool:
+    file = SpoolUpload(name, size, sha256, bool(query.executable))
+    async with _changing(request, query.transaction, name, len(data), size - offset) as spool:
         received = await asyncio.to_thread(spool.receive, file, offset, data)
-    return web.json_response(
-        {"received": size if received is None else received, "complete": received is None}
-    )
+    return {"received": size if received is None else received, "complete": received is None}
 
 
-@routes.put("/v1/spools/{cluster}/folder")
-@for_remote
-async def make_folder(request: web.Request) -> web.Response:
-    given = parameters(request, "transaction", "name")
-    check_name(name := given["name"] or "")
-    async with _changing(request, given["transaction"], name, BLOCK, BLOCK) as spool:
+@routes.add("PUT /v1/spools/{cluster}/folder", remote=True)
+async def make_folder(request: web.Request, query: EntryQuery) -> Json:
+    """Make a folder."""
+    check_name(name := query.name)
+    async with _changing(request, query.transaction, name, BLOCK, BLOCK) as spool:
         await asyncio.to_thread(spool.make_folder, name)
-    return web.json_response({})
+    return {}
 
 
 def _place(request: web.Request, key: str | None) -> tuple[str | None, int]:
     """The user and cluster of a spool that the caller may use."""
-    who, cluster = caller(request), whole_number(request.match_info, "cluster") or 0
+    if not re.fullmatch("[0-9]{1,18}", request.match_info["cluster"]):
+        raise UserError("cluster must be a whole number")
+    who, cluster = caller(request), int(request.match_info["cluster"])
     if key is not None and not request.app[MANAGER].submissions.find(key, who):
         if request.app[TRANSACTIONS].use(who, key).cluster != cluster:
             raise Ended

@@ -9,21 +9,15 @@ import re
 import secrets
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 from aiohttp import web
+from msgspec import Meta
 
-from gridmanager.api.access import caller, for_remote
-from gridmanager.api.base import (
-    MANAGER,
-    MAX_REMOTE_AD,
-    MAX_REMOTE_SUBMIT,
-    TRANSACTIONS,
-    body,
-    parameters,
-    pieces,
-    whole,
-)
+from gridmanager.api.access import caller
+from gridmanager.api.base import AD, MANAGER, TRANSACTIONS
+from gridmanager.api.bodies import MAX_REMOTE_AD, MAX_REMOTE_SUBMIT, NDJSON, pieces, whole
+from gridmanager.api.routing import Fields, Json, Routes, noted, record
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Ads, Receipt
 from gridmanager.intake.transactions import Ended
@@ -34,40 +28,64 @@ MAX_AD = 16 << 20
 IN_MEMORY = 64 << 10
 
 _KEY = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
+_TRANSACTION = record(
+    "Transaction",
+    transaction=noted(str, "Its key"),
+    cluster=int,
+    committed=bool,
+    count=noted(int, "Of its jobs, once it is committed"),
+    folder=noted(str, "Where its spool is on the manager's host"),
+)
+_QUEUED = record(cluster=int, count=int, warnings=list[str])
+RECEIPT = record("Receipt", cluster=int, count=int, warnings=list[str], unmatched=bool)
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.post("/v1/transactions")
-@for_remote
-async def begin(request: web.Request) -> web.Response:
-    given = await body(request, {"site": str, "key": str, "timeout": (int, float)})
-    key = _checked(secrets.token_hex(16) if given["key"] is None else given["key"])
+class BeginRequest(Fields):
+    key: str | None = None
+    site: str | None = None
+    timeout: Annotated[float | None, Meta(description="It is rolled back if unused for so many seconds")] = (
+        None
+    )
+
+
+class SubmitQuery(Fields):
+    site: str | None = None
+
+
+@routes.add("POST /v1/transactions", _TRANSACTION, remote=True)
+async def begin(request: web.Request, body: BeginRequest) -> Json:
+    """Open a transaction, or take up the one with this key."""
+    key = _checked(secrets.token_hex(16) if body.key is None else body.key)
     if not request.app[MANAGER].submissions.find(key, caller(request)):
-        request.app[TRANSACTIONS].begin(caller(request), key, given["site"], given["timeout"])
+        request.app[TRANSACTIONS].begin(caller(request), key, body.site, body.timeout)
     return _describe(request, key)
 
 
-@routes.get("/v1/transactions/{key}")
-@for_remote
-async def find(request: web.Request) -> web.Response:
+@routes.add("GET /v1/transactions/{key}", _TRANSACTION, remote=True)
+async def find(request: web.Request) -> Json:
+    """Find a submit by its key."""
     return _describe(request, key_of(request))
 
 
-@routes.delete("/v1/transactions/{key}")
-@for_remote
-async def roll_back(request: web.Request) -> web.Response:
+@routes.add("DELETE /v1/transactions/{key}", remote=True)
+async def roll_back(request: web.Request) -> Json:
+    """Roll back, and delete the files."""
     transactions, key = request.app[TRANSACTIONS], key_of(request)
     if transaction := transactions.find(caller(request), key):
         await transactions.roll_back(transaction)
     if done := request.app[MANAGER].submissions.find(key, caller(request)):
         raise web.HTTPConflict(text=f"the transaction was committed, as cluster {done.cluster}")
-    return web.json_response({})
+    return {}
 
 
-@routes.put("/v1/transactions/{key}")
-@for_remote
-async def commit(request: web.Request) -> web.Response:
+@routes.add("PUT /v1/transactions/{key}", RECEIPT, upload=(NDJSON, AD), remote=True)
+async def commit(request: web.Request) -> Json:
+    """Commit: queue the jobs, all or none.
+
+    Each line has an ad: the first job's, then each other job's differences from it.
+    """
     with contextlib.ExitStack() as files:
         ads = await _ads(request, files)
         return reply_with(
@@ -75,19 +93,20 @@ async def commit(request: web.Request) -> web.Response:
         )
 
 
-@routes.put("/v1/submissions/{key}")
-@for_remote
-async def submit(request: web.Request) -> web.Response:
-    key, site = key_of(request), parameters(request, "site")["site"]
+@routes.add("PUT /v1/submissions/{key}", _QUEUED, upload=(NDJSON, AD), remote=True)
+async def submit(request: web.Request, query: SubmitQuery) -> Json:
+    """Queue jobs in one request, once for each key.
+
+    Each line has an ad, as in the commit of a transaction.
+    """
+    key, site = key_of(request), query.site
     with contextlib.ExitStack() as files:
         ads = await _ads(request, files)
         if request.app[TRANSACTIONS].find(caller(request), key):
             raise web.HTTPConflict(text="a transaction with that key is open; commit it, or roll it back")
         receipt = await request.app[MANAGER].submissions.submit(ads, key, caller(request), site=site)
     # It is for programs that submit at a high rate, so no time is spent on where the job might run.
-    return web.json_response(
-        {"cluster": receipt.cluster, "count": receipt.count, "warnings": receipt.warnings}
-    )
+    return {"cluster": receipt.cluster, "count": receipt.count, "warnings": receipt.warnings}
 
 
 def key_of(request: web.Request) -> str:
@@ -100,34 +119,30 @@ def _checked(key: str) -> str:
     return key
 
 
-def _describe(request: web.Request, key: str) -> web.Response:
+def _describe(request: web.Request, key: str) -> Json:
     manager, who = request.app[MANAGER], caller(request)
     done = manager.submissions.find(key, who)
     if (found := done or request.app[TRANSACTIONS].find(who, key)) is None:
         raise Ended
-    return web.json_response(
-        {
-            "transaction": key,
-            "cluster": found.cluster,
-            "committed": done is not None,
-            "count": done.count if done else 0,
-            "folder": manager.spools.folder(who.remote_user, found.cluster),
-        }
-    )
+    return {
+        "transaction": key,
+        "cluster": found.cluster,
+        "committed": done is not None,
+        "count": done.count if done else 0,
+        "folder": manager.spools.folder(who.remote_user, found.cluster),
+    }
 
 
-def reply_with(request: web.Request, receipt: Receipt) -> web.Response:
+def reply_with(request: web.Request, receipt: Receipt) -> Json:
     manager = request.app[MANAGER]
     first = manager.queue.get(JobId(receipt.cluster, 0))
     warning = first and obstacle(manager, first)
-    return web.json_response(
-        {
-            "cluster": receipt.cluster,
-            "count": receipt.count,
-            "warnings": [*receipt.warnings, warning] if warning else receipt.warnings,
-            "unmatched": bool(warning and UNMATCHED in warning),
-        }
-    )
+    return {
+        "cluster": receipt.cluster,
+        "count": receipt.count,
+        "warnings": [*receipt.warnings, warning] if warning else receipt.warnings,
+        "unmatched": bool(warning and UNMATCHED in warning),
+    }
 
 
 async def _ads(request: web.Request, files: contextlib.ExitStack) -> Ads:

@@ -6,13 +6,14 @@ import asyncio
 import contextlib
 import time
 from collections import Counter
-from typing import Any, Self
+from typing import Any, Literal, NotRequired, Self
 
 from aiohttp import web
 
-from gridmanager.api.access import caller, for_remote, still_welcome
+from gridmanager.api.access import caller, still_welcome
 from gridmanager.api.actions import DISMISSED
-from gridmanager.api.base import MANAGER, STOPPING, body, selection, send_lines, start_lines
+from gridmanager.api.base import CAUSE, COUNTS, MANAGER, STOPPING, Ids, selection
+from gridmanager.api.routing import Fields, Lines, Routes, noted, record
 from gridmanager.errors import StorageError
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, State
@@ -26,8 +27,15 @@ PROGRESS_SECONDS = 0.5
 PROGRESS_SHARE = 0.03
 """Of a core, at most, which tells only with very many batches."""
 _SETTLED = FINISHED | {State.HELD}
+_PROGRESS = record(
+    outcome=NotRequired[noted(Literal["succeeded", "failed", "timeout", "stopped"], "On the last line")],
+    counts=NotRequired[COUNTS],
+    causes=NotRequired[list[CAUSE]],
+    notes=NotRequired[list[str]],
+    transfers=NotRequired[noted(list, "Each has a name, the bytes so far, and the size")],
+)
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
 class Wait:
@@ -122,14 +130,17 @@ class Wait:
         return set(self._chosen.clusters)
 
 
-@routes.post("/v1/jobs/wait")
-@for_remote
-async def wait(request: web.Request) -> web.StreamResponse:
+class WaitRequest(Fields):
+    ids: Ids = ()
+    timeout: float | None = None
+
+
+@routes.add("POST /v1/jobs/wait", _PROGRESS, remote=True)
+async def wait(request: web.Request, body: WaitRequest) -> Lines:
+    """Report progress until the jobs are finished or held."""
     manager, loop = request.app[MANAGER], asyncio.get_running_loop()
-    given = await body(request, {"ids": list, "timeout": (int, float)})
-    deadline = loop.time() + (float("inf") if given["timeout"] is None else given["timeout"])
-    with Wait(manager, selection(request, given), caller(request)) as waiting:
-        response = await start_lines(request)
+    deadline = loop.time() + (float("inf") if body.timeout is None else body.timeout)
+    with Wait(manager, selection(request, body.ids), caller(request)) as waiting:
         while True:
             if waiting.settled() and await _is_final(manager) and waiting.settled():
                 last = await waiting.outcome()
@@ -140,12 +151,11 @@ async def wait(request: web.Request) -> web.StreamResponse:
             else:
                 start, progress = time.thread_time(), waiting.progress()
                 rest = max(PROGRESS_SECONDS, (time.thread_time() - start) / PROGRESS_SHARE)
-                await send_lines(response, [progress])
+                yield [progress]
                 await pause(waiting.wake, min(rest, deadline - loop.time()))
                 continue
-            await send_lines(response, [last])
-            await response.write_eof()
-            return response
+            yield [last]
+            return
 
 
 async def _is_final(manager: Manager) -> bool:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Awaitable, Callable
+from typing import NotRequired
 
 from aiohttp import web
 
-from gridmanager.api.access import caller, for_remote
-from gridmanager.api.base import MANAGER, parameters, selection
+from gridmanager.api.access import caller
+from gridmanager.api.base import AD, MANAGER, one_job, selection
+from gridmanager.api.routing import Fields, Json, JsonType, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
 from gridmanager.queue.queue import Queue
@@ -23,38 +25,44 @@ _TELLING = (
     *(State.HELD, State.HOLDING, State.QUEUED, State.SUBMITTING, State.IDLE),
     *(State.COLLECTING, State.RUNNING, State.FAILED),
 )
+_STEP: JsonType = record(time=int, kind=str, more=True)
+_STORY = record(ad=AD, events=list[_STEP], reasons=list[str], command=NotRequired[str])
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
-@routes.get("/v1/jobs/{id}/why")
-@for_remote
-async def why(request: web.Request) -> web.Response:
-    manager, given = request.app[MANAGER], parameters(request, "node", "typical")
-    chosen, queue = selection(request, {"ids": [request.match_info["id"]]}), manager.queue
-    job = queue.get(min(chosen.jobs) if chosen.jobs else JobId(max(chosen.clusters), 0))
-    assert job is not None
-    if given["typical"] and not chosen.jobs:
+class WhyQuery(Fields):
+    node: str | None = None
+    typical: str = ""
+
+
+@routes.add("GET /v1/jobs/{id}/why", _STORY, remote=True)
+async def why(request: web.Request, query: WhyQuery) -> Json:
+    """A job's ad, its events, and what it waits for.
+
+    `node` names a node of a DAG. With `typical`, a batch means its job in most trouble.
+    """
+    manager, chosen = request.app[MANAGER], selection(request, [request.match_info["id"]])
+    queue, job = manager.queue, one_job(request, chosen)
+    if query.typical and not chosen.jobs:
         job = typical(queue, job.id.cluster) or job
     for explainer in request.app.get(EXPLAINERS, ()):
-        if explained := await explainer(request, job, given["node"]):
+        if explained := await explainer(request, job, query.node):
             job, findings = explained
             break
     else:
-        if given["node"] is not None:
-            raise UserError(f"{job.id} is no DAG, so it has no node {given['node'][:80]!r}")
+        if query.node is not None:
+            raise UserError(f"{job.id} is no DAG, so it has no node {query.node[:80]!r}")
         findings = explain(manager, job, caller(request))
     story = [
         {"time": row.time, "kind": row.kind, **json.loads(row.data)} for row in queue.store.story(job.id)
     ]
-    return web.json_response(
-        {
-            "ad": job.attributes(),
-            "events": story,
-            "reasons": [finding.text for finding in findings],
-            "command": next((finding.command for finding in findings if finding.command), None),
-        }
-    )
+    return {
+        "ad": job.attributes(),
+        "events": story,
+        "reasons": [finding.text for finding in findings],
+        "command": next((finding.command for finding in findings if finding.command), None),
+    }
 
 
 def typical(queue: Queue, cluster: int) -> Job | None:

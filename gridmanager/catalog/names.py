@@ -27,16 +27,16 @@ _ATTRIBUTE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,63}")
 _COLLECTION = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 
 
-def collection_name(name: object) -> str:
-    if not isinstance(name, str) or not _COLLECTION.fullmatch(name):
-        raise UserError(f"{shown(str(name))} cannot name a collection; use letters, digits and _.-")
+def collection_name(name: str) -> str:
+    if not _COLLECTION.fullmatch(name):
+        raise UserError(f"{shown(name)} cannot name a collection; use letters, digits and _.-")
     return name
 
 
-def file_name(name: object) -> str:
+def file_name(name: str) -> str:
     """It becomes a path below whatever folder the file is copied to."""
-    if not isinstance(name, str) or not name.isprintable() or len(name.encode()) > LONGEST_NAME:
-        raise UserError(f"the name {shown(str(name))} is not printable UTF-8 of up to {LONGEST_NAME:,} bytes")
+    if not name.isprintable() or len(name.encode()) > LONGEST_NAME:
+        raise UserError(f"the name {shown(name)} is not printable UTF-8 of up to {LONGEST_NAME:,} bytes")
     if not {"", ".", ".."}.isdisjoint(name.split("/")):
         raise UserError(f"the name {shown(name)} must be a relative path with no '.' or '..'")
     return name
@@ -49,10 +49,10 @@ def split(path: object) -> tuple[str, str]:
     return collection_name(collection), file_name(name)
 
 
-def location(text: object, directory: str = "/") -> Location:
+def location(text: str, directory: str = "/") -> Location:
     """A place where data really is."""
-    if not isinstance(text, str) or not text.isprintable():
-        raise UserError(f"the location {shown(str(text))} is not printable text")
+    if not text.isprintable():
+        raise UserError(f"the location {shown(text)} is not printable text")
     try:
         place = Location.parse(text, directory)
     except Invalid as error:
@@ -101,10 +101,8 @@ def attribute_name(name: str) -> str:
     return name
 
 
-def checked(metadata: object) -> dict[str, Any]:
+def checked(metadata: Mapping[str, Any]) -> dict[str, Any]:
     """None, as a value, takes an attribute away."""
-    if not isinstance(metadata, dict):
-        raise UserError("metadata must be an object")
     for name, value in metadata.items():
         attribute_name(name)
         if isinstance(value, str):
@@ -114,7 +112,7 @@ def checked(metadata: object) -> dict[str, Any]:
             fine = fine or (type(value) is float and math.isfinite(value))
         if not fine:
             raise UserError(f"{name} must be a number, true, false, or up to {LONGEST_VALUE:,} characters")
-    return metadata
+    return dict(metadata)
 
 
 def merged(*layers: Mapping[str, Any]) -> dict[str, Value]:

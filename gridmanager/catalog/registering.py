@@ -9,13 +9,12 @@ from typing import Any
 from gridmanager.catalog import names
 from gridmanager.catalog.model import GOOD, File
 from gridmanager.catalog.places import Places, each
+from gridmanager.catalog.requests import NewReplica, RegisterRequest
 from gridmanager.catalog.store import CatalogStore
 from gridmanager.data.endpoints.base import Endpoint, FileEntry, Hasher
 from gridmanager.errors import Invalid, UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.locations import Checksum, Location
-
-_FIELDS = {"location": str, "name": str, "size": int, "checksum": str, "metadata": dict}
 
 
 @dataclass(slots=True)
@@ -28,24 +27,24 @@ class _Found:
 
 
 class Registration:
-    def __init__(self, store: CatalogStore, places: Places, caller: Caller, given: Mapping[str, Any]) -> None:
+    def __init__(self, store: CatalogStore, places: Places, caller: Caller, given: RegisterRequest) -> None:
         self._store = store
         self._places = places
         self._caller = caller
         self._given = given
-        self._collection = store.writable(caller, names.collection_name(given["collection"])).name
-        self._shared = names.checked(given["metadata"] or {})
-        self._table = {name: names.checked(row) for name, row in (given["table"] or {}).items()}
+        self._collection = store.writable(caller, names.collection_name(given.collection)).name
+        self._shared = names.checked(given.metadata)
+        self._table = {name: names.checked(row) for name, row in given.table.items()}
 
     async def run(self) -> list[tuple[File | None, File]]:
         """Each file as it was, and as it is now. After a dry run it has only the replicas that were given."""
-        sources = list(map(self._source, self._given["files"] or ()))
+        sources = list(map(self._source, self._given.files))
         unknown = [source for source in sources if source.size is None or source.checksum is None]
         found = [source for source in sources if source.size is not None and source.checksum]
         found += (one for some in await each(unknown, self._expand) for one in some)
         if len(found) > names.MOST_FILES:
             raise UserError(f"that is {len(found):,} files; register up to {names.MOST_FILES:,} at a time")
-        if not found and not self._given["missing_ok"]:
+        if not found and not self._given.missing_ok:
             raise UserError("there is no file to register")
         if strays := self._table.keys() - {one.name for one in found}:
             example = f", such as {found[0].name!r}" if found else ""
@@ -55,7 +54,7 @@ class Registration:
             )
         await each((one for one in found if one.checksum is None or one.size is None), self._measure)
         collection, edits = self._store.writable(self._caller, self._collection), self._edits(found)
-        if self._given["dry_run"]:
+        if self._given.dry_run:
             seen = {(one.name, str(one.location)) for one in found}
             return [
                 (before, replace(file, replicas={at: GOOD for at in file.good if (file.name, at) in seen}))
@@ -65,27 +64,21 @@ class Registration:
             self._store.save(edits, [collection])
         return edits
 
-    def _source(self, given: object) -> _Found:
-        if not isinstance(given, dict) or not all(
-            name in _FIELDS and type(value) in (_FIELDS[name], type(None)) for name, value in given.items()
-        ):
-            raise UserError(f"each file is an object with {', '.join(_FIELDS)}; only the first is needed")
-        self._places.permit(location := names.location(given.get("location")))
-        if not 0 <= (given.get("size") or 0) < 2**63:
-            raise UserError(f"the size of {location} is out of range")
+    def _source(self, given: NewReplica) -> _Found:
+        self._places.permit(location := names.location(given.location))
         try:
-            checksum = Checksum.parse(given["checksum"]) if given.get("checksum") else None
+            checksum = Checksum.parse(given.checksum) if given.checksum else None
         except Invalid as error:
             raise UserError(str(error)) from None
-        name = given.get("name") or (location.name if checksum else "")
-        metadata = names.checked(given.get("metadata") or {})
-        return _Found(name and names.file_name(name), location, given.get("size"), checksum, metadata)
+        name = given.name or (location.name if checksum else "")
+        metadata = names.checked(given.metadata or {})
+        return _Found(name and names.file_name(name), location, given.size, checksum, metadata)
 
     async def _expand(self, source: _Found) -> list[_Found]:
         location = source.location
 
         def look(endpoint: Endpoint) -> list[_Found]:
-            entry = endpoint.stat(location) if self._given["missing_ok"] else endpoint.existing(location)
+            entry = endpoint.stat(location) if self._given.missing_ok else endpoint.existing(location)
             if entry is None:
                 return []
             if not entry.folder:
@@ -134,7 +127,7 @@ class Registration:
                     raise UserError(
                         f"{one.location} and {file.good[-1]} differ, and would both be {file.path}"
                     )
-                if not self._given["replace"]:
+                if not self._given.replace:
                     raise UserError(f"{one.location} is not what {file.path} has been; --replace makes it so")
                 file = file.with_content(size, checksum)
             metadata = names.merged(file.metadata, *given)

@@ -16,6 +16,7 @@ import classads
 from gridmanager.catalog import names
 from gridmanager.catalog.model import DAMAGED, GOOD, LOST, File, is_under, site_of
 from gridmanager.catalog.places import Places, each
+from gridmanager.catalog.requests import DeleteRequest
 from gridmanager.catalog.store import CatalogStore
 from gridmanager.catalog.tables import replications
 from gridmanager.data.endpoints.base import TransferError
@@ -106,7 +107,7 @@ class Replicas:
         return found
 
     async def delete(
-        self, caller: Caller, files: Sequence[File], under: Sequence[Location], given: dict[str, Any]
+        self, caller: Caller, files: Sequence[File], under: Sequence[Location], wanted: DeleteRequest
     ) -> dict[str, int]:
         """All is checked before anything is erased. A file's record goes only after its data."""
         places, totals = Places(self._runtime, caller), Counter({"replicas": 0, "files": 0})
@@ -120,7 +121,7 @@ class Replicas:
                 return False
             if not (staying := [at for at in file.good if at not in going]):
                 return True
-            erased = [] if given["keep_data"] else [at for at in going if file.replicas[at] != LOST]
+            erased = [] if wanted.keep_data else [at for at in going if file.replicas[at] != LOST]
             gone = {await places.identity(at) for at in erased} - {""}
             for other in staying:
                 try:
@@ -133,22 +134,22 @@ class Replicas:
         async def remove(file: File) -> None:
             for replica in doomed(file):
                 shared = any(other.path != file.path for other in self._store.holders(replica))
-                if not (given["keep_data"] or shared or file.replicas[replica] == LOST):
+                if not (wanted.keep_data or shared or file.replicas[replica] == LOST):
                     await places.erase(Location.parse(replica))
                 if now := self._store.get(file.path):
                     left = {at: state for at, state in now.replicas.items() if at != replica}
                     self._store.save([(now, replace(now, replicas=left))])
                     totals["replicas"] += 1
             now = self._store.get(file.path)
-            if now and not now.replicas and (given["forget"] or not now.derivation):
+            if now and not now.replicas and (wanted.forget or not now.derivation):
                 self._store.save([(now, None)])
                 totals["files"] += 1
 
         async with self._deleting:
             files = list(filter(None, (self._store.get(file.path) for file in files)))
-            for replica in (at for file in files for at in doomed(file) if not given["keep_data"]):
+            for replica in (at for file in files for at in doomed(file) if not wanted.keep_data):
                 places.permit(Location.parse(replica))
-            verdicts = [] if given["last_replica"] else await each(files, is_last)
+            verdicts = [] if wanted.last_replica else await each(files, is_last)
             if last := [file.path for file, verdict in zip(files, verdicts, strict=False) if verdict]:
                 raise UserError(
                     f"no sound and separate replica would be left of {names.listed(last)}, "

@@ -7,8 +7,8 @@ from typing import Any
 
 from aiohttp import web
 
-from gridmanager.api.access import private
-from gridmanager.api.base import MANAGER, body
+from gridmanager.api.base import MANAGER
+from gridmanager.api.routing import Fields, Routes
 from gridmanager.data.endpoints.base import Endpoint, FileEntry
 from gridmanager.data.logical import ReplicaCatalog
 from gridmanager.data.mover import Mover
@@ -24,9 +24,15 @@ TRANSFERS = web.AppKey("transfers", TransferRuntime)
 REPLICA_CATALOG = web.AppKey[Callable[[], ReplicaCatalog]]("replica catalog")
 """The catalog extra provides it, and loads itself at the first call."""
 
-_FIELDS = {"location": str, "token": str, "proxy": str, "recursive": bool, "algorithm": str}
+routes = Routes()
 
-routes = web.RouteTableDef()
+
+class DataQuestion(Fields):
+    location: str
+    token: str = ""
+    proxy: str = ""
+    recursive: bool = False
+    algorithm: str = "sha256"
 
 
 def install(app: web.Application) -> None:
@@ -43,36 +49,30 @@ async def _serve(app: web.Application) -> AsyncIterator[None]:
     await tasks.stop()
 
 
-@routes.post("/v1/data/{question:list|checksum|delete}")
-@private
-async def ask(request: web.Request) -> web.Response:
-    given = await body(request, _FIELDS)
+@routes.add("POST /v1/data/{question:list|checksum|delete}", private=True)
+async def ask(request: web.Request, body: DataQuestion) -> Any:
     try:
-        location = Location.parse(given["location"] or "")
+        location = Location.parse(body.location)
     except Invalid as error:
         raise UserError(str(error)) from None
     question = {"list": _list, "checksum": _checksum, "delete": _delete}[request.match_info["question"]]
-    access = Access(given["proxy"] or "", given["token"] or "")
-    return web.json_response(
-        await request.app[TRANSFERS].ask(location, lambda at: question(at, location, given), access)
-    )
+    access = Access(body.proxy, body.token)
+    return await request.app[TRANSFERS].ask(location, lambda at: question(at, location, body), access)
 
 
-def _list(endpoint: Endpoint, location: Location, given: dict[str, Any]) -> list[dict[str, Any]]:
+def _list(endpoint: Endpoint, location: Location, body: DataQuestion) -> list[dict[str, Any]]:
     entry = endpoint.existing(location)
     if not entry.folder:
         return [_shown(location.name, entry)]
-    return [
-        _shown(found.name, found) for found in endpoint.tree(location, recursive=bool(given["recursive"]))
-    ]
+    return [_shown(found.name, found) for found in endpoint.tree(location, recursive=body.recursive)]
 
 
 def _shown(name: str, entry: FileEntry) -> dict[str, Any]:
     return {"name": name, "folder": entry.folder, "size": entry.size}
 
 
-def _checksum(endpoint: Endpoint, location: Location, given: dict[str, Any]) -> list[dict[str, str]]:
-    if (algorithm := (given["algorithm"] or "sha256").lower().replace("-", "")) not in DIGITS:
+def _checksum(endpoint: Endpoint, location: Location, body: DataQuestion) -> list[dict[str, str]]:
+    if (algorithm := body.algorithm.lower().replace("-", "")) not in DIGITS:
         raise UserError(f"there is no checksum {algorithm!r}; choose from {', '.join(DIGITS)}")
     files = [location]
     if endpoint.existing(location).folder:
@@ -80,10 +80,10 @@ def _checksum(endpoint: Endpoint, location: Location, given: dict[str, Any]) -> 
     return [{"location": str(file), "checksum": str(endpoint.checksum(file, algorithm))} for file in files]
 
 
-def _delete(endpoint: Endpoint, location: Location, given: dict[str, Any]) -> None:
+def _delete(endpoint: Endpoint, location: Location, body: DataQuestion) -> None:
     if not endpoint.existing(location).folder:
         endpoint.delete(location)
-    elif not given["recursive"]:
+    elif not body.recursive:
         raise UserError(f"{location} is a folder; to delete it and all in it, add --recursive")
     elif not location.name:
         raise UserError(f"{location} names no folder by its own name, so it is not deleted")

@@ -8,8 +8,9 @@ from typing import Any
 
 from aiohttp import web
 
-from gridmanager.api.access import caller, private
+from gridmanager.api.access import caller
 from gridmanager.api.base import MANAGER
+from gridmanager.api.routing import Json, Routes
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.manager import Manager
@@ -17,7 +18,7 @@ from gridmanager.notifications.notifier import Notifier
 
 NOTIFIER = web.AppKey("notifier", Notifier)
 
-routes = web.RouteTableDef()
+routes = Routes()
 
 
 def install(app: web.Application) -> None:
@@ -45,21 +46,19 @@ def _advice(manager: Manager, notifier: Notifier, ad: Mapping[str, Any]) -> list
     return []
 
 
-@routes.get("/v1/notifications")
-@private
-async def status(request: web.Request) -> web.Response:
+@routes.add("GET /v1/notifications", private=True)
+async def status(request: web.Request) -> list[Json]:
     notifier, rows = request.app[NOTIFIER], []
     for recipient in dict.fromkeys([*notifier.news.subscribers, *notifier.outbox.notices, *notifier.paces]):
         waiting = sum(not notice.sent for notice in notifier.outbox.notices.get(recipient, {}).values())
         trouble = pace.trouble if (pace := notifier.paces.get(recipient)) else ""
         rows.append({"recipient": recipient, "waiting": waiting, "trouble": trouble})
-    return web.json_response(rows)
+    return rows
 
 
-@routes.post("/v1/notifications/test")
-@private
-async def test(request: web.Request) -> web.Response:
-    """Whoever takes it is sent what has been waiting, with no more delay."""
+@routes.add("POST /v1/notifications/test", private=True)
+async def test(request: web.Request) -> list[Json]:
+    """Send each recipient a test message. One that accepts it then gets its waiting messages at once."""
     from gridmanager.notifications.channels import Undelivered, deliver
     from gridmanager.notifications.message import trial
 
@@ -78,4 +77,4 @@ async def test(request: web.Request) -> web.Response:
             del notifier.paces[recipient]
         return {"recipient": recipient, "trouble": ""}
 
-    return web.json_response(await asyncio.gather(*map(attempt, recipients)))
+    return await asyncio.gather(*map(attempt, recipients))

@@ -11,7 +11,6 @@ from typing import Literal
 from gridmanager.jobs.job import Job, JobId
 from gridmanager.queue.queue import Queue
 
-LINKS = ("tunnel", "tls", "folder")
 _PREFIX = "glidein/"
 
 

@@ -9,8 +9,9 @@ from typing import Self
 
 from aiohttp import web
 
-from gridmanager.api.app import answer_errors, operations
+from gridmanager.api.app import answer_errors
 from gridmanager.api.loopback import Port
+from gridmanager.api.routing import Routes, public_operations
 from gridmanager.errors import UserError
 from gridmanager.web import authentication, lifetimes, listing
 from gridmanager.web.throughput import Throughput
@@ -19,7 +20,7 @@ OFFERED = (
     "POST /v1/events/query",
     "POST /v1/batches/query",
     "GET /v1/jobs/{id}/why",
-    "GET /v1/jobs/{id}/{stream:stdout|stderr}/{offset:[0-9]{1,18}}",
+    "GET /v1/jobs/{id}/{stream}/{offset}",
     "POST /v1/jobs/hold",
     "POST /v1/jobs/release",
     "POST /v1/jobs/remove",
@@ -64,14 +65,12 @@ def _make_app(api: web.Application) -> web.Application:
     app.update(api)  # the API's handlers find the manager there
     app[authentication.KEYS] = authentication.Keys()
     app.on_response_prepare.append(authentication.confine)
-    handlers = operations(api)
-    for method, path in map(str.split, OFFERED):
-        resource = app.router.add_resource(path)
-        resource.add_route(method, handlers[f"{method} {resource.canonical}"])
+    routes, operations = Routes(listing.routes), public_operations(api)
+    routes.add("POST /page/throughput", private=True)(Throughput().report)
+    app.add_routes(routes)
+    for operation in (operations[name] for name in OFFERED):
+        app.router.add_route(operation.method, operation.path, operation.serve)
     app.router.add_post("/page/enter", authentication.enter, name="enter")
-    app.router.add_post("/page/batches", listing.batches)
-    app.router.add_post("/page/jobs", listing.jobs)
-    app.router.add_post("/page/throughput", Throughput().report)
     app.router.add_get("/page/credentials", lifetimes.report)
     app.router.add_get(r"/{name:(enter|(views/)?[a-z]+\.(css|js|svg))?}", _file, name="file")
     return app

@@ -6,13 +6,15 @@ import contextlib
 import re
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterator
-from typing import Any
+from collections.abc import AsyncGenerator, Iterator, Sequence
+from typing import Annotated, Any
 
 from aiohttp import web
+from msgspec import Meta
 from sqlalchemy import ColumnElement, func, or_, select, text
 
-from gridmanager.api.base import MANAGER, body, page_size, selection
+from gridmanager.api.base import MANAGER, MOST_ON_A_PAGE, PageSize, selection
+from gridmanager.api.routing import Fields, Json, Routes
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users
 from gridmanager.jobs.placename import is_inner
@@ -32,35 +34,50 @@ _SEARCHED = (
 )
 _CLUSTERS_AT_ONCE = 200
 
+routes = Routes()
 
-async def batches(request: web.Request) -> web.Response:
+
+class BatchView(Fields):
+    batch: Annotated[int, Meta(ge=0, lt=LAST)] = 0
+    limit: PageSize = MOST_ON_A_PAGE
+
+
+class JobSearch(BatchView):
+    search: str = ""
+    constraint: str | None = None
+    states: Sequence[State] = ()
+    after: str | None = None
+    only_ids: bool = False
+
+
+@routes.add("POST /page/batches", private=True)
+async def batches(request: web.Request, body: BatchView) -> Json:
     """The latest batches and the latest unfinished ones, and how many jobs of `batch`, or of all, are in
     each state."""
-    manager, given = request.app[MANAGER], await body(request, {"batch": int, "limit": int})
-    store, most, scope = manager.queue.store, page_size(given), _scope(given["batch"])
+    manager = request.app[MANAGER]
+    store, most, scope = manager.queue.store, body.limit, _scope(body.batch)
     latest = store.batches(latest=True, most=most + 1)
     tallies = {*latest[-most:], *store.batches(latest=True, unfinished=True, most=most)}
-    tallies.update(store.tallies([given["batch"]]) if given["batch"] else ())
+    tallies.update(store.tallies([body.batch]) if body.batch else ())
     rows = [
         overview.batch(manager, tally) | {"dag": manager.places.breakdown(tally.cluster) is not None}
         for tally in sorted(tallies, reverse=True)
     ]
-    counts = _counts(manager.queue, scope, whole=not given["batch"])
-    notes = overview.notes(manager, [given["batch"]] if given["batch"] else ())
+    counts = _counts(manager.queue, scope, whole=not body.batch)
+    notes = overview.notes(manager, [body.batch] if body.batch else ())
     reply = {"batches": rows, "more": len(latest) > most, "counts": counts}
-    return web.json_response(reply | {"notes": notes, "now": manager.queue.clock()})
+    return reply | {"notes": notes, "now": manager.queue.clock()}
 
 
-async def jobs(request: web.Request) -> web.Response:
+@routes.add("POST /page/jobs", private=True)
+async def jobs(request: web.Request, body: JobSearch) -> Json:
     """The jobs that come after `after` and pass every filter. There may be more unless `next` is null."""
-    texts = dict.fromkeys(("search", "constraint", "after"), str)
-    given = await body(request, {**texts, "batch": int, "states": list, "limit": int, "only_ids": bool})
-    constraint = selection(request, {"ids": [], "constraint": given["constraint"]}).constraint
-    words, most = (given["search"] or "").casefold().split(), page_size(given)
-    states, after = _states(given["states"]), _place(given["after"])
+    constraint = selection(request, text=body.constraint).constraint
+    words, most = body.search.casefold().split(), body.limit
+    states, after = frozenset(body.states or State), _place(body.after)
     found: list[Job] = []
     deadline, examined, last = time.monotonic() + SEARCH_SECONDS, 0, None
-    pages = _newest_first(request.app[MANAGER].queue, _scope(given["batch"]), states, after)
+    pages = _newest_first(request.app[MANAGER].queue, _scope(body.batch), states, after)
     async with contextlib.aclosing(pages) as candidates:
         async for job in candidates:
             examined += 1
@@ -69,22 +86,13 @@ async def jobs(request: web.Request) -> web.Response:
             if len(found) == most or time.monotonic() > deadline:
                 last = str(job.id)
                 break
-    rows = [{"id": str(job.id)} if given["only_ids"] else _row(job) for job in found]
-    return web.json_response({"jobs": rows, "next": last, "examined": examined})
+    rows = [{"id": str(job.id)} if body.only_ids else _row(job) for job in found]
+    return {"jobs": rows, "next": last, "examined": examined}
 
 
-def _scope(batch: int | None) -> ColumnElement[bool]:
+def _scope(batch: int) -> ColumnElement[bool]:
     """A DAG's batch takes in the jobs of its nodes."""
-    if not 0 <= (batch or 0) < LAST:
-        raise UserError(f"there is no batch {batch}")
     return (clusters.c.id == batch) | (clusters.c.part_of == batch) if batch else is_users(clusters.c.id)
-
-
-def _states(names: list[Any] | None) -> frozenset[State]:
-    try:
-        return frozenset(map(State, names or State))
-    except ValueError:
-        raise UserError(f"the states are {', '.join(State)}") from None
 
 
 def _place(after: str | None) -> JobId:

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import asyncio
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from aiohttp import web
+from msgspec import Meta
 
-from gridmanager.api.access import private
-from gridmanager.api.base import body
-from gridmanager.errors import UserError
+from gridmanager.api.routing import Fields, Json, Routes
 
 if TYPE_CHECKING:
     from gridmanager.web.listener import WebListener
+
+
+class WebRequest(Fields):
+    port: Annotated[int, Meta(ge=0, le=65535)] = 0
 
 
 class WebService:
@@ -20,26 +23,22 @@ class WebService:
         self._listener: WebListener | None = None
         self._changing = asyncio.Lock()
 
-    @private
-    async def invite(self, request: web.Request) -> web.Response:
+    async def invite(self, request: web.Request, body: WebRequest) -> Json:
         """Listen, if we do not yet or not on this port, and give out a code."""
         from gridmanager.web.listener import WebListener
 
-        if not 0 <= (port := (await body(request, {"port": int}))["port"] or 0) < 1 << 16:
-            raise UserError("the port must be from 1 to 65535")
         async with self._changing:
-            if self._listener is None or port not in (0, self._listener.port):
-                fresh = await WebListener.open(request.app, port)
+            if self._listener is None or body.port not in (0, self._listener.port):
+                fresh = await WebListener.open(request.app, body.port)
                 await self.close(request.app)
                 self._listener = fresh
-            return web.json_response({"port": self._listener.port, "code": self._listener.keys.new_code()})
+            return {"port": self._listener.port, "code": self._listener.keys.new_code()}
 
-    @private
-    async def stop(self, request: web.Request) -> web.Response:
+    async def stop(self, request: web.Request) -> Json:
         async with self._changing:
             stopped = self._listener is not None
             await self.close(request.app)
-        return web.json_response({"stopped": stopped})
+        return {"stopped": stopped}
 
     async def close(self, app: web.Application) -> None:
         listener, self._listener = self._listener, None
@@ -48,6 +47,8 @@ class WebService:
 
 
 def install(app: web.Application) -> None:
-    service = WebService()
-    app.add_routes([web.post("/v1/web", service.invite), web.delete("/v1/web", service.stop)])
+    service, routes = WebService(), Routes()
+    routes.add("POST /v1/web", private=True)(service.invite)
+    routes.add("DELETE /v1/web", private=True)(service.stop)
+    app.add_routes(routes)
     app.on_shutdown.append(service.close)

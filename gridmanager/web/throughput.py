@@ -11,7 +11,8 @@ from typing import Any
 
 from aiohttp import web
 
-from gridmanager.api.base import MANAGER, body
+from gridmanager.api.base import MANAGER
+from gridmanager.api.routing import Fields, Json
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import State, is_users
 from gridmanager.jobs.placename import PlaceName, is_inner
@@ -109,12 +110,17 @@ class Series:
         )
 
 
+class SpanRequest(Fields):
+    span: int
+
+
 class Throughput:
     def __init__(self) -> None:
         self._series: dict[int, Series] = {}
 
-    async def report(self, request: web.Request) -> web.Response:
-        if (span := (await body(request, {"span": int}))["span"]) not in STEPS:
+    async def report(self, request: web.Request, body: SpanRequest) -> Json:
+        if body.span not in STEPS:
             raise UserError(f"the span must be one of {', '.join(map(str, STEPS))}")
-        series = self._series.setdefault(span, Series(request.app[MANAGER].queue, span))
-        return web.json_response(await series.report())
+        return await self._series.setdefault(
+            body.span, Series(request.app[MANAGER].queue, body.span)
+        ).report()

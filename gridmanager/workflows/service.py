@@ -5,16 +5,17 @@ from __future__ import annotations
 import asyncio
 import os
 import secrets
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from aiohttp import web
+from msgspec import Meta
 from sqlalchemy import select
 
-from gridmanager.api import openapi as o
 from gridmanager.api.access import caller
-from gridmanager.api.base import MANAGER, body, send_lines, start_lines
+from gridmanager.api.base import MANAGER
+from gridmanager.api.routing import Fields, Json, JsonType, Lines, Routes, record
 from gridmanager.api.why import EXPLAINERS
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Job, JobId, State
@@ -29,12 +30,59 @@ if TYPE_CHECKING:
     from gridmanager.workflows.views import DagView
     from gridmanager.workflows.workflows import Workflows
 
-_LIMITS = ("max_jobs", "max_idle", "max_pre", "max_post")
-_SETTINGS: dict[str, type] = {**dict.fromkeys((*_LIMITS, "priority"), int), "always_run_post": bool}
-_TEXTS = ("file", "directory", "name", "site", "rescue", "key")
 _PAGE = 1000
+_NODE: JsonType = record(
+    "DagNode",
+    name=str,
+    kind=str,
+    state=str,
+    activity=str,
+    reason=str,
+    stderr=str,
+    cluster=int | None,
+    retries=int,
+    waits_for=list[str],
+)
+_BRIEF: dict[str, JsonType] = {
+    **dict.fromkeys(("name", "file", "directory", "state", "reason"), str),
+    "id": int,
+    "submitted": int,
+    "counts": dict[str, int],
+    "part_of": int | None,
+    "rescue_file": str | None,
+}
+_LISTED: JsonType = record(**_BRIEF)
+_DAG = record(
+    "Dag", **_BRIEF, failed=list[_NODE], held=list[_NODE], resumed_from=str | None, warnings=list[str]
+)
+_Text = Annotated[str, Meta(pattern=r"^[^\x00]*$")]
+_Limit = Annotated[int, Meta(ge=0, lt=2**31)]
 
-routes = web.RouteTableDef()
+routes = Routes()
+
+
+class DagOverrides(Fields, kw_only=True):
+    max_jobs: _Limit | None = None
+    max_idle: _Limit | None = None
+    max_pre: _Limit | None = None
+    max_post: _Limit | None = None
+    priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
+    always_run_post: bool | None = None
+
+
+class DagSubmission(DagOverrides):
+    file: _Text
+    directory: _Text
+    environment: Mapping[str, _Text] = {}
+    name: _Text | None = None
+    site: _Text | None = None
+    rescue: _Text | None = None
+    key: _Text = ""
+    force: bool = False
+
+
+class GraphQuery(Fields):
+    format: Literal["dot", "svg"] = "dot"
 
 
 class DagService(Place):
@@ -86,66 +134,55 @@ def install(app: web.Application) -> None:
     app.cleanup_ctx.append(app[SERVICE].life)
     app.add_routes(routes)
     app.setdefault(EXPLAINERS, []).append(_explain)
-    o.describe(app, _description)
 
 
-@routes.post("/v1/dags")
-async def submit(request: web.Request) -> web.Response:
+@routes.add("POST /v1/dags", _DAG)
+async def submit(request: web.Request, body: DagSubmission) -> Json:
+    """Run a DAG file, once for each key."""
     from gridmanager.workflows.plan import DagRequest
 
-    given = await body(
-        request, {**dict.fromkeys(_TEXTS, str), "environment": dict, "force": bool, **_SETTINGS}
-    )
-    environment = given["environment"] or {}
-    if not given["file"] or not os.path.isabs(given["directory"] or ""):
+    if not body.file or not os.path.isabs(body.directory):
         raise UserError("a DAG needs its `file`, and the absolute `directory` that it runs in")
-    if not all(
-        isinstance(text, str) and "\0" not in text for text in (*environment.values(), *_texts(given))
-    ):
-        raise UserError("names and the values of the environment must be text with no NUL")
-    for name in (*_LIMITS, "priority"):
-        if not (-(2**31) if name == "priority" else 0) <= (given[name] or 0) < 2**31:
-            raise UserError(f"{name} is out of range")
+    overrides = {name: getattr(body, name) for name in DagOverrides.__struct_fields__}
+    settings = {name: value for name, value in overrides.items() if value is not None}
     wanted = DagRequest(
-        **{name: given[name] for name in _TEXTS if name != "key"},
-        environment=environment,
-        settings={name: given[name] for name in _SETTINGS if given[name] is not None},
-        force=bool(given["force"]),
+        body.file, body.directory, body.environment, body.name, body.site, settings, body.force, body.rescue
     )
     workflows = request.app[SERVICE].workflows
-    receipt = await workflows.submit(wanted, f"dag/{given['key'] or secrets.token_hex(16)}")
-    return web.json_response((await workflows.look(receipt.cluster)).whole())
+    receipt = await workflows.submit(wanted, f"dag/{body.key or secrets.token_hex(16)}")
+    return (await workflows.look(receipt.cluster)).whole()
 
 
-@routes.get("/v1/dags")
-async def listing(request: web.Request) -> web.Response:
+@routes.add("GET /v1/dags", list[_LISTED])
+async def listing(request: web.Request) -> list[Json]:
+    """List all DAGs."""
     from gridmanager.workflows import views
 
-    return web.json_response([views.brief(job) for job in request.app[SERVICE].workflows.jobs()])
+    return [views.brief(job) for job in request.app[SERVICE].workflows.jobs()]
 
 
-@routes.get("/v1/dags/{id}")
-async def status(request: web.Request) -> web.Response:
-    return web.json_response((await _look(request)).whole())
+@routes.add("GET /v1/dags/{id}", _DAG)
+async def status(request: web.Request) -> Json:
+    """A DAG's progress, and its failed and held nodes."""
+    return (await _look(request)).whole()
 
 
-@routes.get("/v1/dags/{id}/nodes")
-async def nodes(request: web.Request) -> web.StreamResponse:
-    sight, response = await _look(request), await start_lines(request)
-    for start in range(0, len(sight.plan.dag.nodes), _PAGE):
-        await send_lines(response, map(sight.node, sight.plan.dag.nodes[start : start + _PAGE]))
+@routes.add("GET /v1/dags/{id}/nodes", _NODE)
+async def nodes(request: web.Request) -> Lines:
+    """List a DAG's nodes."""
+    view = await _look(request)
+    for start in range(0, len(view.plan.dag.nodes), _PAGE):
+        yield map(view.node, view.plan.dag.nodes[start : start + _PAGE])
         await asyncio.sleep(0)
-    await response.write_eof()
-    return response
 
 
-@routes.get("/v1/dags/{id}/graph")
-async def graph(request: web.Request) -> web.Response:
+@routes.add("GET /v1/dags/{id}/graph", record(graph=str))
+async def graph(request: web.Request, query: GraphQuery) -> Json:
+    """A picture of a DAG."""
     from gridmanager.workflows import drawing
 
-    if (draw := {"dot": drawing.dot, "svg": drawing.svg}.get(request.query.get("format", "dot"))) is None:
-        raise UserError("the format must be dot or svg")
-    return web.json_response({"graph": await asyncio.to_thread(draw, (await _look(request)).progress)})
+    draw = drawing.svg if query.format == "svg" else drawing.dot
+    return {"graph": await asyncio.to_thread(draw, (await _look(request)).progress)}
 
 
 async def _look(request: web.Request) -> DagView:
@@ -168,40 +205,3 @@ async def _explain(request: web.Request, job: Job, node: str | None) -> tuple[Jo
 
     manager, sight = request.app[MANAGER], await request.app[SERVICE].workflows.look(job.id.cluster)
     return why.of_dag(manager, sight) if node is None else why.of_node(manager, sight, node)
-
-
-def _texts(given: dict[str, Any]) -> list[str]:
-    return [given[name] for name in _TEXTS if given[name] is not None]
-
-
-def _description() -> dict[str, Any]:
-    texts = dict.fromkeys(("name", "file", "directory", "state", "reason"), o.TEXT)
-    brief = {"id": o.INTEGER, "submitted": o.INTEGER, "counts": o.table_of(o.INTEGER), **texts}
-    brief |= {"part_of": o.nullable(o.INTEGER), "rescue_file": o.nullable(o.TEXT)}
-    listed = dict.fromkeys(("failed", "held"), o.list_of(o.named("DagNode")))
-    node = dict.fromkeys(("name", "kind", "state", "activity", "reason", "stderr"), o.TEXT)
-    options = {
-        **dict.fromkeys(_TEXTS[2:], o.TEXT),
-        **dict.fromkeys((*_LIMITS, "priority"), o.INTEGER),
-        **dict.fromkeys(("force", "always_run_post"), o.FLAG),
-        "environment": o.table_of(o.TEXT),
-    }
-    return {
-        "Dag": o.record(
-            {**brief, **listed, "resumed_from": o.nullable(o.TEXT), "warnings": o.list_of(o.TEXT)}
-        ),
-        "DagNode": o.record(
-            {**node, "cluster": o.nullable(o.INTEGER), "retries": o.INTEGER, "waits_for": o.list_of(o.TEXT)}
-        ),
-        "POST /v1/dags": o.operation(
-            "Run a DAG file, once for each key",
-            o.named("Dag"),
-            o.record({"file": o.TEXT, "directory": o.TEXT}, **options),
-        ),
-        "GET /v1/dags": o.operation("List all DAGs", o.list_of(o.record(brief))),
-        "GET /v1/dags/{id}": o.operation("A DAG's progress, and its failed and held nodes", o.named("Dag")),
-        "GET /v1/dags/{id}/nodes": o.operation("List a DAG's nodes", o.named("DagNode"), reply_type=o.LINES),
-        "GET /v1/dags/{id}/graph": o.operation(
-            "A picture of a DAG", o.record({"graph": o.TEXT}), query={"format": {"enum": ["dot", "svg"]}}
-        ),
-    }

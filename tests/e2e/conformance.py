@@ -63,3 +63,32 @@ class Conformance:
         if body is not None:
             self.check(json.loads(json.dumps(body)), operation["requestBody"]["content"]["application/json"])
         self.succeeded.add(name)
+
+
+def promises(document):
+    """The operations of a description, and the place and type of each value that they take or give."""
+
+    def values(place, schema):
+        if "$ref" in schema:
+            schema = document["components"]["schemas"][name := schema["$ref"].rpartition("/")[2]]
+            yield f"{place} is named {name}"
+        types = schema.get("type", [])
+        yield from (f"{place} is {kind}" for kind in ([types] if isinstance(types, str) else types))
+        yield from (f"{place} is {choice!r}" for choice in schema.get("enum", ()))
+        for name, field in schema.get("properties", {}).items():
+            yield f"{place}.{name} is {'required' if name in schema['required'] else 'optional'}"
+            yield from values(f"{place}.{name}", field)
+        for choice in schema.get("anyOf", ()):
+            yield from values(place, choice)
+        if isinstance(inner := schema.get("items", schema.get("additionalProperties")), dict):
+            yield from values(f"{place}[]", inner)
+
+    found = set()
+    for name, operation in Conformance(document).operations.items():
+        found.add(f"{name} is {operation['operationId']}, remote {operation['x-remote']}")
+        for parameter in operation["parameters"]:
+            found.update(values(f"{name} {parameter['in']} {parameter['name']}", parameter["schema"]))
+        for role, body in {"request": operation.get("requestBody", {}), **operation["responses"]}.items():
+            for media, content in body.get("content", {}).items():
+                found.update(values(f"{name} {role} {media}", content["schema"]))
+    return found

@@ -119,7 +119,7 @@ def test_metrics_and_usage_reach_only_those_who_may_have_them_and_outlive_histor
             list(service.client("alice").connection.stream("GET", "metrics"))
         assert [(row["user"], row["starts"]) for row in alice.usage(["user"])["rows"]] == [("alice", 1)]
         assert grid.client.usage(["user"])["total"]["starts"] == 4
-        with pytest.raises(ApiError, match="choose from site"):
+        with pytest.raises(ApiError, match=r"one of batch, day, .*colour"):
             alice.usage(["colour"])
 
         alice.submit_ads([{"Cmd": "/bin/pwd", "TransferExecutable": False, "Out": "unfetched"}])

@@ -1,22 +1,17 @@
 """The public API on the operator's socket, held to its description."""
 
-import asyncio
 import hashlib
 import itertools
+import json
 import os
 import re
+from pathlib import Path
 
 import openapi_spec_validator
 import pytest
 
-from gridmanager.api import description
-from gridmanager.api.app import make_app, operations
 from gridmanager.client import ApiError, Client
-from gridmanager.daemon.serve import EXTRAS
-from gridmanager.home import Home
-from gridmanager.manager import Manager
-from gridmanager.queue.database import Database
-from tests.e2e.conformance import Conformance
+from tests.e2e.conformance import Conformance, promises
 from tests.folders import files_in
 from tests.researcher import until
 
@@ -28,34 +23,60 @@ def conformance(module_grid):
     return Conformance(module_grid.client.description())
 
 
-def test_the_description_is_valid_and_has_exactly_the_public_routes(conformance, tmp_path):
-    async def routes():
-        manager = Manager(Home.at(tmp_path), Database(None))
-        try:
-            app = make_app(manager, asyncio.Event())
-            for install in EXTRAS:
-                install(app)
-            return operations(app).keys()
-        finally:
-            await manager.stop()
-
+def test_the_description_is_valid_and_keeps_what_version_1_promised(conformance):
     openapi_spec_validator.validate(conformance.document)
-    assert asyncio.run(routes()) == conformance.operations.keys()
+    assert all(operation["summary"] for operation in conformance.operations.values())
+    assert "PUT /v1/invitations/{name}" not in conformance.operations
+    released = json.loads(Path(__file__).with_name("openapi-0.1.0.json").read_text())
+    assert promises(released) - promises(conformance.document) == set()
 
 
 def test_each_handler_takes_exactly_the_fields_that_are_described(module_grid, conformance):
     def taken(name, body=None, query=""):
         method, path = re.sub(r"\{\w+\}", "1", name).split(" /v1/")
-        with pytest.raises(ApiError, match="this request takes") as refusal:
-            module_grid.client.connection.call(method, path.replace("sites/1/", "sites/local/") + query, body)
-        return set(str(refusal.value).partition("takes ")[2].split(", "))
+        with pytest.raises(ApiError, match="choose from") as refusal:
+            module_grid.client.connection.call(method, path + query, body)
+        return set(str(refusal.value).partition("choose from ")[2].split(", "))
 
-    for name in description.FRAGMENT.keys() & conformance.operations.keys():
-        operation = conformance.operations[name]
+    for name, operation in conformance.operations.items():
         if content := operation.get("requestBody", {}).get("content", {}).get("application/json"):
-            assert taken(name, {"nonsense": 1}) == content["schema"]["properties"].keys(), name
+            assert taken(name, {"zzz": None}) == content["schema"]["properties"].keys(), name
         if query := {each["name"] for each in operation["parameters"] if each["in"] == "query"}:
-            assert taken(name, query="?nonsense=1") == query, name
+            assert taken(name, query="?zzz=1") == query, name
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "said"),
+    [
+        ("POST jobs/hold", {"constrant": "true"}, "unknown field 'constrant'; did you mean 'constraint'?"),
+        ("POST jobs/hold", {"\udcff": 1}, "unknown field"),
+        ("POST jobs/hold", [], "must be a JSON object"),
+        ("POST jobs/hold", {"ids": [1, None]}, "ids[1]"),
+        ("POST jobs/query", {"scope": "\udcff"}, "'scope' must be one of all, history, queue"),
+        ("POST jobs/query", {"limit": 1 << 63}, "too large a number"),
+        ("POST jobs/page", {"limit": 0}, "'limit' must be a whole number of at least 1 and of at most 1,000"),
+        ("POST glideins", {"site": None, "idle": float("nan")}, "'site' is needed"),
+        ("POST dags", {"file": "a", "directory": "/", "environment": {"A": "\0"}}, "'environment' must be"),
+        (
+            "POST catalog/register",
+            {"collection": "a", "files": [{"location": "/a", "size": -1}]},
+            "files[0].size",
+        ),
+        ("GET events?after=soon", None, "the parameter 'after' must be a whole number"),
+        ("GET events?afterr=1", None, "did you mean 'after'?"),
+    ],
+)
+def test_a_wrong_request_is_refused_with_its_cause(module_grid, route, body, said):
+    with pytest.raises(ApiError, match=re.escape(said)) as refusal:
+        module_grid.client.connection.call(*route.split(), body)
+    assert refusal.value.status == 400
+
+
+def test_null_stands_for_a_default_and_text_need_not_be_utf_8(module_grid):
+    ad = module_grid.client.connection.call(
+        "POST", "ads/template", {"program": "\udcff", "send_program": None}
+    )
+    assert (ad["Cmd"], ad["TransferExecutable"]) == ("\udcff", True)
 
 
 def test_every_operation_of_the_core_answers_as_described(grid, conformance, tmp_path):
@@ -116,7 +137,8 @@ def test_every_operation_of_the_core_answers_as_described(grid, conformance, tmp
     assert [site["Name"] for site in client.sites()] == ["local"]
     assert client.status()["remote"] is None
     client.stop()
-    assert {name for name in description.FRAGMENT if " " in name} == conformance.succeeded
+    elsewhere = re.compile("/v1/(catalog|dags|jsdl|usage)")  # their own tests hold them to the description
+    assert {name for name in conformance.operations if not elsewhere.search(name)} == conformance.succeeded
 
 
 def test_a_transaction_that_is_aborted_or_abandoned_leaves_no_job_and_no_file(grid):

@@ -59,4 +59,4 @@ def test_an_untrusted_invitation_gets_no_token_and_a_drain_revokes_it(grid):
 def test_limits_on_auto_must_be_amounts(grid):
     assert "limit on glide-ins" in grid("glidein", "auto", "--max", 0, code=2).stderr
     for hours in ("inf", "nan", "-5"):
-        assert "core-hours" in grid("glidein", "auto", "--core-hours", hours, code=2).stderr
+        assert "'core_hours' must be" in grid("glidein", "auto", "--core-hours", hours, code=2).stderr

@@ -12,10 +12,10 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from gridmanager.api import description
 from gridmanager.api.loopback import MOST_CONNECTIONS
 from gridmanager.web.listener import OFFERED
 from tests.credentials.peers import make_token
+from tests.e2e.conformance import Conformance
 from tests.patience import slack
 from tests.testbeds import Missing
 from tests.testbeds.browser import chromium, expect, see
@@ -321,7 +321,9 @@ def test_the_listener_wants_its_secret_its_own_origin_and_one_of_its_routes(grid
     own = ("POST /page/jobs", "POST /page/batches", "POST /page/throughput", "GET /page/credentials")
     for operation in (*OFFERED, *own):
         assert {ask(url, *concrete(operation), wrong).status for wrong in (None, secret[:-1])} == {401}
-    others = {concrete(name) for name in description.FRAGMENT if " " in name} - set(map(concrete, OFFERED))
+    others = set(map(concrete, Conformance(grid.client.description()).operations)) - set(
+        map(concrete, OFFERED)
+    )
     assert ("POST", "/v1/jobs/edit") in others
     for method, path in (
         *others,
