@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -36,5 +37,6 @@ def _words(schema: Mapping[str, Any]) -> str:
         return f"one of {', '.join(map(str, schema['enum']))}"
     noun = "a list" if schema.get("type") == "array" else _NOUNS.get(schema.get("type", ""), "an object")
     bounds = " and ".join(words.format(schema[key]) for key, words in _BOUNDS.items() if key in schema)
+    bounds = re.sub("of at least (.*) and of at most", r"from \1 to", bounds)
     inner = schema.get("items") or schema.get("additionalProperties")
     return f"{noun} {bounds}".strip() + (f" in which each value is {_words(inner)}" if inner else "")

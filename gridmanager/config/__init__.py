@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from gridmanager.config.accounting import HistoryConfig, MetricsConfig
 from gridmanager.config.credentials import CredentialsConfig
@@ -16,7 +17,7 @@ from gridmanager.config.database import DatabaseConfig
 from gridmanager.config.notify import NotifyConfig
 from gridmanager.config.pool import PoolConfig
 from gridmanager.config.produced import with_produced
-from gridmanager.config.readers import Reader, read_table
+from gridmanager.config.readers import read_table, settings_of
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.config.sites import SiteConfig, read_sites
 from gridmanager.config.submit import SubmitConfig
@@ -24,37 +25,24 @@ from gridmanager.errors import UserError
 
 MAX_BYTES = 1 << 20
 
-_TABLES: dict[str, Reader] = {
-    "credentials": CredentialsConfig.read,
-    "database": DatabaseConfig.read,
-    "data": DataConfig.read,
-    "history": HistoryConfig.read,
-    "metrics": MetricsConfig.read,
-    "notify": NotifyConfig.read,
-    "pool": PoolConfig.read,
-    "remote": RemoteConfig.read,
-    "sites": read_sites,
-    "submit": SubmitConfig.read,
-}
 
-
-@dataclass(frozen=True)
-class Config:
-    credentials: CredentialsConfig = field(default_factory=CredentialsConfig)
-    database: DatabaseConfig = field(default_factory=DatabaseConfig)
-    data: DataConfig = field(default_factory=DataConfig)
-    history: HistoryConfig = field(default_factory=HistoryConfig)
-    metrics: MetricsConfig = field(default_factory=MetricsConfig)
-    notify: NotifyConfig = field(default_factory=NotifyConfig)
-    pool: PoolConfig = field(default_factory=PoolConfig)
-    remote: RemoteConfig = field(default_factory=RemoteConfig)
-    sites: Mapping[str, SiteConfig] = field(default_factory=dict)
-    submit: SubmitConfig = field(default_factory=SubmitConfig)
+class Config(msgspec.Struct, frozen=True):
+    credentials: CredentialsConfig = CredentialsConfig()
+    database: DatabaseConfig = DatabaseConfig()
+    data: DataConfig = DataConfig()
+    history: HistoryConfig = HistoryConfig()
+    metrics: MetricsConfig = MetricsConfig()
+    notify: NotifyConfig = NotifyConfig()
+    pool: PoolConfig = PoolConfig()
+    remote: RemoteConfig = RemoteConfig()
+    sites: Annotated[Mapping[str, SiteConfig], read_sites] = {}
+    submit: SubmitConfig = SubmitConfig()
 
     @classmethod
     def read(cls, path: Path) -> Config:
         try:
-            return cls(**read_table(with_produced(tomllib.loads(_text(path)), path.parent), _TABLES))
+            document = with_produced(tomllib.loads(_text(path)), path.parent)
+            return cls(**read_table(document, settings_of(cls)))
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path}: {error}") from None
 

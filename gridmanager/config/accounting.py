@@ -2,29 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from gridmanager.config.readers import duration, port, read_table
+from gridmanager.config.readers import PortNumber, Table, duration
 
 
-@dataclass(frozen=True)
-class HistoryConfig:
-    keep: float | None = None
+class HistoryConfig(Table, frozen=True):
+    keep: Annotated[float | None, _keep] = None
     """For how long a finished batch is kept. None is for ever."""
 
-    @classmethod
-    def read(cls, table: Any) -> HistoryConfig:
-        return cls(**read_table(table, {"keep": _keep}))
 
-
-@dataclass(frozen=True)
-class MetricsConfig:
-    port: int | None = None
-
-    @classmethod
-    def read(cls, table: Any) -> MetricsConfig:
-        return cls(**read_table(table, {"port": port}))
+class MetricsConfig(Table, frozen=True):
+    port: PortNumber | None = None
 
 
 def _keep(value: Any) -> float | None:

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from gridmanager.config.readers import duration, read_table
+from gridmanager.config.readers import Table, duration
 
 
-@dataclass(frozen=True)
-class CredentialsConfig:
-    lifetime: float = 86400
+class CredentialsConfig(Table, frozen=True):
+    lifetime: Annotated[float, _lifetime] = 86400
     """Of a delegated proxy."""
-
-    @classmethod
-    def read(cls, table: Any) -> CredentialsConfig:
-        return cls(**read_table(table, {"lifetime": _lifetime}))
 
 
 def _lifetime(value: Any) -> float:

@@ -2,56 +2,38 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from gridmanager.config.readers import count, duration, each, flag, kind, line, read_table
+from msgspec import Meta
+
+from gridmanager.config.readers import Count, Interval, Line, Table, WholePath, each
 
 
-@dataclass(frozen=True)
-class EndpointConfig:
-    max_transfers: int | None = None
-    token_file: str | None = None
+class EndpointConfig(Table, frozen=True):
+    max_transfers: Count | None = None
+    token_file: WholePath | None = None
     use_proxy: bool = False
-    ca_file: str | None = None
-    url: str | None = None
-    profile: str | None = None
-    region: str | None = None
+    ca_file: WholePath | None = None
+    url: Annotated[str, _url] | None = None
+    profile: Line | None = None
+    region: Line | None = None
 
 
-@dataclass(frozen=True)
-class DataConfig:
-    max_transfers: int = 16
-    max_per_endpoint: int = 4
-    retries: int = 8
-    timeout: float = 120
-    plugins: tuple[str, ...] = ()
-    endpoints: Mapping[str, EndpointConfig] = field(default_factory=dict)
-
-    @classmethod
-    def read(cls, table: Any) -> DataConfig:
-        return cls(**read_table(table, _DATA))
+class DataConfig(Table, frozen=True):
+    max_transfers: Count = 16
+    max_per_endpoint: Count = 4
+    retries: Annotated[int, Meta(ge=0)] = 8
+    timeout: Interval = 120
+    plugins: tuple[WholePath, ...] = ()
+    endpoints: Annotated[Mapping[str, EndpointConfig], _endpoints] = {}
 
     def of(self, endpoint: str) -> EndpointConfig:
         return self.endpoints.get(endpoint) or EndpointConfig()
 
     def limit(self, endpoint: str) -> int:
         return self.of(endpoint).max_transfers or self.max_per_endpoint
-
-
-def _path(value: Any) -> str:
-    if not os.path.isabs(path := os.path.expanduser(line(value))):
-        raise ValueError("must be a path that starts with / or ~")
-    return str(path)
-
-
-def _timeout(value: Any) -> float:
-    if (seconds := duration(value)) < 1:
-        raise ValueError("must be at least 1 second")
-    return seconds
 
 
 def _url(value: Any) -> str:
@@ -65,7 +47,7 @@ def _endpoints(tables: Any) -> dict[str, EndpointConfig]:
     from gridmanager.jobs.locations import Location
 
     found = {}
-    for name in kind(dict, "a table")(tables):
+    for name, settings in each(EndpointConfig, tables).items():
         try:
             location = Location.parse(name)
         except Invalid as error:
@@ -74,25 +56,5 @@ def _endpoints(tables: Any) -> dict[str, EndpointConfig]:
             raise ValueError(f'{name!r} is not an endpoint; write "SCHEME://HOST", or "SITE:" with its colon')
         if location.endpoint in found:
             raise ValueError(f"{location.endpoint} is given twice")
-        found[location.endpoint] = name
-    read = each(lambda table: EndpointConfig(**read_table(table, _ENDPOINT)))(tables)
-    return {endpoint: read[name] for endpoint, name in found.items()}
-
-
-_ENDPOINT = {
-    "max_transfers": count,
-    "token_file": _path,
-    "use_proxy": flag,
-    "ca_file": _path,
-    "url": _url,
-    "profile": line,
-    "region": line,
-}
-_DATA = {
-    "max_transfers": count,
-    "max_per_endpoint": count,
-    "retries": kind(int, "a whole number, 0 or more", lambda number: number >= 0),
-    "timeout": _timeout,
-    "plugins": lambda paths: tuple(map(_path, kind(list, "a list of programs")(paths))),
-    "endpoints": _endpoints,
-}
+        found[location.endpoint] = settings
+    return found

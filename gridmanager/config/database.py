@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Self
 from urllib.parse import unquote
 
-from gridmanager.config.readers import duration, read_table
+from gridmanager.config.readers import Interval, Table
 
 # As libpq reads it. A password with a bare `@` or `/` would be taken for the host, and shown in its errors.
 _URL = re.compile(
@@ -50,21 +50,14 @@ class Url:
         return message
 
 
-@dataclass(frozen=True)
-class DatabaseConfig:
-    url: Url | None = None
+class DatabaseConfig(Table, frozen=True):
+    url: Annotated[Url, Url.read] | None = None
     """With none, the queue is an SQLite file."""
-    takeover: float = 30
+    takeover: Interval = 30
     """For how long a manager may be silent before another takes its place."""
 
     @classmethod
-    def read(cls, table: Any) -> DatabaseConfig:
-        if not isinstance(table, dict):  # `read_table` would repeat it, and it may be a URL with a password
+    def read(cls, table: Any) -> Self:
+        if not isinstance(table, dict):  # the usual message would repeat it, password and all
             raise ValueError('must be a table: write [database], and below it url = "postgresql://..."')
-        return cls(**read_table(table, {"url": Url.read, "takeover": _takeover}))
-
-
-def _takeover(value: Any) -> float:
-    if (seconds := duration(value)) < 1:
-        raise ValueError("must be at least 1 second")
-    return seconds
+        return super().read(table)

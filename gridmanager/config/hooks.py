@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from gridmanager.config.readers import duration, each, kind, line, read_table
+from gridmanager.config.readers import duration, each, interval, line, read_table, word
 
 if TYPE_CHECKING:
     from glidein.hooks import Hook
@@ -15,8 +14,6 @@ if TYPE_CHECKING:
 USUAL_SECONDS = 120
 PROBE_SECONDS = 300
 STARTD_HOOKS = ("prepare_job", "update_job_info", "job_exit", "fetch_work", "reply_fetch", "evict_claim")
-
-word = kind(str, "a word of letters, digits and underscores", re.compile(r"[A-Za-z_]\w*", re.A).fullmatch)
 
 
 def command(value: Any) -> list[str]:
@@ -29,10 +26,7 @@ def command(value: Any) -> list[str]:
     return words
 
 
-def interval(value: Any) -> float:
-    if (seconds := duration(value)) < 1:
-        raise ValueError("must be at least a second")
-    return seconds
+Command = Annotated[list[str], command]
 
 
 def hook(name: str, argv: list[str], seconds: float | None) -> Hook:
@@ -62,7 +56,7 @@ def probe(name: str, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def read_hooks(tables: Any) -> dict[str, Any]:
-    given = each(lambda table: keyword_hooks(read_table(table, _KEYWORD)))(tables)
+    given = each(lambda table: keyword_hooks(read_table(table, _KEYWORD)), tables)
     hooks = {word(keyword).upper(): own for keyword, own in given.items()}
     if len(hooks) < len(given):
         raise ValueError("a keyword is given twice, in different letter case")
@@ -72,7 +66,7 @@ def read_hooks(tables: Any) -> dict[str, Any]:
 
 
 def read_probes(tables: Any) -> dict[str, Any]:
-    given = each(lambda table: read_table(table, _PROBE))(tables)
+    given = each(lambda table: read_table(table, _PROBE), tables)
     return {word(name): probe(name, values) for name, values in given.items()}
 
 

@@ -6,61 +6,59 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from gridmanager.config.readers import choice, duration, each, kind, line, port, read_table, script
+from msgspec.structs import replace
+
+from gridmanager.config.readers import Line, PortNumber, Table, WholePath, duration, normal_key, read, script
 from gridmanager.jobs.notification import addresses
 
-EVENTS = ("finished", "failed", "held", "login", "credential")
+_Occasion = Literal["finished", "failed", "held", "login", "credential"]
 _PORTS = {"starttls": 587, "tls": 465, "none": 25}
 
 
-@dataclass(frozen=True)
-class Smtp:
-    host: str
-    port: int
-    security: str
-    user: str | None = None
-    password_file: str | None = None
+class Smtp(Table, frozen=True):
+    host: Line
+    port: PortNumber = 587
+    security: Literal["starttls", "tls", "none"] = "starttls"
+    user: Line | None = None
+    password_file: WholePath | None = None
 
     @classmethod
-    def read(cls, table: Any) -> Smtp:
-        readers = {"host": line, "port": port, "security": choice(*_PORTS), "user": line}
-        given = read_table(table, readers | {"password_file": _path})
-        security = given.setdefault("security", "tls" if given.get("port") == 465 else "starttls")
-        if "host" not in given:
-            raise ValueError("needs the setting host")
-        if ("user" in given) != ("password_file" in given):
+    def read(cls, table: Any) -> Self:
+        """The port and the security each give the other's default."""
+        smtp, given = super().read(table), set(map(normal_key, table))
+        if (smtp.user is None) != (smtp.password_file is None):
             raise ValueError("user and password_file go together")
-        if "user" in given and security == "none":
+        if smtp.user and smtp.security == "none":
             raise ValueError('a password is not sent with security = "none"')
-        return cls(**{"port": _PORTS[security], **given})
+        if "port" not in given:
+            return replace(smtp, port=_PORTS[smtp.security])
+        return replace(smtp, security="tls") if smtp.port == 465 and "security" not in given else smtp
 
 
-@dataclass(frozen=True)
-class NotifyConfig:
-    mail: tuple[str, ...] = ()
-    webhook: str | None = field(default=None, repr=False)
-    command: tuple[str, ...] = ()
-    events: tuple[str, ...] = ("finished", "held", "login", "credential")
-    """What those three hear of."""
-    gather: float = 30
-    """For how long news waits for more."""
+class NotifyConfig(Table, frozen=True):
+    mail: Annotated[tuple[str, ...], _addresses] = ()
+    webhook: Annotated[str, _webhook] | None = None
+    command: Annotated[tuple[str, ...], _command] = ()
+    events: Annotated[tuple[str, ...], _events] = ("finished", "held", "login", "credential")
+    """What `mail`, `webhook` and `command` are told of."""
+    gather: Annotated[float, _gather] = 30
+    """For how many seconds a notice waits, so that later ones can share its message."""
     smtp: Smtp | None = None
-    sendmail: tuple[str, ...] = ()
-    sender: str | None = None
-    users: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    sendmail: Annotated[tuple[str, ...], _command] = ()
+    sender: Annotated[str, _sender] | None = None
+    users: Mapping[str, Annotated[tuple[str, ...], _addresses]] = {}
     """The addresses for jobs that name none, by their owners' names."""
 
-    @classmethod
-    def read(cls, table: Any) -> NotifyConfig:
-        config = cls(**read_table(table, _READERS))
-        if config.smtp and config.sendmail:
+    def __post_init__(self) -> None:
+        if self.smtp and self.sendmail:
             raise ValueError("give smtp or sendmail, not both")
-        if config.mail and not config.can_mail:
+        if self.mail and not self.can_mail:
             raise ValueError('mail needs a [notify.smtp] table, or sendmail = "/usr/sbin/sendmail"')
-        return config
+
+    def __repr__(self) -> str:
+        return "NotifyConfig(...)"  # the webhook is often a secret
 
     @property
     def can_mail(self) -> bool:
@@ -81,12 +79,6 @@ def _sender(value: Any) -> str:
     return found[0]
 
 
-def _path(value: Any) -> str:
-    if not os.path.isabs(path := os.path.expanduser(line(value))):
-        raise ValueError(f"must be a full path, not {value!r}")
-    return str(path)
-
-
 def _command(value: Any) -> tuple[str, ...]:
     words = list(map(script, value)) if isinstance(value, list) else shlex.split(script(value))
     if not words:
@@ -101,14 +93,11 @@ def _webhook(value: Any) -> str:
     return value.strip()
 
 
-_READERS = {
-    "mail": _addresses,
-    "webhook": _webhook,
-    "command": _command,
-    "events": lambda value: tuple(map(choice(*EVENTS), _listed(value))),
-    "gather": lambda value: kind(float, "an hour at most", lambda seconds: seconds <= 3600)(duration(value)),
-    "smtp": Smtp.read,
-    "sendmail": _command,
-    "sender": _sender,
-    "users": each(_addresses),
-}
+def _events(value: Any) -> tuple[str, ...]:
+    return tuple(read(_Occasion, each) for each in _listed(value))
+
+
+def _gather(value: Any) -> float:
+    if (seconds := duration(value)) > 3600:
+        raise ValueError(f"must be an hour at most, not {value!r}")
+    return seconds

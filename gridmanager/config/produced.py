@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gridmanager.config.hooks import command, hook
-from gridmanager.config.readers import within
+from gridmanager.config.readers import normal_key, within
 
 KEY = "include_command"
 SECONDS = 20
@@ -15,7 +15,7 @@ SECONDS = 20
 
 def with_produced(document: dict[str, Any], folder: Path) -> dict[str, Any]:
     """The file's settings, over those of the program that it names. Raises ValueError."""
-    key = next((key for key in document if _plain(key) == KEY), None)
+    key = next((key for key in document if normal_key(key) == KEY), None)
     if key is None:
         return document
     from glidein.hooks import Call, HookError  # it imports asyncio, which commands do without
@@ -32,13 +32,9 @@ def with_produced(document: dict[str, Any], folder: Path) -> dict[str, Any]:
     return _merged(produced, document)
 
 
-def _plain(key: str) -> str:
-    return key.lower().replace("-", "_")
-
-
 def _merged(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
-    merged, spellings = dict(under), {_plain(key): key for key in under}
+    merged, spellings = dict(under), {normal_key(key): key for key in under}
     for key, value in over.items():
-        below = merged.pop(spellings.pop(_plain(key)), None) if _plain(key) in spellings else None
+        below = merged.pop(spellings.pop(normal_key(key)), None) if normal_key(key) in spellings else None
         merged[key] = _merged(below, value) if isinstance(below, dict) and isinstance(value, dict) else value
     return merged

@@ -1,33 +1,126 @@
-"""Readers of settings. Each turns a TOML value into ours, or raises ValueError saying what it should be."""
+"""Tables of settings that check themselves, and the types of settings that several tables share.
+
+A setting's annotation says how it is read. `Annotated[X, reader]` gives the TOML value to a function, which
+returns an X or raises ValueError. A tuple may be written as its only item, a Literal in any letter case, and
+any other type is checked by msgspec.
+"""
 
 from __future__ import annotations
 
-import difflib
+import functools
+import os
 import re
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, ItemsView, Mapping
+from types import FunctionType, UnionType
+from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin, get_type_hints
+
+import msgspec
+from msgspec import Meta
 
 import classads
+from gridmanager.validation import expected, spelling_hint
 
 _ATTRIBUTE = re.compile(r"[A-Za-z_]\w*", re.A)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_T = TypeVar("_T")
 
 Reader = Callable[[Any], Any]
+Derived = Annotated[_T, "derived"]
+"""Marks a field of a Table that is worked out, and cannot be set in the file."""
 
 
-def read_table(table: Any, readers: Mapping[str, Reader]) -> dict[str, Any]:
+class Table(msgspec.Struct, frozen=True):
+    """A table of config.toml. Checks that concern several settings go in `__post_init__`."""
+
+    @classmethod
+    def read(cls, table: Any) -> Self:
+        """Raises ValueError, which names the setting and says what it should be."""
+        given = read_table(table, settings_of(cls))
+        for field in msgspec.structs.fields(cls):
+            if field.required and field.name not in given:
+                raise ValueError(f"needs the setting {field.name}")
+        return cls(**given)
+
+
+@functools.cache
+def settings_of(table: type) -> dict[str, Any]:
+    """The types of the settings that the class declares."""
+    hints = get_type_hints(table, include_extras=True)
+    return {name: kind for name, kind in hints.items() if name[0] != "_" and "derived" not in get_args(kind)}
+
+
+def normal_key(key: str) -> str:
     """Keys may have any letter case, and dashes for underscores."""
+    return key.lower().replace("-", "_")
+
+
+def read_table(table: Any, kinds: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that are given, each read as its type in `kinds`."""
     values: dict[str, Any] = {}
-    for given, value in kind(dict, "a table")(table).items():
-        key = given.lower().replace("-", "_")
-        if key not in readers:
-            close = difflib.get_close_matches(key, readers, 1)
-            hint = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(readers)}"
-            raise ValueError(f"unknown setting {given!r}; {hint}")
+    for given, value in _items(table):
+        if (key := normal_key(given)) not in kinds:
+            raise ValueError(f"unknown setting {given!r}; {spelling_hint(key, kinds)}")
         if key in values:
             raise ValueError(f"{key} is given twice")
-        values[key] = within(given, readers[key], value)
+        values[key] = within(given, kinds[key], value)
     return values
+
+
+def read(kind: Any, value: Any) -> Any:
+    """Read a TOML value as a type, or with a reader."""
+    if isinstance(kind, FunctionType):
+        return kind(value)
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):  # `X | None`, for TOML has no null
+        return read(parts[0], value)
+    if origin is Annotated and not isinstance(parts[1], Meta):
+        return parts[1](value)
+    if origin is Mapping:
+        return each(parts[1], value)
+    if origin is tuple:
+        return tuple(read(parts[0], item) for item in (value if isinstance(value, list) else [value]))
+    if isinstance(kind, type) and issubclass(kind, Table):
+        return kind.read(value)
+    try:
+        return msgspec.convert(value.lower() if origin is Literal and isinstance(value, str) else value, kind)
+    except (msgspec.ValidationError, UnicodeError):
+        raise ValueError(f"must be {expected(kind)}, not {value!r}") from None
+
+
+def each(kind: Any, table: Any) -> dict[str, Any]:
+    """Read all the values of a table whose keys the user chooses."""
+    return {key: within(key, kind, value) for key, value in _items(table)}
+
+
+def within(key: str, kind: Any, value: Any) -> Any:
+    """As `read`, with the key at the start of an error."""
+    try:
+        return read(kind, value)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None
+
+
+def _items(table: Any) -> ItemsView[str, Any]:
+    if not isinstance(table, dict):
+        raise ValueError(f"must be a table, not {table!r}")
+    return table.items()
+
+
+def text(words: str, test: Callable[[str], object]) -> Callable[[Any], str]:
+    """A reader of text that passes a test."""
+
+    def checked(value: Any) -> str:
+        if not isinstance(value, str) or not test(value):
+            raise ValueError(f"must be {words}, not {value!r}")
+        return value
+
+    return checked
+
+
+def whole_path(value: Any) -> str:
+    if not os.path.isabs(path := os.path.expanduser(line(value))):
+        raise ValueError(f"must be a whole path, which starts with / or ~, not {value!r}")
+    return path
 
 
 def duration(value: Any) -> float:
@@ -37,30 +130,10 @@ def duration(value: Any) -> float:
     return float(parts[1]) * _UNITS[parts[2] or "s"]
 
 
-def within(key: str, reader: Reader, value: Any) -> Any:
-    try:
-        return reader(value)
-    except ValueError as error:
-        raise ValueError(f"{key}: {error}") from None
-
-
-def kind(kind: type, words: str, test: Callable[[Any], object] = lambda _: True) -> Reader:
-    def read(value: Any) -> Any:
-        if type(value) is not kind or not test(value):
-            raise ValueError(f"must be {words}, not {value!r}")
-        return value
-
-    return read
-
-
-def choice(*choices: str) -> Reader:
-    return lambda value: kind(str, " or ".join(choices), lambda text: text.lower() in choices)(value).lower()
-
-
-def each(reader: Reader) -> Reader:
-    return lambda table: {
-        key: within(key, reader, value) for key, value in kind(dict, "a table")(table).items()
-    }
+def interval(value: Any) -> float:
+    if (seconds := duration(value)) < 1:
+        raise ValueError("must be at least a second")
+    return seconds
 
 
 def expression(value: Any) -> classads.Expr:
@@ -69,9 +142,11 @@ def expression(value: Any) -> classads.Expr:
     return classads.parse(str(value))
 
 
-def attributes(reader: Reader, check: Callable[[str], None]) -> Reader:
-    def read(table: Any) -> Any:
-        values, seen = each(reader)(table), set()
+def attributes(kind: Any, check: Callable[[str], None]) -> Reader:
+    """A reader of a table of ClassAd attributes, whose names must also pass `check`."""
+
+    def checked(table: Any) -> Any:
+        values, seen = each(kind, table), set()
         for name in values:
             if not _ATTRIBUTE.fullmatch(name):
                 raise ValueError(f"{name!r} cannot name an attribute; use letters, digits and underscores")
@@ -81,21 +156,18 @@ def attributes(reader: Reader, check: Callable[[str], None]) -> Reader:
             check(name)
         return values
 
-    return read
+    return checked
 
 
-def plain(value: Any) -> Any:
-    if isinstance(value, list):
-        return [plain(item) for item in value]
-    if not isinstance(value, str | int | float):
-        raise ValueError("must be text, a number, true, false, or a list of those")
-    if not isinstance(value, str) and not abs(value) < 1 << 63:
-        raise ValueError(f"{value} is out of range")
-    return value
+script = text("text", lambda value: "\0" not in value)
+line = text("one line of text", lambda value: value and value.isprintable())
+word = text("a word of letters, digits and underscores", _ATTRIBUTE.fullmatch)
 
-
-script = kind(str, "text", lambda text: "\0" not in text)
-line = kind(str, "one line of text", lambda text: text and text.isprintable())
-count = kind(int, "a whole number above 0", lambda number: number > 0)
-flag = kind(bool, "true or false")
-port = kind(int, "a port number", lambda number: 0 < number < 65536)
+Script = Annotated[str, script]
+Line = Annotated[str, line]
+WholePath = Annotated[str, whole_path]
+Duration = Annotated[float, duration]
+Interval = Annotated[float, interval]
+Expression = Annotated[classads.Expr, expression]
+Count = Annotated[int, Meta(gt=0)]
+PortNumber = Annotated[int, Meta(ge=1, le=65535)]

@@ -6,25 +6,27 @@ import os
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
 import classads
 from gahp.dialects import batch_systems, is_batch_system
 from gahp.gateways import KINDS, forms, gateway_named
-from gridmanager.config.hooks import command, interval, read_hooks, read_probes
+from gridmanager.config.hooks import Command, read_hooks, read_probes
 from gridmanager.config.readers import (
+    Count,
+    Derived,
+    Expression,
+    Interval,
+    Line,
+    Script,
+    Table,
+    WholePath,
     attributes,
-    choice,
-    count,
     each,
-    expression,
-    flag,
-    kind,
     line,
-    plain,
     read_table,
-    script,
+    settings_of,
+    text,
     within,
 )
 from gridmanager.errors import UserError
@@ -48,50 +50,48 @@ _FOR_LOGINS = (
 )
 
 
-@dataclass(frozen=True)
-class Route:
+class Route(Table, frozen=True):
     """Rewrites the jobs that go to a site."""
 
-    when: classads.Expr | None = None
-    set: Mapping[str, classads.Expr] = field(default_factory=dict)
-    options: tuple[str, ...] = ()
-    setup: str | None = None
-    image: str | None = None
-    name: str | None = None
-    translate: list[str] | None = None
-    finalize: list[str] | None = None
-    timeout: float | None = None
+    when: Expression | None = None
+    set: Annotated[Mapping[str, classads.Expr], attributes(Expression, check_job_attribute)] = {}
+    options: Annotated[tuple[str, ...], _options] = ()
+    setup: Script | None = None
+    image: Line | None = None
+    name: Line | None = None
+    translate: Command | None = None
+    finalize: Command | None = None
+    timeout: Interval | None = None
 
 
-@dataclass(frozen=True)
-class SiteConfig:
-    table: Mapping[str, Any]
+class SiteConfig(Table, frozen=True):
+    table: Derived[Mapping[str, Any]]
     """As it stands in the file."""
-    host: str | None = None
-    batch: str | None = None
-    gateway: str | None = None
-    credential: str | None = None
-    transport: str = "asyncssh"
-    ssh_config: str | None = None
-    workdir: str = "~/.gridmanager"
-    setup: str | None = None
-    queue: str | None = None
-    project: str | None = None
-    max_idle: int = 1000
-    max_jobs: int | None = None
-    max_wait: float = 900
-    python: str | None = None
-    scratch: str | None = None
-    relay_address: str | None = None
+    host: Annotated[str, text("[user@]host[:port]", _HOST.fullmatch)] | None = None
+    batch: Annotated[str, _batch] | None = None
+    gateway: Annotated[str, _gateway] | None = None
+    credential: WholePath | None = None
+    transport: Literal["asyncssh", "ssh"] = "asyncssh"
+    ssh_config: Annotated[str, _expanded] | None = None
+    workdir: Line = "~/.gridmanager"
+    setup: Script | None = None
+    queue: Line | None = None
+    project: Line | None = None
+    max_idle: Count = 1000
+    max_jobs: Count | None = None
+    max_wait: Interval = 900
+    python: Line | None = None
+    scratch: Line | None = None
+    relay_address: Line | None = None
     trusted: bool = False
     fetch_urls: bool = True
-    requirements: classads.Expr | None = None
-    attributes: Mapping[str, Any] = field(default_factory=dict)
-    settings: Mapping[str, Any] = field(default_factory=dict)
+    requirements: Expression | None = None
+    attributes: Annotated[Mapping[str, Any], attributes(_plain, _check_site_attribute)] = {}
+    settings: Mapping[str, Annotated[Any, _plain]] = {}
     routes: tuple[Route, ...] = ()
-    wrapper: list[str] | None = None
-    hooks: Mapping[str, Any] = field(default_factory=dict)
-    probes: Mapping[str, Any] = field(default_factory=dict)
+    wrapper: Command | None = None
+    hooks: Annotated[Mapping[str, Any], read_hooks] = {}
+    probes: Annotated[Mapping[str, Any], read_probes] = {}
 
     @property
     def for_startds(self) -> dict[str, Any]:
@@ -102,8 +102,8 @@ class SiteConfig:
         return {name: value for name, value in settings.items() if value}
 
     @classmethod
-    def read(cls, table: Mapping[str, Any]) -> SiteConfig:
-        values = read_table(table, _SITE)
+    def read(cls, table: Any) -> Self:
+        values = read_table(table, settings_of(cls))
         if "gateway" in values and (stray := [key for key in _FOR_LOGINS if key in values]):
             raise ValueError(
                 f"a gateway has no {stray[0]}, which is for sites that are reached by logging in"
@@ -165,75 +165,34 @@ def _gateway(value: Any) -> str:
     return gateway
 
 
-def _absolute(value: Any) -> str:
-    path: str = os.path.expanduser(line(value))
-    if not os.path.isabs(path):
-        raise ValueError("must be a whole path, which starts with / or ~")
-    return path
+def _expanded(value: Any) -> str:
+    return os.path.expanduser(line(value))
 
 
 def _batch(value: Any) -> str:
-    return str(
-        value.lower()
-        if isinstance(value, str) and is_batch_system(value)
-        else choice(*batch_systems())(value)
-    )
+    if not isinstance(value, str) or not is_batch_system(value):
+        raise ValueError(f"must be {' or '.join(batch_systems())}, not {value!r}")
+    return value.lower()
 
 
 def _options(value: Any) -> tuple[str, ...]:
     return tuple(map(line, value) if isinstance(value, list) else shlex.split(line(value)))
 
 
-def _routes(value: Any) -> tuple[Route, ...]:
-    return tuple(
-        Route(**read_table(table, _ROUTE)) for table in (value if isinstance(value, list) else [value])
-    )
+def _plain(value: Any) -> Any:
+    if isinstance(value, list):
+        return [_plain(item) for item in value]
+    if not isinstance(value, str | int | float):
+        raise ValueError("must be text, a number, true, false, or a list of those")
+    if not isinstance(value, str) and not abs(value) < 1 << 63:
+        raise ValueError(f"{value} is out of range")
+    return value
 
 
 def read_sites(tables: Any) -> dict[str, SiteConfig]:
-    sites: dict[str, SiteConfig] = each(SiteConfig.read)(tables)
+    sites: dict[str, SiteConfig] = each(SiteConfig, tables)
     for name in sites:
         within(name, check_site_name, name)
     if LOCAL in sites and (sites[LOCAL].host or sites[LOCAL].gateway):
         raise ValueError(f"{LOCAL} is this computer and has no host; give the site another name")
     return sites
-
-
-_ROUTE = {
-    "when": expression,
-    "set": attributes(expression, check_job_attribute),
-    "options": _options,
-    "setup": script,
-    "image": line,
-    "name": line,
-    "translate": command,
-    "finalize": command,
-    "timeout": interval,
-}
-_SITE = {
-    "host": kind(str, "[user@]host[:port]", _HOST.fullmatch),
-    "batch": _batch,
-    "gateway": _gateway,
-    "credential": _absolute,
-    "transport": choice("asyncssh", "ssh"),
-    "ssh_config": lambda value: os.path.expanduser(line(value)),
-    "workdir": line,
-    "setup": script,
-    "queue": line,
-    "project": line,
-    "max_idle": count,
-    "max_jobs": count,
-    "max_wait": interval,
-    "python": line,
-    "scratch": line,
-    "relay_address": line,
-    "trusted": flag,
-    "fetch_urls": flag,
-    "requirements": expression,
-    "attributes": attributes(plain, _check_site_attribute),
-    "settings": each(plain),
-    "routes": _routes,
-    "wrapper": command,
-    "hooks": read_hooks,
-    "probes": read_probes,
-}

@@ -5,28 +5,28 @@ from __future__ import annotations
 import re
 import shlex
 from collections import defaultdict
-from typing import Any
+from typing import Any, Literal
 
 from gridmanager.config import hooks
-from gridmanager.config.readers import Reader, choice, duration
+from gridmanager.config.readers import Reader, duration, interval, read, word
 
 _OURS = re.compile(r"\w+_HOOK_\w+|STARTD_CRON_\w+|USER_JOB_WRAPPER|HIBERNAT\w+_\w+|STARTER_UPDATE_INTERVAL")
 _HOOK = re.compile(rf"(\w+)_HOOK_({'|'.join(hooks.STARTD_HOOKS).upper()})(_TIMEOUT)?")
 _PLAIN: dict[str, Reader] = {
     "USER_JOB_WRAPPER": hooks.command,
-    "STARTD_JOB_HOOK_KEYWORD": lambda text: hooks.word(text).upper(),
-    "STARTD_CRON_JOBLIST": lambda text: [hooks.word(name) for name in text.replace(",", " ").split()],
-    "STARTER_UPDATE_INTERVAL": hooks.interval,
+    "STARTD_JOB_HOOK_KEYWORD": lambda text: word(text).upper(),
+    "STARTD_CRON_JOBLIST": lambda text: [word(name) for name in text.replace(",", " ").split()],
+    "STARTER_UPDATE_INTERVAL": interval,
     "HIBERNATION_PLUGIN": hooks.command,
-    "HIBERNATE_CHECK_INTERVAL": hooks.interval,
+    "HIBERNATE_CHECK_INTERVAL": interval,
 }
 _OF_PROBES: dict[str, tuple[str, Reader]] = {
     "EXECUTABLE": ("command", hooks.command),
     "ARGS": ("arguments", shlex.split),
     "PERIOD": ("every", duration),
-    "PREFIX": ("prefix", hooks.word),
-    "MODE": ("mode", choice("periodic", "waitforexit", "oneshot")),
-    "TIMEOUT": ("timeout", hooks.interval),
+    "PREFIX": ("prefix", word),
+    "MODE": ("mode", lambda text: read(Literal["periodic", "waitforexit", "oneshot"], text)),
+    "TIMEOUT": ("timeout", interval),
 }
 _PROBE = re.compile(rf"STARTD_CRON_(\w+)_({'|'.join(_OF_PROBES)})")
 
@@ -47,7 +47,7 @@ class OwnerHooks:
         if name in _PLAIN:
             self._plain[name] = _PLAIN[name](text)
         elif found := _HOOK.fullmatch(name):
-            reader: Reader = hooks.interval if found[3] else hooks.command
+            reader: Reader = interval if found[3] else hooks.command
             self._keywords[found[1]][(found[2] + (found[3] or "")).lower()] = reader(text)
         elif found := _PROBE.fullmatch(name):
             key, reader = _OF_PROBES[found[2]]

@@ -54,7 +54,7 @@ def test_each_handler_takes_exactly_the_fields_that_are_described(module_grid, c
         ("POST jobs/hold", {"ids": [1, None]}, "ids[1]"),
         ("POST jobs/query", {"scope": "\udcff"}, "'scope' must be one of all, history, queue"),
         ("POST jobs/query", {"limit": 1 << 63}, "too large a number"),
-        ("POST jobs/page", {"limit": 0}, "'limit' must be a whole number of at least 1 and of at most 1,000"),
+        ("POST jobs/page", {"limit": 0}, "'limit' must be a whole number from 1 to 1,000"),
         ("POST glideins", {"site": None, "idle": float("nan")}, "'site' is needed"),
         ("POST dags", {"file": "a", "directory": "/", "environment": {"A": "\0"}}, "'environment' must be"),
         (

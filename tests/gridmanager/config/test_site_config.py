@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from gridmanager.config import Config, sites, write_site
+from gridmanager.config.readers import settings_of
 from gridmanager.errors import UserError
 
 MANUAL = (Path(__file__).parents[3] / "docs/sites.md").read_text()
@@ -18,7 +19,9 @@ def read(tmp_path, text):
 
 
 def test_the_manual_lists_every_setting_and_its_examples_are_valid(tmp_path):
-    assert [name for name in (*sites._SITE, *sites._ROUTE) if f"`{name}`" not in MANUAL] == []
+    assert [
+        name for name in settings_of(sites.SiteConfig) | settings_of(sites.Route) if f"`{name}`" not in MANUAL
+    ] == []
     north = read(tmp_path, "".join(re.findall(r"```toml\n(.*?)```", MANUAL, re.S))).sites["north"]
     assert north.max_idle == 200
     assert north.routes[0].set["BatchQueue"].evaluate() == "gpu"
