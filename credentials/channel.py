@@ -29,20 +29,27 @@ _T = TypeVar("_T")
 
 
 class Channel:
-    def __init__(self, connection: SSL.Connection, peer: str) -> None:
+    def __init__(self, connection: SSL.Connection, peer: str, timeout: float | None = None) -> None:
         self.peer = peer
+        self._timeout = timeout or TIMEOUT
         self._connection = connection
         self.prolong()
 
     def prolong(self) -> None:
         """Count time and bytes afresh, as a transfer of any length does after each piece."""
-        self._deadline = time.monotonic() + TIMEOUT
+        self._deadline = time.monotonic() + self._timeout
         self._received = 0
 
     def send(self, data: bytes) -> None:
         """Globus servers take each TLS record as one message, so this writes them as long as they come."""
         while data:
             data = data[self.wait_for(self._connection.send, data) :]
+
+    def pour(self, data: bytes) -> None:
+        """Send a part of a transfer of any length."""
+        for start in range(0, len(data), _RECORD):
+            self.prolong()
+            self.send(data[start : start + _RECORD])
 
     def receive(self) -> bytes:
         """One record, or nothing once the server has closed."""
@@ -76,7 +83,7 @@ class Channel:
                 # An alert is the other side's refusal.
                 kind = CredentialError if "alert" in reasons else Garbled
                 raise kind(f"TLS with {self.peer} failed: {reasons}") from None
-        raise Unreachable(f"{self.peer} did not answer within {TIMEOUT} s")
+        raise Unreachable(f"{self.peer} did not answer within {self._timeout:g} s")
 
     def finish(self) -> None:
         """Tell the other side that all was sent, and wait until it hangs up."""
@@ -92,9 +99,19 @@ class Channel:
 
 @contextlib.contextmanager
 def connect(
-    service: str, host: str, port: int, client: Credential | None, ca_folder: Path, subject: str | None
+    service: str,
+    host: str,
+    port: int,
+    client: Credential | None,
+    ca_folder: Path,
+    subject: str | None,
+    timeout: float | None = None,
+    await_answer: Callable[[socket.socket], None] | None = None,
 ) -> Iterator[Channel]:
-    """Nothing can be sent until the server has proved to be `subject` or, with none given, `host`."""
+    """Nothing can be sent until the server has proved to be `subject` or, with none given, `host`.
+
+    `await_answer` is called once our hello is sent, for a server that may refuse on another connection.
+    """
     peer = f"the {service} server {host}:{port}"
     own = context(client, peer)
     with dial(host, port, peer) as link:
@@ -102,7 +119,11 @@ def connect(
         connection = SSL.Connection(own, link)
         connection.set_tlsext_host_name(host.encode("idna"))
         connection.set_connect_state()
-        channel = Channel(connection, peer)
+        channel = Channel(connection, peer, timeout)
+        if await_answer:
+            with contextlib.suppress(SSL.Error):
+                connection.do_handshake()
+            await_answer(link)
         channel.wait_for(connection.do_handshake)
         check(connection, peer, ca_folder, service, host, subject)
         yield channel

@@ -5,16 +5,17 @@ from __future__ import annotations
 import base64
 import contextlib
 import ftplib
+import socket
 from collections import deque
 from collections.abc import Callable
 
+from cryptography.hazmat.primitives.serialization import Encoding
 from OpenSSL import SSL
 
-from . import channel, places
+from . import channel, places, proxies
 from .errors import CredentialError, quoted
 from .keys import Credential
 
-PORT = 2811
 ERRORS = (ftplib.Error, OSError, EOFError, SSL.Error, ValueError)
 """Besides CredentialError, what a conversation can raise."""
 
@@ -35,8 +36,11 @@ class Control(ftplib.FTP):
         self._unfinished = ""
         self._room = 0
 
-    def log_in(self, own: Credential, peer: str, sign: Callable[[bytes], bytes] | None = None) -> None:
-        """Check the server, and show it `own`. With `sign`, which answers its request, it gets a proxy."""
+    def log_in(self, host: str, port: int, own: Credential, peer: str) -> str:
+        """Connect, check the server, and give it a limited proxy of `own`. Returns the server's address."""
+        self.connect(host, port)
+        assert self.sock
+        self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         tls = SSL.Connection(channel.context(own, peer))
         tls.set_connect_state()
         self.sendcmd("AUTH GSSAPI")
@@ -46,20 +50,20 @@ class Control(ftplib.FTP):
             if tls.get_protocol_version_name() == "TLSv1.3":
                 self._exchange(tls)
                 _drained(tls.recv)  # a NUL
-            tls.sendall(channel.DELEGATION if sign else channel.NO_DELEGATION)
+            tls.sendall(channel.DELEGATION)
             self._exchange(tls)
-            if sign:
-                tls.sendall(sign(_drained(tls.recv)))
-                self._exchange(tls)
+            tls.sendall(proxies.answer_request(own, _drained(tls.recv), peer)[0].public_bytes(Encoding.DER))
+            self._exchange(tls)
             self._tls = tls
             self.login(":globus-mapping:", "none")
         except ftplib.error_perm as error:
             raise CredentialError(f"{peer} does not accept your proxy: {quoted(str(error))}") from None
+        except SSL.Error:
+            raise CredentialError(f"TLS with {peer} failed; it may not trust you") from None
+        return str(self.sock.getpeername()[0])
 
     def putline(self, line: str) -> None:
         if self._tls:
-            if "\r" in line or "\n" in line:
-                raise ValueError("GridFTP cannot name a file that has a line end in its name")
             self._tls.sendall(f"{line}\r\n".encode(self.encoding))
             line = f"ENC {_sent(self._tls)}"
         super().putline(line)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import time
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from cryptography.x509.oid import NameOID
 
 from . import certificates, keys, trust
 from .certificates import Chain, ProxyInfo, ProxyPolicy
-from .errors import CredentialError
+from .errors import CredentialError, Garbled
 from .keys import Credential
 
 BITS = 2048
@@ -39,6 +40,17 @@ def make(
 ) -> Credential:
     key = new_key(bits)
     return Credential(key, sign(issuer, key.public_key(), lifetime, limited, path_length, extensions))
+
+
+def answer_request(issuer: Credential, request: bytes, peer: str) -> Chain:
+    """A limited proxy for the key of a DER signing request. No gatekeeper starts a job for such a proxy."""
+    # ARC writes a version number that does not exist.
+    request = re.sub(rb"(?s)^(\x30\x82..\x30\x82..\x02\x01).", rb"\1\0", request)
+    try:
+        key = x509.load_der_x509_csr(request).public_key()
+    except certificates.MALFORMED:
+        raise Garbled(f"{peer} sent a damaged request for a proxy") from None
+    return sign(issuer, key, certificates.expires(issuer.chain) - time.time(), limited=True)
 
 
 def sign(

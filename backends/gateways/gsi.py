@@ -1,4 +1,4 @@
-"""What ARC and Globus share: a login by proxy, delegation, and HTTP over a checked channel."""
+"""What ARC and Globus share: a login by proxy, and HTTP over a checked channel."""
 
 from __future__ import annotations
 
@@ -7,16 +7,11 @@ import contextlib
 import functools
 import http.client
 import io
-import re
-import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO, ParamSpec, TypeVar
 
-from cryptography import x509
-
-from credentials import certificates, files, proxies, status
-from credentials.certificates import Chain
+from credentials import files, status
 from credentials.channel import Channel
 from credentials.errors import CredentialError, Unreachable, Untrusted
 from credentials.keys import Credential
@@ -57,17 +52,6 @@ def proxy(path: Path | None) -> Credential:
 def _parsed(data: bytes, path: Path) -> Credential | Token:
     """Checking a private key costs more than a whole conversation."""
     return status.parse(data, path)
-
-
-def delegate(issuer: Credential, request: bytes, peer: str) -> Chain:
-    """A limited proxy for the key of a DER signing request. No gatekeeper starts a job for such a proxy."""
-    # ARC writes a version number that does not exist.
-    request = re.sub(rb"(?s)^(\x30\x82..\x30\x82..\x02\x01).", rb"\1\0", request)
-    try:
-        key = x509.load_der_x509_csr(request).public_key()
-    except certificates.MALFORMED:
-        raise Failure(f"{peer} sent a damaged request for a proxy") from None
-    return proxies.sign(issuer, key, certificates.expires(issuer.chain) - time.time(), limited=True)
 
 
 class Stream(io.RawIOBase):
@@ -117,8 +101,7 @@ class GsiConnection:
 
     def pour(self, source: BinaryIO) -> None:
         while piece := source.read(PIECE):
-            self.channel.prolong()
-            self.channel.send(piece)
+            self.channel.pour(piece)
 
     @contextlib.contextmanager
     def reply(self) -> Iterator[http.client.HTTPResponse]:

@@ -168,7 +168,7 @@ class Copy:
         got = target.written(draft, algorithm) or sent
         if got is None or sent not in (None, got):
             raise self._damaged(f"{draft.target} did not store what it was sent", passing=True)
-        doubt = sent is None or not origin.guarded
+        doubt = sent is None
         wanted = wanted or (origin.own_checksum(source, algorithm) if doubt else None)
         if wanted and got != wanted:
             # If what was kept from before is at fault, a fresh start will show it.

@@ -86,7 +86,8 @@ def step(reach: Reach, location: Location, name: str, access: Access) -> FetchSt
         url = f"{location.endpoint}{location.path}{location.query}"
         return _web(name, url, url.startswith("https:"))
     if location.scheme == "gsiftp" and access.proxy and set("*?[").isdisjoint(location.plain_path):
-        copy = f'GLOBUS_USAGE_OPTOUT=1 globus-url-copy -verify-checksum {quote(str(location))} "$PWD/$part"'
+        program = "GLOBUS_USAGE_OPTOUT=1 globus-url-copy -data-channel-private -verify-checksum"
+        copy = f'{program} {quote(str(location))} "$PWD/$part"'
         return FetchStep(
             name, f'{copy} >/dev/null 2>&1 || fail {quote(name)} "globus-url-copy exited with $?"'
         )

@@ -182,6 +182,32 @@ def test_a_cut_in_mid_file_is_gone_on_from(world, kind):
         assert ad["DataResumedBytes"]
 
 
+@pytest.mark.parametrize(("kind", "plain"), [("gridftp", False), ("web", True)])
+def test_gridftp_encrypts_what_plain_http_shows(world, kind, plain, monkeypatch):
+    grid, store, words = world.grid, world.stores[kind], "Nobody on the way should read this.\n"
+    grid.write("words", words * 10_000)
+    for source, destination in [
+        ("words", f"{store.url}/words"),
+        (f"{store.url}/words", f"words-{kind}"),
+    ]:
+        monkeypatch.setattr(store.link, "heard", heard := bytearray())
+        copy(grid, source, destination)
+        assert len(heard) > len(words) * 10_000
+        assert (words.encode() in heard) == plain
+    assert grid.read(f"words-{kind}") == words * 10_000
+
+
+def test_gridftp_takes_an_empty_file_and_names_a_refusal(world):
+    grid, url = world.grid, world.stores["gridftp"].url
+    grid.write("empty", "")
+    copy(grid, "empty", f"{url}/empty")
+    copy(grid, f"{url}/empty", "empty-again")
+    assert grid.read("empty-again") == ""
+    (world.stores["gridftp"].root / "shut").mkdir(mode=0o555)
+    refused = copy(grid, "big", f"{url}/shut/big", "failed")
+    assert "Permission denied" in refused["DataError"] and refused["DataFailures"] == 1
+
+
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_wrong_checksum_leaves_what_was_there(world, kind):
     grid, store = world.grid, world.stores[kind]

@@ -12,13 +12,14 @@ from .machine import System
 class Cutter(System):
     """Relays its own loopback `port` to the given one; or each port to the same one in `namespace`.
 
-    `moved` counts the bytes of both directions.
+    `moved` counts the bytes of both directions. If `heard` is set to a bytearray, they are added to it.
     """
 
     def __init__(self, *ports, namespace=None):
         super().__init__()
         own = ports if namespace else self.reserve_ports()[:1]
         self.port, self.moved = own[0], 0
+        self.heard = None
         self.stalled, self._flowing = threading.Event(), threading.Event()
         self._routes = {near: ("127.0.0.1", far) for near, far in zip(own, ports, strict=True)}
         self._namespace = namespace
@@ -73,6 +74,8 @@ class Cutter(System):
             while data := source.recv(1 << 16):
                 with self._lock:
                     self.moved += len(data)
+                    if self.heard is not None:
+                        self.heard += data
                     if self._trap and self.moved > self._trap[0]:
                         (_, spring), self._trap = self._trap, None
                         spring()

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from backends.gateways import gsi, sandbox
-from credentials import channel, places
+from credentials import channel, places, proxies
 from credentials.errors import Garbled, quoted
 from credentials.tokens import Token
 from gahp.messages import Code
@@ -79,7 +79,9 @@ class Rest:
             request = re.sub(rb"-----[^-]*-----", b"", gsi.body(reply, 1 << 16))
         with contextlib.suppress(binascii.Error):
             request = base64.b64decode(request)
-        chain = b"".join(each.public_bytes(Encoding.PEM) for each in gsi.delegate(held, request, self._peer))
+        chain = b"".join(
+            each.public_bytes(Encoding.PEM) for each in proxies.answer_request(held, request, self._peer)
+        )
         with self._call("PUT", f"delegations/{id}", chain, {"Content-Type": "application/x-pem-file"}):
             return id
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.serialization import Encoding
 
 from backends.gateways import gsi
-from credentials import certificates, channel, places
+from credentials import certificates, channel, places, proxies
 from credentials.errors import CredentialError, quoted
 from credentials.keys import Credential
 from gahp.gateways import GRAM_CONTACT
@@ -146,7 +146,7 @@ class Gatekeeper:
                 _skip_greeting(link)
                 head = _exactly(link, 4)
                 request = head + _exactly(link, int.from_bytes(head[2:]))
-                secured.send(gsi.delegate(own, request, link.peer)[0].public_bytes(Encoding.DER))
+                secured.send(proxies.answer_request(own, request, link.peer)[0].public_bytes(Encoding.DER))
             yield link
 
     def _post(self, link: gsi.GsiConnection, target: str, text: str) -> dict[str, str]:
@@ -178,7 +178,9 @@ def _renew(link: gsi.GsiConnection, own: Credential) -> dict[str, str]:
         return first
     send(channel.DELEGATION)
     request = _exactly(link, min(int.from_bytes(_exactly(link, 4)), LONGEST_MESSAGE))
-    send(b"".join(each.public_bytes(Encoding.DER) for each in gsi.delegate(own, request, link.peer)))
+    send(
+        b"".join(each.public_bytes(Encoding.DER) for each in proxies.answer_request(own, request, link.peer))
+    )
     return _fields(link)
 
 

@@ -92,9 +92,6 @@ def checksum_of(chunks: Iterable[bytes], algorithm: str) -> Checksum:
 class Endpoint(ABC):
     """Its methods raise TransferError."""
 
-    guarded = True
-    """False if bytes can change on their way from it unnoticed, so that it is asked for its own checksum."""
-
     @abstractmethod
     def stat(self, location: Location) -> FileEntry | None:
         """None if there is nothing of that name."""

@@ -1,64 +1,52 @@
-"""GridFTP, as FTP in stream mode (ftplib) whose commands are protected by GSI (RFC 2228).
-
-File contents travel in the clear, as with Globus's own tools, and are checked by the server's checksum.
-"""
+"""Files on a GridFTP server."""
 
 from __future__ import annotations
 
 import contextlib
-import ftplib
 import re
-import time
-from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from credentials import CredentialError, keys, places
-from credentials.ftp import ERRORS, PORT, Control
-from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
+from credentials.errors import Unreachable
+from credentials.gridftp import FtpRefusal, GridFtpClient, GridFtpSession
+from gridmanager.data.endpoints.base import Endpoint, FileEntry, PartialFile, TransferError
 from gridmanager.jobs.locations import DIGITS, Checksum, Location
 
-_LONGEST_LISTING = 256 << 20
-_FRESH_SECONDS = 20
-"""For so long a login is used again, which spares many small files a handshake each."""
-_ABSENT = re.compile(r"no such file|not found|does not exist", re.I)
-_FULL = re.compile(r"no space|quota|permission denied|is a directory", re.I)
+_LASTING = re.compile(r"no space|quota|permission denied|is a directory", re.I)
 
 
 class GridFtpEndpoint(Endpoint):
-    guarded = False
-
     def __init__(self, host: str, proxy: str | None, timeout: float) -> None:
-        self._address = urlsplit(f"//{host}")
-        self._proxy = Path(proxy) if proxy else places.default_proxy_path()
-        self._timeout = timeout
-        self._idle: deque[tuple[float, Control]] = deque()
+        address, path = urlsplit(f"//{host}"), Path(proxy) if proxy else places.default_proxy_path()
+        self._client = GridFtpClient(
+            address.hostname or "", address.port, lambda: keys.load(path, path), timeout
+        )
 
     def stat(self, location: Location) -> FileEntry | None:
-        with self._login(location) as ftp, _unless_absent():
-            return _entry(ftp.sendcmd(f"MLST {_path(location)}").split("\n")[1])
-        return None
+        with self._session(location) as session:
+            reply = session.ask_if_there(f"MLST {_path(location)}")
+        return None if reply is None else _entry(reply.partition("\n")[2].partition("\n")[0])
 
     def children(self, folder: Location) -> Iterator[FileEntry]:
-        entries = (_entry(line) for line in self._listing(folder))
+        with self._session(folder) as session:
+            entries = map(_entry, session.ask(f"MLSC {_path(folder)}").split("\n")[1:-1])
         return (entry for entry in entries if entry.name not in (".", ".."))
 
     def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
-        with self._login(location) as ftp:
-            with ftp.transfercmd(f"RETR {_path(location)}", offset or None) as data:
-                while chunk := data.recv(CHUNK):
-                    yield chunk
-            _await_end(ftp)
+        entry = entry if entry.version else self.existing(location)
+        if entry.size is None:
+            raise TransferError(f"{location} has no size, and so is no plain file")
+        with self._session(location) as session:
+            yield from session.retrieve(_path(location), offset, entry.size - offset)
+        if self.existing(location).version != entry.version:
+            raise TransferError(f"{location} changed while it was being read", passing=True)
 
     def own_checksum(self, location: Location, algorithm: str) -> Checksum | None:
-        size = self.existing(location).size or 0
-        with self._login(location) as ftp, contextlib.suppress(ftplib.error_perm):
-            assert ftp.sock
-            ftp.sock.settimeout(self._timeout + size / 5e6)  # it is silent while it reads the file
-            ftp.putcmd(f"CKSM {algorithm.upper()} 0 -1 {_path(location)}")
-            digits = _await_end(ftp)[4:].strip().lower().zfill(8)
-            ftp.sock.settimeout(self._timeout)
+        reading = (self.existing(location).size or 0) / 5e6  # the server is silent meanwhile
+        with self._session(location) as session, contextlib.suppress(FtpRefusal):
+            digits = session.ask(f"CKSM {algorithm.upper()} 0 -1 {_path(location)}", reading).lower().zfill(8)
             if re.fullmatch(f"[0-9a-f]{{{DIGITS[algorithm]}}}", digits):
                 return Checksum(algorithm, digits)
         return None
@@ -67,8 +55,8 @@ class GridFtpEndpoint(Endpoint):
         if location.path.strip("/") and not self.stat(location):
             self.make_folder(location.parent)
             try:
-                with self._login(location) as ftp:
-                    ftp.voidcmd(f"MKD {_path(location)}")
+                with self._session(location) as session:
+                    session.ask(f"MKD {_path(location)}")
             except TransferError:
                 if not self.stat(location):  # another transfer may have been first
                     raise
@@ -81,96 +69,50 @@ class GridFtpEndpoint(Endpoint):
             draft.offset = earlier.size or 0
 
     def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
-        with self._login(draft.target) as ftp:
+        with self._session(draft.target) as session:
             if draft.source.size:
-                with contextlib.suppress(ftplib.error_perm):  # a server that counts space refuses the STOR
-                    ftp.sendcmd(f"ALLO {draft.source.size}")
-            with ftp.transfercmd(f"STOR {_path(draft.location)}", draft.offset or None) as data:
-                for chunk in chunks:
-                    data.sendall(chunk)
-            _await_end(ftp)
+                with contextlib.suppress(FtpRefusal):  # a server that counts space refuses the STOR
+                    session.ask(f"ALLO {draft.source.size}")
+            session.store(_path(draft.location), chunks, draft.offset)
 
     def publish(self, draft: PartialFile) -> None:
-        with self._login(draft.target) as ftp:
-            ftp.rename(_path(draft.location), _path(draft.target))
+        with self._session(draft.target) as session:
+            session.ask(f"RNFR {_path(draft.location)}")
+            session.ask(f"RNTO {_path(draft.target)}")
 
     def delete(self, location: Location, folder: bool = False) -> None:
-        with self._login(location) as ftp, _unless_absent():
-            ftp.voidcmd(f"{'RMD' if folder else 'DELE'} {_path(location)}")
+        with self._session(location) as session:
+            session.ask_if_there(f"{'RMD' if folder else 'DELE'} {_path(location)}")
 
     def delete_tree(self, folder: Location) -> None:
-        with self._login(folder) as ftp:
-            is_link = "unix.slink=" in ftp.sendcmd(f"MLST {_path(folder)}").lower()
+        with self._session(folder) as session:
+            is_link = "unix.slink=" in session.ask(f"MLST {_path(folder)}").lower()
         for entry in () if is_link else self.children(folder):
             if "/" in entry.name or not entry.name:
                 raise TransferError(f"{folder} lists {entry.name!r}, which is no name of a file in it")
             (self.delete_tree if entry.folder else self.delete)(folder.child(entry.name))
         self.delete(folder, folder=not is_link)
 
-    def _listing(self, folder: Location) -> list[str]:
-        """It comes with the commands, which are protected."""
-        with self._login(folder) as ftp:
-            return ftp.sendcmd(f"MLSC {_path(folder)}").split("\n")[1:-1]
-
     @contextlib.contextmanager
-    def _login(self, location: Location) -> Iterator[Control]:
-        ftp = None
+    def _session(self, location: Location) -> Iterator[GridFtpSession]:
         try:
-            with contextlib.suppress(IndexError):
-                while ftp is None:
-                    since, ftp = self._idle.pop()
-                    if time.monotonic() > since + _FRESH_SECONDS:
-                        ftp.close()
-                        ftp = None
-            if ftp is None:
-                ftp = Control(self._timeout)
-                ftp.connect(self._address.hostname or "", self._address.port or PORT)
-                ftp.log_in(keys.load(self._proxy, self._proxy), ftp.host)
-                ftp.longest_reply = _LONGEST_LISTING
-                ftp.voidcmd("TYPE I")
-                ftp.voidcmd("DCAU N")
-            yield ftp
-            self._idle.append((time.monotonic(), ftp))
-            ftp = None
-        except CredentialError as error:
-            raise TransferError(f"{location}: {error}") from None
-        except (*ERRORS, IndexError) as error:
-            said = getattr(error, "strerror", None) or str(error) or "the connection was cut"
+            with self._client.session() as session:
+                yield session
+        except FtpRefusal as refusal:
             # Globus answers 500 for a broken data connection as well as for a refusal.
-            lasting = said.startswith(("53", "55")) or _ABSENT.search(said) or _FULL.search(said)
-            raise TransferError(f"{location}: {said}", not lasting) from None
-        finally:
-            if ftp:
-                ftp.close()
-
-
-@contextlib.contextmanager
-def _unless_absent() -> Iterator[None]:
-    try:
-        yield
-    except ftplib.error_perm as error:
-        if not _ABSENT.search(str(error)):
-            raise
-
-
-def _await_end(ftp: Control) -> str:
-    """Markers of progress come first."""
-    while (reply := ftp.getresp()).startswith("1"):
-        pass
-    return reply
+            lasting = refusal.code // 10 in (53, 55) or refusal.absent or _LASTING.search(str(refusal))
+            raise TransferError(f"{location}: {refusal}", not lasting) from None
+        except CredentialError as error:
+            raise TransferError(f"{location}: {error}", isinstance(error, Unreachable)) from None
 
 
 def _path(location: Location) -> str:
-    path = (location.plain_path + location.query).rstrip("/") or "/"
-    if "\r" in path or "\n" in path:
-        raise TransferError("GridFTP cannot name a file that has a line end in its name")
-    return path.encode(errors="surrogateescape").decode("latin-1")
+    return (location.plain_path + location.query).rstrip("/") or "/"
 
 
 def _entry(line: str) -> FileEntry:
     text, _, name = line.lstrip(" ").partition("; ")
     facts = {key.lower(): value for key, _, value in (fact.partition("=") for fact in text.split(";"))}
-    name = name.encode("latin-1").decode(errors="surrogateescape")
     if facts.get("type", "").lower() in ("dir", "cdir", "pdir"):
         return FileEntry(name, folder=True)
     size = facts.get("size", "")
