@@ -56,7 +56,7 @@ def test_known_differences(text, expected):
     assert value(text) == expected
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::FutureWarning", "error::DeprecationWarning")  # those that `re` gives
 @pytest.mark.parametrize(
     ("pattern", "yes", "no"),
     [
