@@ -18,7 +18,7 @@ import psutil
 from gridmanager.client import Client, NotRunning
 from gridmanager.client.connection import Connection
 from gridmanager.errors import UserError
-from tests.forkserver import is_forked_manager
+from tests import processes
 from tests.patience import slack
 
 GRID = Path(sys.executable).with_name("grid")
@@ -77,6 +77,7 @@ class Researcher:
     """If set, calls go through these `ForkServers`. `start` always runs the installed command."""
 
     def __init__(self):
+        self._made = processes.now()
         self.root = Path(tempfile.mkdtemp(prefix="grid-")).resolve()
         self.home = self.root / "state"
         self.folder = self.root / "work"
@@ -96,7 +97,9 @@ class Researcher:
         try:
             self.stop()
         finally:
-            self._end_processes()
+            for process in self.processes():
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
             shutil.rmtree(self.root, ignore_errors=True)
 
     @contextlib.contextmanager
@@ -204,7 +207,7 @@ class Researcher:
         if pid := self.manager()["pid"]:
             process = psutil.Process(pid)
             process.kill()
-            until(lambda: not _alive(process), what="the manager to die")
+            until(lambda: not processes.is_alive(process), what="the manager to die")
 
     def log(self):
         log = self.home / "manager.log"
@@ -217,18 +220,11 @@ class Researcher:
             with contextlib.suppress(UserError, OSError):
                 self._onlooker.stop()
 
-    def _end_processes(self):
-        """Those that inherited this queue's GRID_HOME, and so were started by this test."""
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
-                inherited = process.environ().get("GRID_HOME") == str(self.home)
-                if inherited or is_forked_manager(process, self.home / "manager.log"):
-                    process.kill()
+    def processes(self):
+        """Those that inherited this queue's GRID_HOME or its manager's log, and their descendants."""
 
+        def is_ours(pid):
+            inherited = processes.has_variable(pid, "GRID_HOME", self.home)
+            return inherited or os.readlink(f"/proc/{pid}/fd/2") == str(self.home / "manager.log")
 
-def _alive(process):
-    try:
-        # The first thread is a zombie while the others still hold the socket open.
-        return process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
-    except psutil.NoSuchProcess:
-        return False
+        return processes.find(self._made, is_ours)

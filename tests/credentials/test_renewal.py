@@ -11,7 +11,8 @@ import pytest
 import credentials
 from credentials import CredentialError, keys, oauth, renewal, sources
 from tests.credentials.peers import FakeIssuer, make_token
-from tests.testbeds.machine import is_alive, wait_until
+from tests.processes import is_alive
+from tests.testbeds.machine import wait_until
 
 
 @pytest.fixture

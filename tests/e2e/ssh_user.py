@@ -69,7 +69,7 @@ def assert_kept_secret(grid, secret):
     for path in (Path(folder, name) for folder, _, names in os.walk(grid.root) for name in names):
         with contextlib.suppress(FileNotFoundError):  # the manager is still at work
             assert not (path.is_file() and secret.encode() in path.read_bytes()), path
-    for process in psutil.Process(grid.manager()["pid"]).children(recursive=True) + ssh_processes(grid):
+    for process in grid.processes() + ssh_processes(grid):
         with contextlib.suppress(psutil.NoSuchProcess):
             assert secret not in f"{process.cmdline()} {process.environ()}"
 

@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from tests.folders import matching
+from tests.processes import is_alive
 from tests.researcher import until
-from tests.testbeds.machine import is_alive
 from tests.testbeds.witness import Witness
 
 QUERY = {"slurm": "squeue", "sge": "qstat"}

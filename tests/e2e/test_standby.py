@@ -3,8 +3,8 @@
 import psutil
 import pytest
 
+from tests.processes import is_alive
 from tests.researcher import until
-from tests.testbeds.machine import is_alive
 from tests.testbeds.postgres import PASSWORD
 
 JOBS = 450

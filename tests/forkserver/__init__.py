@@ -1,8 +1,8 @@
-"""Starts `grid` and the manager by forking a process that has imported them already.
+"""Starts `grid`, the manager and its helpers by forking a process that has imported them already.
 
-The tests start both thousands of times, and imports are most of the cost. A forked process runs the same
-entry point, with the caller's arguments, environment, folder and streams. Helpers, startds and jobs always
-start as they do for a user.
+The tests start them thousands of times, and imports are most of the cost. A forked process runs the same
+entry point, with the caller's arguments, environment, folder, umask and streams. In its place the caller has
+a small client, which passes on its exit code and whose death kills it. Startds and jobs are never forked.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ _READ_AT_START = ("PYTHON", "SSL_", "LANG", "LC_", "TZ")
 
 
 class ForkServers:
-    """One server for `grid` and one for the manager, so that neither has the other's modules."""
+    """A server for each program, so that none has the modules of another."""
 
     def __init__(self, env):
         self._env = env
@@ -34,22 +34,19 @@ class ForkServers:
         if _read_at_start(env) != _read_at_start(self._env):
             return None
         if not self._grid:
-            self._grid = self._start("gridmanager.cli", *self._start("gridmanager.daemon"))
+            helper = self._start("backends.main")
+            manager = self._start("gridmanager.daemon", helper)
+            self._grid = self._start("gridmanager.cli", manager)
         return self._grid
 
-    def _start(self, module, *arguments):
+    def _start(self, module, next_client=()):
         path = os.path.join(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="grid-")), "socket")
         with socket.create_server(path, family=socket.AF_UNIX) as listener:
-            command = [sys.executable, "-P", _SERVER, module, *arguments]
+            command = [sys.executable, "-P", _SERVER, module, *next_client]
             server = subprocess.Popen(command, stdin=listener, env=self._env, cwd="/")
         self._stack.enter_context(server)
         self._stack.callback(server.kill)
         return [sys.executable, "-I", "-S", _CLIENT, path]
-
-
-def is_forked_manager(process, log):
-    """The system shows the server's command and environment for it, so it is known by its log."""
-    return _SERVER in process.cmdline() and any(file.path == str(log) for file in process.open_files())
 
 
 def _read_at_start(env):

@@ -1,7 +1,7 @@
 """`server.py MODULE [WORD...]`: runs MODULE, as `python -m` would, for each client.
 
-Its standard input is the listening socket.
-For the `grid` command, the words are the command with which it starts a manager.
+Its standard input is the listening socket. The words are the client's command for the program that MODULE
+starts in its turn.
 """
 
 import atexit
@@ -13,26 +13,38 @@ import runpy
 import signal
 import socket
 import socketserver
+import subprocess
 import sys
 import threading
 import traceback
+import warnings
 
-MODULE, *START_MANAGER = sys.argv[1:]
+MODULE, *NEXT_CLIENT = sys.argv[1:]
 PARENT = os.getppid()
+NEXT_MODULE = {"gridmanager.cli": "gridmanager.daemon", "gridmanager.daemon": "backends.main"}.get(MODULE)
 
 
-def import_grid():
-    from gridmanager.cli import make_app
-    from gridmanager.home import Home
+def import_modules():
+    """Those that nearly every run of the program imports."""
+    if MODULE == "gridmanager.cli":
+        importlib.import_module(MODULE).make_app()
+        names = ["rich.table"]
+    elif MODULE == "gridmanager.daemon":
+        names = ["gridmanager.daemon.serve", "sqlalchemy.dialects.sqlite"]
+    else:
+        names = ["backends.blah.commands", "backends.service", "backends.transports.builtin"]
+    with warnings.catch_warnings(action="ignore"):
+        for name in names:
+            importlib.import_module(name)
 
-    make_app()
-    importlib.import_module("rich.table")
-    Home.daemon = lambda home: [*START_MANAGER, str(home.state), str(home.config)]
 
+class Popen(subprocess.Popen):
+    """Starts the next program through its own server."""
 
-def import_manager():
-    importlib.import_module("gridmanager.daemon.serve")
-    importlib.import_module("sqlalchemy.dialects.sqlite")
+    def __init__(self, args, *more, **options):
+        if isinstance(args, list | tuple) and list(args[:4]) == [sys.executable, "-P", "-m", NEXT_MODULE]:
+            args = [*NEXT_CLIENT, *args[4:]]
+        super().__init__(args, *more, **options)
 
 
 class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
@@ -43,10 +55,10 @@ class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
         self.socket.close()
         _, streams, _, _ = socket.recv_fds(channel, 1, 3)
         with channel.makefile("rb") as file:
-            arguments, env, folder = marshal.load(file)
+            request = marshal.load(file)
         if not (pid := os.fork()):
             channel.close()
-            adopt(streams, arguments, env, folder)
+            adopt(streams, *request)
             os._exit(run())
         for stream in streams:
             os.close(stream)
@@ -66,8 +78,9 @@ def end_with_client(channel, pid):
     os.kill(pid, signal.SIGKILL)
 
 
-def adopt(streams, arguments, env, folder):
+def adopt(streams, arguments, env, folder, umask):
     os.setsid()
+    os.umask(umask)
     os.chdir(folder)
     os.environb.clear()
     os.environb.update(env)
@@ -83,7 +96,7 @@ def run():
     """Returns the exit code. It ends as the interpreter does, but for the slow freeing of every module."""
     code = 0
     try:
-        runpy.run_module(MODULE, run_name="__main__")
+        runpy.run_module(MODULE, run_name="__main__", alter_sys=True)
     except SystemExit as exit:
         code = exit.code or 0
     except BaseException:
@@ -98,7 +111,8 @@ def run():
 
 
 gc.disable()
-{"gridmanager.cli": import_grid, "gridmanager.daemon": import_manager}[MODULE]()
+import_modules()
+subprocess.Popen = Popen
 gc.freeze()
 gc.enable()
 server = Server(None, None, bind_and_activate=False)

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.processes import folder_of
+
 from .grid_security import ORGANISATION
 from .machine import ROOT, Missing, System, account, make_folder, wait_until, write_file
 
@@ -63,6 +65,6 @@ class Enclosure(System):
 
         wait_until(listens, f"{type(self).__name__} to listen on port {port}", 170)
 
-    def owns(self, process):
+    def owns(self, pid):
         """These services give jobs an environment of their own, without the marker."""
-        return super().owns(process) or Path(process.cwd()).is_relative_to(self.folder)
+        return super().owns(pid) or folder_of(pid).is_relative_to(self.folder)

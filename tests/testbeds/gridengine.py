@@ -9,6 +9,7 @@ from .batch import Batch
 from .machine import ROOT, Missing, find_program, make_folder, wait_until, write_file
 
 COMMANDS = ("qacct", "qalter", "qconf", "qdel", "qhold", "qhost", "qmod", "qrls", "qstat", "qsub")
+DAEMONS = ("sge_qmaster", "sge_execd")
 SHARE = Path("/usr/share/gridengine")
 LIB = Path("/usr/lib/gridengine")
 
@@ -32,8 +33,9 @@ class GridEngine(Batch):
     queue = "all.q"
 
     def __init__(self, *, cpus=16, **configuration):
-        self._daemons = {name: find_program(name, "Grid Engine") for name in ("sge_qmaster", "sge_execd")}
-        programs = {name: find_program(name, "Grid Engine") for name in COMMANDS}
+        # The commands on PATH are wrappers, which run a compiler and twenty more programs on each call.
+        self._daemons = {name: find_program(str(LIB / name), "Grid Engine") for name in DAEMONS}
+        programs = {name: find_program(str(LIB / name), "Grid Engine") for name in COMMANDS}
         if not ROOT or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
             raise Missing("Grid Engine needs a network namespace: run the tests as root, with CAP_SYS_ADMIN")
         super().__init__()
@@ -42,6 +44,7 @@ class GridEngine(Batch):
         self.environment = {
             "SGE_ROOT": str(self.folder),
             "SGE_CELL": "default",
+            "SGE_ARCH": subprocess.check_output(SHARE / "util/arch", text=True).strip(),
             "SGE_QMASTER_PORT": "6444",
             "SGE_EXECD_PORT": "6445",
         }

@@ -1,7 +1,6 @@
 """What a test system takes from this machine: programs, an account, a folder, ports and processes."""
 
 import atexit
-import collections
 import contextlib
 import fcntl
 import os
@@ -18,7 +17,9 @@ from pathlib import Path
 
 import psutil
 
+from tests import processes
 from tests.patience import slack
+from tests.processes import is_alive
 
 PREFIX = Path("/opt/gridmanager-tests")
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
@@ -96,18 +97,11 @@ def wait_until(condition, what, timeout=60):
     return value
 
 
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-
-
-def kill_all(processes):
-    for process in processes:
+def kill_all(doomed):
+    for process in doomed:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
-    wait_until(lambda: not any(map(is_alive, processes)), "killed processes to end")
+    wait_until(lambda: not any(map(is_alive, doomed)), "killed processes to end")
 
 
 def _is_free(port):
@@ -131,6 +125,7 @@ class System:
         name = tempfile.mkdtemp(prefix=f"grid-{type(self).__name__.lower()}-", dir="/tmp")
         self.folder = make_folder(Path(name).resolve())
         self.marker = {f"GRID_TEST_{type(self).__name__.upper()}": str(self.folder)}
+        self._made = processes.now()
         self._children = []
         self._reservations = []
         atexit.register(self.stop)
@@ -156,8 +151,8 @@ class System:
     def stop(self):
         """End every process, and remove the folder."""
         atexit.unregister(self.stop)
-        while processes := self.processes():
-            kill_all(processes)
+        while left := self.processes():
+            kill_all(left)
         for child in self._children:
             child.wait()
         for reservation in self._reservations:
@@ -168,23 +163,12 @@ class System:
         """Lines on its present state, for the report of a failed test."""
         return ()
 
-    def owns(self, process):
-        return self.marker.items() <= process.environ().items()
+    def owns(self, pid):
+        return all(processes.has_variable(pid, *variable) for variable in self.marker.items())
 
     def processes(self):
-        found = {psutil.Process(child.pid) for child in self._children if child.poll() is None}
-        children = collections.defaultdict(list)
-        for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error, OSError):
-                children[process.ppid()].append(process)
-                if self.owns(process):
-                    found.add(process)
-        parents = list(found)
-        while parents:
-            offspring = children.pop(parents.pop().pid, [])
-            found.update(offspring)
-            parents += offspring
-        return [process for process in found if is_alive(process) and process.pid != os.getpid()]
+        spawned = {child.pid for child in self._children if child.poll() is None}
+        return processes.find(self._made, lambda pid: pid in spawned or self.owns(pid))
 
     def spawn(self, name, command, environment=None, **options):
         """Start a daemon that stays in the foreground, with its output in NAME.log."""

@@ -7,6 +7,8 @@ import socket
 import subprocess
 import time
 
+from tests.processes import folder_of
+
 from .batch import Batch
 from .machine import find_program, make_folder, wait_until, write_file
 
@@ -55,7 +57,7 @@ class Slurm(Batch):
             "SelectType": "select/cons_tres",
             "SelectTypeParameters": "CR_CPU",
             "SlurmdParameters": "config_overrides",
-            "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0",
+            "SchedulerParameters": "batch_sched_delay=0,sched_min_interval=0,sched_interval=1",
             "MinJobAge": min_job_age,
             "KillWait": 5,
             "ReturnToService": 2,
@@ -125,9 +127,9 @@ class Slurm(Batch):
         yield from self.run("sinfo", "-h", "-N", "-o", "%N %T %C %E").stdout.splitlines()
         yield from self.run("squeue", "-h", "-o", "%i %j %T %r %M").stdout.splitlines()[:10]
 
-    def owns(self, process):
+    def owns(self, pid):
         # slurmstepd leaves its parent and overwrites its environment, but stays in the cluster's folder.
-        return process.cwd() == str(self.folder) if process.name() == "slurmstepd" else super().owns(process)
+        return super().owns(pid) or folder_of(pid) == self.folder
 
     def stop(self):
         if self._controller:

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.processes import is_alive
 from tests.testbeds import wait_until
-from tests.testbeds.machine import is_alive
 
 
 def ssh(link, command):

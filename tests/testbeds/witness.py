@@ -4,9 +4,10 @@ import contextlib
 
 import psutil
 
+from tests.processes import is_alive
 from tests.researcher import until
 
-from .machine import is_alive, make_folder
+from .machine import make_folder
 
 
 class Witness:
