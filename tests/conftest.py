@@ -10,26 +10,16 @@ sys.dont_write_bytecode = False
 
 pytest.register_assert_rewrite("tests.researcher", "tests.e2e.gateway_contract", "tests.upgrade")
 
-from tests.forkserver import ForkServers  # noqa: E402
-from tests.researcher import Researcher, environment  # noqa: E402
+from tests.researcher import Researcher  # noqa: E402
 
 pytest_plugins = [
+    "tests.forkserver.plugin",
     "tests.postmortem",
     "tests.selection",
     "tests.testbeds.fixtures",
     "tests.testbeds.gateways",
     "tests.testbeds.postgres",
 ]
-
-
-def pytest_addoption(parser):
-    parser.addoption("--no-fork", action="store_true", help="start every `grid` and manager afresh")
-
-
-def pytest_configure(config):
-    if not config.getoption("no_fork"):
-        Researcher.fork_servers = ForkServers(environment())
-        config.add_cleanup(Researcher.fork_servers.close)
 
 
 @pytest.fixture

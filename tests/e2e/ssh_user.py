@@ -42,6 +42,8 @@ def keygen(*arguments):
 
 def at_terminal(grid, arguments, *answers, code=0):
     """Run `grid` in a pty, typing each (prompt, answer) in turn. Returns all that the terminal showed."""
+    if grid.fork_servers:
+        grid("daemon", "start")  # the command at the terminal would start it the slow way
     ours, theirs = pty.openpty()
     adopt = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
     command = [sys.executable, "-Ic", adopt, GRID, *map(str, arguments)]

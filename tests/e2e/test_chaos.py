@@ -16,6 +16,7 @@ JOBS = 500
 SEED = int(os.environ.get("GRID_TEST_SEED", 1))
 
 
+@pytest.mark.no_fork
 @pytest.mark.timeout(1500)
 def test_every_job_starts_once_and_every_output_is_right(grid, make_cluster, make_relay):
     cluster = make_cluster("slurm", cpus=32)

@@ -12,6 +12,7 @@ from gridmanager.home import Home
 from tests.researcher import GRID, until
 
 
+@pytest.mark.no_fork
 def test_start_status_and_stop(grid):
     assert grid.json("daemon", "status", code=1) == {"running": False, "pid": None}
     grid.submit(f"until [ -e {grid.root}/go ]; do sleep 0.1; done; echo done")
@@ -45,6 +46,7 @@ def test_many_clients_start_one_manager(grid):
     assert grid.log().count("started as process") == 1
 
 
+@pytest.mark.no_fork
 def test_a_dead_helper_is_replaced(grid):
     grid.submit(f"until [ -e {grid.root}/go ]; do sleep 0.1; done", "grid_resource = batch fork")
     grid.await_state("1.0", "running")

@@ -55,10 +55,10 @@ def test_a_job_that_arrives_after_its_replacement_does_nothing(regular, cluster,
     ("cluster", "victim", "moment"),
     [
         ("slurm", "manager", "after"),
-        ("slurm", "helper", "before"),
+        pytest.param("slurm", "helper", "before", marks=pytest.mark.no_fork),
         ("slurm", "connection", "after"),
         ("sge", "manager", "before"),
-        ("sge", "helper", "after"),
+        pytest.param("sge", "helper", "after", marks=pytest.mark.no_fork),
     ],
     indirect=["cluster"],
 )

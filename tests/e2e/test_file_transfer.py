@@ -123,6 +123,7 @@ def test_preserve_relative_paths_from_an_initialdir(grid, workdir):
     assert files_in(grid.folder / "case") == ["a/x", "b/x", "err.1.0", "out.1.0", "r/s/sum"]
 
 
+@pytest.mark.no_fork
 def test_a_large_file_goes_and_returns_in_constant_memory(grid, workdir):
     block, blocks = random.Random(1).randbytes((1 << 20) + 7), 256
     with (grid.folder / "big").open("wb") as file:

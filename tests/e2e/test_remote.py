@@ -295,6 +295,7 @@ def test_sizes_rates_and_the_cost_of_constraints_have_limits(service):
 
 
 @pytest.mark.parametrize("size", [40 << 20, pytest.param(1 << 30, marks=pytest.mark.soak)])
+@pytest.mark.no_fork
 def test_an_interrupted_transfer_resumes_in_constant_memory(service, tmp_path, monkeypatch, size):
     source, copy = tmp_path / "source", tmp_path / "copy"
     with source.open("wb") as file:

@@ -90,6 +90,7 @@ def test_a_jump_host_with_a_prompt_of_its_own(grid, make_sshd, transport, way):
     assert (gate.tries(), sshd.tries()) == (1, 1)
 
 
+@pytest.mark.no_fork
 def test_a_control_socket_keeps_the_login_across_a_restart(grid, make_sshd):
     sshd = make_sshd(ASKS_FOR_CODE)
     at_terminal(grid, adding(sshd, "ssh"), ("Password:", sshd.issue_code()))

@@ -72,6 +72,7 @@ def test_a_standby_takes_over_from_a_manager_that_is_killed(grid, postgres):
 
 
 @pytest.mark.parametrize("wakes", ["at once", pytest.param("when all is over", marks=pytest.mark.soak)])
+@pytest.mark.no_fork
 def test_a_manager_that_was_only_paused_gives_way(grid, postgres, wakes):
     """Its helper and its startd run on meanwhile. The startd takes 90 s to give up on a silent manager."""
     grid.home.mkdir()
