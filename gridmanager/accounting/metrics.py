@@ -15,10 +15,10 @@ from prometheus_client.registry import Collector
 
 from gridmanager.accounting.recorder import UsageRecorder
 from gridmanager.api.loopback import Port
+from gridmanager.durable import write_whole
 from gridmanager.jobs.job import FINISHED, State
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.manager import Manager
-from gridmanager.pool.identity import write_private
 
 _CONDITIONS = ("ready", "connecting", "unused", "set aside", "unreachable", "needs login", "faulty")
 _COUNTERS = {
@@ -93,7 +93,7 @@ async def listen(metrics: Metrics, manager: Manager, port: int) -> Port:
     """Login nodes are shared, so even on loopback a scraper must show the token. Raises OSError."""
     path = manager.home.state / "metrics.token"
     if not path.exists() or not path.read_bytes().strip():
-        write_private(path, secrets.token_urlsafe(32).encode())
+        write_whole(path, secrets.token_urlsafe(32).encode())
     expected = b"Bearer " + path.read_bytes().strip()
 
     async def answer(request: web.Request) -> web.Response:

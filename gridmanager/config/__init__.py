@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -21,6 +20,7 @@ from gridmanager.config.readers import read_table, settings_of
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.config.sites import SiteConfig, read_sites
 from gridmanager.config.submit import SubmitConfig
+from gridmanager.durable import write_whole
 from gridmanager.errors import UserError
 
 MAX_BYTES = 1 << 20
@@ -59,16 +59,9 @@ def write_site(path: Path, name: str, table: Mapping[str, Any] | None) -> None:
     else:
         sites[name] = dict(table)
     path = path.resolve()
-    draft = path.with_name(f".{path.name}.new")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with open(
-            os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w", encoding="utf-8"
-        ) as file:
-            file.write(tomlkit.dumps(document))
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_whole(path, tomlkit.dumps(document).encode())
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
 

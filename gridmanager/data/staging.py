@@ -14,6 +14,7 @@ import secrets
 import shutil
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from gahp.messages import FETCH_FOLDER, Cause, Input
@@ -27,11 +28,12 @@ from gridmanager.data.reach import Access
 from gridmanager.data.work import TransferRuntime, Work
 from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch, urls
-from gridmanager.jobs.events import Cancel, Discard, Stage, Upload
-from gridmanager.jobs.job import LOCAL, STOPPING, Job, State
+from gridmanager.jobs.events import Discard, Stage, Upload
+from gridmanager.jobs.job import LOCAL, Job, State
 from gridmanager.jobs.locations import LOGICAL, Location
 from gridmanager.pool.dispatch import checkpointing
 from gridmanager.queue.queue import Change
+from gridmanager.queue.steps import AttemptSteps
 from gridmanager.tasks import Tasks
 
 LINGER_SECONDS = 60
@@ -54,21 +56,21 @@ class Stager:
         self._runtime = runtime
         self._tasks = tasks
         self._queue = runtime.manager.queue
-        self._working: dict[str, asyncio.Task[None]] = {}
         self._fetched: dict[Path, _Fetched] = {}
         self._used: dict[str, list[Path]] = {}
         self._shut: dict[tuple[str, str], float] = {}
         self._turns = asyncio.Semaphore(runtime.manager.config.data.max_transfers)
         self._queue.listeners.append(self._notice)
-        placed = [job for jobs in self._queue.placed.values() for job in jobs.values()]
-        for job in placed:
+        stage, upload = partial(self._try, self._stage), partial(self._try, self._upload)
+        self._steps = AttemptSteps(self._queue, tasks, (Stage, stage), (Upload, upload))
+        for job in self._queue.attempts().values():
             if (
-                job.attempt
+                job.state is State.COLLECTING
+                and job.attempt
                 and job.attempt.landed
                 and not job.attempt.finalizing
-                and job.state is State.COLLECTING
             ):
-                self._start(job, self._upload)
+                self._steps.start(job, upload)
         for folder in runtime.folder.glob("[0-9]*"):  # attempts may be about to send what is there
             if not folder.name.isdecimal() or int(folder.name) not in self._queue.counters.clusters:
                 shutil.rmtree(folder, ignore_errors=True)
@@ -80,56 +82,27 @@ class Stager:
                 continue
             batches.add(after.id.cluster)
             for effect in effects:
+                self._steps.obey(effect)
                 if isinstance(effect, Discard):
                     self._tidy(before, effect.attempt.tag)
-                elif isinstance(effect, Stage | Upload | Cancel):
-                    self._obey(effect)
             if after.state is State.HELD and before.attempt and before.attempt.landed:
-                self._stop(before.attempt.tag)
+                self._steps.stop(before.attempt.tag)
         for cluster in batches:
             if cluster not in self._queue.counters.clusters:
                 self._forget_batch(cluster)
 
-    def _obey(self, order: Stage | Upload | Cancel) -> None:
-        tag = order.attempt.tag
-        if (job := self._queue.placed[order.attempt.site].get(tag)) is None:
-            return
-        if isinstance(order, Upload) and job.state is State.COLLECTING:
-            self._start(job, self._upload)
-        elif isinstance(order, Stage) and job.state is State.SUBMITTING:
-            self._start(job, self._stage)
-        elif job.state in STOPPING and (isinstance(order, Stage) or tag in self._working):
-            self._stop(tag)
-            self._queue.apply(job, events.Gone(tag, cause=Cause.REVOKED))  # no site has heard of it
-
     def _tidy(self, job: Job, tag: str) -> None:
-        self._stop(tag)
         self._release(tag)
         self._remove(self._folder(job) / tag)
         if job.attempt and urls.outputs(job):
             self._remove(Path(urls.outbox(job)))
 
-    def _start(self, job: Job, step: Callable[[Job, str], Awaitable[events.AttemptEvent]]) -> None:
+    async def _try(self, step: Callable[[Job, str], Awaitable[events.Event]], job: Job) -> events.Event:
         assert job.attempt
-        tag, site = job.attempt.tag, job.attempt.site
-
-        async def run() -> None:
-            try:
-                event = await step(job, tag)
-            except (TransferError, Invalid, ValueError) as error:
-                event = _failure(job, tag, str(error))
-            del self._working[tag]
-            if current := self._queue.placed[site].get(tag):
-                if current.state in STOPPING:
-                    event = events.Gone(tag, cause=Cause.REVOKED)
-                self._queue.apply(current, event)
-
-        self._stop(tag)
-        self._working[tag] = self._tasks.start(run())
-
-    def _stop(self, tag: str) -> None:
-        if task := self._working.pop(tag, None):
-            task.cancel()
+        try:
+            return await step(job, job.attempt.tag)
+        except (TransferError, Invalid, ValueError) as error:
+            return _failure(job, job.attempt.tag, str(error))
 
     async def _stage(self, job: Job, tag: str) -> events.AttemptEvent:
         assert job.attempt
@@ -239,10 +212,10 @@ class Stager:
         self._remove(self._runtime.folder / str(cluster))
 
     def _remove(self, folder: Path) -> None:
-        """It goes aside at once, so that what is begun next finds nothing of it."""
+        """It is renamed at once, so that what is begun next finds nothing of it."""
         with contextlib.suppress(OSError):
-            exclusion = folder.rename(f"{folder}.{secrets.token_hex(4)}")
-            self._tasks.start(asyncio.to_thread(shutil.rmtree, exclusion, ignore_errors=True))
+            renamed = folder.rename(f"{folder}.{secrets.token_hex(4)}")
+            self._tasks.start(asyncio.to_thread(shutil.rmtree, renamed, ignore_errors=True))
 
     async def _upload(self, job: Job, tag: str) -> events.AttemptEvent:
         access = Access.of(job)

@@ -58,7 +58,7 @@ class TransferRuntime:
     async def ask(
         self, location: Location, question: Callable[[Endpoint], T], access: Access | None = None
     ) -> T:
-        """Use an endpoint within its limit, as in `await shop.ask(place, lambda at: at.stat(place))`."""
+        """Use an endpoint within its limit, as in `await runtime.ask(url, lambda at: at.stat(url))`."""
         work = Work(self, access or Access())
 
         def answer() -> T:

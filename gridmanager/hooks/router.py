@@ -9,17 +9,17 @@ from __future__ import annotations
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
 from typing import Any
 
 import classads
 from gahp.messages import Cause
 from glidein.hooks import Call, Hook, HookError, differences
 from gridmanager.jobs import events
-from gridmanager.jobs.events import Cancel, Discard, Finalize, Translate
-from gridmanager.jobs.job import STOPPING, Job, State
+from gridmanager.jobs.events import Finalize, Translate
+from gridmanager.jobs.job import Job, State
 from gridmanager.jobs.launch import launch_for
 from gridmanager.queue.queue import Change, Queue
+from gridmanager.queue.steps import AttemptSteps
 from gridmanager.sites.routes import overlaid
 from gridmanager.tasks import Tasks
 
@@ -31,15 +31,13 @@ _OURS = ("clusterid", "procid", "owner", "qdate", "jobstatus", "gridstate", "gri
 
 class Router:
     def __init__(self, queue: Queue, folder: str, tasks: Tasks) -> None:
-        self._queue = queue
         self._folder = folder
-        self._tasks = tasks
-        self._working: dict[str, asyncio.Task[None]] = {}
+        self._steps = AttemptSteps(queue, tasks, (Translate, self._translate), (Finalize, self._finalize))
         self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(MOST_AT_ONCE))
         queue.listeners.append(self._notice)
-        for job in [job for jobs in queue.placed.values() for job in jobs.values()]:
+        for job in queue.attempts().values():
             if job.attempt and job.attempt.finalizing and job.state is State.COLLECTING:
-                self._start(job, self._finalize)
+                self._steps.start(job, self._finalize)
 
     def _notice(self, changes: list[Change]) -> None:
         for before, after, effects in changes:
@@ -47,39 +45,7 @@ class Router:
             if attempt is None or attempt.routing is None:
                 continue
             for effect in effects:
-                if isinstance(effect, Translate | Finalize | Cancel | Discard):
-                    self._obey(effect)
-
-    def _obey(self, order: events.Order) -> None:
-        tag = order.attempt.tag
-        job = self._queue.placed[order.attempt.site].get(tag)
-        if job is None:
-            self._stop(tag)
-        elif isinstance(order, Translate) and job.state is State.SUBMITTING:
-            self._start(job, self._translate)
-        elif isinstance(order, Finalize) and job.state is State.COLLECTING:
-            self._start(job, self._finalize)
-        elif job.state in STOPPING and (isinstance(order, Translate) or tag in self._working):
-            self._stop(tag)
-            self._queue.apply(job, events.Gone(tag, cause=Cause.REVOKED))  # no site has heard of it
-
-    def _start(self, job: Job, step: Callable[[Job], Awaitable[events.Event]]) -> None:
-        assert job.attempt
-        tag, site = job.attempt.tag, job.attempt.site
-
-        async def run() -> None:
-            event = await step(job)
-            del self._working[tag]
-            if current := self._queue.placed[site].get(tag):
-                stopped = current.state in STOPPING
-                self._queue.apply(current, events.Gone(tag, cause=Cause.REVOKED) if stopped else event)
-
-        self._stop(tag)
-        self._working[tag] = self._tasks.start(run())
-
-    def _stop(self, tag: str) -> None:
-        if task := self._working.pop(tag, None):
-            task.cancel()
+                self._steps.obey(effect)
 
     async def _translate(self, job: Job) -> events.Event:
         assert job.attempt and job.attempt.routing

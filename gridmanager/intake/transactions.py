@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import asyncio
 import json
-import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gridmanager.config import Config
+from gridmanager.durable import write_whole
 from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.intake.submission import Ads, Receipt, Submissions
@@ -95,13 +95,8 @@ class Transactions:
         if transaction.noted:
             return
         self._notes.mkdir(exist_ok=True)
-        draft = self._note_of(transaction).with_suffix(".new")
-        with draft.open("w") as file:
-            fields = ("user", "key", "cluster", "site", "timeout")
-            json.dump({name: getattr(transaction, name) for name in fields}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self._note_of(transaction))
+        note = {name: getattr(transaction, name) for name in ("user", "key", "cluster", "site", "timeout")}
+        write_whole(self._note_of(transaction), json.dumps(note).encode())
         transaction.noted = True
 
     async def commit(self, caller: Caller, key: str, ads: Ads) -> Receipt:

@@ -181,7 +181,7 @@ class Record:
 
 @dataclass(frozen=True)
 class Order:
-    """Something for the driver of an attempt's site to do."""
+    """Something for the attempt's place to do."""
 
     attempt: Attempt
 

@@ -19,7 +19,6 @@ from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Record, Submit
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.jobs.lists import split_list
-from gridmanager.jobs.placename import PlaceKind
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
@@ -68,7 +67,7 @@ class Dispatcher:
         self._credential_monitor = credential_monitor
         credential_monitor.listeners.append(lambda use: self.renew(collector.workers.values(), use))
         queue.listeners.append(self._drop_checkpoints)
-        placed = queue.placed_in(PlaceKind.POOL)
+        placed = {tag: job for tag, job in queue.attempts().items() if job.attempt and job.attempt.in_pool}
         for tag in results.kept.tags - placed.keys():
             results.kept.remove(tag)
         for job in placed.values():

@@ -18,11 +18,12 @@ import psutil
 
 import classads
 from gridmanager.config.pool import PoolConfig
+from gridmanager.durable import write_whole
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 from gridmanager.jobs.job import LOCAL
 from gridmanager.pool.bundle import bundle
-from gridmanager.pool.identity import PoolKey, write_private
+from gridmanager.pool.identity import PoolKey
 from gridmanager.pool.listener import LinkListener
 from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
 from gridmanager.queue.queue import Queue
@@ -61,7 +62,6 @@ class Factory:
     ) -> None:
         self.folder = home.state / "pool"
         self._queue = queue
-        self._home = home
         self._registry = registry
         self._identity = identity
         self._listener = listener
@@ -70,7 +70,7 @@ class Factory:
     def program(self) -> Path:
         path, content = self.folder / "glidein.pyz", bundle()
         if not path.exists() or path.read_bytes() != content:
-            write_private(path, content)
+            write_whole(path, content)
         return path
 
     def submit(self, driver: Driver, spec: Spec, config: PoolConfig, auto: bool) -> Glidein:
@@ -169,7 +169,7 @@ class Factory:
         path = self.folder / glidein.name / "join.json"
         try:
             path.parent.mkdir(mode=0o700, exist_ok=True)
-            write_private(path, json.dumps(self._join(glidein, config) | more).encode())
+            write_whole(path, json.dumps(self._join(glidein, config) | more).encode())
         except OSError as error:
             raise UserError(f"cannot write {path}: {error.strerror}") from None
         return path

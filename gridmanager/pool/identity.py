@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import datetime
 import hmac
-import os
 import secrets
 import ssl
 from functools import cached_property
 from pathlib import Path
+
+from gridmanager.durable import write_whole
 
 _END_OF_KEY = "-----END PRIVATE KEY-----\n"
 
@@ -34,24 +35,14 @@ class PoolKey:
     @cached_property
     def _seed(self) -> bytes:
         if not (path := self._folder / "seed").exists():
-            write_private(path, secrets.token_bytes(32))
+            write_whole(path, secrets.token_bytes(32))
         return path.read_bytes()
 
     @cached_property
     def _pem(self) -> Path:
         if not (path := self._folder / "manager.pem").exists():
-            write_private(path, _self_signed())
+            write_whole(path, _self_signed())
         return path
-
-
-def write_private(path: Path, content: bytes) -> None:
-    """Private from its first byte, and whole or absent."""
-    draft = path.with_name(f".{path.name}.new")
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
 
 
 def _self_signed() -> bytes:

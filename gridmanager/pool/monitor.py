@@ -131,7 +131,7 @@ class GlideinMonitor:
                 job = self._queue.apply(job, Remove(job.text("HoldReason")))
             if job is None or job.state in FINISHED:
                 self.end(glidein)
-            if glidein.site not in self._folder_links and (driver := self._driver(glidein)):
+            if glidein.site not in self._folder_links and (driver := self._sites.get(glidein.site)):
                 self._folder_links[glidein.site] = FolderLink(driver, self._collector.serve, self.tasks)
                 self.tasks.keep(lambda: self._keep_links(driver))
         elif self._is_over(glidein):
@@ -145,15 +145,12 @@ class GlideinMonitor:
             return not self._factory.is_running(glidein)
         return glidein.draining and not any(map(self._attempts, self._collector.of(glidein)))
 
-    def _driver(self, glidein: Glidein) -> Driver | None:
-        return next((driver for driver in self._sites if driver.name == glidein.site), None)
-
     def _attempts(self, worker: Worker) -> list[Job]:
         return [job for job in self._queue.placed[worker.name].values() if job.state in ACTIVE | STOPPING]
 
     async def _settle(self, glidein: Glidein) -> None:
         """Take in what an ended glide-in left, evict the rest, and forget it."""
-        collector, driver = self._collector, self._driver(glidein)
+        collector, driver = self._collector, self._sites.get(glidein.site)
         assert glidein.ended is not None
         if (
             glidein.kind == "invited"

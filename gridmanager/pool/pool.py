@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import logging
 import math
 import shutil
 from collections import Counter
@@ -39,8 +38,6 @@ from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 from gridmanager.sites.routes import routed_launch
 from gridmanager.tasks import Tasks
-
-log = logging.getLogger(__name__)
 
 _NO_ROUTES = SiteConfig({})
 _FAULTS_TO_DRAIN = 3
@@ -195,7 +192,7 @@ class Pool(Place):
                     worker.drain()
             if not glidein.joined or any(not worker.draining or worker.jobs for worker in workers):
                 return
-        rested = self._queue.clock() >= self.provisioner.backoffs.get(LOCAL, (0, 0))[1]
+        rested = self.provisioner.rested(LOCAL)
         probed = bool(local.config.probes)  # then only a startd can tell which jobs suit it
         autoclusters = (
             s

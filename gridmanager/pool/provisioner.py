@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -21,8 +20,6 @@ from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.negotiator import Negotiator
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
-
-log = logging.getLogger(__name__)
 
 WORTH_A_CORE = 30
 """Seconds of waiting work for which one more core is asked."""
@@ -108,6 +105,9 @@ class Provisioner:
             until = now + seconds
         self.backoffs[site] = (seconds, until, why)
 
+    def rested(self, site: str) -> bool:
+        return self._queue.clock() >= self.backoffs.get(site, (0, 0))[1]
+
     def provide(self) -> None:
         now = self._queue.clock()
         own = [glidein for glidein in self._registry.live() if glidein.auto]
@@ -147,8 +147,7 @@ class Provisioner:
 
     def _usable(self, driver: Driver) -> bool:
         driver.want()
-        rested = self._queue.clock() >= self.backoffs.get(driver.name, (0, 0))[1]
-        return rested and driver.condition[0] == "ready" and self.offers(driver) is not None
+        return self.rested(driver.name) and driver.condition[0] == "ready" and self.offers(driver) is not None
 
     def _started(self, glidein: Glidein) -> bool:
         job = self._queue.get(glidein.job)

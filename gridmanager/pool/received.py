@@ -13,6 +13,7 @@ from pathlib import Path
 import classads
 from gahp.messages import Delivery
 from glidein.wire import Message
+from gridmanager.durable import sync
 from gridmanager.jobs.job import Job, JobId
 from gridmanager.sandbox.stageout import MAX_FILES, OutputSandbox, stage_out
 
@@ -94,11 +95,7 @@ class Kept:
         self.tags.add(tag)
         folder.rename(place := self._folder / tag)
         for path in (*(path for path in place.iterdir() if not path.is_symlink()), place, self._folder):
-            descriptor = os.open(path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync(path)
 
     def copy(self, tag: str, folder: Path) -> OutputSandbox:
         for path in (self._folder / tag).iterdir():

@@ -20,7 +20,7 @@ from gridmanager.errors import StorageError
 from gridmanager.jobs import lifecycle
 from gridmanager.jobs.events import Discard, Effect, Event, Record
 from gridmanager.jobs.job import REMOTE_USER, Attributes, Cluster, Job, JobId, State
-from gridmanager.jobs.placename import PlaceKind, PlaceName
+from gridmanager.jobs.placename import PlaceKind
 from gridmanager.queue import rows
 from gridmanager.queue.autoclusters import Autoclusters
 from gridmanager.queue.changes import Changes, NewCluster, Write, event_row
@@ -88,10 +88,9 @@ class Queue:
             return self._unsaved.jobs[id][1]
         return self._placed_by_id.get(id) or self.store.get(id)
 
-    def placed_in(self, kind: PlaceKind) -> dict[str, Job]:
-        """The jobs that have an attempt at any place of this kind, by tag."""
-        chosen = (jobs for name, jobs in self.placed.items() if PlaceName.parse(name).kind is kind)
-        return {tag: job for jobs in chosen for tag, job in jobs.items()}
+    def attempts(self) -> dict[str, Job]:
+        """All the jobs that have an attempt, by its tag."""
+        return {tag: job for jobs in self.placed.values() for tag, job in jobs.items()}
 
     def reserve(self) -> int:
         """An id for a new cluster."""

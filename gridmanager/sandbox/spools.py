@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from gahp.messages import STAGING_PREFIX
+from gridmanager.durable import sync
 from gridmanager.errors import OverQuota, UserError
 
 LONGEST_NAME = 1024
@@ -73,7 +74,7 @@ class SpoolFolder:
             partial.unlink()
             raise UserError(f"{upload.name!r} does not have its checksum; was it changed while it was sent?")
         partial.chmod(0o700 if upload.executable else 0o600)
-        _sync(partial)
+        sync(partial)
         with self._ledger.open("a") as ledger:
             ledger.write(f"{_version(partial.stat())}\n")
         target.parent.mkdir(parents=True, exist_ok=True)
@@ -119,7 +120,7 @@ class SpoolFolder:
     def _sync_above(self, path: Path) -> None:
         for folder in path.parents:
             with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
-                _sync(folder)
+                sync(folder)
             if folder == self.place.parent.parent:
                 return
 
@@ -199,11 +200,3 @@ def _entry(name: str, status: os.stat_result, uploaded: set[str]) -> dict[str, A
         "uploaded": _version(status) in uploaded,
         "version": _version(status),
     }
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

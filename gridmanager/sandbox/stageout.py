@@ -20,6 +20,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gahp.messages import STAGING_PREFIX, Delivery
+from gridmanager.durable import sync
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.lists import split_remaps
@@ -87,7 +88,7 @@ def staged() -> Iterator[set[Path]]:
 def _sync_folders(folders: set[Path]) -> None:
     for folder in folders:
         with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
-            _sync(folder)
+            sync(folder)
 
 
 def stage_out(job: Job, sandbox: OutputSandbox, strict: bool, changed: set[Path] | None = None) -> list[str]:
@@ -319,14 +320,6 @@ def _prepare(item: _Output, beside: Path) -> None:
         os.link(item.source, beside)
     except OSError:  # another file system, or one with no hard links
         shutil.copyfile(item.source, beside)
-    _sync(beside)
+    sync(beside)
     if item.mode is not None:
         beside.chmod(item.mode & _PERMITTED | 0o400)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

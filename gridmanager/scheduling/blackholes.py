@@ -37,22 +37,22 @@ _UNDER_WAY = ACTIVE | {State.COLLECTING}
 _OWN_FAILURES = (HoldCode.CANNOT_START, HoldCode.TOO_LONG, HoldCode.OUT_OF_RESOURCES)
 """Holds that count towards a pause, as a bad exit code does."""
 
-Place = tuple[str, str]
+SiteNode = tuple[str, str]
 """A site and a node. The whole site has the node ""."""
 
 
 @dataclass
 class _BatchOutcomes:
-    successes: Counter[Place] = field(default_factory=Counter)
+    successes: Counter[SiteNode] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
     """By site."""
-    quick: defaultdict[Place, list[JobId]] = field(default_factory=lambda: defaultdict(list))
-    staging: Counter[Place] = field(default_factory=Counter)
-    faulty: set[Place] = field(default_factory=set)
-    retried: set[tuple[JobId, Place]] = field(default_factory=set)
-    exclusion: defaultdict[Place, set[int]] = field(default_factory=lambda: defaultdict(set))
+    quick: defaultdict[SiteNode, list[JobId]] = field(default_factory=lambda: defaultdict(list))
+    staging: Counter[SiteNode] = field(default_factory=Counter)
+    faulty: set[SiteNode] = field(default_factory=set)
+    retried: set[tuple[JobId, SiteNode]] = field(default_factory=set)
+    exclusion: defaultdict[SiteNode, set[int]] = field(default_factory=lambda: defaultdict(set))
     """The autoclusters that stay away from each place on this batch's account."""
-    doubted: set[Place] = field(default_factory=set)
+    doubted: set[SiteNode] = field(default_factory=set)
     """Those of the places that only await a verdict."""
     paused: bool = False
     """It has been paused, and so will not be again."""
@@ -119,14 +119,14 @@ class BlackHoleDetector:
             return False
         return True
 
-    def _count_success(self, batch: _BatchOutcomes, places: list[Place]) -> None:
+    def _count_success(self, batch: _BatchOutcomes, places: list[SiteNode]) -> None:
         for place in places:
             batch.successes[place] += 1
             batch.quick.pop(place, None)
             batch.faulty.discard(place)
             self._lift(batch, place)
 
-    def _count_staging_fault(self, batch: _BatchOutcomes, job: Job, places: list[Place]) -> None:
+    def _count_staging_fault(self, batch: _BatchOutcomes, job: Job, places: list[SiteNode]) -> None:
         for place in places:
             batch.staging[place] += 1
             if batch.staging[place] < STAGING_FAULTS or batch.successes[place]:
@@ -134,7 +134,7 @@ class BlackHoleDetector:
             if self._has_other_node(batch, place) if place[1] else self._has_elsewhere(job, place[0]):
                 self._set_aside(batch, job, place, f"jobs like {job.id} cannot be set up {_where(place)}")
 
-    def _suspects(self, batch: _BatchOutcomes) -> list[Place]:
+    def _suspects(self, batch: _BatchOutcomes) -> list[SiteNode]:
         return [
             place
             for place, failed in batch.quick.items()
@@ -149,7 +149,7 @@ class BlackHoleDetector:
         if batch.successes.total() >= 2 * PROOF:  # each counts for a site and for a node
             self._end_doubts(batch)
 
-    def _run_elsewhere(self, batch: _BatchOutcomes, id: JobId, place: Place) -> None:
+    def _run_elsewhere(self, batch: _BatchOutcomes, id: JobId, place: SiteNode) -> None:
         site, node = place
         job = self._queue.get(id)
         if job is None or (id, place) in batch.retried or job.text("AssignedSite") != site:
@@ -163,10 +163,10 @@ class BlackHoleDetector:
             self._set_aside(batch, job, place, why)
             self._queue.apply(job, Release(why) if held else Retry(why))
 
-    def _set_aside(self, batch: _BatchOutcomes, job: Job, place: Place, why: str) -> None:
+    def _set_aside(self, batch: _BatchOutcomes, job: Job, place: SiteNode, why: str) -> None:
         """Like jobs that wait at the site are taken back, since they would meet the same end."""
         site, node = place
-        queue, driver = self._queue, next((d for d in self._sites if d.name == site), None)
+        queue, driver = self._queue, self._sites.get(site)
         autocluster = queue.store.autoclusters.of(job)
         if driver is None:
             return
@@ -178,12 +178,11 @@ class BlackHoleDetector:
                 if other.state in WAITING_AT_SITE and queue.store.autoclusters.of(other) == autocluster:
                     queue.apply(other, Recall(why))
 
-    def _lift(self, batch: _BatchOutcomes, place: Place) -> None:
+    def _lift(self, batch: _BatchOutcomes, place: SiteNode) -> None:
         batch.doubted.discard(place)
         for autocluster in batch.exclusion.pop(place, ()):
-            for driver in self._sites:
-                if driver.name == place[0]:
-                    driver.avoided.pop((autocluster, place[1]), None)
+            if driver := self._sites.get(place[0]):
+                driver.avoided.pop((autocluster, place[1]), None)
             self._broker.wake()
 
     def _end_doubts(self, batch: _BatchOutcomes) -> None:
@@ -236,7 +235,7 @@ class BlackHoleDetector:
                 if job.number("HoldReasonCode") == HoldCode.SYSTEM_POLICY:
                     queue.apply(job, release)
 
-    def _has_other_node(self, batch: _BatchOutcomes, place: Place) -> bool:
+    def _has_other_node(self, batch: _BatchOutcomes, place: SiteNode) -> bool:
         """A scheduler refuses a job that excludes all of its nodes, so another must be known to work."""
         site, node = place
         running = (job for job in self._queue.placed[site].values() if job.state is State.RUNNING)
@@ -255,7 +254,7 @@ def _failed_into_policy(before: Job, job: Job) -> bool:
     return first and not policy.succeeded(job) and (job.state is State.HELD or "JobMaxRetries" not in job.ad)
 
 
-def _successes_beside(batch: _BatchOutcomes, place: Place) -> int:
+def _successes_beside(batch: _BatchOutcomes, place: SiteNode) -> int:
     """At the other sites or, for a node, on the other nodes of its site."""
     return sum(
         number
@@ -264,6 +263,6 @@ def _successes_beside(batch: _BatchOutcomes, place: Place) -> int:
     )
 
 
-def _where(place: Place) -> str:
+def _where(place: SiteNode) -> str:
     site, node = place
     return f"on node {node} at {site}" if node else f"at {site}"

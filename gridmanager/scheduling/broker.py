@@ -142,10 +142,9 @@ class Broker:
     def _notice(self, changes: list[Change]) -> None:
         for change in changes:
             # A user who releases a job has mended something, and wants to see at once whether it worked.
-            if any(isinstance(effect, Record) and effect.kind == "released" for effect in change.effects):
-                for driver in self._sites:
-                    if driver.name == change.after.text("AssignedSite"):
-                        driver.throttle.resume()
+            released = any(isinstance(one, Record) and one.kind == "released" for one in change.effects)
+            if released and (driver := self._sites.get(change.after.text("AssignedSite"))):
+                driver.throttle.resume()
         self.wake()
 
     def _forget_old_matches(self) -> None:

@@ -71,6 +71,10 @@ class Sites(Place):
         """A remote user's program runs only where the operator has chosen."""
         return (user := job.cluster.remote_user) is None or site in self.remote.grants(user).sites
 
+    def get(self, name: str) -> Driver | None:
+        """Any site that has a driver now, even if it has left the configuration."""
+        return self._drivers.get(name)
+
     def find(self, name: str) -> Driver | None:
         """A site that takes new jobs. One that is named by its `grid_resource` needs no configuration."""
         if is_resource(name) and name not in self._drivers:

@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from gridmanager.durable import write_whole
 from gridmanager.workflows.graph import DagGraph, DagNode
 from gridmanager.workflows.progress import NOT_SUBMITTED, DagProgress, NodeState
 
@@ -49,15 +50,7 @@ def save(progress: DagProgress, node: DagNode) -> None:
 
 
 def replace_file(path: Path, text: str) -> None:
-    draft = path.parent / f".{path.name}.new"
-    try:
-        with draft.open("w", encoding="utf-8", errors="replace") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(path, text.encode(errors="replace"), 0o666)
 
 
 def _numbers(dag: DagGraph) -> list[int]:

@@ -17,6 +17,7 @@ from gridmanager.data.endpoints.base import (
     TransferError,
     checksum_of,
 )
+from gridmanager.durable import sync
 from gridmanager.jobs.locations import Checksum, Location
 
 _PASSING = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
@@ -87,11 +88,7 @@ class Local(Endpoint):
         with doing("write", draft.target):
             os.replace(draft.location.path, draft.target.path)
         with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
-            descriptor = os.open(draft.target.parent.path, os.O_RDONLY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+            sync(draft.target.parent.path)
 
     def delete(self, location: Location, folder: bool = False) -> None:
         with doing("delete", location), contextlib.suppress(FileNotFoundError):
