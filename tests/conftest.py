@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import sys
 
@@ -20,6 +21,17 @@ pytest_plugins = [
     "tests.testbeds.gateways",
     "tests.testbeds.postgres",
 ]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What collecting imports lives for ever, so the garbage collector need never look at it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """The test systems as pytest fixtures.
 
-A session fixture is a running `Cluster` that many tests share: leave it as you found it. A test that breaks
-a system, or counts its logins and calls, takes a private one from a `make_` fixture.
+A fixture named for a system is a running `Cluster` that many tests share: leave it as you found it. Those
+that few files use last only for a file, as they use CPU even when idle. A test that breaks a system, or counts
+its logins and calls, takes a private one from a `make_` fixture.
 """
 
 import contextlib
@@ -57,27 +58,27 @@ def slurm():
     yield from _shared("slurm")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def sge():
     yield from _shared("sge")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def condor():
     yield from _shared("condor")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def pbs():
     yield from _shared("pbs")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def torque():
     yield from _shared("torque")
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def lsf():
     yield from _shared("lsf")
 

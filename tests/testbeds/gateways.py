@@ -69,7 +69,7 @@ def peer():
         assert "Traceback" not in operator.log(), operator.log()
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def schedd():
     pytest.importorskip("htcondor2")
     # This build cannot make a signing request, so it must copy a job's proxy to the node.
