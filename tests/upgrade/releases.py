@@ -5,8 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.testbeds import Missing
-
 RELEASES = {
     "0.1.0": "09c626a",
 }
@@ -19,8 +17,7 @@ def installed(version, folder, grid):
     archive = subprocess.run(
         ["git", "archive", RELEASES[version]], cwd=Path(__file__).parent.parent.parent, capture_output=True
     )
-    if archive.returncode:
-        raise Missing(f"this clone lacks the commit of {version}: run git fetch --unshallow")
+    assert not archive.returncode, f"this clone lacks the commit of {version}: run git fetch --unshallow"
     subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
     today, grid.env = grid.env, grid.env | {"PYTHONPATH": str(folder)}
     where = [sys.executable, "-P", "-c", "import gridmanager; print(gridmanager.__file__)"]
