@@ -17,7 +17,7 @@ from gridmanager.accounting.recorder import UsageRecorder
 from gridmanager.accounting.tables import COUNTS, HOUR, HOURS, Grouping
 from gridmanager.api.access import caller, rate_limit
 from gridmanager.api.base import MANAGER
-from gridmanager.api.routing import Fields, Json, JsonType, Routes, record
+from gridmanager.api.routing import Json, JsonType, Routes, record
 from gridmanager.errors import StorageError, UserError
 from gridmanager.manager import Manager
 from gridmanager.tasks import Tasks, pause
@@ -33,17 +33,6 @@ _ROW: JsonType = record(**_FIGURES, **_LABELS)
 _Time = Annotated[int, Meta(ge=0, lt=1 << 40, description="In seconds from 1970 on")]
 
 routes = Routes()
-
-
-class UsageQuery(Fields):
-    by: Sequence[Grouping] = ("site",)
-    since: _Time = 0
-    until: _Time | None = None
-
-
-class SnapshotRequest(Fields):
-    path: str
-    replace: bool = False
 
 
 class AccountingService:
@@ -136,12 +125,14 @@ def install(app: web.Application) -> None:
 
 
 @routes.add("POST /v1/usage/query", record(rows=list[_ROW], total=record(**_FIGURES)), remote=True)
-async def usage(request: web.Request, body: UsageQuery) -> Json:
+async def usage(
+    request: web.Request, *, by: Sequence[Grouping] = ("site",), since: _Time = 0, until: _Time | None = None
+) -> Json:
     """Add up what the caller's jobs have used; for the operator, everyone's."""
     from gridmanager.accounting.report import report
 
     queue, ledger = request.app[MANAGER].queue, request.app[SERVICE].ledger
-    return await report(queue, ledger, body.by, body.since, body.until, caller(request).remote_user)
+    return await report(queue, ledger, by, since, until, caller(request).remote_user)
 
 
 @routes.add("GET /metrics", remote=True, private=True)
@@ -153,17 +144,17 @@ async def metrics(request: web.Request) -> web.Response:
 
 
 @routes.add("POST /v1/snapshot", private=True)
-async def snapshot(request: web.Request, body: SnapshotRequest) -> Json:
+async def snapshot(request: web.Request, *, path: str, replace: bool = False) -> Json:
     from gridmanager.accounting import views
 
     manager = request.app[MANAGER]
     if url := request.app[SERVICE].postgresql:
         raise UserError(f"the queue is in {url}, where the views can be read at any time")
-    if not os.path.isabs(body.path) or "\0" in body.path:
+    if not os.path.isabs(path) or "\0" in path:
         raise UserError("a snapshot needs a full path")
-    if (path := Path(os.path.realpath(body.path))).is_relative_to(manager.home.state):
+    if (file := Path(os.path.realpath(path))).is_relative_to(manager.home.state):
         raise UserError(f"{manager.home.state} is the manager's own folder; name a file elsewhere")
-    if os.path.exists(path) and not (body.replace and path.is_file()):
-        raise UserError(f"{path} exists; name a new file, or replace an old one with --force")
-    await views.snapshot(manager.queue, path)
-    return {"path": str(path)}
+    if os.path.exists(file) and not (replace and file.is_file()):
+        raise UserError(f"{file} exists; name a new file, or replace an old one with --force")
+    await views.snapshot(manager.queue, file)
+    return {"path": str(file)}

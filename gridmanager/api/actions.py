@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import AsyncIterator, Callable, Collection
-from typing import Annotated
 
 from aiohttp import web
-from msgspec import Meta
 
 from gridmanager.api.access import caller
 from gridmanager.api.base import AD, CHANGED, MANAGER, JobChoice, selection
@@ -34,17 +32,9 @@ class ActionRequest(JobChoice):
     reason: str = ""
 
 
-class RemoveRequest(ActionRequest):
-    force: bool = False
-
-
 class EditRequest(JobChoice):
     attributes: AD | None = None
     site: str | None = None
-
-
-class RetryRequest(EditRequest):
-    failed: Annotated[bool, Meta(description="Only the jobs that failed, or are held by a fault")] = False
 
 
 @routes.add("POST /v1/jobs/hold", CHANGED, remote=True)
@@ -62,9 +52,9 @@ async def release(request: web.Request, body: ActionRequest) -> Json:
 
 
 @routes.add("POST /v1/jobs/remove", CHANGED, remote=True)
-async def remove(request: web.Request, body: RemoveRequest) -> Json:
+async def remove(request: web.Request, body: ActionRequest, *, force: bool = False) -> Json:
     """Remove jobs."""
-    if body.force and caller(request).remote:
+    if force and caller(request).remote:
         raise Forbidden("only the operator can use --force, because it may leave jobs running at a site")
     reason, sites = body.reason or "removed by `grid rm`", request.app[MANAGER].sites
     dismissed = set(request.app[MANAGER].queue.recall(DISMISSED, ()))
@@ -73,20 +63,20 @@ async def remove(request: web.Request, body: RemoveRequest) -> Json:
     def act(queue: Queue, job: Job) -> Job:
         if (attempt := job.attempt) and attempt.place.kind is PlaceKind.SITE:
             driver = sites.named(attempt.site)
-            if body.force and len(notes) < 100:
+            if force and len(notes) < 100:
                 batch_job = f"batch job {attempt.batch_id}" if attempt.batch_id else "a batch job"
                 folder = f"{driver.folder}/attempts/{attempt.tag}"
                 notes[f"{job.id} may leave behind at {driver.name}: {batch_job}, and the folder {folder}"] = (
                     None
                 )
-            elif not body.force and driver.condition[0] in ("unreachable", "needs login", "faulty"):
+            elif not force and driver.condition[0] in ("unreachable", "needs login", "faulty"):
                 notes[
                     f"{driver.name} does not answer; its jobs are removed when it does, or with --force"
                 ] = None
         if job.id.cluster not in dismissed:
             dismissed.add(job.id.cluster)
             queue.remember(DISMISSED, sorted(dismissed)[-1000:])
-        return queue.apply(job, Forget(reason) if body.force else Remove(reason))
+        return queue.apply(job, Forget(reason) if force else Remove(reason))
 
     return await _act(request, body, LIVE, act, notes)
 
@@ -111,11 +101,11 @@ async def edit(request: web.Request, body: EditRequest) -> Json:
 
 
 @routes.add("POST /v1/jobs/retry", CHANGED, remote=True)
-async def retry(request: web.Request, body: RetryRequest) -> Json:
-    """Run finished jobs again."""
+async def retry(request: web.Request, body: EditRequest, *, failed: bool = False) -> Json:
+    """Run finished jobs again; with `failed`, only those that failed, and those held by a fault."""
     manager = request.app[MANAGER]
     edits = manager.submissions.admission(caller(request), body.site).edits(body.attributes)
-    reason, ended = "run again by `grid retry`", {State.FAILED} if body.failed else FINISHED
+    reason, ended = "run again by `grid retry`", {State.FAILED} if failed else FINISHED
     if (who := caller(request)).grants:
         pages = selection(request, body.ids, body.constraint).pages(manager.queue, ended)
         if count := sum([len(page) async for page in pages]):

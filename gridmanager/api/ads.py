@@ -12,7 +12,7 @@ from msgspec import Meta
 import classads
 from classads.arguments import join_arguments
 from gridmanager.api.base import AD
-from gridmanager.api.routing import Fields, Json, Routes, record
+from gridmanager.api.routing import Json, Routes, record
 from gridmanager.client import paths
 from gridmanager.client.quoting import unmatched
 from gridmanager.submit.commands import DEFAULTS
@@ -20,23 +20,19 @@ from gridmanager.submit.commands import DEFAULTS
 routes = Routes()
 
 
-class TemplateRequest(Fields):
-    program: Annotated[str, Meta(min_length=1)]
-    arguments: Sequence[str] = ()
-    send_program: bool = True
-
-
-class FilesRequest(Fields):
-    ad: AD | None = None
-
-
 @routes.add("POST /v1/ads/template", AD, remote=True)
-async def template(request: web.Request, body: TemplateRequest) -> Json:
+async def template(
+    request: web.Request,
+    *,
+    program: Annotated[str, Meta(min_length=1)],
+    arguments: Sequence[str] = (),
+    send_program: bool = True,
+) -> Json:
     """An ad to start from."""
     ad = DEFAULTS | {
-        "Cmd": unmatched(body.program),
-        "Arguments": unmatched(join_arguments(body.arguments)),
-        "TransferExecutable": body.send_program,
+        "Cmd": unmatched(program),
+        "Arguments": unmatched(join_arguments(arguments)),
+        "TransferExecutable": send_program,
         "Out": "stdout",
         "Err": "stderr",
     }
@@ -44,10 +40,10 @@ async def template(request: web.Request, body: TemplateRequest) -> Json:
 
 
 @routes.add("POST /v1/ads/files", record(files=list[str]), remote=True)
-async def needed_files(request: web.Request, body: FilesRequest) -> Json:
+async def needed_files(request: web.Request, *, ad: AD | None = None) -> Json:
     """The files that a job needs in its spool."""
     spellings = {name.lower(): name for name in (*paths.READ, "TransferExecutable", "TransferIn", "Iwd")}
-    ad = {spellings.get(name.lower(), name): value for name, value in (body.ad or {}).items()}
+    ad = {spellings.get(name.lower(), name): value for name, value in (ad or {}).items()}
     home = ad["Iwd"] if isinstance(ad.get("Iwd"), str) else ""
     files = (posixpath.normpath(posixpath.join(home, path)) for path in paths.inputs(ad))
     return {"files": list(dict.fromkeys(files))}

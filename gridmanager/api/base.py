@@ -33,6 +33,7 @@ Ids = Annotated[
 ]
 ConstraintText = Annotated[str | None, Meta(description="A ClassAd expression")]
 PageSize = Annotated[int, Meta(ge=1, le=MOST_ON_A_PAGE)]
+After = Annotated[str, Meta(description="The `next` of the page before")]
 Attributes = Annotated[list[str], Meta(max_length=200, description="Give only these")]
 AD: JsonType = Annotated[
     Json,
@@ -44,7 +45,7 @@ CAUSE: JsonType = record("Cause", state=str, cause=str, count=int, jobs=list[str
 COUNTS: JsonType = noted(dict[str, int], "Jobs by their GridState")
 
 
-class JobChoice(Fields, kw_only=True):
+class JobChoice(Fields):
     ids: Ids = ()
     constraint: ConstraintText = None
 

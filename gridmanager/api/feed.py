@@ -11,7 +11,7 @@ from msgspec import Meta
 
 from gridmanager.api.access import caller, still_welcome
 from gridmanager.api.base import MANAGER
-from gridmanager.api.routing import Fields, Json, JsonType, Lines, Routes, record
+from gridmanager.api.routing import Json, JsonType, Lines, Routes, record
 from gridmanager.jobs.job import is_users
 from gridmanager.tasks import pause
 
@@ -19,37 +19,30 @@ MOST_EVENTS = 2000
 LONGEST_WAIT = 600
 HEARTBEAT_SECONDS = 60
 _EVENT: JsonType = record("Event", id=int, time=int, job=str, kind=str, more=True)
+_EventId = Annotated[int, Meta(ge=0, lt=1 << 62, description="The id of an event, or 0")]
 
 routes = Routes()
 
 
-class EventPlace(Fields):
-    after: Annotated[int, Meta(ge=0, lt=1 << 62, description="The id of an event, or 0")] | None = None
-
-
-class EventPoll(EventPlace):
-    timeout: float = 0
-
-
 @routes.add("POST /v1/events/query", record(last=int, events=list[_EVENT]), remote=True)
-async def feed(request: web.Request, body: EventPoll) -> Json:
+async def feed(request: web.Request, *, after: _EventId | None = None, timeout: float = 0) -> Json:
     """The events after one, waiting for the first if need be.
 
     With no `after`, the reply has no events, and its `last` is the place to start from.
     """
-    if body.after is None:
+    if after is None:
         return {"last": request.app[MANAGER].queue.store.last_event(), "events": []}
-    last, events = await _next(request, body.after, min(body.timeout, LONGEST_WAIT))
+    last, events = await _next(request, after, min(timeout, LONGEST_WAIT))
     return {"last": last, "events": events}
 
 
 @routes.add("GET /v1/events", (_EVENT, record(id=int)), remote=True)
-async def stream(request: web.Request, query: EventPlace) -> Lines:
+async def stream(request: web.Request, *, after: _EventId | None = None) -> Lines:
     """The events after one, or from now on, as they happen.
 
     A line with only an id says how far the stream has got. To resume, give the last id seen.
     """
-    last = request.app[MANAGER].queue.store.last_event() if query.after is None else query.after
+    last = request.app[MANAGER].queue.store.last_event() if after is None else after
     events: list[Json] = []
     while await still_welcome(request):
         yield events or [{"id": last}]

@@ -12,7 +12,7 @@ from aiohttp import web
 from gridmanager.api.access import caller
 from gridmanager.api.base import MANAGER, TRANSACTIONS
 from gridmanager.api.bodies import MAX_REMOTE_AD, pieces
-from gridmanager.api.routing import Fields, Json, Routes
+from gridmanager.api.routing import Json, Routes
 from gridmanager.api.transactions import RECEIPT, key_of, reply_with
 from gridmanager.errors import Forbidden, UserError
 from gridmanager.submit import limits
@@ -21,20 +21,15 @@ from gridmanager.submit.sources import Sources
 routes = Routes()
 
 
-class JsdlQuery(Fields):
-    site: str | None = None
-    directory: str = ""
-
-
 @routes.add("PUT /v1/jsdl/{key}", RECEIPT, upload=("application/xml", str), remote=True)
-async def submit(request: web.Request, query: JsdlQuery) -> Json:
+async def submit(request: web.Request, *, site: str | None = None, directory: str = "") -> Json:
     """Queue the job of a JSDL document, once for each key.
 
     It commits the transaction with that key, if one is open. Relative URIs start from the job's spool, or
     from `directory`, which only the operator can give.
     """
     manager, transactions, who = request.app[MANAGER], request.app[TRANSACTIONS], caller(request)
-    key, directory = key_of(request), query.directory
+    key = key_of(request)
     if directory and who.remote:
         raise Forbidden("a remote user cannot name a directory; send the job's files to its spool")
     if directory and not (os.path.isabs(directory) and "\0" not in directory):
@@ -44,9 +39,9 @@ async def submit(request: web.Request, query: JsdlQuery) -> Json:
     if done := manager.submissions.find(key, who):
         return reply_with(request, done)
     opened = transactions.find(who, key)
-    if opened and query.site not in (None, opened.site):
+    if opened and site not in (None, opened.site):
         raise UserError("the transaction is open already; name the site when you begin it")
-    transaction = transactions.begin(who, key, query.site, None)
+    transaction = transactions.begin(who, key, site, None)
     folder = directory or manager.spools.folder(who.remote_user, transaction.cluster)
     try:
         sources = Sources(folder, {}, is_here=bool(directory))

@@ -20,6 +20,7 @@ from gridmanager.api.base import (
     MANAGER,
     MOST_ON_A_PAGE,
     PAGE,
+    After,
     Attributes,
     Ids,
     JobChoice,
@@ -29,7 +30,7 @@ from gridmanager.api.base import (
     selection,
 )
 from gridmanager.api.bodies import first_part
-from gridmanager.api.routing import Fields, Json, JsonType, Lines, Routes, record
+from gridmanager.api.routing import Json, JsonType, Lines, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
@@ -55,24 +56,10 @@ class JobListing(JobChoice):
     attributes: Attributes | None = None
 
 
-class JobQuery(JobListing):
-    limit: int | None = None
-
-
-class JobPage(JobListing):
-    limit: PageSize = MOST_ON_A_PAGE
-    after: Annotated[str, Meta(description="The `next` of the page before")] = ""
-
-
-class BatchQuery(Fields):
-    ids: Ids = ()
-    finished: bool = False
-
-
 @routes.add("POST /v1/jobs/query", AD, remote=True)
-async def query(request: web.Request, body: JobQuery) -> Lines:
+async def query(request: web.Request, body: JobListing, *, limit: int | None = None) -> Lines:
     """List jobs."""
-    chosen, left = selection(request, body.ids, body.constraint, body.missing_ok), body.limit
+    chosen, left = selection(request, body.ids, body.constraint, body.missing_ok), limit
     yield ()  # the first match may be long in coming
     async for page in chosen.pages(request.app[MANAGER].queue, _SCOPES[body.scope]):
         yield (projected(job.attributes(), body.attributes) for job in page[:left])
@@ -81,33 +68,35 @@ async def query(request: web.Request, body: JobQuery) -> Lines:
 
 
 @routes.add("POST /v1/jobs/page", PAGE, remote=True)
-async def one_page(request: web.Request, body: JobPage) -> web.Response:
+async def one_page(
+    request: web.Request, body: JobListing, *, limit: PageSize = MOST_ON_A_PAGE, after: After = ""
+) -> web.Response:
     """List jobs, a page at a time."""
-    if not (place := re.fullmatch(r"([0-9]{1,15})\.([0-9]{1,9})", body.after or "0.0")):
+    if not (place := re.fullmatch(r"([0-9]{1,15})\.([0-9]{1,9})", after or "0.0")):
         raise UserError("after must be the `next` of an earlier page")
-    size, after, jobs = body.limit, JobId(int(place[1]), int(place[2])), list[Job]()
+    start, jobs = JobId(int(place[1]), int(place[2])), list[Job]()
     chosen = selection(request, body.ids, body.constraint, body.missing_ok)
-    pages = chosen.pages(request.app[MANAGER].queue, _SCOPES[body.scope], after)
+    pages = chosen.pages(request.app[MANAGER].queue, _SCOPES[body.scope], start)
     async with contextlib.aclosing(pages):
         async for page in pages:
-            if len(jobs := jobs + page) > size:
+            if len(jobs := jobs + page) > limit:
                 break
     ads = first_part(
-        (encode(projected(job.attributes(), body.attributes)) for job in jobs[:size]), LONGEST_PAGE
+        (encode(projected(job.attributes(), body.attributes)) for job in jobs[:limit]), LONGEST_PAGE
     )
     last = str(jobs[len(ads) - 1].id) if len(jobs) > len(ads) else None
     return web.json_response(text=f'{{"ads":[{",".join(ads)}],"next":{encode(last)}}}')
 
 
 @routes.add("POST /v1/batches/query", _BATCHES, remote=True)
-async def batches(request: web.Request, body: BatchQuery) -> Json:
+async def batches(request: web.Request, *, ids: Ids = (), finished: bool = False) -> Json:
     """Count the jobs of each cluster, and say what went wrong."""
     manager = request.app[MANAGER]
-    chosen, store = selection(request, body.ids), manager.queue.store
+    chosen, store = selection(request, ids), manager.queue.store
     notes = overview.notes(manager, caller=caller(request))
     if not chosen.everything:
         tallies = store.tallies(chosen.clusters | {job.cluster for job in chosen.jobs})
-    elif body.finished:
+    elif finished:
         tallies = store.batches(chosen.owner)
     else:
         counters, oldest = (

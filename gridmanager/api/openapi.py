@@ -38,15 +38,15 @@ def _described(operation: Operation, path: str, named: Json) -> Json:
         return {"content": {media: {"schema": schema}}}
 
     summary, _, details = inspect.cleandoc(operation.handler.__doc__ or "").partition("\n\n")
+    fields = msgspec.structs.fields(operation.fields)
     parameters = [
         {"name": name, "in": "path", "required": True, "schema": {"type": "string"}}
         for name in re.findall(r"\{(\w+)\}", path)
     ]
-    if query := operation.takes.get("query"):
-        for field in msgspec.structs.fields(query):
-            schema = _schema(field.type, named)
-            schema |= schema.pop("anyOf", [{}])[0]  # of `X | None`, for a URL has no null
-            parameters.append({"name": field.name, "in": "query", "schema": schema})
+    for field in fields if operation.in_url else ():
+        schema = _schema(field.type, named)
+        schema |= schema.pop("anyOf", [{}])[0]  # of `X | None`, for a URL has no null
+        parameters.append({"name": field.name, "in": "query", "schema": schema})
     streams = inspect.isasyncgenfunction(operation.handler)
     media = NDJSON if streams else BYTES if operation.reply is bytes else JSON
     described = {
@@ -59,7 +59,7 @@ def _described(operation: Operation, path: str, named: Json) -> Json:
         },
         "x-remote": operation.remote,
     }
-    if body := (JSON, operation.takes["body"]) if "body" in operation.takes else operation.upload:
+    if body := (JSON, operation.fields) if fields and not operation.in_url else operation.upload:
         described["requestBody"] = content(*body)
     return described | ({"description": " ".join(details.split())} if details else {})
 

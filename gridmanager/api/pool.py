@@ -31,11 +31,12 @@ _GLIDEIN: JsonType = record("Glidein", name=str, site=str, state=str, startds=in
 _PLAN: JsonType = record("Plan", sites=list[str], spec=Json, most=int, core_hours=float | None, more=True)
 _Size = Annotated[int, Meta(ge=1, lt=10**9)]
 _Amount = Annotated[float, Meta(ge=0, lt=10**9)]
+_Most = Annotated[int, Meta(ge=1, le=MAX_GLIDEINS, description="The limit on glide-ins")]
 
 routes = Routes()
 
 
-class SpecFields(Fields, kw_only=True):
+class SpecFields(Fields):
     """What each glide-in asks of its site, and how it behaves."""
 
     cpus: _Size | None = None
@@ -48,45 +49,19 @@ class SpecFields(Fields, kw_only=True):
     idle: _Amount | None = None
     lease: Annotated[float, Meta(ge=1, lt=10**9)] | None = None
 
-    def spec(self) -> Spec:
-        return Spec(**{name: getattr(self, name) for name in SpecFields.__struct_fields__})
-
-
-class StartRequest(SpecFields, kw_only=True):
-    site: str
-    count: int = 1
-    idle: _Amount = 600
-
-
-class ProvisioningRequest(SpecFields):
-    sites: Sequence[str] = ()
-    most: Annotated[int, Meta(ge=1, le=MAX_GLIDEINS, description="The limit on glide-ins")] = 10
-    core_hours: _Amount | None = None
-    idle: _Amount = 20
-
-
-class InvitationRequest(SpecFields):
-    policy: Mapping[str, Any] = {}
-    trusted: bool = False
-
-
-class StopRequest(Fields):
-    names: Annotated[Sequence[str], Meta(description="Of glide-ins or of sites; with none, all")] = ()
-    drain: bool = False
-
-
-class ParkRequest(JobChoice):
-    site: str
-    limit: int | None = None
+    def spec(self, usual_idle: float | None = None) -> Spec:
+        given = {name: getattr(self, name) for name in SpecFields.__struct_fields__}
+        given["idle"] = usual_idle if self.idle is None else self.idle
+        return Spec(**given)
 
 
 @routes.add("POST /v1/glideins", list[_GLIDEIN])
-async def start(request: web.Request, body: StartRequest) -> list[Json]:
+async def start(request: web.Request, body: SpecFields, *, site: str, count: int = 1) -> list[Json]:
     """Start glide-ins."""
-    manager, spec, count = request.app[MANAGER], body.spec(), body.count or 1
+    manager, spec, count = request.app[MANAGER], body.spec(usual_idle=600), count or 1
     if not 0 < count <= MAX_GLIDEINS - len(manager.pool.registry.live()):
         raise UserError(f"there can be {MAX_GLIDEINS} glide-ins at most; use larger ones")
-    driver = await _ready(manager, body.site, spec)
+    driver = await _ready(manager, site, spec)
     await manager.pool.listener.open(spec.link, manager.config.pool)
     started = [manager.pool.launch(driver, completed(spec, driver)) for _ in range(count)]
     return [_describe(manager, glidein) for glidein in started]
@@ -101,21 +76,21 @@ async def listing(request: web.Request) -> Json:
 
 
 @routes.add("POST /v1/glideins/stop", CHANGED)
-async def stop(request: web.Request, body: StopRequest) -> Json:
-    """Stop glide-ins."""
+async def stop(request: web.Request, *, names: Sequence[str] = (), drain: bool = False) -> Json:
+    """Stop the glide-ins with these names or at these sites, or else all."""
     manager, pool = request.app[MANAGER], request.app[MANAGER].pool
     live = [glidein for glidein in pool.registry.live() if glidein.kind != "local"]
-    for name in body.names:
+    for name in names:
         if not pool.registry.get(name) and not manager.sites.find(name):
             raise UserError(f"there is no glide-in or site {name!r}; `grid glidein list` shows them")
-    chosen = [one for one in live if not body.names or {one.name, one.site} & set(body.names)]
+    chosen = [one for one in live if not names or {one.name, one.site} & set(names)]
     for glidein in chosen:
         glidein.draining = True  # also when it is stopped, because its site may be slow to hear of that
         pool.registry.save(glidein)
         for worker in pool.collector.of(glidein):
             worker.drain()
         job = manager.queue.get(glidein.job) if glidein.kind == "batch" else None
-        if body.drain and (job is None or glidein.joined or job.state is State.RUNNING):
+        if drain and (job is None or glidein.joined or job.state is State.RUNNING):
             continue
         if job:
             manager.queue.apply(job, Remove("stopped by `grid glidein stop`"))
@@ -129,16 +104,23 @@ async def stop(request: web.Request, body: StopRequest) -> Json:
 
 
 @routes.add("PUT /v1/glideins/auto", _PLAN)
-async def auto(request: web.Request, body: ProvisioningRequest) -> Json | None:
+async def auto(
+    request: web.Request,
+    body: SpecFields,
+    *,
+    sites: Sequence[str] = (),
+    most: _Most = 10,
+    core_hours: _Amount | None = None,
+) -> Json | None:
     """Start glide-ins on demand."""
-    manager, spec = request.app[MANAGER], body.spec()
+    manager, spec = request.app[MANAGER], body.spec(usual_idle=20)
     hosts = [name for name, site in manager.sites.configured.items() if name != LOCAL and not site.gateway]
-    if not (names := body.sites or hosts):
+    if not (names := sites or hosts):
         raise UserError("there is no site to start glide-ins at; add one with `grid site add NAME HOST`")
     drivers = [await _ready(manager, name, spec) for name in names]
     await manager.pool.listener.open(spec.link, manager.config.pool)
     manager.pool.provisioner.adopt(
-        ProvisioningPlan([driver.name for driver in drivers], spec, body.most, body.core_hours)
+        ProvisioningPlan([driver.name for driver in drivers], spec, most, core_hours)
     )
     manager.queue.commit()
     manager.broker.wake()
@@ -156,7 +138,9 @@ async def auto_off(request: web.Request) -> Json:
 
 
 @routes.add("PUT /v1/invitations/{name}", private=True)
-async def invite(request: web.Request, body: InvitationRequest) -> Json:
+async def invite(
+    request: web.Request, body: SpecFields, *, policy: Mapping[str, Any] = {}, trusted: bool = False
+) -> Json:
     manager, name = request.app[MANAGER], request.match_info["name"]
     if not re.fullmatch(r"(?!g\d+$|local)[A-Za-z]\w{0,30}", name, re.A):
         raise UserError(
@@ -167,17 +151,17 @@ async def invite(request: web.Request, body: InvitationRequest) -> Json:
         raise UserError(
             f"there is already a site or invitation {name}; `grid glidein stop {name}` revokes one"
         )
-    program = manager.pool.factory.invite(name, body.spec(), body.policy, body.trusted, manager.config.pool)
+    program = manager.pool.factory.invite(name, body.spec(), policy, trusted, manager.config.pool)
     manager.pool.monitor.wake.set()
     addresses = manager.pool.listener.addresses(manager.config.pool)
     return {"program": base64.b64encode(program).decode(), "addresses": addresses}
 
 
 @routes.add("POST /v1/jobs/park", private=True)
-async def park(request: web.Request, body: ParkRequest) -> Json:
+async def park(request: web.Request, body: JobChoice, *, site: str, limit: int | None = None) -> Json:
     """Send idle jobs to a site's folder, where its glide-ins take them with no manager."""
     manager = request.app[MANAGER]
-    driver, pool, parked = manager.sites.named(body.site), manager.pool, 0
+    driver, pool, parked = manager.sites.named(site), manager.pool, 0
     if driver.config.gateway:
         raise UserError(f"{driver.name} is a gateway, whose jobs need no parking to run while you are away")
     if driver.name == LOCAL or not (specs := pool.specs_at(driver)):
@@ -186,7 +170,7 @@ async def park(request: web.Request, body: ParkRequest) -> Json:
         )
     async for page in selection(request, body.ids, body.constraint).pages(manager.queue, {State.IDLE}):
         for job in page:
-            if parked < (body.limit or math.inf) and pool.suitability.may_park(job, driver, specs):
+            if parked < (limit or math.inf) and pool.suitability.may_park(job, driver, specs):
                 tag = secrets.token_hex(10)
                 parked += manager.broker.assign(job, driver.name, tag, driver.ad, parked=True)
     manager.queue.commit()

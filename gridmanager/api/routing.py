@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import inspect
 import json
 from collections.abc import AsyncGenerator, Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ _Handler = TypeVar("_Handler", bound=Callable[..., Any])
 
 
 class Fields(msgspec.Struct, forbid_unknown_fields=True):
-    """The fields of a request's JSON body, or the parameters of its URL. A null counts as absent."""
+    """Fields of a request, checked against their types. A null counts as absent."""
 
 
 def record(title: str | None = None, /, *, more: bool = False, **fields: JsonType) -> JsonType:
@@ -48,8 +48,10 @@ def noted(kind: JsonType, description: str) -> JsonType:
 NOTHING = record()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Operation:
+    """One route. Its `fields` are a Struct of all that its handler takes."""
+
     method: str
     path: str
     handler: Callable[..., Any]
@@ -58,19 +60,28 @@ class Operation:
     remote: bool
     private: bool
 
-    @functools.cached_property
-    def takes(self) -> dict[str, type[Fields]]:
-        """The types of the handler's arguments `body` and `query`, where it has them."""
-        hints = get_type_hints(self.handler)
-        return {name: hints[name] for name in ("body", "query") if name in hints}
+    def __post_init__(self) -> None:
+        hints = get_type_hints(self.handler, include_extras=True)
+        self._group = next((name for name in ("body", "query") if name in hints), None)
+        own = [
+            (name, hints[name], msgspec.NODEFAULT if given.default is given.empty else given.default)
+            for name, given in inspect.signature(self.handler).parameters.items()
+            if given.kind is given.KEYWORD_ONLY
+        ]
+        self._keywords = [name for name, _, _ in own]
+        base = hints[self._group] if self._group else Fields
+        self.fields = msgspec.defstruct("Fields", own, bases=(base,), kw_only=True)
+        self.in_url = self.method == "GET" or self.upload is not None or self._group == "query"
 
     async def serve(self, request: web.Request) -> web.StreamResponse:
-        given = {}
-        if "query" in self.takes:
-            given["query"] = _checked(_parameters(request), self.takes["query"], "parameter")
-        if "body" in self.takes:
-            given["body"] = _checked(await _object(request), self.takes["body"], "field")
-        if isinstance(result := self.handler(request, **given), AsyncGenerator):
+        arguments: Json = {}
+        if self.fields.__struct_fields__:
+            given = _parameters(request) if self.in_url else await _object(request)
+            checked = _checked(given, self.fields, self.in_url)
+            arguments = {name: getattr(checked, name) for name in self._keywords}
+            if self._group:
+                arguments[self._group] = checked
+        if isinstance(result := self.handler(request, **arguments), AsyncGenerator):
             return await _stream(request, result)
         reply = await result
         return reply if isinstance(reply, web.StreamResponse) else web.json_response(reply)
@@ -90,9 +101,10 @@ class Routes(list[web.RouteDef]):
     ) -> Callable[[_Handler], _Handler]:
         """Declare the handler of `route`, which is like "GET /v1/sites/{name}".
 
-        The handler takes the request, and then `body` or `query` if it annotates them with a class of
-        `Fields`. It returns a JSON value of the type `reply`, or yields `Lines` of them. Its docstring is
-        the summary, and then the details, in the description.
+        The handler's keyword-only arguments are the request's fields. Those that several routes share are a
+        class of `Fields`, which it takes as `body` or `query`. They come from the URL for a GET, an upload
+        or a `query`, and otherwise from the JSON body. It returns a JSON value of the type `reply`, or
+        yields `Lines` of them. Its docstring is the summary, and then the details, in the description.
 
         upload: The media type and the type of a body that the handler reads itself.
         remote: Remote users may call it. The handler must keep each of them to what is theirs.
@@ -148,8 +160,9 @@ async def _object(request: web.Request) -> Json:
     return given
 
 
-def _checked(given: Mapping[str, Any], kind: type[Fields], noun: str) -> Fields:
-    known, strict = kind.__struct_fields__, noun == "field"  # a parameter's number comes as text
+def _checked(given: Mapping[str, Any], kind: type[msgspec.Struct], in_url: bool) -> msgspec.Struct:
+    known, noun = kind.__struct_fields__, "parameter" if in_url else "field"
+    strict = not in_url  # there a number comes as text
     for name, value in given.items():
         if name not in known:
             raise UserError(f"unknown {noun} {shown(name)}; {spelling_hint(name[:200], known)}")
@@ -162,7 +175,7 @@ def _checked(given: Mapping[str, Any], kind: type[Fields], noun: str) -> Fields:
         raise UserError("; ".join(f"the {noun} {fault}" for fault in _faults(given, kind, strict))) from None
 
 
-def _faults(given: Mapping[str, Any], kind: type[Fields], strict: bool) -> Iterator[str]:
+def _faults(given: Mapping[str, Any], kind: type[msgspec.Struct], strict: bool) -> Iterator[str]:
     for field in msgspec.structs.fields(kind):
         if field.name in given:
             try:

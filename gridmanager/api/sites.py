@@ -12,7 +12,7 @@ from gahp.messages import Code
 from gahp.server import Failure
 from gridmanager.api.access import caller
 from gridmanager.api.base import AD, MANAGER
-from gridmanager.api.routing import Fields, Json, Routes, noted, record
+from gridmanager.api.routing import Json, Routes, noted, record
 from gridmanager.config import write_site
 from gridmanager.config.sites import SiteConfig, check_site_name, site_table
 from gridmanager.errors import UserError
@@ -22,21 +22,6 @@ from gridmanager.queue.selection import LIVE, Selection
 from gridmanager.sites.driver import Driver
 
 routes = Routes()
-
-
-class NewSite(Fields):
-    target: str
-    settings: Mapping[str, Any] = {}
-    without_login: bool = False
-
-
-class SiteRemoval(Fields):
-    force: bool = False
-
-
-class LoginStep(Fields):
-    answers: list[str] | None = None
-    agent: str | None = None
 
 
 @routes.add("GET /v1/sites", list[AD], remote=True)
@@ -51,7 +36,9 @@ async def listing(request: web.Request) -> list[Json]:
 
 
 @routes.add("PUT /v1/sites/{name}", AD)
-async def add(request: web.Request, body: NewSite) -> Json:
+async def add(
+    request: web.Request, *, target: str, settings: Mapping[str, Any] = {}, without_login: bool = False
+) -> Json:
     """Probe a site and add it.
 
     If it needs a login first, it stays unsaved until the request is repeated.
@@ -59,7 +46,7 @@ async def add(request: web.Request, body: NewSite) -> Json:
     manager, name = request.app[MANAGER], request.match_info["name"]
     if name == LOCAL or name in manager.sites.configured:
         raise UserError(f"there is already a site {name}; choose another name, or edit {manager.home.config}")
-    table = {**site_table(body.target), **body.settings}
+    table = {**site_table(target), **settings}
     try:
         check_site_name(name)
         config = SiteConfig.read(table)
@@ -76,7 +63,7 @@ async def add(request: web.Request, body: NewSite) -> Json:
             raise Failure(
                 str(failure), Code.DENIED if failure.code == Code.UNTRUSTED else failure.code
             ) from None
-        if not (failure.code == Code.NEEDS_LOGIN and body.without_login):
+        if not (failure.code == Code.NEEDS_LOGIN and without_login):
             raise
     found = {"batch": driver.batch} if driver.batch and not config.gateway else {}
     write_site(manager.home.config, name, table | found)
@@ -85,10 +72,10 @@ async def add(request: web.Request, body: NewSite) -> Json:
 
 
 @routes.add("DELETE /v1/sites/{name}", record(notes=list[str]))
-async def remove(request: web.Request, body: SiteRemoval) -> Json:
+async def remove(request: web.Request, *, force: bool = False) -> Json:
     """Remove a site."""
     manager, name = request.app[MANAGER], request.match_info["name"]
-    force, driver, queue = body.force, manager.sites.named(name), manager.queue
+    driver, queue = manager.sites.named(name), manager.queue
     if name == LOCAL:
         raise UserError(
             "this computer cannot be removed; once you add a site, it runs only the jobs that ask for it"
@@ -130,10 +117,10 @@ async def probe(request: web.Request) -> Json:
 
 
 @routes.add("POST /v1/sites/{name}/login", noted(Json | None, "The next challenge, or null when logged in"))
-async def login(request: web.Request, body: LoginStep) -> Any:
+async def login(request: web.Request, *, answers: list[str] | None = None, agent: str | None = None) -> Any:
     """Begin a login, or answer its prompts."""
     driver = request.app[MANAGER].sites.named(request.match_info["name"])
-    challenge = await driver.call("LOGIN", answers=body.answers, agent=body.agent)
+    challenge = await driver.call("LOGIN", answers=answers, agent=agent)
     if challenge is None:
         driver.throttle.resume()
         driver.recheck()

@@ -5,10 +5,9 @@ from __future__ import annotations
 import asyncio
 import math
 from collections.abc import AsyncIterator, Iterator
-from typing import Annotated, Any
+from typing import Any
 
 from aiohttp import web
-from msgspec import Meta
 
 import classads
 from gridmanager.api.access import caller
@@ -17,13 +16,14 @@ from gridmanager.api.base import (
     MANAGER,
     MOST_ON_A_PAGE,
     PAGE,
+    After,
     Attributes,
     ConstraintText,
     PageSize,
     projected,
     selection,
 )
-from gridmanager.api.routing import Fields, Json, Routes
+from gridmanager.api.routing import Json, Routes
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import State
 from gridmanager.manager import Manager
@@ -32,29 +32,26 @@ from gridmanager.pool.worker import Worker
 routes = Routes()
 
 
-class SlotQuery(Fields):
-    constraint: ConstraintText = None
-
-
-class SlotPage(SlotQuery):
-    limit: PageSize = MOST_ON_A_PAGE
-    after: Annotated[str, Meta(description="The `next` of the page before")] = ""
-    attributes: Attributes | None = None
-
-
 @routes.add("POST /v1/slots/query", list[AD], remote=True)
-async def query(request: web.Request, body: SlotQuery) -> list[Json]:
+async def query(request: web.Request, *, constraint: ConstraintText = None) -> list[Json]:
     """List slots."""
-    return [ad.to_json() async for ad in _chosen(request, body.constraint)]
+    return [ad.to_json() async for ad in _chosen(request, constraint)]
 
 
 @routes.add("POST /v1/slots/page", PAGE, remote=True)
-async def page(request: web.Request, body: SlotPage) -> Json:
+async def page(
+    request: web.Request,
+    *,
+    constraint: ConstraintText = None,
+    limit: PageSize = MOST_ON_A_PAGE,
+    after: After = "",
+    attributes: Attributes | None = None,
+) -> Json:
     """List slots, a page at a time."""
-    later = {name: ad async for ad in _chosen(request, body.constraint) if (name := ad["Name"]) > body.after}
-    names = sorted(later)[: body.limit]
-    ads = [projected(later[name].to_json(), body.attributes) for name in names]
-    return {"ads": ads, "next": names[-1] if len(later) > body.limit else None}
+    later = {name: ad async for ad in _chosen(request, constraint) if (name := ad["Name"]) > after}
+    names = sorted(later)[:limit]
+    ads = [projected(later[name].to_json(), attributes) for name in names]
+    return {"ads": ads, "next": names[-1] if len(later) > limit else None}
 
 
 async def _chosen(request: web.Request, text: str | None) -> AsyncIterator[classads.ClassAd]:

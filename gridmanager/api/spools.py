@@ -48,18 +48,6 @@ class EntryQuery(SpoolQuery):
     name: Annotated[str, Meta(description="A path inside the spool, such as data/a.txt")] = ""
 
 
-class DownloadQuery(EntryQuery):
-    offset: _Bytes = 0
-    version: Annotated[str | None, Meta(description="Refuse if the file is no longer this")] = None
-
-
-class UploadQuery(EntryQuery):
-    offset: _Bytes = 0
-    size: _Bytes | None = None
-    sha256: str = ""
-    executable: Literal[0, 1] = 0
-
-
 @routes.add("GET /v1/spools/{cluster}", _FILE, remote=True)
 async def listing(request: web.Request, query: SpoolQuery) -> Lines:
     """List a spool."""
@@ -90,11 +78,13 @@ async def entry(request: web.Request, query: EntryQuery) -> Json:
 
 
 @routes.add("GET /v1/spools/{cluster}/file", bytes, remote=True)
-async def download(request: web.Request, query: DownloadQuery) -> web.StreamResponse:
-    """Download a file from an offset on."""
-    spool, offset = _spool(request, query.transaction), query.offset
+async def download(
+    request: web.Request, query: EntryQuery, *, offset: _Bytes = 0, version: str | None = None
+) -> web.StreamResponse:
+    """Download a file from an offset on, unless it is no longer that `version`."""
+    spool = _spool(request, query.transaction)
     with _explaining(query.name):
-        file = await asyncio.to_thread(spool.open, query.name, query.version)
+        file = await asyncio.to_thread(spool.open, query.name, version)
     with file:
         response = web.StreamResponse(headers={"Content-Type": BYTES})
         response.content_length = left = max(os.fstat(file.fileno()).st_size - offset, 0)
@@ -108,21 +98,28 @@ async def download(request: web.Request, query: DownloadQuery) -> web.StreamResp
 
 
 @routes.add("PUT /v1/spools/{cluster}/file", _RECEIVED, upload=(BYTES, bytes), remote=True)
-async def upload(request: web.Request, query: UploadQuery) -> Json:
+async def upload(
+    request: web.Request,
+    query: EntryQuery,
+    *,
+    offset: _Bytes = 0,
+    size: _Bytes | None = None,
+    sha256: str = "",
+    executable: Literal[0, 1] = 0,
+) -> Json:
     """Upload a file, or a part of at most 4 MiB.
 
     A part counts only if it starts where the last one ended. The size and checksum are those of the whole
     file, and one that comes in one request needs neither.
     """
-    name, size, sha256, offset = query.name, query.size, query.sha256, query.offset
-    check_name(name)
+    check_name(name := query.name)
     _place(request, query.transaction)
     data = await whole(request, MAX_PART)
     if size is None and not offset:
         size, sha256 = len(data), sha256 or hashlib.sha256(data).hexdigest()
     if size is None or not re.fullmatch("[0-9a-f]{64}", sha256):
         raise UserError("a file that comes in parts needs its size, and its sha256 in lower-case hexadecimal")
-    file = SpoolUpload(name, size, sha256, bool(query.executable))
+    file = SpoolUpload(name, size, sha256, bool(executable))
     async with _changing(request, query.transaction, name, len(data), size - offset) as spool:
         received = await asyncio.to_thread(spool.receive, file, offset, data)
     return {"received": size if received is None else received, "complete": received is None}

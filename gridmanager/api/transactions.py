@@ -9,15 +9,14 @@ import re
 import secrets
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Annotated, Any
+from typing import IO, Any
 
 from aiohttp import web
-from msgspec import Meta
 
 from gridmanager.api.access import caller
 from gridmanager.api.base import AD, MANAGER, TRANSACTIONS
 from gridmanager.api.bodies import MAX_REMOTE_AD, MAX_REMOTE_SUBMIT, NDJSON, pieces, whole
-from gridmanager.api.routing import Fields, Json, Routes, noted, record
+from gridmanager.api.routing import Json, Routes, noted, record
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Ads, Receipt
 from gridmanager.intake.transactions import Ended
@@ -42,24 +41,17 @@ RECEIPT = record("Receipt", cluster=int, count=int, warnings=list[str], unmatche
 routes = Routes()
 
 
-class BeginRequest(Fields):
-    key: str | None = None
-    site: str | None = None
-    timeout: Annotated[float | None, Meta(description="It is rolled back if unused for so many seconds")] = (
-        None
-    )
-
-
-class SubmitQuery(Fields):
-    site: str | None = None
-
-
 @routes.add("POST /v1/transactions", _TRANSACTION, remote=True)
-async def begin(request: web.Request, body: BeginRequest) -> Json:
-    """Open a transaction, or take up the one with this key."""
-    key = _checked(secrets.token_hex(16) if body.key is None else body.key)
+async def begin(
+    request: web.Request, *, key: str | None = None, site: str | None = None, timeout: float | None = None
+) -> Json:
+    """Open a transaction, or take up the one with this key.
+
+    It is rolled back if it is unused for `timeout` seconds.
+    """
+    key = _checked(secrets.token_hex(16) if key is None else key)
     if not request.app[MANAGER].submissions.find(key, caller(request)):
-        request.app[TRANSACTIONS].begin(caller(request), key, body.site, body.timeout)
+        request.app[TRANSACTIONS].begin(caller(request), key, site, timeout)
     return _describe(request, key)
 
 
@@ -94,12 +86,12 @@ async def commit(request: web.Request) -> Json:
 
 
 @routes.add("PUT /v1/submissions/{key}", _QUEUED, upload=(NDJSON, AD), remote=True)
-async def submit(request: web.Request, query: SubmitQuery) -> Json:
+async def submit(request: web.Request, *, site: str | None = None) -> Json:
     """Queue jobs in one request, once for each key.
 
     Each line has an ad, as in the commit of a transaction.
     """
-    key, site = key_of(request), query.site
+    key = key_of(request)
     with contextlib.ExitStack() as files:
         ads = await _ads(request, files)
         if request.app[TRANSACTIONS].find(caller(request), key):

@@ -13,7 +13,7 @@ from aiohttp import web
 from gridmanager.api.access import caller, still_welcome
 from gridmanager.api.actions import DISMISSED
 from gridmanager.api.base import CAUSE, COUNTS, MANAGER, STOPPING, Ids, selection
-from gridmanager.api.routing import Fields, Lines, Routes, noted, record
+from gridmanager.api.routing import Lines, Routes, noted, record
 from gridmanager.errors import StorageError
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, State
@@ -130,17 +130,12 @@ class Wait:
         return set(self._chosen.clusters)
 
 
-class WaitRequest(Fields):
-    ids: Ids = ()
-    timeout: float | None = None
-
-
 @routes.add("POST /v1/jobs/wait", _PROGRESS, remote=True)
-async def wait(request: web.Request, body: WaitRequest) -> Lines:
+async def wait(request: web.Request, *, ids: Ids = (), timeout: float | None = None) -> Lines:
     """Report progress until the jobs are finished or held."""
     manager, loop = request.app[MANAGER], asyncio.get_running_loop()
-    deadline = loop.time() + (float("inf") if body.timeout is None else body.timeout)
-    with Wait(manager, selection(request, body.ids), caller(request)) as waiting:
+    deadline = loop.time() + (float("inf") if timeout is None else timeout)
+    with Wait(manager, selection(request, ids), caller(request)) as waiting:
         while True:
             if waiting.settled() and await _is_final(manager) and waiting.settled():
                 last = await waiting.outcome()

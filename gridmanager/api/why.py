@@ -10,7 +10,7 @@ from aiohttp import web
 
 from gridmanager.api.access import caller
 from gridmanager.api.base import AD, MANAGER, one_job, selection
-from gridmanager.api.routing import Fields, Json, JsonType, Routes, record
+from gridmanager.api.routing import Json, JsonType, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
 from gridmanager.queue.queue import Queue
@@ -31,28 +31,23 @@ _STORY = record(ad=AD, events=list[_STEP], reasons=list[str], command=NotRequire
 routes = Routes()
 
 
-class WhyQuery(Fields):
-    node: str | None = None
-    typical: str = ""
-
-
 @routes.add("GET /v1/jobs/{id}/why", _STORY, remote=True)
-async def why(request: web.Request, query: WhyQuery) -> Json:
+async def why(request: web.Request, *, node: str | None = None, typical: str = "") -> Json:
     """A job's ad, its events, and what it waits for.
 
     `node` names a node of a DAG. With `typical`, a batch means its job in most trouble.
     """
     manager, chosen = request.app[MANAGER], selection(request, [request.match_info["id"]])
     queue, job = manager.queue, one_job(request, chosen)
-    if query.typical and not chosen.jobs:
-        job = typical(queue, job.id.cluster) or job
+    if typical and not chosen.jobs:
+        job = most_troubled(queue, job.id.cluster) or job
     for explainer in request.app.get(EXPLAINERS, ()):
-        if explained := await explainer(request, job, query.node):
+        if explained := await explainer(request, job, node):
             job, findings = explained
             break
     else:
-        if query.node is not None:
-            raise UserError(f"{job.id} is no DAG, so it has no node {query.node[:80]!r}")
+        if node is not None:
+            raise UserError(f"{job.id} is no DAG, so it has no node {node[:80]!r}")
         findings = explain(manager, job, caller(request))
     story = [
         {"time": row.time, "kind": row.kind, **json.loads(row.data)} for row in queue.store.story(job.id)
@@ -65,7 +60,7 @@ async def why(request: web.Request, query: WhyQuery) -> Json:
     }
 
 
-def typical(queue: Queue, cluster: int) -> Job | None:
+def most_troubled(queue: Queue, cluster: int) -> Job | None:
     """The job of a batch that most needs explaining."""
     queue.commit()
     present = set(queue.counters.clusters.get(cluster, ()))

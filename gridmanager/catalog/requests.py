@@ -32,18 +32,9 @@ class RegisterRequest(Fields):
     dry_run: bool = False
 
 
-class FileChoice(Fields, kw_only=True):
+class FileChoice(Fields):
     constraint: str | None = None
     files: Annotated[Sequence[str], Meta(description="Each is COLLECTION/NAME")] = ()
-
-
-class FileQuery(FileChoice):
-    provenance: bool = False
-
-
-class MetadataChange(FileChoice):
-    metadata: Metadata = field(default_factory=dict)
-    table: MetadataTable = field(default_factory=dict)
 
 
 class DeleteRequest(FileChoice):
@@ -51,21 +42,3 @@ class DeleteRequest(FileChoice):
     last_replica: bool = False
     keep_data: bool = False
     forget: bool = False
-
-
-class ReplicateRequest(FileChoice):
-    to: str
-    proxy: str = ""
-    token: str = ""
-
-
-class VerifyRequest(FileChoice):
-    quick: bool = False
-    dry_run: bool = False
-
-
-class ShareRequest(Fields):
-    name: str
-    owner: str | None = None
-    readers: tuple[str, ...] | None = None
-    writers: tuple[str, ...] | None = None

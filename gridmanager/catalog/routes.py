@@ -68,26 +68,32 @@ async def register(request: web.Request, body: requests.RegisterRequest) -> Json
 
 
 @routes.add("POST /v1/catalog/query", _FILE, remote=True)
-async def query(request: web.Request, body: requests.FileQuery) -> Lines:
+async def query(request: web.Request, body: requests.FileChoice, *, provenance: bool = False) -> Lines:
     """List logical files."""
     store, who = request.app[CATALOG].store, caller(request)
 
     def shown(file: File) -> dict[str, Any]:
-        if made := body.provenance and store.derivation(file):
+        if made := provenance and store.derivation(file):
             # The ad has the job's environment. And what a remote user made, the operator must not run.
             again = made["ad"] if not who.remote and made["user"] is None else None
             made = {name: value for name, value in made.items() if name not in _PRIVATE} | {"ad": again}
-        return file.shown() | ({"made": made} if body.provenance else {})
+        return file.shown() | ({"made": made} if provenance else {})
 
     async for page in _pages(request, body):
         yield map(shown, page)
 
 
 @routes.add("POST /v1/catalog/set", record(count=int), remote=True)
-async def set_metadata(request: web.Request, body: requests.MetadataChange) -> Json:
+async def set_metadata(
+    request: web.Request,
+    body: requests.FileChoice,
+    *,
+    metadata: requests.Metadata | None = None,
+    table: requests.MetadataTable | None = None,
+) -> Json:
     """Change metadata; null takes an attribute away."""
-    store, shared = request.app[CATALOG].store, names.checked(body.metadata)
-    table = {name: names.checked(row) for name, row in body.table.items()}
+    store, shared = request.app[CATALOG].store, names.checked(metadata or {})
+    table = {name: names.checked(row) for name, row in (table or {}).items()}
     chosen = await _chosen(request, body)
     if len(chosen) > names.MOST_FILES:
         raise UserError(f"that is {len(chosen):,} files; change up to {names.MOST_FILES:,} at a time")
@@ -109,15 +115,17 @@ async def delete(request: web.Request, body: requests.DeleteRequest) -> Json:
 
 
 @routes.add("POST /v1/catalog/replicate", _COPIES, remote=True)
-async def replicate(request: web.Request, body: requests.ReplicateRequest) -> Json:
+async def replicate(
+    request: web.Request, body: requests.FileChoice, *, to: str, proxy: str = "", token: str = ""
+) -> Json:
     """Queue copies of the files that a place lacks."""
-    to, files = names.location(body.to), await _chosen(request, body)
+    place, files = names.location(to), await _chosen(request, body)
     if not files:
         raise UserError("no file matches that; `grid data list` shows what there is")
-    named = {"x509userproxy": body.proxy, "ScitokensFile": body.token}
+    named = {"x509userproxy": proxy, "ScitokensFile": token}
     credentials = {attribute: path for attribute, path in named.items() if path}
     replicas = request.app[CATALOG].replicas
-    return await replicas.replicate(caller(request), files, to, credentials)
+    return await replicas.replicate(caller(request), files, place, credentials)
 
 
 @routes.add("GET /v1/catalog/replications", list[_REPLICATION], remote=True)
@@ -127,12 +135,14 @@ async def replications(request: web.Request) -> list[Json]:
 
 
 @routes.add("POST /v1/catalog/verify", record(file=str, location=str, state=str, detail=str), remote=True)
-async def verify(request: web.Request, body: requests.VerifyRequest) -> Lines:
+async def verify(
+    request: web.Request, body: requests.FileChoice, *, quick: bool = False, dry_run: bool = False
+) -> Lines:
     """Check replicas, and record which are lost or damaged."""
     replicas, files = request.app[CATALOG].replicas, await _chosen(request, body)
     yield ()  # the first checks may take long
     for start in range(0, len(files), 100):
-        yield await replicas.verify(caller(request), files[start : start + 100], body.quick, not body.dry_run)
+        yield await replicas.verify(caller(request), files[start : start + 100], quick, not dry_run)
 
 
 @routes.add("GET /v1/catalog/collections", list[_COLLECTION], remote=True)
@@ -143,19 +153,26 @@ async def collections(request: web.Request) -> list[Json]:
 
 
 @routes.add("POST /v1/catalog/collections", _COLLECTION, remote=True)
-async def share(request: web.Request, body: requests.ShareRequest) -> Json:
+async def share(
+    request: web.Request,
+    *,
+    name: str,
+    owner: str | None = None,
+    readers: tuple[str, ...] | None = None,
+    writers: tuple[str, ...] | None = None,
+) -> Json:
     """Make a collection, or say who may use it."""
     store, who = request.app[CATALOG].store, caller(request)
-    collection = store.writable(who, names.collection_name(body.name))
+    collection = store.writable(who, names.collection_name(name))
     if who.remote and who.user != collection.owner:
         raise Forbidden(f"only the owner of {collection.name} can say who may use it")
-    users = [*(body.readers or ()), *(body.writers or ())]
-    for user in [user for user in users if user != "*"] + ([body.owner] if body.owner else []):
+    users = [*(readers or ()), *(writers or ())]
+    for user in [user for user in users if user != "*"] + ([owner] if owner else []):
         if not USER_NAME.fullmatch(user):
             raise UserError(f"{user[:80]!r} is not a user's name")
-    lists = {"readers": body.readers, "writers": body.writers}
-    changes: Json = {name: users for name, users in lists.items() if users is not None}
-    changes |= {} if body.owner is None else {"owner": body.owner or None}
+    lists = {"readers": readers, "writers": writers}
+    changes: Json = {role: listed for role, listed in lists.items() if listed is not None}
+    changes |= {} if owner is None else {"owner": owner or None}
     store.save([], [collection := collection._replace(**changes)])
     return collection._asdict()
 

@@ -42,14 +42,6 @@ class BatchView(Fields):
     limit: PageSize = MOST_ON_A_PAGE
 
 
-class JobSearch(BatchView):
-    search: str = ""
-    constraint: str | None = None
-    states: Sequence[State] = ()
-    after: str | None = None
-    only_ids: bool = False
-
-
 @routes.add("POST /page/batches", private=True)
 async def batches(request: web.Request, body: BatchView) -> Json:
     """The latest batches and the latest unfinished ones, and how many jobs of `batch`, or of all, are in
@@ -70,23 +62,32 @@ async def batches(request: web.Request, body: BatchView) -> Json:
 
 
 @routes.add("POST /page/jobs", private=True)
-async def jobs(request: web.Request, body: JobSearch) -> Json:
+async def jobs(
+    request: web.Request,
+    body: BatchView,
+    *,
+    search: str = "",
+    constraint: str | None = None,
+    states: Sequence[State] = (),
+    after: str | None = None,
+    only_ids: bool = False,
+) -> Json:
     """The jobs that come after `after` and pass every filter. There may be more unless `next` is null."""
-    constraint = selection(request, text=body.constraint).constraint
-    words, most = body.search.casefold().split(), body.limit
-    states, after = frozenset(body.states or State), _place(body.after)
+    test = selection(request, text=constraint).constraint
+    words, most = search.casefold().split(), body.limit
+    wanted, start = frozenset(states or State), _place(after)
     found: list[Job] = []
     deadline, examined, last = time.monotonic() + SEARCH_SECONDS, 0, None
-    pages = _newest_first(request.app[MANAGER].queue, _scope(body.batch), states, after)
+    pages = _newest_first(request.app[MANAGER].queue, _scope(body.batch), wanted, start)
     async with contextlib.aclosing(pages) as candidates:
         async for job in candidates:
             examined += 1
-            if (not words or _mentions(job, words)) and (not constraint or constraint.holds(job.ad)):
+            if (not words or _mentions(job, words)) and (not test or test.holds(job.ad)):
                 found.append(job)
             if len(found) == most or time.monotonic() > deadline:
                 last = str(job.id)
                 break
-    rows = [{"id": str(job.id)} if body.only_ids else _row(job) for job in found]
+    rows = [{"id": str(job.id)} if only_ids else _row(job) for job in found]
     return {"jobs": rows, "next": last, "examined": examined}
 
 

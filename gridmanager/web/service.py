@@ -8,14 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 from aiohttp import web
 from msgspec import Meta
 
-from gridmanager.api.routing import Fields, Json, Routes
+from gridmanager.api.routing import Json, Routes
 
 if TYPE_CHECKING:
     from gridmanager.web.listener import WebListener
-
-
-class WebRequest(Fields):
-    port: Annotated[int, Meta(ge=0, le=65535)] = 0
 
 
 class WebService:
@@ -23,13 +19,13 @@ class WebService:
         self._listener: WebListener | None = None
         self._changing = asyncio.Lock()
 
-    async def invite(self, request: web.Request, body: WebRequest) -> Json:
+    async def invite(self, request: web.Request, *, port: Annotated[int, Meta(ge=0, le=65535)] = 0) -> Json:
         """Listen, if we do not yet or not on this port, and give out a code."""
         from gridmanager.web.listener import WebListener
 
         async with self._changing:
-            if self._listener is None or body.port not in (0, self._listener.port):
-                fresh = await WebListener.open(request.app, body.port)
+            if self._listener is None or port not in (0, self._listener.port):
+                fresh = await WebListener.open(request.app, port)
                 await self.close(request.app)
                 self._listener = fresh
             return {"port": self._listener.port, "code": self._listener.keys.new_code()}

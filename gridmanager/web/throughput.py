@@ -12,7 +12,7 @@ from typing import Any
 from aiohttp import web
 
 from gridmanager.api.base import MANAGER
-from gridmanager.api.routing import Fields, Json
+from gridmanager.api.routing import Json
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import State, is_users
 from gridmanager.jobs.placename import PlaceName, is_inner
@@ -110,17 +110,11 @@ class Series:
         )
 
 
-class SpanRequest(Fields):
-    span: int
-
-
 class Throughput:
     def __init__(self) -> None:
         self._series: dict[int, Series] = {}
 
-    async def report(self, request: web.Request, body: SpanRequest) -> Json:
-        if body.span not in STEPS:
+    async def report(self, request: web.Request, *, span: int) -> Json:
+        if span not in STEPS:
             raise UserError(f"the span must be one of {', '.join(map(str, STEPS))}")
-        return await self._series.setdefault(
-            body.span, Series(request.app[MANAGER].queue, body.span)
-        ).report()
+        return await self._series.setdefault(span, Series(request.app[MANAGER].queue, span)).report()

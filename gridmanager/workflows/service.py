@@ -61,28 +61,13 @@ _Limit = Annotated[int, Meta(ge=0, lt=2**31)]
 routes = Routes()
 
 
-class DagOverrides(Fields, kw_only=True):
+class DagOverrides(Fields):
     max_jobs: _Limit | None = None
     max_idle: _Limit | None = None
     max_pre: _Limit | None = None
     max_post: _Limit | None = None
     priority: Annotated[int, Meta(ge=-(2**31), lt=2**31)] | None = None
     always_run_post: bool | None = None
-
-
-class DagSubmission(DagOverrides):
-    file: _Text
-    directory: _Text
-    environment: Mapping[str, _Text] = {}
-    name: _Text | None = None
-    site: _Text | None = None
-    rescue: _Text | None = None
-    key: _Text = ""
-    force: bool = False
-
-
-class GraphQuery(Fields):
-    format: Literal["dot", "svg"] = "dot"
 
 
 class DagService(Place):
@@ -137,19 +122,29 @@ def install(app: web.Application) -> None:
 
 
 @routes.add("POST /v1/dags", _DAG)
-async def submit(request: web.Request, body: DagSubmission) -> Json:
+async def submit(
+    request: web.Request,
+    body: DagOverrides,
+    *,
+    file: _Text,
+    directory: _Text,
+    environment: Mapping[str, _Text] = {},
+    name: _Text | None = None,
+    site: _Text | None = None,
+    rescue: _Text | None = None,
+    key: _Text = "",
+    force: bool = False,
+) -> Json:
     """Run a DAG file, once for each key."""
     from gridmanager.workflows.plan import DagRequest
 
-    if not body.file or not os.path.isabs(body.directory):
+    if not file or not os.path.isabs(directory):
         raise UserError("a DAG needs its `file`, and the absolute `directory` that it runs in")
-    overrides = {name: getattr(body, name) for name in DagOverrides.__struct_fields__}
-    settings = {name: value for name, value in overrides.items() if value is not None}
-    wanted = DagRequest(
-        body.file, body.directory, body.environment, body.name, body.site, settings, body.force, body.rescue
-    )
+    overrides = {field: getattr(body, field) for field in DagOverrides.__struct_fields__}
+    settings = {field: value for field, value in overrides.items() if value is not None}
+    wanted = DagRequest(file, directory, environment, name, site, settings, force, rescue)
     workflows = request.app[SERVICE].workflows
-    receipt = await workflows.submit(wanted, f"dag/{body.key or secrets.token_hex(16)}")
+    receipt = await workflows.submit(wanted, f"dag/{key or secrets.token_hex(16)}")
     return (await workflows.look(receipt.cluster)).whole()
 
 
@@ -177,11 +172,11 @@ async def nodes(request: web.Request) -> Lines:
 
 
 @routes.add("GET /v1/dags/{id}/graph", record(graph=str))
-async def graph(request: web.Request, query: GraphQuery) -> Json:
+async def graph(request: web.Request, *, format: Literal["dot", "svg"] = "dot") -> Json:
     """A picture of a DAG."""
     from gridmanager.workflows import drawing
 
-    draw = drawing.svg if query.format == "svg" else drawing.dot
+    draw = drawing.svg if format == "svg" else drawing.dot
     return {"graph": await asyncio.to_thread(draw, (await _look(request)).progress)}
 
 

@@ -6,7 +6,7 @@ import difflib
 import itertools
 from collections.abc import Iterator
 
-from gridmanager.api.why import typical
+from gridmanager.api.why import most_troubled
 from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, Job, State
@@ -50,7 +50,7 @@ def of_node(manager: Manager, sight: DagView, name: str) -> tuple[Job, list[Find
         raise UserError(f"DAG {id} has no node {name[:80]!r}{hint}")
     record = sight.progress[node]
     cluster = sight.steps.get(node, (record.cluster,))[0]
-    job = typical(manager.queue, cluster) if cluster else None
+    job = most_troubled(manager.queue, cluster) if cluster else None
     if node in sight.steps and job:
         what = f"runs its {_SCRIPTS[record.state]} script as" if record.state in _SCRIPTS else "has the job"
         own = explain(manager, job, Caller.operator())
