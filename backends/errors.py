@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from gahp.messages import Cause, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.status import Cause
 
 
 class NotSubmitted(Exception):

@@ -28,8 +28,9 @@ from backends.shell import probe
 from backends.shell.connection import SiteConnection
 from backends.shell.login import InteractiveLogin
 from backends.transports import transport_for
-from gahp.messages import Challenge, Code, Delivery, Fetch, Launch, SiteSettings, StatusReport, Tracked
+from gahp.messages import Challenge, Code, Delivery, Fetch, SiteSettings, StatusReport, Tracked
 from gahp.server import Failure, GahpCommand
+from glidein.plan import Launch
 
 if TYPE_CHECKING:
     from backends.gateways.service import GatewayService
@@ -152,8 +153,8 @@ class SiteService:
     async def submit(self, launches: list[Launch]) -> None:
         await self.batch.submitter.submit(launches)
 
-    async def cancel(self, tags: list[str], gently: bool) -> None:
-        self.batch.tracker.cancel(tags, gently)
+    async def cancel(self, tags: list[str], gently: bool, fate: str) -> None:
+        self.batch.tracker.cancel(tags, gently, fate)
 
     async def status(self) -> StatusReport:
         await self._ready.wait()

@@ -11,7 +11,8 @@ from functools import cached_property
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from gahp.messages import STAGING_PREFIX, Input
+from gahp.messages import STAGING_PREFIX
+from glidein.plan import Input
 
 
 class Member(NamedTuple):

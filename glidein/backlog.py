@@ -3,7 +3,7 @@
 They are ordinary batch attempts, for which the glide-ins stand in as the scheduler. A submission's folder
 has `request.json` and one file for each job, whose name says where the job is:
 
-    parked.N  ──►  parked.N,by=ID  ──►  gone, or parked.N,ended=WHY
+    parked.N  ──►  parked.N,by=ID,NODE,running  ──►  gone, or parked.N,ended=WHY
 
 We take one by that rename, and run its batch script, which claims the ticket and records the result.
 """
@@ -17,19 +17,21 @@ import random
 import time
 from typing import Any
 
-from glidein.machine import Machine, Outputs
-from glidein.starter import Needs, Starter
+from glidein.machine import Machine
+from glidein.plan import bare_launch
+from glidein.starter import Needs, Outputs, Starter
+from glidein.status import Cause
 
-_ENDINGS = {"time-limit": "time", "memory-limit": "memory", "disk-limit": "memory"}
+_ENDINGS = {Cause.TIME_LIMIT: "time", Cause.MEMORY_LIMIT: "memory", Cause.DISK_LIMIT: "memory"}
 
 
 class Backlog:
     def __init__(self, machine: Machine, folder: str, holder: str) -> None:
         self.closed = False
-        """It takes no more."""
+        """Whether it has stopped taking parked jobs, because the startd is draining."""
         self._machine = machine
         self._folder = f"{folder}/submissions"
-        self._mark = f",by={holder}"
+        self._mark = f",by={holder},running"
         self._taken: dict[str, str] = {}
         """The file of each attempt that we run, by our own tag for it."""
         self._found: list[tuple[str, dict[str, Any], list[str]]] = []
@@ -38,7 +40,7 @@ class Backlog:
     def give_up_earlier_work(self) -> None:
         """If this batch job was requeued, what it took in an earlier life is not running any more."""
         for folder, _, names in self._submissions():
-            for name in (name for name in names if name.endswith(self._mark)):
+            for name in (name for name in names if self._mark.removesuffix("running") in name):
                 _rename(f"{folder}/{name}", f"{folder}/{name.partition(',')[0]},ended=evicted")
 
     def take(self) -> None:
@@ -55,10 +57,10 @@ class Backlog:
                     self._run(path, request)
 
     def inspect(self) -> None:
-        """The manager cancels one by deleting its file."""
+        """The manager cancels one by renaming its file to end in `stopping`."""
         for tag, path in list(self._taken.items()):
             if not os.path.exists(path + self._mark):
-                self._machine.stop(tag, "revoked")
+                self._machine.stop(tag, Cause.REVOKED)
         self.take()
 
     def started(self, starter: Starter) -> None:
@@ -67,16 +69,22 @@ class Backlog:
     def saved(self, starter: Starter, outputs: Outputs) -> None:
         pass
 
-    def finished(self, starter: Starter, result: dict[str, Any]) -> None:
-        if "signal" in result:
-            return self.gone(starter, "evicted", "")
-        with contextlib.suppress(OSError):
-            os.unlink(self._taken.pop(starter.tag) + self._mark)
-        return starter.clean()
+    def finished(self, starter: Starter) -> None:
+        if "signal" in starter.result:
+            self.gone(starter, Cause.EVICTED, "")
+        else:
+            self._let_go(starter)
 
-    def gone(self, starter: Starter, cause: str, detail: str) -> None:
-        path = self._taken.pop(starter.tag)
+    def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
+        path = self._taken[starter.tag]
         _rename(path + self._mark, f"{path},ended={_ENDINGS.get(cause, 'evicted')}")
+        self._let_go(starter)
+
+    def _let_go(self, starter: Starter) -> None:
+        running = self._taken.pop(starter.tag) + self._mark
+        for path in (running, running.removesuffix("running") + "stopping"):
+            with contextlib.suppress(OSError):
+                os.unlink(path)
         starter.clean()
 
     def _fits(self, request: dict[str, Any]) -> bool:
@@ -87,13 +95,11 @@ class Backlog:
         folder, _, name = path.rpartition("/")
         number = name.partition(".")[2]
         env = {"GRID_PARKED_ID": f"parked.{os.path.basename(folder)}.{number}", "GRID_PARKED_NUMBER": number}
-        launch: dict[str, Any] = dict.fromkeys(("directory", "stdin", "setup", "image"))
-        launch.update(
-            tag=os.urandom(10).hex(), program="sh", argv=[f"{folder}/script"], env=env, request=request
-        )
-        launch.update(program_is_input=False, stdout=False, stderr=False, outputs=[])
-        self._taken[launch["tag"]] = path
-        self._machine.add(Starter({"launch": launch}, self._machine.scratch), self)
+        launch = bare_launch("/bin/sh", request) | {"argv": [f"{folder}/script"], "env": env}
+        starter = Starter({"op": "run", "launch": launch}, self._machine.scratch)
+        starter.is_batch_script = True
+        self._taken[starter.tag] = path
+        self._machine.add(starter, self)
         self._machine.start_waiting()
 
     def _look(self) -> None:

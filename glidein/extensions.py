@@ -1,6 +1,6 @@
 """All that a site's settings or a machine's owner add to a startd. The settings are in JSON form:
 
-hooks       for each keyword in upper case, its hooks; see `JobHooks`
+hooks       for each keyword in upper case, its hooks; see `Launch`
 fetch       the keyword whose FETCH_WORK is asked
 probes      by name; see `Probes`
 wrapper     for the jobs whose launch names none
@@ -17,10 +17,9 @@ from typing import Any
 import classads
 from glidein.fetcher import WorkFetcher
 from glidein.hooks import Hook, HookError
-from glidein.jobhooks import JobHooks
 from glidein.machine import Machine
+from glidein.plan import Launch
 from glidein.probes import Probes
-from glidein.starter import Starter
 
 POWER_SECONDS = 30
 _STATES = {
@@ -50,7 +49,7 @@ class Extensions:
                 self._machine.hook_runner.troubles.pop(hook["name"], None)
         self._settings = settings
         self._probes.configure(settings.get("probes", {}))
-        self.fetcher.keyword, self.fetcher.wrapper = settings.get("fetch", ""), settings.get("wrapper")
+        self.fetcher.keyword, self.fetcher.wrapper = settings.get("fetch", ""), settings.get("wrapper") or []
         self.fetcher.hooks = settings["hooks"][settings["fetch"]] if "fetch" in settings else {}
 
     def ad(self) -> dict[str, Any]:
@@ -61,18 +60,13 @@ class Extensions:
             ad["HookErrors"] = "; ".join(troubles.values())[:1000]
         return ad
 
-    def equip(self, starter: Starter) -> tuple[str, str] | None:
-        """Give an attempt the hooks that it asks for. Returns the cause and detail if it cannot run."""
-        starter.launch.setdefault("wrapper", self._settings.get("wrapper"))
-        if self.sleeping:
-            return "unsent", "the machine is powering down"
-        if "hooked" not in starter.launch:
-            return None
-        keyword = str(classads.ClassAd.from_json(starter.launch["hooked"]).evaluate("HookKeyword"))
-        if (hooks := self._settings.get("hooks", {}).get(keyword.upper())) is None:
-            return "hook-failed", f"no hooks are defined there for the HookKeyword {keyword}"
-        starter.hooks = JobHooks(starter, hooks, self._machine.hook_runner)
-        return None
+    def equip(self, launch: Launch) -> None:
+        """Add what the owner of an invited computer chooses, and the manager cannot know."""
+        launch.setdefault("wrapper", self._settings.get("wrapper") or [])
+        if "hooked" in launch and "hooks" not in launch:
+            keyword = str(classads.ClassAd.from_json(launch["hooked"]).evaluate("HookKeyword"))
+            if hooks := self._settings.get("hooks", {}).get(keyword.upper()):
+                launch["hooks"] = hooks
 
     def tick(self, delivered: bool) -> None:
         """`delivered` says that the manager has every result."""

@@ -7,16 +7,18 @@ from __future__ import annotations
 
 import logging
 import math
-import os
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import classads
 from glidein.hooks import HookError
-from glidein.jobhooks import JobHooks, command_of, text_of
-from glidein.machine import Machine, Outputs
-from glidein.starter import Starter
+from glidein.jobhooks import command_of, text_of
+from glidein.machine import Machine
+from glidein.messages import Run
+from glidein.plan import bare_launch, thread_counts
+from glidein.starter import Outputs, Starter
+from glidein.status import Cause
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +31,7 @@ class WorkFetcher:
         self.keyword = ""
         self.hooks: Mapping[str, Any] = {}
         """Those of the keyword; none if this machine fetches nothing."""
-        self.wrapper: list[str] | None = None
+        self.wrapper: list[str] = []
         self.asking = False
         self._machine = machine
         self._is_open = is_open
@@ -55,12 +57,12 @@ class WorkFetcher:
     def saved(self, starter: Starter, outputs: Outputs) -> None:
         pass
 
-    def finished(self, starter: Starter, result: dict[str, Any]) -> None:
+    def finished(self, starter: Starter) -> None:
         starter.clean()
         self._claims.append(starter.ad)
         self.tick()
 
-    def gone(self, starter: Starter, cause: str, detail: str) -> None:
+    def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
         log.info("fetched work ended with no result: %s", detail or cause)
         starter.clean()
         self._plenty = False
@@ -108,8 +110,10 @@ class WorkFetcher:
     def _accept(self, job: classads.ClassAd, hooks: Mapping[str, Any]) -> Starter | None:
         machine = self._machine
         starter = Starter(_order(job), machine.scratch)
+        starter.ad = job
         starter.launch["wrapper"] = self.wrapper
-        starter.ad, starter.hooks = job, JobHooks(starter, hooks, machine.hook_runner)
+        if hooks.keys() & {"prepare_job", "update_job_info", "job_exit"}:
+            starter.launch.update({"hooked": job.to_json(), "hooks": hooks})
         willing = self._is_open() and machine.policy.says("Start", job)
         return starter if willing and not machine.waiting and machine.fits(starter.needs) else None
 
@@ -125,7 +129,7 @@ class WorkFetcher:
             )
 
 
-def _order(job: classads.ClassAd) -> dict[str, Any]:
+def _order(job: classads.ClassAd) -> Run:
     """No file travels: every path is this machine's."""
 
     def path(name: str) -> str | None:
@@ -140,9 +144,10 @@ def _order(job: classads.ClassAd) -> dict[str, Any]:
     if "Cmd" not in job:
         raise ValueError("it has no Cmd")
     request = {"cpus": amount("RequestCpus") or 1, "memory_mb": amount("RequestMemory"), "seconds": None}
-    launch: dict[str, Any] = {"argv": [], "env": {}, "setup": None, "image": None, "outputs": []}
-    launch.update(command_of(job, job), tag=os.urandom(10).hex(), hooked=job.to_json())
-    launch.update(request={**request, "gpus": amount("RequestGPUs")}, directory=path("Iwd"), stdin=path("In"))
+    launch: Any = bare_launch("", {**request, "gpus": amount("RequestGPUs")})
     out, err = path("Out"), path("Err")
-    launch.update(stdout=out or False, stderr=None if err == out else err or False)
-    return {"launch": launch, "disk": amount("RequestDisk")}
+    launch.update(command_of(job, job), directory=path("Iwd"), stdin=path("In"), stdout=out or False)
+    launch.update(
+        stderr=None if err == out else err or False, default_env=thread_counts(launch["request"]["cpus"])
+    )
+    return {"op": "run", "launch": launch, "disk": amount("RequestDisk")}

@@ -1,22 +1,21 @@
-"""Files as messages. A `file` message names its set, and is a folder, a link, or a piece of a file.
-
-A piece with `start` 0 begins a file; later pieces follow it with nothing else of that set between.
-"""
+"""Files on a node: sending and storing them as the link's messages, and copying and removing folders."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
-from glidein.wire import PIECE, Message
+from glidein.messages import FilePart, Message
+from glidein.wire import PIECE
 
 
 def messages(set_name: str, path: str, name: str, follow: bool = True) -> Iterator[tuple[Message, bytes]]:
     """A file, or a folder with all in it. Only the top one is followed if it is a link."""
     status = os.stat(path) if follow else os.lstat(path)
-    head = {"op": "file", "set": set_name, "name": name, "mode": status.st_mode & 0o777}
+    head: FilePart = {"op": "file", "set": set_name, "name": name, "mode": status.st_mode & 0o777}
     if stat.S_ISLNK(status.st_mode):
         yield {**head, "link": os.readlink(path)}, b""
     elif stat.S_ISDIR(status.st_mode):
@@ -29,27 +28,31 @@ def messages(set_name: str, path: str, name: str, follow: bool = True) -> Iterat
                 yield {**head, "start": start}, file.read(min(PIECE, status.st_size - start))
 
 
-def store(folder: str, message: Message, data: bytes) -> None:
+def store(folder: str, message: FilePart, data: bytes) -> None:
     """Write what the manager sent. The manager is trusted, and sends no links."""
     path = os.path.join(folder, message["name"])
     if message.get("folder"):
-        os.makedirs(path, message["mode"], exist_ok=True)
-        return
-    with open(path, "ab" if message["start"] else "wb") as file:
-        file.write(data)
-    os.chmod(path, message["mode"] | 0o600)
+        os.makedirs(path, exist_ok=True)
+    else:
+        if message["start"]:
+            os.chmod(path, 0o600)
+        with open(path, "ab" if message["start"] else "wb") as file:
+            file.write(data)
+    os.chmod(path, message["mode"])
 
 
 def copy_into(source: str, target: str) -> None:
     """Copy a folder's contents, with their modes, over whatever is there."""
     for entry in os.scandir(source):
-        _copy(entry.path, os.path.join(target, entry.name))
-
-
-def copy_named(source: str, target: str, names: Iterable[str]) -> None:
-    for name in names:
-        os.makedirs(os.path.dirname(os.path.join(target, name)), exist_ok=True)
-        _copy(os.path.join(source, name), os.path.join(target, name))
+        path = os.path.join(target, entry.name)
+        if entry.is_dir():
+            os.makedirs(path, exist_ok=True)
+            copy_into(entry.path, path)
+            shutil.copymode(entry.path, path)
+        else:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)  # it may be read-only
+            shutil.copy(entry.path, path)
 
 
 def remove(path: str) -> None:
@@ -79,14 +82,3 @@ def last_change(path: str) -> float:
     """The latest time at which anything in a folder was written."""
     members = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in (".", *names))
     return max(os.lstat(member).st_mtime for member in members)
-
-
-def _copy(source: str, target: str) -> None:
-    if os.path.isdir(source):
-        os.makedirs(target, exist_ok=True)
-        copy_into(source, target)
-    else:
-        # Another job may be reading a file of that name, if they share a directory.
-        draft = f"{target}.{os.getpid()}.part"
-        shutil.copy(source, draft)
-        os.replace(draft, target)

@@ -1,11 +1,11 @@
-"""Hooks under the startd, which reaps every child itself and ends those that it does not know."""
+"""Runs the machine's own hooks under the startd, which reaps every child and ends any unknown one."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import os
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from typing import Any
 
 from glidein.hooks import Call, Hook, HookError, HookReply
@@ -29,23 +29,14 @@ class HookRunner:
         task.add_done_callback(self.tasks.discard)
         return task
 
-    async def call(
-        self,
-        hook: Hook,
-        arguments: Sequence[str] = (),
-        text: str = "",
-        sandbox: str | None = None,
-        started: Callable[[Call], None] = lambda call: None,
-    ) -> HookReply:
-        env = {**os.environ, "_CONDOR_SCRATCH_DIR": sandbox, "PWD": sandbox} if sandbox else None
-        with self._watchdog.bequeathing(mark := self._watchdog.new_mark(), []):
-            call = Call(hook, arguments, text, sandbox or os.path.expanduser("~"), env)
+    async def call(self, hook: Hook, arguments: Sequence[str] = (), text: str = "") -> HookReply:
+        with self._watchdog.passing_on(mark := self._watchdog.new_mark(), []):
+            call = Call(hook, arguments, text, os.path.expanduser("~"))
         pid, codes = call.process.pid, list[int]()
         call.process.returncode = 0  # so that Popen never waits for it
         call.poll = lambda: codes[0] if codes else None
         self.marks[pid], self._codes[pid] = mark, codes
         self._watchdog.toggle(pid)
-        started(call)
         return await call.reply()
 
     def reaped(self, pid: int, status: int) -> None:

@@ -1,147 +1,131 @@
-"""The hooks that a job chooses by its HookKeyword: PREPARE_JOB, UPDATE_JOB_INFO and JOB_EXIT."""
+"""Runs a job's PREPARE_JOB, UPDATE_JOB_INFO or JOB_EXIT hook. A plan's script starts it for each call.
+
+It reads the plan on its standard input. Its arguments are RUN and SANDBOX, as for a step, and then one of:
+
+    prepare DIRECTORY
+    update PID
+    exit FATE ENDING REASON   FATE is exit, hold, remove or evict. ENDING is as in `exit=3,user=0.1,system=0`
+
+In RUN it keeps `ad`, the job's ad for the later hooks, and may write `command`, a changed command for the
+`start` step, and `warning`, which says how a hook failed that has no say in the job's fate.
+"""
 
 from __future__ import annotations
 
-import asyncio
-import logging
+import json
 import os
+import signal
+import sys
 import time
-from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 import classads
 from classads.arguments import split_arguments, split_environment
-from glidein import processes
-from glidein.hookrunner import HookRunner
-from glidein.hooks import Call, Hook, HookError, HookReply, differences, one_line
-from glidein.starter import Starter
+from glidein import plan, processes
+from glidein.hooks import Call, HookError, HookReply, differences, one_line
 
-log = logging.getLogger(__name__)
-
-UPDATE_SECONDS = 300
-_FIRST_UPDATE_SECONDS = 8
 _BACK_TO_IDLE = 300
 """The least HookStatusCode that does not hold the job."""
 _SETTLED = {"in", "out", "err", "iwd", "requestcpus", "requestmemory", "requestdisk", "requestgpus"}
-_HOLDING = ("cannot-run", "time-limit", "memory-limit", "disk-limit")
 
 
 class JobHooks:
-    """`hooks` has those of the keyword, by their names in lower case, and `update_every`."""
+    def __init__(self, launch: plan.Launch, run: Path, sandbox: str) -> None:
+        self._launch = launch
+        self._hooks = launch["hooks"]
+        self._run = run
+        self._sandbox = sandbox
 
-    def __init__(self, starter: Starter, hooks: Mapping[str, Any], hook_runner: HookRunner) -> None:
-        self.ad = classads.ClassAd.from_json(starter.launch["hooked"])
-        self.ad["Iwd"] = starter.directory
-        if starter.launch["program_is_input"]:
-            self.ad["Cmd"] = f"{starter.work}/{starter.launch['program']}"
-        self._starter = starter
-        self._hooks = hooks
-        self._hook_runner = hook_runner
-        self._prepared = False
-        """From then on JOB_EXIT is owed, which may have something to undo."""
-        self._preparing: Call | None = None
-        self._updating: asyncio.Task[None] | None = None
-        self._every = hooks.get("update_every", UPDATE_SECONDS)
-        self._update_due = min(self._every, _FIRST_UPDATE_SECONDS)
-
-    def prepare(self, then: Callable[[], None]) -> bool:
-        """Whether the program must wait for `then`."""
-        self._prepared = self._prepared or "prepare_job" not in self._hooks
-        if not self._prepared:
-            self._hook_runner.start(self._prepare()).add_done_callback(lambda _: then())
-        return not self._prepared
-
-    def interrupt(self) -> None:
-        if self._preparing:
-            self._preparing.kill()
-
-    def update(self, age: float) -> None:
-        hook = self._hooks.get("update_job_info")
-        if (
-            hook
-            and self._prepared
-            and age > self._update_due
-            and (not self._updating or self._updating.done())
-        ):
-            self._update_due = age + self._every
-            self._updating = self._hook_runner.start(self._advise(hook, [], self._progress()))
-
-    def exit(self, result: Mapping[str, Any], then: Callable[[], None]) -> bool:
-        """Whether the outputs must wait for `then`."""
-        if not self._prepared or "job_exit" not in self._hooks:
-            return False
-        how, ad = "exit", self._progress()
-        if stop := self._starter.stop:
-            how = "hold" if stop[0] in _HOLDING else self._starter.order.get("fate", "evict")
-            ad["ExitReason"] = stop[1] or "it was stopped on request"
-        elif "signal" in result:
-            ad["ExitReason"] = f"died on signal {result['signal']}"
-        else:
-            ad["ExitReason"] = f"exited normally with status {result['exit_code']}"
-        if result:
-            ad.update(ExitBySignal="signal" in result, JobDuration=result["wall"])
-            ad["ExitSignal" if "signal" in result else "ExitCode"] = result.get(
-                "signal", result.get("exit_code")
-            )
-        self._hook_runner.start(self._advise(self._hooks["job_exit"], [how], ad)).add_done_callback(
-            lambda _: then()
-        )
-        return True
-
-    async def _prepare(self) -> None:
-        starter, hook = self._starter, self._hooks["prepare_job"]
-
-        def started(call: Call) -> None:
-            self._preparing = call
-            if starter.stop:
-                call.kill()
-
+    def prepare(self, directory: str) -> None:
+        """Exits with one of the plan's codes if the job must not start."""
+        ad = classads.ClassAd.from_json(self._launch["hooked"])
+        ad["Iwd"] = directory
+        if self._launch["program_is_input"]:
+            ad["Cmd"] = f"{self._sandbox}/{self._launch['program']}"
         try:
-            reply = await self._hook_runner.call(hook, [], self.ad.to_old(), starter.work, started)
-            if refusal := _refusal(reply):
-                starter.stop = starter.stop or refusal
-            else:
-                self._adopt(hook, differences(self.ad, reply.ad()))
-                self._prepared = True
+            if "prepare_job" in self._hooks:
+                self._adopt(ad, self._call("prepare_job", [], ad))
         except HookError as error:
-            starter.stop = starter.stop or ("hook-failed", str(error))
-        finally:
-            self._preparing = None
-            if not self._prepared and not starter.stop:  # or it would be prepared for ever
-                starter.stop = ("hook-failed", str(HookError(hook, "could not be run")))
+            print(error, file=sys.stderr)
+            sys.exit(plan.HOOK_DECLINED if isinstance(error, _Declined) else plan.HOOK_FAILED)
+        self._save(ad)
 
-    def _adopt(self, hook: Hook, changes: dict[str, Any]) -> None:
+    def update(self, pid: str) -> None:
+        self._save(ad := self._load(JobPid=int(pid)))
+        family = processes.family([int(pid)])
+        user, system = processes.cpu_seconds(family)
+        ad.update(JobState="Running", NumPids=len(family), ImageSize=processes.memory_of(family) >> 10)
+        ad.update(RemoteUserCpu=round(user, 2), RemoteSysCpu=round(system, 2))
+        self._advise("update_job_info", [], ad)
+
+    def exit(self, fate: str, ending: str, reason: str) -> None:
+        """It is owed once PREPARE_JOB has succeeded, since that may have done something to undo."""
+        if "job_exit" not in self._hooks or not (self._run / "ad").exists():
+            return
+        facts = {
+            name: float(value)
+            for name, _, value in (part.partition("=") for part in ending.split(","))
+            if value
+        }
+        ad = self._load(JobState="Exited", NumPids=0, ImageSize=int(facts.get("memory", 0)) << 10)
+        ad.update(RemoteUserCpu=facts.get("user", 0.0), RemoteSysCpu=facts.get("system", 0.0))
+        if not (self._run / "started").exists():
+            fate, reason = fate.replace("exit", "hold"), reason or "it could not be started"
+        elif facts:
+            by_signal = "signal" in facts
+            number = int(facts["signal" if by_signal else "exit"])
+            reason = reason or f"{'died on signal' if by_signal else 'exited normally with status'} {number}"
+            ad["ExitSignal" if by_signal else "ExitCode"] = number
+            ad.update(ExitBySignal=by_signal, JobDuration=round(time.time() - self._start_time(), 2))
+        ad["ExitReason"] = reason
+        self._advise("job_exit", [fate], ad)
+
+    def _adopt(self, ad: classads.ClassAd, reply: HookReply) -> None:
+        changes = differences(ad, _printed(reply))
         if late := [name for name in changes if name.lower() in _SETTLED]:
-            raise HookError(hook, f"changed {late[0]}, which is settled before it runs")
-        self.ad.update(changed := classads.ClassAd.from_json(changes))
-        self._starter.ad.update(changed)
+            raise HookError(reply.hook, f"changed {late[0]}, which is settled before it runs")
+        ad.update(changed := classads.ClassAd.from_json(changes))
         try:
-            self._starter.launch.update(command_of(self.ad, changed))
+            launch: Any = {**self._launch, **command_of(ad, changed)}
         except ValueError as error:
-            raise HookError(hook, f"printed an ad that cannot run: {error}") from None
+            raise HookError(reply.hook, f"printed an ad that cannot run: {error}") from None
+        (self._run / "command").write_bytes(os.fsencode("\n".join(plan.command(launch))))
 
-    async def _advise(self, hook: Hook, arguments: list[str], ad: classads.ClassAd) -> None:
+    def _advise(self, name: str, arguments: list[str], ad: classads.ClassAd) -> None:
+        ad["JobStartDate"] = int(self._start_time())
         try:
-            (await self._hook_runner.call(hook, arguments, ad.to_old(), self._starter.work)).checked()
+            self._call(name, arguments, ad).checked()
         except HookError as error:
-            log.warning("%s", error)
-            self._starter.warning = str(error)
+            (self._run / "warning").write_bytes(os.fsencode(str(error)))
 
-    def _progress(self) -> classads.ClassAd:
-        starter, ad = self._starter, self.ad.copy()
-        family = processes.family([starter.pid]) if starter.pid else []
-        user, system = _cpu_seconds(family)
-        ad.update(
-            JobState="Suspended" if starter.activity == "Suspended" else "Running" if family else "Exited",
-            NumPids=len(family),
-            JobStartDate=int(starter.started or time.time()),
-            RemoteUserCpu=round(starter.usage["user_cpu"] + user, 2),
-            RemoteSysCpu=round(starter.usage["system_cpu"] + system, 2),
-            ImageSize=int(starter.usage["memory_mb"]) << 10,
-        )
-        if starter.pid:
-            self.ad["JobPid"] = ad["JobPid"] = starter.pid
-        return ad
+    def _call(self, name: str, arguments: list[str], ad: classads.ClassAd) -> HookReply:
+        env = {**os.environ, "_CONDOR_SCRATCH_DIR": self._sandbox, "PWD": self._sandbox}
+        return Call(self._hooks[name], arguments, ad.to_old(), self._sandbox, env).wait()
+
+    def _start_time(self) -> float:
+        started = self._run / "started"
+        return started.stat().st_mtime if started.exists() else time.time()
+
+    def _save(self, ad: classads.ClassAd) -> None:
+        (draft := self._run / "ad.new").write_text(json.dumps(ad.to_json()))
+        draft.replace(self._run / "ad")
+
+    def _load(self, **more: object) -> classads.ClassAd:
+        return classads.ClassAd.from_json({**json.loads((self._run / "ad").read_text()), **more})
+
+
+class _Declined(HookError):
+    """PREPARE_JOB asks for another try."""
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # so that the hook is ended too
+    run, sandbox, name, *arguments = sys.argv[1:]
+    try:
+        getattr(JobHooks(json.load(sys.stdin), Path(run), sandbox), name)(*arguments)
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}")
 
 
 def text_of(ad: classads.ClassAd, name: str) -> str:
@@ -151,7 +135,7 @@ def text_of(ad: classads.ClassAd, name: str) -> str:
 
 
 def command_of(ad: classads.ClassAd, given: classads.ClassAd) -> dict[str, Any]:
-    """The parts of a launch that the attributes in `given` decide. Args and Env are HTCondor's old forms."""
+    """The parts of a plan that the attributes in `given` decide. Args and Env are HTCondor's old forms."""
     parts: dict[str, Any] = {}
     if "Cmd" in given:
         parts.update(program=text_of(ad, "Cmd"), program_is_input=False)
@@ -166,8 +150,8 @@ def command_of(ad: classads.ClassAd, given: classads.ClassAd) -> dict[str, Any]:
     return parts
 
 
-def _refusal(reply: HookReply) -> tuple[str, str] | None:
-    """The cause and detail for which PREPARE_JOB does not let the job start."""
+def _printed(reply: HookReply) -> classads.ClassAd:
+    """What PREPARE_JOB printed. Raises HookError if it does not let the job start."""
     try:
         said = reply.ad()
     except HookError:
@@ -177,20 +161,7 @@ def _refusal(reply: HookReply) -> tuple[str, str] | None:
     what = f"reported status {code}"
     if type(code) is not int or code < 0:
         code, what = reply.code, f"exited with {reply.code}"
-    if not code:
-        return None
-    what += f": {one_line(message)}" if isinstance(message, str) else reply.complaint
-    return "hook-failed" if code < _BACK_TO_IDLE else "hook-declined", str(HookError(reply.hook, what))
-
-
-def _cpu_seconds(pids: list[int]) -> tuple[float, float]:
-    """User and system time, with that of the children that they have reaped."""
-    user = system = 0
-    for pid in pids:
-        try:
-            with open(f"/proc/{pid}/stat", "rb") as file:
-                times = [int(field) for field in file.read().rpartition(b")")[2].split()[11:15]]
-        except OSError:
-            continue
-        user, system = user + sum(times[::2]), system + sum(times[1::2])
-    return user / os.sysconf("SC_CLK_TCK"), system / os.sysconf("SC_CLK_TCK")
+    if code:
+        what += f": {one_line(message)}" if isinstance(message, str) else reply.complaint
+        raise (HookError if code < _BACK_TO_IDLE else _Declined)(reply.hook, what)
+    return said

@@ -9,13 +9,14 @@ import os
 import signal
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Protocol
 
 from glidein import processes
 from glidein.allocation import Allocation
 from glidein.hookrunner import HookRunner
 from glidein.policy import Policy
-from glidein.starter import CannotStart, Needs, Starter
+from glidein.starter import CannotStart, Needs, Outputs, Starter
+from glidein.status import Cause
 
 VACATE_SECONDS = 20
 """Between asking a program that saves checkpoints to end, and killing it."""
@@ -25,8 +26,6 @@ _SMALL_INPUTS = 4 << 20
 _WARNING_SECONDS = 5
 """Slurm sends SIGCONT to all of a job's processes before it sends SIGTERM to any."""
 
-Outputs = list[tuple[str, str, bool]]
-
 
 class Observer(Protocol):
     """Is told what becomes of an attempt."""
@@ -35,9 +34,9 @@ class Observer(Protocol):
 
     def saved(self, starter: Starter, outputs: Outputs) -> None: ...
 
-    def finished(self, starter: Starter, result: dict[str, Any]) -> None: ...
+    def finished(self, starter: Starter) -> None: ...
 
-    def gone(self, starter: Starter, cause: str, detail: str) -> None: ...
+    def gone(self, starter: Starter, cause: Cause, detail: str) -> None: ...
 
 
 class Machine:
@@ -105,55 +104,55 @@ class Machine:
             if self._try_to_start(starter) and not self.free.cpus:
                 return
 
-    def stop(self, tag: str, cause: str, detail: str = "") -> None:
+    def stop(self, tag: str, cause: Cause, detail: str = "") -> None:
         """End an attempt with no result. A program gets SIGTERM, and some time to save its state."""
         if starter := self.waiting.pop(tag, None):
             self._observers.pop(tag).gone(starter, cause, detail)
         elif starter := self.running.get(tag):
             self._vacate(starter, cause, detail)
-            self._kill_soon(starter, patient=cause == "evicted")
+            self._kill_soon(starter, patient=cause == Cause.EVICTED)
 
     def close(self, detail: str) -> None:
         """Give back what has not started, and evict the rest."""
         self.closed = True
         self.start_waiting()
         for tag in list(self.running):
-            self.stop(tag, "evicted", detail)
+            self.stop(tag, Cause.EVICTED, detail)
 
     def inspect(self) -> None:
         """Measure each job, and apply its limits and the owner's policy. Called every second."""
         active = (starter for starter in self.running.values() if starter.activity != "Suspended")
         self.policy.measure(sum(starter.needs.cpus for starter in active))
         strays = self._strays()
-        now = time.time()
         for starter in [starter for starter in self.running.values() if starter.pid]:
-            age = now - starter.started
-            if age > starter.memory_due:
-                own = [starter.pid, *(pid for pid, mark in strays.items() if mark == starter.mark)]
-                starter.note_memory(processes.memory_of(processes.family(own)))
-                starter.memory_due = age + (0.5 if age < 30 else 5)
-            if age > starter.disk_due:
-                starter.note_disk()
-                starter.disk_due = age + (0.5 if age < 30 else 60)
-            before, starter.counted = starter.counted, time.monotonic()
-            starter.active += 0 if starter.activity == "Suspended" else starter.counted - before
-            if starter.limit and starter.active > starter.limit:
-                self.stop(starter.tag, "time-limit", f"{starter.limit} s")
-            elif 0 < starter.needs.memory < starter.usage["memory_mb"]:
-                self.stop(starter.tag, "memory-limit", f"it used {starter.usage['memory_mb']} MiB")
-            elif 0 < starter.needs.disk < starter.usage["disk_kb"]:
-                self.stop(starter.tag, "disk-limit", f"it used {starter.usage['disk_kb']} KiB")
+            if starter.step == "start":
+                self._enforce_limits(starter, [pid for pid, mark in strays.items() if mark == starter.mark])
             if self.policy.watchful:
                 self._obey_owner(starter)
-            if starter.hooks:
-                starter.hooks.update(age)
         self.start_waiting()
+
+    def _enforce_limits(self, starter: Starter, strays: list[int]) -> None:
+        age = time.time() - starter.started
+        if age > starter.memory_due:
+            starter.note_memory(processes.memory_of(processes.family([starter.pid, *strays])))
+            starter.memory_due = age + (0.5 if age < 30 else 5)
+        if age > starter.disk_due:
+            starter.note_disk()
+            starter.disk_due = age + (0.5 if age < 30 else 60)
+        before, starter.counted = starter.counted, time.monotonic()
+        starter.active += 0 if starter.activity == "Suspended" else starter.counted - before
+        if starter.limit and starter.active > starter.limit:
+            self.stop(starter.tag, Cause.TIME_LIMIT, f"{starter.limit} s")
+        elif 0 < starter.needs.memory < starter.usage["memory_mb"]:
+            self.stop(starter.tag, Cause.MEMORY_LIMIT, f"it used {starter.usage['memory_mb']} MiB")
+        elif 0 < starter.needs.disk < starter.usage["disk_kb"]:
+            self.stop(starter.tag, Cause.DISK_LIMIT, f"it used {starter.usage['disk_kb']} KiB")
 
     def _try_to_start(self, starter: Starter) -> bool:
         if self.closed or not self.has_time(starter.order.get("expected", 0)):
-            self.stop(starter.tag, "unsent", "the glide-in has too little time left")
+            self.stop(starter.tag, Cause.UNSENT, "the glide-in has too little time left")
         elif self.policy.watchful and not self.policy.says("Start", starter.ad):
-            self.stop(starter.tag, "unsent", "the owner's START is false")
+            self.stop(starter.tag, Cause.UNSENT, "the owner's START is false")
         elif starter.unconfirmed or not all(key in self.inputs for key in starter.sets):
             return False
         elif self.fits(starter.needs):
@@ -166,22 +165,20 @@ class Machine:
     def _signal(self, starter: Starter, number: int) -> None:
         starter.signal(number, (pid for pid, mark in self._strays().items() if mark == starter.mark))
 
-    def _vacate(self, starter: Starter, cause: str, detail: str) -> None:
-        if not starter.stop:
+    def _vacate(self, starter: Starter, cause: Cause, detail: str) -> None:
+        if not starter.stop and starter.step != "finish":  # by then, its result stands
             starter.stop = (cause, detail)
             starter.activity, starter.since = "Vacating", time.time()
-            if starter.hooks:
-                starter.hooks.interrupt()
-            self._signal(starter, signal.SIGTERM if cause != "memory-limit" else signal.SIGKILL)
+            self._signal(starter, signal.SIGTERM if cause != Cause.MEMORY_LIMIT else signal.SIGKILL)
             self._signal(starter, signal.SIGCONT)
 
     def _kill_soon(self, starter: Starter, patient: bool) -> None:
-        seconds = VACATE_SECONDS if patient and starter.checkpoint else 3
+        seconds = VACATE_SECONDS if starter.is_batch_script or (patient and starter.checkpoint) else 3
         self._loop.call_later(seconds, self._signal, starter, signal.SIGKILL)
 
     def _preempt(self, starter: Starter, detail: str) -> None:
         """KILL sets the pace only of the owner's own evictions. A lease or a time limit cannot wait."""
-        self._vacate(starter, "evicted", detail)
+        self._vacate(starter, Cause.EVICTED, detail)
         if self.policy.ad.lookup("Kill") is None:
             self._kill_soon(starter, patient=True)
 
@@ -216,36 +213,28 @@ class Machine:
         starter.gpus, self._gpus = self._gpus[: starter.needs.gpus], self._gpus[starter.needs.gpus :]
         starter.cores, self._cores = self._cores[: starter.needs.cpus], self._cores[starter.needs.cpus :]
         if sum(self.inputs[key] for key in starter.sets) < _SMALL_INPUTS:
-            self._spawn(starter, lambda: starter.prepare(self.cache))
+            self._advance(starter, lambda: starter.make_sandbox(self.cache))
         else:
-            preparing = self._loop.run_in_executor(None, starter.prepare, self.cache)
-            preparing.add_done_callback(lambda done: self._spawn(starter, done.result))
+            preparing = self._loop.run_in_executor(None, starter.make_sandbox, self.cache)
+            preparing.add_done_callback(lambda done: self._advance(starter, done.result))
 
-    def _spawn(self, starter: Starter, prepared: Callable[[], None]) -> None:
+    def _advance(self, starter: Starter, before: Callable[[], None] = lambda: None) -> None:
+        """Start the next step of its plan, or report its end if none is left."""
         first = not starter.started
         try:
-            prepared()
-            if not starter.stop:
-                if (
-                    (hooks := starter.hooks)
-                    and not starter.fetching
-                    and hooks.prepare(lambda: self._spawn(starter, lambda: None))
-                ):
-                    return
-                with self._watchdog.bequeathing(starter.mark, starter.cores):
-                    starter.spawn(self._env, self._null)
+            before()
+            if step := starter.next_step():
+                with self._watchdog.passing_on(starter.mark, starter.cores):
+                    starter.spawn(step, self._env, self._null)
         except CannotStart as error:
-            starter.stop = (error.cause, str(error))
+            starter.stop = starter.stop or (None if starter.result else error.args)
         if not starter.pid:
-            assert starter.stop
-            if not self._awaits_hook(starter, {}):
-                self._release(starter).gone(starter, *starter.stop)
-                self._loop.call_soon(self._refill)
-            return
+            return self._end(starter)
         self._by_pid[starter.pid] = starter
         self._watchdog.toggle(starter.pid)
-        if first and starter.program_started:
+        if first and starter.started:
             self._observers[starter.tag].started(starter)
+        return None
 
     def _reap(self) -> None:
         ended = []
@@ -253,7 +242,8 @@ class Machine:
             while (reaped := os.wait4(-1, os.WNOHANG))[0]:
                 if starter := self._by_pid.pop(reaped[0], None):
                     self._watchdog.toggle(starter.pid)
-                    ended.append((starter, starter.exited(*reaped[1:])))
+                    starter.exited(*reaped[1:])
+                    ended.append(starter)
                 else:
                     self.hook_runner.reaped(*reaped[:2])
         if strays := self._strays():
@@ -263,62 +253,54 @@ class Machine:
             # A stray with no mark is known to be nobody's only when no job runs.
             doomed = [pid for pid, mark in strays.items() if mark not in living and (mark or not living)]
             processes.send(processes.family(doomed), signal.SIGKILL)
-        for starter, result in ended:
-            killed = result.get("signal") in (signal.SIGTERM, signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2)
-            killed = killed or result.get("exit_code") in (128 + signal.SIGTERM, 128 + signal.SIGKILL)
-            self._await_signal(starter, result, max(self._warned + _WARNING_SECONDS, time.time() + killed))
+        for starter in ended:
+            number = starter.result.get("signal") or starter.result.get("exit_code", 0) - 128
+            killed = number in (signal.SIGTERM, signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2)
+            self._await_signal(starter, max(self._warned + _WARNING_SECONDS, time.time() + killed))
 
     def _warn(self) -> None:
         self._warned = time.time()
 
-    def _await_signal(self, starter: Starter, result: dict[str, Any], until: float) -> None:
+    def _await_signal(self, starter: Starter, until: float) -> None:
         """A scheduler signals one process at a time. If we are next, this ending is no result."""
-        if starter.stop or time.time() >= until:
-            self._judge(starter, result)
+        if starter.stop or starter.step == "finish" or time.time() >= until:
+            self._judge(starter)
         else:
-            self._loop.call_later(0.05, self._await_signal, starter, result, until)
+            self._loop.call_later(0.05, self._await_signal, starter, until)
 
-    def _judge(self, starter: Starter, result: dict[str, Any]) -> None:
-        code = result.get("exit_code")
-        if starter.fetching and not starter.stop:
-            self._spawn(starter, lambda: starter.fetched(code))
-            return
-        if not starter.stop and (said := starter.setup_failure()):
-            starter.stop = ("cannot-run", said)
-        evicted = starter.stop is not None and starter.stop[0] == "evicted"
-        asked = code is not None and code == starter.launch.get("restart_code")
-        if asked or (
-            evicted and starter.checkpoint.get("on_evict") and result.get("signal") != signal.SIGKILL
-        ):
+    def _judge(self, starter: Starter) -> None:
+        """After a step: save a checkpoint if the program has made one, and go on."""
+        result, cause = starter.result, starter.stop and starter.stop[0]
+        asked = result.get("exit_code", -1) == starter.launch.get("restart_code")
+        evicted = (
+            cause == Cause.EVICTED
+            and starter.checkpoint.get("on_evict")
+            and result.get("signal") != signal.SIGKILL
+        )
+        if starter.step == "start" and (asked or evicted):
             saving = self._loop.run_in_executor(None, starter.snapshot, next(self._numbers))
-            saving.add_done_callback(lambda done: self._go_on(starter, done))
-        elif not self._awaits_hook(starter, result):
-            self._end(starter, starter.stop, result)
-
-    def _awaits_hook(self, starter: Starter, result: dict[str, Any]) -> bool:
-        """An eviction that comes while JOB_EXIT runs does not undo the result."""
-        if starter.hooks is None:
-            return False
-        stop = starter.stop
-        return starter.hooks.exit(result, lambda: self._end(starter, stop, result))
-
-    def _end(self, starter: Starter, stop: tuple[str, str] | None, result: dict[str, Any]) -> None:
-        observer = self._release(starter)
-        self._refill()
-        if stop:
-            observer.gone(starter, *stop)
+            saving.add_done_callback(lambda done: self._restart(starter, done))
         else:
-            observer.finished(starter, result)
+            self._advance(starter)
 
-    def _go_on(self, starter: Starter, saving: asyncio.Future[Outputs]) -> None:
+    def _restart(self, starter: Starter, saving: asyncio.Future[Outputs]) -> None:
         try:
             self._observers[starter.tag].saved(starter, saving.result())
         except OSError as error:
-            starter.stop = starter.stop or (
-                "cannot-run",
-                f"its checkpoint could not be saved: {error.strerror}",
-            )
-        self._spawn(starter, lambda: None)
+            detail = f"its checkpoint could not be saved: {error.strerror}"
+            starter.stop = starter.stop or (Cause.CANNOT_RUN, detail)
+        starter.result = {}
+        self._advance(starter)
+
+    def _end(self, starter: Starter) -> None:
+        observer = self._release(starter)
+        starter.confirm_start()
+        if starter.stop:
+            self._loop.call_soon(self._refill)  # it may be `start_waiting` that called us
+            observer.gone(starter, *starter.stop)
+        else:
+            self._refill()
+            observer.finished(starter)
 
     def _refill(self) -> None:
         self.start_waiting()

@@ -1,4 +1,4 @@
-"""News and results on their way to the manager. Each is kept until the manager has recorded it.
+"""Status updates and results on their way to the manager. Each is kept until the manager has recorded it.
 
 What stays unrecorded for a moment is also saved in the site's folder, as the frames that the link would
 have carried. The manager reads those if the glide-in ends before it is heard from again.
@@ -16,20 +16,20 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Literal
 
 from glidein import files, wire
-from glidein.machine import Outputs
+from glidein.messages import Bye, CheckpointSaved, Message, Updates
 from glidein.sandboxes import SandboxThread
 from glidein.sender import Sender
-from glidein.starter import Starter
-from glidein.wire import Message
+from glidein.starter import Outputs, Starter
+from glidein.status import Cause, StatusUpdate
 
 log = logging.getLogger(__name__)
 
 SAVE_AFTER = 2.0
 _GATHER_SECONDS = 0.08
-"""News and results wait this long for company, so that short jobs share their messages and commits.
+"""Updates and results wait this long for others, so that short jobs share their messages and commits.
 
 An ending does not wait when the startd has no more work in hand.
 """
@@ -39,8 +39,8 @@ An ending does not wait when the startd has no more work in hand.
 class _Pending:
     starter: Starter
     outputs: Outputs
-    last: Message
-    """The news or `saved` message that follows the files."""
+    last: Updates | CheckpointSaved
+    """The message that follows the files."""
     written: float
     saved: bool = False
 
@@ -48,16 +48,16 @@ class _Pending:
         return wire.frames(self._messages())
 
     def _messages(self) -> Iterator[tuple[Message, bytes]]:
-        name = os.urandom(8).hex()
+        last = self.last.copy()
+        name = last["set"] = os.urandom(8).hex()
         try:
             for path, member, follow in self.outputs:
                 for part in files.messages(name, path, member, follow):
                     self.written = time.time()
                     yield part
         except OSError as error:
-            yield {**self.last, "set": name, "unreadable": f"{error.filename}: {error.strerror}"}, b""
-        else:
-            yield {**self.last, "set": name}, b""
+            last["unreadable"] = f"{error.filename}: {error.strerror}"
+        yield last, b""
 
 
 class Outbox:
@@ -70,7 +70,7 @@ class Outbox:
         self._folder = folder
         self._host = socket.gethostname().partition(".")[0]
         self._pending: dict[str, _Pending] = {}
-        self._unsent: dict[str, Message] = {}
+        self._unsent: dict[str, StatusUpdate] = {}
         self._unposted: list[Iterator[bytes]] = []
         self._under_way: set[str] = set()
         """The attempts whose checkpoints are crossing the present link."""
@@ -82,10 +82,10 @@ class Outbox:
         """Whether nothing would be lost if the startd ended now."""
         return all(pending.saved or name.endswith("+") for name, pending in self._pending.items())
 
-    def state(self) -> list[Message]:
-        """For `hello`. Those that have ended count as running until their letters arrive."""
+    def state(self) -> list[StatusUpdate]:
+        """For a new link. Attempts that have ended count as running until their results arrive."""
         return [
-            self.update(starter, "running" if starter.program_started else "queued")
+            self.update(starter, "running" if starter.started else "queued")
             for starter in self.attempts.values()
         ]
 
@@ -95,7 +95,7 @@ class Outbox:
         self._unposted.clear()
         self._under_way.clear()
         for starter in self.attempts.values():
-            if starter.program_started and starter.tag not in self._pending:
+            if starter.started and starter.tag not in self._pending:
                 self.started(starter)
         for pending in self._pending.values():
             self._post(pending)
@@ -104,12 +104,14 @@ class Outbox:
         self.attempts[starter.tag] = starter
         self._sandboxes.do(starter.anticipate)
 
-    def update(self, starter: Starter, state: str, **more: Any) -> Message:
-        update = {"tag": starter.tag, "state": state, **more}
-        if starter.warning:
-            update["warning"] = starter.warning
-        if starter.program_started:
-            update.update(runs=1, host=self._host, started=int(starter.started))
+    def update(
+        self, starter: Starter, state: Literal["queued", "running", "finished", "gone"]
+    ) -> StatusUpdate:
+        update = StatusUpdate(tag=starter.tag, state=state)
+        if warning := starter.warning:
+            update["warning"] = warning
+        if starter.started:
+            update.update({"runs": 1, "host": self._host, "started": int(starter.started)})
         return update
 
     def started(self, starter: Starter) -> None:
@@ -123,16 +125,16 @@ class Outbox:
             path, inside, _ = outputs[0]
             weakref.finalize(self._pending[name], files.remove, path[: -len(inside)])
 
-    def finished(self, starter: Starter, result: dict[str, Any]) -> None:
-        last: Message = {"op": "news", "news": [self.update(starter, "finished", result=result)]}
+    def finished(self, starter: Starter) -> None:
+        last = Updates(op="news", news=[self.update(starter, "finished") | {"result": starter.result}])
         try:
             outputs = starter.outputs(starter.launch["outputs"])
         except OSError as error:
             outputs, last["unreadable"] = [], f"{error.filename}: {error.strerror}"
         self._write(starter.tag, starter, outputs, {**last, "left": starter.left} if starter.left else last)
 
-    def gone(self, starter: Starter, cause: str, detail: str) -> None:
-        update = self.update(starter, "gone", cause=cause, detail=detail)
+    def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
+        update = self.update(starter, "gone") | {"cause": cause, "detail": detail}
         streams = []
         with contextlib.suppress(OSError):  # they help the user to see why
             streams = starter.outputs([]) if cause.endswith("-limit") else []
@@ -160,7 +162,7 @@ class Outbox:
 
     async def say_goodbye(self) -> None:
         """Called when no attempt runs any more."""
-        goodbye = [{"op": "bye", "known": list(self.attempts)}]
+        goodbye = [Bye(op="bye", known=list(self.attempts))]
         if self.sender:
             self._flush()
         await self.save(older_than=0)
@@ -186,7 +188,7 @@ class Outbox:
             with contextlib.suppress(OSError):
                 os.unlink(f"{self._folder}/{self._worker}.{name}")
 
-    def _write(self, name: str, starter: Starter, outputs: Outputs, last: Message) -> None:
+    def _write(self, name: str, starter: Starter, outputs: Outputs, last: Updates | CheckpointSaved) -> None:
         if starter.tag not in self.attempts:
             if name == starter.tag:
                 self._sandboxes.do(starter.clean)
@@ -195,22 +197,22 @@ class Outbox:
         self._post(pending)
 
     def _post(self, pending: _Pending) -> None:
-        tag = pending.starter.tag
+        tag, last = pending.starter.tag, pending.last
         if self.sender is None:
             return
-        if pending.last["op"] == "saved":
+        if last["op"] == "saved":
             if tag not in self._under_way:
                 self._under_way.add(tag)
                 self.sender.stream(self._checkpoints(tag))
             return
-        if pending.outputs or pending.last.keys() & {"unreadable", "left"} or f"{tag}+" in self._pending:
+        if pending.outputs or last.keys() & {"unreadable", "left"} or f"{tag}+" in self._pending:
             self._gather()
             self._unsent.pop(tag, None)
             # The checkpoint goes again, first, because streams may overtake each other.
-            saved = self._pending.get(f"{tag}+") if pending.last["news"][0]["state"] == "gone" else None
+            saved = self._pending.get(f"{tag}+") if last["news"][0]["state"] == "gone" else None
             self._unposted.append(itertools.chain(saved.frames() if saved else (), pending.frames()))
         else:
-            self._tell(pending.last["news"][0])
+            self._tell(last["news"][0])
         if not self.has_work():
             self._flush()
 
@@ -222,7 +224,7 @@ class Outbox:
             yield from pending.frames()
         self._under_way.discard(tag)
 
-    def _tell(self, update: Message) -> None:
+    def _tell(self, update: StatusUpdate) -> None:
         self._gather()
         self._unsent[update["tag"]] = update
 

@@ -61,7 +61,7 @@ class Watchdog:
         return None
 
     @contextlib.contextmanager
-    def bequeathing(self, mark: int, cores: list[int]) -> Iterator[None]:
+    def passing_on(self, mark: int, cores: list[int]) -> Iterator[None]:
         """A program started meanwhile has these from its first instruction, and so have all its children."""
         allowed = _pin(cores) if cores else None
         if self._can_mark:
@@ -127,6 +127,16 @@ def memory_of(pids: Iterable[int]) -> int:
             with contextlib.suppress(OSError), open(f"/proc/{pid}/statm", "rb") as file:
                 total += int(file.read().split()[1]) * _PAGE
     return total
+
+
+def cpu_seconds(pids: Iterable[int]) -> tuple[float, float]:
+    """User and system time, with that of the children that they have reaped."""
+    user = system = 0
+    for pid in pids:
+        with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
+            times = [int(field) for field in file.read().rpartition(b")")[2].split()[11:15]]
+            user, system = user + sum(times[::2]), system + sum(times[1::2])
+    return user / os.sysconf("SC_CLK_TCK"), system / os.sysconf("SC_CLK_TCK")
 
 
 def send(pids: Iterable[int], number: int) -> None:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 
 from glidein import wire
-from glidein.wire import Message
+from glidein.messages import Message
 
 _BURST = 1 << 20
 

@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from glidein import files, links, wire
+from glidein import files, links, messages, wire
 from glidein.allocation import Allocation
 from glidein.backlog import Backlog
 from glidein.backoff import backoff
@@ -24,7 +24,7 @@ from glidein.policy import Policy
 from glidein.processes import Watchdog
 from glidein.sender import Sender
 from glidein.starter import Starter
-from glidein.wire import Message
+from glidein.status import Cause
 
 if TYPE_CHECKING:
     from glidein.extensions import Extensions
@@ -135,7 +135,9 @@ class Startd:
             self._backlog.inspect()
         for starter in list(self._outbox.attempts.values()):
             if now > max(self._renewed, starter.unconfirmed) + starter.order.get("lease", float("inf")):
-                machine.stop(starter.tag, "evicted" if starter.started else "unsent", "its lease ran out")
+                machine.stop(
+                    starter.tag, Cause.EVICTED if starter.started else Cause.UNSENT, "its lease ran out"
+                )
         unwanted = self._draining or now > machine.busy_at + self._join.get("idle", float("inf"))
         if extensions := self._extensions:
             extensions.tick(delivered=not self._outbox.attempts)
@@ -203,24 +205,24 @@ class Startd:
 
     async def _greet(self, reader: wire.Reader, sender: Sender, link: str) -> None:
         sent, ends, self._told = time.time(), self._machine.allocation.ends, self._ad()
-        hello = {
-            "op": "hello",
-            "version": wire.VERSION,
-            "worker": self._name,
-            "link": link,
-            "pid": os.getpid(),
-        }
-        sender.send({**hello, "glidein": self._join["glidein"], "secret": self._join["secret"]})
+        name, secret = self._join["glidein"], self._join["secret"]
+        sender.send(
+            messages.Hello(
+                op="hello", version=wire.VERSION, glidein=name, secret=secret, worker=self._name, link=link
+            )
+        )
         (answer, *_), _ = await asyncio.wait_for(wire.read(reader), SILENCE_SECONDS)
         if answer["op"] != "welcome":
-            raise JoinRefused(answer.get("why", ""))
-        state = {
-            "op": "state",
-            "ad": self._told,
-            "asks": self._machine.policy.asks,
-            "left": ends and ends - sent,
-        }
-        sender.send({**state, "news": self._outbox.state(), "inputs": self._machine.inputs})
+            raise JoinRefused(answer.get("why"))
+        state = messages.StartdState(
+            op="state",
+            ad=self._told,
+            asks=self._machine.policy.asks,
+            left=ends and ends - sent,
+            news=self._outbox.state(),
+            inputs=self._machine.inputs,
+        )
+        sender.send(state)
         self._outbox.connected(sender)
         self._pinged, self._heard, self._renewed = 0, time.time(), sent
         self._wake.set()
@@ -233,33 +235,39 @@ class Startd:
         self._spoiled.clear()
         for starter in list(self._machine.waiting.values()):
             if not all(key in self._machine.inputs for key in starter.sets):
-                self._machine.stop(starter.tag, "unsent", "its inputs did not arrive")
+                self._machine.stop(starter.tag, Cause.UNSENT, "its inputs did not arrive")
 
     async def _obey(self, reader: wire.Reader) -> None:
         while True:
-            messages, data = await wire.read(reader)
+            frame, data = await wire.read(reader)
             self._heard = time.time()
-            for message in messages:
-                getattr(self, f"_on_{message['op']}")(message, data if message is messages[-1] else b"")
+            for message in frame:
+                getattr(self, f"_on_{message['op']}")(message, data if message is frame[-1] else b"")
             self._machine.start_waiting()
 
-    def _on_run(self, message: Message, _: bytes) -> None:
+    def _on_run(self, message: messages.Run, _: bytes) -> None:
         self._outbox.expect(starter := Starter(message, self._machine.scratch))
         if time.time() > self._renewed + message.get("lease", math.inf) / 2:  # an idle startd seldom pings
             starter.unconfirmed = time.time()
             self._ping()
         self._machine.add(starter, self._outbox)
+        if self._extensions:
+            self._extensions.equip(starter.launch)
         if self._draining:
-            self._machine.stop(starter.tag, "unsent", "the glide-in is draining")
-        elif (self._extensions or "hooked" in starter.launch) and (why := self._extended().equip(starter)):
-            self._machine.stop(starter.tag, *why)
+            self._machine.stop(starter.tag, Cause.UNSENT, "the glide-in is draining")
+        elif self._extensions and self._extensions.sleeping:
+            self._machine.stop(starter.tag, Cause.UNSENT, "the machine is powering down")
+        elif "hooked" in starter.launch and "hooks" not in starter.launch:
+            self._machine.stop(
+                starter.tag, Cause.HOOK_FAILED, "no hooks are defined there for its HookKeyword"
+            )
 
-    def _on_configure(self, message: Message, _: bytes) -> None:
+    def _on_configure(self, message: messages.Configure, _: bytes) -> None:
         if message["settings"] or self._extensions:
             self._extended().configure(message["settings"])
             self._wake.set()
 
-    def _on_file(self, message: Message, data: bytes) -> None:
+    def _on_file(self, message: messages.FilePart, data: bytes) -> None:
         key = message["set"]
         self._arriving[key] = self._arriving.get(key, 0) + len(data) + 4096
         try:
@@ -269,7 +277,7 @@ class Startd:
             self._spoiled.add(key)
             log.warning("cannot store an input: %s", error)
 
-    def _on_whole(self, message: Message, _: bytes) -> None:
+    def _on_whole(self, message: messages.InputSent, _: bytes) -> None:
         key = message["set"]
         size = self._arriving.pop(key, 0)
         if key not in self._spoiled and "unreadable" not in message:
@@ -278,58 +286,58 @@ class Startd:
         self._spoiled.discard(key)
         files.remove(f"{self._machine.cache}/{key}")
         why = (
-            ("bad-input", message["unreadable"])
+            (Cause.BAD_INPUT, message["unreadable"])
             if "unreadable" in message
-            else ("node-fault", "its disk is full")
+            else (Cause.NODE_FAULT, "its disk is full")
         )
         for starter in [starter for starter in self._machine.waiting.values() if key in starter.sets]:
             self._machine.stop(starter.tag, *why)
         if self._outbox.sender:
             self._outbox.sender.send({"op": "lacks", "set": key})
 
-    def _on_drop(self, message: Message, _: bytes) -> None:
+    def _on_drop(self, message: messages.InputAbsent, _: bytes) -> None:
         self._machine.inputs.pop(message["set"], None)
         files.remove(f"{self._machine.cache}/{message['set']}")
 
-    def _on_cancel(self, message: Message, _: bytes) -> None:
+    def _on_cancel(self, message: messages.CancelAttempt, _: bytes) -> None:
         starter = self._machine.running.get(message["tag"])
-        if not (message["gently"] and starter and not starter.fetching):
+        if not (message["gently"] and starter and starter.step not in ("fetch", "prepare")):
             if starter:
-                starter.order["fate"] = message.get("fate", "evict")
-            self._machine.stop(message["tag"], "revoked")
+                starter.fate = message["fate"]
+            self._machine.stop(message["tag"], Cause.REVOKED)
         elif starter.started:
             self._outbox.started(starter)
 
-    def _on_forget(self, message: Message, _: bytes) -> None:
+    def _on_forget(self, message: messages.ForgetAttempts, _: bytes) -> None:
         self._outbox.forget(message["tags"])
         for tag in message["tags"]:
-            self._machine.stop(tag, "revoked")
+            self._machine.stop(tag, Cause.REVOKED)
 
-    def _on_renew(self, message: Message, data: bytes) -> None:
+    def _on_renew(self, message: messages.RenewCredential, data: bytes) -> None:
         if starter := self._outbox.attempts.get(message["tag"]):
             starter.order.setdefault("credentials", {})[message["name"]] = data.decode()
             with contextlib.suppress(OSError):
                 starter.put_credential(message["name"], data)
 
-    def _on_peek(self, message: Message, _: bytes) -> None:
+    def _on_peek(self, message: messages.Peek, _: bytes) -> None:
         starter = self._outbox.attempts.get(message["tag"])
         data = starter.read(message["stream"], message["offset"]) if starter else b""
         if self._outbox.sender:
-            self._outbox.sender.send({"op": "output", "request": message["request"]}, data)
+            self._outbox.sender.send(message | {"op": "output"}, data)
 
-    def _on_pong(self, message: Message, _: bytes) -> None:
+    def _on_pong(self, message: messages.Ping, _: bytes) -> None:
         self._renewed, self._round_trip = message["sent"], time.time() - message["sent"]
         for starter in self._machine.waiting.values():
             if starter.unconfirmed <= self._renewed:
                 starter.unconfirmed = 0
 
-    def _on_leave(self, message: Message, _: bytes) -> None:
+    def _on_leave(self, message: messages.Leave, _: bytes) -> None:
         self._leave("its invitation was revoked")
 
-    def _on_drain(self, message: Message, _: bytes) -> None:
+    def _on_drain(self, message: messages.Leave, _: bytes) -> None:
         self._draining = True
         for tag in list(self._machine.waiting):
-            self._machine.stop(tag, "unsent", "the glide-in is draining")
+            self._machine.stop(tag, Cause.UNSENT, "the glide-in is draining")
         if self._backlog:
             self._backlog.closed = True
         self._wake.set()

@@ -1,34 +1,34 @@
-"""One attempt on this node: its sandbox, its program, and what it leaves."""
+"""Carries out one launch plan under the startd: makes its sandbox, starts its steps and lists its outputs."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
+import json
 import os
+import resource
 import shutil
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from shlex import quote
+from typing import Any, NamedTuple
 
 import classads
-from glidein import files, processes
-from glidein.wire import Message
+from glidein import files, plan, processes
+from glidein.hooks import one_line
+from glidein.messages import Run
+from glidein.status import Cause, Result
 
-if TYPE_CHECKING:
-    from glidein.jobhooks import JobHooks
-
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-_AFTER_SETUP = (
-    'gm_line=$1 gm_log=$2; shift 2; gm_setup() { eval "$gm_line"; }; '
-    'gm_setup >"$gm_log" 2>&1 && echo ready >"$gm_log" && exec "$@"'
-)
-_FETCH_SCRIPT = ".grid-fetch/run"
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+_LIBRARY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_HOLDING = (Cause.CANNOT_RUN, Cause.TIME_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT)
 
 Stamp = tuple[int, int, int]
+Outputs = list[tuple[str, str, bool]]
+"""The path and name of each thing to send home, and whether to follow it if it is a link."""
 
 
 class Needs(NamedTuple):
@@ -39,69 +39,64 @@ class Needs(NamedTuple):
 
 
 class CannotStart(Exception):
-    def __init__(self, cause: str, detail: str) -> None:
-        super().__init__(detail)
-        self.cause = cause
+    """Its arguments are the cause and the detail."""
 
 
 class Starter:
-    """Made from a `run` message, which has:
+    """Its streams, credentials and checkpoints lie beside the sandbox, where the job does not list them."""
 
-    launch       as a helper gets it, but with no inputs listed
-    inputs       the sets to copy into the sandbox
-    restore      a set that holds a checkpoint: `work/`, `stdout` and `stderr`
-    checkpoint   `files` and `on_evict`
-    credentials  the content of each, by the variable that names its file
-    disk, expected, lease   KiB that it may use; seconds that it will take; seconds that it may run unheard
-    ad           those attributes of the job that the owner's policy reads
-    fate         added by a `cancel`: `hold`, `remove` or `evict`
-    """
-
-    def __init__(self, order: Message, scratch: str) -> None:
+    def __init__(self, order: Run, scratch: str) -> None:
         self.order = order
         self.launch = order["launch"]
-        self.tag: str = self.launch["tag"]
+        self.tag = self.launch["tag"]
         request = self.launch["request"]
         self.needs = Needs(request["cpus"], request["memory_mb"] or 0, order.get("disk", 0), request["gpus"])
         self.limit: float | None = request["seconds"]
-        self.checkpoint: dict[str, Any] = order.get("checkpoint", {})
+        self.checkpoint = order.get("checkpoint", {})
         self.sets: list[str] = [*order.get("inputs", ()), *filter(None, [order.get("restore")])]
         self.ad = classads.ClassAd.from_json(order.get("ad", {}))
         self.rank = 0.0
         self.work = f"{scratch}/{self.tag}"
-        self.directory = _from_home(self.launch["directory"]) if self.launch["directory"] else self.work
+        folder = self.launch["directory"]
+        self.directory = (
+            os.path.join(os.path.expanduser("~"), folder.removeprefix("~/")) if folder else self.work
+        )
         self.gpus: list[str] = []
         self.cores: list[int] = []
         self.unconfirmed = 0.0
         """When it came, for as long as it must wait for its lease to be renewed."""
+        self.is_batch_script = False
+        """Its program is a parked job's wrapper, which needs as long to stop as a scheduler would give it."""
         self.mark = 0
+        self.step = ""
+        """The step of its plan that runs, or ran last."""
         self.pid = 0
-        """Of the program, while it runs."""
         self.started = 0.0
+        """When the program first started."""
         self.activity, self.since = "Idle", 0.0
         self.active = 0.0
         """Seconds that count towards its time limit: none while it is suspended, or the computer sleeps."""
         self.counted = 0.0
-        self.stop: tuple[str, str] | None = None
-        """The cause and detail for which we are ending it."""
+        self.stop: tuple[Cause, str] | None = None
+        """The cause and detail for which it ends with no result."""
+        self.fate = "evict"
+        """What the manager does with it after a cancel."""
+        self.result = Result()
         self.usage = {"user_cpu": 0.0, "system_cpu": 0.0, "memory_mb": 0, "disk_kb": 0}
         self.memory_due = self.disk_due = 0.5
         """The ages at which to measure it next."""
         self.left: list[str] = []
         """What it made and `outputs` leaves behind."""
-        self.fetching = bool(self.launch.get("fetches"))
-        """Its first process is the script that fetches its URLs."""
-        self.hooks: JobHooks | None = None
-        self.warning = ""
-        """How a hook failed that has no say in the job's fate."""
+        self._run = ""
+        """The private folder of its script, if it needs one."""
         self._has_folder = False
         self._given: dict[str, Stamp] = {}
         self._beside: set[str] = set()
-        """Its streams, credentials and snapshots lie beside the sandbox, where the job does not list them."""
 
     @property
-    def program_started(self) -> bool:
-        return bool(self.started) and not self.fetching
+    def warning(self) -> str:
+        """How a hook failed that has no say in the job's fate."""
+        return self._tail("warning") if self._run else ""
 
     def beside(self, name: str) -> str:
         self._beside.add(path := f"{self.work}.{name}")
@@ -111,18 +106,18 @@ class Starter:
         """While it waits, make its empty folder and streams. It runs in a thread, and may be overtaken."""
         with contextlib.suppress(OSError):  # which shows again when it starts
             self._make_folder()
-            for name in ("stdout", "stderr"):
-                if self.launch[name] is True:
+            for name, stream in (("stdout", self.launch["stdout"]), ("stderr", self.launch["stderr"])):
+                if stream is True:
                     os.close(os.open(self.beside(name), os.O_WRONLY | os.O_CREAT, 0o666))
 
-    def prepare(self, cache: str) -> None:
-        """Make the sandbox. It may run in a thread."""
-        try:
+    def make_sandbox(self, cache: str) -> None:
+        """It may run in a thread."""
+        with _on_node():
             self._make_folder()
             for key in self.order.get("inputs", ()):
                 files.copy_into(f"{cache}/{key}", self.work)
             if self.sets:
-                self._given = {entry.name: _stamp(entry) for entry in os.scandir(self.work)}
+                self._note_inputs()
             if restore := self.order.get("restore"):
                 files.copy_into(f"{cache}/{restore}/work", self.work)
                 for name in os.listdir(f"{cache}/{restore}/work"):  # they stay part of its state
@@ -131,103 +126,63 @@ class Starter:
                     shutil.copyfile(f"{cache}/{restore}/{stream}", self.beside(stream))
             for variable, content in self.order.get("credentials", {}).items():
                 self.put_credential(variable, content.encode())
-        except OSError as error:
-            raise CannotStart("node-fault", f"{error.filename}: {error.strerror}") from None
-        if self.launch["directory"]:
-            program = self.launch["program"] if self.launch["program_is_input"] else None
-            with _starting():
-                os.listdir(self.directory)
-                files.copy_named(self.work, self.directory, set(os.listdir(self.work)) - {program})
 
     def put_credential(self, variable: str, content: bytes) -> None:
-        path = self.beside(variable)
-        with open(os.open(f"{path}.new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
+        os.makedirs(folder := self.beside("credentials"), 0o700, exist_ok=True)
+        with open(os.open(f"{folder}/new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
             file.write(content)
-        os.replace(f"{path}.new", path)
+        os.replace(f"{folder}/new", f"{folder}/{variable}")
 
-    def spawn(self, inherited: dict[str, str], null: int) -> None:
-        """Start the program, or start it again after a checkpoint."""
-        launch, again = self.launch, bool(self.started)
-        if self.fetching:
-            launch = {**launch, "stdin": None, "stdout": self.beside("fetch"), "stderr": None}
-        env = {**inherited, **dict.fromkeys(_THREAD_VARIABLES, str(self.needs.cpus or 1)), **launch["env"]}
-        env.update({name: self.beside(name) for name in self.order.get("credentials", ())})
-        env.update({"_CONDOR_SCRATCH_DIR": self.work, "PWD": self.directory})
-        if launch.get("wrapper"):
-            env["_CONDOR_WRAPPER_ERROR_FILE"] = self.beside("wrapper")
-        if self.gpus or "CUDA_VISIBLE_DEVICES" in inherited:
-            env["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus)
-        with _starting(), contextlib.ExitStack() as opened:
+    def next_step(self) -> str | None:
+        """`start` follows itself, for a restart after a checkpoint. A stopped attempt has only to finish."""
+        if not self._run and (self.step or self.stop):
+            return None if self.stop or self.result else "start"
+        steps = plan.steps(self.launch)
+        if self.stop or self.result:
+            return "finish" if "finish" in steps and self.step != "finish" else None
+        return self.step if self.step == "start" else steps[steps.index(self.step) + 1 if self.step else 0]
 
-            def descriptor(name: str, target: str | bool | None, flags: int) -> int:
-                if not target:
-                    return null
-                path = self.beside(name) if target is True else target
-                path = os.path.join(self.directory, os.path.expanduser(path) if path[:2] == "~/" else path)
-                flags |= 0 if not flags else os.O_APPEND if again or target is True else os.O_TRUNC
-                opened.callback(os.close, number := os.open(path, flags, 0o666))
-                return number
-
-            stdin = descriptor("stdin", launch["stdin"], os.O_RDONLY)
-            stdout = descriptor("stdout", launch["stdout"], os.O_WRONLY | os.O_CREAT)
-            joined = launch["stderr"] is None
-            stderr = stdout if joined else descriptor("stderr", launch["stderr"], os.O_WRONLY | os.O_CREAT)
-            options: dict[str, Any] = {"cwd": self.directory, "env": env, "start_new_session": True}
-            options.update(stdin=stdin, stdout=stdout, stderr=stderr)
-            argv = ["/bin/sh", _FETCH_SCRIPT] if self.fetching else self._argv()
-            try:
-                process = subprocess.Popen(argv, **options)
-            except OSError as error:
-                if error.errno != errno.ENOEXEC or not _is_script(argv[0]):
-                    raise
-                process = subprocess.Popen(["/bin/sh", *argv], **options)  # as a shell would
+    def spawn(self, step: str, inherited: Mapping[str, str], null: int) -> None:
+        """Raises CannotStart."""
+        node = {name: f"{self.work}.credentials/{name}" for name in self.order.get("credentials", ())}
+        if self.gpus or plan.NODE_VARIABLE in inherited:
+            node[plan.NODE_VARIABLE] = ",".join(self.gpus)
+        self.step, process = step, None
+        with _on_node():
+            if not self._run and plan.is_plain(self.launch):
+                with contextlib.suppress(OSError):  # the script knows what a shell would do, and what to say
+                    process = self._execute(inherited, node, null)
+            process = process or self._run_step({**inherited, **node}, null)
         process.returncode = 0  # the startd reaps it, not Popen
-        self.pid, self.started = process.pid, self.started or time.time()
-        self.activity, self.since, self.counted = "Busy", time.time(), time.monotonic()
+        self.pid = process.pid
+        if step == "start":
+            self.started = self.started or time.time()
+            self.activity, self.since, self.counted = "Busy", time.time(), time.monotonic()
 
     def signal(self, number: int, strays: Iterable[int]) -> None:
-        if self.pid:
+        if self.pid and self.step != "finish":
             members = processes.family([self.pid, *strays])
             processes.send([-self.pid, *(p for p in members if _group(p) not in (self.pid, None))], number)
 
-    def exited(self, status: int, usage: Any) -> dict[str, Any]:
-        """The result, as in a helper's report."""
+    def exited(self, status: int, usage: resource.struct_rusage) -> None:
+        """Take note of how the present step ended."""
         processes.send([-self.pid], signal.SIGKILL)
-        self.pid = 0
-        self.usage["user_cpu"] += usage.ru_utime
-        self.usage["system_cpu"] += usage.ru_stime
-        now = time.time()
-        if now > self.started + 1:  # before that, the peak is the startd's own, from before the exec
-            self.note_memory(usage.ru_maxrss * _MAXRSS_UNIT)
-        how = (
-            {"signal": os.WTERMSIG(status)}
-            if os.WIFSIGNALED(status)
-            else {"exit_code": os.WEXITSTATUS(status)}
-        )
-        measured = {name: round(value, 4) for name, value in self.usage.items() if value or "cpu" in name}
-        return {**how, **measured, "ended": int(now), "wall": round(now - self.started, 4)}
+        self.pid, code = 0, os.waitstatus_to_exitcode(status)
+        if self.step == "start":
+            self._note_result(code, usage)
+        elif self.step != "finish" and code:
+            self.stop = self.stop or plan.start_failure(self.step, code, self._tail("log"))
+        elif self.step == "fetch":
+            with contextlib.suppress(OSError):  # which shows again in the next step
+                self._note_inputs()
+        elif self.step == "prepare" and "hooks" in self.launch:
+            with contextlib.suppress(OSError, ValueError), open(f"{self._run}/ad") as file:
+                self.ad.update(classads.ClassAd.from_json(json.load(file)))  # for the owner's policy
 
-    def fetched(self, code: int | None) -> None:
-        """After that script: what it brought is an input."""
-        if code != 0:
-            raise CannotStart(
-                "not-fetched", " ".join(self.read("fetch", 0)[-400:].decode(errors="replace").split())
-            )
-        self.fetching, self.started = False, 0.0
-        try:
-            self._given = {entry.name: _stamp(entry) for entry in os.scandir(self.work)}
-        except OSError as error:
-            raise CannotStart("node-fault", f"{error.filename}: {error.strerror}") from None
-
-    def setup_failure(self) -> str | None:
-        """After an exit: what the wrapper or the `setup` line said, if it kept the program from starting."""
-        if (wrapper := self.launch.get("wrapper")) and (said := self.read("wrapper", 0)):
-            return f"the job wrapper {wrapper[0]} failed: " + " ".join(
-                said[:200].decode(errors="replace").split()
-            )
-        if not self.launch["setup"] or (said := self.read("setup", 0)) == b"ready\n":
-            return None
-        return " ".join(said[-400:].decode(errors="replace").split()) or "its setup line failed"
+    def confirm_start(self) -> None:
+        """Call it after the last step. An exit code is no result if it was the script's own."""
+        if self._run and not self.stop and not os.path.exists(f"{self._run}/started"):
+            self.stop = plan.start_failure("start", None, self._tail("log"))
 
     def note_memory(self, used: int) -> None:
         self.usage["memory_mb"] = max(self.usage["memory_mb"], -(-used >> 20))
@@ -237,18 +192,9 @@ class Starter:
         for name in ("stdout", "stderr"):
             with contextlib.suppress(OSError):
                 streams += os.path.getsize(f"{self.work}.{name}")
-        self.usage["disk_kb"] = max(self.usage["disk_kb"], (files.size_of(self.work) + streams) >> 10)
+        self.usage["disk_kb"] = max(self.usage["disk_kb"], (files.size_of(self.work) + streams) >> 10, 1)
 
-    def _made(self, everything: bool) -> list[str]:
-        """The new and changed names at the top of the sandbox. Folders and dotfiles may stay behind."""
-        with os.scandir(self.work) as entries:
-            changed = [entry for entry in entries if self._given.get(entry.name) != _stamp(entry)]
-        going = {e.name for e in changed if everything or (e.is_file() and not e.name.startswith("."))}
-        self.left = [e.name + "/" * e.is_dir() for e in changed if e.name not in going][:100]
-        return sorted(going)
-
-    def outputs(self, declared: list[str] | None) -> list[tuple[str, str, bool]]:
-        """The path and name of all to send home, and whether to follow it if it is a link."""
+    def outputs(self, declared: list[str] | None) -> Outputs:
         names = [os.path.normpath(name) for name in declared or ()]
         there = [name for name in names if os.path.exists(f"{self.directory}/{name}")]
         found = [(f"{self.directory}/{name}", f"work/{name}", True) for name in there]
@@ -261,7 +207,7 @@ class Starter:
             (path, name, False) for path, name in streams if path in self._beside and os.path.getsize(path)
         ]
 
-    def snapshot(self, number: int) -> list[tuple[str, str, bool]]:
+    def snapshot(self, number: int) -> Outputs:
         """Copy the checkpoint's files, so that the program can go on while they travel."""
         folder = self.beside(f"checkpoint{number}")
         wanted = self.checkpoint.get("files")
@@ -272,13 +218,6 @@ class Starter:
             os.makedirs(os.path.dirname(f"{folder}/{name}"), exist_ok=True)
             (shutil.copytree if os.path.isdir(path) else shutil.copy)(path, f"{folder}/{name}")
         return [(f"{folder}/{name}", name, False) for _, name, _ in found]
-
-    def _state(self) -> list[str]:
-        """All that it has made or changed, and every input folder in which it has changed something."""
-        made = self._made(everything=True)
-        inputs = (name for name in self._given if name not in made and os.path.isdir(f"{self.work}/{name}"))
-        touched = [name for name in inputs if files.last_change(f"{self.work}/{name}") >= self.started - 0.02]
-        return [] if self.launch["directory"] else made + touched
 
     def read(self, stream: str, offset: int) -> bytes:
         with contextlib.suppress(OSError), open(f"{self.work}.{stream}", "rb") as file:
@@ -295,62 +234,116 @@ class Starter:
             except OSError:
                 files.remove(path)
 
+    def _execute(
+        self, inherited: Mapping[str, str], node: Mapping[str, str], null: int
+    ) -> subprocess.Popen[bytes]:
+        """Start a plain plan's program with no shell, which halves the cost of a short job."""
+        launch, program = self.launch, self.launch["program"]
+        env = {**inherited, **launch.get("default_env", {}), **launch["env"], **node}
+        env.update(_CONDOR_SCRATCH_DIR=self.work, PWD=self.directory)
+        if launch["program_is_input"]:
+            os.chmod(program := f"{self.work}/{program}", os.stat(program).st_mode | 0o100)
+        with contextlib.ExitStack() as opened:
+
+            def descriptor(name: str, target: str | bool | None, flags: int) -> int:
+                if not target:
+                    return null
+                path = self.beside(name) if target is True else os.path.join(self.directory, target)
+                flags |= os.O_TRUNC if flags and target is not True and not self.started else 0
+                opened.callback(os.close, number := os.open(path, flags, 0o666))
+                return number
+
+            appending = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            stdin = descriptor("stdin", launch["stdin"], os.O_RDONLY)
+            stdout = descriptor("stdout", launch["stdout"], appending)
+            stderr = stdout if launch["stderr"] is None else descriptor("stderr", launch["stderr"], appending)
+            options: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr, "env": env}
+            return subprocess.Popen(
+                [program, *launch["argv"]], cwd=self.directory, start_new_session=True, **options
+            )
+
+    def _run_step(self, env: Mapping[str, str], null: int) -> subprocess.Popen[bytes]:
+        if not self._run:
+            self._write_script()
+        argv = ["/bin/sh", f"{self._run}/script", self.step, self._run, self.work]
+        if self.step == "finish":
+            cause, detail = self.stop or (None, "")
+            names = {
+                "exit_code": "exit",
+                "signal": "signal",
+                "user_cpu": "user",
+                "system_cpu": "system",
+                "memory_mb": "memory",
+            }
+            ending = ",".join(f"{names[key]}={value}" for key, value in self.result.items() if key in names)
+            fate = "hold" if cause in _HOLDING else self.fate if cause else "exit"
+            argv += [fate, ending, detail or "it was stopped on request" * bool(cause)]
+        with open(f"{self._run}/log", "ab") as log:
+            return subprocess.Popen(
+                argv, stdin=null, stdout=log, stderr=log, cwd=self._run, env=env, start_new_session=True
+            )
+
+    def _write_script(self) -> None:
+        os.mkdir(run := self.beside("run"), 0o700)
+        self.anticipate()
+        text = f"gm_python={quote(sys.executable)} gm_library={quote(_LIBRARY)}\n"
+        text += plan.script(self.launch, *(f">{quote(self.work)}.{name}" for name in ("stdout", "stderr")))
+        with open(f"{run}/script", "wb") as file:
+            file.write(os.fsencode(text))
+        self._run = run
+
+    def _note_result(self, code: int, usage: resource.struct_rusage) -> None:
+        self.usage["user_cpu"] += usage.ru_utime
+        self.usage["system_cpu"] += usage.ru_stime
+        now = time.time()
+        if now > self.started + 1:  # before that, the peak is the startd's own, from before the exec
+            self.note_memory(usage.ru_maxrss * _MAXRSS_UNIT)
+            self.note_disk()
+        measured: Any = {
+            name: round(value, 4) for name, value in self.usage.items() if value or "cpu" in name
+        }
+        self.result = Result(signal=-code) if code < 0 else Result(exit_code=code)
+        self.result.update(measured | {"ended": int(now), "wall": round(now - self.started, 4)})
+
+    def _note_inputs(self) -> None:
+        self._given = {entry.name: _stamp(entry) for entry in os.scandir(self.work)}
+
+    def _made(self, everything: bool) -> list[str]:
+        """The new and changed names at the top of the sandbox. Folders and dotfiles may stay behind."""
+        with os.scandir(self.work) as entries:
+            changed = [entry for entry in entries if self._given.get(entry.name) != _stamp(entry)]
+        going = {e.name for e in changed if everything or (e.is_file() and not e.name.startswith("."))}
+        self.left = [e.name + "/" * e.is_dir() for e in changed if e.name not in going][:100]
+        return sorted(going)
+
+    def _state(self) -> list[str]:
+        """All that it has made or changed, and every input folder in which it has changed something."""
+        made = self._made(everything=True)
+        inputs = (name for name in self._given if name not in made and os.path.isdir(f"{self.work}/{name}"))
+        touched = [name for name in inputs if files.last_change(f"{self.work}/{name}") >= self.started - 0.02]
+        return [] if self.launch["directory"] else made + touched
+
+    def _tail(self, name: str) -> str:
+        with contextlib.suppress(OSError), open(f"{self._run}/{name}", "rb") as file:
+            file.seek(max(os.path.getsize(file.name) - 400, 0))
+            return one_line(file.read().decode(errors="replace"))
+        return ""
+
     def _make_folder(self) -> None:
         if not self._has_folder:
             with contextlib.suppress(FileExistsError):
                 os.mkdir(self.work, 0o700)
             self._has_folder = True
 
-    def _argv(self) -> list[str]:
-        launch = self.launch
-        program = launch["program"]
-        if launch["program_is_input"]:
-            program = f"{self.work}/{program}"
-            os.chmod(program, os.stat(program).st_mode | 0o100)
-        elif program.startswith("~/"):
-            program = os.path.expanduser(program)
-        elif "/" not in program and os.path.isfile(f"{self.directory}/{program}"):
-            program = f"{self.directory}/{program}"
-        argv = [program, *launch["argv"]]
-        if launch["image"]:
-            runner = shutil.which("apptainer") or shutil.which("singularity") or "apptainer"
-            binds = ["--bind", os.path.dirname(self.work), "--bind", self.directory, "--pwd", self.directory]
-            argv = [runner, "exec", *binds, launch["image"], *argv]
-        if wrapper := launch.get("wrapper"):
-            argv = [os.path.expanduser(wrapper[0]), *wrapper[1:], *argv]
-            if "/" in argv[0] and not os.access(argv[0], os.X_OK):
-                raise CannotStart("cannot-run", f"the job wrapper {wrapper[0]} is missing or not executable")
-        if launch["setup"]:  # `module` and its kin exist only in a login shell
-            shell = [shutil.which("bash") or "sh", "-l", "-c", _AFTER_SETUP, "setup"]
-            argv = [*shell, launch["setup"], self.beside("setup"), *argv]
-        return argv
-
 
 @contextlib.contextmanager
-def _starting() -> Iterator[None]:
+def _on_node() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        cause = "not found" if error.errno == errno.ENOENT else error.strerror
-        detail = f"{os.path.basename(error.filename or '')}: {cause}"
-        if error.errno == errno.ENOENT and _is_script(error.filename or ""):
-            detail = f"{os.path.basename(error.filename)}: the interpreter on its #! line was not found"
-        passing = error.errno in (errno.EAGAIN, errno.ENOMEM, errno.ENOSPC, errno.EMFILE, errno.ETXTBSY)
-        raise CannotStart("node-fault" if passing else "cannot-run", detail) from None
+        raise CannotStart(Cause.NODE_FAULT, f"{error.filename}: {error.strerror}") from None
     except ValueError as error:  # such as a NUL in an argument
-        raise CannotStart("cannot-run", str(error)) from None
-
-
-def _is_script(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            return b"\0" not in file.read(80)
-    except OSError:
-        return False
-
-
-def _from_home(path: str) -> str:
-    return os.path.join(os.path.expanduser("~"), path.removeprefix("~/"))
+        raise CannotStart(Cause.CANNOT_RUN, str(error)) from None
 
 
 def _stamp(entry: os.DirEntry[str]) -> Stamp:

@@ -1,42 +1,14 @@
-"""The link protocol. A frame is two lengths, a JSON list of messages, and bytes that belong to the last one.
-
-From the startd:
-
-    hello     glidein, secret, worker first
-    state     ad, asks, left, news, inputs    after `welcome`; `news` covers every attempt that it has
-    lacks     set                     an input could not be stored
-    ad        ad                      its ad has changed
-    news      news, set               as in a helper's report; a final one follows its set of files
-    file      set, name, ...          part of a set of outputs (see files.py)
-    saved     tag, set                that set is a whole checkpoint
-    ping      sent                    renews the leases, which count from `sent`
-    output    request                 answers `peek`
-    bye       known                   it has ended; an attempt that it did not know never started
-
-From the manager:
-
-    welcome / refused                 answers `hello`
-    run       launch, ...             see `Attempt`
-    file      set, name, ...          part of an input
-    whole     set                     that input is all there
-    drop      set                     it is no longer needed
-    cancel    tag, gently             answered by news
-    forget    tags                    their ends are recorded, or they are not wanted
-    renew     tag, name               new content for a job's credential
-    peek      request, tag, stream, offset
-    pong      sent
-    leave                             evict the jobs, and end
-    drain                             take no more work, and leave when the running jobs end
-"""
+"""The link's frames: two lengths, a JSON list of messages, and bytes that belong to the last message."""
 
 from __future__ import annotations
 
 import json
 import struct
 from collections.abc import Iterator, Sequence
-from typing import Any, Protocol
+from typing import Protocol
 
-Message = dict[str, Any]
+from glidein.messages import Message
+
 Frame = tuple[list[Message], bytes]
 
 VERSION = 1

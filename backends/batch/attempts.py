@@ -12,7 +12,7 @@ from enum import Enum, auto
 from backends.dialects.base import Ending, Entry, Phase
 from backends.runner.statefile import StateFile
 from backends.shell.requests import summary
-from gahp.messages import Cause, StatusUpdate
+from glidein.status import Cause, StatusUpdate
 
 VERDICT_SECONDS = 60
 """How long a program's death by signal waits for the scheduler to say whether it was the cause."""
@@ -23,10 +23,6 @@ _CAUSES = {
     Ending.MEMORY_LIMIT: Cause.MEMORY_LIMIT,
     Ending.CANCELLED: Cause.CANCELLED,
     Ending.EVICTED: Cause.EVICTED,
-}
-_START_FAULTS = {
-    "127": "the program, or the interpreter on its #! line, was not found",
-    "126": "the program is not executable, or was built for another kind of machine",
 }
 
 
@@ -60,6 +56,8 @@ class BatchAttempt:
     cancel: bool = False
     gently: bool = False
     """Cancel it only if it has not started."""
+    fate: str = ""
+    """What the manager does with its job after the cancel: hold, remove or evict."""
     cancels: int = 0
     """How often a scheduler that answers has been told to cancel it."""
     verdict: tuple[Cause, str] = (Cause.UNSENT, "")
@@ -121,38 +119,31 @@ def decide(attempt: BatchAttempt, now: float, grace: float) -> StatusUpdate | Re
         return None
     if state_file.state == "revoked":
         cause, detail = attempt.verdict if attempt.verdict[0] is state_file.cause else (state_file.cause, "")
-        return _updates(attempt, "gone", cause=cause, detail=detail)
+        return _update(attempt, "gone", cause=cause, detail=detail)
     if attempt.cancel:
-        return _updates(attempt, "gone", cause=Cause.REVOKED)
+        return _update(attempt, "gone", cause=Cause.REVOKED)
     if state_file.state == "absent" and attempt.batch_id is None:
-        return _updates(attempt, "gone", cause=attempt.verdict[0], detail=attempt.verdict[1])
+        return _update(attempt, "gone", cause=attempt.verdict[0], detail=attempt.verdict[1])
     quiet_since = attempt.left if attempt.batch_id else attempt.since
     if quiet_since is not None and now >= max(quiet_since, attempt.state_since) + grace:
-        return _updates(attempt, "gone", cause=Cause.LOST, detail="its folder at the site was removed")
+        return _update(attempt, "gone", cause=Cause.LOST, detail="its folder at the site was removed")
     return None
 
 
 def _done(attempt: BatchAttempt, state_file: StateFile, now: float) -> StatusUpdate | None:
-    if fault := state_file.fields.get("fault"):
-        if attempt.log is None:
-            return None
-        said = summary(attempt.log)
-        if fault == "fetch":
-            return _updates(attempt, "gone", cause=Cause.NOT_FETCHED, detail=said)
-        if fault == "sandbox":
-            return _updates(
-                attempt, "gone", cause=Cause.NODE_FAULT, detail=said or "its sandbox could not be made"
-            )
-        detail = said or _START_FAULTS.get(state_file.fields.get("exit", ""), "its setup line failed")
-        return _updates(attempt, "gone", cause=Cause.CANNOT_RUN, detail=detail)
+    if state_file.has_log and attempt.log is None:
+        return None
+    said = summary(attempt.log or "")
+    if fault := state_file.fault(said):
+        return _update(attempt, "gone", cause=fault[0], detail=fault[1])
     if attempt.suspect:
         if attempt.ending:
-            return _updates(attempt, "gone", cause=_CAUSES[attempt.ending], detail=_state(attempt))
+            return _update(attempt, "gone", cause=_CAUSES[attempt.ending], detail=_state(attempt))
         if attempt.left is None and now < attempt.state_since + VERDICT_SECONDS:
             return None
     if (result := state_file.result()) is None:
-        return _updates(attempt, "gone", cause=Cause.LOST, detail="its exit record is damaged")
-    return _updates(attempt, "finished", result=result)
+        return _update(attempt, "gone", cause=Cause.LOST, detail="its exit record is damaged")
+    return _update(attempt, "finished", result=result, warning=said)
 
 
 def _live(
@@ -182,8 +173,8 @@ def _live(
             return Revoke(Cause.LOST if started else Cause.VANISHED, _state(attempt))
     # An entry is dropped when the state file changes, so this one is the newer of the two.
     requeued = attempt.entry is not None and attempt.entry.phase is Phase.PENDING
-    running = started and not requeued and not state_file.fetching
-    return _updates(attempt, "running" if running else "queued", detail=_state(attempt))
+    running = started and not requeued and not state_file.preparing
+    return _update(attempt, "running" if running else "queued", detail=_state(attempt))
 
 
 def _state(attempt: BatchAttempt) -> str:
@@ -192,11 +183,11 @@ def _state(attempt: BatchAttempt) -> str:
     return summary(f"{entry.state} ({entry.reason})" if entry.reason else entry.state)
 
 
-def _updates(attempt: BatchAttempt, state: str, **more: object) -> StatusUpdate:
+def _update(attempt: BatchAttempt, state: str, **more: object) -> StatusUpdate:
     assert attempt.state_file is not None
     known = {
         "batch_id": attempt.batch_id,
-        "runs": max(attempt.state_file.runs - attempt.state_file.fetching, 0),
+        "runs": attempt.state_file.starts,
         "host": summary(attempt.state_file.fields.get("host", "")),
         "started": int(attempt.state_file.number("started") or 0),
     }

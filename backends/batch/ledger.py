@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping
 from backends.batch.attempts import AttemptStage, BatchAttempt, decide
 from backends.batch.site import BatchSite
 from backends.runner.statefile import StateFile
-from gahp.messages import Cause, StatusUpdate
 from gahp.server import Failure
+from glidein.status import Cause, StatusUpdate
 
 _BATCH_ID = re.compile(r"\w[\w.\[\]@;:-]{0,199}", re.A)
 
@@ -101,10 +101,10 @@ class Ledger:
             self.attempts[tag].stage = AttemptStage.STAGING
             self.report(self.attempts[tag], StatusUpdate(tag=tag, state="gone", cause=cause, detail=detail))
 
-    def cancel(self, tags: Iterable[str], gently: bool) -> None:
+    def cancel(self, tags: Iterable[str], gently: bool, fate: str = "") -> None:
         for attempt in (self.attempts[tag] for tag in tags if tag in self.open):
             attempt.gently = gently and (attempt.gently or not attempt.cancel)  # a firm stop stays firm
-            attempt.cancel = True
+            attempt.cancel, attempt.fate = True, fate or attempt.fate
             attempt.reported = None  # the manager waits for an answer, even if that is "still running"
             if attempt.stage is AttemptStage.STAGING:
                 self.never_sent(attempt.tag, Cause.REVOKED, "")

@@ -13,9 +13,9 @@ from backends.batch.ledger import Ledger
 from backends.batch.site import SubmitReceipt
 from backends.dialects.base import Entry, Phase, Refusal
 from backends.shell.requests import summary
-from gahp.messages import Cause
 from gahp.server import Failure
 from glidein.backoff import backoff
+from glidein.status import Cause
 
 QUERY_SECONDS = (5.0, 60.0)
 """The pause between queries doubles from the first to the second."""

@@ -16,9 +16,10 @@ from backends.files.credentials import CredentialFolder
 from backends.files.folder import Archive, Folder
 from backends.runner import jobfile
 from backends.runner.statefile import StateFile
-from backends.shell.requests import script, summary
-from gahp.messages import Cause, Launch
+from backends.shell.requests import summary
 from gahp.server import Failure
+from glidein.plan import Launch
+from glidein.status import Cause
 
 _GATE_CLOSED, _NOT_WRITTEN = 74, 75
 _LOG_TAIL = 4096
@@ -36,7 +37,6 @@ class ShellSite:
         self.cache = Cache(folder, progress)
         self.credentials = CredentialFolder(folder)
         self._folder = folder
-        self._wrapper = script("runner/wrapper.sh").encode()
 
     async def fence(self) -> None:
         await self._folder.fence()
@@ -62,12 +62,13 @@ class ShellSite:
         except ValueError as error:
             raise NotSubmitted(Cause.REFUSED, str(error)) from None
         archive = Archive()
-        archive.add("submission/wrapper", self._wrapper)
+        for file, content in jobfile.submission_files(launches).items():
+            archive.add(f"submission/{file}", content)
         archive.add("submission/script", os.fsencode(jobfile.batch_script(folder, tags, self.dialect)), 0o700)
         for number, launch in enumerate(launches, 1):
             tag = launch["tag"]
             text = jobfile.job_file(
-                launch, f"{name} {number}/{len(tags)}", self.cache.input_sets(tag), self.dialect
+                launch, f"{name} {number}/{len(tags)}", self.cache.input_sets(tag), self.dialect.time_signal
             )
             archive.add(f"attempts/{tag}/job", os.fsencode(text))
             archive.add(f"attempts/{tag}/ticket", b"")

@@ -12,7 +12,7 @@ from typing import Protocol
 from backends.dialects.base import Dialect, Entry
 from backends.errors import NotSubmitted
 from backends.runner.statefile import StateFile
-from gahp.messages import Launch
+from glidein.plan import Launch
 
 
 @dataclass(frozen=True)

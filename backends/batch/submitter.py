@@ -13,8 +13,9 @@ from backends.batch.site import BatchSite
 from backends.batch.tracker import Tracker
 from backends.errors import NotSubmitted
 from backends.runner.statefile import TICKET
-from gahp.messages import Cause, Launch
 from gahp.server import Failure
+from glidein.plan import Launch
+from glidein.status import Cause
 
 
 class Submitter:

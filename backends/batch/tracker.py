@@ -79,12 +79,10 @@ class Tracker(Ledger):
         )
         self.stale -= seen.keys()
         attempts = [self.attempts[tag] for tag in seen if tag in self.open]
-        if faults := {
-            a.tag: a.state_file.runs for a in attempts if a.state_file and "fault" in a.state_file.fields
-        }:
+        if faults := {a.tag: a.state_file.runs for a in attempts if a.state_file and a.state_file.has_log}:
             logs = await self.site.wrapper_logs(faults)
             for attempt in attempts:
-                attempt.log = logs.get(attempt.tag, "")
+                attempt.log = logs.get(attempt.tag, "") if attempt.tag in faults else None
         if moves := self._judge(attempts):
             self.observe(await self.site.rename(moves))
             self._judge(attempts)
@@ -123,7 +121,7 @@ class Tracker(Ledger):
             outcome = decide(attempt, self.now(), self.grace)
             if isinstance(outcome, Revoke):
                 attempt.verdict = (outcome.cause, outcome.detail)
-                moves.append((attempt.tag, state_file.name, state_file.revoked(outcome.cause)))
+                moves.append((attempt.tag, state_file.name, state_file.revoked(outcome.cause, attempt.fate)))
             elif outcome:
                 self.report(attempt, outcome)
             if attempt.awaited:

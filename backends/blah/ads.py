@@ -12,7 +12,9 @@ from typing import Any
 from backends.blah.records import BlahJob
 from classads import UNDEFINED, ClassAd
 from classads.arguments import split_arguments, split_environment, split_environment_v1
-from gahp.messages import Cause, Input, Launch, StatusUpdate
+from gahp.dialects import without_job_variables
+from glidein.plan import Input, Launch
+from glidein.status import Cause, StatusUpdate
 
 _REMAP = re.compile(r"((?:\\.|[^\\=;])+)=((?:\\.|[^\\;])+)")
 
@@ -45,8 +47,10 @@ def read_job(ad: ClassAd, key: str) -> BlahJob:
         program=os.path.join(iwd, program),
         program_is_input=False,
         argv=split_arguments(_text(ad, "Arguments")) if "Arguments" in ad else _text(ad, "Args").split(),
-        env=split_environment(_text(ad, "Environment"))
-        or split_environment_v1(_text(ad, "Env"), _text(ad, "EnvDelim") or ";"),
+        env=without_job_variables(
+            split_environment(_text(ad, "Environment"))
+            or split_environment_v1(_text(ad, "Env"), _text(ad, "EnvDelim") or ";")
+        ),
         directory=None if inputs or outputs else iwd,
         stdin=path("In"),
         stdout=stdout or False,

@@ -21,7 +21,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from gahp.messages import Launch
+from glidein.plan import Launch
 
 KEY_LENGTH = 24
 """An attempt's tag begins with the key of its job."""

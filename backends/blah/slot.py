@@ -27,8 +27,8 @@ from backends.blah.records import KEY_LENGTH, BlahJob, Records
 from backends.dialects.base import Dialect
 from backends.files.folder import Folder
 from backends.shell.connection import SiteConnection
-from gahp.messages import Cause, StatusUpdate
 from gahp.server import Failure
+from glidein.status import Cause, StatusUpdate
 
 log = logging.getLogger(__name__)
 

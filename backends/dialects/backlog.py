@@ -4,7 +4,8 @@ A parked job is an attempt like any other, with a ticket and a wrapper. But no b
 A file in its submission's folder stands for it, and a glide-in takes it by renaming that:
 
     parked.N                     waiting
-    parked.N,by=ID,NODE          running, for as long as the batch job ID is
+    parked.N,by=ID,NODE,running  running, for as long as the batch job ID is
+    parked.N,by=ID,NODE,stopping cancelled; its glide-in removes the file once the job has ended
     parked.N,ended=WHY           stopped by its glide-in
 
 Its id is `parked.SUBMISSION.N`.
@@ -25,6 +26,9 @@ _ID = re.compile(r"parked\.(g[0-9a-f]{12})\.([0-9]+)")
 _FILE = re.compile(
     r"^parked-file \./(g[0-9a-f]{12})/parked\.([0-9]{1,9})(?:,(by|ended)=([^,\n]*).*)?\n", re.M
 )
+_CANCEL = """for file; do shift; case $file in
+*,running) mv "$file" "${file%,*},stopping" ;;
+*,stopping) ;; *) set -- "$@" "$file" ;; esac; done; rm -f "$@" """
 _ENDINGS = {"time": Ending.TIME_LIMIT, "memory": Ending.MEMORY_LIMIT}
 
 
@@ -88,7 +92,7 @@ class WithBacklog(Dialect):
         parked = [found for id in ids if (found := _ID.fullmatch(id))]
         real = [id for id in ids if not _ID.fullmatch(id)]
         files = " ".join(f"{found[1]}/parked.{found[2]} {found[1]}/parked.{found[2]},*" for found in parked)
-        commands = [f"(cd {self._submissions} && rm -f {files})"] * bool(parked)
+        commands = [f"(cd {self._submissions} && set -- {files} && {_CANCEL})"] * bool(parked)
         return "\n".join([*commands, self._batch.cancel(real)] if real else commands)
 
     def describe(self) -> str:

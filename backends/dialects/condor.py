@@ -9,6 +9,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from backends.dialects.base import Dialect, Ending, Entry, Phase, Refusal, Request, Submission
+from gahp.dialects import JOB_VARIABLES
 
 _STATES = {
     "1": ("Idle", Phase.PENDING),
@@ -38,7 +39,7 @@ class HTCondor(Dialect):
     task_id = "$GRID_TASK_ID"
     task_number = "$GRID_TASK_NUMBER"
     # The other _CONDOR_ variables are configuration.
-    job_variables = ("_CONDOR_ANCESTOR_*", "_CONDOR_JOB_*", "_CONDOR_MACHINE_AD", "_CONDOR_SLOT")
+    job_variables = JOB_VARIABLES[name]
     defaults: ClassVar[Mapping[str, Any]] = {
         "queue_attribute": "",
         "project_attribute": "",

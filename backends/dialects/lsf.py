@@ -9,6 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 from backends.dialects.base import Dialect, Ending, Entry, Phase, Refusal, Request, Submission
+from gahp.dialects import JOB_VARIABLES
 
 # Left alone, LSF's commands retry for ever while the master is down or a job limit is reached.
 _ONCE = "LSB_NTRIES=1"
@@ -60,7 +61,7 @@ class Lsf(Dialect):
     # Outside an array, the index is 0.
     task_id = '$LSB_JOBID$([ "${LSB_JOBINDEX:-0}" = 0 ] || echo "[$LSB_JOBINDEX]")'
     task_number = "$((${LSB_JOBINDEX:-0} > 0 ? ${LSB_JOBINDEX:-0} : 1))"
-    job_variables = ("LSB_BATCH_JID", "LSB_DJOB_*", "LSB_HOSTS", "LSB_JOB*", "LSB_MCPU_HOSTS", "LSB_QUEUE")
+    job_variables = JOB_VARIABLES[name]
     time_signal = "USR2"
     defaults: ClassVar[Mapping[str, Any]] = {
         "memory_unit": "",

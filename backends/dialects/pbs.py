@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 from backends.dialects.base import Dialect, Ending, Entry, Phase, Refusal, Request, Submission
+from gahp.dialects import JOB_VARIABLES
 
 _PENDING = {"Q", "H", "W", "T"}
 _ENDED = {"C", "F", "X"}
@@ -47,7 +48,7 @@ class Pbs(Dialect):
     )
     task_id = "${PBS_JOBID%%.*}"
     task_number = "${PBS_ARRAY_INDEX:-${PBS_ARRAYID:-1}}"
-    job_variables = ("PBS_ARRAY*", "PBS_ENVIRONMENT", "PBS_JOB*", "PBS_NODE*", "PBS_O_*", "PBS_QUEUE")
+    job_variables = JOB_VARIABLES[name]
     defaults: ClassVar[Mapping[str, Any]] = {"flavour": "", "project_option": "-A", "gpu_resource": "ngpus"}
 
     @property

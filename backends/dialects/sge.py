@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from defusedxml import ElementTree
 
 from backends.dialects.base import Dialect, Entry, Phase, Refusal, Request, Submission
+from gahp.dialects import JOB_VARIABLES
 
 _MEMORY = ("m_mem_free", "h_rss", "mem_free", "virtual_free", "h_vmem")
 _GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
@@ -44,10 +45,7 @@ class GridEngine(Dialect):
     detect = "command -v qsub && command -v qconf && qstat -help 2>&1 | grep -e -xml"
     task_id = "$JOB_ID.$SGE_TASK_ID"
     task_number = "$SGE_TASK_ID"
-    job_variables = (
-        *("JOB_ID", "JOB_NAME", "JOB_SCRIPT", "NHOSTS", "NQUEUES", "NSLOTS", "PE", "PE_HOSTFILE"),
-        *("SGE_CWD_PATH", "SGE_JOB_SPOOL_DIR", "SGE_O_*", "SGE_STD*_PATH", "SGE_TASK_*"),
-    )
+    job_variables = JOB_VARIABLES[name]
     # Sent at a soft limit (s_rt). At the hard one, the job is killed without a word.
     time_signal = "USR1"
     defaults: ClassVar[Mapping[str, Any]] = {

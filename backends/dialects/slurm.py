@@ -10,6 +10,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from backends.dialects.base import Dialect, Ending, Entry, Phase, Refusal, Submission
+from gahp.dialects import JOB_VARIABLES
 
 _PENDING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED", "EXPEDITING"}
 _PENDING |= {"REQUEUE_HOLD", "RESV_DEL_HOLD", "SPECIAL_EXIT"}
@@ -67,7 +68,7 @@ class Slurm(Dialect):
     task_id = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
     task_number = "${SLURM_ARRAY_TASK_ID:-1}"
     # The SQUEUE_ and SCANCEL_ variables would filter what we see and cancel.
-    job_variables = ("SLURM_*", "SLURMD_*", "SRUN_*", "SQUEUE_*", "SCANCEL_*", "SINFO_*")
+    job_variables = JOB_VARIABLES[name]
     kept_variables = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
 
     @property

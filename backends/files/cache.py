@@ -15,8 +15,9 @@ from backends.files.folder import Archive, Folder
 from backends.shell.connection import MAX_TRANSFERS, SMALLEST_PIECE
 from backends.shell.requests import ShellReply
 from gahp.inputs import InputSet, Member
-from gahp.messages import Cause, Launch
 from gahp.server import Failure
+from glidein.plan import Launch
+from glidein.status import Cause
 
 _WORTH_A_REQUEST = 1 << 20
 """So much of an archive goes as soon as the site has nothing to unpack."""

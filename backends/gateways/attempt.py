@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from backends.gateways.base import Remote
-from gahp.messages import Cause, StatusUpdate
+from glidein.status import Cause, StatusUpdate
 
 Verdict = tuple[Cause, str]
 

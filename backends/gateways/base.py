@@ -14,8 +14,8 @@ from enum import Enum, auto
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
-from gahp.messages import Cause, Result
 from gahp.server import Failure
+from glidein.status import Cause, Result
 
 PROGRAM, INPUTS = "envelope.sh", "inputs.tar"
 """Every job at a gateway is PROGRAM, with no arguments, started in a folder that holds it and INPUTS."""

@@ -12,14 +12,14 @@ import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from backends.dialects.process import Processes
 from backends.errors import NotSubmitted
 from backends.gateways.base import INPUTS, PROGRAM
-from backends.runner.jobfile import job_file
+from backends.runner.jobfile import job_file, submission_files
 from backends.runner.statefile import StateFile
 from backends.shell.requests import script, summary
 from gahp.inputs import InputSet, Member
-from gahp.messages import Cause, Launch, Result
+from glidein.plan import Launch
+from glidein.status import Cause, Result
 
 _LONG_AGO = 1_000_000_000
 """The wrapper takes any file with another time than the job file's for an output."""
@@ -33,13 +33,12 @@ def pack(launch: Launch, folder: Path) -> None:
     """It blocks. Raises NotSubmitted."""
     try:
         input_sets = [InputSet.of(item) for item in launch["inputs"]]
-        # The gateway itself brings the credentials, and sets their variables.
-        job = job_file(launch | {"credentials": {}}, "", input_sets, Processes({}), inherited=True)
+        job = job_file(launch, "only", input_sets, "", at_gateway=True)
         (folder / PROGRAM).write_text(script(f"gateways/{PROGRAM}"))
         (folder / PROGRAM).chmod(0o755)
         texts = {
             "envelope": script(f"gateways/{PROGRAM}").encode(),
-            "submissions/only/wrapper": script("runner/wrapper.sh").encode(),
+            **{f"submissions/only/{name}": text for name, text in submission_files([launch]).items()},
             "inbox/unread": b"",
             f"attempts/{launch['tag']}/job": os.fsencode(job + _SEAL),
             f"attempts/{launch['tag']}/ticket": b"",
@@ -99,10 +98,8 @@ class ExitRecord:
                 return Cause.TIME_LIMIT, ""
             signal = summary(fields.get("interrupted", ""))
             return known or (Cause.LOST, f"it was stopped by SIG{signal}" if signal else "")
-        if fields.get("fault") == "sandbox":
-            return Cause.NODE_FAULT, self.log or "its sandbox could not be made"
-        if "fault" in fields:
-            return Cause.CANNOT_RUN, self.log or "its program could not be executed"
+        if fault := self.state_file.fault(self.log):
+            return fault
         if result is None:
             return Cause.LOST, "its exit record is damaged"
         if known and ("signal" in result or result["exit_code"] > 128):  # the scheduler's doing

@@ -20,9 +20,10 @@ from backends.gateways.attempt import GatewayAttempt, Verdict
 from backends.gateways.base import INPUTS, RECORD, Envelope, Gateway, RemotePhase, RemoteStatus
 from backends.gateways.envelope import ExitRecord
 from backends.shell.requests import summary
-from gahp.messages import Cause, Code, StatusUpdate, Tracked
+from gahp.messages import Code, Tracked
 from gahp.server import Failure
 from glidein.backoff import backoff
+from glidein.status import Cause, StatusUpdate
 
 log = logging.getLogger(__name__)
 
@@ -259,12 +260,13 @@ class Follower:
             record = None
         if record is None:
             return self._gone(attempt, known or (Cause.LOST, seen.detail))
-        attempt.runs = max(attempt.runs, record.state_file.runs)
+        attempt.runs = max(attempt.runs, record.state_file.starts)
         attempt.host = attempt.host or summary(record.state_file.fields.get("host", ""))
         attempt.started = int(record.state_file.number("started") or attempt.started)
         if isinstance(outcome := record.outcome(known), tuple):
             return self._gone(attempt, outcome)
-        return self._report(attempt, attempt.update("finished", result=seen.usage | outcome))
+        warning = record.log if "warned" in record.state_file.fields else ""
+        return self._report(attempt, attempt.update("finished", result=seen.usage | outcome, warning=warning))
 
     async def record(self, attempt: GatewayAttempt) -> ExitRecord | None:
         """Of an attempt that has ended. It is fetched once."""

@@ -26,8 +26,9 @@ from backends.gateways.base import (
 )
 from backends.shell.requests import summary
 from classads import quote, to_json
-from gahp.messages import Cause, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.status import Cause
 from gridmanager.client import ApiError, Client, Login, NotRunning
 from gridmanager.errors import UserError
 

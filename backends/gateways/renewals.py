@@ -14,8 +14,9 @@ from backends.errors import NotSubmitted
 from backends.gateways.attempt import GatewayAttempt
 from backends.gateways.base import Gateway
 from backends.gateways.identity import GatewayIdentity
-from gahp.messages import Cause, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.status import Cause
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from backends.errors import NotSubmitted
-from gahp.messages import Cause
+from glidein.status import Cause
 
 
 def name(what: str, text: str) -> str:

@@ -32,8 +32,9 @@ from backends.gateways.base import (
 )
 from backends.shell.requests import summary
 from gahp.client import GahpClient, HelperDied
-from gahp.messages import Cause, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.status import Cause
 
 _IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
 _STATES = {

@@ -20,8 +20,10 @@ from backends.gateways.follower import AT_ONCE, Follower
 from backends.gateways.identity import GatewayIdentity
 from backends.gateways.renewals import Renewals
 from gahp.gateways import KINDS
-from gahp.messages import Cause, Code, Delivery, Fetch, GatewaySite, Launch, StatusReport, Tracked
+from gahp.messages import Code, Delivery, Fetch, GatewaySite, StatusReport, Tracked
 from gahp.server import Failure
+from glidein.plan import Launch
+from glidein.status import Cause
 
 SECONDS = {"grace": 300, "poll": 60, "lease": 30 * 86400}
 """The settings that every gateway has."""
@@ -92,7 +94,7 @@ class GatewayService:
     async def commit(self, tags: list[str]) -> None:
         self._follower.commit(tags)
 
-    async def cancel(self, tags: list[str], gently: bool) -> None:
+    async def cancel(self, tags: list[str], gently: bool, fate: str) -> None:
         self._follower.cancel(tags, gently)
 
     async def status(self) -> StatusReport:

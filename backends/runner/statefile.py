@@ -15,7 +15,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, cast
 
-from gahp.messages import Cause, Result
+from glidein.plan import start_failure
+from glidein.status import Cause, Result
 
 State = Literal["absent", "unreadable", "ticket", "claim", "done", "revoked"]
 
@@ -43,9 +44,18 @@ class StateFile:
         return int(self.number("runs") or 0)
 
     @property
-    def fetching(self) -> bool:
-        """The latest run had not yet got the job's URLs, so its program had not started."""
+    def preparing(self) -> bool:
+        """The latest run was still in the steps before `start`, so its program had not started."""
         return "fetching" in self.fields
+
+    @property
+    def starts(self) -> int:
+        return max(self.runs - self.preparing, 0)
+
+    @property
+    def has_log(self) -> bool:
+        """Whether the wrapper's log holds a fault or a warning for the user."""
+        return "fault" in self.fields or "warned" in self.fields
 
     @property
     def cause(self) -> Cause:
@@ -69,14 +79,24 @@ class StateFile:
 
     @property
     def _progress(self) -> tuple[int, bool, bool]:
-        return self.runs, not self.fetching, "ended" in self.fields
+        return self.runs, not self.preparing, "ended" in self.fields
 
-    def revoked(self, cause: Cause) -> str:
-        """The name that this state file takes when it is revoked."""
+    def revoked(self, cause: Cause, fate: str = "") -> str:
+        """The name that this state file takes when it is revoked. `fate` is for the job's JOB_EXIT hook."""
         kept = [
             f"{key}={self.fields[key]}" for key in ("id", "runs", "host", "fetching") if key in self.fields
         ]
-        return ",".join(["revoked", *kept, f"cause={cause}"])
+        return ",".join(["revoked", *kept, f"cause={cause}", *[f"fate={fate}"] * bool(fate)])
+
+    def fault(self, log: str) -> tuple[Cause, str] | None:
+        """Why the program never ran, if it did not. `log` is the end of the wrapper's log."""
+        match self.fields.get("fault"):
+            case None:
+                return None
+            case "sandbox":
+                return Cause.NODE_FAULT, log or "its sandbox could not be made"
+            case step:
+                return start_failure(step, self.number("exit"), log)
 
     def result(self) -> Result | None:
         result = Result()
@@ -94,6 +114,10 @@ class StateFile:
         user, system = self.number("user"), self.number("system")
         if user is not None and system is not None:
             result["user_cpu"], result["system_cpu"] = user, system
+        if memory := self.number("memory"):
+            result["memory_mb"] = int(memory)
+        if disk := self.number("disk"):
+            result["disk_kb"] = int(disk)
         return result
 
 

@@ -1,28 +1,33 @@
 # shellcheck shell=sh disable=SC2154
-# Runs one attempt on a compute node. It needs a POSIX shell, find and tar, and uses perl if it is there.
+# Carries out one launch plan as a batch job. It needs a POSIX shell, find and tar, and uses perl if it is there.
 #
 #   wrapper run TAG ID                claim the attempt as batch job ID, run it and record how it ended
-#   wrapper start TAG N [ready]       become the program of the Nth start
-#   wrapper pack TAG N [all | these NAME...]   gather the outputs again, and print their sizes
+#   wrapper pack TAG N [all | these NAME...]   gather the outputs of the Nth start again, and print their sizes
 #   wrapper describe FILE...          print the size, mode and name of large outputs
 #
-# The attempt's `job` file sets gm_inputs, gm_files, gm_directory, gm_setup, gm_seconds, gm_restart_code
-# and gm_time_signal, and defines gm_place, gm_outputs, gm_start and perhaps gm_fetch and gm_verdict.
+# The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_inputs, gm_files,
+# gm_directory, gm_steps, gm_seconds, gm_restart_code and gm_time_signal, and defines gm_outputs.
 # `run` always exits 0, because schedulers act on some exit codes.
 
 gm_self=$0
 gm_root=${gm_self%/submissions/*}
 
-gm_fetch() { :; }
-gm_verdict() { :; }
-
+# Read the job file, for the Nth start: gm_open TAG N
 gm_open() {
-    gm_tag=$1
     gm_attempt=$gm_root/attempts/$1
-    gm_run=$gm_attempt/run.$2
-    gm_work=$gm_run/work
+    set -- settings "$gm_attempt/run.$2" "$gm_attempt/run.$2/work"
     # shellcheck source=/dev/null
-    . "$gm_attempt/job"
+    [ -r "$gm_attempt/job" ] && . "$gm_attempt/job"
+}
+
+gm_has_step() {
+    case " $gm_steps " in *" $1 "*) ;; *) return 1 ;; esac
+}
+
+# Run one of the plan's steps, if it has that.
+gm_step() {
+    gm_has_step "$1" || return 0
+    sh "$gm_attempt/job" "$1" "$gm_run" "$gm_work" "$2" "$3" "$4" </dev/null >&2
 }
 
 # Rename the state file. This fails if the manager or a later start renamed it first. Over NFS, a rename
@@ -49,13 +54,33 @@ gm_claim() {
     gm_host=${SLURMD_NODENAME:-$(uname -n)}
     [ -n "$SLURMD_NODENAME" ] || gm_host=${gm_host%%.*}
     gm_fields="id=$2,runs=$gm_runs,host=$gm_host,started=$(date +%s)"
-    # Until its URLs are fetched, the program is not to count as started.
-    gm_fetching=
-    ! grep -q '^gm_fetch()' "$gm_attempt/job" 2>/dev/null || gm_fetching=,fetching=1
-    gm_advance "claim,$gm_fields$gm_fetching"
+    gm_steps=
+    gm_open "$1" "$gm_runs"
+    # Until the steps before `start` are done, the program is not to count as started.
+    case $gm_steps in start*) gm_preparing= ;; *) gm_preparing=,fetching=1 ;; esac
+    gm_advance "claim,$gm_fields$gm_preparing"
+}
+
+# Run the `finish` step with the job's fate, which a state file that was revoked holds.
+gm_conclude() {
+    gm_has_step finish || return 0
+    set -- "$gm_attempt"/revoked,*fate=*
+    if [ -z "$gm_signal" ]; then
+        gm_step finish exit "$gm_result"
+    elif [ -e "$1" ]; then
+        gm_step finish "${1##*fate=}" "$gm_result" "it was stopped on request"
+    elif [ -e "$gm_attempt/overtime" ]; then
+        gm_step finish hold "$gm_result" "it reached its time limit"
+    else
+        gm_step finish evict "$gm_result" "it was stopped by SIG$gm_signal"
+    fi
+    gm_steps=
+    [ ! -s "$gm_run/warning" ] || [ ! -e "$gm_run/started" ] ||
+        { cp "$gm_run/warning" "$gm_run/log" && gm_fields=$gm_fields,warned=1; }
 }
 
 gm_finish() {
+    [ -z "$gm_signal" ] || gm_conclude
     gm_ended=$(date +%s)
     if [ -n "$gm_signal" ]; then
         gm_advance "claim,$gm_fields,ended=$gm_ended,interrupted=$gm_signal"
@@ -66,7 +91,7 @@ gm_finish() {
 }
 
 gm_make_sandbox() {
-    mkdir "$gm_run" "$gm_work" && true >"$gm_run/process" && exec 2>>"$gm_run/log" || return
+    mkdir -m 700 "$gm_run" "$gm_work" && true >"$gm_run/process" && exec 2>>"$gm_run/log" || return
     [ "$gm_runs" = 1 ] || rm -f "$gm_attempt/overtime"
     [ -n "$gm_inputs" ] || { true >"$gm_run/given"; return; }
     cd "$gm_root/cache" || return
@@ -77,7 +102,7 @@ gm_make_sandbox() {
     fi
     # shellcheck disable=SC2086
     (umask 0 && cp -Rf $gm_inputs "$gm_work") && cd "$gm_work" || return
-    gm_fetch || gm_finish "fault=fetch$gm_fetching"
+    gm_step fetch || gm_finish "exit=$?,fault=fetch$gm_preparing"
     # Whatever has another name, inode or time afterwards is an output. The job file's time lies in the past.
     find . -maxdepth 1 -exec touch -r "$gm_attempt/job" {} + && printf './%s\0' * | gm_inodes >"$gm_run/given"
 }
@@ -87,25 +112,30 @@ gm_inodes() {
     LC_ALL=C QUOTING_STYLE=literal xargs -0 ls -di 2>/dev/null | LC_ALL=C sed 's/^ *//'
 }
 
-# Run the program, and add how it ended to the name of the file `process`, which works on a full disk.
-# A shell reports signal N as exit code 128+N; perl knows better.
+# Run the `start` step as the supervisor does. With no perl, this does less: it takes exit code 128+N for
+# what may be signal N, measures nothing, and passes on signals that may have reached the program already.
 gm_supervise() {
-    if command -v perl >/dev/null 2>&1; then
-        exec perl -e '
-            $SIG{$_} = sub {} for qw(HUP INT QUIT PIPE TERM USR1 USR2 XCPU);
-            $file = shift;
-            defined($pid = fork) or exit;
-            $pid or exec @ARGV or exit 127;
-            1 until waitpid($pid, 0) == $pid;
-            @ending = $? & 127 ? (signal => $? & 127) : (exit => $? >> 8);
-            rename $file, sprintf "%s,%s=%d,user=%s,system=%s", $file, @ending, (times)[2, 3];
-        ' "$gm_run/process" sh "$gm_self" start "$gm_tag" "$gm_runs"
-    fi
-    trap : HUP INT QUIT TERM USR1 USR2 XCPU
-    sh "$gm_self" start "$gm_tag" "$gm_runs"
-    gm_result=exit=$?
-    [ "${gm_result#*=}" -le 128 ] || gm_result=$gm_result,unsure=1
-    mv "$gm_run/process" "$gm_run/process,$gm_result"
+    set -- sh "$gm_attempt/job" start "$gm_run" "$gm_work"
+    exec >&2
+    ! command -v perl >/dev/null 2>&1 || exec perl "${gm_self%/*}/supervisor" "$gm_run" "$@"
+    gm_apart=$(command -v setsid)
+    $gm_apart "$@" &
+    gm_process=$!
+    echo "$gm_process" 2>/dev/null >"$gm_run/process"
+    # shellcheck disable=SC2016
+    $gm_apart sh -c 'trap "" HUP TERM USR1 USR2
+        while kill -0 "$0" && kill -0 "$1"; do sleep 1; done; kill -s KILL -- "-$1"' $$ "$gm_process" 2>/dev/null &
+    for gm_name in HUP TERM USR1 USR2 XCPU; do
+        # shellcheck disable=SC2064
+        trap "gm_result=; kill -s $gm_name -- -$gm_process 2>/dev/null" "$gm_name"
+    done
+    until [ -n "$gm_result" ]; do
+        gm_result=ended
+        wait "$gm_process"
+        gm_code=$?
+    done
+    [ "$gm_code" -le 128 ] || gm_code=$gm_code,unsure=1
+    mv "$gm_run/process" "$gm_run/process,exit=$gm_code"
 }
 
 # Some schedulers kill a job at its time limit and leave no word of why, so say it beforehand.
@@ -174,10 +204,9 @@ gm_command_run() {
     trap 'gm_signal=XCPU' XCPU
     trap 'gm_warned=1' CONT
     gm_claim "$1" "$2" || exit 0
-    [ -r "$gm_attempt/job" ] || gm_finish fault=sandbox
-    gm_open "$1" "$gm_runs"
-    gm_make_sandbox || gm_finish fault=sandbox
-    [ -z "$gm_fetching" ] || gm_advance "claim,$gm_fields" || exit 0
+    { [ -n "$gm_steps" ] && gm_make_sandbox; } || gm_finish fault=sandbox
+    gm_step prepare || gm_finish "exit=$?,fault=prepare$gm_preparing"
+    [ -z "$gm_preparing" ] || gm_advance "claim,$gm_fields" || gm_signal=TERM
     [ -z "$gm_signal" ] || gm_finish
     gm_run_program
     while [ -z "$gm_signal" ] && [ "${gm_result%%,*}" = "exit=$gm_restart_code" ] && [ -e "$gm_run/started" ]; do
@@ -190,42 +219,11 @@ gm_command_run() {
     case $gm_warned$gm_result in '' | 1* | signal=[129],* | signal=15,* | exit=137* | exit=143*) sleep 1 ;; esac
     [ -n "$gm_result" ] || gm_signal=${gm_signal:-KILL}
     [ -z "$gm_signal" ] || gm_finish
-    gm_verdict
+    gm_conclude
     gm_ending=fault=start
     [ ! -e "$gm_run/started" ] || gm_ending=sizes=$(gm_outputs gm_pack)
     [ -n "$gm_signal" ] || [ ! -e "$gm_attempt/overtime" ] || rm "$gm_attempt/overtime"
     gm_finish "$gm_result,$gm_ending"
-}
-
-gm_command_start() {
-    gm_open "$1" "$2"
-    exec >&2 </dev/null
-    echo $$ 2>/dev/null >"$gm_run/process"
-    if [ -n "$gm_setup" ] && [ "$3" != ready ]; then
-        # `module` and its kin exist only in a login shell.
-        # shellcheck disable=SC2016
-        exec "$(command -v bash || echo sh)" -l -c 'gm_line=$1 gm_again=$2 gm_tag=$3 gm_runs=$4; set --
-            eval "$gm_line" && exec sh "$gm_again" start "$gm_tag" "$gm_runs" ready' \
-            setup "$gm_setup" "$gm_self" "$1" "$2"
-    fi
-    cd "$gm_home" && cd "${gm_directory:-$gm_work}" && gm_place || exit
-    export _CONDOR_SCRATCH_DIR="$gm_work"
-    gm_rm=$(command -v rm)
-    true >"$gm_run/started" || exit
-    # The trap runs only if the program could not be executed, and in bash only with `execfail`.
-    trap '"$gm_rm" "$gm_run/started"' EXIT
-    # shellcheck disable=SC3044
-    [ -z "$BASH_VERSION" ] || shopt -s execfail
-    gm_start
-}
-
-# Copy an input from the sandbox to the job's own directory. Other jobs may be reading a file of that name.
-gm_place_input() {
-    if [ -d "$gm_work/$1" ]; then
-        mkdir -p "./$1" && cp -Rf "$gm_work/$1/." "./$1"
-    else
-        mkdir -p "$(dirname "./$1")" && cp "$gm_work/$1" "./$1.$gm_tag" && mv -f "./$1.$gm_tag" "./$1"
-    fi
 }
 
 # Print the paths to gather, each followed by NUL: gm_list all | gm_list these NAME...
@@ -284,7 +282,7 @@ gm_pack() {
 }
 
 gm_command_pack() {
-    gm_open "$1" "$2"
+    gm_open "$1" "$2" || return
     shift 2
     gm_pack "$@"
 }
@@ -296,7 +294,6 @@ gm_command_describe() {
     done
 }
 
-gm_home=${HOME:-/}
 gm_command=gm_command_$1
 shift
 "$gm_command" "$@"

@@ -3,12 +3,12 @@
 #
 # A queue's folder at the site:
 #   attempts/TAG/job            what to run; its first line is "# SUBMISSION NUMBER INPUT..."
-#   attempts/TAG/TOKEN          an empty file whose name is the attempt's state (see state files.py)
+#   attempts/TAG/STATE          an empty file whose name is the attempt's state (see runner/statefile.py)
 #   attempts/TAG/overtime       exists if the last start used up its time
 #   attempts/TAG/run.N/         the sandbox (work/) and the outputs of the Nth start
 #   submissions/NAME/           the batch script, the wrapper, the receipt and the scheduler's logs
 #   cache/INPUT/                one input, under its name in the sandbox
-#   credentials/NAME            a delegated proxy or a state file, shared by the attempts that use it
+#   credentials/NAME.d/NAME     a delegated proxy or a token, in a folder that a container can be given
 #   inbox/TAG,STATE             a hint that a state file has changed
 #   gate/EPOCH/                 the only place from which tickets can enter attempts/
 #   tmp/                        uploads under way
@@ -95,7 +95,7 @@ gm_submit() {
     mv receipt.part receipt && cat receipt
 }
 
-# Print "TAG TOKEN" for each tag; "TAG -" if it has no folder, and "TAG ?" if its folder shows no state file.
+# Print "TAG STATE" for each tag; "TAG -" if it has no folder, and "TAG ?" if its folder shows no state file.
 gm_states() {
     for tag; do
         found='?'
@@ -178,10 +178,17 @@ gm_credentials() {
     if [ "$1" != 0 ]; then
         draft=credentials/draft.$$
         rm -rf "$draft"
-        (umask 077 && mkdir -p "$draft" && gm_unpack "$draft" && mv -f "$draft"/* credentials/) || return
+        umask 077 && mkdir -p "$draft" && gm_unpack "$draft" || return
+        for file in "$draft"/*; do
+            name=${file##*/}
+            # Jobs that the first release started read credentials/NAME.
+            [ ! -f "credentials/$name" ] || { cp "$file" "$file.old" && mv -f "$file.old" "credentials/$name"; }
+            mkdir -p "credentials/$name.d" && mv -f "$file" "credentials/$name.d/" || return
+        done
     fi
     for file in credentials/*; do
-        case " $* " in *" ${file#*/} "*) ;; *) [ ! -e "$file" ] || rm -rf "$file" || return ;; esac
+        name=${file#*/}
+        case " $* " in *" ${name%.d} "*) ;; *) [ ! -e "$file" ] || rm -rf "$file" || return ;; esac
     done
 }
 

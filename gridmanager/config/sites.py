@@ -45,7 +45,6 @@ _FOR_LOGINS = (
     "python",
     "scratch",
     "relay_address",
-    "hooks",
     "probes",
 )
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from classads import to_json
 from classads.arguments import split_arguments
-from gahp.messages import Cause, Result
+from glidein.status import Cause, Result
 from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.logical import Resolved

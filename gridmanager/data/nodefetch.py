@@ -14,7 +14,7 @@ from pathlib import Path
 from shlex import quote
 from typing import NamedTuple
 
-from gahp.messages import FETCH_FOLDER
+from glidein.plan import FETCH_FOLDER
 from gridmanager.data.endpoints import plugin
 from gridmanager.data.reach import WEB, Access, Reach
 from gridmanager.jobs.locations import Checksum, Location

@@ -17,7 +17,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from gahp.messages import FETCH_FOLDER, Cause, Input
+from glidein.plan import FETCH_FOLDER, Input
+from glidein.status import Cause
 from gridmanager.data import nodefetch
 from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError

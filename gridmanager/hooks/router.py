@@ -12,8 +12,8 @@ from collections import defaultdict
 from typing import Any
 
 import classads
-from gahp.messages import Cause
 from glidein.hooks import Call, Hook, HookError, differences
+from glidein.status import Cause
 from gridmanager.jobs import events
 from gridmanager.jobs.events import Finalize, Translate
 from gridmanager.jobs.job import Job, State

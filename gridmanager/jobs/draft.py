@@ -93,6 +93,8 @@ class Draft:
             self.note(batch_id=seen.batch_id)
             self.set(GridJobId=seen.batch_id, GridMessage=None)
             self.record("queued", site=site, batch_id=seen.batch_id)
+        if seen.warning:
+            self.set(HookWarning=seen.warning)
         if seen.runs > self.attempt.runs:
             unseen = min(seen.runs - self.attempt.runs, 100)
             for _ in range(unseen):

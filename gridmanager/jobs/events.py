@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from gahp.messages import Cause, Input, Result
+from glidein.plan import Input
+from glidein.status import Cause, Result
 from gridmanager.jobs.job import Attempt, Attributes
 
 
@@ -105,6 +106,7 @@ class StatusEvent(AttemptEvent):
     host: str = ""
     started: int = 0
     detail: str = ""
+    warning: str = ""
 
 
 @dataclass(frozen=True, kw_only=True)

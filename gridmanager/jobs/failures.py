@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from gahp.messages import Cause
 from glidein.backoff import backoff
+from glidein.status import Cause
 from gridmanager.jobs.events import Gone, HoldCode
 from gridmanager.jobs.job import Job
 

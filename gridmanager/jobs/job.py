@@ -9,7 +9,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from classads import UNDEFINED, ClassAd
-from gahp.messages import Input, Result
+from glidein.plan import Input
+from glidein.status import Result
 from gridmanager.jobs.placename import PlaceKind, PlaceName
 
 Attributes = Mapping[str, Any]
@@ -170,6 +171,11 @@ class Job:
     def parked(self) -> bool:
         """Its attempt waits in the site's folder for a glide-in, and not in the site's scheduler."""
         return bool(self.own.get("Parked"))
+
+    @property
+    def fate(self) -> str:
+        """What becomes of it once its attempt has been stopped, in the words that JOB_EXIT gets."""
+        return {State.HOLDING: "hold", State.REMOVING: "remove"}.get(self.state, "evict")
 
     def attributes(self) -> dict[str, Any]:
         """The whole ad in JSON form."""

@@ -1,4 +1,4 @@
-"""A job's HookKeyword. Only a startd that has the keyword's hooks may run the job."""
+"""A job's HookKeyword. Only a site or a startd that has the keyword's hooks may run the job."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from classads import UNDEFINED, ClassAd
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Attributes
 
-_WITHOUT_STARTD = {9: "grid", 11: "parallel", 14: "data"}
+_DATA_UNIVERSE = 14
 
 
 def of(job: ClassAd) -> str:
@@ -42,8 +42,5 @@ def check(ad: Attributes) -> None:
         keyword = of(job)
     except ValueError as error:
         raise UserError(f"the job is refused: {error}") from None
-    if keyword and type(number := job.evaluate("JobUniverse")) is int and number in _WITHOUT_STARTD:
-        raise UserError(
-            f"a job of the {_WITHOUT_STARTD[number]} universe cannot have a HookKeyword, because only the "
-            "pool runs hooks; make it a vanilla job, and keep it at a site with --site"
-        )
+    if keyword and job.evaluate("JobUniverse") == _DATA_UNIVERSE:
+        raise UserError("a transfer cannot have a HookKeyword, because it runs on no node")

@@ -1,4 +1,4 @@
-"""From a job's ad to the launch that a site is given: what to send, run and bring back."""
+"""Resolves a job's ad into its launch plan. `sites/routes.py` adds what the site's settings decide."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from typing import Any
 
 from classads import UNDEFINED
 from classads.arguments import split_arguments, split_environment
-from gahp.messages import FETCH_FOLDER, Input, Launch
+from gahp.dialects import without_job_variables
+from glidein.plan import FETCH_FOLDER, Input, Launch, thread_counts
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import LOCAL, Job
 from gridmanager.jobs.lists import split_input_remaps, split_list
@@ -47,14 +48,15 @@ def launch_for(job: Job, tag: str) -> Launch:
         program=program,
         program_is_input=send_program,
         argv=split_arguments(job.text("Arguments")),
-        env=_unlisted_environment(job) | split_environment(job.text("Environment")),
+        env=without_job_variables(_unlisted_environment(job) | split_environment(job.text("Environment"))),
         directory=job.text("RemoteIwd") or (None if travels else job.text("Iwd")),
         stdin=stdin,
         stdout=bool(out) if not out or transfers(job, "Out") else out,
         stderr=None if joins_streams(job) else bool(err) if not err or transfers(job, "Err") else err,
         inputs=inputs,
         outputs=declared_outputs(job),
-        request=_request(job),
+        request=(request := _request(job)),
+        default_env=thread_counts(request["cpus"]),
         restart_code=code if type(code := job.value("SuccessCheckpointExitCode")) is int else None,
         setup=None,
         image=None,

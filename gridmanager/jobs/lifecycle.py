@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gahp.messages import Cause
+from glidein.status import Cause
 from gridmanager.jobs import failures, policy, urls
 from gridmanager.jobs.draft import Draft
 from gridmanager.jobs.events import (

@@ -13,10 +13,10 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from gahp.messages import Cause
 from glidein import wire
+from glidein.messages import Hello, Message, StartdState
 from glidein.sender import Sender
-from glidein.wire import Message
+from glidein.status import Cause
 from gridmanager.errors import StorageError
 from gridmanager.jobs import events
 from gridmanager.jobs.job import ACTIVE, STOPPING
@@ -84,7 +84,8 @@ class Collector:
         with contextlib.closing(Sender(writer)) as sender:
             try:
                 async with asyncio.timeout(HELLO_SECONDS):
-                    worker = self._admit((await wire.read(reader, MAX_HELLO))[0][0], sender)
+                    (hello, *_), _ = await wire.read(reader, MAX_HELLO)
+                    worker = self._admit(hello, sender) if hello["op"] == "hello" else None
                     await sender.flushed()
                 if worker:
                     await self._follow(worker, reader, sender)
@@ -119,7 +120,7 @@ class Collector:
         self.forget(worker)
         worker.draining = True
 
-    def _admit(self, hello: Message, sender: Sender) -> Worker | None:
+    def _admit(self, hello: Hello, sender: Sender) -> Worker | None:
         glidein, id = self._registry.get(str(hello["glidein"])), str(hello["worker"])
         expected = self._identity.secret(glidein.name, glidein.salt) if glidein else ""
         if not (
@@ -131,7 +132,7 @@ class Collector:
         elif hello["version"] != wire.VERSION or not re.fullmatch("[0-9a-f]{12}", id):
             why = "it is of another version of gridmanager"
         else:
-            sender.send({"op": "welcome"})
+            sender.send({"op": "welcome", "why": ""})
             worker = self.worker(glidein, id)
             worker.link = str(hello["link"])[:10]
             return worker
@@ -140,12 +141,15 @@ class Collector:
 
     async def _follow(self, worker: Worker, reader: wire.Reader, sender: Sender) -> None:
         messages, data = await asyncio.wait_for(wire.read(reader), 3 * HELLO_SECONDS)
+        state = messages[0]
+        if state["op"] != "state":
+            raise ValueError("it did not begin with its state")
         if worker.sender:
             worker.sender.close()
             worker.sender = None
             self._results.disconnected(worker)
         await self._results.settled(worker)
-        self._compare_notes(worker, messages[0], sender)
+        self._reconcile(worker, state, sender)
         await self._receive(worker, messages[1:], data)
         while worker.sender is sender:
             messages, data = await wire.read(reader)
@@ -154,7 +158,7 @@ class Collector:
             if worker.sender is sender:
                 await self._receive(worker, messages, data)
 
-    def _compare_notes(self, worker: Worker, state: Message, sender: Sender) -> None:
+    def _reconcile(self, worker: Worker, state: StartdState, sender: Sender) -> None:
         """Orders may have been lost with the last link. The startd has closed that, so none can follow."""
         queue, now = self._queue, self._queue.clock()
         queue.commit()
@@ -204,7 +208,7 @@ class Collector:
                     self._describe(worker, message["ad"])
                 case "ping":
                     worker.round_trip = min(max(_finite(message["round_trip"]), worker.round_trip / 2), 30)
-                    worker.send({"op": "pong", "sent": _finite(message["sent"])})
+                    worker.send({"op": "pong", "sent": _finite(message["sent"]), "round_trip": 0})
                 case "lacks" if worker.input_cache:
                     worker.input_cache.lacks(str(message["set"]))
                 case "output" if (peek := worker.peeks.get(message["request"])) and not peek.done():

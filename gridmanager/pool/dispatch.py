@@ -7,12 +7,14 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import classads
 from gahp.inputs import InputSet
-from gahp.messages import Cause, Input, Launch
 from gahp.server import Failure
+from glidein.messages import Run
+from glidein.plan import Input, Launch
+from glidein.status import Cause
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.jobs import events
 from gridmanager.jobs.credentials import JobCredential
@@ -169,16 +171,17 @@ class Dispatcher:
             self._queue.apply(job, events.Gone(tag, cause=cause, detail=detail))
         return None
 
-    def _order(self, job: Job, tag: str, worker: Worker) -> dict[str, Any]:
+    def _order(self, job: Job, tag: str, worker: Worker) -> Run:
         """The `run` message. Its inputs are put on their way."""
         assert worker.input_cache
         launch = self._launch(job, tag, worker)
         needs, autocluster, _ = worker.jobs[tag]
+        launch["inputs"] = [item.copy() for item in launch["inputs"]]
         if not needs.cpus:
             launch["request"]["cpus"] = 0
         input_sets = [self._input_set(item) for item in launch["inputs"]]
-        order: dict[str, Any] = {"op": "run", "launch": {**launch, "inputs": []}}
-        optional = {
+        order = Run(op="run", launch=launch)
+        optional: Any = {
             "inputs": [input_set.key for input_set in input_sets],
             "disk": needs.disk,
             "expected": self._negotiator.kind(autocluster, job).expected,
@@ -186,12 +189,15 @@ class Dispatcher:
             "credentials": self._credentials(job),
             "ad": {name: classads.to_json(job.value(name)) for name in worker.asks if name in job.ad},
         }
-        order |= {name: value for name, value in optional.items() if value}
+        order.update(cast(Run, {name: value for name, value in optional.items() if value}))
         if (lease := lease_of(job, worker)) < math.inf:
             order["lease"] = lease
         if optional["checkpoint"] and (saved := self._results.checkpoints.latest(job.id)):
-            input_sets.append(InputSet.of(Input(source=str(saved), name=".")))
+            launch["inputs"].append(Input(source=str(saved), name="."))
+            input_sets.append(InputSet.of(launch["inputs"][-1]))
             order["restore"] = input_sets[-1].key
+        for item in launch["inputs"]:
+            item["source"] = ""  # a node has no use for this computer's paths
         worker.input_cache.provide(tag, input_sets)
         return order
 

@@ -17,12 +17,12 @@ from typing import Any
 import psutil
 
 import classads
+from glidein.bundle import bundle
 from gridmanager.config.pool import PoolConfig
 from gridmanager.durable import write_whole
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 from gridmanager.jobs.job import LOCAL
-from gridmanager.pool.bundle import bundle
 from gridmanager.pool.identity import PoolKey
 from gridmanager.pool.listener import LinkListener
 from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from gahp.inputs import InputSet
 from glidein import wire
+from glidein.messages import FilePart, InputSent, Message
 from glidein.sender import Sender
 
 MOST_UNUSED = 32
@@ -66,11 +67,11 @@ class InputCache:
             self._sender.send({"op": "drop", "set": key})
 
 
-def _messages(input_set: InputSet) -> Iterator[tuple[wire.Message, bytes]]:
-    whole = {"op": "whole", "set": input_set.key}
+def _messages(input_set: InputSet) -> Iterator[tuple[Message, bytes]]:
+    whole: InputSent = {"op": "whole", "set": input_set.key}
     try:
         for member in input_set.members:
-            head = {"op": "file", "set": input_set.key, "name": member.name, "mode": member.mode}
+            head: FilePart = {"op": "file", "set": input_set.key, "name": member.name, "mode": member.mode}
             if member.size is None:
                 yield {**head, "folder": True}, b""
             for start in range(0, 0 if member.size is None else member.size or 1, wire.PIECE):

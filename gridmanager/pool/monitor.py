@@ -13,9 +13,9 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from gahp.messages import Cause
 from gahp.server import Failure
 from glidein.machine import VACATE_SECONDS
+from glidein.status import Cause
 from gridmanager.config.pool import PoolConfig
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Gone, Record, Remove

@@ -10,13 +10,14 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from gahp.messages import Cause, Launch
+from glidein.plan import Launch
+from glidein.status import Cause
 from gridmanager.config.pool import PoolConfig
 from gridmanager.config.sites import SiteConfig
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import UserError
 from gridmanager.home import Home
-from gridmanager.jobs import events, keywords
+from gridmanager.jobs import events
 from gridmanager.jobs.job import LOCAL, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.places import Place
@@ -135,10 +136,8 @@ class Pool(Place):
         if not poolable(job):
             return False
         driver = self._sites.named(site)
-        return (
-            site == LOCAL
-            or bool(keywords.wanted(job.ad))
-            or any(self.suitability.suits(job, driver, spec) for spec in self.specs_at(driver, job))
+        return site == LOCAL or any(
+            self.suitability.suits(job, driver, spec) for spec in self.specs_at(driver, job)
         )
 
     def specs_at(self, driver: Driver, job: Job | None = None) -> set[Spec]:

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import classads
 from gahp.messages import Delivery
-from glidein.wire import Message
+from glidein.messages import FilePart
 from gridmanager.durable import sync
 from gridmanager.jobs.job import Job, JobId
 from gridmanager.sandbox.stageout import MAX_FILES, OutputSandbox, stage_out
@@ -31,7 +31,7 @@ class ReceivedFiles:
         self._large: list[tuple[str, int]] = []
         self._others: list[tarfile.TarInfo] = []
 
-    def add(self, message: Message, data: bytes) -> None:
+    def add(self, message: FilePart, data: bytes) -> None:
         name, mode = str(message["name"]), int(message["mode"])
         inside = name.removeprefix("work/")
         if len(self._large) + len(self._others) > MAX_FILES:

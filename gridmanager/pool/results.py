@@ -14,9 +14,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import classads
-from gahp.messages import Cause, Result
-from glidein.wire import Message
+from glidein.messages import CheckpointSaved, FilePart, Updates
+from glidein.status import Cause, Result
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.pool.received import Checkpoints, Kept, ReceivedFiles
@@ -29,9 +28,9 @@ from gridmanager.tasks import Tasks
 log = logging.getLogger(__name__)
 
 LANES = 2
-"""Startds whose results land at once. More threads would slow the loop, which refills the slots."""
+"""Startds whose results are staged out at once. More threads would slow the loop, which refills the slots."""
 LANE_SECONDS = 0.5
-"""A landing that takes longer is waiting for a disk, and makes way for others."""
+"""A stage-out that takes longer is waiting for a disk, and makes way for others."""
 _WHERE = "in the manager's spool"
 _WHOLE_NUMBERS = ("exit_code", "signal", "ended", "memory_mb", "disk_kb")
 
@@ -44,7 +43,7 @@ class _PendingResult(NamedTuple):
     event: events.StatusEvent | None
     """None for a checkpoint."""
     received: ReceivedFiles | None
-    message: Message
+    message: Updates | CheckpointSaved
 
 
 class Results:
@@ -67,7 +66,7 @@ class Results:
         self._staging: dict[Worker, asyncio.Task[None]] = {}
         self._lanes = asyncio.Semaphore(LANES)
 
-    def file(self, worker: Worker, message: Message, data: bytes) -> None:
+    def file(self, worker: Worker, message: FilePart, data: bytes) -> None:
         sets = self._sets(worker)
         if (name := str(message["set"])) not in sets:
             if len(sets) > 10_000:
@@ -75,10 +74,10 @@ class Results:
             sets[name] = ReceivedFiles(self._spool)
         sets[name].add(message, data)
 
-    def saved(self, worker: Worker, message: Message) -> None:
+    def saved(self, worker: Worker, message: CheckpointSaved) -> None:
         self._defer(worker, _PendingResult(str(message["tag"]), None, self._claim(worker, message), message))
 
-    def update(self, worker: Worker, message: Message) -> None:
+    def update(self, worker: Worker, message: Updates) -> None:
         placed, received = self._queue.placed[worker.name], self._claim(worker, message)
         for update in message["news"]:
             event = _status_of(update)
@@ -87,9 +86,6 @@ class Results:
                 self._queue.commit()  # this may repeat a result that is applied, and not yet durable
                 worker.send({"op": "forget", "tags": [event.tag]})
                 continue
-            if "warning" in update:
-                warning = {"HookWarning": classads.to_json(_text(update["warning"]))}
-                job = self._queue.apply(job, events.Edit(warning, quietly=True))
             if final:
                 self._ended(worker, event.tag, event)
             if not final:
@@ -154,7 +150,7 @@ class Results:
         replayed = self._replays.get(asyncio.current_task())
         return self._arriving[worker] if replayed is None else replayed
 
-    def _claim(self, worker: Worker, message: Message) -> ReceivedFiles | None:
+    def _claim(self, worker: Worker, message: Updates | CheckpointSaved) -> ReceivedFiles | None:
         return self._sets(worker).pop(str(message["set"]), None) if "set" in message else None
 
     def _record(self, job: Job, event: events.StatusEvent, outcome: events.AttemptEvent | None) -> None:
@@ -245,7 +241,7 @@ class Results:
             log.warning("cannot keep a checkpoint of %s: %s", job.id, error)
 
 
-def _expects(job: Job, message: Message) -> bool:
+def _expects(job: Job, message: Updates) -> bool:
     """Whether there is anything to do though no file came: an empty stream to write, or an output to miss."""
     wanted = (
         launch.declared_outputs(job)
@@ -259,7 +255,7 @@ def _status_of(update: Any) -> events.StatusEvent:
     """Raises ValueError, KeyError or TypeError if the update is malformed."""
     tag, state = str(update["tag"]), update["state"]
     seen: dict[str, Any] = {"runs": 1 if update.get("runs") else 0, "host": _text(update.get("host", ""))}
-    seen["started"] = int(_number(update.get("started", 0)))
+    seen.update(started=int(_number(update.get("started", 0))), warning=_text(update.get("warning", "")))
     if state == "finished":
         result: Any = {
             name: _number(update["result"][name])

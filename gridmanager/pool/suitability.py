@@ -66,8 +66,6 @@ class Suitability:
         """Glide-ins take parked jobs by size alone, and cannot count licences among themselves."""
         if job.cluster.remote_user or self._sites.remote.gives(driver.name):  # nor can they tell owners apart
             return False
-        if keywords.wanted(job.ad):  # a parked job is a batch job
-            return False
         roomy = [spec for spec in specs if within(needs_of(job), offered(self.likely_ad(driver, spec)))]
         agreed = all(classads.matches(job.ad, self.likely_ad(driver, spec)) for spec in roomy)
         unlimited = self._broker.headroom(job) == math.inf

@@ -8,15 +8,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from classads import ClassAd
+from glidein.messages import Message
 from glidein.sender import Sender
 from glidein.starter import Needs
-from gridmanager.jobs.job import Job, State
+from gridmanager.jobs.job import Job
 from gridmanager.jobs.placename import PlaceKind, PlaceName
 from gridmanager.pool.inputcache import InputCache
 from gridmanager.pool.registry import Glidein
 from gridmanager.scheduling.offers import ResourceOffer, offered
-
-_FATES = {State.HOLDING: "hold", State.REMOVING: "remove"}
 
 
 class Worker(ResourceOffer):
@@ -78,14 +77,13 @@ class Worker(ResourceOffer):
 
     def cancel(self, job: Job) -> None:
         assert job.attempt
-        fate = _FATES.get(job.state, "evict")
-        self.send({"op": "cancel", "tag": job.attempt.tag, "gently": job.attempt.gently, "fate": fate})
+        self.send({"op": "cancel", "tag": job.attempt.tag, "gently": job.attempt.gently, "fate": job.fate})
 
     def drain(self) -> None:
         self.draining = True
         self.send({"op": "drain"})
 
-    def send(self, message: dict[str, Any], data: bytes = b"") -> None:
-        """With no link it is dropped. The next one begins by comparing notes."""
+    def send(self, message: Message, data: bytes = b"") -> None:
+        """With no link it is dropped. A new link begins by reconciling the startd's state with the queue."""
         if self.sender:
             self.sender.send(message, data)

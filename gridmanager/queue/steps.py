@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable
 
-from gahp.messages import Cause
+from glidein.status import Cause
 from gridmanager.jobs.events import Cancel, Discard, Effect, Event, Gone, Order
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.queue.queue import Queue

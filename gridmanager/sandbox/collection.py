@@ -6,7 +6,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from gahp.messages import Result
+from glidein.status import Result
 from gridmanager.jobs import urls
 from gridmanager.jobs.events import Collected, NotCollected, StagedOut
 from gridmanager.jobs.job import Job

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import classads
-from gridmanager.jobs import limits
+from gridmanager.jobs import keywords, limits
 from gridmanager.jobs.events import Assign, Hold, HoldCode, Recall, Record
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.jobs.matched import substitutions
@@ -180,7 +180,11 @@ class Broker:
             if not driver.facts and not self._places.withholds(job, driver.name):
                 driver.want()  # its ad is not known yet
         ads = {driver: driver.live_ad for driver in self._sites.open_to(job)}
-        willing = [driver for driver, ad in ads.items() if classads.matches(job.ad, ad)]
+        willing = [
+            driver
+            for driver, ad in ads.items()
+            if keywords.served(job.ad, ad) and classads.matches(job.ad, ad)
+        ]
         # If it seems to fit nowhere, a site will say exactly why, and the job is then held with that reason.
         chosen = [driver for driver in willing if _fits(job, driver)] or willing
         found = [Match(classads.rank(job.ad, ads[driver]), driver) for driver in chosen]

@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 
 from classads import ClassAd
 from gahp.client import HelperDied
-from gahp.messages import Code, GatewaySite, Launch, SiteSettings
+from gahp.messages import Code, GatewaySite, SiteSettings
 from gahp.server import Failure
 from glidein.backoff import backoff
+from glidein.plan import Launch
 from gridmanager.config.sites import SiteConfig
+from gridmanager.jobs import keywords
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.sites.context import SiteContext
@@ -132,7 +134,9 @@ class Driver:
     def launch(self, job: Job, tag: str) -> Launch:
         launch = routed_launch(job, tag, self.config, self.ad)
         if "hooked" in launch:
-            raise ValueError("it has a HookKeyword, and a batch job cannot have hooks")
+            if "hooks" not in launch:
+                raise ValueError(f"it has no hooks for the HookKeyword {keywords.wanted(job.ad)}")
+            launch["python"] = self.config.python or self.facts.get("Python", "python3")
         if job.id.is_glidein:
             launch["image"] = None  # it is for the jobs that the glide-in runs
         launch["request"]["parked"] = job.parked
@@ -262,6 +266,8 @@ class Driver:
         )
         ad.update({name: value for name, value in reached.items() if value})
         ad.update(self.config.attributes)
+        if self.config.hooks:
+            ad["HookKeywords"] = sorted(self.config.hooks)
         if self.config.requirements:
             ad["Requirements"] = self.config.requirements
         return ad

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import classads
-from gahp.messages import Launch
+from glidein.plan import Launch
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
 from gridmanager.jobs import keywords
@@ -29,8 +29,10 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
     if not job.id.is_glidein:  # the rest is for the jobs that a glide-in runs, and not for itself
         if config.wrapper:
             launch["wrapper"] = config.wrapper
-        if keywords.of(job.ad):
+        if keyword := keywords.of(job.ad):
             launch["hooked"] = job.attributes()
+            if keyword in config.hooks:  # an invited computer has its own
+                launch["hooks"] = config.hooks[keyword]
     return launch
 
 

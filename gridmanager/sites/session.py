@@ -13,8 +13,10 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from gahp.client import HelperDied
-from gahp.messages import Cause, Code, Fetch, Launch, SiteSettings, StatusReport, StatusUpdate, Tracked
+from gahp.messages import Code, Fetch, SiteSettings, StatusReport, Tracked
 from gahp.server import Failure
+from glidein.plan import Launch
+from glidein.status import Cause, StatusUpdate
 from gridmanager.delegation.sitecopies import SiteCopies
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
@@ -125,7 +127,7 @@ class HelperSession:
 
     def perform(self, orders: Sequence[Order]) -> None:
         launches: list[Launch] = []
-        cancels: defaultdict[bool, dict[str, None]] = defaultdict(dict)
+        cancels: defaultdict[tuple[bool, str], dict[str, None]] = defaultdict(dict)
         for order in orders:
             tag = order.attempt.tag
             job = self._placed.get(tag)
@@ -136,14 +138,15 @@ class HelperSession:
             elif isinstance(order, Submit) and tag not in self._told:
                 launches += self._launch(job, tag)
             elif isinstance(order, Cancel) and job.state in STOPPING:
-                cancels[order.attempt.gently][tag] = None  # the job itself may be ahead of the database
+                # The job itself may be ahead of the database, so the order says how gently.
+                cancels[order.attempt.gently, job.fate][tag] = None
             elif isinstance(order, Collect) and tag not in self._collecting:
                 self._collecting[tag] = self._tasks.start(self._collect(tag))
         self.credentials.flush()
         if launches:
             self._tasks.start(self._command("SUBMIT", launches=launches))
-        for gently, tags in cancels.items():
-            self._tasks.start(self._command("CANCEL", tags=list(tags), gently=gently))
+        for (gently, fate), tags in cancels.items():
+            self._tasks.start(self._command("CANCEL", tags=list(tags), gently=gently, fate=fate))
 
     def confirm(self, tags: list[str]) -> None:
         """These attempts' batch ids are committed, so a gateway may start them."""

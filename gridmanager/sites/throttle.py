@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from gahp.messages import Cause, StatusUpdate
 from glidein.backoff import backoff
+from glidein.status import Cause, StatusUpdate
 
 _LONGEST_PAUSE = 300
 _NODE_FAULTS = (Cause.NODE_FAULT, Cause.VANISHED)

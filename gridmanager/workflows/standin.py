@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import classads
-from gahp.messages import Cause
+from glidein.status import Cause
 from gridmanager.jobs.events import (
     Assign,
     Collected,

@@ -105,30 +105,25 @@ def test_a_bad_hook_affects_only_its_own_job(grid):
     until(lambda: all(map(has_ended, pids)))
 
 
-def test_a_job_waits_for_a_glidein_and_never_runs_without_its_hooks(grid):
+def test_a_job_never_runs_without_its_hooks(grid):
     program(grid, "count", 'DEPTH=$((DEPTH + 1)) exec "$@"')
-    site = '[sites.plain]\nbatch = "fork"\nwrapper = "~/hooks/count"\nhooks.x.job_exit = "touch seen"'
-    configure(grid, site)
-    for lines_, said in [
-        ('+HookKeyword = "x"\n' + BATCH, "only the pool"),
-        ("+HookKeyword = x", "in quotes"),
-    ]:
-        file = grid.write("bad.sub", f"executable = /bin/true\n{lines_}\nqueue")
-        assert said in grid("submit", file, code=2).stderr
-    hooked = grid.submit("echo $DEPTH", '+HookKeyword = "x"')
-    finish(grid, grid.submit("true"))
-    assert grid.job(hooked)["GridState"] == "idle"
-    edited = str(grid.submit("true", f"{BATCH}\nhold = true", "--site", "plain"))
-    grid.client.act("edit", [edited], attributes={"HookKeyword": "x"})
-    grid.client.act("release", [edited])
-    assert "a batch job cannot have hooks" in grid.await_state(edited, "held")["HoldReason"]
-
-    assert "grid glidein start plain" in grid("why", hooked).stdout
-    grid("glidein", "start", "plain", "--cpus", 1, "--link", "tls")
+    plain = '[sites.plain]\nbatch = "fork"\nwrapper = "~/hooks/count"\nhooks.x.job_exit = "touch seen"'
+    bare = '[sites.bare]\nbatch = "fork"\npython = "python0"\nhooks.y.job_exit = "true"'
+    configure(grid, plain, bare)
+    file = grid.write("bad.sub", "executable = /bin/true\n+HookKeyword = x\nqueue")
+    assert "in quotes" in grid("submit", file, code=2).stderr
+    hooked = grid.submit("echo $DEPTH", '+HookKeyword = "x"', count=4)
+    unknown = grid.submit("true", '+HookKeyword = "z"')
+    pinned = grid.submit("true", '+HookKeyword = "x"', "--site", "bare")
+    no_python = grid.submit("true", '+HookKeyword = "y"')
     finish(grid, hooked)
+    assert {ad["AssignedSite"] for ad in grid.jobs(hooked)} == {"plain"}
     assert grid.read(f"out.{hooked}.0") == "1\n" and (grid.folder / "seen").exists()
-    grid("glidein", "stop", "plain")
-    until(lambda: not [one for one in grid.client.glideins()["glideins"] if one["site"] == "plain"])
+    assert "no hooks for the HookKeyword X" in grid.await_state(pinned, "held")["HoldReason"]
+    ad = grid.await_state(no_python, "held")
+    assert "job hooks need Python, and found no python0" in ad["HoldReason"] and ad["NumJobStarts"] == 0
+    assert grid.job(unknown)["GridState"] == "idle"
+    assert "no hooks for the HookKeyword Z" in grid("why", unknown).stdout
 
 
 def test_a_probe_adds_to_the_slot(grid):

@@ -6,7 +6,7 @@ import ssl
 import struct
 
 from glidein import wire
-from gridmanager.pool.bundle import bundle
+from glidein.bundle import bundle
 from gridmanager.pool.identity import PoolKey
 from tests.e2e.pool_members import FakeStartd, configure_pool, desktop, finish, invite, states
 from tests.researcher import until

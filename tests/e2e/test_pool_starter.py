@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from gridmanager.pool.bundle import bundle
+from glidein.bundle import bundle
 from tests.e2e.pool_members import (
     ads,
     await_file,

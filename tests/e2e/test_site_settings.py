@@ -1,35 +1,10 @@
-"""Routes, and changes to config.toml while the manager runs. Apptainer is real."""
+"""Routes, and changes to config.toml while the manager runs."""
 
-import re
-import shutil
-import subprocess
 from glob import glob
-from pathlib import Path
-
-import pytest
 
 from tests.researcher import until
-from tests.testbeds.machine import PREFIX, make_folder, write_file
+from tests.testbeds.machine import write_file
 from tests.testbeds.witness import Witness
-
-APPTAINER = PREFIX / "apptainer/bin/apptainer"
-
-
-@pytest.fixture
-def image(grid, plain_host):
-    """A sandbox image that has `sh`, `cat` and the file /mark."""
-    if not APPTAINER.exists():
-        pytest.skip("Apptainer is not installed: run scripts/install-apptainer")
-    root = make_folder(plain_host.sshd.workdir / f"{grid.root.name} image")
-    programs = ["/bin/sh", "/bin/cat"]
-    libraries = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=True).stdout
-    for path in map(Path, {*programs, *re.findall(r"(/\S+) \(", libraries)}):
-        shutil.copy(path, make_folder(root / path.parent.relative_to("/")))
-    for name in ("etc", "tmp", "proc", "sys", "dev"):
-        make_folder(root / name)
-    (root / "mark").write_text("inside\n")
-    subprocess.run(["chmod", "-R", "a+rX", root], check=True)
-    return root
 
 
 def test_routes_rewrite_the_jobs_that_they_apply_to(grid, slurm):
@@ -69,19 +44,6 @@ def test_a_route_that_cannot_work_holds_the_job_with_the_cause(grid):
     assert "sets BatchQueue to gpu, which has no value" in unquoted["HoldReason"]
     assert "no such module" in failed["HoldReason"]
     assert untouched["GridState"] == "completed"
-
-
-def test_a_route_runs_jobs_in_an_image(grid, plain_host, image):
-    grid.add_site("north", plain_host)
-    route = f'[[sites.north.routes]]\nimage = "{image}"\nsetup = "PATH={APPTAINER.parent}:$PATH"'
-    grid.configure("north", route)
-    grid.write("given", "given\n")
-    commands = "transfer_input_files = given\ninput = given\nenvironment = \"WORDS='a  b'\""
-    id = grid.submit('cat /mark given - >made; echo "$WORDS"; exit 3', commands)
-    grid("wait", id, code=1)
-    assert grid.job(id).get("ExitCode") == 3, grid.job(id)
-    assert grid.read("made") == "inside\ngiven\ngiven\n"
-    assert grid.read(f"out.{id}.0") == "a  b\n"
 
 
 def test_an_edit_takes_effect_with_no_command_and_a_bad_one_stops_no_job(grid, plain_host):

@@ -48,7 +48,8 @@ async def test_the_goodbye_follows_a_large_result(tmp_path):
     attempt.launch["outputs"] = None
     attempt.anticipate()
     (tmp_path / "tag/large").write_bytes(bytes(5 << 20))
-    outbox.finished(attempt, {"exit_code": 0})
+    attempt.result = {"exit_code": 0}
+    outbox.finished(attempt)
     await outbox.say_goodbye()
     await sender.flushed()
     sender.close()

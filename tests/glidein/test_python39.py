@@ -4,7 +4,7 @@ import json
 import subprocess
 from pathlib import Path
 
-from gridmanager.pool.bundle import bundle
+from glidein.bundle import bundle
 
 CASES = Path(__file__).parents[1] / "classads/classads.json"
 PROGRAM = """

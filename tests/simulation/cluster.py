@@ -8,8 +8,8 @@ from backends.batch.site import FolderScan, SubmitReceipt
 from backends.dialects.base import Ending, Entry, Phase
 from backends.errors import NotSubmitted
 from backends.runner.statefile import StateFile
-from gahp.messages import Cause
 from gahp.server import Failure
+from glidein.status import Cause
 
 GRACE = 4.0
 """The site's setting. NFS never lags for longer."""

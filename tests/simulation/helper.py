@@ -163,8 +163,8 @@ class Helper:
     async def _submit(self, launches):
         await self._submitter.submit(launches)
 
-    async def _cancel(self, tags, gently):
-        self._tracker.cancel(tags, gently)
+    async def _cancel(self, tags, gently, fate):
+        self._tracker.cancel(tags, gently, fate)
 
     async def _status(self):
         await self._tracker.changed.wait()

@@ -10,7 +10,7 @@ from backends.errors import NotSubmitted
 from backends.gateways.base import PACK, RECORD, STREAMS
 from backends.gateways.sandbox import COMMIT, LAUNCHER
 from backends.gateways.sanitising import name, options
-from gahp.messages import Cause
+from glidein.status import Cause
 
 _NAMESPACES = {
     "xmlns": "http://www.eu-emi.eu/es/2010/12/adl",

@@ -26,8 +26,9 @@ from backends.gateways.base import (
     RemoteStatus,
 )
 from backends.gateways.gsi import in_thread
-from gahp.messages import Cause, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.status import Cause
 
 DELEGATION_SECONDS = 3600
 """How long new jobs share one delegation. The CE drops one that no job has used for a day."""

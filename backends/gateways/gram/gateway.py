@@ -38,8 +38,9 @@ from backends.gateways.gram.protocol import (
 from backends.gateways.gram.staging import Staging
 from backends.gateways.gram.stagingjobs import NoCall, StagingJobs
 from backends.gateways.gsi import in_thread
-from gahp.messages import Cause, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.status import Cause
 
 AT_ONCE = 4
 """GRAM has no query for many jobs, so each has a connection of its own."""

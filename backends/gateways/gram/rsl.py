@@ -8,7 +8,7 @@ from typing import Any
 from backends.errors import NotSubmitted
 from backends.gateways.sandbox import LAUNCHER
 from backends.gateways.sanitising import name, options
-from gahp.messages import Cause
+from glidein.status import Cause
 
 COMMIT_SECONDS = 600
 """How long a job manager waits for each commit."""

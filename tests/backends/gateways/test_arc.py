@@ -11,7 +11,8 @@ from backends.gateways.arc.gateway import LISTINGS, Arc
 from backends.gateways.arc.rest import Rest
 from backends.gateways.base import TOKEN, GatewayContext, Remote, RemotePhase
 from credentials import certificates
-from gahp.messages import Cause, Code
+from gahp.messages import Code
+from glidein.status import Cause
 from tests.backends.gateways.grid_sites import PAUSE, Steps, eventually, failure
 from tests.testbeds.grid_security import PEM
 

@@ -10,7 +10,7 @@ import pytest
 
 from backends.errors import NotSubmitted
 from backends.gateways.envelope import ExitRecord, pack
-from gahp.messages import Cause
+from glidein.status import Cause
 from tests.researcher import until
 
 

@@ -9,8 +9,9 @@ import pytest
 from backends.gateways import follower
 from backends.gateways.base import Envelope, Gateway, GatewayContext, RemotePhase, RemoteStatus
 from backends.gateways.follower import Follower
-from gahp.messages import Cause, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.status import Cause
 
 DOWN = Failure("no route", Code.UNREACHABLE)
 DONE = b"done,runs=1,exit=3,sizes=0:0:0:0,pack=0\n\0"

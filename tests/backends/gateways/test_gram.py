@@ -15,7 +15,8 @@ from backends.gateways.gram.gateway import Gram
 from credentials import certificates, channel
 from credentials.errors import CredentialError
 from credentials.keys import Credential
-from gahp.messages import Cause, Code
+from gahp.messages import Code
+from glidein.status import Cause
 from tests.backends.gateways.grid_sites import PAUSE, Steps, eventually, failure
 from tests.testbeds.gram import Gatekeeper
 from tests.testbeds.grid_security import ORGANISATION

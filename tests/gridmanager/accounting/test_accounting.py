@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import func, insert, select, text
 
-from gahp.messages import Cause
+from glidein.status import Cause
 from gridmanager.accounting import retention, views
 from gridmanager.accounting.recorder import UsageRecorder
 from gridmanager.accounting.report import report

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gahp.messages import FETCH_FOLDER
+from glidein.plan import FETCH_FOLDER
 from gridmanager.config.data import DataConfig
 from gridmanager.data import nodefetch
 from gridmanager.data.copying import Copy

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gahp.messages import Cause
+from glidein.status import Cause
 from gridmanager.jobs import events as e
 from gridmanager.jobs import failures, policy
 from gridmanager.jobs.job import ACTIVE, FINISHED, STOPPING, Cluster, Job, JobId, State

@@ -5,7 +5,7 @@ import contextlib
 
 import pytest
 
-from gahp.messages import Cause
+from glidein.status import Cause
 from gridmanager.jobs import events
 from gridmanager.jobs.job import JobId
 from gridmanager.queue import eventlog

@@ -1,4 +1,4 @@
-from gahp.messages import Cause, StatusUpdate
+from glidein.status import Cause, StatusUpdate
 from gridmanager.sites.throttle import SubmitThrottle
 
 

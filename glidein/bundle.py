@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import classads
-import glidein
 
 _MAIN = """import sys
 if sys.version_info < (3, 9):
@@ -37,7 +36,7 @@ def _with(start: bytes, members: Mapping[str, bytes]) -> bytes:
 @cache
 def _program() -> bytes:
     sources = {"__main__.py": _MAIN.encode()}
-    for folder in (Path(package.__path__[0]) for package in (glidein, classads)):
+    for folder in (Path(__file__).parent, Path(classads.__path__[0])):
         sources |= {
             str(path.relative_to(folder.parent)): path.read_bytes() for path in sorted(folder.rglob("*.py"))
         }

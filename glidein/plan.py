@@ -1,0 +1,328 @@
+"""The launch plan: how one attempt's program is started, wherever it runs.
+
+The manager resolves a plan from the job's ad, and the two runners only carry it out. Its meaning is the `sh`
+script that `script` writes. A runner makes the sandbox, and then runs `sh SCRIPT STEP RUN SANDBOX` for each
+of the plan's `steps`, with its output going to RUN/log. RUN is an empty, private folder.
+
+    fetch    brings the job's URLs. What the sandbox holds after this step counts as input
+    prepare  copies the inputs to the job's own directory, and runs PREPARE_JOB
+    start    becomes the program. It is repeated while the program exits with `restart_code`
+    finish   runs JOB_EXIT, even if the job was stopped. It also gets FATE, ENDING and REASON: see `jobhooks`
+
+If `fetch` or `prepare` fails, or RUN/started is missing at the end, the program never ran, and
+`start_failure` says why. The starter needs no shell for a plan that `is_plain`.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from shlex import quote
+from typing import Any, TypedDict, cast
+
+from glidein.status import Cause
+
+FETCH_FOLDER = ".grid-fetch"
+"""An input whose `run` is an `sh` script. It fetches further inputs into the sandbox, and removes itself."""
+NODE_VARIABLE = "CUDA_VISIBLE_DEVICES"
+"""Where the scheduler or the startd has set this, the job's own value is ignored."""
+HOOK_FAILED, HOOK_DECLINED = 72, 73
+"""Exit codes of the `prepare` step."""
+
+_IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+_UPDATE_SECONDS, _FIRST_UPDATE_SECONDS = 300, 8
+
+
+class Input(TypedDict):
+    source: str
+    """A file or folder on the manager's computer."""
+    name: str
+    """Its relative path in the sandbox; `.` spills a folder's contents there."""
+
+
+class _Required(TypedDict):
+    tag: str
+    program: str
+    program_is_input: bool
+    """Then `program` is the name of one of `inputs`."""
+    argv: list[str]
+    env: dict[str, str]
+    directory: str | None
+    """Where to run, if not in the sandbox. Relative paths start there."""
+    stdin: str | None
+    stdout: str | bool
+    """True to capture it, False to drop it, or a path at the site."""
+    stderr: str | bool | None
+    """The same, or None to join stdout."""
+    inputs: list[Input]
+    outputs: list[str] | None
+    """None stands for the new and changed files at the top of the sandbox."""
+    request: dict[str, Any]
+    """cpus, memory_mb, gpus, nodes, seconds, queue, project, options, avoid."""
+    restart_code: int | None
+    """An exit code by which the program says that it has saved its state, and is to be started again."""
+    setup: str | None
+    """Shell text for a login shell, which then starts the program."""
+    image: str | None
+
+
+class Launch(_Required, total=False):
+    """One attempt, with every choice already made."""
+
+    default_env: dict[str, str]
+    """Variables that `setup` and `env` may override."""
+    credentials: dict[str, str]
+    """The name of each of the job's credentials, by the variable that the runner sets to its path."""
+    fetches: bool
+    """FETCH_FOLDER is among `inputs`."""
+    wrapper: list[str]
+    """A command at the site that is given the program and its arguments, and runs them."""
+    hooked: dict[str, Any]
+    """The ad of a job with a HookKeyword."""
+    hooks: Mapping[str, Any]
+    """That keyword's hooks by their names in lower case, and `update_every`."""
+    python: str
+    """The interpreter that runs those hooks in a batch job."""
+
+
+_PLAIN = {*_Required.__annotations__, "default_env", "credentials"} - {"setup", "image"}
+
+
+def bare_launch(program: str, request: dict[str, Any]) -> Launch:
+    """A plan with a new tag, and with no arguments, files or streams."""
+    launch: Any = dict.fromkeys(("directory", "stdin", "restart_code", "setup", "image"))
+    launch.update(argv=[], env={}, inputs=[], outputs=[], program_is_input=False, stdout=False, stderr=False)
+    return cast(Launch, {**launch, "tag": os.urandom(10).hex(), "program": program, "request": request})
+
+
+def thread_counts(cpus: int) -> dict[str, str]:
+    """The variables that keep numerical libraries to the job's own cores."""
+    return dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), str(cpus))
+
+
+def is_plain(launch: Launch) -> bool:
+    """Whether it only executes a file with some arguments, variables and streams."""
+    paths = (launch["directory"], launch["stdin"], launch["stdout"], launch["stderr"])
+    return (
+        not any(value for key, value in launch.items() if key not in _PLAIN)
+        and (launch["program_is_input"] or launch["program"].startswith("/"))
+        and not any(isinstance(path, str) and path.startswith("~") for path in paths)
+        and (launch["directory"] or "/").startswith("/")
+        and not _places_inputs(launch)
+    )
+
+
+def steps(launch: Launch) -> list[str]:
+    wanted = {
+        "fetch": launch.get("fetches"),
+        "prepare": _places_inputs(launch) or "hooks" in launch,
+        "start": True,
+        "finish": launch.get("wrapper") or "hooks" in launch,
+    }
+    return [step for step, needed in wanted.items() if needed]
+
+
+def start_failure(step: str, code: float | None, log: str) -> tuple[Cause, str]:
+    """Why the program never ran, from the step that failed, its exit code and the end of the log."""
+    if step == "fetch":
+        return Cause.NOT_FETCHED, log
+    if step == "prepare" and code in (HOOK_FAILED, HOOK_DECLINED):
+        return Cause.HOOK_FAILED if code == HOOK_FAILED else Cause.HOOK_DECLINED, log
+    return Cause.CANNOT_RUN, log or "its setup line failed, or its program could not be executed"
+
+
+def script(launch: Launch, stdout: str, stderr: str) -> str:
+    """`stdout` and `stderr` are what follows `>` in the redirections that capture those streams.
+
+    For hooks, the runner first defines `gm_python` and `gm_library`, the place from which this package loads.
+    """
+    bodies = {"fetch": _fetch, "prepare": _prepare, "finish": _finish}
+    cases = {step: bodies[step](launch) for step in steps(launch) if step in bodies}
+    cases["ready" if launch["setup"] else "start"] = _start(launch, stdout, stderr)
+    if launch["setup"]:
+        cases["start"] = _setup(launch, launch["setup"])
+    lines = [_PRELUDE, *(_hook_function(launch) if "hooks" in launch else ()), "case $1 in"]
+    for step, body in cases.items():
+        lines += [f"{step})", *body, "exit ;;"]
+    return "\n".join([*lines, "esac\n"])
+
+
+def command(launch: Launch) -> Iterator[str]:
+    """The end of the `start` step, which sets the job's variables and executes its program."""
+    program, words = launch["program"], []
+    if launch["program_is_input"]:
+        yield f'gm_program="$gm_work"/{quote(program)}; chmod u+x "$gm_program"'
+    elif "/" in program and not program.startswith("-"):
+        yield f"gm_program={_from_home(program)}"
+    else:
+        yield f'gm_program={quote(program)}; [ ! -f "./$gm_program" ] || gm_program=./$gm_program'
+    # A shell cannot export a name that is no identifier.
+    if odd := [f"{name}={value}" for name, value in launch["env"].items() if not _IDENTIFIER.fullmatch(name)]:
+        words += ["env --", shlex.join(odd)]
+    if wrapper := launch.get("wrapper"):
+        missing = quote(f"the job wrapper {wrapper[0]} is missing or not executable")
+        if "/" in wrapper[0]:
+            yield f"[ -x {_from_home(wrapper[0])} ] || gm_fail {missing}"
+        yield 'export _CONDOR_WRAPPER_ERROR_FILE="$gm_run/refused"'
+        words += [_from_home(wrapper[0]), shlex.join(wrapper[1:])]
+    if launch["image"]:
+        yield 'mkdir -p "$gm_run/container"'
+        words += _container(launch, launch["image"])
+    yield f'set -- {" ".join(words)} "$gm_program" {shlex.join(launch["argv"])}'
+    yield f"gm_before_exec {quote(program.rpartition('/')[2])}"
+    yield from _environment(launch)
+    yield 'exec "$@" <&6 >&7 2>&8 6<&- 7>&- 8>&-'
+
+
+# The EXIT trap runs only if the program could not be executed, and in bash only with `execfail`. By then the
+# job's variables are set, so it reads none that a job is likely to have.
+_PRELUDE = """\
+gm_run=$2 gm_work=$3 gm_home=${HOME:-/}
+gm_fail() { printf '%s\\n' "$1" >&2; exit 1; }
+gm_before_exec() {
+    true >>"$gm_run/started" || exit
+    unset OLDPWD
+    _gm_run=$gm_run _gm_program=$1
+    trap 'gm_not_executed $?' EXIT
+    [ -z "$BASH_VERSION" ] || shopt -s execfail
+}
+gm_not_executed() {
+    case $1 in
+    127) set -- "it, or the interpreter on its #! line, was not found" ;;
+    *) set -- "it is not executable, or was built for another kind of machine" ;;
+    esac
+    printf '%s: %s\\n' "$_gm_program" "$1" >"$_gm_run/log"
+    command -p rm "$_gm_run/started"
+}"""
+# Other jobs may be reading the files that it replaces, so each takes its name by a rename.
+_PLACE_INPUTS = """\
+gm_merge() {
+    mkdir -p ".${1#"$gm_draft"}" || return
+    find "$1" -maxdepth 1 -type f -exec sh -c 'mv -f "$@" "$0"' ".${1#"$gm_draft"}" {} + || return
+    for gm_name in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        [ ! -d "$gm_name" ] || gm_merge "$gm_name" || return
+    done
+}
+(umask 0 && cp -R "$gm_work" "$gm_draft") && rm -f "$gm_draft/$gm_program" && gm_merge "$gm_draft"
+set -- $?
+rm -rf "$gm_draft"
+[ "$1" = 0 ] || exit"""
+_RUN_HOOKS = """import sys
+if sys.version_info < (3, 9): sys.exit("job hooks need Python 3.9 or newer")
+sys.path.insert(0, sys.argv.pop(1))
+from glidein.jobhooks import main
+main()"""
+
+
+def _fetch(launch: Launch) -> Iterator[str]:
+    """With the job's environment, which may name an HTTP proxy."""
+    yield 'cd "$gm_work" || exit'
+    yield from _environment(launch)
+    yield f"exec /bin/sh {FETCH_FOLDER}/run"
+
+
+def _prepare(launch: Launch) -> Iterator[str]:
+    yield _enter(launch)
+    if _places_inputs(launch):
+        program = launch["program"] if launch["program_is_input"] else launch["tag"]
+        yield f"gm_draft=./.grid-{launch['tag']} gm_program={quote(program)}"
+        yield _PLACE_INPUTS
+    if "hooks" in launch:
+        yield 'gm_hook prepare "$PWD"'
+
+
+def _setup(launch: Launch, setup: str) -> Iterator[str]:
+    """`module` and its kin exist only in a login shell."""
+    defaults = "; ".join(_exports(launch.get("default_env", {}))) or ":"
+    line = f"gm_script=$0 gm_line=$1 gm_run=$2 gm_work=$3; set --; {defaults}\n"
+    line += 'eval "$gm_line" && exec sh "$gm_script" ready "$gm_run" "$gm_work"'
+    yield f'exec "$(command -v bash || echo sh)" -l -c {quote(line)} "$0" {quote(setup)} "$2" "$3"'
+
+
+def _start(launch: Launch, stdout: str, stderr: str) -> Iterator[str]:
+    yield _enter(launch)
+    yield from () if launch["setup"] else _exports(launch.get("default_env", {}))
+    yield from _stream("6<", launch["stdin"] or False, "")
+    yield from _stream("7>", launch["stdout"], stdout)
+    yield from ["exec 8>&7"] if launch["stderr"] is None else _stream("8>", launch["stderr"], stderr)
+    yield "exec 3>&- 9>&-"
+    if "update_job_info" in launch.get("hooks", ()):
+        every = math.ceil(launch["hooks"].get("update_every", _UPDATE_SECONDS))
+        loop = f"while kill -0 $$; do gm_hook update $$; sleep {every}; done"
+        yield f"({{ sleep {min(every, _FIRST_UPDATE_SECONDS)}; {loop}; }} &) 6<&- 7>&- 8>&-"
+    if "hooks" in launch:
+        yield '[ ! -e "$gm_run/command" ] || . "$gm_run/command"'
+    yield from command(launch)
+
+
+def _finish(launch: Launch) -> Iterator[str]:
+    if wrapper := launch.get("wrapper"):  # one that wrote to its error file never started the program
+        yield '[ ! -s "$gm_run/refused" ] || { rm -f "$gm_run/started"'
+        yield f"printf 'the job wrapper %s failed: ' {quote(wrapper[0])}"
+        yield """head -c 200 "$gm_run/refused" | tr '\\n' ' '; } >"$gm_run/log" """
+    if "hooks" in launch:
+        yield 'gm_hook exit "$4" "$5" "$6"'
+
+
+def _hook_function(launch: Launch) -> Iterator[str]:
+    """The plan reaches Python on its standard input, because every user of a node can see a command line."""
+    yield "gm_hook() {"
+    yield 'command -v "$gm_python" >/dev/null || gm_fail "job hooks need Python, and found no $gm_python"'
+    yield f"printf %s {quote(json.dumps(launch))} |"
+    yield f'"$gm_python" -I -c {quote(_RUN_HOOKS)} "$gm_library" "$gm_run" "$gm_work" "$@"'
+    yield "}"
+
+
+def _container(launch: Launch, image: str) -> list[str]:
+    """Of the node's files it sees only its own. Home and /tmp, where other jobs' are, are empty folders."""
+    folders = ['"$gm_work"', *['"$PWD"'] * bool(launch["directory"])]
+    folders += [f'"${{{variable}%/*}}"' for variable in launch.get("credentials", ())]
+    return [
+        '"$(command -v apptainer || command -v singularity || echo apptainer)" --silent exec',
+        '--contain --workdir "$gm_run/container" --bind /dev --pwd "$PWD"',
+        *(f"--bind {folder}" for folder in folders),
+        quote(image),
+    ]
+
+
+def _enter(launch: Launch) -> str:
+    if not launch["directory"]:
+        return 'cd "$gm_work" || exit'
+    folder = quote(launch["directory"].removeprefix("~/"))
+    return f'{{ cd "$gm_home" && cd {folder}; }} 2>/dev/null || gm_fail "cannot enter the folder "{folder}'
+
+
+def _stream(opening: str, stream: str | bool, captured: str) -> Iterator[str]:
+    """Open it on a spare descriptor. A file is emptied only at the first start."""
+    if not isinstance(stream, str):
+        yield f"exec {opening}{captured if stream else '/dev/null'}"
+        return
+    path, refusal = _from_home(stream), f"2>/dev/null || gm_fail {quote(f'cannot open {stream}')}"
+    if opening.endswith(">"):
+        yield f'[ -e "$gm_run/started" ] || {{ true >{path}; }} {refusal}'
+        opening += ">"
+    yield f"{{ command exec {opening}{path}; }} {refusal}"
+
+
+def _environment(launch: Launch) -> Iterator[str]:
+    own = {*launch.get("credentials", ()), "PWD", "_CONDOR_SCRATCH_DIR", "_CONDOR_WRAPPER_ERROR_FILE"}
+    yield 'export _CONDOR_SCRATCH_DIR="$gm_work"'
+    yield from _exports({name: value for name, value in launch["env"].items() if name not in own})
+
+
+def _exports(env: Mapping[str, str]) -> Iterator[str]:
+    for name in filter(_IDENTIFIER.fullmatch, env):
+        unless_set = f'[ "${{{name}+set}}" ] || ' if name == NODE_VARIABLE else ""
+        yield f"{unless_set}command export {name}={quote(env[name])}"
+
+
+def _places_inputs(launch: Launch) -> bool:
+    return bool(launch["directory"]) and len(launch["inputs"]) > launch["program_is_input"]
+
+
+def _from_home(path: str) -> str:
+    return '"$gm_home"/' + quote(path[2:]) if path.startswith("~/") else quote(path)

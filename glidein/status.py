@@ -1,0 +1,79 @@
+"""What a helper or a startd reports of an attempt."""
+
+from __future__ import annotations
+
+from enum import Enum
+from typing import Literal, TypedDict
+
+
+class Result(TypedDict, total=False):
+    """How a program ended: by `exit_code` or by `signal`."""
+
+    exit_code: int
+    signal: int
+    unsure: bool
+    """The site had only `sh`, which cannot tell exit code 128+N from signal N."""
+    ended: int
+    wall: float
+    user_cpu: float
+    system_cpu: float
+    memory_mb: int
+    disk_kb: int
+
+
+class Cause(str, Enum):
+    """Why an attempt is over with no result. It can never start again."""
+
+    REVOKED = "revoked"
+    """The manager asked."""
+    UNSENT = "unsent"
+    """It never reached the scheduler, through nobody's fault."""
+    BUSY = "busy"
+    """The site's limit on jobs is reached."""
+    REFUSED = "refused"
+    BAD_INPUT = "bad-input"
+    """An input cannot be read on this computer."""
+    SITE_FAULT = "site-fault"
+    """The site's folder is full or cannot be written."""
+    NODE_FAULT = "node-fault"
+    """The sandbox could not be made on the node."""
+    NOT_FETCHED = "not-fetched"
+    """The node could not fetch a URL."""
+    CANNOT_RUN = "cannot-run"
+    HOOK_FAILED = "hook-failed"
+    HOOK_DECLINED = "hook-declined"
+    """PREPARE_JOB asked for another try."""
+    VANISHED = "vanished"
+    """It left the scheduler without starting."""
+    STUCK = "stuck"
+    EVICTED = "evicted"
+    TIME_LIMIT = "time-limit"
+    MEMORY_LIMIT = "memory-limit"
+    DISK_LIMIT = "disk-limit"
+    CANCELLED = "cancelled"
+    """By somebody at the site."""
+    LOST = "lost"
+    """It may have started, and nothing says how it ended."""
+
+    __str__ = str.__str__
+
+
+class _State(TypedDict):
+    tag: str
+    state: Literal["queued", "running", "finished", "gone"]
+
+
+class StatusUpdate(_State, total=False):
+    """The present state of an attempt. A later one replaces it, so states may be skipped."""
+
+    batch_id: str
+    runs: int
+    """How often it has started. More than once means that the scheduler requeued it."""
+    host: str
+    started: int
+    detail: str
+    """The scheduler's own state and reason, or what went wrong."""
+    warning: str
+    """How a hook failed that has no say in the job's fate."""
+    cause: str
+    result: Result

@@ -1,0 +1,173 @@
+"""The same jobs give the same results on every route. Slurm, Apptainer and the second manager are real."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.launch_cases import CASES, CONTAINER, HOOKS, SETTINGS, USUAL, WRAPPED, Case
+from tests.e2e.pool_members import has_ended
+from tests.researcher import Researcher, until
+from tests.testbeds.machine import PREFIX, make_folder, write_file
+
+APPTAINER = PREFIX / "apptainer/bin/apptainer"
+HERE = ["pool", "batch job here"]
+ELSEWHERE = ["glide-in", "batch job", "parked", "second manager"]
+ATTRIBUTES = ("ExitCode", "ExitSignal", "HoldReasonCode", "NumJobStarts", "OutputSkipped", "HookWarning")
+CORES = 4
+
+
+class Route:
+    """A user whose jobs all take one route. `shared` is the folder that the cases call SITE."""
+
+    def __init__(self, name, grid, shared, request):
+        self.name, self.grid, self.shared = name, grid, shared
+        self.site = "local" if name == "pool" else "north"
+        if name == "second manager":
+            peer = request.getfixturevalue("peer")
+            grid.env |= peer.env
+            grid("site", "add", "north", peer.target, *peer.options)
+        elif name in ELSEWHERE:
+            grid.add_site("north", request.getfixturevalue("slurm"))
+        own = {"pool": f"max_jobs = {CORES}", "batch job here": 'batch = "fork"', "second manager": ""}
+        grid.configure(self.site, own.get(name, 'relay_address = "127.0.0.1"'))
+        with (grid.home / "config.toml").open("a") as config:
+            settings = textwrap.dedent(SETTINGS).replace("NAME", self.site)
+            config.write(self.fill(settings).replace("TOOLS", str(APPTAINER.parent)))
+            config.write('[pool]\nlisten = "127.0.0.1"\n')
+        for hook, text in HOOKS.items():
+            write_file(shared / hook, self.fill(f"#!/bin/sh\n{text}\n"), 0o755)
+        make_folder(shared / "own").chmod(0o777)
+        write_file(shared / "own/stream", "from an earlier job\n", 0o666)
+        if name in ("glide-in", "parked"):
+            grid("glidein", "start", "north", "--cpus", CORES, "--time", "20m")
+            until(grid.client.slots)
+
+    def fill(self, text):
+        return text.replace("SITE", str(self.shared))
+
+    def submit(self, cases):
+        """Returns their job ids."""
+        if self.name == "parked":  # the glide-in takes parked jobs only in room that the manager leaves
+            gate = Path(tempfile.mkdtemp(dir=self.shared))
+            gate.chmod(0o755)
+            cores = f"request_cpus = {self.grid.client.slots()[0]['Cpus']}"
+            self.grid.await_state(
+                self.grid.submit(f"while [ -e {gate} ]; do sleep 0.1; done", cores), "running"
+            )
+        statements, used = [], {}
+        for name, case in cases.items():
+            for path, (text, mode) in case.given.items():
+                self.grid.write(f"{name}/{path}", text, mode)
+            self.grid.write(f"{name}/job", self.fill(f"#!/bin/sh\n{case.script}\n"), 0o755)
+            own = dict(line.split(" = ", 1) for line in self.fill(case.commands).splitlines())
+            commands = {"initialdir": name, "output": "out", "error": "err", "+Case": f'"{name}"'} | own
+            program = own.get("executable", "job")
+            commands["executable"] = f"{name}/{program}" if program in (*case.given, "job") else program
+            statements += [*(f"{key} = {value}" for key, value in (used | commands).items()), "queue"]
+            used |= dict.fromkeys(commands, "")
+        self.grid.write("cases.sub", "\n".join(statements))
+        cluster = self.grid.json("submit", "cases.sub", "--site", self.site)["cluster"]
+        if self.name == "parked":
+            self.grid("glidein", "park", "north")
+            gate.rmdir()
+        return {name: f"{cluster}.{number}" for number, name in enumerate(cases)}
+
+    def seen(self, id, name, case):
+        ad = self.grid.await_state(id, "completed", "failed", "held", seconds=180)
+        batch_id = {"pool": "", "glide-in": "", "parked": r"parked\..*"}.get(self.name, r"\d.*")
+        assert re.fullmatch(batch_id, ad.get("GridJobId", "")), f"it took another route: {ad}"
+        folder = self.grid.folder / name
+        files = {
+            str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*") if path.is_file()
+        }
+        seen = {key: ad[key] for key in ATTRIBUTES if key in ad} | {"state": ad["GridState"]}
+        seen |= {"out": files.pop("out", None), "err": files.pop("err", None)}
+        del files["job"]
+        seen["made"] = {path: text for path, text in files.items() if text != case.given.get(path, [None])[0]}
+        if "HoldReason" in ad:
+            seen["reason"] = re.fullmatch(r".*? at \w+: (.*)\. Mend that, .*", ad["HoldReason"])[1]
+        if "usage" in case.sees:
+            usage = ad["MemoryUsage"], ad["DiskUsage"], ad["RemoteUserCpu"] + ad["RemoteSysCpu"]
+            seen["usage"] = (57 <= usage[0] < 140 and 2900 < usage[1] < 3200 and usage[2] > 0) or usage
+        return {key: value for key, value in seen.items() if value is not None}
+
+    def check(self, id, name, case):
+        expected = {key: value for key, value in (USUAL | case.sees).items() if value is not None}
+        expected |= {key: self.fill(expected[key]) for key in ("reason", "HookWarning") if key in expected}
+        seen = self.seen(id, name, case)
+        assert seen == expected, str(seen)
+
+
+@pytest.fixture(
+    scope="module", params=[*HERE, *(pytest.param(name, marks=pytest.mark.testbed) for name in ELSEWHERE)]
+)
+def route(request):
+    with Researcher() as grid, tempfile.TemporaryDirectory(prefix="grid-site-") as shared:
+        Path(shared).chmod(0o777)
+        yield Route(request.param, grid, Path(shared).resolve(), request)
+        grid.client.act("remove")
+        if request.param in ("glide-in", "parked"):
+            grid("glidein", "stop")
+            until(lambda: not grid.client.glideins()["glideins"])
+        until(lambda: not list(grid.client.jobs()))
+        assert "Traceback" not in grid.log(), grid.log()
+
+
+@pytest.fixture(scope="module")
+def ids(route):
+    return route.submit(CASES)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_job_ends_alike(route, ids, name):
+    route.check(ids[name], name, CASES[name])
+
+
+def test_a_job_that_is_stopped_leaves_no_process_and_its_hook_is_told(route):
+    fates, script = route.shared / "fates", "sleep 600 & echo $! >SITE/pid.$1; wait"
+    write_file(fates, "", 0o666)
+    cases = {
+        action: Case(script, f'+HookKeyword = "noted"\narguments = {action}') for action in ("hold", "remove")
+    }
+    for number, (action, id) in enumerate(route.submit(cases).items()):
+        mark = route.shared / f"pid.{action}"
+        pid = until(lambda mark=mark: mark.exists() and mark.read_text().strip())
+        route.grid.await_state(id, "running")
+        route.grid.client.act(action, [id])
+        route.grid.await_state(id, "held", "removed")
+        # A gateway tells its node nothing of why a job must stop.
+        assert fates.read_text().split()[number:] == ["evict" if route.name == "second manager" else action]
+        until(lambda pid=pid: has_ended(int(pid)))
+
+
+@pytest.mark.testbed
+def test_a_container_sees_only_its_own_job(route):
+    if not APPTAINER.exists():
+        pytest.skip("Apptainer is not installed: run scripts/install-apptainer")
+    root = make_folder(route.shared / "image")
+    programs = ["/bin/sh", "/bin/cat"]
+    libraries = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=True).stdout
+    for path in map(Path, {*programs, *re.findall(r"(/\S+) \(", libraries)}):
+        shutil.copy(path, make_folder(root / path.parent.relative_to("/")))
+    for name in ("etc", "tmp", "proc", "sys", "dev"):
+        make_folder(root / name)
+    (root / "mark").write_text("inside\n")
+    subprocess.run(["chmod", "-R", "a+rX", root], check=True)
+    wait = "until [ -e SITE/seen ]; do sleep 0.1; done"
+    neighbour = Case(wait, "scitokens_file = token", given={"token": ("another\n", 0o600)})
+    ids = route.submit({"neighbour": neighbour, "container": CONTAINER})
+    route.grid.await_state(ids["container"], "completed", "failed", "held")
+    (route.shared / "seen").touch()
+    route.check(ids["container"], "container", CONTAINER)
+    route.check(ids["neighbour"], "neighbour", neighbour)
+
+
+def test_a_wrapper_starts_each_job(route):
+    route.grid.configure(route.site, route.fill('wrapper = "SITE/wrap"'))
+    for name, id in route.submit(WRAPPED).items():
+        route.check(id, name, WRAPPED[name])
