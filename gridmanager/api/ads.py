@@ -15,7 +15,6 @@ from gridmanager.api.base import AD
 from gridmanager.api.routing import Json, Routes, record
 from gridmanager.client import paths
 from gridmanager.client.quoting import unmatched
-from gridmanager.submit.commands import DEFAULTS
 
 routes = Routes()
 

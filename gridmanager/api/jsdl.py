@@ -15,7 +15,7 @@ from gridmanager.api.bodies import MAX_REMOTE_AD, pieces
 from gridmanager.api.routing import Json, Routes
 from gridmanager.api.transactions import RECEIPT, key_of, reply_with
 from gridmanager.errors import Forbidden, UserError
-from gridmanager.submit import limits
+from gridmanager.submit import Description, limits
 from gridmanager.submit.sources import Sources
 
 routes = Routes()
@@ -55,7 +55,7 @@ async def submit(request: web.Request, *, site: str | None = None, directory: st
 
 
 def _translate(data: bytes, sources: Sources, cluster: int) -> tuple[list[dict[str, Any]], list[str]]:
-    from gridmanager.submit.jsdl import Document  # few managers ever need an XML parser
+    from gridmanager.submit.jsdl import translate  # few managers ever need an XML parser
 
-    document = Document(data, "the document", sources)
+    document = Description(translate(data, "the document"), "the document", (), sources, is_file=False)
     return list(document.jobs(cluster)), document.warnings

@@ -6,9 +6,11 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-CREDENTIALS = ("x509userproxy", "ScitokensFile")
-READ = ("Cmd", "In", "TransferInput", *CREDENTIALS)
-WRITTEN = ("Out", "Err", "UserLog", "TransferOutputRemaps")
+from gridmanager import attributes
+
+CREDENTIALS = attributes.paths(attributes.CREDENTIAL)
+READ = attributes.paths(attributes.READ, attributes.CREDENTIAL)
+WRITTEN = attributes.paths(attributes.WRITTEN)
 NOTHING = ("", "/dev/null")
 
 _REMAP_TOKEN = re.compile(r"\\[;=\\]|[^;=\\]+|.")

@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, Self
 import classads
 from gahp.dialects import batch_systems, is_batch_system
 from gahp.gateways import KINDS, forms, gateway_named
+from gridmanager.attributes import BY_COMMAND
 from gridmanager.config.hooks import Command, read_hooks, read_probes
 from gridmanager.config.readers import (
     Count,
@@ -151,11 +152,9 @@ def _check_site_attribute(name: str) -> None:
 
 
 def check_job_attribute(name: str) -> None:
-    from gridmanager.submit.commands import BY_KEY  # only routes need it
-
-    known = BY_KEY.get(name.lower())
-    if known and known.attribute and known.attribute.lower() != name.lower():
-        raise ValueError(f"{name} is a submit command; write its attribute, {known.attribute}")
+    known = BY_COMMAND.get(name.lower())
+    if known and known.name and known.name.lower() != name.lower():
+        raise ValueError(f"{name} is a submit command; write its attribute, {known.name}")
 
 
 def _gateway(value: Any) -> str:

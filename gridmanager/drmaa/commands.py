@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import classads
 from classads.arguments import join_arguments, join_environment
 from gridmanager.errors import Invalid
+from gridmanager.submit import Description
 from gridmanager.submit.errors import SourceLine
 from gridmanager.submit.sources import Sources
 from gridmanager.submit.statements import macro_name
@@ -28,7 +29,7 @@ _JOB_ID = "\0id\0"
 _HOST = re.compile(r"[\w.-]*:")
 
 
-def translate(template: JobTemplate, indices: range | None, site: str | None) -> Translation:
+def translate(template: JobTemplate, indices: range | None, site: str | None) -> Description:
     """`indices` is None for a job that is not part of a bulk."""
     settings = [
         Setting(command, text, SourceLine(attribute))
@@ -44,13 +45,9 @@ def translate(template: JobTemplate, indices: range | None, site: str | None) ->
     own = {"MY.PauseAfterFailures": "0", "MY.RetryElsewhere": "false"}
     own |= {"MY.GridSite": classads.quote(site)} if site else {}
     settings += [Setting(command, text, SourceLine("the session")) for command, text in own.items()]
-    return Translation(
-        [*settings, *_native(template.nativeSpecification)],
-        "the job template",
-        Sources(os.getcwd(), os.environ),
-        indices=indices or range(1, 2),
-        placeholders={_NUMBER: INDEX, _JOB_ID: "jobid"},
-    )
+    settings += _native(template.nativeSpecification)
+    translation = Translation(settings, indices or range(1, 2), {_NUMBER: INDEX, _JOB_ID: "jobid"})
+    return Description(translation, "the job template", (), Sources(os.getcwd(), os.environ), is_file=False)
 
 
 Row = tuple[str, str, str]

@@ -7,10 +7,10 @@ from typing import Any
 
 import classads
 from classads.jsonform import is_expression
+from gridmanager.attributes import BY_NAME, ValueKind
 from gridmanager.config.submit import SubmitConfig
 from gridmanager.errors import Forbidden, UserError
 from gridmanager.intake.admission import Occasion
-from gridmanager.intake.allowed import ALLOWED, ValueKind
 from gridmanager.jobs.job import REMOTE_USER
 from gridmanager.jobs.placename import is_inner
 from gridmanager.sites.routes import value_for
@@ -59,7 +59,7 @@ class Rules:
         """An expression could pass the rules now, and have another value when the job runs."""
         for name, value in ad.items():
             judged = name.lower() in self._judged and isinstance(value, str) and is_expression(value)
-            if judged and ALLOWED[name.lower()].kind is ValueKind.AMOUNT:
+            if judged and BY_NAME[name.lower()].remote is ValueKind.AMOUNT:
                 raise Forbidden(f"the operator's rules depend on {name}; give it as a number")
 
     def _changes(self, given: Mapping[str, Any], occasion: Occasion) -> dict[str, Any]:

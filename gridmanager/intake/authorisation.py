@@ -13,10 +13,10 @@ from typing import Any
 
 from classads.arguments import split_arguments
 from classads.jsonform import is_expression
+from gridmanager.attributes import BY_NAME, JobAttribute, ValueKind
 from gridmanager.client import paths
 from gridmanager.errors import Forbidden, Invalid, UserError
 from gridmanager.intake import cost
-from gridmanager.intake.allowed import ALLOWED, Allowed, ValueKind
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import LOCAL, MATCHED
 from gridmanager.jobs.launch import BESIDE_THE_MANAGER
@@ -79,11 +79,11 @@ class Authorisation:
             self._check_together({**(shared or {}), **passed})
         return passed
 
-    def _allowed(self, name: str) -> Allowed:
-        allowed = ALLOWED.get(name.lower())
+    def _allowed(self, name: str) -> JobAttribute:
+        allowed = BY_NAME.get(name.lower())
         if allowed is None and self._is_custom(name):
-            return Allowed(name, ValueKind.VALUE)
-        if allowed is None:
+            return JobAttribute(name, remote=ValueKind.VALUE)
+        if allowed is None or allowed.remote is None:
             mend = "; name the site with --site" if name.lower() == "gridresource" else ""
             raise Forbidden(f"a remote user cannot set the attribute {name[:80]!r}{mend}")
         if not (allowed.editable or self._folder):
@@ -93,15 +93,13 @@ class Authorisation:
         return allowed
 
     def _is_custom(self, name: str) -> bool:
-        """The operator's patterns never open an attribute that the manager acts on."""
-        if not any(fnmatch.fnmatchcase(name.lower(), each.lower()) for each in self._grants.attributes):
-            return False
-        from gridmanager.submit.commands import BY_ATTRIBUTE
+        """Whether one of the operator's patterns opens this attribute, which is not in our table."""
+        opened = any(fnmatch.fnmatchcase(name.lower(), each.lower()) for each in self._grants.attributes)
+        return opened and not name.upper().startswith(MATCHED)
 
-        return name.lower() not in BY_ATTRIBUTE and not name.upper().startswith(MATCHED)
-
-    def _value(self, allowed: Allowed, value: Any) -> Any:
-        name, kind = allowed.name, allowed.kind
+    def _value(self, allowed: JobAttribute, value: Any) -> Any:
+        name, kind = allowed.name, allowed.remote
+        assert kind
         if type(value) not in _TYPES[kind]:
             raise ValueError(f"must be {kind}")
         if isinstance(value, str):

@@ -18,8 +18,8 @@ import classads
 from classads import tree
 from classads.parser import parse_expression
 from classads.scope import SCOPE_NAMES
+from gridmanager.attributes import BY_NAME, ValueKind
 from gridmanager.errors import UserError
-from gridmanager.intake.allowed import ALLOWED, ValueKind
 from gridmanager.jobs.job import MATCHED
 
 LONGEST_CONSTRAINT = 16_384
@@ -169,7 +169,11 @@ def check_expression(text: str, kind: ValueKind) -> None:
         if node.kind in (tree.NAME, tree.ROOT, tree.SELECT):
             if node.value.lower() in SCOPE_NAMES and node not in qualifiers:
                 raise ValueError("cannot use a whole ad as a value")
-            if (read := ALLOWED.get(node.value.lower())) and read.kind not in _MAY_READ[kind]:
+            if (
+                (read := BY_NAME.get(node.value.lower()))
+                and read.remote
+                and read.remote not in _MAY_READ[kind]
+            ):
                 raise ValueError(f"cannot refer to {read.name}")
             if node.value.upper().startswith(MATCHED):
                 raise ValueError(f"cannot refer to {node.value}")

@@ -5,15 +5,17 @@ from collections.abc import Iterable, Sequence
 
 import classads
 from classads.arguments import join_arguments
+from gridmanager.attributes import BY_COMMAND, DEFAULTS
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import Invalid, shown
 
-from . import commands, rules, unhonoured, values
+from . import rules, unhonoured, values
 from .checks import FileChecks
 from .description import COMMAND_LINE, report_unhonoured, split_assignment
 from .errors import SourceLine
-from .job import ATTRIBUTE_NAME, Ad, AdTemplate, JobCommands, is_custom_resource
+from .job import Ad, JobCommands
 from .macros import Macros
+from .template import ATTRIBUTE_NAME, AdTemplate, is_custom_resource
 
 
 def attributes(assignments: Sequence[str]) -> Ad:
@@ -22,8 +24,8 @@ def attributes(assignments: Sequence[str]) -> Ad:
     An empty value gives the attribute's default, or None if it has none.
     """
     job = _job(assignments)
-    given = (commands.BY_KEY.get(key) for key in job.macros.definitions if not job.text(key))
-    emptied = {command.attribute: command.default for command in given if command and command.attribute}
+    given = (BY_COMMAND.get(key) for key in job.macros.definitions if not job.text(key))
+    emptied = {row.name: row.default for row in given if row and row.name}
     if job["getenv"] and not job["environment"]:
         raise job.error("getenv", "this would replace the job's whole environment; give `environment` too")
     if (log := job["log"]) and not os.path.isabs(log) and not job["initialdir"]:
@@ -53,7 +55,7 @@ def command_ad(argv: Sequence[str], assignments: Sequence[str] = ()) -> Ad:
     if transfer is None:
         transfer = "/" in argv[0] and not os.path.isabs(argv[0])
     program = rules.absolute(job.directory, argv[0]) if transfer else argv[0]
-    ad = _ad(job, commands.ALWAYS, commands.DEFAULTS) | {
+    ad = _ad(job, rules.ALWAYS, DEFAULTS) | {
         "Cmd": classads.to_json(unmatched(program)),
         "Arguments": classads.to_json(unmatched(join_arguments(argv[1:]))),
         "TransferExecutable": transfer,
@@ -63,7 +65,7 @@ def command_ad(argv: Sequence[str], assignments: Sequence[str] = ()) -> Ad:
 
 
 def _ad(job: JobCommands, always: Iterable[rules.Rule], defaults: Ad) -> Ad:
-    plan = AdTemplate(job, job.steps(always), defaults)
+    plan = AdTemplate(job, always, defaults)
     ad = plan.shared | plan.own()
     for name in job.macros.undefined:
         raise COMMAND_LINE.error(f"$({name}) has no value outside a submit file; write the value itself")
@@ -84,15 +86,15 @@ def _job(assignments: Sequence[str]) -> JobCommands:
 
 def _is_command(name: str) -> bool:
     key = name.lower()
-    if command := commands.BY_KEY.get(key):
-        return key in command.spellings.split()
+    if command := BY_COMMAND.get(key):
+        return key in command.commands.split()
     if (
         key.startswith("my.")
         or is_custom_resource(key)
         or key in unhonoured.IGNORED | set(unhonoured.REFUSED)
     ):
         return True
-    if name == key and (hint := commands.suggestion(key)):
+    if name == key and (hint := unhonoured.suggestion(key)):
         raise Invalid(f"{name}: not a command{hint} To set an attribute of this name, write +{name}")
     if unhonoured.in_ignored_family(key):
         raise Invalid(f"{name}: not honoured; remove it")

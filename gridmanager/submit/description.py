@@ -7,17 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import classads
+from gridmanager.attributes import BY_COMMAND, DEFAULTS
 from gridmanager.errors import Invalid, shown
 
-from . import commands, limits, unhonoured
+from . import limits, rules, unhonoured
 from .checks import FileChecks
 from .errors import SourceLine
-from .job import Ad, AdTemplate, JobCommands
+from .job import Ad, JobCommands
 from .macros import Macros
 from .queueing import QueueStatement
-from .rules import PARALLEL, absolute
 from .sources import Sources, split_lines
 from .statements import Interpreter, macro_name
+from .template import AdTemplate
+from .translation import Translation
 
 COMMAND_LINE = SourceLine("the command line")
 _NODE = "0"  # A parallel job's program runs on its first node only.
@@ -38,15 +40,22 @@ def split_assignment(text: str) -> tuple[str, str]:
 
 
 class Description:
-    """A submit file's text. Its statements run, and their errors appear, as `jobs` is iterated."""
+    """A submit file's lines, or a translation. Its statements run, and may fail, as `jobs` is iterated."""
 
-    def __init__(self, lines: list[str], source: str, overrides: Sequence[str], sources: Sources) -> None:
-        self.warnings: list[str] = []
+    def __init__(
+        self,
+        lines: list[str] | Translation,
+        source: str,
+        overrides: Sequence[str],
+        sources: Sources,
+        is_file: bool = True,
+    ) -> None:
+        self.warnings: list[str] = list(lines.warnings) if isinstance(lines, Translation) else []
         self.first_line = 1
         """Its number in `source`, of which the text may be only a part."""
         self._lines = lines
         self._source = source
-        self._is_file = source != "-"
+        self._is_file = is_file and source != "-"
         self._overrides = [split_assignment(override) for override in overrides]
         self._sources = sources
         self._around: tuple[Mapping[str, object], Mapping[str, object], SourceLine] = {}, {}, COMMAND_LINE
@@ -61,7 +70,7 @@ class Description:
         *,
         directory: str | os.PathLike[str] | None = None,
         environ: Mapping[str, str] | None = None,
-    ) -> "Description":
+    ) -> Self:
         """Read a submit file or JSDL document, or standard input for `-`.
 
         A relative path starts at `directory`.
@@ -77,9 +86,9 @@ class Description:
                 data = "\n".join(lines).encode(errors="surrogateescape")
         except Invalid as error:
             raise COMMAND_LINE.error(error) from None
-        from .jsdl import Document  # which builds on this module, and brings an XML parser
+        from .jsdl import translate  # which brings an XML parser
 
-        return Document(data, source, sources, overrides, is_file=source != "-")
+        return cls(translate(data, source), source, overrides, sources)
 
     @classmethod
     def parse(
@@ -109,9 +118,11 @@ class Description:
             except Invalid as error:
                 raise COMMAND_LINE.error(error) from None
         self._define(macros, self._around[0])
-        defaults = dict(commands.DEFAULTS)
+        defaults = dict(DEFAULTS)
         if self._is_file:
-            defaults["JobSubmitFile"] = classads.to_json(absolute(self._sources.directory, self._source))
+            defaults["JobSubmitFile"] = classads.to_json(
+                rules.absolute(self._sources.directory, self._source)
+            )
         files = FileChecks(look=self._sources.is_here)
         first: Ad = {}
         queued = 0
@@ -126,8 +137,8 @@ class Description:
                 if plan is None:
                     job = JobCommands(macros, last.place, self._warn)
                     report_unhonoured(job)
-                    macros.built_in["node"] = _NODE if job["universe"] == PARALLEL else ""
-                    plan = AdTemplate(job, job.steps(commands.ALWAYS), defaults)
+                    macros.built_in["node"] = _NODE if job["universe"] == rules.PARALLEL else ""
+                    plan = AdTemplate(job, rules.ALWAYS, defaults)
                     own = plan.own()
                     ad = plan.shared | own
                     files.check(job, ad, ad)
@@ -160,6 +171,8 @@ class Description:
 
     def _statements(self, macros: Macros) -> Iterator[QueueStatement]:
         """Define the macros, and stop at each `queue` statement."""
+        if isinstance(self._lines, Translation):
+            return self._lines.statements(macros, self._source)
         interpreter = Interpreter(macros, self._sources, self._warn)
         interpreter.before_queue = lambda: self._define(macros, self._around[1])
         return interpreter.run(self._lines, self._source, first_line=self.first_line)
@@ -182,12 +195,14 @@ class Description:
                 return
             if key in macros.used:
                 continue
-            if key in commands.BY_KEY or key.startswith("my."):
+            if key in BY_COMMAND or key.startswith("my."):
                 self._warn(place, f"{name}: has no effect; is it after the last 'queue', or given twice?")
-            elif unhonoured.in_ignored_family(key) and not commands.suggestion(key):
+            elif unhonoured.in_ignored_family(key) and not unhonoured.suggestion(key):
                 self._warn(place, f"{name}: not honoured, so the job runs without it")
             else:
-                self._warn(place, f"{name}: not a command, and not used as a macro{commands.suggestion(key)}")
+                self._warn(
+                    place, f"{name}: not a command, and not used as a macro{unhonoured.suggestion(key)}"
+                )
         for name in sorted(macros.undefined):
             self._warn(
                 SourceLine(self._source), f"$({name}) is not defined, so it is empty; $({name}:) says so"

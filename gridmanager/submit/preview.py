@@ -6,12 +6,12 @@ from typing import Any
 
 import classads
 from classads.arguments import split_arguments, split_environment
+from gridmanager.attributes import BY_NAME
 
-from . import commands
 from .description import Description
 from .job import Ad
 
-_POLICIES = frozenset(command.attribute.lower() for command in commands.POLICIES)
+_POLICIES = frozenset(name for name in BY_NAME if name.startswith(("onexit", "periodic")))
 _UNSETTLED = re.compile(r"\b(time|random)\s*\(|\btarget\s*\.", re.IGNORECASE)
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
 

@@ -7,7 +7,6 @@ import functools
 import os
 import re
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from classads import arguments as v2
 from gridmanager.client.quoting import unmatched
@@ -15,12 +14,10 @@ from gridmanager.errors import UserError
 from gridmanager.imports import library
 
 from . import transfers, values
-
-if TYPE_CHECKING:
-    from .job import JobCommands
+from .job import JobCommands
 
 Attributes = dict[str, object]
-Rule = Callable[["JobCommands"], Attributes]
+Rule = Callable[[JobCommands], Attributes]
 
 GRID, PARALLEL = 9, 11
 _DEFAULT_RETRIES = 2
@@ -178,3 +175,7 @@ def _discovered_token(job: JobCommands) -> str:
 
 def _given(ad: Attributes) -> Attributes:
     return {name: value for name, value in ad.items() if value is not None}
+
+
+ALWAYS = (initial_directory, program, status)
+"""The rules that every new job needs, whatever its description leaves out."""

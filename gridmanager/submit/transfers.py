@@ -1,31 +1,25 @@
-"""The ad of a transfer job, from submit commands or from arguments; and the commands for a job's URLs."""
+"""The ad of a transfer job, from submit commands or from arguments."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import classads
 from classads.arguments import join_arguments, split_arguments
+from gridmanager.attributes import ATTRIBUTES
 from gridmanager.errors import Invalid, UserError, shown
-from gridmanager.jobs.lists import split_plugins
-from gridmanager.jobs.locations import HERE, Checksum, Location, is_url
+from gridmanager.jobs.locations import HERE, Checksum, Location
 
 from . import values
-
-if TYPE_CHECKING:
-    from .job import JobCommands
+from .job import JobCommands
 
 UNIVERSE = 14
 """The first number that HTCondor leaves free."""
 SITE = "(data)"
 """Stands where a site's name would, and can be no site's."""
-KEY_FILES = {
-    "aws_access_key_id_file": "EC2AccessKeyId",
-    "aws_secret_access_key_file": "EC2SecretAccessKey",
-    "aws_session_token_file": "EC2SessionToken",
-}
+KEY_FILES = {row.command: row.name for row in ATTRIBUTES if row.name.startswith("EC2")}
 
 
 def transfer_ad(
@@ -101,29 +95,3 @@ def describe(job: JobCommands, directory: str) -> dict[str, object]:
         return _attributes(sources, job["data_destination"], directory)
     except Invalid as error:
         raise job.error("data_source", error) from None
-
-
-def location(text: str) -> str:
-    return values.file_or_url(values.unquoted(text))
-
-
-def locations(text: str) -> str:
-    return join_arguments(list(map(values.file_or_url, split_arguments(values.arguments(text)))))
-
-
-def checksum(text: str) -> str:
-    return str(Checksum.parse(values.unquoted(text)))
-
-
-def output_destination(text: str) -> str:
-    if not is_url(text := values.unquoted(text)):
-        raise Invalid(f"{shown(text)} is not a URL; for a folder of this computer, write file:///PATH")
-    return values.file_or_url(text)
-
-
-def plugins(text: str) -> str:
-    try:
-        split_plugins(text := values.unquoted(text))
-    except ValueError as error:
-        raise Invalid(f"{error}; write 'SCHEME = PROGRAM', with ';' between entries") from None
-    return text

@@ -1,4 +1,12 @@
-"""HTCondor's commands that are not honoured, so that none of them passes in silence."""
+"""HTCondor's commands that are not honoured, so that none of them passes in silence.
+
+A row in the table of attributes overrides these lists.
+"""
+
+import difflib
+from functools import cache
+
+from gridmanager.attributes import ATTRIBUTES, BY_COMMAND
 
 _CONTAINERS = "start the container from the job's own script"
 _MOVE = "use transfer_output_remaps, or copy the files in the job"
@@ -18,6 +26,7 @@ REFUSED = {
         "exit_requirements": "use on_exit_remove",
     }.items()
     for key in keys.split()
+    if key not in BY_COMMAND
 }
 
 _IGNORED = """
@@ -39,7 +48,7 @@ _IGNORED = """
     want_io_proxy want_job_networking allow_arguments_v1 allow_environment_v1 skip_filechecks
     require_gpus retry_request_disk retry_request_memory send_credential wantnametag
 """
-IGNORED = frozenset(_IGNORED.split())
+IGNORED = frozenset(_IGNORED.split() - BY_COMMAND.keys())
 
 _IGNORED_BEGINNINGS = (
     *("arc_", "aws_", "azure_", "cloud_label_", "container_", "docker_", "ec2_", "gce_", "gpus_m", "gs_"),
@@ -55,3 +64,13 @@ NO_OPS = frozenset({"", "false", "never", "no"})
 def in_ignored_family(key: str) -> bool:
     """Whether a name that no macro refers to belongs to a cloud, container or other absent feature."""
     return key.startswith(_IGNORED_BEGINNINGS) or key.endswith(_IGNORED_ENDINGS)
+
+
+@cache
+def suggestion(key: str) -> str:
+    """The end of a message about `key`, naming the command that it may be a slip for."""
+    prefix = "request_" if key.startswith("request_") else ""
+    known = (*(row.command for row in ATTRIBUTES if row.commands), *IGNORED, *REFUSED)
+    names = [name.removeprefix(prefix) for name in known if name.startswith(prefix)]
+    close = difflib.get_close_matches(key.removeprefix(prefix), names, 1, 0.66 if prefix else 0.78)
+    return f"; did you mean '{prefix}{close[0]}'?" if close else ""

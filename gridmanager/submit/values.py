@@ -11,8 +11,8 @@ from classads import arguments as v2
 from gahp.dialects import batch_systems, is_batch_system
 from gahp.gateways import forms, gateway_named
 from gridmanager.errors import Invalid, shown
-from gridmanager.jobs.lists import split_input_remaps, split_list, split_remaps
-from gridmanager.jobs.locations import Location, is_url
+from gridmanager.jobs.lists import split_input_remaps, split_list, split_plugins, split_remaps
+from gridmanager.jobs.locations import Checksum, Location, is_url
 from gridmanager.jobs.notification import When, addresses
 
 TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
@@ -55,13 +55,17 @@ def integer(text: str) -> int:
     return int(number(text))
 
 
-def at_least(minimum: int) -> Callable[[str], int]:
+def _at_least(minimum: int) -> Callable[[str], int]:
     def convert(text: str) -> int:
         if (value := integer(text)) < minimum:
             raise Invalid(f"{value} is too small; give {minimum} or more")
         return value
 
     return convert
+
+
+count, positive = _at_least(0), _at_least(1)
+text = str
 
 
 def boolean(text: str) -> bool:
@@ -120,7 +124,7 @@ def amount(text: str, example: str = "2") -> object:
     return value
 
 
-def size(unit: str) -> Callable[[str], object]:
+def _size(unit: str) -> Callable[[str], object]:
     """A size in whole `unit`s (K or M), rounded up. All units are powers of 1024."""
 
     def convert(text: str) -> object:
@@ -133,6 +137,9 @@ def size(unit: str) -> Callable[[str], object]:
         return amount(text, "512MB or 4GB")
 
     return convert
+
+
+kibibytes, mebibytes = _size("K"), _size("M")
 
 
 def seconds(text: str) -> object:
@@ -271,3 +278,29 @@ def grid_resource(text: str) -> str:
 def is_text(text: str) -> bool:
     """False for a NUL, which no program can be given, and for bytes that were not UTF-8."""
     return "\0" not in text and (text.isascii() or not _SURROGATE.search(text))
+
+
+def location(text: str) -> str:
+    return file_or_url(unquoted(text))
+
+
+def locations(text: str) -> str:
+    return v2.join_arguments(list(map(file_or_url, v2.split_arguments(arguments(text)))))
+
+
+def checksum(text: str) -> str:
+    return str(Checksum.parse(unquoted(text)))
+
+
+def output_destination(text: str) -> str:
+    if not is_url(text := unquoted(text)):
+        raise Invalid(f"{shown(text)} is not a URL; for a folder of this computer, write file:///PATH")
+    return file_or_url(text)
+
+
+def plugins(text: str) -> str:
+    try:
+        split_plugins(text := unquoted(text))
+    except ValueError as error:
+        raise Invalid(f"{error}; write 'SCHEME = PROGRAM', with ';' between entries") from None
+    return text

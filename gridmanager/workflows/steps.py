@@ -17,11 +17,12 @@ from typing import Any
 
 import classads
 from classads.arguments import join_arguments, join_environment
+from gridmanager.attributes import DEFAULTS
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
 from gridmanager.jobs.launch import ENVIRONMENT_FILE
 from gridmanager.sandbox import protected
-from gridmanager.submit import Description, commands, values
+from gridmanager.submit import Description, values
 from gridmanager.workflows.graph import DagNode, Inline, NodeKind, Script
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import DagProgress, NodeState
@@ -123,7 +124,7 @@ class Steps:
             "JobPrio": SCRIPT_PRIORITY,
             "DAGScript": kind,
         }
-        return commands.DEFAULTS | {k: classads.to_json(v) for k, v in ad.items()} | self.marks(node)
+        return DEFAULTS | {k: classads.to_json(v) for k, v in ad.items()} | self.marks(node)
 
     def marks(self, node: DagNode) -> Ad:
         return {"DAGManJobId": self._id, "DAGNodeName": classads.to_json(node.name)}

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 import classads
+from gridmanager.attributes import DEFAULTS
 from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.intake.submission import Receipt
@@ -15,7 +16,6 @@ from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import FINISHED, Job, JobId
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
-from gridmanager.submit import commands
 from gridmanager.tasks import Tasks
 from gridmanager.workflows import rescue, views
 from gridmanager.workflows.plan import DagPlan, DagRequest
@@ -172,8 +172,4 @@ def _ad(plan: DagPlan, progress: DagProgress) -> Ad:
         "PauseAfterFailures": 0,
         **views.attributes(progress, Counter()),
     }
-    return (
-        commands.DEFAULTS
-        | {name: classads.to_json(value) for name, value in ours.items()}
-        | plan.dag.attributes
-    )
+    return DEFAULTS | {name: classads.to_json(value) for name, value in ours.items()} | plan.dag.attributes

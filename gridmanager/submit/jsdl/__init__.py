@@ -1,5 +1,5 @@
 """JSDL 1.0 with the POSIX application, as submit commands. docs/jsdl.md is its manual."""
 
-from .job import Document
+from .job import translate
 
-__all__ = ["Document"]
+__all__ = ["translate"]

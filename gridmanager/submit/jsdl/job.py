@@ -1,13 +1,12 @@
 """A whole document as one job."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import classads
 from classads.arguments import join_arguments, join_environment
 from gridmanager.errors import shown
 
-from ..sources import Sources
 from ..translation import Setting, Translation
 from ..values import double_quoted
 from . import resources
@@ -15,32 +14,22 @@ from .document import Element, parse
 from .files import JsdlFiles, Paths
 
 
-class Document(Translation):
-    def __init__(
-        self,
-        data: bytes,
-        source: str,
-        sources: Sources,
-        overrides: Sequence[str] = (),
-        *,
-        is_file: bool = False,
-    ) -> None:
-        job = parse(data, source)
-        posix = job["Application"]["POSIXApplication"]
-        wanted = job.find("Resources") or Element("Resources", posix.place)
-        paths = Paths(wanted)
-        files = JsdlFiles(posix, job.all("DataStaging"), paths)
-        settings = [
-            *_labels(job),
-            *_process(posix, paths),
-            *resources.settings(wanted, posix.find("MemoryLimit")),
-            *files.settings(),
-        ]
-        super().__init__(settings, source, sources, overrides, is_file=is_file)
-        for word in (*posix.all("Argument"), *posix.all("Environment")):
-            if word.content.startswith("\n") and "\n" not in word.content.strip():
-                files.warnings.append(word.say("the job gets the line ends and spaces around this value too"))
-        self.warnings += files.warnings[:100]
+def translate(data: bytes, source: str) -> Translation:
+    job = parse(data, source)
+    posix = job["Application"]["POSIXApplication"]
+    wanted = job.find("Resources") or Element("Resources", posix.place)
+    paths = Paths(wanted)
+    files = JsdlFiles(posix, job.all("DataStaging"), paths)
+    settings = [
+        *_labels(job),
+        *_process(posix, paths),
+        *resources.settings(wanted, posix.find("MemoryLimit")),
+        *files.settings(),
+    ]
+    for word in (*posix.all("Argument"), *posix.all("Environment")):
+        if word.content.startswith("\n") and "\n" not in word.content.strip():
+            files.warnings.append(word.say("the job gets the line ends and spaces around this value too"))
+    return Translation(settings, warnings=files.warnings[:100])
 
 
 def _labels(job: Element) -> Iterator[Setting]:

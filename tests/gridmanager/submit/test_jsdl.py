@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import classads
 from gridmanager.submit import Description, SubmitError, dry_run
-from gridmanager.submit.jsdl import Document
+from gridmanager.submit.jsdl import translate
 from gridmanager.submit.sources import Sources
 
 EXAMPLE = Path(__file__).parents[3] / "examples/jsdl"
@@ -42,7 +42,13 @@ def amounts(**values):
 
 
 def read(text, *overrides):
-    return Document(text.encode(), "job.jsdl", Sources(str(Path.cwd()), {}), overrides)
+    return Description(
+        translate(text.encode(), "job.jsdl"),
+        "job.jsdl",
+        overrides,
+        Sources(str(Path.cwd()), {}),
+        is_file=False,
+    )
 
 
 def ad_of(description):

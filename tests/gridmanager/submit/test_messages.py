@@ -2,7 +2,7 @@
 
 import pytest
 
-from gridmanager.submit import SubmitError, commands, limits, unhonoured
+from gridmanager.submit import SubmitError, limits
 
 DOUBLING = "\n".join(f"m{n + 1} = $(m{n})$(m{n})" for n in range(50))
 CHAIN = "\n".join(f"m{n + 1} = $(m{n})" for n in range(500))
@@ -119,10 +119,6 @@ def test_accepted_in_silence(describe, text):
     description = describe(text + "\nqueue 2")
     assert len(list(description.jobs(1))) == 2
     assert description.warnings == []
-
-
-def test_no_command_is_both_honoured_and_not():
-    assert not commands.BY_KEY.keys() & {*unhonoured.IGNORED, *unhonoured.REFUSED}
 
 
 def test_a_skipped_heading_needs_no_warning(describe):

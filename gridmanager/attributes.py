@@ -1,0 +1,173 @@
+"""The one table of the job attributes that users set: their commands, their paths, and who may set them."""
+
+from __future__ import annotations
+
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple
+
+
+class ValueKind(StrEnum):
+    """What a remote user may give. Only the last two can be expressions."""
+
+    FLAG = "true or false"
+    NUMBER = "a number"
+    TEXT = "plain text"
+    LONG_TEXT = "plain text, which may be long"
+    PATHS = "plain text that names files"
+    VALUE = "plain text, a number, true or false"
+    AMOUNT = "a number or a short expression"
+    EXPRESSION = "an expression"
+
+
+class PathUse(Enum):
+    """What a job does with the files that an attribute names on the submitting computer."""
+
+    READ = auto()
+    WRITTEN = auto()
+    CREDENTIAL = auto()
+
+
+class JobAttribute(NamedTuple):
+    name: str
+    """Empty for a command that only takes part in a rule."""
+    commands: str = ""
+    """The submit command's spellings, the usual one first. As in HTCondor, `name` is one more."""
+    syntax: str = "text"
+    """The function of `submit/values.py` that converts the command's text."""
+    remote: ValueKind | None = None
+    """None if a remote user may not set it, so a new attribute starts out closed."""
+    path: PathUse | None = None
+    default: object = None
+    rule: str = ""
+    """The function of `submit/rules.py` that sets it, if it follows from several commands."""
+    literal: type | None = None
+    """The manager needs a plain value of this type, so `+Name` cannot make it an expression."""
+    permission: str = ""
+    """What a remote user needs in order to set it."""
+    editable: bool = True
+    """Whether a remote user may change it after the submit."""
+
+    @property
+    def command(self) -> str:
+        return self.commands.partition(" ")[0]
+
+    @property
+    def keys(self) -> list[str]:
+        """All the spellings of its command, in order of precedence."""
+        return f"{self.commands} {self.name}".lower().split() if self.commands else []
+
+
+Row = JobAttribute
+FLAG, NUMBER, TEXT, LONG_TEXT, PATHS, _, AMOUNT, EXPRESSION = ValueKind
+READ, WRITTEN, CREDENTIAL = PathUse
+
+# fmt: off
+ATTRIBUTES = (
+    # Where the job runs
+    Row("JobUniverse", "universe", "universe", NUMBER, None, 5, "universe", int, editable=False),
+    Row("GridResource", "grid_resource", "grid_resource", rule="universe", literal=str),
+    Row("GridSite", remote=TEXT),
+    Row("MaxHosts", "machine_count node_count nodecount", "positive", NUMBER, rule="universe"),
+    Row("MinHosts", remote=NUMBER),
+    Row("Requirements", "requirements", "expression", EXPRESSION),
+    Row("Rank", "rank preferences", "expression", EXPRESSION),
+    Row("BatchQueue", "batch_queue", "unquoted", TEXT),
+    Row("BatchProject", "batch_project", "unquoted", TEXT),
+    Row("BatchRuntime", "batch_runtime", "seconds", AMOUNT),
+    Row("BatchExtraSubmitArgs", "batch_extra_submit_args", "shell_words", TEXT, literal=str,
+        permission="batch_options"),
+    # What it runs
+    Row("Cmd", "executable", "file_name", PATHS, READ, rule="program", literal=str, editable=False),
+    Row("", "shell", rule="program"),
+    Row("TransferExecutable", "transfer_executable", "boolean", FLAG, rule="program", editable=False),
+    Row("Arguments", "arguments args", "arguments", LONG_TEXT, default="", literal=str),
+    Row("Environment", "environment env", "environment", LONG_TEXT, None, "", "environment", str),
+    Row("", "getenv get_env", rule="environment"),
+    Row("HookKeyword", remote=TEXT, permission="hooks"),
+    # What it needs
+    Row("RequestCpus", "request_cpus", "amount", AMOUNT, default=1),
+    Row("RequestMemory", "request_memory", "mebibytes", AMOUNT),
+    Row("RequestDisk", "request_disk", "kibibytes", AMOUNT),
+    Row("RequestGPUs", "request_gpus", "amount", AMOUNT),
+    Row("ConcurrencyLimits", "concurrency_limits", "concurrency_limits", TEXT),
+    # Its files
+    Row("Iwd", "initialdir initial_dir job_iwd", "text", PATHS, rule="initial_directory", literal=str,
+        editable=False),
+    Row("RemoteIwd", "remote_initialdir", "text", TEXT, literal=str),
+    Row("In", "input stdin", "file_name", PATHS, READ, "/dev/null", literal=str),
+    Row("Out", "output stdout", "file_name", PATHS, WRITTEN, "/dev/null", literal=str),
+    Row("Err", "error stderr", "file_name", PATHS, WRITTEN, "/dev/null", literal=str),
+    Row("UserLog", "log", "file_name", PATHS, WRITTEN, rule="event_log", literal=str, editable=False),
+    Row("TransferIn", "transfer_input", "boolean", FLAG),
+    Row("TransferOut", "transfer_output", "boolean", FLAG),
+    Row("TransferErr", "transfer_error", "boolean", FLAG),
+    Row("ShouldTransferFiles", "should_transfer_files", "whether_to_transfer", TEXT, rule="transfer"),
+    Row("WhenToTransferOutput", "when_to_transfer_output", "when_to_transfer", TEXT, rule="transfer"),
+    Row("TransferInput", "transfer_input_files transferinputfiles", "file_list", PATHS, READ, literal=str),
+    Row("TransferInputRemaps", "transfer_input_remaps", "input_remaps", LONG_TEXT),
+    Row("TransferOutput", "transfer_output_files transferoutputfiles", "sandbox_list", LONG_TEXT,
+        literal=str),
+    Row("TransferOutputRemaps", "transfer_output_remaps", "remaps", PATHS, WRITTEN, literal=str),
+    Row("PreserveRelativePaths", "preserve_relative_paths", "boolean", FLAG),
+    Row("TransferCheckpoint", "transfer_checkpoint_files", "sandbox_list", LONG_TEXT, literal=str),
+    Row("SuccessCheckpointExitCode", "checkpoint_exit_code", "integer", NUMBER),
+    # Its URLs
+    Row("OutputDestination", "output_destination", "output_destination", LONG_TEXT),
+    Row("TransferPlugins", "transfer_plugins", "plugins"),
+    Row("EC2AccessKeyId", "aws_access_key_id_file s3_access_key_id_file", "text", PATHS),
+    Row("EC2SecretAccessKey", "aws_secret_access_key_file s3_secret_access_key_file", "text", PATHS),
+    Row("EC2SessionToken", "aws_session_token_file s3_session_token_file", "text", PATHS),
+    Row("AWSRegion", "aws_region", "text", TEXT),
+    Row("CatalogStore", "catalog_store", "location"),
+    # What it copies, in the data universe
+    Row("DataSource", "data_source", "location", LONG_TEXT),
+    Row("DataDestination", "data_destination", "location", LONG_TEXT),
+    Row("DataFallbacks", "data_fallbacks", "locations", LONG_TEXT),
+    Row("DataChecksum", "data_checksum", "checksum", TEXT),
+    Row("DataRegister", "data_register", "boolean", FLAG, editable=False),
+    Row("DataRetries", "data_retries", "count", NUMBER),
+    Row("DataEndpoints", remote=TEXT, editable=False),
+    Row("DataOverwrite", remote=FLAG, editable=False),
+    # Its life in the queue
+    Row("JobPrio", "priority prio", "integer", NUMBER, default=0, literal=int),
+    Row("JobBatchName", "batch_name", "unquoted", TEXT, literal=str),
+    Row("JobDescription", "description", "text", TEXT),
+    Row("JobAnnotation", remote=TEXT),
+    Row("JobCategory", remote=TEXT),
+    Row("", "hold", "boolean", rule="status"),
+    Row("JobStatus", remote=NUMBER, editable=False),
+    Row("HoldReason", remote=TEXT, editable=False),
+    Row("HoldReasonCode", remote=NUMBER, editable=False),
+    Row("TimerRemove", remote=NUMBER),
+    Row("JobLeaseDuration", "job_lease_duration", "seconds", NUMBER),
+    Row("JobMaxRetries", "max_retries", "count", NUMBER, rule="retries"),
+    Row("", "retry_until", "retry_condition", rule="retries"),
+    Row("JobSuccessExitCode", "success_exit_code", "integer", NUMBER, rule="retries"),
+    Row("JobNotification", "notification", "notification", NUMBER),
+    Row("NotifyUser", "notify_user", "notify_user", TEXT, permission="notify"),
+    # Its policies
+    Row("OnExitRemove", "on_exit_remove", "expression", EXPRESSION, rule="retries"),
+    Row("OnExitHold", "on_exit_hold", "expression", EXPRESSION),
+    Row("OnExitHoldReason", "on_exit_hold_reason", "expression", EXPRESSION),
+    Row("OnExitHoldSubCode", "on_exit_hold_subcode", "expression", EXPRESSION),
+    Row("PeriodicHold", "periodic_hold", "expression", EXPRESSION),
+    Row("PeriodicHoldReason", "periodic_hold_reason", "expression", EXPRESSION),
+    Row("PeriodicHoldSubCode", "periodic_hold_subcode", "expression", EXPRESSION),
+    Row("PeriodicRelease", "periodic_release", "expression", EXPRESSION),
+    Row("PeriodicRemove", "periodic_remove", "expression", EXPRESSION),
+    # Its credentials
+    Row("x509userproxy", "x509userproxy", "text", PATHS, CREDENTIAL, rule="proxy"),
+    Row("", "use_x509userproxy", "boolean", rule="proxy"),
+    Row("ScitokensFile", "scitokens_file", "text", PATHS, CREDENTIAL, rule="token"),
+    Row("", "use_scitokens use_scitoken", "boolean_or_auto", rule="token"),
+)
+# fmt: on
+
+BY_NAME = {row.name.lower(): row for row in ATTRIBUTES if row.name}
+BY_COMMAND = {key: row for row in ATTRIBUTES for key in row.keys}
+DEFAULTS = {row.name: row.default for row in ATTRIBUTES if row.default is not None}
+
+
+def paths(*uses: PathUse) -> tuple[str, ...]:
+    """The names of the attributes whose paths have one of these uses."""
+    return tuple(row.name for row in ATTRIBUTES if row.path in uses)
