@@ -2,7 +2,7 @@
 
 It reads the plan on its standard input. Its arguments are RUN and SANDBOX, as for a step, and then one of:
 
-    prepare DIRECTORY
+    prepare
     update PID
     exit FATE ENDING REASON   FATE is exit, hold, remove or evict. ENDING is as in `exit=3,user=0.1,system=0`
 
@@ -37,12 +37,9 @@ class JobHooks:
         self._run = run
         self._sandbox = sandbox
 
-    def prepare(self, directory: str) -> None:
+    def prepare(self) -> None:
         """Exits with one of the plan's codes if the job must not start."""
-        ad = classads.ClassAd.from_json(self._launch["hooked"])
-        ad["Iwd"] = directory
-        if self._launch["program_is_input"]:
-            ad["Cmd"] = f"{self._sandbox}/{self._launch['program']}"
+        ad = self._load()
         try:
             if "prepare_job" in self._hooks:
                 self._adopt(ad, self._call("prepare_job", [], ad))
@@ -60,8 +57,10 @@ class JobHooks:
         self._advise("update_job_info", [], ad)
 
     def exit(self, fate: str, ending: str, reason: str) -> None:
-        """It is owed once PREPARE_JOB has succeeded, since that may have done something to undo."""
-        if "job_exit" not in self._hooks or not (self._run / "ad").exists():
+        """It is not called for a job whose PREPARE_JOB failed or was cut short."""
+        if "job_exit" not in self._hooks or (
+            "prepare_job" in self._hooks and not (self._run / "ad").exists()
+        ):
             return
         facts = {
             name: float(value)
@@ -112,7 +111,14 @@ class JobHooks:
         draft.replace(self._run / "ad")
 
     def _load(self, **more: object) -> classads.ClassAd:
-        return classads.ClassAd.from_json({**json.loads((self._run / "ad").read_text()), **more})
+        launch, saved = self._launch, self._run / "ad"
+        ad = classads.ClassAd.from_json(json.loads(saved.read_text()) if saved.exists() else launch["hooked"])
+        if not saved.exists():
+            ad["Iwd"] = plan.directory(launch, self._sandbox)
+            if launch["program_is_input"]:
+                ad["Cmd"] = f"{self._sandbox}/{launch['program']}"
+        ad.update(more)
+        return ad
 
 
 class _Declined(HookError):

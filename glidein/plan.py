@@ -116,6 +116,12 @@ def is_plain(launch: Launch) -> bool:
     )
 
 
+def directory(launch: Launch, sandbox: str) -> str:
+    """Where the program runs, on this node."""
+    own = launch["directory"]
+    return os.path.join(os.path.expanduser("~"), own.removeprefix("~/")) if own else sandbox
+
+
 def steps(launch: Launch) -> list[str]:
     wanted = {
         "fetch": launch.get("fetches"),
@@ -232,7 +238,7 @@ def _prepare(launch: Launch) -> Iterator[str]:
         yield f"gm_draft=./.grid-{launch['tag']} gm_program={quote(program)}"
         yield _PLACE_INPUTS
     if "hooks" in launch:
-        yield 'gm_hook prepare "$PWD"'
+        yield "gm_hook prepare"
 
 
 def _setup(launch: Launch, setup: str) -> Iterator[str]:

@@ -57,10 +57,7 @@ class Starter:
         self.ad = classads.ClassAd.from_json(order.get("ad", {}))
         self.rank = 0.0
         self.work = f"{scratch}/{self.tag}"
-        folder = self.launch["directory"]
-        self.directory = (
-            os.path.join(os.path.expanduser("~"), folder.removeprefix("~/")) if folder else self.work
-        )
+        self.directory = plan.directory(self.launch, self.work)
         self.gpus: list[str] = []
         self.cores: list[int] = []
         self.unconfirmed = 0.0

@@ -187,7 +187,7 @@ def _update(attempt: BatchAttempt, state: str, **more: object) -> StatusUpdate:
     assert attempt.state_file is not None
     known = {
         "batch_id": attempt.batch_id,
-        "runs": attempt.state_file.starts,
+        "runs": max(attempt.state_file.runs - attempt.state_file.preparing, 0),
         "host": summary(attempt.state_file.fields.get("host", "")),
         "started": int(attempt.state_file.number("started") or 0),
     }

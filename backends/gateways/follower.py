@@ -260,7 +260,7 @@ class Follower:
             record = None
         if record is None:
             return self._gone(attempt, known or (Cause.LOST, seen.detail))
-        attempt.runs = max(attempt.runs, record.state_file.starts)
+        attempt.runs = max(attempt.runs, record.state_file.runs)
         attempt.host = attempt.host or summary(record.state_file.fields.get("host", ""))
         attempt.started = int(record.state_file.number("started") or attempt.started)
         if isinstance(outcome := record.outcome(known), tuple):

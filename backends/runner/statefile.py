@@ -49,10 +49,6 @@ class StateFile:
         return "fetching" in self.fields
 
     @property
-    def starts(self) -> int:
-        return max(self.runs - self.preparing, 0)
-
-    @property
     def has_log(self) -> bool:
         """Whether the wrapper's log holds a fault or a warning for the user."""
         return "fault" in self.fields or "warned" in self.fields

@@ -99,6 +99,8 @@ class Route:
     def check(self, id, name, case):
         expected = {key: value for key, value in (USUAL | case.sees).items() if value is not None}
         expected |= {key: self.fill(expected[key]) for key in ("reason", "HookWarning") if key in expected}
+        if self.name == "second manager":  # a gateway counts a start before any hook can refuse it
+            expected["NumJobStarts"] = 1
         seen = self.seen(id, name, case)
         assert seen == expected, str(seen)
 

@@ -15,7 +15,7 @@ from tests.researcher import until
 
 async def test_checkpoints_arrive_whole_over_a_link_slower_than_the_job(tmp_path):
     outbox, streams = Outbox("worker", None), []
-    attempt = outbox.attempts["tag"] = SimpleNamespace(tag="tag", program_started=False)
+    attempt = outbox.attempts["tag"] = SimpleNamespace(tag="tag", started=False)
     outbox.connected(SimpleNamespace(stream=streams.append))
 
     def checkpoint(number):

@@ -17,7 +17,7 @@ from gridmanager.pool.ownerpolicy import read_policy
         ('sites.a.hooks = { x.job_exit = "/p", X.job_exit = "/q" }', "given twice"),
         ('sites.a.hooks = { x.fetch_work = "/p", y.fetch_work = "/q" }', "only one keyword"),
         ("sites.a.probes.x.every = 5", "the probe x names no program"),
-        ('sites.a = { gateway = "arc https://ce.example.org", hooks.x.job_exit = "/p" }', "has no hooks"),
+        ('sites.a = { gateway = "arc https://ce.example.org", probes.x.command = "/p" }', "has no probes"),
         ('submit.defaults.BatchProject = "astro"', "text needs quotes"),
         ("submit.defaults.request_memory = 5", "write its attribute, RequestMemory"),
         ("submit.rules.set.GridUser = 1", "set by the manager"),
