@@ -23,6 +23,7 @@ class ForkServers:
 
     def __init__(self, env):
         self._env = env
+        self._fixed = _fixed_at_start(env)
         self._stack = contextlib.ExitStack()
         self._grid = None
 
@@ -30,8 +31,8 @@ class ForkServers:
         self._stack.close()
 
     def grid(self, env):
-        """The command that stands for `grid`, or None if this environment needs a fresh interpreter."""
-        if _read_at_start(env) != _read_at_start(self._env):
+        """The command that stands for `grid`, or None if a forked process would differ from a fresh one."""
+        if _fixed_at_start(env) != self._fixed:
             return None
         if not self._grid:
             helper = self._start("backends.main")
@@ -49,5 +50,7 @@ class ForkServers:
         return [sys.executable, "-I", "-S", _CLIENT, path]
 
 
-def _read_at_start(env):
-    return {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}
+def _fixed_at_start(env):
+    """What a forked process has from its server, and cannot take from its caller."""
+    namespaces = [os.readlink(f"/proc/thread-self/ns/{kind}") for kind in ("net", "mnt")]
+    return namespaces, {name: value for name, value in env.items() if name.startswith(_READ_AT_START)}

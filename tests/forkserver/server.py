@@ -5,6 +5,7 @@ starts in its turn.
 """
 
 import atexit
+import contextlib
 import gc
 import importlib
 import marshal
@@ -28,11 +29,16 @@ def import_modules():
     """Those that nearly every run of the program imports."""
     if MODULE == "gridmanager.cli":
         importlib.import_module(MODULE).make_app()
-        names = ["rich.table"]
+        names = ["gridmanager.submit.description", "rich.table"]
     elif MODULE == "gridmanager.daemon":
-        names = ["gridmanager.daemon.serve", "sqlalchemy.dialects.sqlite"]
+        names = ["gridmanager.daemon.serve", "sqlalchemy.dialects.sqlite", "tomlkit"]
     else:
-        names = ["backends.blah.commands", "backends.service", "backends.transports.builtin"]
+        names = [
+            "backends.blah.commands",
+            "backends.service",
+            "backends.transports.builtin",
+            "importlib.metadata",
+        ]
     with warnings.catch_warnings(action="ignore"):
         for name in names:
             importlib.import_module(name)
@@ -75,7 +81,8 @@ class Server(socketserver.ForkingMixIn, socketserver.UnixStreamServer):
 
 def end_with_client(channel, pid):
     channel.recv(1)
-    os.kill(pid, signal.SIGKILL)
+    with contextlib.suppress(ProcessLookupError):
+        os.kill(pid, signal.SIGKILL)
 
 
 def adopt(streams, arguments, env, folder, umask):
