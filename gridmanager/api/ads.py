@@ -13,6 +13,7 @@ import classads
 from classads.arguments import join_arguments
 from gridmanager.api.base import AD
 from gridmanager.api.routing import Json, Routes, record
+from gridmanager.attributes import DEFAULTS
 from gridmanager.client import paths
 from gridmanager.client.quoting import unmatched
 
