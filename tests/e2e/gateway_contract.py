@@ -51,7 +51,7 @@ if "grid-gahp" in sys.orig_argv:
 @pytest.fixture(scope="module")
 def grid(gateway):
     with Researcher() as grid:
-        grid.env |= gateway.env | {"PYTHONPATH": str(grid.write("hooks/sitecustomize.py", SABOTAGE).parent)}
+        grid.env |= gateway.env
         grid("site", "add", "far", gateway.target, *gateway.options, "--set", "poll=1")
         yield grid
         assert "Traceback" not in grid.log(), grid.log()
@@ -147,7 +147,9 @@ def test_jobs_are_watched_held_and_removed_and_finish_while_the_laptop_is_closed
     assert [grid.job(id)["NumJobStarts"] for id in (adopted, held)] == [1, 2]
 
 
-def test_a_helper_that_dies_between_the_phases_neither_loses_nor_repeats_a_job(grid, jobs):
+def test_a_helper_that_dies_between_the_phases_neither_loses_nor_repeats_a_job(grid, jobs, monkeypatch):
+    grid.stop()
+    monkeypatch.setitem(grid.env, "PYTHONPATH", str(grid.write("hooks/sitecustomize.py", SABOTAGE).parent))
     ids = []
     for point in ("prepared", "recorded", "committed"):
         trap = grid.write(f"hooks/die-{point}", "")

@@ -1,7 +1,7 @@
 """The test systems as pytest fixtures.
 
-A fixture named for a system is a running `Cluster` that many tests share: leave it as you found it. Those
-that few files use last only for a file, as they use CPU even when idle. A test that breaks a system, or counts
+A fixture named for a system is a running `Cluster` that many tests share: leave it as you found it. The
+seldom used ones last only for a file, as they use CPU even when idle. A test that breaks a system, or counts
 its logins and calls, takes a private one from a `make_` fixture.
 """
 
