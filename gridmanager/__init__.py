@@ -1,1 +1,5 @@
 """One durable job queue for every cluster you can log in to."""
+
+from gridmanager import imports
+
+imports.watch()

@@ -77,7 +77,9 @@ class _Lane:
         async with self._turn:
             if self._client is None:
                 module = "backends.gateways.scheddclient"
-                self._client = await GahpClient.start([sys.executable, "-P", "-m", module, *self._arguments])
+                self._client = await GahpClient.start(
+                    [sys.executable, "-P", "-m", "gridmanager", module, *self._arguments]
+                )
             try:
                 (reply,) = await self._client.call("CALL", json.dumps([verb, arguments]))
             except HelperDied:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import typer
 
+from gridmanager import imports
 from gridmanager.errors import UserError
 from gridmanager.reporting.output import plain
 
@@ -53,6 +54,7 @@ def make_app(arguments: Sequence[str] = ()) -> typer.Typer:
 
 
 def main() -> None:
+    imports.pin()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         make_app(sys.argv[1:])(prog_name="grid")

@@ -120,7 +120,7 @@ class Factory:
         join = self._write_join(glidein, config, worker=id, **more)
         (own / "results").mkdir()
         env = {name: value for name, value in os.environ.items() if _INHERITED.fullmatch(name)}
-        command = [sys.executable, "-P", "-m", "glidein.main", str(join)]
+        command = [sys.executable, "-P", "-m", "gridmanager", "glidein.main", str(join)]
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd="/", env=env, start_new_session=True)
         self._children.append(child)
         glidein.process = (child.pid, psutil.Process(child.pid).create_time())

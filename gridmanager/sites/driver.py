@@ -318,6 +318,11 @@ class Driver:
                 await session.listen()
             except HelperDied:
                 log.warning("%s: the helper ended; starting another", self.name)
+                if deaths >= 3 and not self._opened.is_set():
+                    self._failure = (
+                        Code.FAULT,
+                        f"its helper fails as it starts; see {self.home.log}",
+                    )
             except Failure as failure:
                 self._failure = (Code.FAULT, str(failure))
                 self._misconfigured = not self._opened.is_set() and not self._configured.is_set()
@@ -362,8 +367,9 @@ class Driver:
                 resource=config.gateway, credential=config.credential, folder=self.folder
             )
         opening = session.open(site)
-        self.session, self._failure = session, None
+        self.session = session
         await opening
+        self._failure = None
         self._opened.set()
 
     async def _keep_probed(self) -> None:

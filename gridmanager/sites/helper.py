@@ -26,7 +26,9 @@ class HelperProcess:
     @classmethod
     async def start(cls) -> HelperProcess:
         # -P keeps the current folder off sys.path, where a user's own `backends/` could be.
-        return cls(await GahpClient.start([sys.executable, "-P", "-m", "backends.main", "grid-gahp"]))
+        return cls(
+            await GahpClient.start([sys.executable, "-P", "-m", "gridmanager", "backends.main", "grid-gahp"])
+        )
 
     @property
     def pid(self) -> int:

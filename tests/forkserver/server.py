@@ -22,7 +22,10 @@ import warnings
 
 MODULE, *NEXT_CLIENT = sys.argv[1:]
 PARENT = os.getppid()
-NEXT_MODULE = {"gridmanager.cli": "gridmanager.daemon", "gridmanager.daemon": "backends.main"}.get(MODULE)
+NEXT_MODULE = {
+    "gridmanager.cli": ["gridmanager.daemon"],
+    "gridmanager.daemon": ["gridmanager", "backends.main"],
+}.get(MODULE, [])
 
 
 def import_modules():
@@ -48,8 +51,9 @@ class Popen(subprocess.Popen):
     """Starts the next program through its own server."""
 
     def __init__(self, args, *more, **options):
-        if isinstance(args, list | tuple) and list(args[:4]) == [sys.executable, "-P", "-m", NEXT_MODULE]:
-            args = [*NEXT_CLIENT, *args[4:]]
+        command = [sys.executable, "-P", "-m", *NEXT_MODULE]
+        if NEXT_MODULE and isinstance(args, list | tuple) and list(args[: len(command)]) == command:
+            args = [*NEXT_CLIENT, *args[len(command) :]]
         super().__init__(args, *more, **options)
 
 
