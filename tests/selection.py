@@ -8,7 +8,11 @@ import pytest
 
 from tests.testbeds import machine
 
-LONGEST = ("test_glideins", "test_chaos", "test_outages", "test_on_systems", "test_faults_following")
+LONGEST = """
+    test_on_systems test_glideins test_outages test_ssh_links test_launch_contract test_chaos test_schedules
+    test_pool_owner test_gateway_arc_ce test_glidein_survival test_upgrade test_web test_testbeds
+    test_gram test_arc
+""".split()  # noqa: SIM905
 
 
 def pytest_addoption(parser):
@@ -21,7 +25,8 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     """Slow files start first and quick ones fill the gaps at the end, so that no worker finishes alone."""
-    items.sort(key=lambda item: (item.path.stem not in LONGEST, item.path.parent.name != "e2e"))
+    rank = {name: place for place, name in enumerate(LONGEST)}
+    items.sort(key=lambda item: (rank.get(item.path.stem, len(rank)), item.path.parent.name != "e2e"))
 
 
 def pytest_runtest_setup(item):

@@ -26,7 +26,7 @@ class User(System):
 
     def __init__(self, cluster):
         super().__init__()
-        for package in ("backends", "classads", "credentials", "defusedxml", "gahp"):
+        for package in ("backends", "classads", "credentials", "defusedxml", "gahp", "glidein"):
             shutil.copytree(Path(find_spec(package).origin).parent, self.folder / "code" / package)
         self.iwd = make_folder(self.folder / "my jobs", account())
         self.state = self.iwd / "state/blahp"
