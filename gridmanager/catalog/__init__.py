@@ -1,1 +1,1 @@
-"""Logical files, their metadata and replicas, and what made them. docs/catalog.md is its manual."""
+"""Logical files, their metadata and replicas, and what made them. docs/guides/catalog.md is its manual."""

@@ -1,1 +1,1 @@
-"""Data placement: transfers as jobs, and the URLs among jobs' files. docs/data.md is its manual."""
+"""Data placement: transfers as jobs, and the URLs among jobs' files. docs/guides/data.md is its manual."""

@@ -1,4 +1,4 @@
-"""DRMAA 1, with the interface of the `drmaa` package. docs/drmaa.md is its manual."""
+"""DRMAA 1, with the interface of the `drmaa` package. docs/reference/drmaa.md is its manual."""
 
 from .const import *  # noqa: F403
 from .errors import *  # noqa: F403

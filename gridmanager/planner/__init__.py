@@ -1,1 +1,1 @@
-"""Turns what is wanted into a DAG. It is a client of the manager; docs/planner.md is its manual."""
+"""Turns what is wanted into a DAG. It is a client of the manager; docs/guides/planner.md is its manual."""

@@ -53,7 +53,7 @@ class OwnerHooks:
             key, reader = _OF_PROBES[found[2]]
             self._probes[found[1]][key] = reader(text)
         else:
-            raise ValueError(f"{name} is not supported; docs/extending.md lists the hooks")
+            raise ValueError(f"{name} is not supported; docs/guides/extending.md lists the hooks")
         return True
 
     def settings(self, hibernates: bool) -> dict[str, Any]:

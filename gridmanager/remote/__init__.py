@@ -1,1 +1,1 @@
-"""Remote access: who a caller is, and what they may ask for. docs/remote-access.md has the trust model."""
+"""Remote access: who a caller is, and what they may ask for. docs/guides/remote-access.md says more."""

@@ -1,4 +1,4 @@
-"""HTCondor's submit language: from a description to job ads. docs/submit-files.md is its manual."""
+"""HTCondor's submit language: from a description to job ads. docs/reference/submit-files.md is its manual."""
 
 from .assignments import attributes, command_ad
 from .description import Description

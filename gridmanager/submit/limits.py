@@ -1,4 +1,4 @@
-"""The limits that docs/submit-files.md states."""
+"""The limits that docs/reference/submit-files.md states."""
 
 FILE_BYTES = 64 * 2**20
 ITEM_LIST_BYTES = 512 * 2**20

@@ -1,1 +1,1 @@
-"""Workflows in DAGMan's language. docs/workflows.md is the manual."""
+"""Workflows in DAGMan's language. docs/guides/workflows.md is the manual."""

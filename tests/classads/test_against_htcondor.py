@@ -97,7 +97,7 @@ ODD_ARGUMENTS = [
     *["undefined", "error", "true", "0", "2", "2.5", '"a"', '"12"', '"A b,c"', '"<"'],
     *["{}", "{1, 2.5}", '{"a", undefined}', "[a = 1]"],
 ]
-# These depend on chance or the clock, are aliases that HTCondor lacks, or read text as docs/classads.md says.
+# These depend on chance or the clock, are aliases that HTCondor lacks, or read text as the manual says.
 UNCOMPARABLE = {"random", "time", "currenttime", "daytime", "formattime", "abstime", "reltime"}
 ALIASES = {"splitargs", "joinargs"}
 

@@ -1,11 +1,11 @@
-"""The examples of docs/extending.md, installed as its reader would install them."""
+"""The examples of docs/guides/extending.md, installed as its reader would install them."""
 
 import re
 from pathlib import Path
 
 from tests.testbeds.machine import write_file
 
-PAGE = Path(__file__).parents[2] / "docs" / "extending.md"
+PAGE = Path(__file__).parents[2] / "docs/guides/extending.md"
 
 
 def examples(heading):

@@ -1,1 +1,1 @@
-"""A seeded simulation of the exactly-once promise. docs/exactly-once.md says what is real in it."""
+"""A seeded simulation of the exactly-once promise. docs/concepts/exactly-once.md says what is real in it."""

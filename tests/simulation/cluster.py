@@ -70,7 +70,7 @@ class Cluster:
 
     @property
     def leftovers(self):
-        """All but a stray that the scheduler has parked, which docs/exactly-once.md names as a limit."""
+        """All but a stray that the scheduler has parked, which the manual names as a limit."""
         active = (job for job in self.jobs.values() if job.phase is not Phase.ENDED)
         return [*self.attempts, *(job for job in active if not (job.stray and job.phase is Phase.STUCK))]
 

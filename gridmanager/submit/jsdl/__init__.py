@@ -1,4 +1,4 @@
-"""JSDL 1.0 with the POSIX application, as submit commands. docs/jsdl.md is its manual."""
+"""JSDL 1.0 with the POSIX application, as submit commands. docs/reference/jsdl.md is its manual."""
 
 from .job import translate
 

@@ -34,7 +34,7 @@ def test_each_help_has_a_true_example(name):
     check(example[2])
 
 
-@pytest.mark.parametrize("page", ["getting-started", "commands", "file-transfer"])
+@pytest.mark.parametrize("page", ["guides/getting-started", "reference/commands", "concepts/file-transfer"])
 def test_the_manual_shows_true_commands(page):
     lines = re.findall(r"(?m)^grid .*", (Path(__file__).parents[3] / f"docs/{page}.md").read_text())
     assert lines

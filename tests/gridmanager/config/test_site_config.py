@@ -1,4 +1,4 @@
-"""The settings that docs/sites.md describes, and their limits."""
+"""The settings that docs/reference/sites.md describes, and their limits."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ from gridmanager.config import Config, sites, write_site
 from gridmanager.config.readers import settings_of
 from gridmanager.errors import UserError
 
-MANUAL = (Path(__file__).parents[3] / "docs/sites.md").read_text()
+MANUAL = (Path(__file__).parents[3] / "docs/reference/sites.md").read_text()
 
 
 def read(tmp_path, text):
