@@ -89,7 +89,7 @@ class Backlog:
 
     def _fits(self, request: dict[str, Any]) -> bool:
         needs = Needs(request["cpus"], request["memory_mb"] or 0, 0, request["gpus"])
-        return self._machine.fits(needs) and self._machine.has_time(request["seconds"] or 0)
+        return needs.within(self._machine.free) and self._machine.has_time(request["seconds"] or 0)
 
     def _run(self, path: str, request: dict[str, Any]) -> None:
         folder, _, name = path.rpartition("/")

@@ -115,7 +115,7 @@ class WorkFetcher:
         if hooks.keys() & {"prepare_job", "update_job_info", "job_exit"}:
             starter.launch.update({"hooked": job.to_json(), "hooks": hooks})
         willing = self._is_open() and machine.policy.says("Start", job)
-        return starter if willing and not machine.waiting and machine.fits(starter.needs) else None
+        return starter if willing and not machine.waiting and starter.needs.within(machine.free) else None
 
     def _give_up_claims(self) -> None:
         while self._claims:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import os
 import signal
@@ -72,15 +73,6 @@ class Machine:
         self._warned = 0.0
         self._loop.add_signal_handler(signal.SIGCONT, self._warn)
         os.mkdir(self.cache)
-
-    def fits(self, needs: Needs) -> bool:
-        free = self.free
-        return (
-            needs.cpus <= free.cpus
-            and needs.memory <= free.memory
-            and needs.disk <= free.disk
-            and needs.gpus <= free.gpus
-        )
 
     def has_time(self, seconds: float) -> bool:
         return self.allocation.ends is None or time.time() + seconds < self.allocation.ends
@@ -155,7 +147,7 @@ class Machine:
             self.stop(starter.tag, Cause.UNSENT, "the owner's START is false")
         elif starter.unconfirmed or not all(key in self.inputs for key in starter.sets):
             return False
-        elif self.fits(starter.needs):
+        elif starter.needs.within(self.free):
             self._start(starter)
             return True
         elif self.policy.watchful:
@@ -201,15 +193,15 @@ class Machine:
     def _make_way(self, preferred: Starter) -> None:
         """Evict one job that the owner's RANK puts lower, if evicting all such would make room."""
         lower = [starter for starter in self.running.values() if starter.rank < preferred.rank]
-        room = map(sum, zip(self.free, *(starter.needs for starter in lower)))
-        if all(need <= most for need, most in zip(preferred.needs, room)) and not any(a.stop for a in lower):
+        room = functools.reduce(Needs.plus, (starter.needs for starter in lower), self.free)
+        if preferred.needs.within(room) and not any(starter.stop for starter in lower):
             victim = min(lower, key=lambda starter: (starter.rank, -starter.started))
             self._preempt(victim, "the owner's RANK prefers another job")
 
     def _start(self, starter: Starter) -> None:
         self.running[starter.tag] = self.waiting.pop(starter.tag)
         starter.mark = self._watchdog.new_mark()
-        self.free = Needs(*(have - need for have, need in zip(self.free, starter.needs)))
+        self.free = self.free.minus(starter.needs)
         starter.gpus, self._gpus = self._gpus[: starter.needs.gpus], self._gpus[starter.needs.gpus :]
         starter.cores, self._cores = self._cores[: starter.needs.cpus], self._cores[starter.needs.cpus :]
         if sum(self.inputs[key] for key in starter.sets) < _SMALL_INPUTS:
@@ -308,7 +300,7 @@ class Machine:
 
     def _release(self, starter: Starter) -> Observer:
         del self.running[starter.tag]
-        self.free = Needs(*(have + need for have, need in zip(self.free, starter.needs)))
+        self.free = self.free.plus(starter.needs)
         self._gpus += starter.gpus
         self._cores += starter.cores
         self.busy_at = time.time()

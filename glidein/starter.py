@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import json
+import operator
 import os
 import resource
 import shutil
@@ -36,6 +37,20 @@ class Needs(NamedTuple):
     memory: int
     disk: int
     gpus: int
+
+    def within(self, room: Needs) -> bool:
+        return (
+            self.cpus <= room.cpus
+            and self.memory <= room.memory
+            and self.disk <= room.disk
+            and self.gpus <= room.gpus
+        )
+
+    def plus(self, other: Needs) -> Needs:
+        return Needs(*map(operator.add, self, other))
+
+    def minus(self, other: Needs) -> Needs:
+        return Needs(*map(operator.sub, self, other))
 
 
 class CannotStart(Exception):

@@ -17,6 +17,7 @@ from classads.arguments import split_arguments
 from gridmanager.catalog import names
 from gridmanager.catalog.model import DAMAGED, GOOD, File, site_of
 from gridmanager.catalog.store import CatalogStore
+from gridmanager.client.paths import split_list, split_remaps
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.logical import Resolved, StoredFile
 from gridmanager.errors import Invalid, UserError
@@ -24,7 +25,6 @@ from gridmanager.intake.admission import Occasion
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs import events
 from gridmanager.jobs.job import Job, State
-from gridmanager.jobs.lists import split_list, split_remaps
 from gridmanager.jobs.locations import LOGICAL, Checksum, Location
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
+
+from msgspec import Struct
 
 from glidein.plan import Input
 from glidein.status import Cause, Result
@@ -28,24 +29,22 @@ class HoldCode(IntEnum):
     TOO_LONG = 46
 
 
-class Event:
+class Event(Struct, frozen=True):
     pass
 
 
 # From users, policies and the broker.
 
 
-@dataclass(frozen=True)
-class Assign(Event):
+class Assign(Event, frozen=True):
     site: str
     tag: str
-    attributes: Attributes = field(default_factory=dict)
+    attributes: Attributes = {}
     """What follows from this match."""
     routing: Attributes | None = None
 
 
-@dataclass(frozen=True)
-class Hold(Event):
+class Hold(Event, frozen=True):
     reason: str
     code: int = HoldCode.USER
     subcode: int = 0
@@ -53,52 +52,44 @@ class Hold(Event):
     """Only if it has not started."""
 
 
-@dataclass(frozen=True)
-class Release(Event):
+class Release(Event, frozen=True):
     reason: str
 
 
-@dataclass(frozen=True)
-class Remove(Event):
+class Remove(Event, frozen=True):
     reason: str
 
 
-@dataclass(frozen=True)
-class Forget(Event):
+class Forget(Event, frozen=True):
     """Remove it without waiting for the site to confirm."""
 
     reason: str
 
 
-@dataclass(frozen=True)
-class Recall(Event):
+class Recall(Event, frozen=True):
     """Take it back from its site, if it has not started."""
 
     reason: str
 
 
-@dataclass(frozen=True)
-class Edit(Event):
+class Edit(Event, frozen=True):
     attributes: Attributes
     quietly: bool = False
-    """It is the manager's own bookkeeping, and no part of the job's story."""
+    """It is the manager's own bookkeeping, and is not logged."""
 
 
-@dataclass(frozen=True)
-class Retry(Event):
+class Retry(Event, frozen=True):
     reason: str
 
 
 # From whatever drives an attempt. They may repeat, and those about an earlier attempt are ignored.
 
 
-@dataclass(frozen=True)
-class AttemptEvent(Event):
+class AttemptEvent(Event, frozen=True):
     tag: str
 
 
-@dataclass(frozen=True, kw_only=True)
-class StatusEvent(AttemptEvent):
+class StatusEvent(AttemptEvent, kw_only=True, frozen=True):
     """Each tells the whole state of the attempt, so any before it may have been skipped."""
 
     batch_id: str | None = None
@@ -109,61 +100,51 @@ class StatusEvent(AttemptEvent):
     warning: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Queued(StatusEvent):
+class Queued(StatusEvent, frozen=True):
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
-class Running(StatusEvent):
+class Running(StatusEvent, frozen=True):
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finished(StatusEvent):
+class Finished(StatusEvent, kw_only=True, frozen=True):
     result: Result
 
 
-@dataclass(frozen=True, kw_only=True)
-class Gone(StatusEvent):
+class Gone(StatusEvent, kw_only=True, frozen=True):
     cause: Cause
 
 
-@dataclass(frozen=True)
-class Translated(AttemptEvent):
+class Translated(AttemptEvent, frozen=True):
     """How the job that the site gets differs from the one in the queue."""
 
     changes: Attributes
 
 
-@dataclass(frozen=True)
-class Finalized(AttemptEvent):
+class Finalized(AttemptEvent, frozen=True):
     changes: Attributes
 
 
-@dataclass(frozen=True)
-class Staged(AttemptEvent):
+class Staged(AttemptEvent, frozen=True):
     """These stand for the URLs among its inputs."""
 
     inputs: list[Input]
 
 
-@dataclass(frozen=True)
-class StagedOut(AttemptEvent):
+class StagedOut(AttemptEvent, frozen=True):
     """The outputs are home, and some have yet to go to their URLs."""
 
-    notes: Attributes = field(default_factory=dict)
+    notes: Attributes = {}
 
 
-@dataclass(frozen=True)
-class Collected(AttemptEvent):
+class Collected(AttemptEvent, frozen=True):
     """The outputs are home, and durable."""
 
-    notes: Attributes = field(default_factory=dict)
+    notes: Attributes = {}
 
 
-@dataclass(frozen=True)
-class NotCollected(AttemptEvent):
+class NotCollected(AttemptEvent, frozen=True):
     reason: str
     missing: str = ""
     passing: bool = False
@@ -173,50 +154,48 @@ class NotCollected(AttemptEvent):
 # Effects. They are carried out only after the change that caused them is committed.
 
 
-@dataclass(frozen=True)
-class Record:
+class Record(Struct, frozen=True):
     """A row of the event table."""
 
     kind: str
-    data: Mapping[str, Any] = field(default_factory=dict)
+    data: Mapping[str, Any] = {}
 
 
-@dataclass(frozen=True)
-class Order:
+class Order(Struct, frozen=True):
     """Something for the attempt's place to do."""
 
     attempt: Attempt
 
 
-class Translate(Order):
+class Translate(Order, frozen=True):
     """It comes first if a route has such a hook. No site carries it out."""
 
 
-class Finalize(Order):
+class Finalize(Order, frozen=True):
     """It comes last if a route has such a hook. No site carries it out."""
 
 
-class Stage(Order):
+class Stage(Order, frozen=True):
     """It comes before Submit if the job has URLs among its inputs. No site carries it out."""
 
 
-class Upload(Order):
+class Upload(Order, frozen=True):
     """It comes after Collect if outputs go to URLs. No site carries it out."""
 
 
-class Submit(Order):
+class Submit(Order, frozen=True):
     pass
 
 
-class Cancel(Order):
+class Cancel(Order, frozen=True):
     pass
 
 
-class Collect(Order):
+class Collect(Order, frozen=True):
     pass
 
 
-class Discard(Order):
+class Discard(Order, frozen=True):
     pass
 
 

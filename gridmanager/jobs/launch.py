@@ -11,9 +11,10 @@ from classads import UNDEFINED
 from classads.arguments import split_arguments, split_environment
 from gahp.dialects import without_job_variables
 from glidein.plan import FETCH_FOLDER, Input, Launch, thread_counts
+from gridmanager.client.paths import split_list
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import LOCAL, Job
-from gridmanager.jobs.lists import split_input_remaps, split_list
+from gridmanager.jobs.lists import split_input_remaps
 from gridmanager.jobs.locations import Location, is_url
 
 BESIDE_THE_MANAGER = (7, 12)

@@ -1,10 +1,8 @@
-"""The list syntaxes that stay inside job attributes, shared with the manager."""
+"""Reads TransferInputRemaps and TransferPlugins. `client/paths.py` has the other lists of files."""
 
 import posixpath
 
-from gridmanager.client.paths import join_remaps, split_list, split_remaps
-
-__all__ = ["join_remaps", "split_input_remaps", "split_list", "split_plugins", "split_remaps"]
+from gridmanager.client.paths import split_list, split_remaps
 
 
 def split_input_remaps(text: str) -> dict[str, str]:

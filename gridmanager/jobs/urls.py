@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from classads import to_json
 from gahp.messages import STAGING_PREFIX
+from gridmanager.client.paths import join_remaps, split_list, split_remaps
 from gridmanager.jobs.job import Job
-from gridmanager.jobs.lists import join_remaps, split_list, split_remaps
 from gridmanager.jobs.locations import is_url
 
 _ATTRIBUTES = ("TransferInput", "TransferOutputRemaps", "OutputDestination")
@@ -37,7 +37,7 @@ def outputs(job: Job) -> dict[str, str]:
         return {}
     try:
         targets = [job.text("OutputDestination"), *split_remaps(job.text("TransferOutputRemaps")).values()]
-    except ValueError:  # which landing reports
+    except ValueError:  # which stage-out reports
         return {}
     return {
         url: os.path.join(outbox(job), hashlib.sha256(ascii(url).encode()).hexdigest()[:16])

@@ -9,9 +9,9 @@ import classads
 from classads.arguments import join_arguments, join_environment
 from gridmanager.catalog import names
 from gridmanager.client import Dag
+from gridmanager.client.paths import join_remaps
 from gridmanager.client.quoting import literal, unexpanded
 from gridmanager.errors import UserError
-from gridmanager.jobs.lists import join_remaps
 from gridmanager.planner.planning import Layout, PlannedStep, WorkflowPlan
 from gridmanager.planner.workflow import AbstractJob, Profile
 

@@ -15,12 +15,12 @@ from gahp.server import Failure
 from glidein.messages import Run
 from glidein.plan import Input, Launch
 from glidein.status import Cause
+from gridmanager.client.paths import split_list
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.jobs import events
 from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Record, Submit
 from gridmanager.jobs.job import STOPPING, Job, State
-from gridmanager.jobs.lists import split_list
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
@@ -184,7 +184,7 @@ class Dispatcher:
         optional: Any = {
             "inputs": [input_set.key for input_set in input_sets],
             "disk": needs.disk,
-            "expected": self._negotiator.kind(autocluster, job).expected,
+            "expected": self._negotiator.stats(autocluster, job).expected,
             "checkpoint": checkpointing(job),
             "credentials": self._credentials(job),
             "ad": {name: classads.to_json(job.value(name)) for name in worker.asks if name in job.ad},

@@ -36,7 +36,7 @@ from gridmanager.tasks import Tasks, pause
 log = logging.getLogger(__name__)
 
 SILENCE_SECONDS = 120
-MAIL_SECONDS = (0.05, 5.0)
+FOLDER_SECONDS = (0.05, 5.0)
 """The site's folder is read after a tenth of the time since a folder link last moved, within these bounds."""
 TUNNEL_SECONDS = 5
 LOOK_SECONDS = 5
@@ -87,7 +87,7 @@ class GlideinMonitor:
                 for worker in self._collector.workers.values():
                     worker.heard = now
             last = now
-            await self._open_gateways()
+            await self._open_listeners()
             for glidein in self._registry:
                 self._look_after(glidein)
             for worker in list(self._collector.workers.values()):
@@ -113,7 +113,7 @@ class GlideinMonitor:
             if evicted and (current := self._queue.get(job.id)):
                 self._queue.apply(current, Remove(current.text("HoldReason") or "it was evicted"))
 
-    async def _open_gateways(self) -> None:
+    async def _open_listeners(self) -> None:
         links = {glidein.spec.link for glidein in self._registry.live()}
         for link in links:
             try:
@@ -265,7 +265,7 @@ class GlideinMonitor:
             except Failure as failure:
                 log.debug("%s: %s", driver.name, failure)
                 await asyncio.sleep(2)
-            shortest, longest = MAIL_SECONDS
+            shortest, longest = FOLDER_SECONDS
             await asyncio.sleep(shortest)
             await pause(folder_link.wake, min((clock() - moved) / 10, longest if folder_link.streams else 1))
         del self._folder_links[driver.name]

@@ -1,4 +1,4 @@
-"""The pool's parts, put together, and what each does when another has news."""
+"""The pool's parts, put together, and what follows when a startd joins, changes or ends."""
 
 from __future__ import annotations
 

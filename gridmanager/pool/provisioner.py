@@ -162,7 +162,7 @@ class Provisioner:
             if not driver.facts:
                 driver.want()
             elif self._suitability.suits(job, driver, spec):
-                kind = self._negotiator.kind(autocluster, job)
+                kind = self._negotiator.stats(autocluster, job)
                 busy = count if kind.seconds is None else math.ceil(count * kind.seconds / WORTH_A_CORE)
                 cores += min(count, max(busy, 1), self._broker.headroom(job)) * kind.needs.cpus
         return int(cores)

@@ -127,14 +127,14 @@ class Checkpoints:
         return max(self._folder.glob(f"{id}/[!.]*"), key=lambda path: path.stat().st_mtime_ns, default=None)
 
     def put(self, job: Job, tag: str, taken: float, received: ReceivedFiles) -> None:
-        """Raises LandingError, and then the last one stays."""
+        """Raises StageOutError, and then the last one stays."""
         old, name = self.latest(job.id), f"{tag}-{taken:020.6f}"
         if old and old.name.startswith(tag) and old.name >= name:
             return
         draft = self._folder / str(job.id) / ".new"
         shutil.rmtree(draft, ignore_errors=True)
         (draft / "work").mkdir(parents=True)
-        # It lands as one declared folder, so that dotfiles and folders are kept.
+        # It is staged out as one declared folder, so that dotfiles and folders are kept.
         places = {"Iwd": draft, "Out": "stdout", "Err": "stderr", "TransferOutputRemaps": ". = work"}
         own = {name: classads.to_json(str(place)) for name, place in places.items()} | {"TransferOutput": "."}
         own |= dict.fromkeys(("TransferOut", "TransferErr", "RemoteIwd"))

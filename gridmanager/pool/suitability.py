@@ -16,7 +16,7 @@ from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
 from gridmanager.queue.queue import Queue
 from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.negotiator import Negotiator
-from gridmanager.scheduling.offers import needs_of, offered, within
+from gridmanager.scheduling.offers import needs_of, offered
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 
@@ -48,7 +48,7 @@ class Suitability:
         key = (self._queue.store.autoclusters.of(job), driver.name, spec)
         if key not in self.verdicts:
             ad = self.likely_ad(driver, spec)
-            fits = within(needs_of(job), offered(ad)) and self._negotiator.may_go(job, driver.name)
+            fits = needs_of(job).within(offered(ad)) and self._negotiator.may_go(job, driver.name)
             self.verdicts[key] = fits and keywords.served(job.ad, ad) and classads.matches(job.ad, ad)
         return (self.verdicts[key] or self._probes_find(job, driver, spec)) and spec.has_time_for(
             self.run_time(job)
@@ -66,14 +66,14 @@ class Suitability:
         """Glide-ins take parked jobs by size alone, and cannot count licences among themselves."""
         if job.cluster.remote_user or self._sites.remote.gives(driver.name):  # nor can they tell owners apart
             return False
-        roomy = [spec for spec in specs if within(needs_of(job), offered(self.likely_ad(driver, spec)))]
+        roomy = [spec for spec in specs if needs_of(job).within(offered(self.likely_ad(driver, spec)))]
         agreed = all(classads.matches(job.ad, self.likely_ad(driver, spec)) for spec in roomy)
         unlimited = self._broker.headroom(job) == math.inf
         return agreed and unlimited and any(self.suits(job, driver, spec) for spec in roomy)
 
     def run_time(self, job: Job) -> float:
         """What the negotiator goes by. By any other measure, glide-ins would be started and stay empty."""
-        return self._negotiator.kind(self._queue.store.autoclusters.of(job), job).expected
+        return self._negotiator.stats(self._queue.store.autoclusters.of(job), job).expected
 
     def likely_ad(self, driver: Driver, spec: Spec) -> classads.ClassAd:
         if seen := self._seen.get(_kind(driver, spec)):

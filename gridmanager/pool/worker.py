@@ -10,7 +10,6 @@ from typing import Any
 from classads import ClassAd
 from glidein.messages import Message
 from glidein.sender import Sender
-from glidein.starter import Needs
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.placename import PlaceKind, PlaceName
 from gridmanager.pool.inputcache import InputCache
@@ -59,9 +58,7 @@ class Worker(ResourceOffer):
         if not isinstance(self.ad.get("SuspendedTags", []), list):
             del self.ad["SuspendedTags"]
         total = offered(self.ad)
-        self.free = Needs(
-            *(new - old + free for new, old, free in zip(total, self.total, self.free, strict=True))
-        )
+        self.free = self.free.plus(total).minus(self.total)
         self.total = total
         self.draining = self.draining or self.ad.evaluate("Draining") is True
         self.matches.clear()

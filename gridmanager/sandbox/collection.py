@@ -16,7 +16,10 @@ from gridmanager.sandbox.stageout import OutputSandbox, StageOutError, stage_out
 def conclude(
     job: Job, result: Result, sandbox: OutputSandbox, where: str, changed: set[Path] | None = None
 ) -> Collected | StagedOut | NotCollected:
-    """It blocks. `where` tells the user where results stay if they cannot be put in place."""
+    """Stage out a finished job, and return the event that follows. It blocks.
+
+    `where` tells the user where results stay if they cannot be put in place.
+    """
     assert job.attempt
     # A program that failed is reported as such, whatever it did not get round to making.
     strict = result.get("exit_code") == job.number("JobSuccessExitCode")

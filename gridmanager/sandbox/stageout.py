@@ -20,10 +20,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gahp.messages import STAGING_PREFIX, Delivery
+from gridmanager.client.paths import split_remaps
 from gridmanager.durable import sync
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import Job
-from gridmanager.jobs.lists import split_remaps
 from gridmanager.sandbox import protected
 
 MAX_FILES = 1_000_000
@@ -79,7 +79,7 @@ class OutputSandbox(NamedTuple):
 
 @contextlib.contextmanager
 def staged() -> Iterator[set[Path]]:
-    """What lands inside is durable when the block ends. Jobs that share a folder share the wait for that."""
+    """Makes a block's stage-outs durable at its end, with one sync for each folder that they changed."""
     changed: set[Path] = set()
     yield changed
     _sync_folders(changed)
@@ -94,7 +94,7 @@ def _sync_folders(folders: set[Path]) -> None:
 def stage_out(job: Job, sandbox: OutputSandbox, strict: bool, changed: set[Path] | None = None) -> list[str]:
     """Returns the names that were not brought back. Unless `strict`, a declared output may be missing.
 
-    With `changed`, which comes from `landings`, it leaves the last wait for the disk to that.
+    With `changed`, which comes from `staged`, it leaves the last wait for the disk to that.
     """
     if changed is None:
         with staged() as changed:
@@ -239,7 +239,7 @@ class _Plan:
         return True
 
     def _stray_links(self) -> list[Path]:
-        """Those that, from where they would land, lead to anything but a file or folder of this delivery."""
+        """Those that would lead to anything but a file or folder of this delivery, once in place."""
         return [path for path, item in self.moves.items() if item.link and not self._leads_inside(path)]
 
     def _leads_inside(self, path: Path) -> bool:
@@ -300,7 +300,7 @@ def _install(moves: Mapping[Path, _Output]) -> set[Path]:
     for folder in made:
         if (item := moves.get(folder, _Output(None))).mode is not None:
             folder.chmod(item.mode & _PERMITTED | 0o700)
-    _sync_folders({new.parent for new in made})  # at once, since another thread may now land in them
+    _sync_folders({new.parent for new in made})  # at once, since another thread may now stage out to them
     return folders
 
 

@@ -32,7 +32,7 @@ LEAST_LEAD = 8
 MOST_AT_ONCE = 2000
 """Assignments between two chances for other work."""
 MOST_PICKS = 50
-"""Passes of the pool's in a row. A pool that never has enough must not keep all jobs from the sites."""
+"""How many passes the pool may make in a row before the sites get a turn."""
 REVIEW_SECONDS = 30
 _LIVE = frozenset({"state", "idlejobs", "runningjobs"})
 """What `Driver.live_ad` adds. A match that reads any of it cannot be kept."""
@@ -54,7 +54,7 @@ class Broker:
         self._unplaceable: set[int] = set()
         """The autoclusters that match no site. A pass does not look at them."""
         self._withheld: set[int] = set()
-        """Nor at these, which wait for the pool."""
+        """The autoclusters that wait for the pool. A pass does not look at them either."""
         self._watching: set[int] = set()
         """The autoclusters whose matches depend on the sites' load."""
         self._ads: list[object] = []
@@ -65,7 +65,7 @@ class Broker:
         self._places.changed.set()
 
     def reconsider(self) -> None:
-        """What `Place.withholds` says may have changed."""
+        """Look again at the jobs that a place has withheld, since its answer may have changed."""
         self._withheld.clear()
         self.wake()
 

@@ -20,7 +20,7 @@ from gridmanager.jobs.placename import PlaceName
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Queue
 from gridmanager.scheduling.broker import Broker
-from gridmanager.scheduling.offers import ResourceOffer, needs_of, within
+from gridmanager.scheduling.offers import ResourceOffer, needs_of
 from gridmanager.scheduling.shares import Turns
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
@@ -77,31 +77,31 @@ class Negotiator:
         self._shares = broker.shares
         self._at_home = at_home
         self._dedicate = dedicate
-        self._kinds: dict[int, AutoclusterStats] = {}
+        self._stats: dict[int, AutoclusterStats] = {}
         self._given = 0
 
-    def kind(self, autocluster: int, job: Job) -> AutoclusterStats:
-        if (kind := self._kinds.get(autocluster)) is None:
-            if len(self._kinds) > 100_000:
-                self._kinds.clear()
-            kind = self._kinds[autocluster] = AutoclusterStats(needs_of(job), job.number("BatchRuntime"))
-        return kind
+    def stats(self, autocluster: int, job: Job) -> AutoclusterStats:
+        if (stats := self._stats.get(autocluster)) is None:
+            if len(self._stats) > 100_000:
+                self._stats.clear()
+            stats = self._stats[autocluster] = AutoclusterStats(needs_of(job), job.number("BatchRuntime"))
+        return stats
 
     def learn(self, autocluster: int, seconds: float) -> None:
-        if kind := self._kinds.get(autocluster):
+        if stats := self._stats.get(autocluster):
             # One long job counts at once, so that no more are piled up behind such.
-            kind.seconds = max(
-                seconds if kind.seconds is None else 0.9 * kind.seconds + 0.1 * seconds, seconds / 4
+            stats.seconds = max(
+                seconds if stats.seconds is None else 0.9 * stats.seconds + 0.1 * seconds, seconds / 4
             )
 
     def rank(self, job: Job, autocluster: int, offer: ResourceOffer) -> float | None:
         """None if the job cannot run there, however empty it is."""
-        kind = self.kind(autocluster, job)
+        stats = self.stats(autocluster, job)
         if autocluster not in offer.matches:
-            fits = within(kind.needs, offer.total) and self._admits(job, offer)
+            fits = stats.needs.within(offer.total) and self._admits(job, offer)
             agreed = fits and classads.matches(job.ad, offer.ad)
             offer.matches[autocluster] = classads.rank(job.ad, offer.ad) if agreed else None
-        return offer.matches[autocluster] if self._queue.clock() + kind.expected < offer.ends else None
+        return offer.matches[autocluster] if self._queue.clock() + stats.expected < offer.ends else None
 
     def may_go(self, job: Job, site: str) -> bool:
         """Whether the job may run on any startd of that site."""
@@ -168,7 +168,7 @@ class Negotiator:
                 job = first_in_line(autocluster := heads.pop())
                 if job is None or not self._may_start(job) or self.rank(job, autocluster, offer) is None:
                     continue
-                if within(self.kind(autocluster, job).needs, Needs(*(max(room, 0) for room in offer.free))):
+                if self.stats(autocluster, job).needs.within(Needs(*(max(room, 0) for room in offer.free))):
                     self._give(job, autocluster, offer)
                     if job := first_in_line(autocluster):
                         heads.push(job, autocluster)
@@ -181,7 +181,7 @@ class Negotiator:
     def _head(self, autocluster: int) -> Job | None:
         known_useless = all(offer.matches.get(autocluster, 0) is None for offer in self.open)
         job = None if known_useless else self._queue.first_in_line(autocluster)
-        return job if job and self.kind(autocluster, job).needs.cpus else None
+        return job if job and self.stats(autocluster, job).needs.cpus else None
 
     def _each_in_turn(
         self,
@@ -218,26 +218,26 @@ class Negotiator:
     ) -> Iterator[ResourceOffer]:
         """`blocked` has the room that startds are keeping for earlier jobs. `spoken_for` are those startds,
         and the ones that earlier jobs have a claim on."""
-        kind, ranked = self.kind(autocluster, job), self._ranked(job, autocluster)
+        stats, ranked = self.stats(autocluster, job), self._ranked(job, autocluster)
         for offer in ranked:
-            while within(_beside(kind.needs, blocked.get(offer)), offer.free):
+            while _beside(stats.needs, blocked.get(offer)).within(offer.free):
                 if not offer.serves(job):  # another has just taken it
                     break
-                offer.claim, kind.reserved = autocluster, None
+                offer.claim, stats.reserved = autocluster, None
                 yield offer
         # Smaller jobs that came later would fill each gap for ever, so one startd keeps room for it.
         spoken_for.update(offer for offer in ranked if offer.claim == autocluster)
         others = [offer for offer in ranked if offer not in spoken_for]
         if (
-            kind.reserved is None
-            or kind.reserved in spoken_for
-            or not kind.reserved.takes_work
-            or self.rank(job, autocluster, kind.reserved) is None
+            stats.reserved is None
+            or stats.reserved in spoken_for
+            or not stats.reserved.takes_work
+            or self.rank(job, autocluster, stats.reserved) is None
         ):
-            kind.reserved = max(others, key=lambda offer: offer.free.cpus, default=None)
-        if kind.reserved:
-            blocked.setdefault(kind.reserved, kind.needs)
-            spoken_for.add(kind.reserved)
+            stats.reserved = max(others, key=lambda offer: offer.free.cpus, default=None)
+        if stats.reserved:
+            blocked.setdefault(stats.reserved, stats.needs)
+            spoken_for.add(stats.reserved)
 
     def _with_claim(
         self, job: Job, autocluster: int, blocked: Container[ResourceOffer]
@@ -247,14 +247,14 @@ class Negotiator:
             yield from wanting
 
     def _wants_ahead(self, offer: ResourceOffer) -> bool:
-        kind = self._kinds.get(offer.claim) if offer.claim is not None else None
-        if kind is None or kind.seconds is None or offer.unrecorded > MOST_AHEAD:
+        stats = self._stats.get(offer.claim) if offer.claim is not None else None
+        if stats is None or stats.seconds is None or offer.unrecorded > MOST_AHEAD:
             return False
         horizon = self._horizon(offer)
-        if kind.seconds > WORTH_SENDING_AHEAD * horizon:
+        if stats.seconds > WORTH_SENDING_AHEAD * horizon:
             return False
-        slots = min(have // need for have, need in zip(offer.total, kind.needs, strict=True) if need)
-        ahead = min(math.ceil(slots * horizon / (kind.seconds + 0.001)), MOST_AHEAD)
+        slots = min(have // need for have, need in zip(offer.total, stats.needs, strict=True) if need)
+        ahead = min(math.ceil(slots * horizon / (stats.seconds + 0.001)), MOST_AHEAD)
         return len(offer.jobs) - offer.coreless < slots + ahead
 
     def _serve_preference(self, offer: ResourceOffer, evict: bool) -> None:
@@ -271,7 +271,7 @@ class Negotiator:
             best, _, job, autocluster = max(liked, key=lambda entry: entry[:2])
             held = [placed[tag] for tag in offer.jobs if tag in placed]
             displaces = any(classads.rank(offer.ad, other.ad) < best for other in held)
-            if within(self.kind(autocluster, job).needs, offer.free):
+            if self.stats(autocluster, job).needs.within(offer.free):
                 if best == min(entry[0] for entry in liked):
                     return
             elif not (evict and displaces) or any(other.state is not State.RUNNING for other in held):
@@ -283,7 +283,7 @@ class Negotiator:
         self._given += 1
         self._dedicate(job, offer.place)
         if self._broker.assign(job, offer.name, tag, offer.ad):
-            offer.take(tag, self.kind(autocluster, job).needs, autocluster, self._queue.clock())
+            offer.take(tag, self.stats(autocluster, job).needs, autocluster, self._queue.clock())
             if min(offer.free) < 0:
                 self.overfull[offer] = None
 
@@ -301,7 +301,7 @@ class Negotiator:
                 if excess <= 0 or since > overdue or job is None or job.state not in WAITING_AT_SITE:
                     continue
                 for other in spare:
-                    roomy = spare[other] >= needs.cpus and within(needs, other.free)
+                    roomy = spare[other] >= needs.cpus and needs.within(other.free)
                     if roomy and self.rank(job, autocluster, other) is not None:
                         spare[other] -= needs.cpus
                         excess -= needs.cpus

@@ -24,15 +24,6 @@ def offered(ad: ClassAd) -> Needs:
     return Needs(*(value if type(value) is int and 0 < value < 1 << 53 else 0 for value in values))
 
 
-def within(needs: Needs, room: Needs) -> bool:
-    return (
-        needs.cpus <= room.cpus
-        and needs.memory <= room.memory
-        and needs.disk <= room.disk
-        and needs.gpus <= room.gpus
-    )
-
-
 class ResourceOffer(ABC):
     """One startd's ad and room, and the attempts that it has been given."""
 
@@ -71,18 +62,13 @@ class ResourceOffer(ABC):
     def take(self, tag: str, needs: Needs, autocluster: int, now: float) -> None:
         self.jobs[tag] = (needs, autocluster, now)
         self.coreless += not needs.cpus
-        free = self.free
-        self.free = Needs(
-            free.cpus - needs.cpus, free.memory - needs.memory, free.disk - needs.disk, free.gpus - needs.gpus
-        )
+        self.free = self.free.minus(needs)
 
     def release(self, tag: str) -> int | None:
         """Returns the attempt's autocluster, unless it was released before."""
         if tag not in self.jobs:
             return None
-        (needs, autocluster, _), free = self.jobs.pop(tag), self.free
+        needs, autocluster, _ = self.jobs.pop(tag)
         self.coreless -= not needs.cpus
-        self.free = Needs(
-            free.cpus + needs.cpus, free.memory + needs.memory, free.disk + needs.disk, free.gpus + needs.gpus
-        )
+        self.free = self.free.plus(needs)
         return autocluster

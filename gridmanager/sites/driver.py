@@ -54,7 +54,7 @@ class Driver:
         self.avoided: dict[tuple[int, str], Exclusion] = {}
         """By autocluster and node. The whole site has the node ""."""
         self.answer_due = 0.0
-        """Until then, its load is about to be known."""
+        """Until this time, the broker waits for the site to report its load."""
         self.session: HelperSession | None = None
         self.capacity = 1
         """The cores that we could be using there, when last asked."""
@@ -68,7 +68,7 @@ class Driver:
         self._misconfigured = False
         self._configured = asyncio.Event()
         self._wanted = asyncio.Event()
-        self._curious = asyncio.Event()
+        self._probe_wanted = asyncio.Event()
         self._opened = asyncio.Event()
         self._tasks = Tasks()
         self.ad = self._describe()
@@ -91,13 +91,18 @@ class Driver:
         self._restart_if_outdated()
 
     def want(self, fresh_load: bool = False) -> None:
-        """Say that there are jobs for it."""
+        """Start its helper, because there are jobs for it. With `fresh_load`, also update its load."""
         now = self.queue.clock()
         if not self._wanted.is_set():
             self._wanted.set()
             self.answer_due = now + ANSWER_SECONDS
-        elif fresh_load and self._probed and now > self._probed + LOAD_SECONDS and not self._curious.is_set():
-            self._curious.set()
+        elif (
+            fresh_load
+            and self._probed
+            and now > self._probed + LOAD_SECONDS
+            and not self._probe_wanted.is_set()
+        ):
+            self._probe_wanted.set()
             self.answer_due = now + ANSWER_SECONDS
 
     def avoids(self, autocluster: int, node: str = "") -> Exclusion | None:
@@ -106,7 +111,7 @@ class Driver:
 
     def recheck(self) -> None:
         """Find out soon whether it answers."""
-        self._curious.set()
+        self._probe_wanted.set()
 
     async def tidy(self) -> bool:
         """Leave nothing of ours at the site, if that can be done now."""
@@ -172,7 +177,7 @@ class Driver:
             self.capacity = self.facts.get("IdleCpus", 1) + self.count(State.RUNNING)
             self.ad = self._describe()
             self._save()
-            self._curious.clear()
+            self._probe_wanted.clear()
             if thorough:  # the user is trying the site afresh
                 self.avoided.clear()
         finally:
@@ -378,10 +383,10 @@ class Driver:
             try:
                 await self.probe(thorough=False)
                 failures = 0
-                await self._curious.wait()
+                await self._probe_wanted.wait()
             except Failure:
                 failures += 1
-                await pause(self._curious, backoff(failures, 0.25, 30))
+                await pause(self._probe_wanted, backoff(failures, 0.25, 30))
 
     def _link(self, config: SiteConfig) -> tuple[object, ...]:
         """The settings that a helper is started with."""

@@ -6,8 +6,9 @@ import stat
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from gridmanager.client.paths import split_list, split_remaps
 from gridmanager.errors import shown
-from gridmanager.jobs.lists import split_list, split_plugins, split_remaps
+from gridmanager.jobs.lists import split_plugins
 from gridmanager.jobs.locations import Location, is_url
 
 from .job import Ad, JobCommands

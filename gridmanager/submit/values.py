@@ -10,8 +10,9 @@ import classads
 from classads import arguments as v2
 from gahp.dialects import batch_systems, is_batch_system
 from gahp.gateways import forms, gateway_named
+from gridmanager.client.paths import split_list, split_remaps
 from gridmanager.errors import Invalid, shown
-from gridmanager.jobs.lists import split_input_remaps, split_list, split_plugins, split_remaps
+from gridmanager.jobs.lists import split_input_remaps, split_plugins
 from gridmanager.jobs.locations import Checksum, Location, is_url
 from gridmanager.jobs.notification import When, addresses
 

@@ -1,6 +1,6 @@
 import pytest
 
-from gridmanager.jobs.lists import split_list, split_remaps
+from gridmanager.client.paths import split_list, split_remaps
 
 
 def test_names_may_have_spaces():
