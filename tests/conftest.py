@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import signal
 import sys
 
 import pytest
@@ -8,6 +9,8 @@ import pytest
 # The tests start `grid` thousands of times, which is several times slower with no bytecode.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+# A run that a script put in the background ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 pytest.register_assert_rewrite("tests.researcher", "tests.e2e.gateway_contract", "tests.upgrade")
 
