@@ -1,6 +1,10 @@
-"""The error by which a launch is given back before any scheduler has heard of it."""
+"""Errors that batch sites and gateways share."""
 
 from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from gahp.messages import Code
 from gahp.server import Failure
@@ -17,3 +21,16 @@ class NotSubmitted(Exception):
     @classmethod
     def after(cls, failure: Failure) -> NotSubmitted:
         return cls(Cause.SITE_FAULT if failure.code == Code.FAULT else Cause.UNSENT, str(failure))
+
+
+def check_settings(owner: str, given: Iterable[str], known: list[str]) -> None:
+    if unknown := set(given).difference(known):
+        raise Failure(f"{owner} has no setting {min(unknown)!r}; it has {', '.join(known)}", Code.DENIED)
+
+
+@contextlib.contextmanager
+def writing_in(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise Failure(f"cannot write in {folder}: {error.strerror}", Code.LOCAL_FAULT) from None

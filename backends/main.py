@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import os
 import sys
@@ -11,24 +10,13 @@ import warnings
 
 from backends.blah.commands import Blah
 from backends.service import SiteService
-from gahp import codec
-from gahp.server import GahpServer
+from gahp.server import serve_stdin
 
 
 async def serve() -> None:
-    stream = asyncio.StreamReader(limit=codec.MAX_LINE)
-    await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(stream), sys.stdin
-    )
-
-    def write(data: bytes) -> None:
-        with contextlib.suppress(BrokenPipeError):  # the manager has died, and so our input will end too
-            sys.stdout.buffer.write(data)
-            sys.stdout.buffer.flush()
-
     service, blah = SiteService(), Blah()
     try:
-        await GahpServer(service.commands() | blah.commands(), write).serve(stream)
+        await serve_stdin(service.commands() | blah.commands(), sys.stdout.buffer)
     finally:
         await service.close()
         await blah.close()

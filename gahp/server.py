@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
+import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import BinaryIO
 
 from gahp import codec
 
@@ -102,3 +105,17 @@ class GahpServer:
 
     def _reply(self, *fields: str) -> None:
         self._write(codec.encode(fields))
+
+
+async def serve_stdin(commands: Mapping[str, GahpCommand], replies: BinaryIO) -> None:
+    """Answer the commands that come on standard input."""
+
+    def write(data: bytes) -> None:
+        with contextlib.suppress(BrokenPipeError):  # the client has died, and so our input will end too
+            replies.write(data)
+            replies.flush()
+
+    stream = asyncio.StreamReader(limit=codec.MAX_LINE)
+    protocol = asyncio.StreamReaderProtocol(stream)
+    await asyncio.get_running_loop().connect_read_pipe(lambda: protocol, sys.stdin)
+    await GahpServer(commands, write).serve(stream)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from backends.dialects.base import Ending, Entry, Phase
+from backends.following import FollowedAttempt
 from backends.runner.statefile import StateFile
 from backends.shell.requests import summary
 from glidein.status import Cause, StatusUpdate
@@ -17,13 +18,6 @@ from glidein.status import Cause, StatusUpdate
 VERDICT_SECONDS = 60
 """How long a program's death by signal waits for the scheduler to say whether it was the cause."""
 MAX_CANCELS = 5
-
-_CAUSES = {
-    Ending.TIME_LIMIT: Cause.TIME_LIMIT,
-    Ending.MEMORY_LIMIT: Cause.MEMORY_LIMIT,
-    Ending.CANCELLED: Cause.CANCELLED,
-    Ending.EVICTED: Cause.EVICTED,
-}
 
 
 class AttemptStage(Enum):
@@ -36,9 +30,8 @@ class AttemptStage(Enum):
     """The id is known, or is known to be unobtainable."""
 
 
-@dataclass
-class BatchAttempt:
-    tag: str
+@dataclass(eq=False)
+class BatchAttempt(FollowedAttempt):
     stage: AttemptStage
     since: float
     """When it entered this stage."""
@@ -53,9 +46,6 @@ class BatchAttempt:
     left: float | None = None
     """Since when the scheduler has not listed it as active."""
     ending: Ending | None = None
-    cancel: bool = False
-    gently: bool = False
-    """Cancel it only if it has not started."""
     fate: str = ""
     """What the manager does with its job after the cancel: hold, remove or evict."""
     cancels: int = 0
@@ -65,15 +55,10 @@ class BatchAttempt:
     awaited: tuple[str, float] | None = None
     """A state that the inbox announced and the state file does not show yet, and when to stop looking."""
     log: str | None = None
-    reported: StatusUpdate | None = None
-
-    @property
-    def over(self) -> bool:
-        return self.reported is not None and self.reported["state"] in ("finished", "gone")
 
     @property
     def disposable(self) -> bool:
-        """Its folder may go. `grid rm --force` is for jobs that a scheduler will not let go of."""
+        """Its folder may be removed: it is over, or the scheduler keeps ignoring our cancels."""
         return self.over or self.cancels >= MAX_CANCELS
 
     @property
@@ -99,6 +84,13 @@ class BatchAttempt:
             return "signal" in self.state_file.fields or (self.state_file.number("exit") or 0) > 128
         return "interrupted" in self.state_file.fields
 
+    def update(self, state: str, **fields: object) -> StatusUpdate:
+        assert self.state_file is not None
+        runs = max(self.state_file.runs - self.state_file.preparing, 0)
+        host = summary(self.state_file.fields.get("host", ""))
+        started = int(self.state_file.number("started") or 0)
+        return super().update(state, batch_id=self.batch_id, runs=runs, host=host, started=started, **fields)
+
 
 @dataclass(frozen=True)
 class Revoke:
@@ -119,14 +111,14 @@ def decide(attempt: BatchAttempt, now: float, grace: float) -> StatusUpdate | Re
         return None
     if state_file.state == "revoked":
         cause, detail = attempt.verdict if attempt.verdict[0] is state_file.cause else (state_file.cause, "")
-        return _update(attempt, "gone", cause=cause, detail=detail)
+        return attempt.update("gone", cause=cause, detail=detail)
     if attempt.cancel:
-        return _update(attempt, "gone", cause=Cause.REVOKED)
+        return attempt.update("gone", cause=Cause.REVOKED)
     if state_file.state == "absent" and attempt.batch_id is None:
-        return _update(attempt, "gone", cause=attempt.verdict[0], detail=attempt.verdict[1])
+        return attempt.update("gone", cause=attempt.verdict[0], detail=attempt.verdict[1])
     quiet_since = attempt.left if attempt.batch_id else attempt.since
     if quiet_since is not None and now >= max(quiet_since, attempt.state_since) + grace:
-        return _update(attempt, "gone", cause=Cause.LOST, detail="its folder at the site was removed")
+        return attempt.update("gone", cause=Cause.LOST, detail="its folder at the site was removed")
     return None
 
 
@@ -135,15 +127,15 @@ def _done(attempt: BatchAttempt, state_file: StateFile, now: float) -> StatusUpd
         return None
     said = summary(attempt.log or "")
     if fault := state_file.fault(said):
-        return _update(attempt, "gone", cause=fault[0], detail=fault[1])
+        return attempt.update("gone", cause=fault[0], detail=fault[1])
     if attempt.suspect:
         if attempt.ending:
-            return _update(attempt, "gone", cause=_CAUSES[attempt.ending], detail=_state(attempt))
+            return attempt.update("gone", cause=Cause[attempt.ending.name], detail=_state(attempt))
         if attempt.left is None and now < attempt.state_since + VERDICT_SECONDS:
             return None
     if (result := state_file.result()) is None:
-        return _update(attempt, "gone", cause=Cause.LOST, detail="its exit record is damaged")
-    return _update(attempt, "finished", result=result, warning=said)
+        return attempt.update("gone", cause=Cause.LOST, detail="its exit record is damaged")
+    return attempt.update("finished", result=result, warning=said)
 
 
 def _live(
@@ -160,11 +152,11 @@ def _live(
         ending = attempt.entry.ending
         if ending is Ending.EVICTED and not started:  # a launch that failed is tried again, but not for ever
             return Revoke(Cause.VANISHED, _state(attempt))
-        return Revoke(_CAUSES[ending] if ending else Cause.STUCK, _state(attempt))
+        return Revoke(Cause[ending.name] if ending else Cause.STUCK, _state(attempt))
     if attempt.left is not None:
         signal = state_file.fields.get("interrupted")
         if attempt.ending:
-            return Revoke(_CAUSES[attempt.ending], _state(attempt))
+            return Revoke(Cause[attempt.ending.name], _state(attempt))
         if signal and now >= attempt.left + min(grace, 10):
             return Revoke(
                 Cause.LOST, summary(f"it was stopped by SIG{signal}, and the scheduler does not say why")
@@ -174,21 +166,10 @@ def _live(
     # An entry is dropped when the state file changes, so this one is the newer of the two.
     requeued = attempt.entry is not None and attempt.entry.phase is Phase.PENDING
     running = started and not requeued and not state_file.preparing
-    return _update(attempt, "running" if running else "queued", detail=_state(attempt))
+    return attempt.update("running" if running else "queued", detail=_state(attempt))
 
 
 def _state(attempt: BatchAttempt) -> str:
     if (entry := attempt.entry) is None:
         return ""
     return summary(f"{entry.state} ({entry.reason})" if entry.reason else entry.state)
-
-
-def _update(attempt: BatchAttempt, state: str, **more: object) -> StatusUpdate:
-    assert attempt.state_file is not None
-    known = {
-        "batch_id": attempt.batch_id,
-        "runs": max(attempt.state_file.runs - attempt.state_file.preparing, 0),
-        "host": summary(attempt.state_file.fields.get("host", "")),
-        "started": int(attempt.state_file.number("started") or 0),
-    }
-    return {"tag": attempt.tag, "state": state} | {k: v for k, v in (known | more).items() if v}  # type: ignore[return-value]

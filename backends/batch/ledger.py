@@ -1,4 +1,4 @@
-"""What one helper knows of its attempts and has yet to tell. The submitter and both loops write here."""
+"""The table of one helper's batch attempts, which the submitter and both loops update."""
 
 from __future__ import annotations
 
@@ -8,63 +8,37 @@ from collections.abc import Iterable, Mapping
 
 from backends.batch.attempts import AttemptStage, BatchAttempt, decide
 from backends.batch.site import BatchSite
+from backends.following import FollowedAttempt, StatusReporter
 from backends.runner.statefile import StateFile
-from gahp.server import Failure
 from glidein.status import Cause, StatusUpdate
 
 _BATCH_ID = re.compile(r"\w[\w.\[\]@;:-]{0,199}", re.A)
 
 
-class Ledger:
+class Ledger(StatusReporter):
     def __init__(self, site: BatchSite, grace: float) -> None:
+        super().__init__("folder", "scheduler")
         self.site = site
         self.grace = grace
-        self.now = asyncio.get_running_loop().time
         self.attempts: dict[str, BatchAttempt] = {}
         self.open: set[str] = set()
         """The attempts that are not over."""
         self.stale: set[str] = set()
         """Those whose state files are to be read next, whether or not the inbox names them."""
-        self.changed = asyncio.Event()
-        """Set when there is an update or the trouble has changed."""
         self.settled = asyncio.Event()
         """Set when an attempt may have become disposable."""
-        self.look = asyncio.Event()
-        """Wakes the loop that reads the folder."""
         self.ask = asyncio.Event()
         """Wakes the loop that asks the scheduler."""
         self.hurried = False
         """Something waits for the scheduler's next answer."""
-        self.last_activity = self.now()
-        self._updates: dict[str, StatusUpdate] = {}
-        self._troubles: dict[str, Failure] = {}
         self._fenced = False
         self._fencing = asyncio.Lock()
 
-    @property
-    def trouble(self) -> Failure | None:
-        return self._troubles.get("folder") or self._troubles.get("scheduler")
-
-    def note_trouble(self, source: str, failure: Failure | None) -> None:
-        before = str(self.trouble)
-        self._troubles.pop(source, None)
-        if failure:
-            self._troubles[source] = failure
-        if str(self.trouble) != before:
-            self.changed.set()
-
-    def take_updates(self) -> list[StatusUpdate]:
-        updates, self._updates = list(self._updates.values()), {}
-        self.changed.clear()
-        return updates
-
-    def report(self, attempt: BatchAttempt, update: StatusUpdate) -> None:
-        if update != attempt.reported and not attempt.over:
-            attempt.reported = self._updates[attempt.tag] = update
-            if attempt.over:
-                self.open.discard(attempt.tag)
-                self.settled.set()
-            self.changed.set()
+    def report(self, attempt: FollowedAttempt, update: StatusUpdate) -> None:
+        super().report(attempt, update)
+        if attempt.over:
+            self.open.discard(attempt.tag)
+            self.settled.set()
 
     def add(self, tag: str, stage: AttemptStage) -> BatchAttempt:
         self.open.add(tag)
@@ -103,9 +77,8 @@ class Ledger:
 
     def cancel(self, tags: Iterable[str], gently: bool, fate: str = "") -> None:
         for attempt in (self.attempts[tag] for tag in tags if tag in self.open):
-            attempt.gently = gently and (attempt.gently or not attempt.cancel)  # a firm stop stays firm
-            attempt.cancel, attempt.fate = True, fate or attempt.fate
-            attempt.reported = None  # the manager waits for an answer, even if that is "still running"
+            attempt.ask_to_cancel(gently)
+            attempt.fate = fate or attempt.fate
             if attempt.stage is AttemptStage.STAGING:
                 self.never_sent(attempt.tag, Cause.REVOKED, "")
             self.stale.add(attempt.tag)
@@ -113,7 +86,7 @@ class Ledger:
 
     def observe(self, state_files: Mapping[str, StateFile]) -> None:
         for tag, state_file in state_files.items():
-            if tag in self.open and self._believes(attempt := self.attempts[tag], state_file):
+            if tag in self.open and self._is_newer(attempt := self.attempts[tag], state_file):
                 if state_file.runs > (attempt.state_file.runs if attempt.state_file else 0):
                     self._forget_ending(attempt)
                 attempt.state_file, attempt.state_since, attempt.entry = state_file, self.now(), None
@@ -122,10 +95,6 @@ class Ledger:
                     self.hurry()
             if tag in self.open and (known := self.attempts[tag].state_file):
                 self._follow_claimant(self.attempts[tag], known)
-
-    def wake(self) -> None:
-        self.last_activity = self.now()
-        self.look.set()
 
     def hurry(self) -> None:
         self.hurried = True
@@ -145,7 +114,7 @@ class Ledger:
                     self._fenced = False
                     raise
 
-    def _believes(self, attempt: BatchAttempt, state_file: StateFile) -> bool:
+    def _is_newer(self, attempt: BatchAttempt, state_file: StateFile) -> bool:
         """Whether this is a new name of the state file, rather than a late reply or a stale cache."""
         if state_file.state != "unreadable":
             attempt.unseen_since = None

@@ -1,9 +1,7 @@
-"""Asks the scheduler one question about all attempts, cancels the condemned, and clears up doubts."""
+"""Queries the scheduler for all attempts at once, cancels revoked ones, and finds lost batch ids."""
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,6 +10,7 @@ from backends.batch.attempts import AttemptStage, BatchAttempt
 from backends.batch.ledger import Ledger
 from backends.batch.site import SubmitReceipt
 from backends.dialects.base import Entry, Phase, Refusal
+from backends.following import wait_at_most
 from backends.shell.requests import summary
 from gahp.server import Failure
 from glidein.backoff import backoff
@@ -47,9 +46,7 @@ class SchedulerPoll:
                 if not ledger.hurried:
                     last = ledger.now()
             elif ledger.now() < last + self._pause:
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout_at(last + self._pause + 0.001):
-                        await ledger.ask.wait()
+                await wait_at_most(ledger.ask, last + self._pause + 0.001 - ledger.now())
             else:
                 self._pause = backoff(1, self._pause, QUERY_SECONDS[1])
                 try:
@@ -86,8 +83,8 @@ class SchedulerPoll:
         if self._ledger.stale:
             self._ledger.look.set()
         await self._cancel([a for a, id, _ in asked if a.to_cancel and a.tag in active and a.batch_id == id])
-        if ghosts := [e.id for e in entries if e.name in self._abandoned and e.phase is Phase.STUCK]:
-            await self._site.cancel(ghosts)
+        if orphans := [e.id for e in entries if e.name in self._abandoned and e.phase is Phase.STUCK]:
+            await self._site.cancel(orphans)
 
     async def _learn_submissions(self) -> None:
         if inherited := [a for a in self._following() if a.batch_id and a.submission is None]:
@@ -96,7 +93,7 @@ class SchedulerPoll:
                 attempt.submission = receipts[attempt.tag].name if attempt.tag in receipts else ""
 
     async def _cancel(self, attempts: Sequence[BatchAttempt]) -> None:
-        """Only for those that the scheduler has just listed, as an id alone may mean another job by now."""
+        """Cancel attempts that the scheduler has just listed. An older id may by now be another job's."""
         if attempts:
             await self._site.cancel([attempt.batch_id for attempt in attempts if attempt.batch_id])
             if not all(attempt.cancels for attempt in attempts):
@@ -160,7 +157,7 @@ class SchedulerPoll:
 
 
 def _is_of(attempt: BatchAttempt, entry: Entry) -> bool:
-    """A scheduler that crashes forgets its last submissions, and gives their ids to the next.
+    """Whether the entry is this attempt's: a scheduler that crashes can give its last ids out again.
 
     Only another submission's name proves that, because users and sites may rename a job.
     """

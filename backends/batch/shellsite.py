@@ -1,4 +1,4 @@
-"""The steps of `Site`, carried out by shell commands in the queue's folder."""
+"""The steps of `BatchSite`, carried out by shell commands in the queue's folder."""
 
 from __future__ import annotations
 

@@ -48,21 +48,16 @@ class Submitter:
     async def _submit_array(self, launches: list[Launch]) -> None:
         tracker = self._tracker
         try:
-            await self._fence()
+            await tracker.fence()
             if wanted := [launch for launch in launches if launch["tag"] in tracker.open]:
                 await self._hand_over(wanted)
-        except NotSubmitted as error:
+        except (NotSubmitted, Failure) as fault:  # only the fence raises Failure
+            error = NotSubmitted.after(fault) if isinstance(fault, Failure) else fault
             tracker.unfence()  # the next fence mends a purged folder, and clears away what was half written
             for launch in launches:
                 tracker.never_sent(launch["tag"], error.cause, str(error))
         for launch in launches:
             self._site.forget(launch["tag"])
-
-    async def _fence(self) -> None:
-        try:
-            await self._tracker.fence()
-        except Failure as failure:
-            raise NotSubmitted.after(failure) from None
 
     async def _hand_over(self, launches: list[Launch]) -> None:
         attempts = [self._tracker.attempts[launch["tag"]] for launch in launches]

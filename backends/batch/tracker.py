@@ -7,7 +7,6 @@ inbox; that of `SchedulerPoll` asks the scheduler. Both slow down while nothing 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from backends.batch.attempts import AttemptStage, BatchAttempt, Revoke, decide
@@ -66,11 +65,7 @@ class Tracker(Ledger):
                 self.stale |= self.open
                 self.note_trouble("folder", failure)
                 await asyncio.sleep(1)
-            shortest, longest = INBOX_SECONDS
-            await asyncio.sleep(shortest)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(min((self.now() - self.last_activity) / 20, longest)):
-                    await self.look.wait()
+            await self.pause(*INBOX_SECONDS, share=0.05)
 
     async def _round(self) -> None:
         stale, self.stale = self.stale & self.open, set()

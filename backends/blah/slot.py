@@ -15,7 +15,7 @@ import os
 import secrets
 import socket
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from typing import Any
 
 from backends.batch.shellsite import ShellSite
@@ -26,6 +26,7 @@ from backends.blah.delivery import deliver
 from backends.blah.records import KEY_LENGTH, BlahJob, Records
 from backends.dialects.base import Dialect
 from backends.files.folder import Folder
+from backends.following import is_final, start_vital
 from backends.shell.connection import SiteConnection
 from gahp.server import Failure
 from glidein.status import Cause, StatusUpdate
@@ -54,12 +55,11 @@ class Slot:
         self._discards: set[str] = set()
         self._untidy = asyncio.Event()
         self._changed = asyncio.Condition()
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._start(self._tracker.run())
-        self._start(self._listen())
+        start_vital(self._tracker.run())
+        start_vital(self._listen())
         if own:
             self._inherit()
-            self._start(self._tidy())
+            start_vital(self._tidy())
 
     @classmethod
     def take(cls, records: Records, connection: SiteConnection, dialect: Dialect) -> Slot:
@@ -78,7 +78,7 @@ class Slot:
         """Make a new attempt, and return its batch id."""
         job.launch["tag"], job.slot, job.batch_id = job.key + secrets.token_hex(4), self.name, None
         self._records.save(job)
-        self._start(self._submitter.submit([job.launch]))
+        start_vital(self._submitter.submit([job.launch]))
         try:
             update = await self._until(job, lambda update: "batch_id" in update or update["state"] == "gone")
         except Failure:
@@ -108,7 +108,7 @@ class Slot:
         self._tracker.cancel([job.tag], gently)
         attempt = self._tracker.attempts.get(job.tag)
         return await self._until(
-            job, lambda update: _over(update) or (gently and attempt is not None and not attempt.cancel)
+            job, lambda update: is_final(update) or (gently and attempt is not None and not attempt.cancel)
         )
 
     def _follow(self, job: BlahJob) -> None:
@@ -148,9 +148,9 @@ class Slot:
                 if "batch_id" in update and (job := self._job(update)) and job.batch_id is None:
                     job.batch_id, job.holding = update["batch_id"], False
                     self._records.save(job)
-                if _over(update):
+                if is_final(update):
                     self._settling.add(update["tag"])
-                    self._start(self._settle(update))
+                    start_vital(self._settle(update))
             await self._notify()
 
     async def _settle(self, update: StatusUpdate) -> None:
@@ -208,19 +208,3 @@ class Slot:
     async def _notify(self) -> None:
         async with self._changed:
             self._changed.notify_all()
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> None:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._finished)
-
-    def _finished(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and task.exception():
-            # HTCondor starts another helper, which goes on from the records.
-            log.critical("stopped following %s", self._path, exc_info=task.exception())
-            os._exit(70)
-
-
-def _over(update: StatusUpdate) -> bool:
-    return update["state"] in ("finished", "gone")

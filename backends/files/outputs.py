@@ -7,12 +7,13 @@ import os
 import shlex
 from pathlib import Path
 
+from backends.errors import writing_in
 from backends.files.cache import Progress
 from backends.files.folder import Folder, Range
 from backends.runner.jobfile import outputs_words
 from backends.runner.statefile import StateFile
 from backends.shell.bulk import Bulk
-from gahp.messages import Code, Delivery, Fetch
+from gahp.messages import Delivery, Fetch
 from gahp.server import Failure
 from glidein.backoff import backoff
 
@@ -86,11 +87,8 @@ class OutputFetcher:
 
 
 def _append(path: Path, data: bytes) -> None:
-    try:
-        with path.open("ab") as file:
-            file.write(data)
-    except OSError as error:
-        raise Failure(f"cannot write in {path.parent.parent}: {error.strerror}", Code.LOCAL_FAULT) from None
+    with writing_in(path.parent.parent), path.open("ab") as file:
+        file.write(data)
 
 
 def _is_size(text: str) -> bool:

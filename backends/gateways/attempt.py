@@ -9,8 +9,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
+from backends.following import FollowedAttempt
 from backends.gateways.base import Remote
 from glidein.status import Cause, StatusUpdate
 
@@ -18,12 +18,11 @@ Verdict = tuple[Cause, str]
 
 
 @dataclass(eq=False)
-class GatewayAttempt:
-    tag: str
+class GatewayAttempt(FollowedAttempt):
     folder: Path
     id: str | None = None
     credentials: Mapping[str, str] = field(default_factory=dict)
-    """The names of the job's own, by variable."""
+    """The names of the job's credentials, by variable."""
     recorded: bool = False
     """The manager's database has the id. Until then, no helper commits the job."""
     decided: asyncio.Event = field(default_factory=asyncio.Event)
@@ -32,13 +31,11 @@ class GatewayAttempt:
     """Its turn to be prepared has come."""
     committed: float | None = None
     work: asyncio.Task[None] | None = None
-    """A step of its own is under way, and no answer of the gateway's counts until that ends."""
-    cancel: bool = False
-    gently: bool = False
+    """The step that is under way for it. Queries skip it until that ends."""
     cancelled: bool = False
     """The gateway has agreed to stop it."""
     verdict: Verdict | None = None
-    """Why this side is ending it, unasked."""
+    """Why the helper is cancelling it, although the manager did not ask."""
     missing_since: float | None = None
     ended: bool = False
     """The gateway has said that it is over, or gone."""
@@ -47,7 +44,6 @@ class GatewayAttempt:
     started: int = 0
     copies: dict[str, str] = field(default_factory=dict)
     """What the gateway is known to have of each of its credentials."""
-    reported: StatusUpdate | None = None
 
     @property
     def remote(self) -> Remote:
@@ -55,20 +51,15 @@ class GatewayAttempt:
         return Remote(self.tag, self.id)
 
     @property
-    def over(self) -> bool:
-        return self.reported is not None and self.reported["state"] in ("finished", "gone")
-
-    @property
     def to_cancel(self) -> bool:
         return self.cancel or self.verdict is not None
 
-    def update(self, state: str, **more: Any) -> StatusUpdate:
+    def update(self, state: str, **fields: object) -> StatusUpdate:
         known = {"batch_id": self.id, "runs": self.runs, "host": self.host, "started": self.started}
-        update: Any = {"tag": self.tag, "state": state} | {k: v for k, v in (known | more).items() if v}
-        return update  # type: ignore[no-any-return]
+        return super().update(state, **known, **fields)
 
     def save(self) -> None:
-        """Safety never rests on these notes. Without them, a stray stays or a hold's reason is vaguer."""
+        """Note the id and verdict. If that fails, an unstarted job may stay, or a reason be vaguer."""
         with contextlib.suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (self.folder / "notes.new").write_text(json.dumps([self.id, self.verdict]))

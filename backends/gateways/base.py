@@ -24,7 +24,6 @@ RECORD, PACK = "record", "pack.tar"
 STREAMS = ("stdout", "stderr")
 """The names under which its standard streams are asked for."""
 PROXY, TOKEN = "X509_USER_PROXY", "BEARER_TOKEN_FILE"
-PEEK_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)

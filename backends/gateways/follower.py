@@ -8,14 +8,14 @@ never starts; and an attempt that is inherited with no id has not run and never 
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import functools
 import logging
 import secrets
 import shutil
 from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 
-from backends.errors import NotSubmitted
+from backends.errors import NotSubmitted, writing_in
+from backends.following import FollowedAttempt, StatusReporter
 from backends.gateways.attempt import GatewayAttempt, Verdict
 from backends.gateways.base import INPUTS, RECORD, Envelope, Gateway, RemotePhase, RemoteStatus
 from backends.gateways.envelope import ExitRecord
@@ -36,25 +36,19 @@ LONGEST_ID = 2000
 Pack = Callable[[GatewayAttempt], Awaitable[Envelope]]
 
 
-class Follower:
+class Follower(StatusReporter):
     def __init__(self, gateway: Gateway, check: Callable[[], Awaitable[None]]) -> None:
         """`check` raises Failure while there is no credential to reach the gateway with."""
+        super().__init__("gateway")
         self.gateway = gateway
         self.attempts: dict[str, GatewayAttempt] = {}
-        self.changed = asyncio.Event()
-        """Set when there is an update or the trouble has changed."""
-        self.trouble: Failure | None = None
         self.renewals: Callable[[], Awaitable[None]] = check
         """Called after each look at the gateway."""
         self._check = check
         self._grace: float = gateway.place.settings["grace"]
-        self._now = asyncio.get_running_loop().time
-        self._updates: dict[str, StatusUpdate] = {}
         self._failures: dict[str, Failure] = {}
         """The last failure of each attempt's own steps."""
         self._sending, self._reading = asyncio.Semaphore(AT_ONCE), asyncio.Semaphore(AT_ONCE)
-        self._wake = asyncio.Event()
-        self._last_activity = self._now()
 
     def inherit(self, old: Tracked) -> None:
         attempt = self._add(old["tag"], old["batch_id"])
@@ -77,18 +71,17 @@ class Follower:
 
     def cancel(self, tags: Iterable[str], gently: bool) -> None:
         for attempt in self._open(tags):
-            attempt.gently = gently and (attempt.gently or not attempt.cancel)  # a firm stop stays firm
-            attempt.cancel, attempt.cancelled = True, False
-            attempt.reported = None  # the manager waits for an answer, even if that is "still running"
+            attempt.ask_to_cancel(gently)
+            attempt.cancelled = False
             if not attempt.recorded:
                 self._gone(attempt, (Cause.REVOKED, ""))
         self.wake()
 
     async def discard(self, tags: Collection[str]) -> None:
-        """One that the manager forgot may still run, and one that was never committed still waits."""
+        """Remove attempts from the gateway. Any that runs, or awaits its commit, is cancelled first."""
         attempts = [self.attempts.get(tag) or self._add(tag, None) for tag in tags]
         for attempt in attempts:
-            attempt.reported = attempt.update("gone")  # nobody is waiting for news of it
+            attempt.reported = attempt.update("gone")  # the manager wants no update on it
             attempt.decided.set()
             self._failures.pop(attempt.tag, None)
         for attempt in attempts:
@@ -101,8 +94,8 @@ class Follower:
         if nameless := [attempt.tag for attempt in attempts if not attempt.id]:
             strays = await self.gateway.find(nameless)
             jobs, live = [*jobs, *strays], [*live, *strays]
-        patience, tries = self._now() + self._grace, 0
-        while live and self._now() < patience:
+        patience, tries = self.now() + self._grace, 0
+        while live and self.now() < patience:
             seen = await self.gateway.query(live)
             if live := [job for job in live if job.tag in seen and not _has_ended(seen[job.tag])]:
                 await self.gateway.cancel(live, gently=False)
@@ -113,35 +106,22 @@ class Follower:
             self.attempts.pop(attempt.tag, None)
             await asyncio.to_thread(shutil.rmtree, attempt.folder, ignore_errors=True)
 
-    def take_updates(self) -> list[StatusUpdate]:
-        updates, self._updates = list(self._updates.values()), {}
-        self.changed.clear()
-        return updates
-
-    def wake(self) -> None:
-        self._last_activity = self._now()
-        self._wake.set()
-
     async def run(self) -> None:
         while True:
             if not any(attempt.recorded for attempt in self.attempts.values()):
-                self._note(None)
-                await self._wake.wait()
-            self._wake.clear()
+                self.note_trouble("gateway", None)
+                await self.look.wait()
+            self.look.clear()
             try:
-                await self._look()
+                await self._poll()
                 await self.renewals()
-                self._note(next(iter(self._failures.values()), None))
+                self.note_trouble("gateway", next(iter(self._failures.values()), None))
             except Failure as failure:
-                self._note(failure)
-            await asyncio.sleep(SHORTEST_PAUSE)
-            pause = min((self._now() - self._last_activity) / 10, self.gateway.place.settings["poll"])
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(pause):
-                    await self._wake.wait()
+                self.note_trouble("gateway", failure)
+            await self.pause(SHORTEST_PAUSE, self.gateway.place.settings["poll"], share=0.1)
 
     async def _send(self, attempt: GatewayAttempt, pack: Pack) -> None:
-        """One turn covers both phases, so few envelopes lie on this disk and no commit waits in line."""
+        """Prepare and commit in one turn, so that few envelopes lie on disk and no commit waits."""
         async with self._sending:
             if not attempt.over:
                 attempt.sending = True
@@ -162,7 +142,7 @@ class Follower:
         else:
             attempt.id = id
             attempt.save()
-            self._report(attempt, attempt.update("queued"))
+            self.report(attempt, attempt.update("queued"))
 
     async def _commit(self, attempt: GatewayAttempt) -> None:
         if attempt.to_cancel or attempt.over:
@@ -173,11 +153,11 @@ class Follower:
             self._mark_to_cancel(attempt, (refusal.cause, str(refusal)))
             self._gone(attempt, (refusal.cause, str(refusal)))
         else:
-            attempt.committed = self._now()
+            attempt.committed = self.now()
             (attempt.folder / INPUTS).unlink(missing_ok=True)
             self.wake()
 
-    async def _look(self) -> None:
+    async def _poll(self) -> None:
         asked = [a for a in self.attempts.values() if a.recorded and not a.over and not a.work]
         if not asked:
             return
@@ -225,25 +205,25 @@ class Follower:
         if seen.phase is RemotePhase.BLOCKED and not attempt.to_cancel:
             self._mark_to_cancel(attempt, (seen.cause or Cause.STUCK, seen.detail))
         # A gateway may take a moment to show a commit.
-        unsent = attempt.committed is None or self._now() > attempt.committed + self._grace
+        unsent = attempt.committed is None or self.now() > attempt.committed + self._grace
         if seen.phase is RemotePhase.PREPARED and unsent and not attempt.to_cancel:
             self._start(attempt, self._commit)
         else:
             self._failures.pop(attempt.tag, None)
         state = "running" if seen.phase is RemotePhase.RUNNING and attempt.runs else "queued"
         if attempt.verdict is None:
-            self._report(attempt, attempt.update(state, detail=summary(seen.detail)))
+            self.report(attempt, attempt.update(state, detail=summary(seen.detail)))
         return None
 
     def _miss(self, attempt: GatewayAttempt) -> None:
         """Absence ends a job only once the gateway has also been told to stop it."""
         self._failures.pop(attempt.tag, None)
         if attempt.missing_since is None:
-            attempt.missing_since = self._now()
+            attempt.missing_since = self.now()
         if attempt.to_cancel and attempt.cancelled:
             attempt.ended = True
             self._gone(attempt, attempt.verdict or (Cause.REVOKED, ""))
-        elif not attempt.to_cancel and self._now() >= attempt.missing_since + self._grace:
+        elif not attempt.to_cancel and self.now() >= attempt.missing_since + self._grace:
             self._mark_to_cancel(
                 attempt, (Cause.LOST, "the gateway no longer knows it; its lease may have ended")
             )
@@ -266,20 +246,18 @@ class Follower:
         if isinstance(outcome := record.outcome(known), tuple):
             return self._gone(attempt, outcome)
         warning = record.log if "warned" in record.state_file.fields else ""
-        return self._report(attempt, attempt.update("finished", result=seen.usage | outcome, warning=warning))
+        return self.report(attempt, attempt.update("finished", result=seen.usage | outcome, warning=warning))
 
     async def record(self, attempt: GatewayAttempt) -> ExitRecord | None:
-        """Of an attempt that has ended. It is fetched once."""
+        """The exit record of an attempt that has ended. It is downloaded once."""
         path, draft = attempt.folder / "outcome", attempt.folder / f"outcome.{secrets.token_hex(4)}"
-        try:
+        with writing_in(attempt.folder):
             if not path.exists():
                 attempt.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
                 if not await self.gateway.download(attempt.remote, RECORD, draft):
                     return None
                 draft.replace(path)
             return ExitRecord.read(path)
-        except OSError as error:
-            raise Failure(f"cannot write in {attempt.folder}: {error.strerror}", Code.LOCAL_FAULT) from None
 
     def _add(self, tag: str, id: str | None) -> GatewayAttempt:
         attempt = self.attempts[tag] = GatewayAttempt(tag, self.gateway.place.folder / tag, id)
@@ -311,21 +289,14 @@ class Follower:
 
     def _gone(self, attempt: GatewayAttempt, verdict: Verdict) -> None:
         self._failures.pop(attempt.tag, None)
-        self._report(attempt, attempt.update("gone", cause=verdict[0], detail=summary(verdict[1])))
+        self.report(attempt, attempt.update("gone", cause=verdict[0], detail=summary(verdict[1])))
         attempt.decided.set()
 
-    def _report(self, attempt: GatewayAttempt, update: StatusUpdate) -> None:
-        if update != attempt.reported and not attempt.over:
-            # The gateway's words alone can change all the time, and must not keep the pace up.
-            if attempt.reported is None or update["state"] != attempt.reported["state"]:
-                self._last_activity = self._now()
-            attempt.reported = self._updates[attempt.tag] = update
-            self.changed.set()
-
-    def _note(self, trouble: Failure | None) -> None:
-        if str(trouble) != str(self.trouble):
-            self.changed.set()
-        self.trouble = trouble
+    def report(self, attempt: FollowedAttempt, update: StatusUpdate) -> None:
+        # The gateway's words alone can change all the time, and must not keep the pace up.
+        if not attempt.over and (attempt.reported is None or update["state"] != attempt.reported["state"]):
+            self.last_activity = self.now()
+        super().report(attempt, update)
 
 
 def _has_ended(seen: RemoteStatus | Failure) -> bool:

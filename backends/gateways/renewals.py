@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from backends.errors import NotSubmitted
+from backends.errors import NotSubmitted, writing_in
 from backends.gateways.attempt import GatewayAttempt
 from backends.gateways.base import Gateway
 from backends.gateways.identity import GatewayIdentity
@@ -46,7 +46,7 @@ class Renewals:
 
     def store(self) -> None:
         """Make the files on this computer, from which gateways delegate, agree with what is wanted."""
-        try:
+        with writing_in(self._folder):
             for name, content in self._wanted.items():
                 if content and (content != self._stored.get(name) or not (self._folder / name).exists()):
                     self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -60,8 +60,6 @@ class Renewals:
                     self._stored.pop(path.name, None)
             if not self._wanted and self._folder.exists():
                 self._folder.rmdir()
-        except OSError as error:
-            raise Failure(f"cannot write in {self._folder}: {error.strerror}", Code.LOCAL_FAULT) from None
 
     def give(self, attempt: GatewayAttempt) -> dict[str, Path]:
         """The files that a new job is to be sent with, by variable."""

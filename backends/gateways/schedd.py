@@ -32,7 +32,7 @@ from backends.gateways.base import (
 )
 from backends.shell.requests import summary
 from gahp.client import GahpClient, HelperDied
-from gahp.messages import Code
+from gahp.messages import PEEK_BYTES, Code
 from gahp.server import Failure
 from glidein.status import Cause
 
@@ -255,7 +255,7 @@ class Schedd(Gateway):
                 return b""
             with source.open("rb") as file:
                 file.seek(offset)
-                return file.read(base.PEEK_BYTES)
+                return file.read(PEEK_BYTES)
 
     async def _retrieve(self, job: Remote) -> None:
         (self.place.folder / job.tag).mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -7,7 +7,6 @@ It also writes a job's outputs wherever the schedd says, so this process may wri
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import json
 import logging
 import os
@@ -18,9 +17,8 @@ from pathlib import Path
 from typing import Any
 
 from backends.gateways.confinement import confine
-from gahp import codec
 from gahp.messages import Code
-from gahp.server import Failure, GahpCommand, GahpServer
+from gahp.server import Failure, GahpCommand, serve_stdin
 
 _PASSING = re.compile(r"failed to connect|communicat|timed? ?out|CEDAR|SECMAN|fetch ads", re.I)
 _SLOT = ["Machine", "State", "Cpus", "TotalCpus", "TotalMemory", "TotalGpus", "OpSys", "Arch"]
@@ -144,21 +142,6 @@ def _plain(ads: list[Any], names: list[str]) -> list[dict[str, Any]]:
     return [{name: value for name, value in row.items() if type(value) in (str, int, float)} for row in rows]
 
 
-async def _serve(calls: Calls, replies: int) -> None:
-    stream = asyncio.StreamReader(limit=codec.MAX_LINE)
-    await asyncio.get_running_loop().connect_read_pipe(
-        lambda: asyncio.StreamReaderProtocol(stream), sys.stdin
-    )
-    with open(replies, "wb") as pipe:
-
-        def write(data: bytes) -> None:
-            with contextlib.suppress(BrokenPipeError):  # the helper has died, and our input ends too
-                pipe.write(data)
-                pipe.flush()
-
-        await GahpServer({"CALL": GahpCommand(calls.answer, arguments=1)}, write).serve(stream)
-
-
 def main() -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # the library prints
@@ -171,7 +154,8 @@ def main() -> None:
             "this kernel has no Landlock, so the schedd is trusted to name the files that it sends"
         )
     try:
-        asyncio.run(_serve(calls, replies))
+        with open(replies, "wb") as pipe:
+            asyncio.run(serve_stdin({"CALL": GahpCommand(calls.answer, arguments=1)}, pipe))
     except (BrokenPipeError, KeyboardInterrupt):
         os._exit(1)
 

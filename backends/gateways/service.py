@@ -12,15 +12,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from backends.errors import NotSubmitted
+from backends.errors import NotSubmitted, check_settings, writing_in
+from backends.following import start_vital
 from backends.gateways import envelope
 from backends.gateways.attempt import GatewayAttempt
-from backends.gateways.base import PACK, PEEK_BYTES, PROXY, STREAMS, Envelope, Gateway, GatewayContext
+from backends.gateways.base import PACK, PROXY, STREAMS, Envelope, Gateway, GatewayContext
 from backends.gateways.follower import AT_ONCE, Follower
 from backends.gateways.identity import GatewayIdentity
 from backends.gateways.renewals import Renewals
 from gahp.gateways import KINDS
-from gahp.messages import Code, Delivery, Fetch, GatewaySite, StatusReport, Tracked
+from gahp.messages import PEEK_BYTES, Code, Delivery, Fetch, GatewaySite, StatusReport, Tracked
 from gahp.server import Failure
 from glidein.plan import Launch
 from glidein.status import Cause
@@ -46,11 +47,9 @@ class GatewayService:
         module, _, name = KINDS[self._kind].implementation.rpartition(".")
         kind: type[Gateway] = getattr(importlib.import_module(f"backends.gateways.{module}"), name)
         self._identity = GatewayIdentity(site["credential"], kind.identity)
+        settings = self._settings(kind, settings)
         try:
-            place = GatewayContext(
-                address, self._settings(kind, settings), self._identity.path, Path(site["folder"])
-            )
-            self._gateway = kind(place)
+            self._gateway = kind(GatewayContext(address, settings, self._identity.path, Path(site["folder"])))
         except ValueError as error:
             raise Failure(str(error), Code.DENIED) from None
         self._follower = Follower(self._gateway, self._identity.check)
@@ -61,19 +60,19 @@ class GatewayService:
         asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(8 * AT_ONCE))
         for old in attempts:
             self._follower.inherit(old)
-        self.following = asyncio.create_task(self._follower.run())
+        self._following = start_vital(self._follower.run())
 
     def _settings(self, kind: type[Gateway], given: Mapping[str, Any]) -> dict[str, Any]:
         defaults = SECONDS | dict(kind.defaults)
-        if unknown := given.keys() - defaults.keys():
-            raise ValueError(f"{self._kind} has no setting {min(unknown)!r}; it has {', '.join(defaults)}")
+        check_settings(self._kind, given, list(defaults))
         for name in SECONDS.keys() & given.keys():
             if type(given[name]) not in (int, float) or not 0 < given[name] < 1e9:
-                raise ValueError(f"the setting {name} must be a number of seconds, not {given[name]!r}")
+                problem = f"the setting {name} must be a number of seconds, not {given[name]!r}"
+                raise Failure(problem, Code.DENIED)
         return defaults | dict(given)
 
     async def close(self) -> None:
-        self.following.cancel()
+        self._following.cancel()
         await self._gateway.close()
 
     async def probe(self, thorough: bool, python: str | None = None) -> dict[str, Any]:
@@ -99,11 +98,7 @@ class GatewayService:
 
     async def status(self) -> StatusReport:
         await self._follower.changed.wait()
-        trouble = self._follower.trouble
-        updates = self._follower.take_updates()
-        return StatusReport(
-            updates=updates, trouble=(trouble.code, str(trouble)) if trouble else None, transfers=[]
-        )
+        return self._follower.take_report()
 
     async def fetch(self, fetch: Fetch) -> Delivery:
         """The sandbox is gone, so even a second fetch gets only what the job packed when it ended."""
@@ -111,7 +106,7 @@ class GatewayService:
         async with self._fetching:
             if (record := await self._follower.record(attempt)) is None:
                 raise Failure("the gateway no longer has the job's results")
-            try:
+            with writing_in(folder.parent):
                 expected = int(record.state_file.number("pack") or 0)
                 for name in (*STREAMS, PACK) if expected else STREAMS:
                     if not await self._gateway.download(attempt.remote, name, folder / name):
@@ -120,10 +115,6 @@ class GatewayService:
                     raise Failure(f"the gateway sent {size} bytes of outputs, and the job made {expected}")
                 if record.left:
                     (folder / "left").write_bytes(b"\0".join(record.left))
-            except OSError as error:
-                raise Failure(
-                    f"cannot write in {folder.parent}: {error.strerror}", Code.LOCAL_FAULT
-                ) from None
         return Delivery(large=[])
 
     async def peek(self, tag: str, stream: str, offset: int) -> str:
@@ -160,7 +151,5 @@ class GatewayService:
         except OSError as error:
             raise NotSubmitted(Cause.BAD_INPUT, f"{attempt.folder}: {error.strerror}") from None
         await asyncio.to_thread(envelope.pack, launch, attempt.folder)
-        return Envelope(attempt.tag, attempt.folder, request, self._renewals.give(attempt), self._lease_end())
-
-    def _lease_end(self) -> int:
-        return int(time.time() + self._gateway.place.settings["lease"])
+        lease_end = int(time.time() + self._gateway.place.settings["lease"])
+        return Envelope(attempt.tag, attempt.folder, request, self._renewals.give(attempt), lease_end)

@@ -14,7 +14,6 @@ from backends.gateways import sandbox
 from backends.gateways.arc import adl
 from backends.gateways.arc.rest import Rest, many
 from backends.gateways.base import (
-    PEEK_BYTES,
     PROXY,
     RECORD,
     TOKEN,
@@ -26,7 +25,7 @@ from backends.gateways.base import (
     RemoteStatus,
 )
 from backends.gateways.gsi import in_thread
-from gahp.messages import Code
+from gahp.messages import PEEK_BYTES, Code
 from gahp.server import Failure
 from glidein.status import Cause
 

@@ -13,7 +13,6 @@ from typing import Any, ClassVar, TypeVar
 from backends.errors import NotSubmitted
 from backends.gateways import sandbox
 from backends.gateways.base import (
-    PEEK_BYTES,
     PROXY,
     TOKEN,
     Envelope,
@@ -38,7 +37,7 @@ from backends.gateways.gram.protocol import (
 from backends.gateways.gram.staging import Staging
 from backends.gateways.gram.stagingjobs import NoCall, StagingJobs
 from backends.gateways.gsi import in_thread
-from gahp.messages import Code
+from gahp.messages import PEEK_BYTES, Code
 from gahp.server import Failure
 from glidein.status import Cause
 
