@@ -50,11 +50,11 @@ open(PROCESS, ">", "$run/process") and print(PROCESS "$program\n"), close PROCES
 pipe ALIVE, LIFELINE;
 pipe HEARD, HEARS;
 pipe PEAKS, MEASURED;
+$SIG{$_} = sub { syswrite HEARS, 1 } for @signals;    # for the guard, from its first moment
 defined($guard = fork) or kill(KILL => -$program), exit;
 unless ($guard) {
     setpgrp;
     close LIFELINE;
-    $SIG{$_} = sub { syswrite HEARS, 1 } for @signals;
     for ($age = 1; !readable(ALIVE, 1); $age++) {
         $stopped = slurp("/proc/$supervisor/stat") =~ /\) T /;
         kill $stopped ? "STOP" : "CONT", -$program if $stopped != $was_stopped;

@@ -29,7 +29,7 @@ def test_any_shell_will_do(grid, make_cluster, make_sshd, shell, perl):
     grid.write("folder/in put", "data " * 500_000)
     script = """case $1 in
         0) cp "folder/in put" large; echo small >"sm all"; echo out ;;
-        1) exit 3 ;;
+        1) trap '' TERM; kill 0; exit 3 ;;
         2) kill -s USR1 $$ ;;
         3) trap 'echo >>"$notes/terms"; touch "$notes/go"' TERM; touch "$notes/ready"; pause; sleep 2 ;;
         esac"""
@@ -50,4 +50,4 @@ def test_any_shell_will_do(grid, make_cluster, make_sshd, shell, perl):
     assert grid.read(f"err.{id}.2") == ""
     assert "SIGTERM" in stopped["HoldReason"]
     assert (jobs.folder / "terms").read_text() == "\n"
-    assert "not found" in (reason := grid.job(absent)["HoldReason"]) or "No such file" in reason
+    assert "program: it, or the interpreter on its #! line, was not found" in grid.job(absent)["HoldReason"]
