@@ -68,7 +68,6 @@ def test_the_words_of_an_ads_template_are_text(grid):
 
 
 def test_an_interrupted_run_removes_its_job(grid):
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would have it ignored
     with grid.start("run", "--", "sh", "-c", "echo begun; exec sleep 600") as run:
         assert run.stdout.readline() == "begun\n"
         run.send_signal(signal.SIGINT)
