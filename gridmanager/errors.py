@@ -21,8 +21,8 @@ class OverQuota(UserError):
     """The caller has all the jobs or files that they may, until some are gone."""
 
 
-class Invalid(Exception):
-    """A cause and its mend, raised by code that does not know which line it is working on."""
+class Invalid(UserError):
+    """A bad value. A caller that knows its file and line catches this, and adds them to the message."""
 
 
 def shown(text: str) -> str:

@@ -1,4 +1,4 @@
-"""The words for a request's field or a setting that does not fit its declared type."""
+"""The messages for a constraint, a request's field or a setting that is not valid."""
 
 from __future__ import annotations
 
@@ -9,6 +9,9 @@ from typing import Any
 
 import msgspec
 
+import classads
+from gridmanager.errors import UserError
+
 _NOUNS = {"string": "text", "integer": "a whole number", "number": "a number", "boolean": "true or false"}
 _BOUNDS = {
     "exclusiveMinimum": "above {:,}",
@@ -18,6 +21,13 @@ _BOUNDS = {
     "maxItems": "of at most {:,} items",
     "pattern": "that matches {}",
 }
+
+
+def parse_constraint(text: str) -> classads.Expr:
+    try:
+        return classads.parse(text)
+    except classads.ParseError as error:
+        raise UserError(f"the constraint is not a ClassAd expression: {error}") from None
 
 
 def spelling_hint(name: str, known: Collection[str]) -> str:

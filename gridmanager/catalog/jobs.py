@@ -20,7 +20,7 @@ from gridmanager.catalog.store import CatalogStore
 from gridmanager.client.paths import split_list, split_remaps
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.logical import Resolved, StoredFile
-from gridmanager.errors import Invalid, UserError
+from gridmanager.errors import UserError
 from gridmanager.intake.admission import Occasion
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs import events
@@ -75,7 +75,7 @@ class Jobs:
                 other = kept[url.plain_path] + url.plain_path
                 raise UserError(f"{other} and {_path(url)} would be stored in one place; rename one")
         if (source := str(whole.get("DataSource"))).startswith(MARK):
-            file = self._with_replica(caller, _parsed(source))
+            file = self._with_replica(caller, Location.parse(source))
             if whole.get("DataChecksum"):
                 raise UserError(f"{file.path} is checked against the catalog's checksum; give no other")
             if whole.get("DataRegister"):
@@ -126,10 +126,10 @@ class Jobs:
             log.warning("the files of job %s are not registered: %s", job.id, error)
 
     def _add_replica(self, job: Job) -> None:
-        file = self._store.find(self._caller(job), _path(_parsed(job.text("DataSource"))), write=True)
+        file = self._store.find(self._caller(job), _path(Location.parse(job.text("DataSource"))), write=True)
         place = names.location(job.text("DataDestination"), job.text("Iwd"))
         if place.path.endswith("/"):
-            place = place.child(_parsed(job.text("DataSourceUsed")).name)
+            place = place.child(Location.parse(job.text("DataSourceUsed")).name)
         sound = job.text("DataVerifiedChecksum") == file.checksum
         after = file.with_replica(str(place)) if sound else file.with_replica(str(place), DAMAGED)
         self._store.note(file, after, self._store.collections[file.collection])
@@ -201,7 +201,7 @@ class Jobs:
 
 
 def _inputs(ad: Mapping[str, Any]) -> list[Location]:
-    return [_parsed(name) for name in split_list(_text(ad, "TransferInput")) if name.startswith(MARK)]
+    return [Location.parse(name) for name in split_list(_text(ad, "TransferInput")) if name.startswith(MARK)]
 
 
 def _outputs(ad: Mapping[str, Any]) -> list[Location]:
@@ -209,18 +209,11 @@ def _outputs(ad: Mapping[str, Any]) -> list[Location]:
         targets = [_text(ad, "OutputDestination"), *split_remaps(_text(ad, "TransferOutputRemaps")).values()]
     except ValueError:  # which landing reports
         return []
-    return [_parsed(target) for target in targets if target.startswith(MARK)]
+    return [Location.parse(target) for target in targets if target.startswith(MARK)]
 
 
 def _text(ad: Mapping[str, Any], name: str) -> str:
     return value if isinstance(value := ad.get(name), str) else ""
-
-
-def _parsed(url: str) -> Location:
-    try:
-        return Location.parse(url)
-    except Invalid as error:
-        raise UserError(str(error)) from None
 
 
 def _path(url: Location) -> str:

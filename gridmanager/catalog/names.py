@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlencode
 
 from classads.scope import RESERVED, SCOPE_NAMES
-from gridmanager.errors import Invalid, UserError, shown
+from gridmanager.errors import UserError, shown
 from gridmanager.jobs.locations import LOGICAL, Location
 
 Value = str | int | float | bool
@@ -53,11 +53,7 @@ def location(text: str, directory: str = "/") -> Location:
     """A place where data really is."""
     if not text.isprintable():
         raise UserError(f"the location {shown(text)} is not printable text")
-    try:
-        place = Location.parse(text, directory)
-    except Invalid as error:
-        raise UserError(str(error)) from None
-    if place.scheme == LOGICAL:
+    if (place := Location.parse(text, directory)).scheme == LOGICAL:
         raise UserError(f"{shown(text)} is a logical file; give a path, SITE:path or a URL")
     return place
 

@@ -12,7 +12,7 @@ from gridmanager.catalog.places import Places, each
 from gridmanager.catalog.requests import NewReplica, RegisterRequest
 from gridmanager.catalog.store import CatalogStore
 from gridmanager.data.endpoints.base import Endpoint, FileEntry, Hasher
-from gridmanager.errors import Invalid, UserError
+from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -66,10 +66,7 @@ class Registration:
 
     def _source(self, given: NewReplica) -> _Found:
         self._places.permit(location := names.location(given.location))
-        try:
-            checksum = Checksum.parse(given.checksum) if given.checksum else None
-        except Invalid as error:
-            raise UserError(str(error)) from None
+        checksum = Checksum.parse(given.checksum) if given.checksum else None
         name = given.name or (location.name if checksum else "")
         metadata = names.checked(given.metadata or {})
         return _Found(name and names.file_name(name), location, given.size, checksum, metadata)

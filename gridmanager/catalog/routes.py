@@ -16,6 +16,7 @@ from gridmanager.config.remote import USER_NAME
 from gridmanager.errors import Forbidden, UserError
 from gridmanager.intake.cost import BoundedConstraint
 from gridmanager.queue.selection import Constraint
+from gridmanager.validation import parse_constraint
 
 if TYPE_CHECKING:
     from gridmanager.catalog.model import File
@@ -178,14 +179,14 @@ async def share(
 
 
 async def _pages(request: web.Request, body: requests.FileChoice) -> AsyncIterator[list[File]]:
-    from gridmanager.catalog.store import PAGE, compiled
+    from gridmanager.catalog.store import PAGE
 
     store, who, text = request.app[CATALOG].store, caller(request), body.constraint
     if text is not None and not text.strip():
         raise UserError("the constraint is empty; `true` chooses every file")
     test: Constraint | None = None
     if text:
-        test = BoundedConstraint(text, rate_limit(request).charge) if who.remote else compiled(text)
+        test = BoundedConstraint(text, rate_limit(request).charge) if who.remote else parse_constraint(text)
     if not body.files:
         async for page in store.matching(who, text, test, rate_limit(request).charging):
             yield page

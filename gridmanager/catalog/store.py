@@ -11,7 +11,6 @@ from typing import Any
 
 from sqlalchemy import bindparam, delete, func, insert, select
 
-import classads
 from gridmanager.catalog import index, names, tables
 from gridmanager.catalog.model import Collection, File
 from gridmanager.catalog.tables import files, terms
@@ -175,13 +174,6 @@ class CatalogStore:
             (self._put_file, (after.row() for before, after in edits if after and after != before)),
             (_ADD_TERM, ({"term": term, "file": id} for term, id in sorted(added))),
         ]
-
-
-def compiled(text: str) -> classads.Expr:
-    try:
-        return classads.parse(text)
-    except classads.ParseError as error:
-        raise UserError(f"the constraint is not a ClassAd expression: {error}") from None
 
 
 def _collection_row(collection: Collection) -> dict[str, str]:

@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli.options import Constraint, Ids, SiteOption
+from gridmanager.cli.options import Constraint, Ids, SiteOption, flag, option
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
 app = typer.Typer()
 
-Everything = Annotated[bool, typer.Option("--all", "-a", help="Every job in the queue.")]
-Reason = Annotated[str | None, typer.Option(metavar="TEXT", help="Recorded with the job.")]
+Everything = Annotated[bool, flag("Every job in the queue.", "--all", "-a")]
+Reason = Annotated[str | None, option("Recorded with the job.", "TEXT")]
 Words = Annotated[list[str] | None, typer.Argument(metavar="ID|KEY=VALUE", show_default=False)]
 
 
@@ -24,9 +24,7 @@ def rm(
     ids: Ids = None,
     constraint: Constraint = None,
     everything: Everything = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Forget the jobs without a word from their sites.")
-    ] = False,
+    force: Annotated[bool, flag("Forget the jobs without a word from their sites.", "--force")] = False,
     reason: Reason = None,
 ) -> None:
     """Remove jobs. If a site is down, they are removed there when it returns.
@@ -76,9 +74,7 @@ def edit(
 @app.command()
 def retry(
     words: Words = None,
-    failed: Annotated[
-        bool, typer.Option("--failed", help="Only jobs that failed, or that a fault has held.")
-    ] = False,
+    failed: Annotated[bool, flag("Only jobs that failed, or that a fault has held.", "--failed")] = False,
     constraint: Constraint = None,
     site: SiteOption = None,
 ) -> None:

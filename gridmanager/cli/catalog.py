@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from gridmanager.cli.data import Proxy, Token, app
-from gridmanager.cli.options import AsJson, Timeout
+from gridmanager.cli.options import AsJson, Timeout, Wait, argument, flag, option, require_wait
 from gridmanager.cli.waiting import wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
@@ -23,32 +23,24 @@ __all__ = ["app"]
 Json = dict[str, Any]
 
 
-def _flag(name: str, help: str) -> Any:
-    return typer.Option(name, help=help)
-
-
-def _option(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False)
-
-
-Files = Annotated[list[str] | None, typer.Argument(help="Each is COLLECTION/NAME.", show_default=False)]
-In = Annotated[str | None, _option("--collection", "NAME", "The files of this collection.")]
-Where = Annotated[str | None, _option("--constraint", "EXPR", "The files for which this expression is true.")]
-Attrs = Annotated[list[str] | None, _option("--attr", "KEY=VALUE", "Metadata for every file. Repeatable.")]
-Csv = Annotated[str | None, _option("--csv", "FILE", "Metadata for each file, with a column `name`.")]
-Decimal = Annotated[str | None, _option("--decimal", "MARK", "The CSV's decimal mark, if it is in doubt.")]
-Wait = Annotated[bool, _flag("--wait", "Wait for it, and exit as `grid wait` does.")]
+Files = Annotated[list[str] | None, argument("Each is COLLECTION/NAME.")]
+SomeFiles = Annotated[list[str], argument("Each is COLLECTION/NAME.")]
+In = Annotated[str | None, option("The files of this collection.", "NAME", "--collection")]
+Where = Annotated[str | None, option("The files for which this expression is true.", "EXPR", "--constraint")]
+Attrs = Annotated[list[str] | None, option("Metadata for every file. Repeatable.", "KEY=VALUE", "--attr")]
+Csv = Annotated[str | None, option("Metadata for each file, with a column `name`.", "FILE", "--csv")]
+Decimal = Annotated[str | None, option("The CSV's decimal mark, if it is in doubt.", "MARK", "--decimal")]
 
 
 @app.command()
 def register(
-    paths: Annotated[list[str], typer.Argument(help="Files and folders, anywhere.", show_default=False)],
-    collection: Annotated[str, _option("--collection", "NAME", "It is made if it is new.")],
+    paths: Annotated[list[str], argument("Files and folders, anywhere.")],
+    collection: Annotated[str, option("It is made if it is new.", "NAME", "--collection")],
     attr: Attrs = None,
     csv: Csv = None,
     decimal: Decimal = None,
-    replace: Annotated[bool, _flag("--replace", "Let a known name stand for new content.")] = False,
-    dry_run: Annotated[bool, _flag("--dry-run", "List the files as they would be, and add none.")] = False,
+    replace: Annotated[bool, flag("Let a known name stand for new content.", "--replace")] = False,
+    dry_run: Annotated[bool, flag("List the files as they would be, and add none.", "--dry-run")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add files, or further replicas of them. Those in a folder are named by their paths in it.
@@ -68,7 +60,7 @@ def list_files(
     files: Files = None,
     collection: In = None,
     constraint: Where = None,
-    replicas: Annotated[bool, _flag("--replicas", "A row for each replica.")] = False,
+    replicas: Annotated[bool, flag("A row for each replica.", "--replicas")] = False,
     as_json: AsJson = False,
 ) -> None:
     """List logical files.
@@ -84,7 +76,7 @@ def set_metadata(
     collection: In = None,
     constraint: Where = None,
     attr: Attrs = None,
-    unset: Annotated[list[str] | None, _option("--unset", "KEY", "Take it away. Repeatable.")] = None,
+    unset: Annotated[list[str] | None, option("Take it away. Repeatable.", "KEY", "--unset")] = None,
     csv: Csv = None,
     decimal: Decimal = None,
 ) -> None:
@@ -106,11 +98,11 @@ def delete(
     collection: In = None,
     constraint: Where = None,
     under: Annotated[
-        list[str] | None, _option("--from", "LOCATION", "Only the replicas there. Repeatable.")
+        list[str] | None, option("Only the replicas there. Repeatable.", "LOCATION", "--from")
     ] = None,
-    last_replica: Annotated[bool, _flag("--last-replica", "Even if no sound one is left.")] = False,
-    keep_data: Annotated[bool, _flag("--keep-data", "Change only the catalog.")] = False,
-    forget: Annotated[bool, _flag("--forget", "Drop provenance with the last replica.")] = False,
+    last_replica: Annotated[bool, flag("Even if no sound one is left.", "--last-replica")] = False,
+    keep_data: Annotated[bool, flag("Change only the catalog.", "--keep-data")] = False,
+    forget: Annotated[bool, flag("Drop provenance with the last replica.", "--forget")] = False,
 ) -> None:
     """Erase replicas of logical files, and take them out of the catalog.
 
@@ -124,7 +116,7 @@ def delete(
 
 @app.command()
 def replicate(
-    to: Annotated[str, _option("--to", "LOCATION", "A folder. Each file goes to COLLECTION/NAME in it.")],
+    to: Annotated[str, option("A folder. Each file goes to COLLECTION/NAME in it.", "LOCATION", "--to")],
     files: Files = None,
     collection: In = None,
     constraint: Where = None,
@@ -138,18 +130,13 @@ def replicate(
 
     Example: grid data replicate --constraint 'year == 2005' --to north:data --wait
     """
-    if timeout is not None and not wait:
-        raise UserError("--timeout limits --wait; add that")
-    credentials = {
-        name: path and os.path.abspath(path) for name, path in (("token", token), ("proxy", proxy))
-    }
+    require_wait(wait, timeout)
+    credentials = {"token": token and os.path.abspath(token), "proxy": proxy and os.path.abspath(proxy)}
     done = _call("replicate", _choice(files, collection, constraint) | credentials, to=_place(to))
     clusters = list(map(str, done["clusters"]))
     said = f"{done['queued']:,} queued, {done['under_way']:,} under way, {done['present']:,} already there"
-    print(
-        json.dumps(done) if as_json else said + f" (cluster {', '.join(clusters)})" * bool(clusters) + ".",
-        flush=True,
-    )
+    said += f" (cluster {', '.join(clusters)})." if clusters else "."
+    print(json.dumps(done) if as_json else said, flush=True)
     if wait and clusters:
         raise typer.Exit(wait_for(Client(), clusters, timeout))
 
@@ -163,11 +150,8 @@ def status(as_json: AsJson = False) -> None:
     found = Client().connection.call("GET", "catalog/replications")
     if as_json:
         return output.show_json_list(found)
-    rows = [
-        [each["cluster"], each["to"], f"{each['bytes']:,}", output.tally(each["counts"])] for each in found
-    ]
-    heads = ["CLUSTER", "TO", "BYTES", "FILES"]
-    return output.show(output.table(heads, rows) if rows else ["Nothing has been replicated."])
+    rows = ([one["cluster"], one["to"], f"{one['bytes']:,}", output.tally(one["counts"])] for one in found)
+    return output.show_table(["CLUSTER", "TO", "BYTES", "FILES"], rows, "Nothing has been replicated.")
 
 
 @app.command()
@@ -175,20 +159,19 @@ def verify(
     files: Files = None,
     collection: In = None,
     constraint: Where = None,
-    quick: Annotated[bool, _flag("--quick", "Compare sizes, and not checksums.")] = False,
+    quick: Annotated[bool, flag("Compare sizes, and not checksums.", "--quick")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Find lost and damaged replicas, which are then no longer used. Exits 1 unless all are good.
 
     Example: grid data verify --collection storms
     """
-    choice = _choice(
-        files, collection, constraint if files or collection or constraint is not None else "true"
-    )
+    if not (files or collection) and constraint is None:
+        constraint = "true"
     states: Counter[str] = Counter()
 
     def faults() -> Iterator[Json]:
-        for check in _lines("verify", choice | {"quick": quick}):
+        for check in _lines("verify", _choice(files, collection, constraint) | {"quick": quick}):
             states[check["state"]] += 1
             if check["state"] != "good":
                 yield check
@@ -196,9 +179,7 @@ def verify(
     if as_json:
         output.show_json_list(faults())
     else:
-        output.show(
-            output.plain("{state}: {file} at {location} {detail}".format(**f)).rstrip() for f in faults()
-        )
+        output.show("{state}: {file} at {location} {detail}".format(**f).rstrip(" ") for f in faults())
         tally = ", ".join(f"{number:,} {state}" for state, number in states.most_common())
         print(f"Checked {output.plural(states.total(), 'replica')}{': ' * bool(tally)}{tally}.")
     raise typer.Exit(int(states.total() > states["good"]))
@@ -206,12 +187,12 @@ def verify(
 
 @app.command()
 def collection(
-    name: Annotated[str | None, typer.Argument(help="With none, list them all.", show_default=False)] = None,
+    name: Annotated[str | None, argument("With none, list them all.")] = None,
     readers: Annotated[
-        str | None, _option("--readers", "USERS", "With commas between; * is everyone.")
+        str | None, option("With commas between; * is everyone.", "USERS", "--readers")
     ] = None,
-    writers: Annotated[str | None, _option("--writers", "USERS", "They can read, too.")] = None,
-    owner: Annotated[str | None, _option("--owner", "USER", "Give it to a remote user.")] = None,
+    writers: Annotated[str | None, option("They can read, too.", "USERS", "--writers")] = None,
+    owner: Annotated[str | None, option("Give it to a remote user.", "USER", "--owner")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Show collections, or say which remote users may use one.
@@ -225,9 +206,8 @@ def collection(
         users = {key: text.replace(",", " ").split() for key, text in lists.items() if text is not None}
         found = [_call("collections", users, name=name, owner=owner)]
     else:
-        found = [
-            c for c in Client().connection.call("GET", "catalog/collections") if name in (None, c["name"])
-        ]
+        known = Client().connection.call("GET", "catalog/collections")
+        found = [c for c in known if name in (None, c["name"])]
         if name and not found:
             raise UserError(f"there is no collection {name!r}")
     if as_json:
@@ -235,14 +215,11 @@ def collection(
     rows = [
         [c["name"], c["owner"] or "(operator)", *(",".join(c[key]) or "-" for key in lists)] for c in found
     ]
-    return output.show(output.table(["NAME", "OWNER", "READERS", "WRITERS"], rows))
+    return output.show_table(["NAME", "OWNER", "READERS", "WRITERS"], rows)
 
 
 @app.command()
-def provenance(
-    files: Annotated[list[str], typer.Argument(help="Each is COLLECTION/NAME.", show_default=False)],
-    as_json: AsJson = False,
-) -> None:
+def provenance(files: SomeFiles, as_json: AsJson = False) -> None:
     """Show what made a file, and what made its inputs.
 
     Example: grid data provenance storms/summary.csv
@@ -252,17 +229,15 @@ def provenance(
     found = ancestry(Client(), files)
     if as_json:
         return output.show_json_list(found.values())
-    return output.show(
-        output.plain(line) for path, file in found.items() for line in _story(path, file, found)
-    )
+    return output.show(line for path, file in found.items() for line in _provenance(path, file, found))
 
 
 @app.command()
 def remake(
-    files: Annotated[list[str], typer.Argument(help="Each is COLLECTION/NAME.", show_default=False)],
+    files: SomeFiles,
     wait: Wait = False,
     timeout: Timeout = None,
-    dry_run: Annotated[bool, _flag("--dry-run", "Print the DAG, and run nothing.")] = False,
+    dry_run: Annotated[bool, flag("Print the DAG, and run nothing.", "--dry-run")] = False,
 ) -> None:
     """Make derived files that have no replica again, with any of their inputs that are lost too.
 
@@ -273,8 +248,7 @@ def remake(
     from gridmanager.cli.plan import run_dag
     from gridmanager.planner.lineage import remaking
 
-    if timeout is not None and not wait:
-        raise UserError("--timeout limits --wait; add that")
+    require_wait(wait, timeout)
     client = Client()
     if (dag := remaking(client, files, dry_run)) is None:
         return print("Nothing to do: each has a good replica.")
@@ -286,7 +260,7 @@ def remake(
     return run_dag(client, dag.write(path), f"remake {files[0]}", wait, timeout)
 
 
-def _story(path: str, file: Json, others: dict[str, Json]) -> Iterator[str]:
+def _provenance(path: str, file: Json, others: dict[str, Json]) -> Iterator[str]:
     good = sum(state == "good" for state in file["replicas"].values())
     yield f"{path}: {file['size']:,} bytes, {output.plural(good, 'good replica')}"
     if not (made := file["made"]):
@@ -306,30 +280,22 @@ def _list(files: Iterator[Json], replicas: bool, as_json: bool) -> None:
     paths = ((f"{file['collection']}/{file['name']}", file) for file in files)
     if replicas:
         rows = ([path, state, place] for path, file in paths for place, state in file["replicas"].items())
-        return output.show(output.table(["FILE", "STATE", "LOCATION"], rows))
-    rows = (
-        [
-            path,
-            f"{file['size']:,}",
-            list(file["replicas"].values()).count("good"),
-            " ".join(
-                f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in file["metadata"].items()
-            ),
-        ]
-        for path, file in paths
-    )
-    return output.show(output.table(["FILE", "BYTES", "REPLICAS", "METADATA"], rows))
+        return output.show_table(["FILE", "STATE", "LOCATION"], rows)
+    return output.show_table(["FILE", "BYTES", "REPLICAS", "METADATA"], (_row(*pair) for pair in paths))
+
+
+def _row(path: str, file: Json) -> list[object]:
+    metadata = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in file["metadata"].items())
+    return [path, f"{file['size']:,}", list(file["replicas"].values()).count("good"), " ".join(metadata)]
 
 
 def _choice(files: list[str] | None, collection: str | None, constraint: str | None) -> Json:
     if collection is not None:
-        import classads
         from gridmanager.catalog.names import collection_name
+        from gridmanager.validation import parse_constraint
 
-        try:  # alone, so that it cannot reach outside its parentheses
-            own = "true" if constraint is None else classads.parse(constraint)
-        except classads.ParseError as error:
-            raise UserError(f"the constraint is not a ClassAd expression: {error}") from None
+        # It is parsed alone, so that it cannot reach outside its parentheses.
+        own = "true" if constraint is None else parse_constraint(constraint)
         constraint = f'Collection =?= "{collection_name(collection)}" && ({own})'
     return {"files": files or [], "constraint": constraint}
 
@@ -337,10 +303,8 @@ def _choice(files: list[str] | None, collection: str | None, constraint: str | N
 def _metadata(attr: list[str] | None, csv: str | None, decimal: str | None) -> Json:
     from gridmanager.catalog import names, spreadsheet
 
-    return {
-        "metadata": names.assignments(attr or ()),
-        "table": spreadsheet.read(csv, decimal) if csv else None,
-    }
+    metadata = names.assignments(attr or ())
+    return {"metadata": metadata, "table": spreadsheet.read(csv, decimal) if csv else None}
 
 
 def _place(text: str) -> str:

@@ -8,22 +8,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import typer
-
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
-
-
-def option(help: str, metavar: str, *names: str, **settings: Any) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False, **settings)
 
 
 def ask(prompt: str) -> str:
     import getpass
 
-    answer = (
-        getpass.getpass(output.plain(prompt)) if sys.stdin.isatty() else sys.stdin.readline().rstrip("\r\n")
-    )
+    typed = sys.stdin.isatty()
+    answer = getpass.getpass(output.plain(prompt)) if typed else sys.stdin.readline().rstrip("\r\n")
     if not answer:
         raise UserError(f'no answer to "{prompt.rstrip(": ")}"; type it at a terminal, or send it on stdin')
     return answer
@@ -51,12 +44,8 @@ def life(path: Path | None, expires: float | None) -> dict[str, Any]:
 def show(facts: Mapping[str, Any]) -> None:
     for label, value in facts.items():
         if label == "expires":
-            left = facts["seconds_left"]
-            value = (
-                "unknown"
-                if value is None
-                else f"{when(value)} ({f'in {output.span(left)}' if left else 'expired'})"
-            )
+            left = f"in {output.span(facts['seconds_left'])}" if facts["seconds_left"] else "expired"
+            value = "unknown" if value is None else f"{when(value)} ({left})"
         elif label == "renewal":
             value = f"automatic, by {value}" if value else "not automatic"
         if value is not None and label != "seconds_left":
@@ -68,17 +57,10 @@ def announce(kind: str, path: Path) -> None:
     from credentials import inspect
 
     facts = life(path, inspect(path).expires)
-    until = (
-        "does not tell when it expires"
-        if facts["expires"] is None
-        else f"is valid until {when(facts['expires'])}"
-    )
-    renewal = (
-        f"It can be renewed by {facts['renewal']}."
-        if facts["renewal"]
-        else "It cannot be renewed without you."
-    )
-    output.show(map(output.plain, [f"The {kind} in {path} {until}.", renewal]))
+    expires, source = facts["expires"], facts["renewal"]
+    until = "does not tell when it expires" if expires is None else f"is valid until {when(expires)}"
+    renewal = f"It can be renewed by {source}." if source else "It cannot be renewed without you."
+    output.show([f"The {kind} in {path} {until}.", renewal])
 
 
 def warn_if_exposed(path: Path) -> None:

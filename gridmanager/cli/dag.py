@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gridmanager.cli.options import AsJson, Timeout
-from gridmanager.client import ApiError, Client
+from gridmanager.cli.options import AsJson, Timeout, Wait, argument, flag, option, require_wait
+from gridmanager.cli.waiting import EXIT_CODES, progress_bar
+from gridmanager.client import ApiError, Client, NotRunning
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
@@ -44,40 +45,35 @@ _STATES = {
 
 
 def _limit(what: str) -> Any:
-    return typer.Option(min=0, metavar="N", help=f"At most this many {what}; 0 is no limit.")
+    return option(f"At most this many {what}; 0 is no limit.", "N", min=0)
 
 
 @app.command()
 def submit(
-    file: Annotated[str, typer.Argument(help="A DAG file.", show_default=False)],
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for it, and exit as `grid wait` does.")] = False,
+    file: Annotated[str, argument("A DAG file.")],
+    wait: Wait = False,
     timeout: Timeout = None,
-    site: Annotated[
-        str | None, typer.Option("--site", metavar="NAME", help="For the nodes that name no site.")
-    ] = None,
-    name: Annotated[str | None, typer.Option("--name", metavar="NAME", help="Its batch name.")] = None,
-    force: Annotated[bool, typer.Option("--force", "-f", help="Start afresh, past any rescue file.")] = False,
-    rescue: Annotated[
-        str | None, typer.Option("--rescue", metavar="FILE", help="Resume from this rescue or save file.")
-    ] = None,
-    use_dag_dir: Annotated[bool, typer.Option("--use-dag-dir", help="Run in the file's own folder.")] = False,
+    site: Annotated[str | None, option("For the nodes that name no site.", "NAME", "--site")] = None,
+    name: Annotated[str | None, option("Its batch name.", "NAME", "--name")] = None,
+    force: Annotated[bool, flag("Start afresh, past any rescue file.", "--force", "-f")] = False,
+    rescue: Annotated[str | None, option("Resume from this rescue or save file.", "FILE", "--rescue")] = None,
+    use_dag_dir: Annotated[bool, flag("Run in the file's own folder.", "--use-dag-dir")] = False,
     max_jobs: Annotated[int | None, _limit("nodes with jobs in the queue")] = None,
     max_idle: Annotated[int | None, _limit("idle jobs (1,000 unless set)")] = None,
     max_pre: Annotated[int | None, _limit("PRE scripts at once (20 unless set)")] = None,
     max_post: Annotated[int | None, _limit("POST scripts at once (20 unless set)")] = None,
-    priority: Annotated[int | None, typer.Option(metavar="N", help="Added to every node's.")] = None,
+    priority: Annotated[int | None, option("Added to every node's.", "N")] = None,
     always_run_post: Annotated[
-        bool, typer.Option("--always-run-post", help="Run POST scripts even after a failed PRE script.")
+        bool, flag("Run POST scripts even after a failed PRE script.", "--always-run-post")
     ] = False,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the file, and queue nothing.")] = False,
+    dry_run: Annotated[bool, flag("Check the file, and queue nothing.", "--dry-run")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Run a DAG. If an earlier run left a rescue file, go on from there.
 
     Example: grid dag submit analysis.dag --max-jobs 200 --wait
     """
-    if timeout is not None and not wait:
-        raise UserError("--timeout limits --wait")
+    require_wait(wait, timeout)
     if force and rescue:
         raise UserError("give either --force or --rescue")
     directory, file = os.path.split(os.path.abspath(file)) if use_dag_dir else (".", file)
@@ -85,33 +81,23 @@ def submit(
     if dry_run:
         return _check(_read(file, directory, force=force, rescue=rescue), as_json)
     client = Client()
-    options: dict[str, Any] = {
-        "max_jobs": max_jobs,
-        "max_idle": max_idle,
-        "max_pre": max_pre,
-        "max_post": max_post,
-    }
-    options |= {"site": site, "name": name, "force": force, "rescue": rescue, "priority": priority}
-    dag = client.dags.submit(file, directory=directory, always_run_post=always_run_post or None, **options)
+    options: dict[str, Any] = {"site": site, "name": name, "force": force, "rescue": rescue}
+    options |= {"max_jobs": max_jobs, "max_idle": max_idle, "max_pre": max_pre, "max_post": max_post}
+    options |= {"priority": priority, "always_run_post": always_run_post or None}
+    dag = client.dags.submit(file, directory=directory, **options)
     output.warn(dag["warnings"])
     if dag["resumed_from"] and not rescue:
         output.warn([f"going on from {dag['resumed_from']}; --force starts afresh"], "note")
     nodes = sum(dag["counts"].values())
-    said = {"cluster": dag["id"], "nodes": nodes, "resumed_from": dag["resumed_from"]}
-    print(json.dumps(said) if as_json else f"DAG {dag['id']} submitted, with {output.plural(nodes, 'node')}.")
-    sys.stdout.flush()
-    if wait:
-        raise typer.Exit(wait_for_dag(client, dag, timeout))
-    return None
+    facts = {"cluster": dag["id"], "nodes": nodes, "resumed_from": dag["resumed_from"]}
+    return report_submitted(client, dag, facts if as_json else None, wait, timeout)
 
 
 @app.command()
 def status(
-    dag: Annotated[
-        str | None, typer.Argument(help="A DAG's id or name; with none, list the DAGs.", show_default=False)
-    ] = None,
-    nodes: Annotated[bool, typer.Option("--nodes", "-n", help="List each of its nodes.")] = False,
-    everything: Annotated[bool, typer.Option("--all", "-a", help="List all that have ended, too.")] = False,
+    dag: Annotated[str | None, argument("A DAG's id or name; with none, list the DAGs.")] = None,
+    nodes: Annotated[bool, flag("List each of its nodes.", "--nodes", "-n")] = False,
+    everything: Annotated[bool, flag("List all that have ended, too.", "--all", "-a")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show a DAG's progress, and each failed node with its reason and the end of its stderr.
@@ -126,7 +112,7 @@ def status(
         output.show_json_list(client.dags.nodes(dag))
     elif nodes:
         rows = map(_node_row, client.dags.nodes(dag))
-        output.show(output.table(["NODE", "STATE", "BATCH", "RETRIES", "DETAIL"], rows))
+        output.show_table(["NODE", "STATE", "BATCH", "RETRIES", "DETAIL"], rows)
     elif as_json:
         print(json.dumps(client.dags.status(dag)))
     else:
@@ -137,16 +123,10 @@ def status(
 
 @app.command()
 def graph(
-    dag: Annotated[
-        str | None,
-        typer.Argument(help="A DAG's id, name or file; with none, the latest.", show_default=False),
-    ] = None,
-    file: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", metavar="FILE", help="Write it there.", show_default=False),
-    ] = None,
+    dag: Annotated[str | None, argument("A DAG's id, name or file; with none, the latest.")] = None,
+    file: Annotated[Path | None, option("Write it there.", "FILE", "--output", "-o")] = None,
     format: Annotated[
-        str | None, typer.Option("--format", metavar="dot|svg", help="DOT, unless the output ends in .svg.")
+        str | None, option("DOT, unless the output ends in .svg.", "dot|svg", "--format")
     ] = None,
 ) -> None:
     """Draw a DAG, coloured by state. A file that has not been submitted is drawn as it would start.
@@ -168,7 +148,6 @@ def graph(
 
 
 def _draw_file(client: Client, file: str, format: str) -> str:
-    from gridmanager.client import NotRunning
     from gridmanager.workflows import drawing
     from gridmanager.workflows.progress import DagProgress
 
@@ -207,20 +186,24 @@ def _check(plan: DagPlan, as_json: bool) -> None:
         )
     done = sum(node.done for node in nodes)
     after = f" It would go on from {plan.resumed_from}." if plan.resumed_from else ""
-    return print(
-        output.plain(f"{plan.dag.file} has {output.plural(len(nodes), 'node')}, {done:,} done.{after}")
-    )
+    return output.show([f"{plan.dag.file} has {output.plural(len(nodes), 'node')}, {done:,} done.{after}"])
 
 
-def wait_for_dag(client: Client, dag: Json, timeout: float | None) -> int:
-    from gridmanager.cli.waiting import EXIT_CODES, progress_bar
+def report_submitted(
+    client: Client, dag: Json, facts: Json | None, wait: bool, timeout: float | None
+) -> None:
+    """Say that the DAG is submitted, or print `facts` as JSON. With `wait`, then exit as `grid wait` does."""
+    said = f"DAG {dag['id']} submitted, with {output.plural(sum(dag['counts'].values()), 'node')}."
+    print(json.dumps(facts) if facts else said, flush=True)
+    if not wait:
+        return
 
     with progress_bar() as show:
         report = client.wait([str(dag["id"])], timeout, show)
     now = client.dags.status(dag["id"])
     output.warn(warning for warning in now["warnings"] if warning not in dag["warnings"])
-    sys.stderr.writelines(f"{line}\n" for line in _report(client, now))
-    return EXIT_CODES[report["outcome"]]
+    sys.stderr.writelines(f"{output.plain(line)}\n" for line in _report(client, now))
+    raise typer.Exit(EXIT_CODES[report["outcome"]])
 
 
 def _latest(client: Client) -> str:
@@ -231,17 +214,12 @@ def _latest(client: Client) -> str:
 
 def _overview(client: Client, everything: bool, as_json: bool) -> None:
     dags = [dag for dag in client.dags.all() if everything or not dag["part_of"]]
-    shown = [
-        dag
-        for at, dag in enumerate(dags)
-        if everything or dag["state"] not in _ENDED or len(dags) - at <= _RECENT
-    ]
+    older = [dag for dag in dags[:-_RECENT] if everything or dag["state"] not in _ENDED]
+    shown = older + dags[-_RECENT:]
     if as_json:
         return output.show_json_list(shown)
     rows = [[d["id"], d["name"], output.moment(d["submitted"]), d["state"], _tally(d)] for d in shown]
-    output.show(
-        output.table(["DAG", "NAME", "SUBMITTED", "STATE", "NODES"], rows) if rows else ["There is no DAG."]
-    )
+    output.show_table(["DAG", "NAME", "SUBMITTED", "STATE", "NODES"], rows, "There is no DAG.")
     if shown and shown[-1]["state"] != "completed":
         output.show(["", *_report(client, client.dags.status(shown[-1]["id"]))])
     return None
@@ -254,14 +232,11 @@ def _tally(dag: Json) -> str:
 
 def _report(client: Client, dag: Json) -> Iterator[str]:
     why = f": {dag['reason'].rstrip('.')}" if dag["reason"] and not dag["held"] else ""
-    yield output.plain(
-        f"DAG {dag['id']} ({dag['name']}) {'' if dag['state'] in _ENDED else 'is '}{dag['state']}{why}."
-    )
+    yield f"DAG {dag['id']} ({dag['name']}) {'' if dag['state'] in _ENDED else 'is '}{dag['state']}{why}."
     yield f"Of {output.plural(sum(dag['counts'].values()), 'node')}: {_tally(dag)}."
-    yield from map(output.plain, _troubles(client, dag, ""))
+    yield from _troubles(client, dag, "")
     if dag["rescue_file"] and dag["state"] != "completed":
-        again = f"`grid dag submit {shlex.quote(dag['file'])}`"
-        yield output.plain(f"{again} goes on from {dag['rescue_file']}.")
+        yield f"`grid dag submit {shlex.quote(dag['file'])}` goes on from {dag['rescue_file']}."
 
 
 def _troubles(client: Client, dag: Json, scope: str) -> Iterator[str]:

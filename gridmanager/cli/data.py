@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import json
 import os
 from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli.options import AsJson, Timeout
-from gridmanager.cli.waiting import wait_for
+from gridmanager.cli.options import AsJson, Commands, Timeout, Wait, argument, flag, option, require_wait
+from gridmanager.cli.waiting import report_queued, wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
@@ -21,34 +20,26 @@ app = typer.Typer(
     no_args_is_help=True,
 )
 
-Place = Annotated[str, typer.Argument(help="A path, SITE:path or a URL.", show_default=False)]
-Token = Annotated[str | None, typer.Option(metavar="FILE", help="A bearer token to show over HTTPS.")]
-Proxy = Annotated[str | None, typer.Option(metavar="FILE", help="A proxy to show over HTTPS and GridFTP.")]
+Place = Annotated[str, argument("A path, SITE:path or a URL.")]
+Token = Annotated[str | None, option("A bearer token to show over HTTPS.", "FILE")]
+Proxy = Annotated[str | None, option("A proxy to show over HTTPS and GridFTP.", "FILE")]
 
 
 @app.command()
 def copy(
     source: Place,
-    destination: Annotated[
-        str, typer.Argument(help="The copy's name; with a final /, its folder.", show_default=False)
-    ],
+    destination: Annotated[str, argument("The copy's name; with a final /, its folder.")],
     fallbacks: Annotated[
-        list[str] | None,
-        typer.Option("--or", metavar="SOURCE", help="The same data elsewhere, to fall back on. Repeatable."),
+        list[str] | None, option("The same data elsewhere, to fall back on. Repeatable.", "SOURCE", "--or")
     ] = None,
-    checksum: Annotated[
-        str | None, typer.Option(metavar="ALGORITHM:HEX", help="What the file must add up to.")
-    ] = None,
+    checksum: Annotated[str | None, option("What the file must add up to.", "ALGORITHM:HEX")] = None,
     retries: Annotated[
-        int | None, typer.Option(min=0, max=1_000_000, metavar="N", help="Further tries that get no further.")
+        int | None, option("Further tries that get no further.", "N", min=0, max=1_000_000)
     ] = None,
     token: Token = None,
     proxy: Proxy = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", "-s", metavar="KEY=VALUE", help="A submit command. Repeatable."),
-    ] = None,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for it, and exit as `grid wait` does.")] = False,
+    settings: Commands = None,
+    wait: Wait = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
@@ -60,8 +51,7 @@ def copy(
     from gridmanager.submit import attributes
     from gridmanager.submit.transfers import transfer_ad
 
-    if timeout is not None and not wait:
-        raise UserError("--timeout limits --wait; add that")
+    require_wait(wait, timeout)
     ad = transfer_ad(
         source, destination, os.getcwd(), fallbacks=fallbacks or (), checksum=checksum, retries=retries
     )
@@ -72,11 +62,7 @@ def copy(
     ad |= attributes(settings or ()) | {name: classads.to_json(path) for name, path in files.items() if path}
     client = Client()
     queued = client.submit(lambda cluster: [ad])
-    output.warn(queued["warnings"])
-    if as_json:
-        print(json.dumps({"cluster": queued["cluster"], "count": queued["count"]}), flush=True)
-    else:
-        print(f"1 transfer submitted to cluster {queued['cluster']}.", flush=True)
+    report_queued(queued, "transfer", as_json)
     if wait:
         raise typer.Exit(wait_for(client, [str(queued["cluster"])], timeout))
 
@@ -84,7 +70,7 @@ def copy(
 @app.command()
 def ls(
     location: Place,
-    recursive: Annotated[bool, typer.Option("--recursive", "-r", help="List its folders too.")] = False,
+    recursive: Annotated[bool, flag("List its folders too.", "--recursive", "-r")] = False,
     token: Token = None,
     proxy: Proxy = None,
     as_json: AsJson = False,
@@ -95,12 +81,9 @@ def ls(
     """
     entries = _ask("list", location, token, proxy, recursive=recursive)
     if as_json:
-        output.show_json_list(entries)
-    else:
-        rows = (
-            ["-" if e["size"] is None else f"{e['size']:,}", e["name"] + "/" * e["folder"]] for e in entries
-        )
-        output.show(output.table(["BYTES", "NAME"], rows))
+        return output.show_json_list(entries)
+    rows = (["-" if e["size"] is None else f"{e['size']:,}", e["name"] + "/" * e["folder"]] for e in entries)
+    return output.show_table(["BYTES", "NAME"], rows)
 
 
 @app.command()
@@ -119,13 +102,13 @@ def checksum(
     if as_json:
         output.show_json_list(sums)
     else:
-        output.show(output.plain(f"{each['checksum']} {each['location']}") for each in sums)
+        output.show(f"{each['checksum']} {each['location']}" for each in sums)
 
 
 @app.command()
 def rm(
     location: Place,
-    recursive: Annotated[bool, typer.Option("--recursive", "-r", help="A folder, and all in it.")] = False,
+    recursive: Annotated[bool, flag("A folder, and all in it.", "--recursive", "-r")] = False,
     token: Token = None,
     proxy: Proxy = None,
 ) -> None:
@@ -137,14 +120,14 @@ def rm(
 
 
 def _ask(question: str, text: str, token: str | None, proxy: str | None, **more: Any) -> Any:
-    from gridmanager.errors import Invalid
     from gridmanager.jobs.locations import Location
 
-    try:
-        location = Location.parse(text, os.getcwd())
-    except Invalid as error:
-        raise UserError(str(error)) from None
-    body = {"location": str(location), "token": _file(token), "proxy": _file(proxy), **more}
+    body = {
+        "location": str(Location.parse(text, os.getcwd())),
+        "token": _file(token),
+        "proxy": _file(proxy),
+        **more,
+    }
     return Client().connection.call("POST", f"data/{question}", body)
 
 

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from gridmanager.cli.options import argument, flag
 from gridmanager.client import Client, NotRunning
 from gridmanager.errors import UserError
 from gridmanager.home import Home
@@ -22,8 +23,8 @@ app = typer.Typer(
 
 @app.command()
 def snapshot(
-    file: Annotated[str, typer.Argument(help="The SQLite file to write.", show_default=False)],
-    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    file: Annotated[str, argument("The SQLite file to write.")],
+    force: Annotated[bool, flag("Replace the file if it exists.", "--force")] = False,
 ) -> None:
     """Copy the queue as it is now, with the views grid_jobs, grid_batches, grid_events and grid_usage.
 

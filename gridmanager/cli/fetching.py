@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from gridmanager.cli.options import flag
 from gridmanager.client import Client
 from gridmanager.reporting import output
 
@@ -19,10 +20,8 @@ _FINISHED = {"completed", "failed", "removed"}
 @app.command()
 def fetch(
     ids: Annotated[list[str], typer.Argument(metavar="ID", help="Clusters or batches.", show_default=False)],
-    to: Annotated[Path, typer.Option(metavar="FOLDER", help="Stands for the folder of the submit.")] = Path(
-        "."
-    ),
-    remove: Annotated[bool, typer.Option("--remove", help="Then delete the files at the manager.")] = False,
+    to: Annotated[Path, typer.Option(metavar="FOLDER", help="Stands for the folder of the submit.")] = Path(),
+    remove: Annotated[bool, flag("Then delete the files at the manager.", "--remove")] = False,
 ) -> None:
     """Download what jobs have made from a remote manager. If it is interrupted, run it again.
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli.options import AsJson, Constraint, Ids
+from gridmanager.cli.options import AsJson, Constraint, Ids, flag
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
@@ -22,12 +21,10 @@ Limit = Annotated[int | None, typer.Option(min=1, help="List at most this many j
 @app.command()
 def q(
     ids: Ids = None,
-    finished: Annotated[bool, typer.Option("--all", "-a", help="Include finished jobs.")] = False,
+    finished: Annotated[bool, flag("Include finished jobs.", "--all", "-a")] = False,
     constraint: Constraint = None,
-    each: Annotated[bool, typer.Option("--jobs", "-j", help="One row for each job, not each batch.")] = False,
-    watch: Annotated[
-        bool, typer.Option("--watch", "-w", help="Show progress and the time left, until Ctrl-C.")
-    ] = False,
+    each: Annotated[bool, flag("One row for each job, not each batch.", "--jobs", "-j")] = False,
+    watch: Annotated[bool, flag("Show progress and the time left, until Ctrl-C.", "--watch", "-w")] = False,
     limit: Limit = None,
     as_json: AsJson = False,
 ) -> None:
@@ -39,9 +36,8 @@ def q(
 
     def lines(most: int | None = limit) -> Iterator[str]:
         if ids or constraint or each or limit:
-            yield from _job_table(client.jobs(ids or (), constraint, scope, most), finished)
-        else:
-            yield from _batch_table(client.batches(finished=finished))
+            return _job_table(client.jobs(ids or (), constraint, scope, most), finished)
+        return _batch_table(client.batches(finished=finished))
 
     if as_json and watch:
         raise UserError("--watch is for people; for scripts, `grid wait` blocks until jobs end")
@@ -89,16 +85,13 @@ def _batch_table(overview: dict[str, Any]) -> Iterator[str]:
         for batch in overview["batches"]
     ]
     heads = ["BATCH", "NAME", "SUBMITTED", *map(str.upper, output.GROUPS), "TOTAL"]
-    yield from output.table(heads, rows) if rows else ["The queue is empty."]
-    if remarks := [*output.causes(overview["causes"]), *map(output.plain, overview["notes"])]:
-        yield from ["", *remarks]
+    return output.batch_table(heads, rows, overview)
 
 
-def _job_table(jobs: Iterator[dict[str, Any]], finished: bool) -> Iterable[str]:
-    if (first := next(jobs, None)) is None:
-        return ["No jobs match." if finished else "No jobs in the queue match; --all adds the finished ones."]
+def _job_table(jobs: Iterator[dict[str, Any]], finished: bool) -> Iterator[str]:
+    empty = "No jobs match." if finished else "No jobs in the queue match; --all adds the finished ones."
     heads = ["ID", "STATE", "SITE", "RUN TIME", "COMMAND", "DETAIL"]
-    return output.table(heads, map(_job_row, itertools.chain([first], jobs)))
+    return output.table(heads, map(_job_row, jobs), empty)
 
 
 def _job_row(ad: dict[str, Any]) -> list[str]:

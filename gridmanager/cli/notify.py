@@ -22,7 +22,7 @@ def test() -> None:
     Example: grid notify test
     """
     results = Client().connection.call("POST", "notifications/test")
-    output.show(output.plain(f"{one['recipient']}: {one['trouble'] or 'sent'}") for one in results)
+    output.show(f"{one['recipient']}: {one['trouble'] or 'sent'}" for one in results)
     raise typer.Exit(int(any(one["trouble"] for one in results)))
 
 
@@ -35,7 +35,6 @@ def status(as_json: AsJson = False) -> None:
     rows = Client().connection.call("GET", "notifications")
     if as_json:
         output.show_json_list(rows)
-    elif rows:
-        output.show(output.table(["RECIPIENT", "WAITING", "TROUBLE"], (list(row.values()) for row in rows)))
     else:
-        print("Nobody is notified; see [notify] in config.toml, and `notification` in submit files.")
+        empty = "Nobody is notified; see [notify] in config.toml, and `notification` in submit files."
+        output.show_table(["RECIPIENT", "WAITING", "TROUBLE"], (list(row.values()) for row in rows), empty)

@@ -3,12 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from gridmanager.client import Client
 from gridmanager.errors import UserError
+
+
+def argument(help: str, **settings: Any) -> Any:
+    return typer.Argument(help=help, show_default=False, **settings)
+
+
+def option(help: str, metavar: str, *names: str, **settings: Any) -> Any:
+    """With no `names`, it is named after its parameter."""
+    return typer.Option(*names, help=help, metavar=metavar, show_default=False, **settings)
+
+
+def flag(help: str, *names: str) -> Any:
+    return typer.Option(*names, help=help)
+
+
+def require_wait(wait: bool, timeout: float | None, advice: str = "add that") -> None:
+    if timeout is not None and not wait:
+        raise UserError(f"--timeout limits --wait; {advice}")
 
 
 def _site_names(incomplete: str) -> list[str]:
@@ -25,20 +43,14 @@ def _batch_ids(incomplete: str) -> list[tuple[str, str]]:
 
 
 Ids = Annotated[
-    list[str] | None,
-    typer.Argument(
-        help="Jobs (12.3), batches (12) or batch names.", autocompletion=_batch_ids, show_default=False
-    ),
+    list[str] | None, argument("Jobs (12.3), batches (12) or batch names.", autocompletion=_batch_ids)
 ]
-Constraint = Annotated[
-    str | None, typer.Option(metavar="EXPR", help="Only jobs for which this ClassAd holds.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Constraint = Annotated[str | None, option("Only jobs for which this ClassAd holds.", "EXPR")]
+AsJson = Annotated[bool, flag("Print JSON, for scripts.", "--json")]
 SiteOption = Annotated[
-    str | None,
-    typer.Option("--site", metavar="NAME", help="Run at this site only.", autocompletion=_site_names),
+    str | None, option("Run at this site only.", "NAME", "--site", autocompletion=_site_names)
 ]
 SiteName = Annotated[str, typer.Argument(autocompletion=_site_names, show_default=False)]
-Timeout = Annotated[
-    float | None, typer.Option(metavar="SECONDS", min=0, help="Give up waiting, and exit 124.")
-]
+Commands = Annotated[list[str] | None, option("A submit command. Repeatable.", "KEY=VALUE", "--set", "-s")]
+Wait = Annotated[bool, flag("Wait for it, and exit as `grid wait` does.", "--wait")]
+Timeout = Annotated[float | None, option("Give up waiting, and exit 124.", "SECONDS", min=0)]

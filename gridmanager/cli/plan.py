@@ -5,51 +5,47 @@ from __future__ import annotations
 import gc
 import json
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from gridmanager.cli.options import AsJson, Timeout
+from gridmanager.cli.options import AsJson, Timeout, Wait, argument, flag, option
 from gridmanager.client import Client
+from gridmanager.client.client import Json
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
 app = typer.Typer()
 
 
-def _option(name: str, metavar: str, help: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=help, show_default=False)
-
-
 @app.command()
 def plan(
-    file: Annotated[str, typer.Argument(help="A workflow in Pegasus 5's YAML.", show_default=False)],
-    want: Annotated[list[str] | None, _option("--want", "FILE", "Only what this needs. Repeatable.")] = None,
-    sites: Annotated[list[str] | None, _option("--site", "NAME", "Where jobs may run. Repeatable.")] = None,
-    to: Annotated[str, _option("--output", "LOCATION", "The folder for results; else ./output.")] = "output",
+    file: Annotated[str, argument("A workflow in Pegasus 5's YAML.")],
+    want: Annotated[list[str] | None, option("Only what this needs. Repeatable.", "FILE", "--want")] = None,
+    sites: Annotated[list[str] | None, option("Where jobs may run. Repeatable.", "NAME", "--site")] = None,
+    to: Annotated[str, option("The folder for results; else ./output.", "LOCATION", "--output")] = "output",
     collection: Annotated[
-        str | None, _option("--collection", "NAME", "For the workflow's files; else the workflow's name.")
+        str | None, option("For the workflow's files; else the workflow's name.", "NAME", "--collection")
     ] = None,
     inputs: Annotated[
-        list[str] | None, _option("--inputs", "COLLECTION", "Look for inputs here too. Repeatable.")
+        list[str] | None, option("Look for inputs here too. Repeatable.", "COLLECTION", "--inputs")
     ] = None,
     replicas: Annotated[
-        str | None, _option("--replicas", "FILE", "A replica catalog; else replicas.yml beside the workflow.")
+        str | None, option("A replica catalog; else replicas.yml beside the workflow.", "FILE", "--replicas")
     ] = None,
     transformations: Annotated[
-        str | None, _option("--transformations", "FILE", "Else transformations.yml beside the workflow.")
+        str | None, option("Else transformations.yml beside the workflow.", "FILE", "--transformations")
     ] = None,
     folder: Annotated[
-        str | None, _option("--dir", "FOLDER", "For the DAG, logs and scratch; else COLLECTION.plan.")
+        str | None, option("For the DAG, logs and scratch; else COLLECTION.plan.", "FOLDER", "--dir")
     ] = None,
-    force: Annotated[bool, typer.Option("--force", help="Reuse no result.")] = False,
-    keep: Annotated[bool, typer.Option("--no-cleanup", help="Keep the scratch files.")] = False,
+    force: Annotated[bool, flag("Reuse no result.", "--force")] = False,
+    keep: Annotated[bool, flag("Keep the scratch files.", "--no-cleanup")] = False,
     submit: Annotated[bool, typer.Option(help="Start the DAG, or only write it.")] = True,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and change nothing.")] = False,
-    wait: Annotated[bool, typer.Option("--wait", help="Wait for it, and exit as `grid wait` does.")] = False,
+    dry_run: Annotated[bool, flag("Show the plan, and change nothing.", "--dry-run")] = False,
+    wait: Wait = False,
     timeout: Timeout = None,
     as_json: AsJson = False,
 ) -> None:
@@ -70,54 +66,40 @@ def plan(
     client, workflow = Client(), pegasus.read(file, transformations, replicas)
     graph = Graph(workflow, want or ())
     collection = names.collection_name(collection or workflow.name)
-    layout = Layout(
-        collection, Path(folder or f"{collection}.plan").resolve(), names.location(to, os.getcwd())
-    )
+    place = Path(folder or f"{collection}.plan").resolve()
+    layout = Layout(collection, place, names.location(to, os.getcwd()))
     layout.check()
     survey = Survey(client, graph, collection, inputs or (), dry_run)
     made = make_plan(graph, survey.files, survey.sites(sites or (), layout.output), layout, force)
     dag, report = to_dag(made, layout, clean=not keep and not want), made.report()
     if made.empty or dry_run:
-        return (
-            print(json.dumps(report)) if as_json else output.show(map(output.plain, _told(report, dry_run)))
-        )
+        return output.show([json.dumps(report)] if as_json else _summary(report, dry_run))
     survey.register()
     (layout.folder / "logs").mkdir(parents=True, exist_ok=True)
     path = dag.write(layout.dag)
     if not as_json:
-        output.show(_told(report, False))
+        output.show(_summary(report, False))
     if submit:
         return run_dag(client, path, collection, wait, timeout, report if as_json else None)
     return print(json.dumps(report | {"dag": str(path)}) if as_json else f"Wrote {path}.")
 
 
 def run_dag(
-    client: Client,
-    path: Path,
-    name: str,
-    wait: bool,
-    timeout: float | None,
-    report: dict[str, Any] | None = None,
+    client: Client, path: Path, name: str, wait: bool, timeout: float | None, report: Json | None = None
 ) -> None:
-    """A new plan knows what exists, so it passes over any rescue file."""
-    from gridmanager.cli.dag import wait_for_dag
+    """Submit a planned DAG. It ignores rescue files, because the plan leaves out what is done."""
+    from gridmanager.cli.dag import report_submitted
 
     dag = client.dags.submit(path, directory=path.parent, name=name, force=True)
-    said = f"DAG {dag['id']} submitted, with {output.plural(sum(dag['counts'].values()), 'node')}."
-    print(json.dumps(report | {"dag": str(path), "cluster": dag["id"]}) if report else said)
-    sys.stdout.flush()
-    if wait:
-        gc.enable()
-        raise typer.Exit(wait_for_dag(client, dag, timeout))
+    gc.enable()
+    report_submitted(client, dag, report and report | {"dag": str(path), "cluster": dag["id"]}, wait, timeout)
 
 
-def _told(report: dict[str, Any], in_full: bool) -> Iterator[str]:
+def _summary(report: Json, in_full: bool) -> Iterator[str]:
     if in_full:
         yield from (f"reuse  {file['name']} ({file['location']})" for file in report["reused"])
         yield from (f"copy   {each['name']} to {each['to']}" for each in report["stage_in"])
-        yield from (
-            f"run    {job['id']} ({job['name']}) at {job['site']}: {job['why']}" for job in report["jobs"]
-        )
+        yield from ("run    {id} ({name}) at {site}: {why}".format(**job) for job in report["jobs"])
         yield from (f"copy   {each['name']} to {each['to']}" for each in report["stage_out"])
     transfers = len(report["stage_in"]) + len(report["stage_out"])
     if report["jobs"] or transfers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import os
 import re
 import time
@@ -9,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli.options import AsJson, Constraint, Ids, SiteName
+from gridmanager.cli.options import AsJson, Constraint, Ids, SiteName, argument, flag, option
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
@@ -24,70 +25,68 @@ app = typer.Typer(
 _UNITS = {"s": 1, "m": 60, "": 60, "h": 3600, "d": 86400}
 
 
-def _option(help: str, metavar: str, *names: str) -> Any:
-    return typer.Option(*names, help=help, metavar=metavar, show_default=False)
+Memory = Annotated[str | None, option("On each node, such as 16GB. Default: the site's.", "SIZE")]
+Lease = Annotated[str | None, option("Stop jobs after this long with no word from the manager.", "TIME")]
 
 
-Cpus = Annotated[int | None, _option("Cores on each node. Default: a node's, up to 8.", "N")]
-Memory = Annotated[str | None, _option("On each node, such as 16GB. Default: the site's.", "SIZE")]
-Gpus = Annotated[int | None, _option("On each node.", "N")]
-Nodes = Annotated[int | None, _option("Nodes in each glide-in.", "N")]
-Time = Annotated[str | None, _option("Such as 90m, 4h or 4:00. Default: 1h.", "TIME", "--time")]
-Queue = Annotated[str | None, _option("The site's queue or partition.", "NAME")]
-Link = Annotated[str | None, _option("tunnel (the default), tls or folder.", "LINK")]
-Idle = Annotated[str | None, _option("Leave after this long with no work.", "TIME")]
-Lease = Annotated[str | None, _option("Stop jobs after this long with no word from the manager.", "TIME")]
+def _spec(
+    cpus: Annotated[int | None, option("Cores on each node. Default: a node's, up to 8.", "N")] = None,
+    memory: Memory = None,
+    gpus: Annotated[int | None, option("On each node.", "N")] = None,
+    nodes: Annotated[int | None, option("Nodes in each glide-in.", "N")] = None,
+    length: Annotated[str | None, option("Such as 90m, 4h or 4:00. Default: 1h.", "TIME", "--time")] = None,
+    queue: Annotated[str | None, option("The site's queue or partition.", "NAME")] = None,
+    link: Annotated[str | None, option("tunnel (the default), tls or folder.", "LINK")] = None,
+    idle: Annotated[str | None, option("Leave after this long with no work.", "TIME")] = None,
+    lease: Lease = None,
+) -> dict[str, Any]:
+    """The options that describe a glide-in, as the fields of a request."""
+    from gridmanager.submit import attributes
+
+    size = attributes([f"request_memory={memory}"])["RequestMemory"] if memory else None
+    if not isinstance(size, int | None):
+        raise UserError(f"{memory!r} is not a size, such as 16GB")
+    times = {"seconds": _seconds(length), "idle": _seconds(idle), "lease": _seconds(lease)}
+    return dict(times, cpus=cpus, memory_mb=size, gpus=gpus, nodes=nodes, queue=queue, link=link)
+
+
+def _with_spec_options(command: Any) -> Any:
+    """Give a command the options of `_spec`, in place of its last parameter, `**spec`."""
+    own, shared = (list(inspect.signature(f, eval_str=True).parameters.values()) for f in (command, _spec))
+    command.__signature__ = inspect.Signature(own[:-1] + shared)
+    return command
 
 
 @app.command()
+@_with_spec_options
 def start(
     site: SiteName,
     count: Annotated[int, typer.Option(min=1, metavar="N", help="How many glide-ins.")] = 1,
-    cpus: Cpus = None,
-    memory: Memory = None,
-    gpus: Gpus = None,
-    nodes: Nodes = None,
-    length: Time = None,
-    queue: Queue = None,
-    link: Link = None,
-    idle: Idle = None,
-    lease: Lease = None,
     as_json: AsJson = False,
+    **spec: Any,
 ) -> None:
     """Start glide-ins at a site. Each leaves after ten minutes with no work.
 
     Example: grid glidein start north --count 4 --cpus 32 --time 8h
     """
-    spec = _spec(cpus, memory, gpus, nodes, length, queue, link, idle, lease)
-    started = Client().start_glideins(site, count, **spec)
+    started = Client().start_glideins(site, count, **_spec(**spec))
     if as_json:
         return output.show_json_list(started)
     first, last = started[0], started[-1]
     names = first["name"] if count == 1 else f"{first['name']} to {last['name']}"
-    return print(
-        output.plain(f"Asked {site} for {output.plural(count, 'glide-in')} ({names}): {_size(first)}.")
-    )
+    return output.show([f"Asked {site} for {output.plural(count, 'glide-in')} ({names}): {_size(first)}."])
 
 
 @app.command()
+@_with_spec_options
 def auto(
-    sites: Annotated[
-        list[str] | None, typer.Argument(help="Default: all your sites.", show_default=False)
-    ] = None,
+    sites: Annotated[list[str] | None, argument("Default: all your sites.")] = None,
     most: Annotated[
-        int | None, _option("Glide-ins at once, over all sites. Default: 10.", "N", "--max")
+        int | None, option("Glide-ins at once, over all sites. Default: 10.", "N", "--max")
     ] = None,
-    core_hours: Annotated[float | None, _option("The most to spend, from now on.", "HOURS")] = None,
-    off: Annotated[bool, typer.Option("--off", help="Start no more.")] = False,
-    cpus: Cpus = None,
-    memory: Memory = None,
-    gpus: Gpus = None,
-    nodes: Nodes = None,
-    length: Time = None,
-    queue: Queue = None,
-    link: Link = None,
-    idle: Idle = None,
-    lease: Lease = None,
+    core_hours: Annotated[float | None, option("The most to spend, from now on.", "HOURS")] = None,
+    off: Annotated[bool, flag("Start no more.", "--off")] = False,
+    **spec: Any,
 ) -> None:
     """From now on, start glide-ins for the jobs that wait. Each leaves after 20 seconds with no work.
 
@@ -96,8 +95,8 @@ def auto(
     if off:
         Client().provision(None)
         return print("No more glide-ins will be started. Those that run leave when they are idle.")
-    spec = _spec(cpus, memory, gpus, nodes, length, queue, link, idle, lease)
-    return print(_plan(Client().provision({"sites": sites, "most": most, "core_hours": core_hours, **spec})))
+    plan = {"sites": sites, "most": most, "core_hours": core_hours, **_spec(**spec)}
+    return output.show([_plan(Client().provision(plan))])
 
 
 @app.command("list")
@@ -114,16 +113,14 @@ def listing(as_json: AsJson = False) -> None:
         for one in pool["glideins"]
     ]
     heads = ["NAME", "SITE", "STATE", "LINK", "SIZE", "JOBS", "BATCH ID"]
-    output.show(output.table(heads, rows) if rows else ["There are no glide-ins."])
-    return output.show([*([_plan(pool["auto"])] if pool["auto"] else []), *map(output.plain, pool["notes"])])
+    output.show_table(heads, rows, "There are no glide-ins.")
+    return output.show([*([_plan(pool["auto"])] if pool["auto"] else []), *pool["notes"]])
 
 
 @app.command()
 def stop(
-    names: Annotated[
-        list[str] | None, typer.Argument(help="Glide-ins or sites. Default: all.", show_default=False)
-    ] = None,
-    drain: Annotated[bool, typer.Option("--drain", help="Let their running jobs finish first.")] = False,
+    names: Annotated[list[str] | None, argument("Glide-ins or sites. Default: all.")] = None,
+    drain: Annotated[bool, flag("Let their running jobs finish first.", "--drain")] = False,
     everything: Annotated[bool, typer.Option("--all", "-a", hidden=True)] = False,
 ) -> None:
     """Stop glide-ins, and revoke their secrets. Their jobs return to the queue.
@@ -140,7 +137,7 @@ def park(
     site: SiteName,
     ids: Ids = None,
     constraint: Constraint = None,
-    limit: Annotated[int | None, typer.Option(min=1, metavar="N", help="Park at most this many.")] = None,
+    limit: Annotated[int | None, option("Park at most this many.", "N", min=1)] = None,
 ) -> None:
     """Put idle jobs in a site's folder, where its glide-ins run them even with this computer off.
 
@@ -151,10 +148,8 @@ def park(
     moving = 'Parked =?= true && GridState == "submitting"'
     while list(client.jobs(ids or (), moving, limit=1)):
         time.sleep(0.5)
-    there = sum(
-        1
-        for _ in client.jobs(ids or (), "Parked =?= true && JobStatus != 5 && GridJobId =!= undefined", "all")
-    )
+    sent = "Parked =?= true && JobStatus != 5 && GridJobId =!= undefined"
+    there = sum(1 for _ in client.jobs(ids or (), sent, "all"))
     print(output.plain(f"{output.plural(min(parked, there), 'job')} parked at {site}."))
     if there < parked:
         raise UserError(f"{parked - there:,} more could not be sent; `grid q` says why")
@@ -162,15 +157,11 @@ def park(
 
 @app.command()
 def invite(
-    name: Annotated[
-        str, typer.Argument(help="The Site attribute of the computers that join.", show_default=False)
-    ],
-    out: Annotated[str | None, _option("Default: NAME.pyz.", "FILE", "--out", "-o")] = None,
-    policy: Annotated[str | None, _option("Lines such as START = KeyboardIdle > 900.", "FILE")] = None,
-    trusted: Annotated[
-        bool, typer.Option("--trusted", help="Let these computers send back pickles.")
-    ] = False,
-    cpus: Annotated[int | None, _option("Cores to use on each. Default: all.", "N")] = None,
+    name: Annotated[str, argument("The Site attribute of the computers that join.")],
+    out: Annotated[str | None, option("Default: NAME.pyz.", "FILE", "--out", "-o")] = None,
+    policy: Annotated[str | None, option("Lines such as START = KeyboardIdle > 900.", "FILE")] = None,
+    trusted: Annotated[bool, flag("Let these computers send back pickles.", "--trusted")] = False,
+    cpus: Annotated[int | None, option("Cores to use on each. Default: all.", "N")] = None,
     memory: Memory = None,
     lease: Lease = None,
 ) -> None:
@@ -181,7 +172,7 @@ def invite(
     from gridmanager.pool.ownerpolicy import read_policy
 
     rules, path = read_policy(policy) if policy else {}, out or f"{name}.pyz"
-    spec = _spec(cpus, memory, None, None, None, None, None, None, lease)
+    spec = _spec(cpus, memory, lease=lease)
     with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o700), "wb") as file:
         try:
             invitation = Client().invite(name, policy=rules, trusted=trusted, **spec)
@@ -195,47 +186,16 @@ def invite(
     )
 
 
-def _spec(
-    cpus: int | None,
-    memory: str | None,
-    gpus: int | None,
-    nodes: int | None,
-    length: str | None,
-    queue: str | None,
-    link: str | None,
-    idle: str | None,
-    lease: str | None,
-) -> dict[str, Any]:
-    from gridmanager.submit import attributes
-
-    size = attributes([f"request_memory={memory}"])["RequestMemory"] if memory else None
-    if not isinstance(size, int | None):
-        raise UserError(f"{memory!r} is not a size, such as 16GB")
-    times = {"seconds": _seconds(length), "idle": _seconds(idle), "lease": _seconds(lease)}
-    return {
-        "cpus": cpus,
-        "memory_mb": size,
-        "gpus": gpus,
-        "nodes": nodes,
-        "queue": queue,
-        "link": link,
-        **times,
-    }
-
-
 def _seconds(text: str | None) -> int | None:
     """A bare number is minutes, as it is for sbatch."""
     if text is None:
         return None
     if clock := re.fullmatch(r"(?:(\d{1,4})-)?(\d{1,5}):([0-5]?\d)(?::([0-5]?\d))?", text):
-        return sum(
-            int(part or 0) * unit for part, unit in zip(clock.groups(), (86400, 3600, 60, 1), strict=True)
-        )
+        return sum(int(part) * _UNITS[unit] for part, unit in zip(clock.groups("0"), "dhms", strict=True))
     if not re.fullmatch(r"(\d{1,8}(\.\d+)?[smhd])*(\d{1,8}(\.\d+)?[smhd]?)", text.lower()):
         raise UserError(f"{text!r} is not a time, such as 30s, 90m, 4h or 4:00")
-    return round(
-        sum(float(number) * _UNITS[unit] for number, unit in re.findall(r"([\d.]+)(\D?)", text.lower()))
-    )
+    parts = re.findall(r"([\d.]+)(\D?)", text.lower())
+    return round(sum(float(number) * _UNITS[unit] for number, unit in parts))
 
 
 def _size(spec: dict[str, Any]) -> str:
@@ -249,6 +209,4 @@ def _plan(plan: dict[str, Any]) -> str:
     budget = "no limit on core-hours"
     if plan["core_hours"] is not None:
         budget = f"{plan['committed']:,.1f} of {plan['core_hours']:,g} core-hours spent or reserved"
-    return output.plain(
-        f"Starting up to {plan['most']} glide-ins on demand at {', '.join(plan['sites'])}; {budget}."
-    )
+    return f"Starting up to {plan['most']} glide-ins on demand at {', '.join(plan['sites'])}; {budget}."

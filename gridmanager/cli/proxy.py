@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gridmanager.cli.credential import absolute, announce, ask, life, option, show, warn_if_exposed, when
-from gridmanager.cli.options import AsJson
+from gridmanager.cli.credential import absolute, announce, ask, life, show, warn_if_exposed, when
+from gridmanager.cli.options import AsJson, flag, option
 from gridmanager.errors import UserError
 from gridmanager.imports import library
 from gridmanager.reporting import output
@@ -54,7 +54,7 @@ def init(
     valid: Valid = "12:00",
     voms: Voms = None,
     vomses: Vomses = None,
-    limited: Annotated[bool, typer.Option("--limited", help="Gatekeepers start no jobs for it.")] = False,
+    limited: Annotated[bool, flag("Gatekeepers start no jobs for it.", "--limited")] = False,
     path_length: Annotated[int | None, option("Allow N further delegations.", "N", min=0, max=99)] = None,
     bits: Annotated[int, typer.Option(metavar="N", min=2048, max=8192, help="The new key's size.")] = 2048,
     command: Annotated[str | None, option("Get it, now and at each renewal, from this.", "SHELL")] = None,
@@ -149,7 +149,7 @@ def renew(file: File = None) -> None:
 @app.command()
 def destroy(
     file: File = None,
-    stored: Annotated[bool, typer.Option("--stored", help="Remove what MyProxy keeps, too.")] = False,
+    stored: Annotated[bool, flag("Remove what MyProxy keeps, too.", "--stored")] = False,
 ) -> None:
     """Remove a proxy, and stop renewing it.
 
@@ -173,9 +173,7 @@ def store(
     username: Username = None,
     name: Name = None,
     days: Annotated[int, typer.Option(metavar="N", min=1, max=3650, help="How long it is kept.")] = 7,
-    protect: Annotated[
-        bool, typer.Option("--protect", help="Store it under a passphrase, for `fetch`.")
-    ] = False,
+    protect: Annotated[bool, flag("Store it under a passphrase, for `fetch`.", "--protect")] = False,
     renewer: Renewer = None,
     cert: Cert = None,
     key: Key = None,
@@ -227,9 +225,9 @@ def fetch(
     server: Server,
     username: Username = None,
     name: Name = None,
-    remember: Annotated[bool, typer.Option("--remember", help="Keep the passphrase, for renewal.")] = False,
+    remember: Annotated[bool, flag("Keep the passphrase, for renewal.", "--remember")] = False,
     by_proxy: Annotated[
-        bool, typer.Option("--by-proxy", help="Show your present proxy instead, now and at each renewal.")
+        bool, flag("Show your present proxy instead, now and at each renewal.", "--by-proxy")
     ] = False,
     renewer: Renewer = None,
     out: Out = None,

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli.options import AsJson, SiteName
+from gridmanager.cli.options import AsJson, SiteName, argument, flag, option
 from gridmanager.client import ApiError, Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
@@ -23,28 +23,21 @@ app = typer.Typer(
 )
 
 
-def _setting(help: str, metavar: str) -> Any:
-    return typer.Option(help=help, metavar=metavar, show_default=False)
-
-
 @app.command()
 def add(
-    name: Annotated[str, typer.Argument(help="What you will call it.", show_default=False)],
+    name: Annotated[str, argument("What you will call it.")],
     target: Annotated[
         list[str],
         typer.Argument(metavar="TARGET", help="[user@]host, or a grid_resource such as 'batch slurm HOST'."),
     ],
-    ssh_config: Annotated[str | None, _setting("Use this file instead of ~/.ssh/config.", "FILE")] = None,
-    workdir: Annotated[str | None, _setting("Scratch space that the compute nodes share.", "FOLDER")] = None,
-    setup: Annotated[str | None, _setting("Shell text that puts the scheduler on PATH.", "LINE")] = None,
-    transport: Annotated[str | None, _setting("asyncssh, or ssh for the system's own.", "NAME")] = None,
-    queue: Annotated[str | None, _setting("For jobs that name no batch_queue.", "NAME")] = None,
-    project: Annotated[str | None, _setting("For jobs that name no batch_project.", "NAME")] = None,
-    credential: Annotated[str | None, _setting("The proxy or token for a gateway.", "FILE")] = None,
-    own: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="One of its `settings`.", show_default=False),
-    ] = None,
+    ssh_config: Annotated[str | None, option("Use this file instead of ~/.ssh/config.", "FILE")] = None,
+    workdir: Annotated[str | None, option("Scratch space that the compute nodes share.", "FOLDER")] = None,
+    setup: Annotated[str | None, option("Shell text that puts the scheduler on PATH.", "LINE")] = None,
+    transport: Annotated[str | None, option("asyncssh, or ssh for the system's own.", "NAME")] = None,
+    queue: Annotated[str | None, option("For jobs that name no batch_queue.", "NAME")] = None,
+    project: Annotated[str | None, option("For jobs that name no batch_project.", "NAME")] = None,
+    credential: Annotated[str | None, option("The proxy or token for a gateway.", "FILE")] = None,
+    own: Annotated[list[str] | None, option("One of its `settings`.", "KEY=VALUE", "--set")] = None,
     as_json: AsJson = False,
 ) -> None:
     """Reach a host or a gateway, find its batch system and queues, and save it as a site.
@@ -104,8 +97,8 @@ def listing(as_json: AsJson = False) -> None:
         return output.show_json_list(sites)
     keys = {"NAME": "Name", "HOST": "Host", "BATCH": "BatchSystem", "STATE": "State"}
     keys |= {"RUNNING": "RunningJobs", "IDLE": "IdleJobs"}
-    output.show(output.table(list(keys), ([site[key] or "-" for key in keys.values()] for site in sites)))
-    return output.show(output.plain(f"{site['Name']}: {site['Reason']}") for site in sites if site["Reason"])
+    output.show_table(list(keys), ([site[key] or "-" for key in keys.values()] for site in sites))
+    return output.show(f"{site['Name']}: {site['Reason']}" for site in sites if site["Reason"])
 
 
 @app.command()
@@ -143,7 +136,7 @@ def test(
 @app.command()
 def remove(
     name: SiteName,
-    force: Annotated[bool, typer.Option("--force", help="Remove its unfinished jobs too.")] = False,
+    force: Annotated[bool, flag("Remove its unfinished jobs too.", "--force")] = False,
 ) -> None:
     """Forget a site, and remove what we left there.
 

@@ -1,4 +1,4 @@
-"""`grid site test`: the short form of the contract that every batch system is held to."""
+"""`grid site test`: runs a few tiny jobs at a site, and checks how each of them ends."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ from gridmanager.reporting import output
 from gridmanager.submit import command_ad
 
 _REACH = "log in and write in the site's folder"
+_SHOWN = ("GridState", "GridJobId", "GridJobStatus", "GridMessage", "HoldReason", "ExitCode", "NumJobStarts")
 _AWKWARD = "two  words, 'single' \"double\" $HOME `id` \\ ;\nsecond line é"
 _SCRIPT = """#!/bin/sh
 case $1 in
@@ -102,16 +103,9 @@ class SiteTest:
     def _check(self, name: str, id: str, holds: Callable[[dict[str, Any]], object]) -> None:
         self._client.wait([id], max(self._deadline - time.monotonic(), 0))
         (ad,) = self._client.jobs([id], scope="all")
-        keys = (
-            "GridState",
-            "GridJobId",
-            "GridJobStatus",
-            "GridMessage",
-            "HoldReason",
-            "ExitCode",
-            "NumJobStarts",
+        self._note(
+            name, None if holds(ad) else ", ".join(f"{key} = {ad[key]}" for key in _SHOWN if key in ad)
         )
-        self._note(name, None if holds(ad) else ", ".join(f"{key} = {ad[key]}" for key in keys if key in ad))
 
     def _note(self, name: str, problem: str | None) -> None:
         self._checks.append({"name": name, "passed": problem is None, "problem": problem})

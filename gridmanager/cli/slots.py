@@ -31,6 +31,4 @@ def status(constraint: Constraint = None, as_json: AsJson = False) -> None:
         if constraint or slot["SlotType"] == "Partitionable"
     ]
     heads = ["NAME", "SITE", "STATE", "CPUS", "MEMORY (MiB)", "GPUS", "JOBS", "TIME LEFT"]
-    return output.show(
-        output.table(heads, rows) if rows else ["No slots. `grid glidein start SITE` brings some."]
-    )
+    return output.show_table(heads, rows, "No slots. `grid glidein start SITE` brings some.")

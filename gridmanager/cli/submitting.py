@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import os
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from gridmanager.cli.fetching import bring_back
-from gridmanager.cli.options import AsJson, SiteOption, Timeout
-from gridmanager.cli.waiting import print_streams, wait_for
+from gridmanager.cli.options import AsJson, Commands, SiteOption, Timeout, argument, flag, require_wait
+from gridmanager.cli.waiting import print_streams, report_queued, wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
@@ -25,19 +24,14 @@ _OUTPUTS_KEPT = 12
 
 @app.command()
 def submit(
-    file: Annotated[
-        str,
-        typer.Argument(help="A submit file or JSDL document, or - for standard input.", show_default=False),
-    ],
+    file: Annotated[str, argument("A submit file or JSDL document, or - for standard input.")],
     overrides: Annotated[
         list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Commands that override the file's.")
     ] = None,
     site: SiteOption = None,
-    wait: Annotated[
-        bool, typer.Option("--wait", help="Wait for the jobs, and exit as `grid wait` does.")
-    ] = False,
+    wait: Annotated[bool, flag("Wait for the jobs, and exit as `grid wait` does.", "--wait")] = False,
     timeout: Timeout = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the jobs, and queue nothing.")] = False,
+    dry_run: Annotated[bool, flag("Show the jobs, and queue nothing.", "--dry-run")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Queue the jobs of a submit file, all or none.
@@ -49,8 +43,7 @@ def submit(
     import classads
     from gridmanager import submit as language
 
-    if timeout is not None and not wait:
-        raise UserError("--timeout limits --wait; for the jobs' own time limit, set batch_runtime=SECONDS")
+    require_wait(wait, timeout, "for the jobs' own time limit, set batch_runtime=SECONDS")
     pin = [f"+GridSite={classads.quote(site)}"] if site else []
     description = language.Description.read(file, [*(overrides or ()), *pin])
     if dry_run:
@@ -59,37 +52,26 @@ def submit(
         jobs = list(language.dry_run(description))
         output.warn(description.warnings)
         if as_json:
-            output.show_json_list(jobs)
-        else:
-            rows = (
-                [f"1.{n}", shlex.join([str(job["ad"]["Cmd"]), *job["argv"]])] for n, job in enumerate(jobs)
-            )
-            output.show(output.table(["ID", "COMMAND"], rows))
-        return
+            return output.show_json_list(jobs)
+        commands = (shlex.join([str(job["ad"]["Cmd"]), *job["argv"]]) for job in jobs)
+        return output.show_table(["ID", "COMMAND"], ([f"1.{n}", line] for n, line in enumerate(commands)))
     client = Client()
     queued = client.submit(description.jobs, site)
-    output.warn([*description.warnings, *queued["warnings"]])
-    if as_json:
-        print(json.dumps({"cluster": queued["cluster"], "count": queued["count"]}), flush=True)
-    else:
-        print(
-            f"{output.plural(queued['count'], 'job')} submitted to cluster {queued['cluster']}.", flush=True
-        )
+    output.warn(description.warnings)
+    report_queued(queued, "job", as_json)
     if wait:
         code = wait_for(client, [str(queued["cluster"])], timeout)
         if client.connection.url:
             bring_back(client, queued["cluster"], Path())
         raise typer.Exit(code)
+    return None
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
 def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", show_default=False)],
     site: SiteOption = None,
-    settings: Annotated[
-        list[str] | None,
-        typer.Option("--set", "-s", metavar="KEY=VALUE", help="A submit command. Repeatable."),
-    ] = None,
+    settings: Commands = None,
 ) -> None:
     """Run one command as a job. Show its output, and exit with its code.
 
@@ -149,7 +131,7 @@ def run(
 
 
 def _check_site(name: str) -> None:
-    """With no manager, only the configuration can say."""
+    """Check the name against config.toml, because a dry run starts no manager."""
     from gridmanager.config import Config
     from gridmanager.config.sites import is_resource
     from gridmanager.home import Home

@@ -5,12 +5,12 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from gridmanager.cli.credential import absolute, announce, ask, life, option, show, warn_if_exposed
-from gridmanager.cli.options import AsJson
+from gridmanager.cli.credential import absolute, announce, ask, life, show, warn_if_exposed
+from gridmanager.cli.options import AsJson, option
 from gridmanager.errors import UserError
 from gridmanager.imports import library
 from gridmanager.reporting import output
@@ -88,20 +88,14 @@ def info(file: File = None, as_json: AsJson = False) -> None:
             raise UserError("no token was found; set BEARER_TOKEN_FILE, or get one with `grid token init`")
         if not isinstance(token, Token):
             raise UserError(f"{file} is a proxy; use `grid proxy info`")
-        facts: dict[str, Any] = {
-            "path": token.path and str(token.path),
-            "type": "JWT" if token.claims else "opaque",
-        }
-        facts |= life(token.path, token.expires)
+        kind, path = "JWT" if token.claims else "opaque", token.path and str(token.path)
+        facts = {"path": path, "type": kind, **life(token.path, token.expires)}
         if as_json:
             print(json.dumps({**facts, "claims": token.claims}))
         else:
-            show({**facts, "path": facts["path"] or "$BEARER_TOKEN"})
-            claims = (
-                (name, value if isinstance(value, str) else json.dumps(value))
-                for name, value in token.claims.items()
-            )
-            show({"claim": tuple(f"{name} = {value}" for name, value in claims)})
+            show({**facts, "path": path or "$BEARER_TOKEN"})
+            for name, value in token.claims.items():
+                show({"claim": f"{name} = {value if isinstance(value, str) else json.dumps(value)}"})
         if token.path:
             warn_if_exposed(token.path)
     raise typer.Exit(facts["seconds_left"] == 0)

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli.options import AsJson
+from gridmanager.cli.options import AsJson, flag, option
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
@@ -26,15 +26,11 @@ _UNITS = {"h": 3600, "d": 86400, "w": 7 * 86400}
 def usage(
     by: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="GROUPS", help="Any of site (the default), batch, user, hour, day, week, month, year."
-        ),
+        option("Any of site (the default), batch, user, hour, day, week, month, year.", "GROUPS"),
     ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="TIME", help="A date, or so long ago: 12h, 7d.")
-    ] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Up to, and not including, then.")] = None,
-    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, for a spreadsheet.")] = False,
+    since: Annotated[str | None, option("A date, or so long ago: 12h, 7d.", "TIME")] = None,
+    until: Annotated[str | None, option("Up to, and not including, then.", "TIME")] = None,
+    as_csv: Annotated[bool, flag("Print CSV, for a spreadsheet.", "--csv")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Add up core-hours, GPU-hours, waiting, work lost to eviction, and idle glide-ins.
@@ -47,21 +43,21 @@ def usage(
     start, end = _moment("--since", since), _moment("--until", until)
     if start is not None and end is not None and end <= start:
         raise UserError("--until must be later than --since")
-    told = Client().usage(groups, start, end)
-    rows, total = told["rows"], told["total"]
+    reply = Client().usage(groups, start, end)
+    rows, total = reply["rows"], reply["total"]
     labels = [name for group in groups for name in ([group, "name"] if group == "batch" else [group])]
     names = [*labels, *total]
     if as_json:
-        print(json.dumps(told))
+        print(json.dumps(reply))
     elif as_csv:
         writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows([names, *([_inert(row[name]) for name in names] for row in rows)])
+        writer.writerows([names, *([_escape_formulas(row[name]) for name in names] for row in rows)])
     elif not rows:
         print("No job ran in that time." if since or until else "No job has run yet.")
     else:
         shown = [*rows, dict.fromkeys(labels, "") | {labels[0]: "total"} | total] if rows[1:] else rows
         heads = [name.upper().replace("_HOURS", "-H") for name in names]
-        output.show(output.table(heads, ([_figure(name, row[name]) for name in names] for row in shown)))
+        output.show_table(heads, ([_figure(name, row[name]) for name in names] for row in shown))
 
 
 @app.command()
@@ -87,7 +83,7 @@ def _moment(option: str, text: str | None) -> int | None:
         ) from None
 
 
-def _inert(value: Any) -> Any:
+def _escape_formulas(value: Any) -> Any:
     """A spreadsheet runs a cell that begins like a formula, even in quotes. One that splits its rows at
     semicolons finds cells in the middle of ours."""
     if not isinstance(value, str):
@@ -98,8 +94,6 @@ def _inert(value: Any) -> Any:
 def _figure(name: str, value: Any) -> str:
     if name.endswith("_hours"):
         return "-" if not value else "<0.01" if value < 0.005 else f"{value:,.2f}"
-    return (
-        f"{value:,}"
-        if isinstance(value, int) and value and name != "batch"
-        else str(value or "-" * (value != ""))
-    )
+    if isinstance(value, int) and value and name != "batch":
+        return f"{value:,}"
+    return "" if value == "" else str(value or "-")

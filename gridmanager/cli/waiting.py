@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any
 
 import typer
 
 from glidein.backoff import backoff
-from gridmanager.cli.options import Ids, Timeout
+from gridmanager.cli.options import Ids, Timeout, argument, flag
 from gridmanager.client import ApiError, Client
 from gridmanager.reporting import output
 
@@ -30,8 +31,8 @@ def wait(ids: Ids = None, timeout: Timeout = None) -> None:
 
 @app.command()
 def logs(
-    id: Annotated[str, typer.Argument(help="A job, such as 12.3.", show_default=False)],
-    follow: Annotated[bool, typer.Option("--follow", "-f", help="Go on until the job ends.")] = False,
+    id: Annotated[str, argument("A job, such as 12.3.")],
+    follow: Annotated[bool, flag("Go on until the job ends.", "--follow", "-f")] = False,
 ) -> None:
     """Print a job's stdout and stderr. They are read at the site while it is still there.
 
@@ -53,10 +54,18 @@ def wait_for(client: Client, ids: Sequence[str], timeout: float | None) -> int:
     return EXIT_CODES[report["outcome"]]
 
 
+def report_queued(queued: Mapping[str, Any], noun: str, as_json: bool) -> None:
+    """Print the reply to a submit. It is flushed, because a wait may follow."""
+    output.warn(queued["warnings"])
+    cluster, count = queued["cluster"], queued["count"]
+    said = f"{output.plural(count, noun)} submitted to cluster {cluster}."
+    print(json.dumps({"cluster": cluster, "count": count}) if as_json else said, flush=True)
+
+
 def print_streams(client: Client, id: str, follow: bool) -> bool:
-    """Returns whether the job keeps any stream."""
+    """Print a job's stdout and stderr. Returns whether the job brings either of them back."""
     files = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
-    offsets, starts, patience = dict.fromkeys(files, 0), 0, 0.2
+    offsets, starts, interval = dict.fromkeys(files, 0), 0, 0.2
     notes = _Notes()
     while True:
         try:
@@ -78,11 +87,11 @@ def print_streams(client: Client, id: str, follow: bool) -> bool:
             files[stream].flush()
             offsets[stream] += len(part["data"])
         if any(part["data"] for part in parts.values()):
-            patience = 0.2
+            interval = 0.2
         elif not follow or all(part["settled"] for part in parts.values()):
             return any(part["kept"] for part in parts.values())
         else:
-            client.wait([id], patience := backoff(1, patience, 5, factor=1.5), notes)
+            client.wait([id], interval := backoff(1, interval, 5, factor=1.5), notes)
 
 
 class _Notes:

@@ -44,7 +44,7 @@ class Forecast:
 
 
 class Board:
-    """A batch that finishes while it is watched stays in view."""
+    """The table of batches and their progress. One that finishes while it is watched stays in view."""
 
     def __init__(self, client: Client, ids: Sequence[str], finished: bool) -> None:
         self._client, self._ids, self._finished = client, ids, finished
@@ -61,9 +61,7 @@ class Board:
         batches = {batch["cluster"]: batch for batch in (*self._over, *overview["batches"])}
         heads = ["BATCH", "NAME", "PROGRESS", *map(str.upper, output.GROUPS), "LEFT"]
         rows = [self._row(batch) for _, batch in sorted(batches.items())]
-        yield from output.table(heads, rows) if rows else ["The queue is empty."]
-        if remarks := [*output.causes(overview["causes"]), *map(output.plain, overview["notes"])]:
-            yield from ["", *remarks]
+        return output.batch_table(heads, rows, overview)
 
     def _row(self, batch: Mapping[str, Any]) -> list[object]:
         counts, size = output.grouped(batch["counts"]), max(batch["size"], 1)
@@ -81,7 +79,7 @@ def watch(client: Client, lines: Callable[[int], Iterable[str]]) -> None:
     from rich.live import Live
     from rich.text import Text
 
-    shown, lively = "", True
+    shown, had_events = "", True
     with Live(auto_refresh=False, vertical_overflow="crop") as live:
         while True:
             began, last = time.monotonic(), client.feed(None)["last"]
@@ -92,4 +90,4 @@ def watch(client: Client, lines: Callable[[int], Iterable[str]]) -> None:
                     print(frame, end="\n\n", flush=True)
             # The manager is never kept busy for more than a fifth of the time.
             time.sleep(max(FRAME_SECONDS, 4 * (time.monotonic() - began)))
-            shown, lively = frame, bool(client.feed(last, QUIET_SECONDS[not lively])["events"])
+            shown, had_events = frame, bool(client.feed(last, QUIET_SECONDS[not had_events])["events"])

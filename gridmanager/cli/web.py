@@ -13,7 +13,7 @@ from typing import Annotated
 
 import typer
 
-from gridmanager.cli.options import AsJson
+from gridmanager.cli.options import AsJson, flag
 from gridmanager.client import Client, NotRunning
 
 app = typer.Typer()
@@ -28,7 +28,7 @@ def web(
         bool | None,
         typer.Option(help="Open a browser. Default: at a desktop, and not over SSH.", show_default=False),
     ] = None,
-    stop: Annotated[bool, typer.Option("--stop", help="Stop serving, and sign every browser out.")] = False,
+    stop: Annotated[bool, flag("Stop serving, and sign every browser out.", "--stop")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Show jobs, sites, DAGs and credentials in a browser. The manager serves the page on loopback.
@@ -62,8 +62,8 @@ def _stop() -> bool:
 
 
 def _at_a_desktop() -> bool:
-    has_screen = sys.platform == "darwin" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys())
-    return has_screen and "SSH_CONNECTION" not in os.environ
+    has_display = sys.platform == "darwin" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys())
+    return has_display and "SSH_CONNECTION" not in os.environ
 
 
 def _launcher(folder: Path, url: str) -> Path:

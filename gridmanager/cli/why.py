@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli.options import AsJson
+from gridmanager.cli.options import AsJson, argument, flag
 from gridmanager.client import Client
 from gridmanager.reporting import output
 
@@ -19,11 +19,9 @@ MOST_EVENTS = 30
 
 @app.command()
 def why(
-    id: Annotated[str, typer.Argument(help="A job such as 12.3, a batch, or a DAG.", show_default=False)],
-    node: Annotated[str | None, typer.Argument(help="A node of that DAG.", show_default=False)] = None,
-    everything: Annotated[
-        bool, typer.Option("--all", "-a", help="List every event of a long story.")
-    ] = False,
+    id: Annotated[str, argument("A job such as 12.3, a batch, or a DAG.")],
+    node: Annotated[str | None, argument("A node of that DAG.")] = None,
+    everything: Annotated[bool, flag("List every event of a long story.", "--all", "-a")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Tell a job's story, what it is waiting for, and the command that would help.
@@ -32,18 +30,18 @@ def why(
 
     Example: grid why 12.3
     """
-    told = Client().why(id, node, typical=True)
+    reply = Client().why(id, node, typical=True)
     if as_json:
-        return print(json.dumps(told))
-    ad = told["ad"]
+        return print(json.dumps(reply))
+    ad = reply["ad"]
     if node is None or ad.get("DAGNodeName") == node:  # otherwise it has no job, and the story is its DAG's
         print(output.plain(f"{ad['ClusterId']}.{ad['ProcId']} is {ad['GridState']}."))
-        output.show(_story([{"time": ad["QDate"], "kind": "submitted"}, *told["events"]], everything))
-    output.show(map(output.plain, told["reasons"]))
-    return output.show([f"Next: {output.plain(told['command'])}"] if told["command"] else [])
+        output.show(_history([{"time": ad["QDate"], "kind": "submitted"}, *reply["events"]], everything))
+    output.show(reply["reasons"])
+    return output.show([f"Next: {reply['command']}"] if reply["command"] else [])
 
 
-def _story(events: list[dict[str, Any]], everything: bool) -> list[str]:
+def _history(events: list[dict[str, Any]], everything: bool) -> list[str]:
     rows = [
         [time.strftime("%m-%d %H:%M:%S", time.localtime(e["time"])), e["kind"], _detail(e)] for e in events
     ]

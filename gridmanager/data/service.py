@@ -15,7 +15,7 @@ from gridmanager.data.mover import Mover
 from gridmanager.data.reach import Access
 from gridmanager.data.staging import Stager
 from gridmanager.data.work import TransferRuntime
-from gridmanager.errors import Invalid, UserError
+from gridmanager.errors import UserError
 from gridmanager.jobs.locations import DIGITS, Location
 from gridmanager.tasks import Tasks
 
@@ -51,10 +51,7 @@ async def _serve(app: web.Application) -> AsyncIterator[None]:
 
 @routes.add("POST /v1/data/{question:list|checksum|delete}", private=True)
 async def ask(request: web.Request, body: DataQuestion) -> Any:
-    try:
-        location = Location.parse(body.location)
-    except Invalid as error:
-        raise UserError(str(error)) from None
+    location = Location.parse(body.location)
     question = {"list": _list, "checksum": _checksum, "delete": _delete}[request.match_info["question"]]
     access = Access(body.proxy, body.token)
     return await request.app[TRANSFERS].ask(location, lambda at: question(at, location, body), access)

@@ -21,6 +21,7 @@ from classads.scope import SCOPE_NAMES
 from gridmanager.attributes import BY_NAME, ValueKind
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import MATCHED
+from gridmanager.validation import parse_constraint
 
 LONGEST_CONSTRAINT = 16_384
 FIRST_SECONDS = 0.25
@@ -129,11 +130,8 @@ class BoundedConstraint:
     def __init__(self, text: str, charge: Callable[[float], None]) -> None:
         if len(text) > LONGEST_CONSTRAINT:
             raise UserError(f"the constraint is longer than {LONGEST_CONSTRAINT:,} characters")
-        try:
-            self._expression, nodes = classads.parse(text), tree.walk(parse_expression(text))
-        except classads.ParseError as error:
-            raise UserError(f"the constraint is not a ClassAd expression: {error}") from None
-        for node in nodes:
+        self._expression = parse_constraint(text)
+        for node in tree.walk(parse_expression(text)):
             if node.kind == tree.CALL and node.value.lower() in _LOOK_AT_THE_HOST:
                 raise UserError(f"a remote user's constraint cannot call {node.value}()")
         self._charge = charge

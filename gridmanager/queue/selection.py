@@ -13,6 +13,7 @@ from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, REMOTE_USER, Job, JobId, State
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.store import LAST
+from gridmanager.validation import parse_constraint
 
 PAGE = 1000
 LIVE = frozenset(State) - FINISHED
@@ -50,10 +51,7 @@ class Selection:
                 clusters.add(job.cluster)
             else:
                 jobs.add(job)
-        try:
-            expression = classads.parse(constraint) if constraint else None
-        except classads.ParseError as error:
-            raise UserError(f"the constraint is not a ClassAd expression: {error}") from None
+        expression = parse_constraint(constraint) if constraint else None
         singles = frozenset(job for job in jobs if job.cluster not in clusters)
         return cls(frozenset(clusters), singles, expression, owner)
 

@@ -27,20 +27,28 @@ def plain(value: object) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def table(heads: Sequence[str], rows: Iterable[Sequence[object]]) -> Iterator[str]:
+def table(heads: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> Iterator[str]:
+    """With no rows, it gives the line `empty` if there is one, and otherwise the heads alone."""
     cells = ([plain(cell) for cell in row] for row in rows)
     first = [list(heads), *itertools.islice(cells, _MEASURED_ROWS)]
+    if empty and len(first) == 1:
+        first = [[empty]]
     widths = [max(map(len, column)) for column in zip(*first, strict=True)]
     for row in itertools.chain(first, cells):
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
 
 
 def show(lines: Iterable[str]) -> None:
-    sys.stdout.writelines(f"{line}\n" for line in lines)
+    """Print lines, with any control characters in them escaped."""
+    sys.stdout.writelines(f"{plain(line)}\n" for line in lines)
+
+
+def show_table(heads: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> None:
+    show(table(heads, rows, empty))
 
 
 def show_json_list(values: Iterable[Any]) -> None:
-    """One value on each line. Nothing is printed if the first cannot be had."""
+    """One value on each line. Nothing is printed if reading the first one fails."""
     opening = "[\n"
     for value in values:
         sys.stdout.write(opening + json.dumps(value))
@@ -67,6 +75,15 @@ def causes(groups: Iterable[Mapping[str, Any]]) -> Iterator[str]:
         yield plain(f"{group['count']:,} {group['state']} ({jobs}): {group['cause']}")
 
 
+def batch_table(
+    heads: Sequence[str], rows: Iterable[Sequence[object]], overview: Mapping[str, Any]
+) -> Iterator[str]:
+    """The table, and below it the causes and notes of a reply of `Client.batches`."""
+    yield from table(heads, rows, "The queue is empty.")
+    if remarks := [*causes(overview["causes"]), *overview["notes"]]:
+        yield from ["", *map(plain, remarks)]
+
+
 def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
@@ -81,16 +98,12 @@ def span(seconds: float) -> str:
 
 
 def site_summary(site: dict[str, Any]) -> str:
-    system = (
-        "no batch system, so jobs run as plain processes"
-        if site["BatchSystem"] == "fork"
-        else site["BatchSystem"]
-    )
+    if (system := site["BatchSystem"]) == "fork":
+        system = "no batch system, so jobs run as plain processes"
     parts = [f"{system} {site.get('BatchVersion', '')}".strip()]
     if "TotalCpus" in site:
         parts.append(plural(site["TotalCpus"], "core"))
     if queues := site.get("Queues"):
-        parts.append(
-            "queues " + ", ".join(f"{q} (default)" if q == site.get("DefaultQueue") else q for q in queues)
-        )
+        names = (f"{name} (default)" if name == site.get("DefaultQueue") else name for name in queues)
+        parts.append(f"queues {', '.join(names)}")
     return "; ".join(parts)

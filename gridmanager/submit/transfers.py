@@ -9,7 +9,7 @@ from typing import Any
 import classads
 from classads.arguments import join_arguments, split_arguments
 from gridmanager.attributes import ATTRIBUTES
-from gridmanager.errors import Invalid, UserError, shown
+from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.locations import HERE, Checksum, Location
 
 from . import values
@@ -32,11 +32,8 @@ def transfer_ad(
     retries: int | None = None,
 ) -> dict[str, Any]:
     """A whole ad in JSON form. Relative paths start at `directory`. Raises UserError."""
-    try:
-        ad = _attributes([source, *fallbacks], destination, directory)
-        ad |= {"DataChecksum": str(Checksum.parse(checksum))} if checksum else {}
-    except Invalid as error:
-        raise UserError(str(error)) from None
+    ad = _attributes([source, *fallbacks], destination, directory)
+    ad |= {"DataChecksum": str(Checksum.parse(checksum))} if checksum else {}
     ad |= {"Iwd": directory, "JobStatus": 1, "JobPrio": 0}
     ad |= dict.fromkeys(("In", "Out", "Err"), os.devnull)
     ad |= {} if retries is None else {"DataRetries": retries}
