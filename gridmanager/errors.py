@@ -1,5 +1,7 @@
 """The errors that are shown to users as messages."""
 
+from collections.abc import Iterable
+
 
 class UserError(Exception):
     """Something that the user can mend. The message gives the cause and, where there is one, the mend."""
@@ -28,3 +30,9 @@ class Invalid(UserError):
 def shown(text: str) -> str:
     """Quote the user's text for a message, with control characters visible and long text cut short."""
     return repr(text if len(text) <= 200 else text[:200] + "...")
+
+
+def listed(names: Iterable[str], most: int = 10) -> str:
+    """The first few names, and how many more there are."""
+    every = list(names)
+    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")

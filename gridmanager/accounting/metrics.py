@@ -39,9 +39,9 @@ _COUNTERS = {
 class Metrics(Collector):
     """No label names a job, a batch or a user, so the number of series does not grow with the queue."""
 
-    def __init__(self, manager: Manager, ledger: UsageRecorder) -> None:
+    def __init__(self, manager: Manager, recorder: UsageRecorder) -> None:
         self._manager = manager
-        self._ledger = ledger
+        self._recorder = recorder
         self._registry = CollectorRegistry(auto_describe=False)
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -81,7 +81,7 @@ class Metrics(Collector):
         yield _gauge("storage_failing", "1 while nothing can be committed", [], {(): bool(queue.failure)})
         if queue.failure:
             return
-        totals = self._ledger.totals()
+        totals = self._recorder.totals()
         for measure, (name, meaning) in _COUNTERS.items():
             counter = CounterMetricFamily(f"grid_{name}", meaning, labels=["site"])
             for site, sums in totals.items():

@@ -41,7 +41,7 @@ class UsageKey(NamedTuple):
     remote_user: str | None
 
 
-class Sheet:
+class UsageRows:
     """Rows of the usage table, being added up."""
 
     def __init__(self, begun: Callable[[Row], None] = lambda row: None) -> None:
@@ -70,29 +70,29 @@ class UsageRecorder:
     def __init__(self, queue: Queue, is_ours: Callable[[str], bool]) -> None:
         """`is_ours` says whether the glide-in of that name is a batch job, and so is counted itself."""
         self.followers: list[Callable[[Row], None]] = []
-        """They are shown each row that is to be added to the table. It grows until it is committed."""
+        """Each is called with every new row, whose sums go on growing until it is committed."""
         self._queue = queue
         self._is_ours = is_ours
         self._glideins = UsageKey(GLIDEINS, "(glide-ins)", Caller.operator().user, None)
         self._accounts: WeakKeyDictionary[Cluster, UsageKey] = WeakKeyDictionary()
-        self._sheet, self._commit = Sheet(self._write), queue.commits
+        self._pending, self._commit = UsageRows(self._write), queue.commits
         self._totals: defaultdict[str, Counter[str]] | None = None
-        """By site, without the present sheet. They are kept once they have been asked for."""
+        """By site, without the pending rows. They are kept once they have been asked for."""
         queue.recorders.append(self._record)
 
     def unfinished(self) -> Iterator[Row]:
         """What the runs that are under way have used so far."""
-        sheet, now = Sheet(), self._queue.clock()
+        used, now = UsageRows(), self._queue.clock()
         for site, jobs in self._queue.placed.items():
             for job in () if is_inner(site) else jobs.values():
                 assert job.attempt
-                self._add_run(sheet, job, job.attempt, *_extent(job, job.attempt, now))
-        return iter(sheet.rows.values())
+                self._add_run(used, job, job.attempt, *_extent(job, job.attempt, now))
+        return iter(used.rows.values())
 
     def totals(self) -> Mapping[str, Counter[str]]:
         """For each site, the measures of all the runs that have ended."""
         self._queue.commit()
-        self._turn_page()
+        self._drop_committed()
         if self._totals is None:
             query = select(usage.c.site, *(func.sum(usage.c[name]) for name in MEASURES))
             rows = self._queue.store.database.rows(query.group_by(usage.c.site))
@@ -106,13 +106,13 @@ class UsageRecorder:
         for follow in self.followers:
             follow(row)
 
-    def _turn_page(self) -> None:
+    def _drop_committed(self) -> None:
         """A row grows until it is committed, so all the jobs of a batch that end together cost one write."""
         if self._commit != self._queue.commits:
             if self._totals is not None:
-                for row in self._sheet.rows.values():
+                for row in self._pending.rows.values():
                     self._totals[row["site"]].update({name: row[name] for name in MEASURES})
-            self._sheet.rows.clear()
+            self._pending.rows.clear()
             self._commit = self._queue.commits
 
     def _record(self, change: Change) -> None:
@@ -127,9 +127,9 @@ class UsageRecorder:
                 attempt = effect.attempt
         if not kinds or is_inner(attempt.site):
             return
-        self._turn_page()
-        sheet, now, account = self._sheet, self._queue.clock(), self._account(after.cluster)
-        ending = Sheet() if after.id.is_glidein else sheet  # a glide-in is not counted as a job
+        self._drop_committed()
+        pending, now, account = self._pending, self._queue.clock(), self._account(after.cluster)
+        ending = UsageRows() if after.id.is_glidein else pending  # a glide-in is not counted as a job
         if "started" in kinds:
             start = _start(after, attempt, now)
             row = ending.row(start, account, attempt.place.site)
@@ -141,18 +141,18 @@ class UsageRecorder:
             if earlier.result is None:
                 spent = after.number("RemoteWallClockTime") - before.number("RemoteWallClockTime")
                 start = _start(before if earlier.runs else after, attempt, now)
-                self._add_run(sheet, before, attempt, start, min(spent, now - start), lost=True)
+                self._add_run(pending, before, attempt, start, min(spent, now - start), lost=True)
             else:  # its result was given up
-                self._add_run(sheet, before, attempt, *_extent(before, attempt, now), lost=True)
+                self._add_run(pending, before, attempt, *_extent(before, attempt, now), lost=True)
         elif "exited" in kinds or "removed" in kinds:
             start, seconds, cpu = _extent(after, attempt, now)
-            self._add_run(sheet, after, attempt, start, seconds, cpu)
+            self._add_run(pending, after, attempt, start, seconds, cpu)
             if after.state is State.COMPLETED or after.state is State.FAILED:
                 ending.row(start + seconds, account, attempt.place.site)[after.state.value] += 1
 
     def _add_run(
         self,
-        sheet: Sheet,
+        pending: UsageRows,
         job: Job,
         attempt: Attempt,
         start: float,
@@ -165,7 +165,7 @@ class UsageRecorder:
         hosts, site = max(job.number("MinHosts"), 1), attempt.place.site
         cores = min(max(job.number("RequestCpus"), 1) * hosts, _MOST_CORES)
         if job.id.is_glidein:
-            sheet.spread(start, seconds, self._glideins, site, {"glidein_seconds": cores})
+            pending.spread(start, seconds, self._glideins, site, {"glidein_seconds": cores})
             return
         rates = {
             "core_seconds": cores,
@@ -173,9 +173,9 @@ class UsageRecorder:
             "cpu_seconds": min(cpu / seconds, _MOST_CORES),
             "lost_seconds": cores * lost,
         }
-        sheet.spread(start, seconds, self._account(job.cluster), site, rates)
+        pending.spread(start, seconds, self._account(job.cluster), site, rates)
         if job.parked or (attempt.in_pool and self._is_ours(attempt.place.glidein)):
-            sheet.spread(start, seconds, self._glideins, site, {"filled_seconds": cores})
+            pending.spread(start, seconds, self._glideins, site, {"filled_seconds": cores})
 
     def _account(self, cluster: Cluster) -> UsageKey:
         """A part of another job, such as a DAG's node, is counted under that."""
@@ -191,7 +191,7 @@ class UsageRecorder:
 
 
 def _start(job: Job, attempt: Attempt, now: float) -> float:
-    """The site's clock gave it."""
+    """When the run began. The site's clock gave that, so it is kept within the attempt."""
     return min(max(job.number("JobCurrentStartDate", now), attempt.assigned), now)
 
 

@@ -32,7 +32,7 @@ _PAGE = Prepared(
 
 async def report(
     queue: Queue,
-    ledger: UsageRecorder,
+    recorder: UsageRecorder,
     by: Sequence[Grouping],
     since: int = 0,
     until: int | None = None,
@@ -54,7 +54,7 @@ async def report(
         if len(groups) > MOST_ROWS:
             raise UserError(f"that has more than {MOST_ROWS:,} rows; ask for a shorter time, or fewer groups")
 
-    await _read(queue, ledger, since, until, add)
+    await _read(queue, recorder, since, until, add)
     rows, total = [], Counter[str]()
     for key, sums in sorted(groups.items()):
         labels: dict[str, Any] = {}
@@ -68,9 +68,9 @@ async def report(
 
 
 async def _read(
-    queue: Queue, ledger: UsageRecorder, since: int, until: int, add: Callable[[Iterable[Row]], None]
+    queue: Queue, recorder: UsageRecorder, since: int, until: int, add: Callable[[Iterable[Row]], None]
 ) -> None:
-    """Runs end between two pages, and add to hours that have been read and to ones that have not."""
+    """Give `add` the rows, a page at a time, and then what ending runs added to the pages already read."""
     after: tuple[int, int, str] = (since, -1, "")
     missed: list[Row] = []
 
@@ -78,7 +78,7 @@ async def _read(
         if (row["hour"], row["batch"], row["site"]) <= after:
             missed.append(row)
 
-    ledger.followers.append(follow)
+    recorder.followers.append(follow)
     try:
         while True:
             queue.commit()
@@ -86,11 +86,11 @@ async def _read(
             page = queue.store.database.rows(_PAGE, given)
             add(row._asdict() for row in page)
             if len(page) < _AT_ONCE:
-                return add([*missed, *ledger.unfinished()])
+                return add([*missed, *recorder.unfinished()])
             after = page[-1][:3]
             await asyncio.sleep(0)
     finally:
-        ledger.followers.remove(follow)
+        recorder.followers.remove(follow)
 
 
 def _label(row: Mapping[str, Any], group: str) -> Any:

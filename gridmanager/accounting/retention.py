@@ -40,7 +40,7 @@ _KEEP_TOKEN, _TELL = Prepared(insert(forgotten)), Prepared(insert(events).inline
 
 
 async def forget(queue: Queue, before: float, spared: Callable[[int], bool] = lambda cluster: False) -> None:
-    """Those whose last event came before that time, and are not `spared`."""
+    """Delete the batches whose last event came before that time, unless they are `spared`."""
     work = 0
     for cost in _Sweep(queue, int(before), spared).steps():
         # Nothing may change a job between our look at it and the commit that deletes it.
@@ -63,7 +63,7 @@ class _Sweep:
         self._drops = [Prepared(delete(c.table).where(c == bindparam("c"))) for c in (*marked, clusters.c.id)]
 
     def steps(self) -> Iterator[int]:
-        """Yields the cost of each, at moments when it is safe to commit."""
+        """Delete old batches. It yields the cost of each step, at moments when it is safe to commit."""
         store, after = self._queue.store, -LAST
         self._queue.commit()
         while page := store.database.rows(_OLD, {"after": after, "before": self._before, "most": 500}):

@@ -1,11 +1,11 @@
-"""Adds accounting to the manager. Only the ledger is at work until something else is asked for."""
+"""Adds accounting to the manager. Reports, metrics and retention are imported when first needed."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
 import os
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NotRequired, get_args
@@ -20,7 +20,7 @@ from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json, JsonType, Routes, record
 from gridmanager.errors import StorageError, UserError
 from gridmanager.manager import Manager
-from gridmanager.tasks import Tasks, pause
+from gridmanager.tasks import pause
 
 if TYPE_CHECKING:
     from gridmanager.accounting.metrics import Metrics
@@ -40,17 +40,17 @@ class AccountingService:
         self._manager = manager
         self._trouble = ""
         self.postgresql = manager.config.database.url
-        """As it was at the start, whatever the file says later."""
-        self.ledger = UsageRecorder(manager.queue, self._is_batch_job)
+        """The database's URL, or None for SQLite. Later changes to config.toml do not affect it."""
+        self.recorder = UsageRecorder(manager.queue, self._is_batch_job)
         manager.notes.append(lambda: [self._trouble] if self._trouble else [])
 
     @cached_property
     def metrics(self) -> Metrics:
         from gridmanager.accounting.metrics import Metrics
 
-        return Metrics(self._manager, self.ledger)
+        return Metrics(self._manager, self.recorder)
 
-    async def life(self, app: web.Application) -> AsyncIterator[None]:
+    def start(self) -> None:
         if self.postgresql:
             from gridmanager.accounting import views
 
@@ -58,11 +58,8 @@ class AccountingService:
                 views.publish(self._manager.queue)
             except StorageError as error:
                 log.warning("cannot make the SQL views: %s", error)
-        tasks = Tasks()
-        tasks.keep(self._forget)
-        tasks.keep(self._serve_metrics)
-        yield
-        await tasks.stop()
+        self._manager.tasks.keep(self._forget)
+        self._manager.tasks.keep(self._serve_metrics)
 
     def _is_batch_job(self, name: str) -> bool:
         glidein = self._manager.pool.registry.get(name)
@@ -120,7 +117,7 @@ SERVICE = web.AppKey("accounting", AccountingService)
 
 def install(app: web.Application) -> None:
     app[SERVICE] = AccountingService(app[MANAGER])
-    app.cleanup_ctx.append(app[SERVICE].life)
+    app[SERVICE].start()
     app.add_routes(routes)
 
 
@@ -131,8 +128,8 @@ async def usage(
     """Add up what the caller's jobs have used; for the operator, everyone's."""
     from gridmanager.accounting.report import report
 
-    queue, ledger = request.app[MANAGER].queue, request.app[SERVICE].ledger
-    return await report(queue, ledger, by, since, until, caller(request).remote_user)
+    queue, recorder = request.app[MANAGER].queue, request.app[SERVICE].recorder
+    return await report(queue, recorder, by, since, until, caller(request).remote_user)
 
 
 @routes.add("GET /metrics", remote=True, private=True)

@@ -20,7 +20,7 @@ from gridmanager.errors import UserError
 from gridmanager.queue.queue import Queue
 
 _DIGEST = "views"
-_UNSPEAKABLE = r"\\u0000|\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f].."
+_INVALID_JSONB = r"\\u0000|\\ud[89ab]..(?!\\ud[c-f])|(?<!\\ud[89ab]..)\\ud[c-f].."
 """A NUL, or half a surrogate pair, in JSON. One of them would make PostgreSQL fail the whole query."""
 
 
@@ -44,7 +44,7 @@ class _Sqlite:
 
 class _Postgresql(_Sqlite):
     def json(self, column: str) -> str:
-        return rf"CAST(regexp_replace({column}, '{_UNSPEAKABLE}', '\\ufffd', 'g') AS jsonb)"
+        return rf"CAST(regexp_replace({column}, '{_INVALID_JSONB}', '\\ufffd', 'g') AS jsonb)"
 
     def string(self, column: str) -> str:
         return f"{self.json(column)} #>> '{{}}'"
@@ -100,7 +100,7 @@ def _definitions(sql: _Sqlite) -> dict[str, str]:
 
 
 def publish(queue: Queue) -> None:
-    """In PostgreSQL. Replacing a view waits for its readers, so it is done only if one has changed."""
+    """Make the views in PostgreSQL, but only if one has changed, as that waits for their readers."""
     views = _definitions(_Postgresql())
     if queue.recall(_DIGEST) != (digest := hashlib.sha256(repr(views).encode()).hexdigest()):
         with queue.store.database.transaction() as connection:

@@ -31,7 +31,7 @@ async def identify(request: web.Request) -> Caller:
     return await request.app[REMOTE_ACCESS].caller(tls, request.headers.get("Authorization"))
 
 
-async def still_welcome(request: web.Request) -> bool:
+async def still_authorised(request: web.Request) -> bool:
     """Whether the caller's credential and line in the map file still hold, during a long reply."""
     try:
         return (await identify(request)).user == caller(request).user

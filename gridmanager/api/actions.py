@@ -20,6 +20,7 @@ from gridmanager.jobs.placename import PlaceKind
 from gridmanager.queue.database import encode
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import LIVE
+from gridmanager.reporting.why.places import TROUBLED
 
 _HELD = frozenset({State.HELD, State.HOLDING})
 DISMISSED = "dismissed"
@@ -66,13 +67,11 @@ async def remove(request: web.Request, body: ActionRequest, *, force: bool = Fal
             if force and len(notes) < 100:
                 batch_job = f"batch job {attempt.batch_id}" if attempt.batch_id else "a batch job"
                 folder = f"{driver.folder}/attempts/{attempt.tag}"
-                notes[f"{job.id} may leave behind at {driver.name}: {batch_job}, and the folder {folder}"] = (
-                    None
-                )
-            elif not force and driver.condition[0] in ("unreachable", "needs login", "faulty"):
-                notes[
-                    f"{driver.name} does not answer; its jobs are removed when it does, or with --force"
-                ] = None
+                left = f"{job.id} may leave behind at {driver.name}: {batch_job}, and the folder {folder}"
+                notes[left] = None
+            elif not force and driver.condition[0] in TROUBLED:
+                later = f"{driver.name} does not answer; its jobs are removed when it does, or with --force"
+                notes[later] = None
         if job.id.cluster not in dismissed:
             dismissed.add(job.id.cluster)
             queue.remember(DISMISSED, sorted(dismissed)[-1000:])
@@ -154,7 +153,7 @@ async def _act(
 
 
 async def _bound_edit(size: int, pages: AsyncIterator[list[Job]]) -> None:
-    """Each job gets a copy, so an edit has the limits of a submit."""
+    """Refuse an edit that is over the limits of a submit, counting a copy for each job."""
     if size > MAX_REMOTE_AD:
         raise UserError(f"the edit is longer than {MAX_REMOTE_AD >> 10:,} KiB")
     jobs = 0

@@ -63,11 +63,8 @@ def selection(
         if not who.remote:
             return Selection.parse(queue, ids, text)
         chosen = Selection.parse(queue, ids, owner=who.user)
-        return (
-            replace(chosen, constraint=BoundedConstraint(text, rate_limit(request).charge))
-            if text
-            else chosen
-        )
+        constraint = BoundedConstraint(text, rate_limit(request).charge) if text else None
+        return replace(chosen, constraint=constraint)
 
 
 def one_job(request: web.Request, chosen: Selection) -> Job:

@@ -17,7 +17,7 @@ LINES = web.RequestKey("lines", web.StreamResponse)
 """A reply that has begun. An error after that can only be its last line."""
 
 MAX_REQUEST = 16 << 20
-"""Of any request but a submit or a file."""
+"""The size limit of any request but a submit or a file."""
 MAX_REMOTE = 1 << 20
 MAX_REMOTE_AD = 256 << 10
 MAX_REMOTE_SUBMIT = 64 << 20

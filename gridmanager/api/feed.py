@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from aiohttp import web
 from msgspec import Meta
 
-from gridmanager.api.access import caller, still_welcome
+from gridmanager.api.access import caller, still_authorised
 from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json, JsonType, Lines, Routes, record
 from gridmanager.jobs.job import is_users
@@ -44,7 +44,7 @@ async def stream(request: web.Request, *, after: _EventId | None = None) -> Line
     """
     last = request.app[MANAGER].queue.store.last_event() if after is None else after
     events: list[Json] = []
-    while await still_welcome(request):
+    while await still_authorised(request):
         yield events or [{"id": last}]
         last, events = await _next(request, last, HEARTBEAT_SECONDS)
 

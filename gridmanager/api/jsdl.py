@@ -11,7 +11,7 @@ from aiohttp import web
 
 from gridmanager.api.access import caller
 from gridmanager.api.base import MANAGER, TRANSACTIONS
-from gridmanager.api.bodies import MAX_REMOTE_AD, pieces
+from gridmanager.api.bodies import MAX_REMOTE_AD, whole
 from gridmanager.api.routing import Json, Routes
 from gridmanager.api.transactions import RECEIPT, key_of, reply_with
 from gridmanager.errors import Forbidden, UserError
@@ -34,8 +34,7 @@ async def submit(request: web.Request, *, site: str | None = None, directory: st
         raise Forbidden("a remote user cannot name a directory; send the job's files to its spool")
     if directory and not (os.path.isabs(directory) and "\0" not in directory):
         raise UserError("the directory must be an absolute path")
-    most = MAX_REMOTE_AD if who.remote else limits.XML_BYTES
-    data = b"".join([piece async for piece in pieces(request, most)])
+    data = await whole(request, MAX_REMOTE_AD if who.remote else limits.XML_BYTES)
     if done := manager.submissions.find(key, who):
         return reply_with(request, done)
     opened = transactions.find(who, key)

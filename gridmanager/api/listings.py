@@ -81,9 +81,8 @@ async def one_page(
         async for page in pages:
             if len(jobs := jobs + page) > limit:
                 break
-    ads = first_part(
-        (encode(projected(job.attributes(), body.attributes)) for job in jobs[:limit]), LONGEST_PAGE
-    )
+    texts = (encode(projected(job.attributes(), body.attributes)) for job in jobs[:limit])
+    ads = first_part(texts, LONGEST_PAGE)
     last = str(jobs[len(ads) - 1].id) if len(jobs) > len(ads) else None
     return web.json_response(text=f'{{"ads":[{",".join(ads)}],"next":{encode(last)}}}')
 
@@ -99,10 +98,8 @@ async def batches(request: web.Request, *, ids: Ids = (), finished: bool = False
     elif finished:
         tallies = store.batches(chosen.owner)
     else:
-        counters, oldest = (
-            manager.queue.counters,
-            store.batches(chosen.owner, unfinished=True, most=MOST_BATCHES + 1),
-        )
+        counters = manager.queue.counters
+        oldest = store.batches(chosen.owner, unfinished=True, most=MOST_BATCHES + 1)
         recent = store.batches(chosen.owner, latest=True, most=RECENT)
         tallies = sorted(
             {*oldest[:MOST_BATCHES], *(t for t in recent if t.failed or t.cluster in counters.clusters)}
@@ -112,9 +109,7 @@ async def batches(request: web.Request, *, ids: Ids = (), finished: bool = False
             shown = f"only the oldest {MOST_BATCHES:,} batches and the latest few are shown"
             notes.insert(0, f"{jobs:,} jobs are in the queue, and {shown}; `grid q --all` lists every batch")
     rows = [overview.batch(manager, tally) for tally in tallies]
-    troubled = Selection(
-        frozenset(row["cluster"] for row in rows if row["counts"].keys() & overview.TROUBLED)
-    )
+    troubled = Selection(frozenset(r["cluster"] for r in rows if r["counts"].keys() & overview.TROUBLED))
     causes = []
     if not troubled.everything:
         causes = await overview.causes(manager, troubled if chosen.everything else chosen, overview.TROUBLED)

@@ -60,9 +60,8 @@ async def add(
         if not can_log_in and not driver.occupied:
             await manager.sites.drop(driver)
         if config.gateway:
-            raise Failure(
-                str(failure), Code.DENIED if failure.code == Code.UNTRUSTED else failure.code
-            ) from None
+            code = Code.DENIED if failure.code == Code.UNTRUSTED else failure.code
+            raise Failure(str(failure), code) from None
         if not (failure.code == Code.NEEDS_LOGIN and without_login):
             raise
     found = {"batch": driver.batch} if driver.batch and not config.gateway else {}
@@ -88,11 +87,9 @@ async def remove(request: web.Request, *, force: bool = False) -> Json:
             queue.apply(batch_job, Forget(f"its site {name} was removed"))
     ours = classads.parse(f"GridSite =?= {classads.quote(name)} || AssignedSite =?= {classads.quote(name)}")
     async for page in Selection(constraint=ours).pages(queue, LIVE):
-        for job in (
-            job
-            for job in page
-            if job.text("GridSite") == name or (job.attempt and job.attempt.place.site == name)
-        ):
+        for job in page:
+            if name not in (job.text("GridSite"), job.attempt and job.attempt.place.site):
+                continue
             if not force:
                 raise UserError(f"job {job.id} still needs {name}; wait for it or remove it, or use --force")
             queue.apply(job, Forget(f"its site {name} was removed"))

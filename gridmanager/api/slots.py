@@ -78,32 +78,19 @@ def _slots(manager: Manager, worker: Worker, who: Caller) -> Iterator[classads.C
     if worker.ends < math.inf:
         shared["TimeToLive"] = max(int(worker.ends - manager.queue.clock()), 0)
     placed, free = manager.queue.placed[worker.name], list(worker.total)
-    running = [
-        (placed[t], needs)
-        for t, (needs, *_) in worker.jobs.items()
-        if t in placed and placed[t].state is State.RUNNING
-    ]
+    assigned = ((placed[tag], needs) for tag, (needs, *_) in worker.jobs.items() if tag in placed)
+    running = [(job, needs) for job, needs in assigned if job.state is State.RUNNING]
     dynamic: list[dict[str, Any]] = []
     for number, (job, needs) in enumerate(running, 1):
         free = [max(have - need, 0) for have, need in zip(free, needs, strict=True)]
-        activity = (
-            "Suspended"
-            if job.attempt and job.attempt.tag in (worker.ad.get("SuspendedTags") or ())
-            else "Busy"
-        )
-        own = {"Name": f"slot{number}_{worker.ad['Name']}", "SlotType": "Dynamic"}
+        suspended = job.attempt and job.attempt.tag in (worker.ad.get("SuspendedTags") or ())
+        own: Json = {"Name": f"slot{number}_{worker.ad['Name']}", "SlotType": "Dynamic"}
         if who.owns(job):
             own["JobId"] = str(job.id)
-        dynamic.append(
-            own | dict(zip(names, needs, strict=True)) | {"State": "Claimed", "Activity": activity}
-        )
+        own |= dict(zip(names, needs, strict=True))
+        dynamic.append(own | {"State": "Claimed", "Activity": "Suspended" if suspended else "Busy"})
     state = "Drained" if worker.draining else "Owner" if worker.ad.evaluate("Start") is False else "Unclaimed"
-    whole: dict[str, Any] = {
-        "SlotType": "Partitionable",
-        "PartitionableSlot": True,
-        "State": state,
-        "Activity": "Idle",
-    }
+    whole: Json = {"SlotType": "Partitionable", "PartitionableSlot": True, "State": state, "Activity": "Idle"}
     whole |= {"RunningJobs": len(running), "WaitingJobs": len(worker.jobs) - len(running)}
     for attributes in (whole | dict(zip(names, free, strict=True)), *dynamic):
         yield classads.ClassAd(attributes, shared)

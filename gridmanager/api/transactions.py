@@ -80,9 +80,8 @@ async def commit(request: web.Request) -> Json:
     """
     with contextlib.ExitStack() as files:
         ads = await _ads(request, files)
-        return reply_with(
-            request, await request.app[TRANSACTIONS].commit(caller(request), key_of(request), ads)
-        )
+        receipt = await request.app[TRANSACTIONS].commit(caller(request), key_of(request), ads)
+    return reply_with(request, receipt)
 
 
 @routes.add("PUT /v1/submissions/{key}", _QUEUED, upload=(NDJSON, AD), remote=True)

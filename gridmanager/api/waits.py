@@ -10,7 +10,7 @@ from typing import Any, Literal, NotRequired, Self
 
 from aiohttp import web
 
-from gridmanager.api.access import caller, still_welcome
+from gridmanager.api.access import caller, still_authorised
 from gridmanager.api.actions import DISMISSED
 from gridmanager.api.base import CAUSE, COUNTS, MANAGER, STOPPING, Ids, selection
 from gridmanager.api.routing import Lines, Routes, noted, record
@@ -25,7 +25,7 @@ from gridmanager.tasks import pause
 
 PROGRESS_SECONDS = 0.5
 PROGRESS_SHARE = 0.03
-"""Of a core, at most, which tells only with very many batches."""
+"""The share of a core that one wait may spend on progress. It matters only with very many batches."""
 _SETTLED = FINISHED | {State.HELD}
 _PROGRESS = record(
     outcome=NotRequired[noted(Literal["succeeded", "failed", "timeout", "stopped"], "On the last line")],
@@ -72,11 +72,8 @@ class Wait:
 
     def settled(self) -> bool:
         counters = self._queue.counters
-        groups = (
-            [counters.total]
-            if self._everything
-            else (counters.clusters.get(c, ()) for c in self._chosen.clusters)
-        )
+        chosen = (counters.clusters.get(cluster, ()) for cluster in self._chosen.clusters)
+        groups = [counters.total] if self._everything else chosen
         return all(map(_SETTLED.issuperset, groups)) and _SETTLED.issuperset(self._states.values())
 
     def counts(self) -> Counter[State]:
@@ -113,7 +110,7 @@ class Wait:
         return {"outcome": "failed" if bad else "succeeded", "counts": counts, "causes": causes}
 
     def _covers(self, cluster: int) -> bool:
-        """If its history went meanwhile, a failure in it would be reported as success."""
+        """Whether the wait needs this cluster's history, without which a failure would pass as success."""
         return cluster in self._covered or (self._everything and cluster > self._newest)
 
     def _replaced(self) -> int:
@@ -139,7 +136,7 @@ async def wait(request: web.Request, *, ids: Ids = (), timeout: float | None = N
         while True:
             if waiting.settled() and await _is_final(manager) and waiting.settled():
                 last = await waiting.outcome()
-            elif request.app[STOPPING].is_set() or not await still_welcome(request):
+            elif request.app[STOPPING].is_set() or not await still_authorised(request):
                 last = {"outcome": "stopped"}
             elif loop.time() >= deadline:
                 last = {"outcome": "timeout", **waiting.progress()}

@@ -21,7 +21,7 @@ Explainer = Callable[[web.Request, Job, str | None], Awaitable[tuple[Job, list[F
 what there is to say; or None, for a job that is not its business."""
 EXPLAINERS = web.AppKey("explainers", list[Explainer])
 
-_TELLING = (
+_WORST_FIRST = (
     *(State.HELD, State.HOLDING, State.QUEUED, State.SUBMITTING, State.IDLE),
     *(State.COLLECTING, State.RUNNING, State.FAILED),
 )
@@ -65,7 +65,7 @@ def most_troubled(queue: Queue, cluster: int) -> Job | None:
     queue.commit()
     present = set(queue.counters.clusters.get(cluster, ()))
     present |= {State.FAILED for tally in queue.store.tallies([cluster]) if tally.failed}
-    for state in (state for state in _TELLING if state in present):
+    for state in (state for state in _WORST_FIRST if state in present):
         for job in queue.store.page(state in FINISHED, JobId(cluster, -1), 1, cluster, [state]):
             return job
     return queue.get(JobId(cluster, 0))

@@ -131,10 +131,8 @@ def _conjunction(parts: list[Narrowing]) -> Narrowing | None:
         if isinstance(part, Range):
             other = ranges.setdefault(name := part.low.partition(b"\0")[0], part)
             ranges[name] = Range(max(part.low, other.low), min(part.high, other.high))
-    joined: tuple[Narrowing, ...] = (
-        *ranges.values(),
-        *(part for part in parts if isinstance(part, Junction)),
-    )
+    junctions = (part for part in parts if isinstance(part, Junction))
+    joined: tuple[Narrowing, ...] = (*ranges.values(), *junctions)
     return Junction(True, joined) if len(joined) > 1 else next(iter(joined), None)
 
 

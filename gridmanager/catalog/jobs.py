@@ -32,27 +32,14 @@ from gridmanager.queue.queue import Change
 log = logging.getLogger(__name__)
 
 MARK = f"{LOGICAL}://"
-_PROGRAM = ("Cmd", "TransferExecutable", "Arguments", "Environment", "Iwd", "In", "Out", "Err")
-_FILES = ("TransferIn", "TransferOut", "TransferErr", "TransferInput", "TransferInputRemaps")
-_RESULTS = (
-    "TransferOutput",
-    "TransferOutputRemaps",
-    "OutputDestination",
-    "CatalogStore",
-    "JobSuccessExitCode",
+_TO_RUN_AGAIN = frozenset(
+    """Cmd TransferExecutable Arguments Environment Iwd RemoteIwd In Out Err ContainerImage JobSuccessExitCode
+    TransferIn TransferOut TransferErr TransferInput TransferInputRemaps TransferPlugins PreserveRelativePaths
+    TransferOutput TransferOutputRemaps OutputDestination CatalogStore x509userproxy ScitokensFile
+    RequestCpus RequestMemory RequestDisk RequestGPUs MinHosts Requirements GridSite
+    BatchQueue BatchProject BatchRuntime BatchExtraSubmitArgs""".lower().split()
 )
-_NEEDS = (
-    "RequestCpus",
-    "RequestMemory",
-    "RequestDisk",
-    "RequestGPUs",
-    "MinHosts",
-    "Requirements",
-    "GridSite",
-)
-_BATCH = ("BatchQueue", "BatchProject", "BatchRuntime", "BatchExtraSubmitArgs", "PreserveRelativePaths")
-_OTHERS = ("x509userproxy", "ScitokensFile", "TransferPlugins", "RemoteIwd", "ContainerImage")
-_TO_RUN_AGAIN = frozenset(map(str.lower, (*_PROGRAM, *_FILES, *_RESULTS, *_NEEDS, *_BATCH, *_OTHERS)))
+"""The attributes that are kept with a derived file, so that `grid data remake` can repeat its job."""
 
 
 class Jobs:
@@ -60,7 +47,7 @@ class Jobs:
         self._store = store
         self._manager = manager
         self._made: dict[str, list[StoredFile]] = {}
-        """By tag, between an upload and its job's end. After a crash the upload is repeated."""
+        """Each attempt's outputs, by tag, from their upload to the job's end. A crash repeats the upload."""
 
     def admit(self, ad: dict[str, Any], occasion: Occasion) -> None:
         """Refuse what could never work, and make the job prefer the sites that hold its inputs."""
@@ -178,7 +165,7 @@ class Jobs:
             )
 
     def _displace(self, place: Location, written: File) -> None:
-        """Two writers at once can each find a place vacant."""
+        """Mark the replicas that were overwritten as damaged. Two jobs at once can each find a place free."""
         for file in self._occupants(place, written.path, written.checksum):
             collection = self._store.collections[file.collection]
             self._store.note(file, file.with_replica(str(place), DAMAGED), collection)
@@ -207,7 +194,7 @@ def _inputs(ad: Mapping[str, Any]) -> list[Location]:
 def _outputs(ad: Mapping[str, Any]) -> list[Location]:
     try:
         targets = [_text(ad, "OutputDestination"), *split_remaps(_text(ad, "TransferOutputRemaps")).values()]
-    except ValueError:  # which landing reports
+    except ValueError:  # which is reported when the outputs are fetched
         return []
     return [Location.parse(target) for target in targets if target.startswith(MARK)]
 

@@ -34,7 +34,7 @@ def collection_name(name: str) -> str:
 
 
 def file_name(name: str) -> str:
-    """It becomes a path below whatever folder the file is copied to."""
+    """Check a name, which becomes a path below whatever folder the file is copied to."""
     if not name.isprintable() or len(name.encode()) > LONGEST_NAME:
         raise UserError(f"the name {shown(name)} is not printable UTF-8 of up to {LONGEST_NAME:,} bytes")
     if not {"", ".", ".."}.isdisjoint(name.split("/")):
@@ -50,7 +50,7 @@ def split(path: object) -> tuple[str, str]:
 
 
 def location(text: str, directory: str = "/") -> Location:
-    """A place where data really is."""
+    """Parse a physical location, which cannot be a logical file."""
     if not text.isprintable():
         raise UserError(f"the location {shown(text)} is not printable text")
     if (place := Location.parse(text, directory)).scheme == LOGICAL:
@@ -59,7 +59,7 @@ def location(text: str, directory: str = "/") -> Location:
 
 
 def url(path: str, metadata: Mapping[str, Value] | None = None) -> str:
-    """As a job names the file. An output is given the metadata."""
+    """The URL by which a job names a logical file. For an output, it carries the metadata."""
     query = urlencode({name: json.dumps(value) for name, value in (metadata or {}).items()})
     return f"{LOGICAL}://{quote(path)}{'?' * bool(query)}{query}"
 
@@ -98,7 +98,7 @@ def attribute_name(name: str) -> str:
 
 
 def checked(metadata: Mapping[str, Any]) -> dict[str, Any]:
-    """None, as a value, takes an attribute away."""
+    """Refuse bad names and values. A value of None removes its attribute."""
     for name, value in metadata.items():
         attribute_name(name)
         if isinstance(value, str):
@@ -118,11 +118,6 @@ def merged(*layers: Mapping[str, Any]) -> dict[str, Value]:
     if len(whole) > MOST_ATTRIBUTES:
         raise UserError(f"a file can have {MOST_ATTRIBUTES} attributes at most")
     return whole
-
-
-def listed(names: Iterable[str], most: int = 10) -> str:
-    every = list(names)
-    return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")
 
 
 def _is_unicode(text: str) -> bool:

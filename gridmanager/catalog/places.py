@@ -1,4 +1,4 @@
-"""Looks at and erases real files for a caller, who gets no further than their own transfers would."""
+"""Inspects and erases replicas for a caller, with the same permissions as that caller's transfers."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ class Places:
 
 
 async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
-    """A few at a time, with the results in order. The first failure stops the rest."""
+    """Do the work on a few items at a time, with the results in order. The first failure stops the rest."""
     numbered, results = enumerate(items), {}
 
     async def worker() -> None:

@@ -12,7 +12,7 @@ from gridmanager.catalog.places import Places, each
 from gridmanager.catalog.requests import NewReplica, RegisterRequest
 from gridmanager.catalog.store import CatalogStore
 from gridmanager.data.endpoints.base import Endpoint, FileEntry, Hasher
-from gridmanager.errors import UserError
+from gridmanager.errors import UserError, listed
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -49,7 +49,7 @@ class Registration:
         if strays := self._table.keys() - {one.name for one in found}:
             example = f", such as {found[0].name!r}" if found else ""
             raise UserError(
-                f"the metadata has rows for {names.listed(map(repr, sorted(strays)))}, "
+                f"the metadata has rows for {listed(map(repr, sorted(strays)))}, "
                 f"which are not among the names being registered{example}"
             )
         await each((one for one in found if one.checksum is None or one.size is None), self._measure)

@@ -21,7 +21,7 @@ from gridmanager.catalog.store import CatalogStore
 from gridmanager.catalog.tables import replications
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.work import TransferRuntime
-from gridmanager.errors import UserError
+from gridmanager.errors import UserError, listed
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, State
 from gridmanager.jobs.locations import Location
@@ -50,14 +50,14 @@ class Replicas:
         if not to.scheme:
             self._runtime.manager.sites.named(to.host)
         async with self._replicating:
-            flying = await self._in_flight()
+            under_way = await self._in_flight()
             current = filter(None, (self._store.get(file.path) for file in files))
             missing = [file for file in current if not any(is_under(place, to) for place in file.good)]
             if none := [file.path for file in missing if not file.good]:
-                raise UserError(f"there is no good replica of {names.listed(none)}; see `grid data remake`")
+                raise UserError(f"there is no good replica of {listed(none)}; see `grid data remake`")
             targets = [(file, to.child(file.path)) for file in missing]
-            clusters = {flying[str(at)] for _, at in targets if str(at) in flying}
-            if wanted := [(file, at) for file, at in targets if str(at) not in flying]:
+            clusters = {under_way[str(at)] for _, at in targets if str(at) in under_way}
+            if wanted := [(file, at) for file, at in targets if str(at) not in under_way]:
                 clusters.add(await self._submit(caller, wanted, to, credentials))
         return {
             "present": len(files) - len(missing),
@@ -68,11 +68,7 @@ class Replicas:
 
     def status(self, caller: Caller) -> list[dict[str, Any]]:
         """The caller's replications that are unfinished or recent."""
-        own = [
-            (id, record)
-            for id, record in self._replications()
-            if caller.remote_user in (None, record["user"])
-        ]
+        own = [(id, one) for id, one in self._replications() if caller.remote_user in (None, one["user"])]
         shown = []
         for position, (id, record) in enumerate(own):
             live = self._queue.counters.clusters.get(id) or Counter()
@@ -91,15 +87,11 @@ class Replicas:
                 state, detail = await places.state(file, replica, quick), ""
             except TransferError as error:
                 state, detail = UNREACHABLE, str(error)
-            now = self._store.get(file.path)
-            unchanged = now and (now.checksum, now.replicas.get(replica)) == (
-                file.checksum,
-                file.replicas[replica],
-            )
-            if record and now and unchanged and state not in (UNREACHABLE, file.replicas[replica]):
-                self._store.note(
-                    now, now.with_replica(replica, state), self._store.collections[now.collection]
-                )
+            now, before = self._store.get(file.path), file.replicas[replica]
+            unchanged = now and now.checksum == file.checksum and now.replicas.get(replica) == before
+            if record and now and unchanged and state not in (UNREACHABLE, before):
+                collection = self._store.collections[now.collection]
+                self._store.note(now, now.with_replica(replica, state), collection)
             return {"file": file.path, "location": replica, "state": state, "detail": detail}
 
         found = await each(((file, replica) for file in files for replica in file.replicas), check)
@@ -112,11 +104,11 @@ class Replicas:
         """All is checked before anything is erased. A file's record goes only after its data."""
         places, totals = Places(self._runtime, caller), Counter({"replicas": 0, "files": 0})
 
-        def doomed(file: File) -> list[str]:
+        def to_delete(file: File) -> list[str]:
             return [at for at in file.replicas if not under or any(is_under(at, folder) for folder in under)]
 
         async def is_last(file: File) -> bool:
-            going = doomed(file)
+            going = to_delete(file)
             if all(file.replicas[at] == LOST for at in going):
                 return False
             if not (staying := [at for at in file.good if at not in going]):
@@ -132,7 +124,7 @@ class Replicas:
             return True
 
         async def remove(file: File) -> None:
-            for replica in doomed(file):
+            for replica in to_delete(file):
                 shared = any(other.path != file.path for other in self._store.holders(replica))
                 if not (wanted.keep_data or shared or file.replicas[replica] == LOST):
                     await places.erase(Location.parse(replica))
@@ -147,12 +139,12 @@ class Replicas:
 
         async with self._deleting:
             files = list(filter(None, (self._store.get(file.path) for file in files)))
-            for replica in (at for file in files for at in doomed(file) if not wanted.keep_data):
+            for replica in (at for file in files for at in to_delete(file) if not wanted.keep_data):
                 places.permit(Location.parse(replica))
             verdicts = [] if wanted.last_replica else await each(files, is_last)
             if last := [file.path for file, verdict in zip(files, verdicts, strict=False) if verdict]:
                 raise UserError(
-                    f"no sound and separate replica would be left of {names.listed(last)}, "
+                    f"no sound and separate replica would be left of {listed(last)}, "
                     "so nothing was deleted; add --last-replica if you mean that"
                 )
             await each(files, remove)
@@ -187,8 +179,8 @@ class Replicas:
     async def _in_flight(self) -> dict[str, int]:
         """The cluster of each unfinished transfer, by its destination."""
         live = frozenset(id for id, _ in self._replications() if id in self._queue.counters.clusters)
-        flying: dict[str, int] = {}
+        under_way: dict[str, int] = {}
         if live:
             async for page in Selection(clusters=live).pages(self._queue, set(State) - FINISHED):
-                flying |= {job.text("DataDestination"): job.id.cluster for job in page}
-        return flying
+                under_way |= {job.text("DataDestination"): job.id.cluster for job in page}
+        return under_way

@@ -71,7 +71,7 @@ class CatalogStore:
         return name in self.collections and self.collections[name].allows(caller, write=False)
 
     def writable(self, caller: Caller, name: str) -> Collection:
-        """One that does not exist yet will be the caller's."""
+        """The collection, if the caller may write it. One that does not exist yet will be the caller's."""
         collection = self.collections.get(name) or Collection(names.collection_name(name), caller.remote_user)
         if not collection.allows(caller, write=True):
             raise Forbidden(f"{caller.user} is not among the writers of the collection {name}")
@@ -91,7 +91,7 @@ class CatalogStore:
     async def matching(
         self, caller: Caller, text: str | None, constraint: Constraint | None, charging: Meter
     ) -> AsyncIterator[list[File]]:
-        """In the order of their registration. `constraint` is `text`, compiled."""
+        """Pages of the matching files, in the order of registration. `constraint` is `text`, compiled."""
         self.settle()
         # Sites is slow to work out. A subscript, a function or an escape could reach it without its name.
         with_sites = bool(text) and any(word in str(text).lower() for word in ("sites", "[", "(", "\\"))
@@ -107,7 +107,7 @@ class CatalogStore:
             await asyncio.sleep(0)
 
     def save(self, edits: Sequence[Edit], collections: Sequence[Collection] = ()) -> None:
-        """Now and durably, or not at all. Nothing may have been awaited since the files were read."""
+        """Commit the edits at once, all or none. Nothing may have been awaited since the files were read."""
         self.settle()
         with self._database.transaction():
             self._database.run(self._put_collection, map(_collection_row, collections))
@@ -116,7 +116,7 @@ class CatalogStore:
         self.collections |= {collection.name: collection for collection in collections}
 
     def note(self, before: File | None, after: File, collection: Collection) -> None:
-        """With the queue's next commit, and so together with whatever a job has just done."""
+        """Store an edit in the queue's next commit, together with whatever a job has just done."""
         if collection.name not in self.collections:
             self.collections[collection.name] = collection
             self._queue.write(self._put_collection, _collection_row(collection))

@@ -41,7 +41,7 @@ class Client:
         url: str | None = None,
         login: Login | None = None,
     ) -> None:
-        """Of the manager at `url`, or the user's own in `home`. With neither, the environment says.
+        """A client of the manager at `url`, or of the user's own in `home`; by default, of $GRID_URL.
 
         An empty `url` means the user's own, which with `start` is started whenever it is not running.
         """
@@ -69,7 +69,13 @@ class Client:
         """
         for _ in range(TRIES):
             try:
-                return self._submit(jobs, site, key)
+                with self.begin(site, key) as transaction:
+                    ads = () if transaction.committed else jobs(transaction.cluster)
+                    if self.connection.url:
+                        from gridmanager.client.spooling import spooled
+
+                        ads = spooled(ads, transaction, pinned=site is not None)
+                    return transaction.commit(ads)
             except ApiError as error:
                 if error.status != 410:  # the manager restarted
                     raise
@@ -81,7 +87,7 @@ class Client:
         """As `submit`, in one request, for jobs that need neither their cluster's id nor files sent."""
         data = "".join(f"{json.dumps(ad)}\n" for ad in ads).encode()
         path = f"submissions/{_segment(key or _new_key())}" + (f"?site={_segment(site)}" if site else "")
-        receipt: QueuedCluster = self.connection.persist(lambda: self.connection.call("PUT", path, file=data))
+        receipt: QueuedCluster = self.connection.safe_call("PUT", path, file=data)
         return receipt
 
     def begin(
@@ -92,14 +98,12 @@ class Client:
         from gridmanager.client.transaction import Transaction
 
         body = {"site": site, "key": key or _new_key(), "timeout": timeout}
-        return Transaction(
-            self.connection, self.connection.persist(lambda: self._object("POST", "transactions", body))
-        )
+        return Transaction(self.connection, self.connection.safe_call("POST", "transactions", body))
 
     def find(self, key: str) -> Json | None:
         """The `cluster` of the submit with this key, whether it is `committed`, and its `count` of jobs."""
         try:
-            return self.connection.persist(lambda: self._object("GET", f"transactions/{_segment(key)}"))
+            return dict(self.connection.safe_call("GET", f"transactions/{_segment(key)}"))
         except ApiError as error:
             if error.status != 410:
                 raise
@@ -145,7 +149,7 @@ class Client:
     ) -> Page:
         """A part of a long listing. `query` may have `attributes`, and for jobs `ids` and `scope`."""
         body = {"constraint": constraint, "after": after, "limit": limit, **query}
-        page: Page = self.connection.persist(lambda: self.connection.call("POST", f"{of}/page", body))
+        page: Page = self.connection.safe_call("POST", f"{of}/page", body)
         return page
 
     def batches(self, ids: Sequence[str] = (), finished: bool = False) -> Json:
@@ -157,15 +161,14 @@ class Client:
         timeout: float | None = None,
         progress: Callable[[Json], None] | None = None,
     ) -> Json:
-        """Until the jobs are finished or held. The `outcome` is succeeded, failed or timeout."""
+        """Block until the jobs are finished or held. The `outcome` is succeeded, failed or timeout."""
         start = time.monotonic()
 
         def follow() -> Json:
             left = None if timeout is None else max(timeout - (time.monotonic() - start), 0)
             report: Json = {}
-            for report in map(
-                json.loads, self.connection.lines("jobs/wait", {"ids": list(ids), "timeout": left})
-            ):
+            lines = self.connection.lines("jobs/wait", {"ids": list(ids), "timeout": left})
+            for report in map(json.loads, lines):
                 if progress and "counts" in report:
                     progress(report)
             return report
@@ -183,9 +186,7 @@ class Client:
 
     def output(self, id: str, stream: str, offset: int) -> Json:
         """The next part of `stdout` or `stderr`, as bytes in `data`."""
-        part: Json = self.connection.persist(
-            lambda: self._object("GET", f"jobs/{_segment(id)}/{stream}/{offset}")
-        )
+        part: Json = self.connection.safe_call("GET", f"jobs/{_segment(id)}/{stream}/{offset}")
         return part | {"data": base64.b64decode(part["data"])}
 
     def events(self, id: str) -> list[Json]:
@@ -206,12 +207,8 @@ class Client:
         return self._object("POST", "usage/query", {"by": list(by), "since": since, "until": until})
 
     def feed(self, after: int | None, timeout: float = 0) -> Json:
-        """All jobs' `events` after that place, and the `last` place. It waits up to `timeout` for one."""
-        return dict(
-            self.connection.persist(
-                lambda: self._object("POST", "events/query", {"after": after, "timeout": timeout})
-            )
-        )
+        """The `events` after the one with that id, and the `last` id. It waits up to `timeout` for one."""
+        return dict(self.connection.safe_call("POST", "events/query", {"after": after, "timeout": timeout}))
 
     def follow(self, after: int | None = None) -> Iterator[Json]:
         """Every event after the one with that `id`, or from now on, for ever and across lost connections."""
@@ -288,17 +285,6 @@ class Client:
 
     def _object(self, method: str, path: str, body: Any = None) -> Json:
         return dict(self.connection.call(method, path, body))
-
-    def _submit(
-        self, jobs: Callable[[int], Iterable[Mapping[str, Any]]], site: str | None, key: str | None
-    ) -> CommitReply:
-        with self.begin(site, key) as transaction:
-            ads = () if transaction.committed else jobs(transaction.cluster)
-            if self.connection.url:
-                from gridmanager.client.spooling import spooled
-
-                ads = spooled(ads, transaction, pinned=site is not None)
-            return transaction.commit(ads)
 
 
 def _new_key() -> str:

@@ -19,6 +19,7 @@ START_SECONDS = 120
 TRIES = 5
 
 Result = TypeVar("Result")
+RawBody = IO[bytes] | bytes | None
 
 
 class ApiError(UserError):
@@ -38,7 +39,7 @@ class ManagerUnreachable(NotRunning):
 
 
 class Connection:
-    """Paths are relative to /v1/."""
+    """Sends requests to the user's own manager. Paths are relative to /v1/."""
 
     url: str | None = None
     """Of a manager on another computer."""
@@ -47,19 +48,16 @@ class Connection:
         self.home = home
         self._start = start
 
-    def call(
-        self,
-        method: str,
-        path: str,
-        body: Any = None,
-        file: IO[bytes] | bytes | None = None,
-        start: bool = True,
-    ) -> Any:
+    def call(self, method: str, path: str, body: Any = None, file: RawBody = None, start: bool = True) -> Any:
         """Send `body` as JSON, or else all of `file`. Without `start`, no manager is started for it."""
         if not start and self._start:
             return Connection(self.home, start=False).call(method, path, body, file)
         with self._response(method, path, body, file) as response:
             return json.loads(response.read())
+
+    def safe_call(self, method: str, path: str, body: Any = None, file: RawBody = None) -> Any:
+        """As `call`, for a request that is safe to repeat."""
+        return self.persist(lambda: self.call(method, path, body, file))
 
     def stream(self, method: str, path: str, body: Any = None) -> Iterator[bytes]:
         with self._response(method, path, body, None) as response:
@@ -81,7 +79,7 @@ class Connection:
 
     def persist(self, request: Callable[[], Result]) -> Result:
         """Repeat a request that is safe to repeat, unless it is cut off again and again at once."""
-        quick_deaths = 0
+        failures = 0
         while True:
             start = time.monotonic()
             try:
@@ -90,18 +88,18 @@ class Connection:
                 # A slow network must not make a refusal look like a request that was getting somewhere.
                 lasted = time.monotonic() > start + (60 if self.url else 1)
                 progressed = lasted and not isinstance(error, ManagerUnreachable)
-                quick_deaths = 0 if progressed else quick_deaths + 1
-                if quick_deaths >= TRIES:
+                failures = 0 if progressed else failures + 1
+                if failures >= TRIES:
                     raise
                 if self.url:
-                    time.sleep(backoff(quick_deaths, 0.1, 60))
+                    time.sleep(backoff(failures, 0.1, 60))
 
     def close(self) -> None:
         """Close the connections that are kept for reuse."""
 
     @contextlib.contextmanager
     def _response(
-        self, method: str, path: str, body: Any, file: IO[bytes] | bytes | None
+        self, method: str, path: str, body: Any, file: RawBody
     ) -> Iterator[http.client.HTTPResponse]:
         data = file if body is None else json.dumps(body).encode()
         while True:
@@ -162,7 +160,7 @@ class Connection:
                 next_start = time.monotonic() + 2
 
     def _start_manager(self) -> bool:
-        """False if another is starting or stopping."""
+        """Returns False if another manager is starting or stopping."""
         import subprocess
 
         command, null = self.home.daemon(), subprocess.DEVNULL

@@ -49,13 +49,13 @@ class Dags:
             "key": os.urandom(16).hex(),
             **options,
         }
-        return dict(self._connection.persist(lambda: self._connection.call("POST", "dags", body)))
+        return dict(self._connection.safe_call("POST", "dags", body))
 
     def all(self) -> list[Json]:
         return list(self._connection.call("GET", "dags"))
 
     def status(self, dag: int | str) -> Json:
-        return dict(self._connection.persist(lambda: self._connection.call("GET", _path(dag))))
+        return dict(self._connection.safe_call("GET", _path(dag)))
 
     def nodes(self, dag: int | str) -> Iterator[Json]:
         return map(json.loads, self._connection.lines(f"{_path(dag)}/nodes", method="GET"))
@@ -93,11 +93,9 @@ class Dag:
         **options: Any,
     ) -> str:
         """A transfer, between places as `grid data copy` takes them."""
-        commands: dict[str, object] = {
-            "data_source": unexpanded(source),
-            "data_destination": unexpanded(destination),
-        }
-        commands |= {"data_checksum": unexpanded(checksum)} if checksum else {}
+        texts = {"data_source": source, "data_destination": destination}
+        texts |= {"data_checksum": checksum} if checksum else {}
+        commands: dict[str, object] = {name: unexpanded(text) for name, text in texts.items()}
         commands |= {"data_fallbacks": list(fallbacks)} if fallbacks else {}
         return self._node("DATA", name, self._described(commands), **options)
 
@@ -110,12 +108,9 @@ class Dag:
 
     def depend(self, parents: Names, children: Names, *, weak: bool = False) -> None:
         """With `weak`, the children need the parents only to have ended."""
-        sides = [[side] if isinstance(side, str) else list(side) for side in (parents, children)]
-        for name in (*sides[0], *sides[1]):
-            if name not in self._names:
-                raise UserError(f"there is no node {name!r} yet")
-        if all(sides):
-            self._lines.append(f"{'WEAK ' * weak}PARENT {' '.join(sides[0])} CHILD {' '.join(sides[1])}")
+        above, below = self._known(parents), self._known(children)
+        if above and below:
+            self._lines.append(f"{'WEAK ' * weak}PARENT {' '.join(above)} CHILD {' '.join(below)}")
 
     def limit(self, category: str, nodes: int) -> None:
         self._lines.append(f"MAXJOBS {_word(category)} {nodes:d}")
@@ -147,11 +142,9 @@ class Dag:
         directory: File | None = None,
         noop: bool = False,
     ) -> str:
-        parents = [after] if isinstance(after, str) else list(after)
         if _word(name) in self._names:
             raise UserError(f"there is already a node {name!r}")
-        if unknown := [parent for parent in parents if parent not in self._names]:
-            raise UserError(f"there is no node {unknown[0]!r} yet")
+        parents = self._known(after)
         folder = f" DIR {_file(directory)}" if directory else ""
         lines = [f"{keyword} {name} {description}{folder}{' NOOP' * noop}"]
         if variables:
@@ -161,22 +154,22 @@ class Dag:
             if words := script.split() if isinstance(script, str) else script:
                 lines.append(f"SCRIPT {kind} {name} {' '.join(map(_word, words))}")
         if retries:
-            lines.append(
-                f"RETRY {name} {retries:d}" + (f" UNLESS-EXIT {unless_exit:d}" if unless_exit else "")
-            )
-        for command, number in (
-            ("PRE_SKIP", pre_skip),
-            ("ABORT-DAG-ON", abort_on),
-            ("PRIORITY", priority or None),
-        ):
-            if number is not None:
-                lines.append(f"{command} {name} {number:d}")
+            unless = f" UNLESS-EXIT {unless_exit:d}" if unless_exit else ""
+            lines.append(f"RETRY {name} {retries:d}{unless}")
+        numbers = {"PRE_SKIP": pre_skip, "ABORT-DAG-ON": abort_on, "PRIORITY": priority or None}
+        lines += (f"{word} {name} {number:d}" for word, number in numbers.items() if number is not None)
         if category:
             lines.append(f"CATEGORY {name} {_word(category)}")
         self._lines += lines
         self._names.add(name)
         self.depend(parents, name)
         return name
+
+    def _known(self, given: Names) -> list[str]:
+        names = [given] if isinstance(given, str) else list(given)
+        if unknown := [name for name in names if name not in self._names]:
+            raise UserError(f"there is no node {unknown[0]!r} yet")
+        return names
 
     def _described(self, description: File | Commands) -> str:
         if not isinstance(description, Mapping):

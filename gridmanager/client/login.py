@@ -1,4 +1,4 @@
-"""What a client shows to a remote manager, and whose word it takes for who the manager is."""
+"""The credential that a client presents to a remote manager, and the CAs that it trusts."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Login(NamedTuple):
 
     @classmethod
     def from_environment(cls, environ: Mapping[str, str] = os.environ) -> Login:
-        """One credential, in the places where grid tools look. What is named wins over what lies about."""
+        """Find a credential where grid tools look. One that a variable names wins over a default file."""
         uid = os.getuid()
         trusting = cls(
             authorities=environ.get("X509_CERT_DIR")

@@ -1,4 +1,4 @@
-"""Keeps text as text. It meets `$(…)` when a description is read, and `$$(…)` when its job is matched."""
+"""Escapes for `$(…)`, which is expanded when a description is read, and `$$(…)`, when a job is matched."""
 
 
 def unexpanded(text: object) -> str:
@@ -12,5 +12,5 @@ def unmatched(text: str) -> str:
 
 
 def literal(text: object) -> str:
-    """For a submit description, through both."""
+    """For a submit description whose job will be matched."""
     return unexpanded(unmatched(str(text)))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import hashlib
 import io
 import json
@@ -42,7 +41,7 @@ class Spool:
         return [json.loads(line) for line in lines]
 
     def put(self, name: str, data: bytes, executable: bool = False) -> None:
-        """The file takes its name, or replaces another, only when it is whole."""
+        """Upload bytes as a file. It appears under its name only when it is whole."""
         self._send(name, io.BytesIO(data), executable)
 
     def upload(self, path: StrPath, name: str | None = None) -> None:
@@ -55,13 +54,11 @@ class Spool:
                     self._send(target, file, bool(mode & stat.S_IXUSR))
 
     def make_folder(self, name: str) -> None:
-        self._connection.persist(lambda: self._connection.call("PUT", self._path("/folder", name=name)))
+        self._connection.safe_call("PUT", self._path("/folder", name=name))
 
     def read(self, name: str) -> bytes:
-        def receive() -> bytes:
-            return b"".join(self._connection.stream("GET", self._path("/file", name=name)))
-
-        return self._connection.persist(receive)
+        path = self._path("/file", name=name)
+        return self._connection.persist(lambda: b"".join(self._connection.stream("GET", path)))
 
     def download(self, file: str | SpoolFile, path: StrPath) -> None:
         """One file, by its name or its entry in `files()`. It takes its place only when it is whole."""
@@ -90,15 +87,14 @@ class Spool:
 
     def remove(self) -> None:
         """Delete it all. The cluster's jobs must have finished."""
-        self._connection.persist(lambda: self._connection.call("DELETE", self._path()))
+        self._connection.safe_call("DELETE", self._path())
 
     def _entry(self, name: str) -> SpoolFile:
-        path = self._path("/entry", name=name)
-        entry: SpoolFile = self._connection.persist(lambda: self._connection.call("GET", path))
+        entry: SpoolFile = self._connection.safe_call("GET", self._path("/entry", name=name))
         return entry
 
     def _receive(self, entry: SpoolFile, sink: IO[bytes]) -> None:
-        """Some more of the file, or an error."""
+        """Append the next part of the file to `sink`. Raises if nothing came."""
         start = sink.tell()
         source = self._path("/file", name=entry["name"], version=entry["version"], offset=start)
         try:
@@ -123,8 +119,7 @@ class Spool:
             file.seek(offset := reply["received"])
             if not (data := file.read(min(CHUNK, size - offset))) and offset < size:
                 raise UserError(f"{name} became shorter while it was being sent")
-            path = self._path("/file", **whole, offset=offset)
-            reply = self._connection.persist(functools.partial(self._connection.call, "PUT", path, file=data))
+            reply = self._connection.safe_call("PUT", self._path("/file", **whole, offset=offset), file=data)
 
     def _path(self, part: str = "", /, **query: object) -> str:
         return f"spools/{self.cluster}{part}?{urlencode(query, errors='surrogateescape')}"

@@ -27,17 +27,17 @@ def spooled(
     given = ({name: value for name, value in ad.items() if name not in left_out} for ad in ads)
     if (first := next(given, None)) is None:
         return
-    mirror = _Mirror(transaction, first.get("Iwd"))
-    yield (shared := mirror.moved(first))
+    relocator = _Relocator(transaction, first.get("Iwd"))
+    yield (shared := relocator.moved(first))
     for own in given:
         if _MOVED.isdisjoint(own):
             yield own
         else:
-            whole = mirror.moved(first | own)
+            whole = relocator.moved(first | own)
             yield {name: value for name, value in whole.items() if value != shared.get(name)}
 
 
-class _Mirror:
+class _Relocator:
     def __init__(self, transaction: Transaction, first_folder: object) -> None:
         self._transaction = transaction
         self._base = os.getcwd()

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import json
-from collections.abc import Iterable, Iterator, Mapping
-from typing import IO, Any, Self, TypedDict
+import tempfile
+from collections.abc import Iterable, Mapping
+from typing import Any, Self, TypedDict
 
 from gridmanager.client.connection import Connection
 from gridmanager.client.spool import Spool
@@ -43,12 +44,11 @@ class Transaction(Spool):
 
     def commit(self, ads: Iterable[Mapping[str, Any]]) -> CommitReply:
         """`ads` has the first job's ad, then each other job's differences from it."""
-        with as_lines(ads) as file:
-
-            def send() -> Any:
-                return self._connection.call("PUT", f"transactions/{self.key}", file=file)
-
-            receipt: CommitReply = self._connection.persist(send)
+        encode = json.JSONEncoder(separators=(",", ":")).encode
+        with tempfile.SpooledTemporaryFile(8 << 20) as file:
+            for ad in ads:
+                file.write(f"{encode(ad)}\n".encode())
+            receipt: CommitReply = self._connection.safe_call("PUT", f"transactions/{self.key}", file=file)
         self.committed = True
         return receipt
 
@@ -57,14 +57,3 @@ class Transaction(Spool):
 
     def _path(self, part: str = "", /, **query: object) -> str:
         return super()._path(part, transaction=self.key, **query)
-
-
-@contextlib.contextmanager
-def as_lines(ads: Iterable[Mapping[str, Any]]) -> Iterator[IO[bytes]]:
-    import tempfile
-
-    encode = json.JSONEncoder(separators=(",", ":")).encode
-    with tempfile.SpooledTemporaryFile(8 << 20) as file:
-        for ad in ads:
-            file.write(f"{encode(ad)}\n".encode())
-        yield file

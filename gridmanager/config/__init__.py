@@ -16,7 +16,7 @@ from gridmanager.config.database import DatabaseConfig
 from gridmanager.config.notify import NotifyConfig
 from gridmanager.config.pool import PoolConfig
 from gridmanager.config.produced import with_produced
-from gridmanager.config.readers import read_table, settings_of
+from gridmanager.config.readers import read_table, read_text, settings_of
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.config.sites import SiteConfig, read_sites
 from gridmanager.config.submit import SubmitConfig
@@ -41,7 +41,7 @@ class Config(msgspec.Struct, frozen=True):
     @classmethod
     def read(cls, path: Path) -> Config:
         try:
-            document = with_produced(tomllib.loads(_text(path)), path.parent)
+            document = with_produced(tomllib.loads(read_text(path, MAX_BYTES, missing_ok=True)), path.parent)
             return cls(**read_table(document, settings_of(cls)))
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path}: {error}") from None
@@ -51,7 +51,7 @@ def write_site(path: Path, name: str, table: Mapping[str, Any] | None) -> None:
     """Add or replace a site, or with no table remove it."""
     import tomlkit  # only editing needs it
 
-    document = tomlkit.parse(_text(path))
+    document = tomlkit.parse(read_text(path, MAX_BYTES, missing_ok=True))
     key = next((key for key in document if key.lower() == "sites"), "sites")
     sites = document.setdefault(key, tomlkit.table(is_super_table=True))
     if table is None:
@@ -64,16 +64,3 @@ def write_site(path: Path, name: str, table: Mapping[str, Any] | None) -> None:
         write_whole(path, tomlkit.dumps(document).encode())
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
-
-
-def _text(path: Path) -> str:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise UserError(f"{path} is larger than {MAX_BYTES >> 20} MiB")
-        return path.read_text(encoding="utf-8-sig")
-    except FileNotFoundError:
-        return ""
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None

@@ -9,7 +9,7 @@ from gridmanager.config.readers import Table, duration
 
 class CredentialsConfig(Table, frozen=True):
     lifetime: Annotated[float, _lifetime] = 86400
-    """Of a delegated proxy."""
+    """How long a delegated proxy lasts, in seconds."""
 
 
 def _lifetime(value: Any) -> float:

@@ -18,7 +18,7 @@ _URL = re.compile(
 
 @dataclass(frozen=True)
 class Url:
-    """Of a PostgreSQL database. It prints with no password."""
+    """The URL of a PostgreSQL database. It prints with no password."""
 
     whole: str = field(repr=False)
     shown: str
@@ -29,11 +29,7 @@ class Url:
 
     @classmethod
     def read(cls, value: Any) -> Url:
-        if (
-            not isinstance(value, str)
-            or not value.isprintable()
-            or not (parts := _URL.fullmatch(value.strip()))
-        ):
+        if not (isinstance(value, str) and value.isprintable() and (parts := _URL.fullmatch(value.strip()))):
             raise ValueError(
                 'must be like "postgresql://user@host/database", with %40 for any other @ '
                 "and %2F for a / in a password"

@@ -18,6 +18,7 @@ import msgspec
 from msgspec import Meta
 
 import classads
+from gridmanager.errors import UserError
 from gridmanager.validation import expected, spelling_hint
 
 _ATTRIBUTE = re.compile(r"[A-Za-z_]\w*", re.A)
@@ -47,6 +48,22 @@ def settings_of(table: type) -> dict[str, Any]:
     """The types of the settings that the class declares."""
     hints = get_type_hints(table, include_extras=True)
     return {name: kind for name, kind in hints.items() if name[0] != "_" and "derived" not in get_args(kind)}
+
+
+def read_text(path: str | os.PathLike[str], most: int, missing_ok: bool = False) -> str:
+    """A UTF-8 file of at most that many characters. With `missing_ok`, an absent one counts as empty."""
+    try:
+        with open(path, encoding="utf-8-sig") as file:
+            text = file.read(most + 1)
+    except OSError as error:
+        if missing_ok and isinstance(error, FileNotFoundError):
+            return ""
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    if len(text) > most:
+        raise UserError(f"{path} is larger than {most >> 20} MiB")
+    return text
 
 
 def normal_key(key: str) -> str:

@@ -54,7 +54,7 @@ class Grants(Table, frozen=True):
 
 
 class Issuer(Table, frozen=True):
-    """Of bearer tokens."""
+    """A trusted issuer of bearer tokens."""
 
     keys: WholePath
     """A file with its JSON Web Key Set."""
@@ -95,7 +95,7 @@ class RemoteConfig(Table, frozen=True):
         return cls(**given, everyone=everyone, users=users, reserved=frozenset(reserved))
 
     def gives(self, site: str) -> bool:
-        """Whether any remote user has it."""
+        """Whether any remote user may run jobs at this site."""
         return site in self.reserved or site in self.everyone.sites
 
     def grants(self, user: str) -> Grants:

@@ -11,11 +11,15 @@ import os
 import sys
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gridmanager.config import Config
-from gridmanager.daemon.lock import AlreadyRunning, Lock, ManagerLock
+from gridmanager.daemon.lock import AlreadyRunning, Lock
 from gridmanager.errors import UserError
 from gridmanager.home import Home
+
+if TYPE_CHECKING:
+    from gridmanager.daemon.leaderlock import LeaderLock
 
 MAX_LOG = 16 << 20
 _STARTER = os.dup(1)
@@ -31,7 +35,7 @@ def main() -> int:
         os._exit(0)
     try:
         home.sockets()
-        lock = _exclude(home, role)  # before the slow imports, because many clients may start one at once
+        lock = _take_lock(home, role)  # before the slow imports, because many clients may start one at once
         try:
             _open_log(home.log)
             gc.disable()  # what the imports make lives for ever, so looking for garbage in it is wasted
@@ -54,7 +58,7 @@ def main() -> int:
     return 2
 
 
-def _exclude(home: Home, role: str) -> ManagerLock:
+def _take_lock(home: Home, role: str) -> Lock | LeaderLock:
     if (config := Config.read(home.config).database).url:
         from gridmanager.daemon.leaderlock import LeaderLock
 

@@ -46,7 +46,7 @@ class LeaderLock:
         return True
 
     def sign_off(self) -> None:
-        """The locks go with the process."""
+        """There is nothing to do, because the locks end with the process."""
 
     def _mark(self) -> None:
         """Lock a byte of our own in the file that a manager on SQLite locks whole. That keeps the two kinds
@@ -59,7 +59,7 @@ class LeaderLock:
                 raise AlreadyRunning from None
 
     def _restart(self) -> None:
-        """With no tidying up, because what we would tidy may be another manager's by now."""
+        """Start afresh with no tidying up, because what we would tidy may be another manager's by now."""
         log.warning("process %d has lost its session with %s, and starts afresh", os.getpid(), self.place)
         os.execv(sys.executable, [*self._home.daemon(), "resume"])
 

@@ -8,32 +8,15 @@ import fcntl
 import os
 import socket
 import time
-from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
 
 from gridmanager.errors import UserError
 from gridmanager.home import Home
-
-if TYPE_CHECKING:
-    from gridmanager.queue.postgresql import PostgresSession
 
 HEARTBEAT_SECONDS = 30
 
 
 class AlreadyRunning(Exception):
     """Another manager on this computer has the lock."""
-
-
-class ManagerLock(Protocol):
-    """What makes this process the only manager: a `Lock` for SQLite, or a `Tenure` for PostgreSQL."""
-
-    @property
-    def place(self) -> Path | PostgresSession:
-        """Where the queue is."""
-
-    def beat(self) -> bool: ...
-
-    def sign_off(self) -> None: ...
 
 
 class Lock:
@@ -74,7 +57,7 @@ class Lock:
         return True
 
     def sign_off(self) -> None:
-        """The lock itself goes with the process."""
+        """Take this computer's name out of the lock file. The lock itself ends with the process."""
         with contextlib.suppress(OSError):
             if self._holder() == self._here:
                 os.ftruncate(self._descriptor, 0)

@@ -10,6 +10,7 @@ import os
 import resource
 import signal
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from aiohttp import web
 
@@ -17,7 +18,7 @@ from gridmanager.accounting import service as accounting
 from gridmanager.api.access import REMOTE_ACCESS
 from gridmanager.api.app import make_app
 from gridmanager.catalog import service as catalog
-from gridmanager.daemon.lock import HEARTBEAT_SECONDS, ManagerLock
+from gridmanager.daemon.lock import HEARTBEAT_SECONDS, Lock
 from gridmanager.data import service as data
 from gridmanager.home import Home
 from gridmanager.hooks import service as hooks
@@ -26,6 +27,9 @@ from gridmanager.notifications import service as notifications
 from gridmanager.queue.database import Database
 from gridmanager.web import service as page
 from gridmanager.workflows import service as workflows
+
+if TYPE_CHECKING:
+    from gridmanager.daemon.leaderlock import LeaderLock
 
 log = logging.getLogger(__name__)
 
@@ -38,10 +42,10 @@ EXTRAS: list[Callable[[web.Application], None]] = [
     workflows.install,
     page.install,
 ]
-"""What is built on the core, which knows none of it. Each adds its routes and its `cleanup_ctx`."""
+"""What is built on the core, which knows none of it. Each adds its routes, and starts its tasks."""
 
 
-def run(home: Home, lock: ManagerLock, ready: Callable[[], None]) -> None:
+def run(home: Home, lock: Lock | LeaderLock, ready: Callable[[], None]) -> None:
     logging.basicConfig(format="%(asctime)s manager %(levelname)s %(message)s")
     logging.getLogger("gridmanager").setLevel(logging.INFO)
     gc.set_threshold(20_000)  # at the usual 700, a busy manager spends a twentieth of its time collecting
@@ -59,7 +63,7 @@ def _allow_many_links() -> None:
     return None
 
 
-async def _serve(home: Home, lock: ManagerLock, ready: Callable[[], None]) -> None:
+async def _serve(home: Home, lock: Lock | LeaderLock, ready: Callable[[], None]) -> None:
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)

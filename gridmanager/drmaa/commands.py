@@ -69,7 +69,7 @@ def _files(template: JobTemplate) -> Iterator[Row]:
         raise InvalidAttributeValueException("workingDirectory: it cannot start from itself")
     yield "workingDirectory", "remote_initialdir", _at_site(folder)
     output = "outputPath", template.outputPath, "o"
-    for command, (attribute, given, letter) in {
+    for command, (attribute, given, stream) in {
         "input": ("inputPath", template.inputPath, "i"),
         "output": output,
         "error": output if template.joinFiles else ("errorPath", template.errorPath, "e"),
@@ -77,7 +77,7 @@ def _files(template: JobTemplate) -> Iterator[Row]:
         # The form is `[host]:path`. Many programs leave out the colon.
         if not (path := given[host.end() :] if (host := _HOST.match(given)) else given):
             continue
-        if travels := letter in template.transferFiles:
+        if travels := stream in template.transferFiles:
             if host and host[0][:-1] not in ("", "localhost", os.uname().nodename):
                 raise InvalidAttributeValueException(
                     f"{attribute}: files travel only to and from this computer; leave out {host[0][:-1]!r}"
@@ -86,9 +86,9 @@ def _files(template: JobTemplate) -> Iterator[Row]:
             path = _from(_HOME, os.path.expanduser("~"), path)
         else:
             path = _at_site(path)
-        if letter != "i" and _is_folder(path):
+        if stream != "i" and _is_folder(path):
             name = (template.jobName or posixpath.basename(template.remoteCommand)).replace("/", "_")
-            path = posixpath.join(path, f"{name}.{letter}{_JOB_ID}")
+            path = posixpath.join(path, f"{name}.{stream}{_JOB_ID}")
         yield attribute, command, path
         yield attribute, f"transfer_{command}", str(travels)
 

@@ -46,7 +46,7 @@ class Version(NamedTuple):
 
 class _Active(NamedTuple):
     client: Client
-    ledger: SessionJobs
+    jobs: SessionJobs
     site: str | None
 
 
@@ -107,7 +107,7 @@ class Session:
         """The session's jobs go on."""
         global _active
         with _switching, _session() as active:
-            active.ledger.close()
+            active.jobs.close()
             _active = None
 
     @staticmethod
@@ -135,14 +135,14 @@ class Session:
     @staticmethod
     def jobStatus(jobId: str | bytes) -> str:
         with _session(errors.InvalidJobException) as active:
-            return outcome.state_of(active.ledger.ads([_job_id(jobId)])[0])
+            return outcome.state_of(active.jobs.ads([_job_id(jobId)])[0])
 
     @staticmethod
     def control(jobId: str | bytes, operation: str) -> None:
         """With JOB_IDS_SESSION_ALL, it passes over the jobs whose state does not allow the operation."""
         with _session(errors.InvalidJobException) as active:
             id = _job_id(jobId, _ALL)
-            ads = active.ledger.ads(active.ledger.unreaped() if id == _ALL else [id])
+            ads = active.jobs.ads(active.jobs.unreaped() if id == _ALL else [id])
             match operation:
                 case JobControlAction.TERMINATE:
                     _act(active.client, "remove", ads, reason="terminated through DRMAA")
@@ -164,8 +164,8 @@ class Session:
         """Each job's end is given out once."""
         with _session(errors.InvalidJobException) as active:
             if (id := _job_id(jobId, _ANY)) != _ANY:
-                active.ledger.adopt([id])
-            info, stuck = active.ledger.reap(None if id == _ANY else id, _timeout(timeout))
+                active.jobs.adopt([id])
+            info, stuck = active.jobs.reap(None if id == _ANY else id, _timeout(timeout))
             _clear_away(active.client, [stuck] if stuck else [])
             return info
 
@@ -175,9 +175,9 @@ class Session:
         with _session(errors.InvalidJobException) as active:
             ids = {_job_id(id, _ALL) for id in ([jobIds] if isinstance(jobIds, str | bytes) else jobIds)}
             if _ALL in ids:
-                ids = {*ids, *active.ledger.unreaped()} - {_ALL}
-            active.ledger.adopt(ids)
-            _clear_away(active.client, active.ledger.synchronize(ids, _timeout(timeout), dispose))
+                ids = {*ids, *active.jobs.unreaped()} - {_ALL}
+            active.jobs.adopt(ids)
+            _clear_away(active.client, active.jobs.synchronize(ids, _timeout(timeout), dispose))
 
 
 @contextlib.contextmanager
@@ -199,7 +199,7 @@ def _run(template: JobTemplate, indices: range | None) -> list[str]:
     with _session() as active:
         description = translate(_template(template), indices, active.site)
         try:
-            queued = active.ledger.submit(description.jobs, active.site)
+            queued = active.jobs.submit(description.jobs, active.site)
         except SubmitError as error:
             raise errors.DeniedByDrmException(str(error)) from None
     for warning in (*description.warnings, *queued["warnings"]):

@@ -23,6 +23,7 @@ import cloudpickle
 
 import classads
 from gridmanager.client import Client
+from gridmanager.client.paths import split_list
 from gridmanager.errors import UserError
 from gridmanager.submit import command_ad
 
@@ -62,11 +63,8 @@ class PoolExecutor(concurrent.futures.Executor):
         shutil.copy(Path(__file__).with_name("runner.py"), self._folder)
         shutil.copytree(cloudpickle.__path__[0], self._folder / "cloudpickle")
         self._ad = command_ad(["python"], commands)
-        self._inputs = [
-            os.path.abspath(name.strip()) + "/" * name.endswith("/")
-            for name in self._ad.get("TransferInput", "").split(",")
-            if name
-        ]
+        inputs = split_list(self._ad.get("TransferInput", ""))
+        self._inputs = [os.path.abspath(name) + "/" * name.endswith("/") for name in inputs]
         wanted = [f'TARGET.Trusted =?= true && TARGET.PythonVersion == "{_PYTHON}"']
         wanted += [f"TARGET.Site == {classads.quote(site)}"] if site else []
         wanted += [f"({own})" for own in [classads.ClassAd.from_json(self._ad).lookup("Requirements")] if own]
@@ -191,9 +189,8 @@ class PoolExecutor(concurrent.futures.Executor):
             feed = self._client.feed(after, timeout=2)
             after = feed["last"]
             for event in feed["events"]:
-                over = event["kind"] in ("held", "removed") or (
-                    event["kind"] == "exited" and not event["again"]
-                )
+                kind = event["kind"]
+                over = kind in ("held", "removed") or (kind == "exited" and not event["again"])
                 if over and (task := self._jobs.pop(event["job"], None)):
                     self._conclude(event, *task)
 
@@ -207,9 +204,9 @@ class PoolExecutor(concurrent.futures.Executor):
             if event.get("exit_code") != 0:
                 how = f"signal {event['signal']}" if "signal" in event else f"exit code {event['exit_code']}"
                 raise TaskLost(f"the process of job {event['job']} ended with {how}")
-            value, story = pickle.loads(result.read_bytes())
-            if story:
-                raise value from _RemoteTraceback(f"\n{story}")
+            value, trace = pickle.loads(result.read_bytes())
+            if trace:
+                raise value from _RemoteTraceback(f"\n{trace}")
             _settle(future, value, failed=False)
         except BaseException as error:
             _settle(future, error, failed=True)

@@ -12,12 +12,12 @@ def main(task: str, result: str) -> None:
             function, arguments, keywords = cloudpickle.load(file)
         outcome = cloudpickle.dumps((function(*arguments, **keywords), None))
     except BaseException as error:
-        story = traceback.format_exc()
+        trace = traceback.format_exc()
         try:
-            outcome = cloudpickle.dumps((error, story))
+            outcome = cloudpickle.dumps((error, trace))
             cloudpickle.loads(outcome)
         except Exception:
-            outcome = cloudpickle.dumps((RuntimeError(repr(error)), story))
+            outcome = cloudpickle.dumps((RuntimeError(repr(error)), trace))
     with open(result, "wb") as file:
         file.write(outcome)
 

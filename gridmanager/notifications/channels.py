@@ -30,12 +30,12 @@ TIMEOUT_SECONDS = 60
 
 
 class Undelivered(Exception):
-    """Its text holds no secret."""
+    """A message could not be sent. The reason holds no secret, so it can be logged."""
 
     def __init__(self, why: str, final: bool = False) -> None:
         super().__init__(why)
         self.final = final
-        """It is no use trying again."""
+        """True if trying again cannot help."""
 
 
 async def deliver(config: NotifyConfig, recipient: str, message: Message) -> None:
@@ -51,9 +51,8 @@ async def deliver(config: NotifyConfig, recipient: str, message: Message) -> Non
         to = recipient if "@" in recipient else f"{recipient}@{sender.partition('@')[2]}"
         await in_own_thread(lambda: _send(smtp, sender, to, _mail(sender, to, message, "\r\n")))
     else:
-        await _run(
-            [*config.sendmail, "-i", "--", recipient], _mail(_sender(config), recipient, message, "\n")
-        )
+        mail = _mail(_sender(config), recipient, message, "\n")
+        await _run([*config.sendmail, "-i", "--", recipient], mail)
 
 
 def _sender(config: NotifyConfig) -> str:
@@ -66,9 +65,8 @@ def _mail(sender: str, to: str, message: Message, line_end: str) -> bytes:
     mail = MIMEText(message.text + "\n", "plain", "us-ascii" if message.text.isascii() else "utf-8")
     # Text that looks like an encoded word is encoded itself, or a reader would decode it.
     plain = message.subject.isascii() and "=?" not in message.subject
-    mail["Subject"] = email.header.Header(
-        message.subject, "us-ascii" if plain else "utf-8", header_name="Subject"
-    )  # type: ignore[assignment]
+    subject = email.header.Header(message.subject, "us-ascii" if plain else "utf-8", header_name="Subject")
+    mail["Subject"] = subject  # type: ignore[assignment]
     mail["From"], mail["To"] = f"gridmanager <{sender}>", to
     mail["Date"] = email.utils.formatdate(localtime=True)
     mail["Message-ID"] = email.utils.make_msgid(domain=sender.partition("@")[2])
@@ -121,7 +119,7 @@ async def _post(url: str, message: Message) -> None:
 
 
 async def _run(command: Sequence[str], data: bytes, variables: Mapping[str, str] | None = None) -> None:
-    """With files for its streams, it need not read its input, and may leave a child that holds its output."""
+    """Run a command. Its streams are files, because unread input or a lingering child would block pipes."""
     try:
         with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as said:
             given.write(data)

@@ -14,7 +14,7 @@ from gridmanager.queue.selection import Selection
 from gridmanager.reporting import output, overview
 
 MOST_BATCHES = 50
-"""A message describes so many, those in trouble first, and counts the rest."""
+"""A message describes this many, those in trouble first, and counts the rest."""
 MOST_EXPLAINED = 5
 _LONGEST_LINE = 900
 _KINDS = {
@@ -23,7 +23,7 @@ _KINDS = {
     "failed": "has failed jobs",
     "started": "has started",
 }
-"""Of several about one batch, the first here speaks for them."""
+"""If a batch has several notices, the first kind in this table gives its title."""
 
 Json = dict[str, Any]
 
@@ -37,7 +37,7 @@ class Message(NamedTuple):
 
 
 async def compose(manager: Manager, notices: Sequence[Notice]) -> Message | None:
-    """None if all that they were about has been forgotten."""
+    """Returns None if all the batches concerned have left the history."""
     about: defaultdict[int, dict[str, str]] = defaultdict(dict)
     items: list[Json] = []
     for notice in notices:

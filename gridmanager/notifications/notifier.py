@@ -1,6 +1,6 @@
-"""Sends the outbox: all of a recipient's news in one message, and the more seldom the more there is.
+"""Sends the outbox: all of a recipient's notices in one message, with growing pauses while more come.
 
-A notice leaves the outbox only after its message was taken. So a crash can repeat a message, and lose none.
+A notice leaves the outbox only once it is delivered. So a crash may repeat a message, but loses none.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from gridmanager.errors import StorageError
 from gridmanager.manager import Manager
 from gridmanager.notifications.outbox import Notice, NoticeQueue
 from gridmanager.notifications.rules import NoticeRules
-from gridmanager.tasks import Tasks, pause
+from gridmanager.tasks import pause
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ _TOLD_ONCE = ("started", "failed", "login", "credential")
 
 @dataclass
 class RecipientRate:
-    """Of one recipient."""
+    """When one recipient may next be sent a message, and why the last one failed."""
 
     gap: float = 0
     not_before: float = 0
@@ -37,7 +37,7 @@ class RecipientRate:
     failing_since: float | None = None
 
     def rest(self, now: float, least: float) -> None:
-        """The gap doubles for as long as there is something to send soon after it."""
+        """Begin the pause after a message. It doubles while messages follow each other closely."""
         busy = now < self.not_before + max(self.gap, least)
         self.gap = backoff(1, max(self.gap * busy, least / 2), LONGEST_PAUSE)
         self.not_before = now + self.gap
@@ -45,15 +45,14 @@ class RecipientRate:
 
 class Notifier:
     def __init__(self, manager: Manager) -> None:
-        self.tasks = Tasks()
-        self.paces: dict[str, RecipientRate] = {}
+        self.rates: dict[str, RecipientRate] = {}
         self._manager = manager
         self._queue = manager.queue
         self._wake = asyncio.Event()
         self._dormant = False
         self.outbox = NoticeQueue(manager.queue)
-        self.news = NoticeRules(manager, self.outbox, self._rouse)
-        manager.queue.listeners.append(lambda changes: self._rouse() if self._is_set_up() else None)
+        self.rules = NoticeRules(manager, self.outbox, self._wake_up)
+        manager.queue.listeners.append(lambda changes: self._wake_up() if self._is_set_up() else None)
 
     async def run(self) -> None:
         while True:
@@ -67,34 +66,34 @@ class Notifier:
     def attend(self) -> list[asyncio.Task[None]]:
         """Start the deliveries that are due."""
         if self._is_set_up() or self.outbox.notices:
-            self.news.look_around()
+            self.rules.poll()
         now, started = self._queue.clock(), list[asyncio.Task[None]]()
-        self.paces = {r: p for r, p in self.paces.items() if p.sending or now < p.not_before + LONGEST_PAUSE}
-        room = _AT_ONCE - sum(pace.sending for pace in self.paces.values())
+        self.rates = {r: p for r, p in self.rates.items() if p.sending or now < p.not_before + LONGEST_PAUSE}
+        room = _AT_ONCE - sum(rate.sending for rate in self.rates.values())
         for recipient, theirs in self.outbox.notices.items():
-            pace = self.paces.get(recipient) or RecipientRate()
-            if pace.sending or now < pace.not_before or len(started) >= room:
+            rate = self.rates.get(recipient) or RecipientRate()
+            if rate.sending or now < rate.not_before or len(started) >= room:
                 continue
-            ripe = list(filter(self.news.is_ripe, theirs.values()))
-            if any(now >= notice.time + self._manager.config.notify.gather for notice in ripe):
-                pace.sending, self.paces[recipient] = True, pace
-                started.append(self.tasks.start(self._send(recipient, ripe, pace)))
+            ready = list(filter(self.rules.is_ready, theirs.values()))
+            if any(now >= notice.time + self._manager.config.notify.gather for notice in ready):
+                rate.sending, self.rates[recipient] = True, rate
+                started.append(self._manager.tasks.start(self._send(recipient, ready, rate)))
         return started
 
     def troubles(self) -> list[str]:
         since = self._queue.clock() - LONGEST_PAUSE
-        failing = ((to, pace) for to, pace in self.paces.items() if pace.trouble and pace.not_before > since)
-        return [f"cannot notify {to}: {pace.trouble}" for to, pace in failing][:3]
+        failing = ((to, rate) for to, rate in self.rates.items() if rate.trouble and rate.not_before > since)
+        return [f"cannot notify {to}: {rate.trouble}" for to, rate in failing][:3]
 
     def _is_set_up(self) -> bool:
-        return bool(self.news.subscribers) or self._manager.config.notify.can_mail
+        return bool(self.rules.subscribers) or self._manager.config.notify.can_mail
 
-    def _rouse(self) -> None:
+    def _wake_up(self) -> None:
         if self._dormant:
             self._dormant = False
             self._wake.set()
 
-    async def _send(self, recipient: str, notices: list[Notice], pace: RecipientRate) -> None:
+    async def _send(self, recipient: str, notices: list[Notice], rate: RecipientRate) -> None:
         from gridmanager.notifications.channels import Undelivered, deliver
         from gridmanager.notifications.message import compose
 
@@ -107,20 +106,20 @@ class Notifier:
         except StorageError:
             pass  # the queue has logged it
         except Undelivered as error:
-            if pace.trouble != str(error):
+            if rate.trouble != str(error):
                 log.warning("cannot notify %s: %r", recipient, str(error))
-            pace.trouble, pace.failing_since = str(error), pace.failing_since or clock()
+            rate.trouble, rate.failing_since = str(error), rate.failing_since or clock()
             since = clock() - GIVE_UP_SECONDS
             for notice, before in repeats.items():
-                if error.final or max(notice.time, pace.failing_since) < since:
+                if error.final or max(notice.time, rate.failing_since) < since:
                     self._settle(notice, before)
         else:
-            pace.trouble, pace.failing_since, least = "", None, config.gather
+            rate.trouble, rate.failing_since, least = "", None, config.gather
             for notice, before in repeats.items():
                 self._settle(notice, before)
         finally:
-            pace.sending = False
-            pace.rest(clock(), least)
+            rate.sending = False
+            rate.rest(clock(), least)
             self._wake.set()
 
     def _settle(self, notice: Notice, repeats: int) -> None:

@@ -1,4 +1,4 @@
-"""What is yet to be told. A recipient has one notice on a topic, however many jobs lie behind it."""
+"""The stored notices. A recipient has one notice on a topic, however many jobs caused it."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Notice:
     time: float
     detail: str
     sent: bool = False
-    """It stays so that it is not told again while its subject lasts."""
+    """A sent notice is kept while its cause lasts, so that it is not sent again."""
     repeats: int = 0
 
 
@@ -57,7 +57,7 @@ class NoticeQueue:
             self.notices[recipient][notice.topic] = notice
 
     def add(self, recipient: str, topic: Topic, detail: str = "") -> bool:
-        """With the next commit. False if it is there already."""
+        """Store a notice with the next commit. Returns False if it is there already."""
         if known := self.notices[recipient].get(topic):
             known.repeats += 1
             return False

@@ -1,4 +1,4 @@
-"""Decides who is to hear of what, and whether a notice is still true."""
+"""Decides who is notified of what, and whether a notice is still true."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ENDINGS = {
     State.REMOVED: ("removed",),
 }
 _MOST_BATCHES = 100
-"""Of those that share a credential, so many are asked whom to warn."""
+"""The owners of at most this many batches are warned of a credential that they share."""
 _REMEMBERED_SECONDS = 86400
 
 
@@ -52,28 +52,23 @@ class NoticeRules:
                 return addresses(named)
             except ValueError:
                 return ()
-        return config.notify.users.get(owner.user) or (
-            () if owner.remote else config.notify.mail or (owner.user,)
-        )
+        usual = () if owner.remote else config.notify.mail or (owner.user,)
+        return config.notify.users.get(owner.user) or usual
 
-    def look_around(self) -> None:
-        """For the troubles that are no event of any job."""
+    def poll(self) -> None:
+        """Post notices of logins and credentials, which no job's event reports, and drop stale ones."""
         manager, now, present = self._manager, self._queue.clock(), set()
         idle = self._queue.counters.total[State.IDLE]
         for driver in manager.sites:
             condition, why = driver.condition
             if condition == "needs login" and (idle or self._queue.placed[driver.name]):
-                self._post(
-                    self._subscribers_to("login"), Topic("login", driver.name), f"{driver.name}: {why}"
-                )
+                topic = Topic("login", driver.name)
+                self._post(self._subscribers_to("login"), topic, f"{driver.name}: {why}")
         for credential, clusters in manager.credential_monitor.watched():
             if warning := credential.warning(now, WARN_SECONDS):
                 stage = "unusable" if credential.trouble(now) else "expiring"
-                present.add(
-                    topic := Topic(
-                        "credential", f"{credential.use.path} {credential.reading.expires} {stage}"
-                    )
-                )
+                topic = Topic("credential", f"{credential.use.path} {credential.reading.expires} {stage}")
+                present.add(topic)
                 recipients = list(self._subscribers_to("credential"))
                 for id in clusters[:_MOST_BATCHES]:
                     if id in self._queue.counters.clusters:
@@ -85,37 +80,31 @@ class NoticeRules:
                 if self._is_stale(notice, present):
                     self._outbox.drop(notice)
 
-    def is_ripe(self, notice: Notice) -> bool:
+    def is_ready(self, notice: Notice) -> bool:
         """A batch has finished when, as for `grid wait`, no job of it is left but held ones."""
         if notice.sent or notice.topic.kind != "finished":
             return not notice.sent
         return self._queue.counters.clusters.get(int(notice.topic.subject), {}).keys() <= {State.HELD}
 
-    def _held_cluster(self, notice: Notice) -> int:
-        """The cluster that a notice of a hold is about, which may be a node's."""
-        return int(notice.detail.partition(".")[0])
-
     def _is_stale(self, notice: Notice, credentials: set[Topic]) -> bool:
         (kind, subject), clusters = notice.topic, self._queue.counters.clusters
-        if kind == "login":  # after a restart a site is `connecting` for a while, and that is no news
+        if kind == "login":  # after a restart a site is `connecting` for a while, which changes nothing
             driver = next((driver for driver in self._manager.sites if driver.name == subject), None)
             return driver is None or driver.condition[0] in ("ready", "set aside")
-        if kind == "credential":  # nor is it that a credential has yet to be read
+        if kind == "credential":  # after a restart it may not have been read yet
             lapsed = not notice.sent or self._queue.clock() > notice.time + _REMEMBERED_SECONDS
             return lapsed and notice.topic not in credentials
         if kind == "held":
             _, counts = self._manager.places.breakdown(int(subject)) or (0, {})
-            states = {*counts, *clusters.get(self._held_cluster(notice), ())}
+            held = int(notice.detail.partition(".")[0])  # the cluster, which may be a node's
+            states = {*counts, *clusters.get(held, ())}
             return states.isdisjoint((State.HELD, State.HOLDING))
         return notice.sent and subject not in clusters
 
     def _configure(self) -> None:
         config = self._manager.config.notify
-        self.subscribers = (
-            *config.mail,
-            *[WEBHOOK] * bool(config.webhook),
-            *[COMMAND] * bool(config.command),
-        )
+        others = {WEBHOOK: config.webhook, COMMAND: config.command}
+        self.subscribers = (*config.mail, *filter(others.get, others))
         self._arrived()
 
     def _subscribers_to(self, kind: str) -> tuple[str, ...]:
@@ -158,7 +147,7 @@ def _wanted(job: Job) -> tuple[str, ...]:
 
 
 def _needs_user(job: Job) -> bool:
-    """They know of their own holds, and one that ends after a pause needs them only if it recurs."""
+    """Whether a hold is worth a notice: not the user's own, nor a timed one unless it recurs."""
     passing = "ReleaseAt" in job.own and job.number("NumHolds") <= 3
     return job.number("HoldReasonCode") != HoldCode.USER and not passing
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from aiohttp import web
@@ -26,14 +26,8 @@ def install(app: web.Application) -> None:
     notifier = app[NOTIFIER] = Notifier(manager)
     manager.notes.append(notifier.troubles)
     manager.submissions.advisers.append(lambda ad: _advice(manager, notifier, ad))
-    app.cleanup_ctx.append(_life)
+    manager.tasks.keep(notifier.run)
     app.add_routes(routes)
-
-
-async def _life(app: web.Application) -> AsyncIterator[None]:
-    app[NOTIFIER].tasks.keep(app[NOTIFIER].run)
-    yield
-    await app[NOTIFIER].tasks.stop()
 
 
 def _advice(manager: Manager, notifier: Notifier, ad: Mapping[str, Any]) -> list[str]:
@@ -41,7 +35,7 @@ def _advice(manager: Manager, notifier: Notifier, ad: Mapping[str, Any]) -> list
         return []
     if not manager.config.notify.can_mail:
         return ["notification: no mail can be sent until [notify] in config.toml has smtp or sendmail"]
-    if not notifier.news.addresses_of(Job(JobId(0, 0), Cluster(0, ad), State.IDLE, {})):
+    if not notifier.rules.addresses_of(Job(JobId(0, 0), Cluster(0, ad), State.IDLE, {})):
         return ["notification: no mail will be sent, as there is no address for it; see notify_user"]
     return []
 
@@ -49,9 +43,9 @@ def _advice(manager: Manager, notifier: Notifier, ad: Mapping[str, Any]) -> list
 @routes.add("GET /v1/notifications", private=True)
 async def status(request: web.Request) -> list[Json]:
     notifier, rows = request.app[NOTIFIER], []
-    for recipient in dict.fromkeys([*notifier.news.subscribers, *notifier.outbox.notices, *notifier.paces]):
+    for recipient in dict.fromkeys([*notifier.rules.subscribers, *notifier.outbox.notices, *notifier.rates]):
         waiting = sum(not notice.sent for notice in notifier.outbox.notices.get(recipient, {}).values())
-        trouble = pace.trouble if (pace := notifier.paces.get(recipient)) else ""
+        trouble = rate.trouble if (rate := notifier.rates.get(recipient)) else ""
         rows.append({"recipient": recipient, "waiting": waiting, "trouble": trouble})
     return rows
 
@@ -65,7 +59,7 @@ async def test(request: web.Request) -> list[Json]:
     manager, notifier = request.app[MANAGER], request.app[NOTIFIER]
     config = manager.config.notify
     own = config.users.get(caller(request).user, ())
-    if not (recipients := dict.fromkeys([*notifier.news.subscribers, *own])):
+    if not (recipients := dict.fromkeys([*notifier.rules.subscribers, *own])):
         raise UserError(f"first give [notify] a mail, webhook or command in {manager.home.config}")
 
     async def attempt(recipient: str) -> dict[str, str]:
@@ -73,8 +67,8 @@ async def test(request: web.Request) -> list[Json]:
             await deliver(config, recipient, trial())
         except Undelivered as error:
             return {"recipient": recipient, "trouble": str(error)}
-        if (pace := notifier.paces.get(recipient)) and not pace.sending:
-            del notifier.paces[recipient]
+        if (rate := notifier.rates.get(recipient)) and not rate.sending:
+            del notifier.rates[recipient]
         return {"recipient": recipient, "trouble": ""}
 
     return await asyncio.gather(*map(attempt, recipients))

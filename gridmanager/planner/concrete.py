@@ -14,6 +14,7 @@ from gridmanager.client.quoting import literal, unexpanded
 from gridmanager.errors import UserError
 from gridmanager.planner.planning import Layout, PlannedStep, WorkflowPlan
 from gridmanager.planner.workflow import AbstractJob, Profile
+from gridmanager.submit.values import double_quoted
 
 _STREAMS = {"stdin": "input", "stdout": "output", "stderr": "error"}
 _FINDING_THE_MANAGER = "GRID_HOME, HOME, XDG_STATE_HOME, XDG_CONFIG_HOME, XDG_RUNTIME_DIR, TMPDIR, PYTHONPATH"
@@ -80,7 +81,7 @@ def _commands(
     commands: dict[str, object] = {
         "executable": literal(step.program.path),
         "transfer_executable": step.program.installed_at is None,
-        "arguments": _words(join_arguments(job.arguments)),
+        "arguments": double_quoted(literal(join_arguments(job.arguments))),
         "+GridSite": classads.quote(step.site),
         "output": f"logs/{job.id}.out",
         "error": f"logs/{job.id}.err",
@@ -90,7 +91,7 @@ def _commands(
     for stream, name in job.streams.items():  # these are files in its sandbox
         commands |= {_STREAMS[stream]: literal(flat.get(name, name)), f"transfer_{_STREAMS[stream]}": False}
     if profile.environment:
-        commands["environment"] = _words(join_environment(profile.environment))
+        commands["environment"] = double_quoted(literal(join_environment(profile.environment)))
     if inputs:
         commands["transfer_input_files"] = list(inputs.values())
     if nested := {url: name for name, url in inputs.items() if "/" in name}:
@@ -118,7 +119,3 @@ def _cleaning(plan: WorkflowPlan, layout: Layout) -> dict[str, object]:
         "getenv": _FINDING_THE_MANAGER,
         "error": "logs/clean.up.err",
     }
-
-
-def _words(text: str) -> str:
-    return '"' + literal(text).replace('"', '""') + '"'

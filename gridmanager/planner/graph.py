@@ -5,8 +5,7 @@ from __future__ import annotations
 import graphlib
 from collections.abc import Sequence
 
-from gridmanager.catalog.names import listed
-from gridmanager.errors import UserError
+from gridmanager.errors import UserError, listed
 from gridmanager.planner.workflow import AbstractJob, Workflow
 
 
@@ -27,9 +26,8 @@ class Graph:
         try:
             order = list(graphlib.TopologicalSorter(self.parents).static_order())
         except graphlib.CycleError as error:
-            raise UserError(
-                f"these jobs wait for each other: {listed(job.id for job in error.args[1][1:])}"
-            ) from None
+            cycle = listed(job.id for job in error.args[1][1:])
+            raise UserError(f"these jobs wait for each other: {cycle}") from None
         if unknown := [name for name in want if name not in self.producers]:
             raise UserError(f"no job makes {listed(unknown)}")
         read = {name for job in order for name in job.inputs}
@@ -41,7 +39,7 @@ class Graph:
             for job in order
             if not any(name in read or out.stage_out for name, out in job.outputs.items())
         }
-        """Nothing of theirs is kept, so nothing can show that they have run."""
+        """The jobs that keep no output, so that no file can show that they have run."""
         self.whole = not want
         needed = {self.producers[name] for name in want} or set(order)
         for job in reversed(order):

@@ -29,7 +29,7 @@ def ancestry(client: Client, paths: Sequence[str]) -> dict[str, Json]:
 
 
 def remaking(client: Client, paths: Sequence[str], dry_run: bool) -> Dag | None:
-    """None if they all exist. Each file that was asked for goes back to where its replicas were."""
+    """A DAG that makes the lost files again and restores their replicas, or None if none is lost."""
     require_own_manager(client)
     asked = {path_of(file): file for file in query(client, {"files": list(paths), "provenance": True})}
     states = check(client, list(asked), dry_run, quick=False)

@@ -245,9 +245,8 @@ class _Reader:
             location = names.location(pfn if "://" in pfn else os.path.join(self._folder, pfn))
         except UserError as error:
             raise self.error(entry, str(error)) from None
-        return (
-            Location("", site, location.path) if site != "local" and location.scheme == "file" else location
-        )
+        at_site = site != "local" and location.scheme == "file"
+        return Location("", site, location.path) if at_site else location
 
     def _constant(self, table: Table, text: str) -> str:
         """Pegasus would fill in a variable from the planner's environment."""

@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gridmanager.catalog.model import is_under
-from gridmanager.catalog.names import listed
-from gridmanager.errors import UserError
+from gridmanager.errors import UserError, listed
 from gridmanager.jobs.locations import Location
 from gridmanager.planner.graph import Graph
 from gridmanager.planner.survey import Known
@@ -90,22 +89,16 @@ def make_plan(
             return "is missing"
         if force and name in graph.producers:
             return "is to be made afresh"
-        if (
-            file.recipe
-            and name in graph.producers
-            and recipes[graph.producers[name]] not in (file.recipe, "")
-        ):
+        recipe = recipes[graph.producers[name]] if name in graph.producers else ""
+        if file.recipe and recipe and recipe != file.recipe:
             return "was made from other inputs, arguments or programs"
         return None
 
     reasons, needed = _prune(graph, lack)
     if missing := [name for name in needed if name not in graph.producers and lack(name)]:
         raise UserError(f"no job makes {listed(missing)}, and no replica of it can be found")
-    plan.reused = {
-        name: files[name]
-        for name in needed
-        if name in graph.producers and graph.producers[name] not in reasons
-    }
+    made = (name for name in needed if name in graph.producers)
+    plan.reused = {name: files[name] for name in made if graph.producers[name] not in reasons}
     _place(plan, reasons, recipes, sites)
     readers = Counter((name, step.site) for job, step in plan.steps.items() for name in job.inputs)
     for (name, site), count in readers.items():
@@ -124,9 +117,8 @@ def _prune(graph: Graph, lack: Callable[[str], str | None]) -> tuple[dict[Abstra
     needed, awaited = dict(graph.wanted), set(graph.jobs) if graph.whole else set()
     reasons: dict[AbstractJob, str] = {}
     for job in reversed(graph.jobs):
-        why = next(
-            (f"{name} {lacks}" for name in job.outputs if name in needed and (lacks := lack(name))), None
-        )
+        lacking = (f"{name} {lacks}" for name in job.outputs if name in needed and (lacks := lack(name)))
+        why = next(lacking, None)
         if why or (job in awaited and job in graph.for_effect):
             reasons[job] = why or "it keeps no output"
             needed.update(dict.fromkeys(job.inputs))

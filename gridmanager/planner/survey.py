@@ -6,9 +6,8 @@ import json
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from gridmanager.catalog import names
 from gridmanager.client import Client
-from gridmanager.errors import UserError
+from gridmanager.errors import UserError, listed
 from gridmanager.jobs.locations import Location
 from gridmanager.planner.graph import Graph
 
@@ -41,16 +40,13 @@ class Survey:
         found: dict[str, Json] = {}
         for name in (collection, *reversed(others)):
             for file in query(client, {"constraint": f'Collection =?= "{name}"'}):
-                if file["name"] in graph.names and (
-                    name == collection or file["name"] not in graph.producers
-                ):
+                usable = name == collection or file["name"] not in graph.producers
+                if usable and file["name"] in graph.names:
                     found[file["name"]] = file
-        listed = [
-            entry for name, entries in graph.replicas.items() if name in graph.names for entry in entries
-        ]
+        entries = [entry for name, some in graph.replicas.items() if name in graph.names for entry in some]
         states = check(client, [path_of(file) for file in found.values() if file["replicas"]], dry_run)
         self.files = {name: _known(file, states) for name, file in found.items()}
-        for name, file in self._listed(listed).items():
+        for name, file in self._listed(entries).items():
             new, old = _known(file, {}), self.files.get(name)
             same = old.replicas if old and (old.path, old.checksum) == (new.path, new.checksum) else []
             self.files[name] = new._replace(replicas=list(dict.fromkeys(new.replicas + same)))
@@ -60,7 +56,7 @@ class Survey:
         ads = {ad["Name"]: ad for ad in self._client.sites()}
         for name in (*chosen, *([] if output.scheme else [output.host])):
             if name not in (*ads, "local"):
-                raise UserError(f"there is no site {name!r}; you have {names.listed(ads)}")
+                raise UserError(f"there is no site {name!r}; you have {listed(ads)}")
         usable = chosen or [name for name in ads if name != "local"] or ["local"]
         return {name: name != "local" and ads[name].get("Transport") != "gateway" for name in usable}
 

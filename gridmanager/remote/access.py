@@ -74,10 +74,8 @@ class RemoteAccess:
                 from gridmanager.remote.authentication import Authenticator
                 from gridmanager.remote.listener import TlsListener
             authenticator = Authenticator()
-            self._listener, self._authenticator = (
-                TlsListener(config, self._protocol, authenticator.welcome),
-                authenticator,
-            )
+            self._listener = TlsListener(config, self._protocol, authenticator.admitted)
+            self._authenticator = authenticator
         except UserError as error:
             self._trouble = str(error)
             log.error("remote access is off: %s", error)

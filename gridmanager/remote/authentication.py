@@ -27,7 +27,7 @@ class _Known(NamedTuple):
     identity: str
     until: float
 
-    def stands(self, authorization: str | None, config: RemoteConfig) -> bool:
+    def is_valid(self, authorization: str | None, config: RemoteConfig) -> bool:
         return self.authorization == authorization and self.config is config and time.time() < self.until
 
 
@@ -35,24 +35,23 @@ class Authenticator:
     def __init__(self) -> None:
         self.trouble: str | None = None
         """What is wrong with the map file. Until that is mended, nobody is let in."""
-        self.welcome: WeakKeyDictionary[ssl.SSLObject, _Known] = WeakKeyDictionary()
+        self.admitted: WeakKeyDictionary[ssl.SSLObject, _Known] = WeakKeyDictionary()
         """The connections of mapped users."""
         self._users: dict[str, str] = {}
         self._version: object = None
 
     async def caller(self, tls: ssl.SSLObject, authorization: str | None, config: RemoteConfig) -> Caller:
-        known = self.welcome.get(tls)
-        if not known or not known.stands(authorization, config):
+        known = self.admitted.get(tls)
+        if not known or not known.is_valid(authorization, config):
             proof = await self._prove(tls, authorization, config)
-            known = _Known(
-                authorization, config, proof.identity, min(proof.expires, time.time() + RECHECK_SECONDS)
-            )
+            until = min(proof.expires, time.time() + RECHECK_SECONDS)
+            known = _Known(authorization, config, proof.identity, until)
         self.follow_map(config.map_file)
         if self.trouble:
             raise Forbidden("the manager cannot read its map file; tell its operator")
         if (user := self._users.get(identity.comparable(known.identity))) is None:
             raise Forbidden(f'"{known.identity}" is not in the map file; ask the operator to add it')
-        self.welcome[tls] = known
+        self.admitted[tls] = known
         return Caller(user, config.grants(user))
 
     def follow_map(self, path: str) -> None:

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import jwt
 
 from credentials import CredentialError, certificates, trust
+from gridmanager.config.readers import read_text
 from gridmanager.config.remote import USER_NAME, Issuer
 from gridmanager.errors import Unproven, UserError
 
@@ -83,17 +84,8 @@ def comparable(identity: str) -> str:
 
 def read_map(path: str) -> dict[str, str]:
     """A grid-mapfile: `"IDENTITY" user` on each line. Of several users, the first counts."""
-    try:
-        with open(path, encoding="utf-8-sig") as file:
-            text = file.read(MAX_MAP + 1)
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    if len(text) > MAX_MAP:
-        raise UserError(f"{path} is larger than {MAX_MAP >> 20} MiB")
     users: dict[str, str] = {}
-    for number, line in enumerate(map(str.strip, text.split("\n")), 1):
+    for number, line in enumerate(map(str.strip, read_text(path, MAX_MAP).split("\n")), 1):
         if not line or line.startswith("#"):
             continue
         if not (entry := _ENTRY.fullmatch(line)) or not USER_NAME.fullmatch(user := entry[3]):

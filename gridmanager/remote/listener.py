@@ -24,13 +24,13 @@ GREETING_SECONDS = 30
 
 class TlsListener:
     def __init__(
-        self, config: RemoteConfig, protocol: Callable[[], asyncio.Protocol], welcome: Container[object]
+        self, config: RemoteConfig, protocol: Callable[[], asyncio.Protocol], admitted: Container[object]
     ) -> None:
-        """`welcome` has the TLS objects of the connections that may stay."""
+        """`admitted` has the TLS objects of the connections that may stay."""
         assert config.listen
         self._config = config
         self._protocol = protocol
-        self._welcome = welcome
+        self._admitted = admitted
         self._version = self._files_version()
         self._context = _context(config)
         self._tasks = Tasks()
@@ -61,9 +61,9 @@ class TlsListener:
             channel.close()
             return
         self._addresses[channel] = address
-        self._tasks.start(self._greet(channel))
+        self._tasks.start(self._handshake(channel))
 
-    async def _greet(self, channel: socket.socket) -> None:
+    async def _handshake(self, channel: socket.socket) -> None:
         loop = asyncio.get_running_loop()
         try:
             channel.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -74,10 +74,10 @@ class TlsListener:
             log.debug("a handshake with %s failed: %s", self._addresses.get(channel), error)
             channel.close()
         else:
-            loop.call_later(GREETING_SECONDS, self._dismiss, transport)
+            loop.call_later(GREETING_SECONDS, self._drop_unless_admitted, transport)
 
-    def _dismiss(self, transport: asyncio.Transport) -> None:
-        if not transport.is_closing() and transport.get_extra_info("ssl_object") not in self._welcome:
+    def _drop_unless_admitted(self, transport: asyncio.Transport) -> None:
+        if not transport.is_closing() and transport.get_extra_info("ssl_object") not in self._admitted:
             transport.abort()
 
     def _fresh_context(self) -> ssl.SSLContext:

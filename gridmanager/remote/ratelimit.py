@@ -1,4 +1,4 @@
-"""How much of the manager's attention one remote user gets."""
+"""Limits one remote user's requests, and the CPU time that they take."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class RateLimit:
 
     @contextlib.contextmanager
     def charging(self) -> Iterator[None]:
-        """For work that does not await."""
+        """Charge the CPU time of a block, which must not await."""
         start = time.thread_time()
         try:
             yield

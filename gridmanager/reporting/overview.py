@@ -78,9 +78,8 @@ def notes(manager: Manager, clusters: Collection[int] = (), caller: Caller | Non
 
 def _obstacles(manager: Manager, clusters: Collection[int], caller: Caller) -> list[str]:
     queue, blocked = manager.queue, dict[int, str]()
-    for autocluster in (
-        () if queue.failure else list(itertools.islice(reversed(queue.counters.autoclusters), 20))
-    ):
+    latest = list(itertools.islice(reversed(queue.counters.autoclusters), 20))
+    for autocluster in () if queue.failure else latest:
         job = queue.first_in_line(autocluster)
         if not job or not caller.owns(job):
             continue

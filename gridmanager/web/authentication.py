@@ -19,10 +19,10 @@ from gridmanager.errors import Forbidden, Unproven
 from gridmanager.intake.callers import Caller
 
 CODE_SECONDS = 600
-ENTRANCE = "/enter"
+SIGN_IN_PATH = "/enter"
 """The page at this address takes a code from its fragment, and nothing else."""
 
-_LETTERS = "23456789ABCDEFGHJKLMNPQRSTUVWXYZ"
+_ALPHABET = "23456789ABCDEFGHJKLMNPQRSTUVWXYZ"
 # With any port, because `ssh -L` may change it. Any other name may be DNS rebinding.
 _LOOPBACK = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?")
 _HEADERS = {
@@ -38,9 +38,9 @@ _HEADERS = {
 
 
 class Keys:
-    """A code is shown to the user, and buys one browser a secret that is shown to nobody.
+    """The one-time codes that `grid web` prints, and the secrets that browsers get in exchange.
 
-    They end with the listener. Whoever has the port next will be sent the secrets of pages that are open.
+    They last only as long as the listener, as open pages send their secrets to whoever has the port next.
     """
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
@@ -49,7 +49,7 @@ class Keys:
         self._secrets: set[bytes] = set()
 
     def new_code(self) -> str:
-        groups = ["".join(secrets.choice(_LETTERS) for _ in range(4)) for _ in range(4)]
+        groups = ["".join(secrets.choice(_ALPHABET) for _ in range(4)) for _ in range(4)]
         self._codes[_digest("".join(groups))] = self._clock() + CODE_SECONDS
         return "-".join(groups)
 
@@ -75,8 +75,8 @@ async def admit(request: web.Request, handler: Handler) -> web.StreamResponse:
         raise Forbidden("the page answers only as 127.0.0.1 or localhost")
     foreign = request.headers.get("Sec-Fetch-Site", "none") not in ("none", "same-origin")
     if foreign and request.path == "/":  # another page's link must not choose a view or a constraint
-        return web.Response(status=303, headers={"Location": ENTRANCE})
-    if origin not in (None, f"http://{host}") or (foreign and request.path != ENTRANCE):
+        return web.Response(status=303, headers={"Location": SIGN_IN_PATH})
+    if origin not in (None, f"http://{host}") or (foreign and request.path != SIGN_IN_PATH):
         raise Forbidden("other pages cannot use this one")
     if request.match_info.route.name not in ("file", "enter"):
         request.app[KEYS].check(_bearer(request))

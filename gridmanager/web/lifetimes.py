@@ -37,7 +37,7 @@ async def report(request: web.Request) -> web.Response:
 
 
 def _life(path: str) -> dict[str, Any]:
-    """Nothing that is secret."""
+    """The facts of a credential that are not secret."""
     import credentials
 
     if not path.isprintable():

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 from aiohttp import web
 
@@ -38,32 +36,18 @@ _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 
 
-@dataclass
-class WebListener:
-    keys: authentication.Keys
-    _port: Port
-
-    @classmethod
-    async def open(cls, api: web.Application, port: int) -> Self:
-        app = _make_app(api)
-        try:
-            return cls(app[authentication.KEYS], await Port.open(app, port))
-        except OSError as error:
-            cause = os.strerror(error.errno or 0)
-            raise UserError(f"cannot listen on port {port}: {cause}; choose another, or none") from None
-
-    @property
-    def port(self) -> int:
-        return self._port.number
-
-    async def close(self) -> None:
-        await self._port.close()
+async def listen(api: web.Application, keys: authentication.Keys, port: int) -> Port:
+    try:
+        return await Port.open(_make_app(api, keys), port)
+    except OSError as error:
+        cause = os.strerror(error.errno or 0)
+        raise UserError(f"cannot listen on port {port}: {cause}; choose another, or none") from None
 
 
-def _make_app(api: web.Application) -> web.Application:
+def _make_app(api: web.Application, keys: authentication.Keys) -> web.Application:
     app = web.Application(middlewares=[answer_errors, authentication.admit])
     app.update(api)  # the API's handlers find the manager there
-    app[authentication.KEYS] = authentication.Keys()
+    app[authentication.KEYS] = keys
     app.on_response_prepare.append(authentication.confine)
     routes, operations = Routes(listing.routes), public_operations(api)
     routes.add("POST /page/throughput", private=True)(Throughput().report)

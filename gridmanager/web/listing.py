@@ -25,7 +25,7 @@ from gridmanager.queue.store import LAST
 from gridmanager.reporting import overview
 
 SEARCH_SECONDS = 0.25
-"""Then a search says how far it has got, so one that its user has given up costs no more."""
+"""After this long a search returns what it has found, so an abandoned one costs no more."""
 LONGEST_CELL = 300
 
 _SEARCHED = (

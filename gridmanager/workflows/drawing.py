@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import graphlib
 import html
 import itertools
 import statistics
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from gridmanager.errors import UserError
+from gridmanager.reporting.output import plain
 from gridmanager.workflows.graph import DagGraph, DagNode, NodeKind
 from gridmanager.workflows.progress import DagProgress, NodeState
 
@@ -31,7 +33,7 @@ _SHAPES = {
     NodeKind.SERVICE: "component",
 }
 _INK = "#495057"
-_HEIGHT, _GAP, _COLUMN_GAP, _MARGIN, _LETTER, _LONGEST_LABEL = 26, 10, 56, 16, 7.3, 40
+_HEIGHT, _GAP, _COLUMN_GAP, _MARGIN, _CHARACTER_WIDTH, _LONGEST_LABEL = 26, 10, 56, 16, 7.3, 40
 _MOST_BENDS = 20_000
 """Beyond this, an edge that skips columns is drawn straight across them."""
 
@@ -64,29 +66,25 @@ def dot(progress: DagProgress) -> str:
 
 
 def _dot_text(text: str) -> str:
-    return '"' + _visible(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-def _visible(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return '"' + plain(text).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
 @dataclass(eq=False)
-class _Spot:
+class _Vertex:
     """A node, a point where edges meet, or a bend that takes an edge through a column."""
 
     node: DagNode | None = None
     column: int = 0
     y: float = 0
-    left: list[_Spot] = field(default_factory=list)
-    right: list[_Spot] = field(default_factory=list)
+    left: list[_Vertex] = field(default_factory=list)
+    right: list[_Vertex] = field(default_factory=list)
 
     @property
     def height(self) -> int:
         return _HEIGHT if self.node else 2
 
 
-_Route = tuple[list[_Spot], bool]
+_Route = tuple[list[_Vertex], bool]
 
 
 def svg(progress: DagProgress) -> str:
@@ -99,10 +97,11 @@ def svg(progress: DagProgress) -> str:
         )
     columns, routes = _lay_out(dag, edges)
     widths = [
-        max((len(_label(s.node)) * _LETTER + 20 for s in spots if s.node), default=0) for spots in columns
+        max((len(_label(s.node)) * _CHARACTER_WIDTH + 20 for s in vertices if s.node), default=0)
+        for vertices in columns
     ]
     lefts = list(itertools.accumulate((width + _COLUMN_GAP for width in widths), initial=float(_MARGIN)))
-    bottom = max(spots[-1].y for spots in columns) + _HEIGHT
+    bottom = max(vertices[-1].y for vertices in columns) + _HEIGHT
     shown = [state for state in NodeState if progress.counts[state]]
     width, height = max(lefts[-1] - _COLUMN_GAP, 130 * len(shown)) + _MARGIN, bottom + _HEIGHT + _MARGIN
     parts = [
@@ -115,9 +114,9 @@ def svg(progress: DagProgress) -> str:
         *(_path(route, lefts, widths) for route in routes),
         "</g>",
     ]
-    for spot in itertools.chain(*columns):
-        if spot.node:
-            parts.append(_box(progress, spot.node, lefts[spot.column], spot.y, widths[spot.column]))
+    for vertex in itertools.chain(*columns):
+        if vertex.node:
+            parts.append(_box(progress, vertex.node, lefts[vertex.column], vertex.y, widths[vertex.column]))
     for place, state in enumerate(shown):
         x = _MARGIN + 130 * place
         parts.append(
@@ -128,78 +127,72 @@ def svg(progress: DagProgress) -> str:
     return "\n".join([*parts, "</svg>\n"])
 
 
-def _lay_out(dag: DagGraph, edges: list[tuple[int, int, bool]]) -> tuple[list[list[_Spot]], list[_Route]]:
-    """Sugiyama's method: columns by the longest path, then sweeps that move each spot to its neighbours."""
+def _lay_out(dag: DagGraph, edges: list[tuple[int, int, bool]]) -> tuple[list[list[_Vertex]], list[_Route]]:
+    """Sugiyama's method: columns by the longest path, then sweeps that align neighbours."""
     points = max((end + 1 for _, end, _ in edges), default=0) - len(dag.nodes)
-    spots = [*map(_Spot, dag.nodes), *(_Spot() for _ in range(points))]
-    _choose_columns(spots, edges)
+    vertices = [*map(_Vertex, dag.nodes), *(_Vertex() for _ in range(points))]
+    _choose_columns(vertices, edges)
     if dag.final:
-        spots[dag.final.index].column = max(spot.column for spot in spots) + (len(spots) > 1)
+        vertices[dag.final.index].column = max(vertex.column for vertex in vertices) + (len(vertices) > 1)
     routes: list[_Route] = []
     for start, end, weak in edges:
-        skipped = range(spots[start].column + 1, spots[end].column)
-        bends = [_Spot(column=column) for column in skipped] if len(spots) < _MOST_BENDS else []
-        spots += bends
-        routes.append((route := [spots[start], *bends, spots[end]], weak))
+        skipped = range(vertices[start].column + 1, vertices[end].column)
+        bends = [_Vertex(column=column) for column in skipped] if len(vertices) < _MOST_BENDS else []
+        vertices += bends
+        routes.append((route := [vertices[start], *bends, vertices[end]], weak))
         for one, other in itertools.pairwise(route):
             one.right.append(other)
             other.left.append(one)
-    columns: list[list[_Spot]] = [[] for _ in range(max(spot.column for spot in spots) + 1)]
-    for spot in spots:
-        columns[spot.column].append(spot)
+    columns: list[list[_Vertex]] = [[] for _ in range(max(vertex.column for vertex in vertices) + 1)]
+    for vertex in vertices:
+        columns[vertex.column].append(vertex)
     for side in ("left", "right", "left", "right", "left"):
         for column in columns if side == "left" else reversed(columns):
-            for spot in column:
-                if neighbours := getattr(spot, side):
-                    spot.y = statistics.fmean(other.y for other in neighbours)
+            for vertex in column:
+                if neighbours := getattr(vertex, side):
+                    vertex.y = statistics.fmean(other.y for other in neighbours)
             _spread(column)
     top = min(column[0].y for column in columns) - _MARGIN - _HEIGHT / 2
-    for spot in spots:
-        spot.y -= top
+    for vertex in vertices:
+        vertex.y -= top
     return columns, routes
 
 
-def _choose_columns(spots: list[_Spot], edges: list[tuple[int, int, bool]]) -> None:
-    after: list[list[int]] = [[] for _ in spots]
-    waits = [0] * len(spots)
+def _choose_columns(vertices: list[_Vertex], edges: list[tuple[int, int, bool]]) -> None:
+    """Put each vertex one column to the right of its rightmost parent."""
+    parents: dict[int, list[int]] = {index: [] for index in range(len(vertices))}
     for start, end, _ in edges:
-        after[start].append(end)
-        waits[end] += 1
-    free = [index for index, count in enumerate(waits) if not count]
-    while free:
-        for end in after[start := free.pop()]:
-            spots[end].column = max(spots[end].column, spots[start].column + 1)
-            waits[end] -= 1
-            if not waits[end]:
-                free.append(end)
+        parents[end].append(start)
+    for index in graphlib.TopologicalSorter(parents).static_order():
+        vertices[index].column = max((vertices[parent].column + 1 for parent in parents[index]), default=0)
 
 
-def _spread(column: list[_Spot]) -> None:
-    """Part spots that overlap, moving them as little as can be: runs that touch are centred together."""
-    column.sort(key=lambda spot: spot.y)
+def _spread(column: list[_Vertex]) -> None:
+    """Separate vertices that overlap, with the least movement: runs that touch are centred together."""
+    column.sort(key=lambda vertex: vertex.y)
     steps = ((one.height + other.height) / 2 + _GAP for one, other in itertools.pairwise(column))
     offsets = list(itertools.accumulate(steps, initial=0.0))
     runs: list[tuple[float, int]] = []
-    for spot, offset in zip(column, offsets, strict=True):
-        total, count = spot.y - offset, 1
+    for vertex, offset in zip(column, offsets, strict=True):
+        total, count = vertex.y - offset, 1
         while runs and runs[-1][0] / runs[-1][1] > total / count:
             earlier = runs.pop()
             total, count = total + earlier[0], count + earlier[1]
         runs.append((total, count))
     bases = (total / count for total, count in runs for _ in range(count))
-    for spot, base, offset in zip(column, bases, offsets, strict=True):
-        spot.y = base + offset
+    for vertex, base, offset in zip(column, bases, offsets, strict=True):
+        vertex.y = base + offset
 
 
 def _path(route: _Route, lefts: list[float], widths: list[float]) -> str:
-    spots, weak = route
+    vertices, weak = route
     moves: list[str] = []
-    for one, other in itertools.pairwise(spots):
+    for one, other in itertools.pairwise(vertices):
         start, end = lefts[one.column] + widths[one.column], lefts[other.column]
         middle = (start + end) / 2
         moves.append(f"{'L' if moves else 'M'}{start:.0f} {one.y:.0f}")
         moves.append(f"C{middle:.0f} {one.y:.0f} {middle:.0f} {other.y:.0f} {end:.0f} {other.y:.0f}")
-    last = spots[-1]
+    last = vertices[-1]
     if not last.node:
         moves.append(f"h{widths[last.column]:.0f}")
     style = ' marker-end="url(#dag-arrow)"' * bool(last.node) + ' stroke-dasharray="4 3"' * weak
@@ -209,10 +202,8 @@ def _path(route: _Route, lefts: list[float], widths: list[float]) -> str:
 def _box(progress: DagProgress, node: DagNode, x: float, y: float, width: float) -> str:
     record = progress[node]
     said = f"{node.name}: {record.state}" + (f": {record.reason}" if record.reason else "")
-    corner, stroke = (
-        _HEIGHT // 2 if node.kind is NodeKind.DATA else 3,
-        3 if node.kind is NodeKind.SUBDAG else 1,
-    )
+    corner = _HEIGHT // 2 if node.kind is NodeKind.DATA else 3
+    stroke = 3 if node.kind is NodeKind.SUBDAG else 1
     return (
         f'<g data-node="{_xml(node.name)}" data-state="{record.state}"><title>{_xml(said)}</title>'
         f'<rect x="{x:.0f}" y="{y - _HEIGHT / 2:.0f}" width="{width:.0f}" height="{_HEIGHT}" rx="{corner}" '
@@ -226,4 +217,4 @@ def _label(node: DagNode) -> str:
 
 
 def _xml(text: str) -> str:
-    return html.escape(_visible(text))
+    return html.escape(plain(text))

@@ -1,4 +1,4 @@
-"""What the jobs of one step come to, read from the queue."""
+"""The outcome of one step of a node, read from its jobs in the queue."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gridmanager.workflows.progress import JOB_REMOVED, StepOutcome
 from gridmanager.workflows.settings import Settings
 from gridmanager.workflows.steps import tail
 
-CULLED = "other jobs of its node failed"
+SIBLING_FAILED = "other jobs of its node failed"
 """The RemoveReason of jobs that are not the cause of their node's failure."""
 
 
@@ -50,7 +50,7 @@ async def stuck_job(queue: Queue, cluster: int, size: int) -> Job | None:
 
 
 async def ending(queue: Queue, cluster: int, size: int, tolerance: int) -> StepOutcome:
-    """Of a cluster that has finished. The earliest failure speaks for it."""
+    """The outcome of a finished cluster. If too many jobs failed, it is that of the earliest failure."""
     codes: list[int | None] = []
     failures: list[tuple[bool, float, JobId]] = []
     skipped: list[str] = []
@@ -59,7 +59,9 @@ async def ending(queue: Queue, cluster: int, size: int, tolerance: int) -> StepO
         assert job is not None
         codes.append(None if job.state is State.REMOVED else _code(job))
         if job.state is not State.COMPLETED:
-            failures.append((job.text("RemoveReason") == CULLED, job.number("EnteredCurrentStatus"), job.id))
+            failures.append(
+                (job.text("RemoveReason") == SIBLING_FAILED, job.number("EnteredCurrentStatus"), job.id)
+            )
         elif job.own.get("OutputSkipped") and not skipped:
             skipped.append(overview.cause_of(job)[1])
 

@@ -62,7 +62,7 @@ class DagPlan:
     @classmethod
     @_no_collection()
     def read(cls, request: DagRequest) -> DagPlan:
-        """It blocks, and changes nothing on disk."""
+        """Read the DAG's files, and its rescue file. It blocks, and changes nothing on disk."""
         parser = DagParser(DagGraph(request.file, request.directory))
         dag, start = parser.read(), request.rescue
         if start is None and dag.settings.auto_rescue and not request.force:
@@ -85,11 +85,8 @@ class DagPlan:
         path = {**self.request.environment, **dag.environment}.get("PATH")
         for node in (node for node in dag.nodes if not node.done):
             scripts = [script.words[0] for script in (node.pre, node.post, node.hold) if script]
-            own = (
-                [node.description]
-                if isinstance(node.description, str) and not (node.noop or node.pre)
-                else []
-            )
+            needed = not (node.noop or node.pre)
+            own = [node.description] if needed and isinstance(node.description, str) else []
             for name in (name for name in (*own, *scripts) if (node.directory, name) not in seen):
                 seen.add((node.directory, name))
                 found = os.path.exists(os.path.join(dag.directory, node.directory, name))

@@ -83,7 +83,7 @@ class Summary:
     stopped: str = ""
     """Why it gives out no more steps, other than the FINAL node's."""
     status: int = DagStatus.OK
-    """That of the stop."""
+    """The DAG_Status with which it was stopped."""
     stop_code: int = 1
     rescue_file: str = ""
     exit_code: int | None = None
@@ -91,7 +91,7 @@ class Summary:
     warnings: list[str] = field(default_factory=list)
 
 
-_Line = list[tuple[int, int, DagNode]]
+_Heap = list[tuple[int, int, DagNode]]
 
 
 class DagProgress:
@@ -115,9 +115,9 @@ class DagProgress:
         self._unmet = {link: len(link.parents) for link in dag.links}
         self._searched: dict[Dependency, tuple[tuple[bool, int], list[DagNode]]] = {}
         self._broken: set[Dependency] = set()
-        self._lines: dict[NodeState, _Line] = {state: [] for state in _STEPS}
+        self._heaps: dict[NodeState, _Heap] = {state: [] for state in _STEPS}
         self._unlimited: list[DagNode] = []
-        self._parked: defaultdict[str, _Line] = defaultdict(list)
+        self._over_limit: defaultdict[str, _Heap] = defaultdict(list)
         self._deferred: list[tuple[float, int, DagNode]] = []
         self._running: Counter[NodeState] = Counter()
         self._categories: Counter[str] = Counter()
@@ -126,7 +126,7 @@ class DagProgress:
             if self[node].active:
                 self._occupy(node, 1)
             elif state in _STEPS:
-                self._line_up(node)
+                self._enqueue(node)
             elif state is not NodeState.WAITING:
                 self._tell_children(node)
             elif not node.above and node.kind is not NodeKind.FINAL:
@@ -183,14 +183,14 @@ class DagProgress:
     def take(self, now: float, idle: int, most: int) -> list[DagNode]:
         """The nodes whose next step is to begin. `idle` of the DAG's jobs are waiting to run."""
         while self._deferred and self._deferred[0][0] <= now:
-            self._line_up(heapq.heappop(self._deferred)[-1], due=True)
+            self._enqueue(heapq.heappop(self._deferred)[-1], due=True)
         taken: list[DagNode] = []
         for _ in range(most):
             if self.save_points or (node := self._next(idle)) is None:
                 break
             record = self[node]
             if record.state is NodeState.READY:
-                self._go(node, NodeState.SUBMITTED)
+                self._set_state(node, NodeState.SUBMITTED)
             record.active, record.steps, record.not_before = True, record.steps + 1, 0
             self._occupy(node, 1)
             self.changed.add(node)
@@ -203,7 +203,7 @@ class DagProgress:
 
     def has_more(self, idle: int) -> bool:
         """Whether `take` may have anything to do without waiting."""
-        return bool(self._unlimited or self.save_points or self._open_line(idle))
+        return bool(self._unlimited or self.save_points or self._open_heap(idle))
 
     def ended(self, node: DagNode, ending: StepOutcome, now: float) -> None:
         record, code, script = self[node], ending.code, self.script(node)
@@ -212,7 +212,7 @@ class DagProgress:
         self.changed.add(node)
         if script and script.defer and code == script.defer[0]:
             record.not_before = now + script.defer[1]
-            return self._line_up(node)
+            return self._enqueue(node)
         if step is NodeState.PRE and code == node.pre_skip:
             code, step = 0, NodeState.POST
         if code:
@@ -231,11 +231,11 @@ class DagProgress:
         return self._go_on(node, step, code)
 
     def stop(self, reason: str, status: DagStatus, exit_code: int = 1) -> None:
-        """The steps that are under way must still be ended."""
+        """Give out no more steps. The caller must still report the end of those under way."""
         if not self.summary.stopped:
             self.summary.stopped, self.summary.status, self.summary.stop_code = reason, status, exit_code
-            for line in (*self._lines.values(), *self._parked.values()):
-                line.clear()
+            for heap in (*self._heaps.values(), *self._over_limit.values()):
+                heap.clear()
             self.save_points.clear()
             self._unlimited = [node for node in self._unlimited if node.kind is NodeKind.FINAL]
             self._deferred = [entry for entry in self._deferred if entry[-1].kind is NodeKind.FINAL]
@@ -262,7 +262,7 @@ class DagProgress:
         return fresh
 
     def _obstacles(self, link: Dependency, most: int) -> list[DagNode]:
-        """They are kept until the link changes, or each of many children would search all the parents."""
+        """The parents that block a link. They are cached, or each of many children would search them all."""
         version = broken, _ = link in self._broken, self._unmet[link]
         if link not in self._searched or self._searched[link][0] != version:
             wanted = {NodeState.FUTILE} if broken else set(NodeState) - {NodeState.DONE, NodeState.FAILED}
@@ -302,39 +302,39 @@ class DagProgress:
             self._enter(node, NodeState.PRE if node.pre else NodeState.READY)
 
     def _enter(self, node: DagNode, step: NodeState) -> None:
-        self._go(node, step)
-        self._line_up(node)
+        self._set_state(node, step)
+        self._enqueue(node)
 
     def _finish(self, node: DagNode, state: NodeState) -> None:
-        self._go(node, state)
+        self._set_state(node, state)
         self._tell_children(node)
 
     def _tell_children(self, node: DagNode) -> None:
-        doomed: list[Dependency] = []
+        broken_links: list[Dependency] = []
         for link in node.below:
             if self[node].state is NodeState.FAILED and not link.weak:
-                doomed.append(link)
+                broken_links.append(link)
                 continue
             self._unmet[link] -= 1
             for child in () if self._unmet[link] else link.children:
                 self._waits[child.index] -= 1
                 if not self._waits[child.index] and self[child].state is NodeState.WAITING:
                     self._start(child)
-        while doomed:
-            if (link := doomed.pop()) not in self._broken:
+        while broken_links:
+            if (link := broken_links.pop()) not in self._broken:
                 self._broken.add(link)
                 for child in link.children:
                     if self[child].state is NodeState.WAITING:
-                        self._go(child, NodeState.FUTILE)
-                        doomed += child.below
+                        self._set_state(child, NodeState.FUTILE)
+                        broken_links += child.below
 
-    def _go(self, node: DagNode, state: NodeState) -> None:
+    def _set_state(self, node: DagNode, state: NodeState) -> None:
         if node.kind is not NodeKind.SERVICE:
             self.counts[self[node].state] -= 1
             self.counts[state] += 1
         self[node].state = state
 
-    def _line_up(self, node: DagNode, due: bool = False) -> None:
+    def _enqueue(self, node: DagNode, due: bool = False) -> None:
         record, settings, turn = self[node], self.dag.settings, next(self._turns)
         if self.is_stopped(node):
             return
@@ -344,31 +344,26 @@ class DagProgress:
             self._unlimited.append(node)
         else:
             first = settings.depth_first or (settings.retry_first and record.retries)
-            heapq.heappush(self._lines[record.state], (-node.priority, -turn if first else turn, node))
+            heapq.heappush(self._heaps[record.state], (-node.priority, -turn if first else turn, node))
 
-    def _open_line(self, idle: int) -> _Line | None:
+    def _open_heap(self, idle: int) -> _Heap | None:
         settings, running = self.dag.settings, self._running
-        for state, allowed in (
-            (NodeState.POST, _below(running[NodeState.POST], settings.max_post)),
-            (NodeState.PRE, _below(running[NodeState.PRE], settings.max_pre)),
-            (
-                NodeState.READY,
-                _below(running[NodeState.SUBMITTED], settings.max_jobs) and _below(idle, settings.max_idle),
-            ),
-        ):
-            if allowed and self._lines[state]:
-                return self._lines[state]
-        return None
+        limits = {NodeState.POST: settings.max_post, NodeState.PRE: settings.max_pre}
+        for state, limit in limits.items():
+            if self._heaps[state] and _below(running[state], limit):
+                return self._heaps[state]
+        allowed = _below(running[NodeState.SUBMITTED], settings.max_jobs) and _below(idle, settings.max_idle)
+        return self._heaps[NodeState.READY] if allowed else None
 
     def _next(self, idle: int) -> DagNode | None:
         if self._unlimited:
             return self._unlimited.pop(0)
-        while line := self._open_line(idle):
-            node = (entry := heapq.heappop(line))[-1]
+        while heap := self._open_heap(idle):
+            node = (entry := heapq.heappop(heap))[-1]
             room = _below(self._categories[node.category], self.dag.max_jobs.get(node.category, 0))
             if room or self[node].state is not NodeState.READY:
                 return node
-            heapq.heappush(self._parked[node.category], entry)
+            heapq.heappush(self._over_limit[node.category], entry)
         return None
 
     def _occupy(self, node: DagNode, number: int) -> None:
@@ -380,8 +375,8 @@ class DagProgress:
             self._running[self[node].state] += number
         if node.ordinary and node.category and self[node].state is NodeState.SUBMITTED:
             self._categories[node.category] += number
-            if number < 0 and (parked := self._parked.get(node.category)):
-                heapq.heappush(self._lines[NodeState.READY], heapq.heappop(parked))
+            if number < 0 and (waiting := self._over_limit.get(node.category)):
+                heapq.heappush(self._heaps[NodeState.READY], heapq.heappop(waiting))
 
 
 def _below(count: int, limit: int) -> bool:

@@ -10,7 +10,7 @@ from __future__ import annotations
 import asyncio
 import shutil
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ from gridmanager.queue.queue import Change
 from gridmanager.queue.selection import LIVE
 from gridmanager.tasks import pause
 from gridmanager.workflows import endings, rescue, views
+from gridmanager.workflows.dagjob import DagJob
 from gridmanager.workflows.graph import MOST_WARNINGS, DagNode, NodeKind, Script
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import (
@@ -35,7 +36,6 @@ from gridmanager.workflows.progress import (
     StepOutcome,
 )
 from gridmanager.workflows.reports import Reports
-from gridmanager.workflows.standin import StandIn
 from gridmanager.workflows.steps import Ad, Steps
 from gridmanager.workflows.store import DagStore
 
@@ -62,8 +62,12 @@ class NodeStep:
     """Of its jobs: running if any is, else idle if any is, else held."""
     stuck: Job | None = None
     troubled: bool = True
-    """A job of its may have failed since they were last counted."""
+    """One of its jobs may have failed since the failures were last counted."""
     removed: bool = False
+
+    @property
+    def is_subdag(self) -> bool:
+        return self.kind == "JOB" and self.node.kind is NodeKind.SUBDAG
 
 
 class Run:
@@ -81,18 +85,18 @@ class Run:
         self.progress = progress
         self.steps: dict[int, NodeStep] = {}
         """Those that have jobs, by cluster."""
-        self.stand_in = StandIn(manager.queue, id)
+        self.dag_job = DagJob(manager.queue, id)
         self._manager = manager
         self._queue = manager.queue
         self._store = store
         self._submit_dag = submit_dag
-        self._maker = Steps(id, plan, progress, manager.home.spool)
+        self._builder = Steps(id, plan, progress, manager.home.spool)
         self._reports = Reports(progress)
         self._pending = {step.token: step for step in map(self._step, progress.active)}
-        self._alerts: deque[NodeStep] = deque()
+        self._hold_scripts: deque[NodeStep] = deque()
         """HOLD scripts that wait for their turn."""
         self._dirty: dict[int, None] = {}
-        self._idle = self._alerting = 0
+        self._idle = self._holds_running = 0
         self._activities: Counter[str] = Counter()
         self._paused = self._forgotten = False
         self._described: tuple[dict[str, Any], float] = {}, 0.0
@@ -102,23 +106,23 @@ class Run:
     def notice(self, change: Change) -> None:
         before, job, _ = change
         if job.id.cluster == self.id:
-            if job.state is State.REMOVED and self.stand_in.job.state is State.REMOVED:
+            if job.state is State.REMOVED and self.dag_job.job.state is State.REMOVED:
                 self._forgotten = before.attempt is not None
                 if not self._forgotten and self.progress.summary.exit_code is None:
-                    self.stand_in.wind_down()
+                    self.dag_job.wind_down()
             if job.state is before.state and job.state is not State.HELD:
                 return
         elif step := self.steps.get(job.id.cluster):
             self._dirty[step.cluster] = None
             step.troubled |= job.state in (State.FAILED, State.REMOVED)
             newly_held = job.state in _HELD and before.state not in _HELD
-            if newly_held and step.kind == "JOB" and step.node.hold and not self.stand_in.paused:
+            if newly_held and step.kind == "JOB" and step.node.hold and not self.dag_job.paused:
                 token = f"dag:{self.id}:hold:{job.id}:{job.number('NumHolds')}"
-                self._alerts.append(NodeStep(step.node, "HOLD", step.node.hold, token))
+                self._hold_scripts.append(NodeStep(step.node, "HOLD", step.node.hold, token))
         self._wake.set()
 
     async def run(self) -> None:
-        """Until the DAG is over. After an exception it can be called again."""
+        """Run the DAG to its end. After an exception it can be called again."""
         progress = self.progress
         for step in list(self._pending.values()):
             if receipt := self._manager.submissions.find(step.token):
@@ -134,7 +138,7 @@ class Run:
             if progress.summary.stopped:
                 await self._stop_steps(progress.summary.stopped, progress.is_stopped)
             busy = False
-            if not self.stand_in.paused:
+            if not self.dag_job.paused:
                 if progress.at_rest and await self._conclude():
                     return
                 busy = await self._advance()
@@ -143,30 +147,30 @@ class Run:
             if busy or self._dirty:
                 await asyncio.sleep(0)
             else:
-                await pause(self._wake, self._patience())
+                await pause(self._wake, self._next_timeout())
 
     async def _obey(self) -> None:
         """Do to the whole DAG what was done to its own job."""
-        stand_in, queue = self.stand_in, self._queue
-        job = stand_in.job
+        dag_job, queue = self.dag_job, self._queue
+        job = dag_job.job
         if job.state in (State.REMOVING, State.REMOVED):
             self.progress.stop("the DAG was removed", DagStatus.REMOVED)
             if self._forgotten:
                 await endings.act(queue, self.steps, LIVE, Forget(f"its DAG, {self.id}, was removed"))
-        elif stand_in.paused:
+        elif dag_job.paused:
             # A script that has started is let be, because it could not be run again unnoticed.
             for scripts in () if self._paused else (False, True):
                 clusters = [cluster for cluster, step in self.steps.items() if bool(step.script) is scripts]
                 await endings.act(queue, clusters, LIVE, Hold(f"its DAG, {self.id}, is held", gently=scripts))
             self._paused = True
-            if stand_in.job.state is State.HOLDING:
-                stand_in.let_go()
+            if dag_job.job.state is State.HOLDING:
+                dag_job.confirm_stop()
         elif job.state in (State.VACATING, State.IDLE):
-            stand_in.let_go()
+            dag_job.confirm_stop()
             self._paused = False
             await endings.act(queue, self.steps, _HELD, Release(f"its DAG, {self.id}, was released"))
             self._dirty |= dict.fromkeys(self.steps)
-            stand_in.start()
+            dag_job.start()
 
     async def _examine(self, step: NodeStep | None) -> None:
         if step is None:
@@ -193,7 +197,7 @@ class Run:
             queue.commit()
             (tally,) = queue.store.tallies([step.cluster])
             if tally.failed + tally.removed > tolerance:
-                await endings.act(queue, [step.cluster], LIVE, Remove(endings.CULLED))
+                await endings.act(queue, [step.cluster], LIVE, Remove(endings.SIBLING_FAILED))
                 step.removed = True
         return None
 
@@ -201,15 +205,15 @@ class Run:
         if step.script and step.cluster:
             if step.script.debug:
                 facts = step.node, step.script, step.kind, step.cluster, ending.code
-                await self._write(step.script.debug[0], self._maker.add_to_debug_file, *facts)
-            self._maker.forget_script(step.cluster)
+                await self._write(step.script.debug[0], self._builder.add_to_debug_file, *facts)
+            self._builder.forget_script(step.cluster)
         if ending.warning:
             self._warn(f"node {step.node.name}: {ending.warning}")
         if self.steps.pop(step.cluster, None):
             self._count(step, -1)
         self._pending.pop(step.token, None)
         if step.kind == "HOLD":
-            self._alerting -= 1
+            self._holds_running -= 1
         elif step.node.kind is NodeKind.SERVICE and step.removed:  # which is how a service is meant to end
             self.progress.ended(step.node, ending._replace(code=0), self._queue.clock())
         else:
@@ -224,54 +228,48 @@ class Run:
         await endings.act(self._queue, clusters, LIVE, Remove(why))
         for step in steps:
             step.removed = True
-        self._alerts.clear()
+        self._hold_scripts.clear()
 
     async def _advance(self) -> bool:
-        """Returns whether there is more to do at once."""
-        progress, most_alerts = self.progress, self.plan.dag.settings.max_hold
+        """Start the steps that may begin. Returns whether there is more to do at once."""
+        progress, most_holds = self.progress, self.plan.dag.settings.max_hold
         while progress.save_points:
-            await self._write(
-                progress.save_points[0].save_point, rescue.save, progress, progress.save_points[0]
-            )
+            node = progress.save_points[0]
+            await self._write(node.save_point, rescue.save, progress, node)
             del progress.save_points[0]
-        steps = (
-            [] if self._pending else [*map(self._step, progress.take(self._queue.clock(), self._idle, BATCH))]
-        )
-        while self._alerts and (not most_alerts or self._alerting < most_alerts):
-            steps.append(self._alerts.popleft())
-            self._alerting += 1
+        nodes = [] if self._pending else progress.take(self._queue.clock(), self._idle, BATCH)
+        steps = list(map(self._step, nodes))
+        while self._hold_scripts and (not most_holds or self._holds_running < most_holds):
+            steps.append(self._hold_scripts.popleft())
+            self._holds_running += 1
         self._pending |= {step.token: step for step in steps}
         more = progress.has_more(self._idle)
         if self._pending or more or not (stuck := self._stuck()):
-            self.stand_in.go_on()
+            self.dag_job.go_on()
         else:
-            self.stand_in.stall(
+            self.dag_job.stall(
                 f"It can go no further while job {stuck.id}, of node {stuck.text('DAGNodeName')}, is held: "
                 + stuck.text("HoldReason")
             )
         self._save()
         if self._pending:
             await self._launch(list(self._pending.values()))
-        return more or (progress.at_rest and not self._lingering())
+        return more or (progress.at_rest and not self._has_steps())
 
     def _stuck(self) -> Job | None:
         """A held job, if nothing but such jobs keeps the DAG from its end."""
-        if (
-            self._activities["idle"]
-            or self._activities["running"]
-            or self._alerting
-            or self.progress.next_time
-        ):
+        busy = self._activities["idle"] or self._activities["running"] or self._holds_running
+        if busy or self.progress.next_time:
             return None
         stuck = [step.stuck for step in self.steps.values() if step.node.kind is not NodeKind.SERVICE]
         return stuck[0] if stuck and all(stuck) else None
 
     async def _launch(self, steps: list[NodeStep]) -> None:
-        clusters = [0 if self._is_subdag(step) else self._queue.reserve() for step in steps]
+        clusters = [0 if step.is_subdag else self._queue.reserve() for step in steps]
         prepared = await asyncio.to_thread(lambda: list(map(self._prepare, steps, clusters)))
-        if self.stand_in.paused:
+        if self.dag_job.paused:
             return
-        if self.stand_in.job.state in (State.REMOVING, State.REMOVED) and not self.progress.summary.stopped:
+        if self.dag_job.job.state in (State.REMOVING, State.REMOVED) and not self.progress.summary.stopped:
             return
         submits = map(self._submit, steps, clusters, prepared)
         for outcome in await asyncio.gather(*submits, return_exceptions=True):
@@ -281,8 +279,8 @@ class Run:
     def _prepare(self, step: NodeStep, cluster: int) -> tuple[list[Ad], list[str]] | UserError:
         try:
             if step.script:
-                return [self._maker.script(step.node, step.script, step.kind, cluster)], []
-            return ([], []) if self._is_subdag(step) else self._maker.jobs(step.node, cluster)
+                return [self._builder.script(step.node, step.script, step.kind, cluster)], []
+            return ([], []) if step.is_subdag else self._builder.jobs(step.node, cluster)
         except UserError as error:
             return error
 
@@ -293,8 +291,8 @@ class Run:
             if isinstance(prepared, UserError):
                 raise prepared
             ads, warnings = prepared
-            if self._is_subdag(step):
-                request, marks = self._maker.subdag(step.node), self._maker.marks(step.node)
+            if step.is_subdag:
+                request, marks = self._builder.subdag(step.node), self._builder.marks(step.node)
                 receipt = await self._submit_dag(request, step.token, marks)
             else:
                 site = None if _has_place(ads[0]) else self.plan.request.site
@@ -310,16 +308,13 @@ class Run:
 
     def _follow(self, step: NodeStep, receipt: Receipt) -> None:
         del self._pending[step.token]
-        step.cluster, step.size, step.idle = (
-            receipt.cluster,
-            receipt.count,
-            0 if step.script else receipt.count,
-        )
+        step.cluster, step.size = receipt.cluster, receipt.count
+        step.idle = 0 if step.script else receipt.count
         self.steps[step.cluster], self._dirty[step.cluster] = step, None
         self._count(step, 1)
 
-    def _lingering(self) -> bool:
-        return bool(self.steps or self._pending or self._alerts)
+    def _has_steps(self) -> bool:
+        return bool(self.steps or self._pending or self._hold_scripts)
 
     async def _conclude(self) -> bool:
         """With the nodes at rest: the rescue file, then the FINAL node, then the end. True if that came."""
@@ -330,15 +325,15 @@ class Run:
         if final and not self._forgotten and progress.start_final():
             return False
         await self._stop_steps("the DAG was over", lambda node: node.kind is NodeKind.SERVICE)
-        if self._lingering():
+        if self._has_steps():
             return False
         await self._report(last=True)
-        if self.stand_in.paused or self.stand_in.job.state in (State.VACATING, State.IDLE):
+        if self.dag_job.paused or self.dag_job.job.state in (State.VACATING, State.IDLE):
             return False
         summary.exit_code = progress.exit_code
         self._save(last=True)
-        self.stand_in.finish(summary.exit_code)
-        shutil.rmtree(self._maker.folder, ignore_errors=True)
+        self.dag_job.finish(summary.exit_code)
+        shutil.rmtree(self._builder.folder, ignore_errors=True)
         return True
 
     def _save_progress(self) -> bool:
@@ -356,21 +351,18 @@ class Run:
         now, attributes = self._queue.clock(), views.attributes(self.progress, self._activities)
         timely = self._save_progress() or last or now >= self._described[1] + DESCRIBE_SECONDS
         if timely and attributes != self._described[0]:
-            self.stand_in.describe(attributes)
+            self.dag_job.describe(attributes)
             self._described = attributes, now
 
     async def _report(self, last: bool = False) -> None:
         for path, write in self._reports.due(self._queue.clock(), last):
             await self._write(path, write)
 
-    def _patience(self) -> float | None:
-        def times() -> Iterator[float | None]:
-            yield self._reports.next_time
-            yield None if self.stand_in.paused else self.progress.next_time
-            if views.attributes(self.progress, self._activities) != self._described[0]:
-                yield self._described[1] + DESCRIBE_SECONDS
-
-        soonest = min(filter(None, times()), default=None)
+    def _next_timeout(self) -> float | None:
+        times = [self._reports.next_time, None if self.dag_job.paused else self.progress.next_time]
+        if views.attributes(self.progress, self._activities) != self._described[0]:
+            times.append(self._described[1] + DESCRIBE_SECONDS)
+        soonest = min(filter(None, times), default=None)
         return soonest and max(soonest - self._queue.clock(), 0.01)
 
     async def _write(self, what: str, write: Callable[..., Any], *arguments: Any) -> Any:
@@ -393,10 +385,6 @@ class Run:
         record = self.progress[node]
         kind = "JOB" if record.state is NodeState.SUBMITTED else record.state.name
         return NodeStep(node, kind, self.progress.script(node), f"dag:{self.id}:{node.index}:{record.steps}")
-
-    @staticmethod
-    def _is_subdag(step: NodeStep) -> bool:
-        return step.kind == "JOB" and step.node.kind is NodeKind.SUBDAG
 
 
 def _has_place(ad: Ad) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import secrets
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -73,32 +73,24 @@ class DagOverrides(Fields):
 class DagService(Place):
     def __init__(self, manager: Manager) -> None:
         self._manager = manager
-        self._earlier = {row.id for row in manager.queue.store.database.rows(select(dags.c.id))}
+        self._ids = {row.id for row in manager.queue.store.database.rows(select(dags.c.id))}
         manager.places.register(SITE, self)
 
     @cached_property
     def workflows(self) -> Workflows:
         from gridmanager.workflows.workflows import Workflows
 
-        return Workflows(self._manager)
+        return Workflows(self._manager, self._ids)
 
-    async def life(self, app: web.Application) -> AsyncIterator[None]:
-        """DAGs are taken up before any request is served, so none sees their jobs unattended."""
+    async def resume(self, app: web.Application) -> None:
+        """Resume the unfinished DAGs. This runs before any request is served."""
         queue = self._manager.queue
         queued = select(jobs.c.cluster).where(jobs.c.cluster == dags.c.id).exists()
-        if live := queue.store.database.rows(
-            select(dags.c.id).where(dags.c.live | queued).order_by(dags.c.id)
-        ):
+        if live := queue.store.database.rows(select(dags.c.id).where(dags.c.live | queued).order_by("id")):
             await self.workflows.resume(row.id for row in live)
-        yield
-        if "workflows" in self.__dict__:
-            await self.workflows.tasks.stop()
 
     def breakdown(self, cluster: int) -> Breakdown | None:
-        known = cluster in self._earlier or (
-            "workflows" in self.__dict__ and cluster in self.workflows.submitted
-        )
-        if not (job := known and self._manager.queue.get(JobId(cluster, 0))):
+        if not (job := cluster in self._ids and self._manager.queue.get(JobId(cluster, 0))):
             return None
         from gridmanager.workflows import views
 
@@ -108,7 +100,7 @@ class DagService(Place):
         """Take up a DAG that was retried. One that is running follows its own job along with its nodes."""
         for before, job, _ in changes:
             if job.state is State.IDLE and before.state is not State.IDLE:
-                self.workflows.tasks.start(self.workflows.resume([job.id.cluster]))
+                self._manager.tasks.start(self.workflows.resume([job.id.cluster]))
 
 
 SERVICE = web.AppKey("workflows", DagService)
@@ -116,7 +108,7 @@ SERVICE = web.AppKey("workflows", DagService)
 
 def install(app: web.Application) -> None:
     app[SERVICE] = DagService(app[MANAGER])
-    app.cleanup_ctx.append(app[SERVICE].life)
+    app.on_startup.append(app[SERVICE].resume)
     app.add_routes(routes)
     app.setdefault(EXPLAINERS, []).append(_explain)
 
@@ -198,5 +190,5 @@ async def _explain(request: web.Request, job: Job, node: str | None) -> tuple[Jo
         return None
     from gridmanager.workflows import why
 
-    manager, sight = request.app[MANAGER], await request.app[SERVICE].workflows.look(job.id.cluster)
-    return why.of_dag(manager, sight) if node is None else why.of_node(manager, sight, node)
+    manager, view = request.app[MANAGER], await request.app[SERVICE].workflows.look(job.id.cluster)
+    return why.of_dag(manager, view) if node is None else why.of_node(manager, view, node)

@@ -48,7 +48,7 @@ class Steps:
         self._environment_file = self.folder / "environment"
         self._own_files = spool / "dags" / str([*plan.request.outer, id][0]) / protected.NAME
 
-    def furnish(self) -> None:
+    def write_files(self) -> None:
         """Write the files that the DAG's jobs name in their ads."""
         for folder in (self.folder, self._own_files.parent):  # a sub-DAG may be retried on its own
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -83,9 +83,8 @@ class Steps:
         before |= {"universe": "data"} if node.kind is NodeKind.DATA else {}
         after: dict[str, object] = {}
         for name, value, append in variables.values():
-            (after if (self._dag.settings.append_variables if append is None else append) else before)[
-                name
-            ] = value
+            late = self._dag.settings.append_variables if append is None else append
+            (after if late else before)[name] = value
         description.surround(before, after, node.place)
         ads = list(description.jobs(cluster))
         ads[0] |= self.marks(node) | {"DAGParentNodeNames": classads.to_json(parents)}
@@ -208,7 +207,7 @@ def tail(path: str) -> str:
 
 
 def _parent_names(node: DagNode) -> str:
-    """Empty if they are many, as in DAGMan."""
+    """The names of the node's parents, or nothing if they are many, as in DAGMan."""
 
     def names() -> Iterator[str]:
         length = 0

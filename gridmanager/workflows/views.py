@@ -6,6 +6,7 @@ import itertools
 from collections import Counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from gridmanager.errors import listed
 from gridmanager.jobs.job import Job, State
 from gridmanager.workflows.graph import DagNode, NodeKind
 from gridmanager.workflows.progress import DagProgress, NodeState
@@ -118,5 +119,4 @@ def _reason(progress: DagProgress) -> str:
         return progress.summary.stopped
     counted = (node for node in progress.dag.nodes if node.kind is not NodeKind.SERVICE)
     names = [node.name for node in counted if progress[node].state is NodeState.FAILED]
-    more = f" and {len(names) - MOST_NAMED:,} more" * (len(names) > MOST_NAMED)
-    return f"node{'s' * (len(names) > 1)} {', '.join(names[:MOST_NAMED])}{more} failed"
+    return f"node{'s' * (len(names) > 1)} {listed(names, MOST_NAMED)} failed"

@@ -22,36 +22,36 @@ _MOST_TOLD = 3
 _SCRIPTS = {NodeState.PRE: "PRE", NodeState.POST: "POST"}
 
 
-def of_dag(manager: Manager, sight: DagView) -> tuple[Job, list[Finding]]:
-    job, progress = sight.job, sight.progress
+def of_dag(manager: Manager, view: DagView) -> tuple[Job, list[Finding]]:
+    job, progress = view.job, view.progress
     counts = ", ".join(f"{progress.counts[state]:,} {state}" for state in NodeState if progress.counts[state])
     found = [Finding(f"Its nodes: {counts or 'none'}.")]
     if job.state in (State.HELD, State.HOLDING, State.REMOVING, State.REMOVED):
         found += explain(manager, job, Caller.operator())
-    held = (node for node, (_, activity, _) in sight.steps.items() if activity == "held")
-    failed = (node for node in sight.plan.dag.nodes if progress[node].state is NodeState.FAILED)
-    at_work = (node for node, (_, activity, _) in sight.steps.items() if activity != "held")
+    held = (node for node, (_, activity, _) in view.steps.items() if activity == "held")
+    failed = (node for node in view.plan.dag.nodes if progress[node].state is NodeState.FAILED)
+    at_work = (node for node, (_, activity, _) in view.steps.items() if activity != "held")
     for nodes in (held, failed, at_work):
         for node in itertools.islice(nodes, _MOST_TOLD):
-            first, *rest = of_node(manager, sight, node.name)[1]
+            first, *rest = of_node(manager, view, node.name)[1]
             found += [first, *(one._replace(text=f"{node.name}: {one.text}") for one in rest)]
     if job.state is State.FAILED:
         found += explain(manager, job, Caller.operator())
-    elif job.state not in FINISHED and not sight.steps:
+    elif job.state not in FINISHED and not view.steps:
         found.append(Finding("None of its nodes has a job just now.", grid("dag", "status", job.id.cluster)))
     return job, found
 
 
-def of_node(manager: Manager, sight: DagView, name: str) -> tuple[Job, list[Finding]]:
-    dag, id = sight.plan.dag, sight.job.id.cluster
+def of_node(manager: Manager, view: DagView, name: str) -> tuple[Job, list[Finding]]:
+    dag, id = view.plan.dag, view.job.id.cluster
     if (node := dag.named.get(name)) is None:
         close = difflib.get_close_matches(name[:200], list(itertools.islice(dag.named, 2000)), 1)
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise UserError(f"DAG {id} has no node {name[:80]!r}{hint}")
-    record = sight.progress[node]
-    cluster = sight.steps.get(node, (record.cluster,))[0]
+    record = view.progress[node]
+    cluster = view.steps.get(node, (record.cluster,))[0]
     job = most_troubled(manager.queue, cluster) if cluster else None
-    if node in sight.steps and job:
+    if node in view.steps and job:
         what = f"runs its {_SCRIPTS[record.state]} script as" if record.state in _SCRIPTS else "has the job"
         own = explain(manager, job, Caller.operator())
         if node.kind is NodeKind.SUBDAG and record.state is NodeState.SUBMITTED:
@@ -60,14 +60,14 @@ def of_node(manager: Manager, sight: DagView, name: str) -> tuple[Job, list[Find
     if record.state is NodeState.FAILED:
         ran = job is not None and job.state is State.FAILED and node.kind is not NodeKind.SUBDAG
         command = grid("logs", job.id) if job and ran else grid("dag", "status", id)
-        return job or sight.job, [Finding(f"Node {name} failed: {record.reason}", command)]
+        return job or view.job, [Finding(f"Node {name} failed: {record.reason}", command)]
     if record.state is NodeState.DONE:
-        return job or sight.job, [Finding(f"Node {name} is done.")]
-    return sight.job, list(_not_begun(manager, sight, node))
+        return job or view.job, [Finding(f"Node {name} is done.")]
+    return view.job, list(_not_begun(manager, view, node))
 
 
-def _not_begun(manager: Manager, sight: DagView, node: DagNode) -> Iterator[Finding]:
-    progress, id, record = sight.progress, sight.job.id.cluster, sight.progress[node]
+def _not_begun(manager: Manager, view: DagView, node: DagNode) -> Iterator[Finding]:
+    progress, id, record = view.progress, view.job.id.cluster, view.progress[node]
     if parents := progress.obstacles(node, MOST_NAMED):
         futile, cause = record.state is NodeState.FUTILE, parents[0]
         # Follow the first of them up to the node at which something is happening, or went wrong.
@@ -77,22 +77,22 @@ def _not_begun(manager: Manager, sight: DagView, node: DagNode) -> Iterator[Find
         verb = "will not run, because of" if futile else "waits for"
         text = f"Node {node.name} {verb} its parent{'s' * (len(parents) > 1)} {names}."
         yield Finding(text, grid("why", id, cause.name))
-    elif sight.job.state in FINISHED or progress.is_stopped(node):
+    elif view.job.state in FINISHED or progress.is_stopped(node):
         yield Finding(f"Node {node.name} does not run, as its DAG has stopped.", grid("why", id))
-    elif sight.job.state in (State.HELD, State.HOLDING):
+    elif view.job.state in (State.HELD, State.HOLDING):
         yield Finding(f"Node {node.name} waits, as its DAG is held.", grid("release", id))
     elif (left := record.not_before - manager.queue.clock()) > 0:
         yield Finding(f"Node {node.name} goes on after a pause, in {left:,.0f} s.", grid("wait", id))
     elif record.state is NodeState.WAITING:
         yield Finding(f"Node {node.name} waits for the rest of its DAG.", grid("why", id))
     else:
-        limits = " and ".join(_limits(sight, node))
+        limits = " and ".join(_limits(view, node))
         text = f"Node {node.name} waits for its turn" + f", under {limits}" * bool(limits)
         yield Finding(f"{text}.", grid("wait", id))
 
 
-def _limits(sight: DagView, node: DagNode) -> Iterator[str]:
-    dag, state = sight.plan.dag, sight.progress[node].state
+def _limits(view: DagView, node: DagNode) -> Iterator[str]:
+    dag, state = view.plan.dag, view.progress[node].state
     for name in [f"max_{_SCRIPTS[state].lower()}"] if state in _SCRIPTS else ["max_jobs", "max_idle"]:
         if 0 < (most := getattr(dag.settings, name)) <= len(dag.nodes):
             yield f"the DAG's {name} of {most:,}"

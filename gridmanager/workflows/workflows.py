@@ -16,22 +16,20 @@ from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import FINISHED, Job, JobId
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
-from gridmanager.tasks import Tasks
 from gridmanager.workflows import rescue, views
+from gridmanager.workflows.dagjob import DagJob
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import DagProgress, Summary
 from gridmanager.workflows.run import Run
-from gridmanager.workflows.standin import StandIn
 from gridmanager.workflows.steps import Ad, Steps
 from gridmanager.workflows.store import DagStore
 from gridmanager.workflows.tables import SITE
 
 
 class Workflows:
-    def __init__(self, manager: Manager) -> None:
-        self.tasks = Tasks()
-        self.submitted: set[int] = set()
-        """The DAGs that have come since the manager started."""
+    def __init__(self, manager: Manager, ids: set[int]) -> None:
+        """`ids` has those of all DAGs, and new ones are added to it."""
+        self._ids = ids
         self._manager = manager
         self._queue = manager.queue
         self._store = DagStore(manager.queue)
@@ -43,7 +41,7 @@ class Workflows:
         self._queue.listeners.append(self._notice)
 
     async def submit(self, request: DagRequest, token: str, marks: Ad | None = None) -> Receipt:
-        """Durably, and once for each token. `marks` are further attributes of the DAG's own job."""
+        """Queue a DAG durably, once for each token. `marks` are more attributes of its own job."""
         submissions = self._manager.submissions
         if done := submissions.find(token):
             return done
@@ -53,16 +51,15 @@ class Workflows:
         async with self._admitting:
             if done := submissions.find(token):
                 return done
-            self._refuse_twin(request)
+            self._refuse_duplicate(request)
             id = self._queue.reserve()
             admission = submissions.admission(Caller.operator())
             ad = admission.shared(_ad(plan, progress) | (marks or {}), id, int(self._queue.clock()))
-            await asyncio.to_thread(
-                self._make_room, id, plan, progress, request.force or request.rescue is not None
-            )
+            retire = request.force or request.rescue is not None
+            await asyncio.to_thread(self._write_files, id, plan, progress, retire)
             writes = self._store.creation(id, packed, progress.summary)
             await self._queue.submit(id, token, ad | {"GridSite": SITE}, [{}], writes)
-            self.submitted.add(id)
+            self._ids.add(id)
             self._start(id, plan, progress)
         return Receipt(id, 1, plan.dag.warnings)
 
@@ -74,8 +71,8 @@ class Workflows:
                     try:
                         loaded = await asyncio.to_thread(stored.load)
                     except UserError as error:  # which must not keep the manager from starting
-                        (stand_in := StandIn(self._queue, id)).start()
-                        stand_in.stall(f"This version of gridmanager cannot read it: {error}")
+                        (dag_job := DagJob(self._queue, id)).start()
+                        dag_job.stall(f"This version of gridmanager cannot read it: {error}")
                     else:
                         await self._resume(id, *loaded)
 
@@ -84,7 +81,7 @@ class Workflows:
         return [job for id in self._store.ids() if (job := self._queue.get(JobId(id, 0)))]
 
     async def look(self, id: int) -> views.DagView:
-        """At a DAG that is running or has ended."""
+        """The state of a DAG, whether it is running or has ended."""
         seen = self._last_seen
         if id not in self._runs and (seen is None or seen[0] != id):
             stored = self._store.read(id)
@@ -108,8 +105,8 @@ class Workflows:
         elif job and job.state not in FINISHED:
             progress = progress.again()
             try:
-                self._refuse_twin(plan.request)
-                await asyncio.to_thread(self._make_room, id, plan, progress, False)
+                self._refuse_duplicate(plan.request)
+                await asyncio.to_thread(self._write_files, id, plan, progress, False)
             except UserError as error:
                 self._queue.apply(self._queue.get(job.id) or job, Remove(str(error)))
                 return
@@ -128,20 +125,20 @@ class Workflows:
             self._files.pop(file, None)
             self._last_seen = id, plan, progress
 
-        self.tasks.keep(drive)
+        self._manager.tasks.keep(drive)
 
-    def _refuse_twin(self, request: DagRequest) -> None:
-        if twin := self._files.get(os.path.realpath(request.path)):
+    def _refuse_duplicate(self, request: DagRequest) -> None:
+        if other := self._files.get(os.path.realpath(request.path)):
             raise UserError(
-                f"{request.file} is already running, as DAG {twin}; `grid wait {twin}` waits for it, "
-                f"and `grid rm {twin}` ends it"
+                f"{request.file} is already running, as DAG {other}; `grid wait {other}` waits for it, "
+                f"and `grid rm {other}` ends it"
             )
 
-    def _make_room(self, id: int, plan: DagPlan, progress: DagProgress, retire: bool) -> None:
+    def _write_files(self, id: int, plan: DagPlan, progress: DagProgress, retire: bool) -> None:
         try:
             if retire:
                 rescue.retire(plan.dag, keeping=plan.resumed_from)
-            Steps(id, plan, progress, self._manager.home.spool).furnish()
+            Steps(id, plan, progress, self._manager.home.spool).write_files()
         except OSError as error:
             raise UserError(f"cannot write {error.filename}: {error.strerror}") from None
 

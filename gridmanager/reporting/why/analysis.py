@@ -69,7 +69,7 @@ def of_policy(job: Job, ad: ClassAd) -> Iterator[MatchAnalysis]:
 
 
 def settings_for(job: Job, analyses: list[MatchAnalysis]) -> list[str]:
-    """For `grid edit`."""
+    """The KEY=VALUE words with which `grid edit` would make the job fit."""
     settings = [analysis.setting for analysis in analyses if analysis.setting]
     if changed := {analysis.clause: analysis.instead for analysis in analyses if analysis.clause}:
         kept = [text for clause in map(str, _clauses(job.ad)) if (text := changed.get(clause, clause))]
@@ -105,12 +105,8 @@ def _relaxed(clause: Expr, job: Job, ad: ClassAd) -> tuple[str, float]:
     value = ad.evaluate(name.rpartition(".")[2])
     if isinstance(value, str) and operator[0] not in "<>" and re.fullmatch(r"[\w .+-]{1,80}", value, re.A):
         return f'{name} {operator} "{value}"', 0.99
-    if (
-        isinstance(value, int | float)
-        and type(value) is not bool
-        and math.isfinite(value)
-        and wanted[0] != '"'
-    ):
+    is_number = wanted[0] != '"' and not isinstance(value, bool)
+    if is_number and isinstance(value, int | float) and math.isfinite(value):
         gap = abs(float(wanted) - value) / (max(abs(float(wanted)), abs(value)) or 1)
         return f"{name} {operator[0] + '=' if operator[0] in '<>' else operator} {value}", min(gap, 0.98)
     return "", 1

@@ -9,9 +9,9 @@ from typing import NamedTuple
 class Finding(NamedTuple):
     text: str
     command: str = ""
-    """For a shell. Of an explanation's commands, the first is the one to give."""
+    """A command that would help. Of several findings, the first one's is shown."""
 
 
 def grid(*words: object) -> str:
-    """Users paste it, and so it is never taken from a reason, which may have a site's words in it."""
+    """A quoted `grid` command line. Users paste it, so never build one from text that a site sent."""
     return shlex.join(["grid", *map(str, words)])

@@ -10,7 +10,7 @@ from gridmanager.jobs.launch import is_coreless
 from gridmanager.jobs.placename import is_inner
 from gridmanager.manager import Manager
 from gridmanager.pool.factory import completed
-from gridmanager.pool.registry import Spec
+from gridmanager.pool.registry import Glidein, Spec
 from gridmanager.reporting.why import analysis
 from gridmanager.reporting.why.analysis import MatchAnalysis
 from gridmanager.reporting.why.finding import Finding, grid
@@ -24,7 +24,7 @@ _MOST_COMPUTERS = 200
 
 
 class Verdict(NamedTuple):
-    """Of one place. With no misfits, the job could run there."""
+    """What one site or slot means for a job. With no `analyses`, the job could run there."""
 
     place: str
     finding: Finding
@@ -33,19 +33,12 @@ class Verdict(NamedTuple):
 
 def obstacle(manager: Manager, job: Job) -> str | None:
     """What keeps an idle job from being sent anywhere, if that is more than a wait for room."""
-    if (
-        job.state is not State.IDLE
-        or job.id.is_glidein
-        or is_inner(job.text("GridSite"))
-        or _pool_could(manager, job)
-    ):
+    if job.state is not State.IDLE or job.id.is_glidein or is_inner(job.text("GridSite")):
         return None
-    drivers = [
-        match.driver
-        for match in manager.broker.matches(job)
-        if not manager.pool.withholds(job, match.driver.name)
-    ]
-    if drivers:
+    if _pool_could(manager, job):
+        return None
+    matched = (match.driver for match in manager.broker.matches(job))
+    if drivers := [driver for driver in matched if not manager.pool.withholds(job, driver.name)]:
         stuck = all(driver.condition[0] in TROUBLED for driver in drivers)
         return condition(drivers[0], bool(job.cluster.remote_user)).text if stuck else None
     if (site := job.text("GridSite")) and not manager.sites.find(site):
@@ -94,14 +87,10 @@ def _at_site(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterat
             yield Verdict(name, Finding(f"{name}: it waits for {room}.", waiting))
             yield from (Verdict(name, finding) for finding in _pending_glideins(manager, driver, remote))
             continue
-        ad, more = (
-            pool.suitability.likely_ad(driver, spec),
-            "" if name == LOCAL else ", so none is started for it",
-        )
-        analyses = [
-            *analysis.of_size(job, ad, spec, pool.suitability.run_time(job)),
-            *analysis.of_requirements(job, ad),
-        ]
+        ad = pool.suitability.likely_ad(driver, spec)
+        more = "" if name == LOCAL else ", so none is started for it"
+        analyses = list(analysis.of_size(job, ad, spec, pool.suitability.run_time(job)))
+        analyses += analysis.of_requirements(job, ad)
         analyses = analyses or list(analysis.of_policy(job, driver.ad))
         yield _unfit(
             what if name == LOCAL else f"{what} at {name}", f"{name}: it does not fit {what}{more}", analyses
@@ -140,9 +129,7 @@ def _pending_glideins(manager: Manager, driver: Driver, remote: bool) -> Iterato
 def _at_computers(manager: Manager, job: Job) -> Iterator[Verdict]:
     """The best computer of each invitation."""
     pool = manager.pool
-    for glidein in pool.registry.live() if poolable(job) and not job.text("GridSite") else ():
-        if glidein.kind != "invited" or not manager.sites.permits(job, glidein.site):
-            continue
+    for glidein in _invitations(manager, job):
         name, computers = glidein.name, [one for one in pool.collector.of(glidein) if one.takes_work]
         each = (
             [*analysis.of_size(job, one.ad, glidein.spec, 0), *analysis.of_requirements(job, one.ad)]
@@ -221,9 +208,8 @@ def _how_to_start(manager: Manager, job: Job, driver: Driver, remote: bool) -> I
 
 def _sites_for(manager: Manager, job: Job) -> list[Driver]:
     if site := job.text("GridSite"):
-        return [
-            driver for driver in [manager.sites.find(site)] if driver and manager.sites.permits(job, site)
-        ]
+        driver = manager.sites.find(site)
+        return [driver] if driver and manager.sites.permits(job, site) else []
     return manager.sites.open_to(job)
 
 
@@ -238,16 +224,13 @@ def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:
 
 def _pool_could(manager: Manager, job: Job) -> bool:
     pool = manager.pool
-    if any(
-        pool.suitability.suits(job, d, spec)
-        for d in _sites_for(manager, job)
-        for spec in _specs(manager, d, job)
-    ):
-        return True
-    return (
-        poolable(job)
-        and not job.text("GridSite")
-        and any(
-            one.kind == "invited" and manager.sites.permits(job, one.site) for one in pool.registry.live()
-        )
-    )
+    for driver in _sites_for(manager, job):
+        if any(pool.suitability.suits(job, driver, spec) for spec in _specs(manager, driver, job)):
+            return True
+    return bool(_invitations(manager, job))
+
+
+def _invitations(manager: Manager, job: Job) -> list[Glidein]:
+    """The invitations whose computers the job is allowed to use."""
+    live = manager.pool.registry.live() if poolable(job) and not job.text("GridSite") else ()
+    return [one for one in live if one.kind == "invited" and manager.sites.permits(job, one.site)]
