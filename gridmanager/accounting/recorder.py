@@ -107,7 +107,7 @@ class UsageRecorder:
             follow(row)
 
     def _drop_committed(self) -> None:
-        """A row grows until it is committed, so all the jobs of a batch that end together cost one write."""
+        """Forget the committed rows. Until then a row grows, so jobs that end together cost one write."""
         if self._commit != self._queue.commits:
             if self._totals is not None:
                 for row in self._pending.rows.values():

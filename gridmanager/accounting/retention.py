@@ -76,7 +76,7 @@ class _Sweep:
             after = page[-1].id
 
     def _forget(self, cluster: Any) -> Iterator[int]:
-        """From the last job to the first, so that the batch has its id for as long as it has any job."""
+        """Delete a batch from its last job to its first, so that job 0 lasts as long as any other."""
         queue, id = self._queue, cluster.id
         starts = reversed(range(0, cluster.size, AT_ONCE))
         parts = [{"c": id, "first": first, "last": first + AT_ONCE - 1} for first in starts]

@@ -83,7 +83,7 @@ class AccountingService:
         listed = {glidein.job.cluster for glidein in manager.pool.registry}
 
         def spared(id: int) -> bool:
-            """A spool is reached through its batch, so without that it could be neither fetched nor freed."""
+            """Keep a batch that is in use, or whose spool has files, which only its id can reach."""
             if id in listed or manager.is_awaited(id):
                 return True
             spool = manager.spools.of(manager.queue.store.cluster(id).remote_user, id)

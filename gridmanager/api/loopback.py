@@ -11,7 +11,7 @@ from aiohttp import web
 
 ADDRESS = "127.0.0.1"
 MOST_CONNECTIONS = 200
-"""So that other users of the computer cannot use up the manager's files."""
+"""A limit, so that other users of the computer cannot use up the manager's file descriptors."""
 
 
 @dataclass

@@ -126,7 +126,7 @@ def operation_of(route: web.AbstractRoute) -> Operation:
 
 
 def public_operations(app: web.Application) -> dict[str, Operation]:
-    """By names like "GET /v1/sites/{name}"."""
+    """The operations of the public API, by names like "GET /v1/sites/{name}"."""
     return {
         f"{route.method} {route.resource.canonical}": operation_of(route)
         for route in app.router.routes()
@@ -143,13 +143,13 @@ async def _stream(request: web.Request, parts: Lines) -> web.StreamResponse:
 
 
 def _parameters(request: web.Request) -> dict[str, str]:
-    """A file's name need not be UTF-8."""
+    """The URL's parameters. They may be file names, and so need not be UTF-8."""
     text = request.rel_url.raw_query_string
     return dict(parse_qsl(text, keep_blank_values=True, errors="surrogateescape")) if text else {}
 
 
 async def _object(request: web.Request) -> Json:
-    """It is parsed by `json`, because msgspec refuses the escapes of file names that are not UTF-8."""
+    """The JSON body. msgspec cannot parse it, as it refuses file names that are not UTF-8."""
     data = await whole(request, MAX_REMOTE if caller(request).remote else MAX_REQUEST)
     try:
         given = json.loads(data or b"{}")

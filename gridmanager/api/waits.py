@@ -39,7 +39,7 @@ routes = Routes()
 
 
 class Wait:
-    """With no ids, it covers every batch whose end no wait has reported, as a shell's `wait` does."""
+    """One wait for jobs. With no ids, it covers every batch whose end no wait has yet reported."""
 
     def __init__(self, manager: Manager, chosen: Selection, who: Caller) -> None:
         self._everything = chosen.everything and not who.remote

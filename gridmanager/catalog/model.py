@@ -80,14 +80,14 @@ class File:
         return replace(self, replicas={**self.replicas, location: state})
 
     def with_content(self, size: int, checksum: str) -> File:
-        """If it is new content, the replicas that there are no longer hold this file."""
+        """The file with this content. If that is new, its replicas no longer count as good."""
         if checksum == self.checksum:
             return self
         outdated = {place: LOST if state == LOST else DAMAGED for place, state in self.replicas.items()}
         return replace(self, size=size, checksum=checksum, replicas=outdated, derivation=None)
 
     def best_first(self, near: str) -> list[Location]:
-        """For a reader at this site or server: what is there, then here, then at sites, then at URLs."""
+        """The good replicas: those at `near` first, then local ones, then those at sites, then URLs."""
         places = map(Location.parse, self.good)
         return sorted(places, key=lambda at: (site_of(at) != near, at.scheme != "file", bool(at.scheme)))
 

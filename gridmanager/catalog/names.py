@@ -17,7 +17,7 @@ Value = str | int | float | bool
 
 BUILT_IN = ("Collection", "Name", "Size", "Checksum", "Replicas", "Sites", "Derived")
 MOST_FILES = 100_000
-"""In one registration, which is one transaction."""
+"""The limit for one registration, which is one transaction."""
 MOST_ATTRIBUTES, LONGEST_VALUE, LONGEST_NAME = 100, 4096, 1024
 
 _KEYWORDS = ("true", "false", "undefined", "error", "is", "isnt")

@@ -91,7 +91,7 @@ class Registration:
         return await self._places.ask(location, look)
 
     async def _measure(self, found: _Found) -> None:
-        """A further replica of a known file is summed as that file was."""
+        """Find the size and checksum. A file that is already known keeps its algorithm."""
         known = self._store.get(f"{self._collection}/{found.name}")
         like = found.checksum or (known and Checksum.parse(known.checksum))
         algorithm = like.algorithm if like else "sha256"

@@ -78,7 +78,7 @@ class Replicas:
         return shown
 
     async def verify(self, caller: Caller, files: Sequence[File], quick: bool, record: bool) -> list[Any]:
-        """A replica that cannot be reached keeps its state."""
+        """Check each replica. One that cannot be reached keeps its recorded state."""
         places = Places(self._runtime, caller)
 
         async def check(pair: tuple[File, str]) -> dict[str, str]:

@@ -27,7 +27,7 @@ _GROUPED = {
 }
 
 Cell = tuple[int, str]
-"""With its line."""
+"""A cell's line number and text."""
 
 
 def read(path: str, decimal: str | None = None) -> dict[str, dict[str, Any]]:
@@ -109,7 +109,7 @@ def _rows(text: str, separator: str) -> list[tuple[int, list[str]]]:
 
 
 def _typed(title: str, column: list[Cell], decimal: str | None, separator: str) -> list[Any]:
-    """A column has one type."""
+    """The column's values, all of one type: booleans, dates, numbers or text."""
     cells, as_text = [cell for _, cell in column], f"or head the column `{title}:text`"
 
     def refuse(cell: str, why: str) -> UserError:

@@ -38,7 +38,7 @@ derivations = Table(
     Column("tag", Text, primary_key=True),
     Column("record", Text, nullable=False),
 )
-"""One for each attempt that made files. It is apart from them because they share it."""
+"""The provenance of files: one row for each attempt, which all its outputs share."""
 
 replications = Table(
     "catalog_replications",

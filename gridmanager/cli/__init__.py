@@ -38,7 +38,7 @@ COMMANDS = {
 
 
 def make_app(arguments: Sequence[str] = ()) -> typer.Typer:
-    """With only the command that the arguments begin with, if there is one."""
+    """The command line. If the arguments begin with a command, only that one is imported."""
     app = typer.Typer(
         help="One durable queue for every cluster you can log in to.\n\n"
         "Example: grid submit sweep.sub --wait",

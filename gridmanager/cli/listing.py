@@ -96,7 +96,7 @@ def _job_table(jobs: Iterator[dict[str, Any]], finished: bool) -> Iterator[str]:
 
 def _job_row(ad: dict[str, Any]) -> list[str]:
     def number(name: str, default: float = 0) -> float:
-        """A submit file can give any attribute any value."""
+        """The attribute if it is a number. A submit file can give it any value."""
         return value if isinstance(value := ad.get(name), int | float) else default
 
     state, seconds = ad["GridState"], number("RemoteWallClockTime")

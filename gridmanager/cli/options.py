@@ -16,7 +16,7 @@ def argument(help: str, **settings: Any) -> Any:
 
 
 def option(help: str, metavar: str, *names: str, **settings: Any) -> Any:
-    """With no `names`, it is named after its parameter."""
+    """An option that takes a value. With no `names`, it is named after its parameter."""
     return typer.Option(*names, help=help, metavar=metavar, show_default=False, **settings)
 
 

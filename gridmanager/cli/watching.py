@@ -12,7 +12,7 @@ from gridmanager.reporting import output
 
 FRAME_SECONDS = 0.5
 QUIET_SECONDS = (1.5, 10)
-"""A DAG's counts follow its nodes' events by a second, and a site's condition changes with no event."""
+"""The waits before a redraw with no event: soon for a DAG's late counts, then for sites' conditions."""
 _BAR = 20
 _WINDOW_SECONDS = 300
 _LEAST_SAMPLES = 10
@@ -75,7 +75,7 @@ class Board:
 
 
 def watch(client: Client, lines: Callable[[int], Iterable[str]]) -> None:
-    """Until Ctrl-C. `lines` is given the height. With no terminal, each frame is printed below the last."""
+    """Redraw until Ctrl-C. `lines` is given the height. With no terminal, frames follow each other."""
     from rich.live import Live
     from rich.text import Text
 

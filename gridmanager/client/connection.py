@@ -42,7 +42,7 @@ class Connection:
     """Sends requests to the user's own manager. Paths are relative to /v1/."""
 
     url: str | None = None
-    """Of a manager on another computer."""
+    """The manager's address, if it is on another computer."""
 
     def __init__(self, home: Home, start: bool) -> None:
         self.home = home

@@ -21,7 +21,7 @@ class Login(NamedTuple):
     certificate: StrPath | None = None
     """A proxy or a certificate."""
     key: StrPath | None = None
-    """If it is not in the same file."""
+    """The certificate's key, if it is in a file of its own."""
     token: StrPath | None = None
     """A file with a bearer token."""
     authorities: StrPath | None = None

@@ -51,7 +51,7 @@ def is_url(path: str) -> bool:
 
 
 def paths_in(name: str, text: str) -> list[str]:
-    """Those in the value of one attribute."""
+    """The paths in the value of one attribute."""
     if name == "TransferOutputRemaps":
         paths = list(split_remaps(text).values())
     else:

@@ -2,15 +2,15 @@
 
 
 def unexpanded(text: object) -> str:
-    """For a submit description, where no match follows or the text is already `unmatched`."""
+    """Escape `$(…)` alone, for a description with no match, or text that is already `unmatched`."""
     return str(text).replace("$", "$(DOLLAR)")
 
 
 def unmatched(text: str) -> str:
-    """For an attribute of a job's ad."""
+    """Escape `$$(…)`, for an attribute of a job's ad."""
     return text.replace("$$(", "$$(DOLLARDOLLAR)(")
 
 
 def literal(text: object) -> str:
-    """For a submit description whose job will be matched."""
+    """Escape both, for a submit description whose job will be matched."""
     return unexpanded(unmatched(str(text)))

@@ -19,13 +19,13 @@ from gridmanager.home import Home
 DEFAULT_PORT = 9443
 CONNECT_SECONDS = 30
 SILENT_SECONDS = 660
-"""Longer than the manager ever holds back an answer."""
+"""The read timeout. It is longer than the manager ever holds back an answer."""
 KEEP_SECONDS = 30
-"""Shorter than the manager keeps an idle connection, so that it never closes one that we are reusing."""
+"""How long an idle connection is reused. The manager keeps it longer, so the two never race."""
 
 
 class RemoteConnection(Connection):
-    """Any number of threads may use it at once."""
+    """Sends requests over HTTPS. Any number of threads may use it at once."""
 
     def __init__(self, home: Home, url: str, login: Login) -> None:
         super().__init__(home, start=False)

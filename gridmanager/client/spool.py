@@ -25,7 +25,7 @@ class SpoolFile(TypedDict):
     folder: bool
     executable: bool
     uploaded: bool
-    """Rather than made by a job."""
+    """False if a job made it."""
     version: str
     """It changes with the contents."""
 

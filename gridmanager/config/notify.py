@@ -87,7 +87,7 @@ def _command(value: Any) -> tuple[str, ...]:
 
 
 def _webhook(value: Any) -> str:
-    """Its text is often a secret, so no message repeats it."""
+    """Check the URL. It is often a secret, so no message repeats it."""
     if not isinstance(value, str) or not re.fullmatch(r"https?://[^\s/]\S*", value.strip(), re.I):
         raise ValueError("must be an http:// or https:// URL")
     return value.strip()

@@ -66,7 +66,7 @@ class Route(Table, frozen=True):
 
 class SiteConfig(Table, frozen=True):
     table: Derived[Mapping[str, Any]]
-    """As it stands in the file."""
+    """The site's table, as it stands in the file."""
     host: Annotated[str, text("[user@]host[:port]", _HOST.fullmatch)] | None = None
     batch: Annotated[str, _batch] | None = None
     gateway: Annotated[str, _gateway] | None = None

@@ -105,7 +105,7 @@ def _from(placeholder: str, folder: str, path: str) -> str:
 
 
 def _is_folder(path: str) -> bool:
-    """As far as can be told from here."""
+    """Whether the path names a folder, as far as this computer can tell."""
     return posixpath.basename(path) in ("", ".") or (posixpath.isabs(path) and os.path.isdir(path))
 
 

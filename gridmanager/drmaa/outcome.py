@@ -67,7 +67,7 @@ def state_of(ad: Json) -> str:
 
 
 def info_of(ad: Json) -> JobInfo:
-    """Of a job that has ended."""
+    """How a job ended, from its ad."""
     figures = {name: ad.get(attribute, 0) for name, attribute in _USAGE.items()}
     figures["cpu"] = figures["ru_utime"] + figures["ru_stime"]
     figures["ru_maxrss"] = ad.get("MemoryUsage", 0) * 1024

@@ -101,7 +101,7 @@ class SessionJobs:
             self._changed.notify_all()
 
     def _await(self, settled: Callable[[], bool], timeout: float) -> None:
-        """It gives up only after reading every event up to its deadline, so a timeout of 0 misses no end."""
+        """Wait until `settled`. It reads all events up to the deadline, so a timeout of 0 misses none."""
         deadline = time.monotonic() + timeout if timeout >= 0 else math.inf
         horizon: int | None = None
         known_failure = self._failure

@@ -180,7 +180,7 @@ class PoolExecutor(concurrent.futures.Executor):
             self._remove([id], "its task was cancelled")
 
     def _remove(self, ids: Sequence[str], reason: str) -> None:
-        """A job may have ended by itself meanwhile, which is no reason to fail the other tasks."""
+        """Remove jobs. A refusal is ignored, because a job may have ended by itself meanwhile."""
         with contextlib.suppress(UserError):
             self._client.act("remove", ids, reason=reason)
 

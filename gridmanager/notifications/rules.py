@@ -81,7 +81,7 @@ class NoticeRules:
                     self._outbox.drop(notice)
 
     def is_ready(self, notice: Notice) -> bool:
-        """A batch has finished when, as for `grid wait`, no job of it is left but held ones."""
+        """Whether to send it. A batch has finished, as for `grid wait`, once only held jobs are left."""
         if notice.sent or notice.topic.kind != "finished":
             return not notice.sent
         return self._queue.counters.clusters.get(int(notice.topic.subject), {}).keys() <= {State.HELD}

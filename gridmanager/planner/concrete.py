@@ -105,7 +105,7 @@ def _commands(
 
 
 def _cleaning(plan: WorkflowPlan, layout: Layout) -> dict[str, object]:
-    """A scratch file may be the only replica of its file, which its provenance can make again."""
+    """The job that erases the scratch files, even last replicas, as provenance can make them again."""
     places = [layout.scratch(), *sorted({layout.scratch(site) for _, site in plan.stage_in})]
     collections = {layout.collection} | {
         names.split(plan.files[n].path)[0] for n, _ in plan.stage_in if n in plan.files

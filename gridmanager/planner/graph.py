@@ -46,5 +46,5 @@ class Graph:
             if job in needed:
                 needed.update(self.parents[job])
         self.jobs = [job for job in order if job in needed]
-        """Those that the wanted files could need, parents first."""
+        """The jobs that the wanted files could need, parents first."""
         self.names = {name for job in self.jobs for name in (*job.inputs, *job.outputs)}

@@ -12,7 +12,7 @@ from gridmanager.catalog.names import Value
 class Profile(NamedTuple):
     environment: Mapping[str, str] = {}
     commands: Mapping[str, str] = {}
-    """In the submit language."""
+    """Submit commands, by name."""
     node: Mapping[str, Any] = {}
     """Options of its DAG node, and the `site` that it must run at."""
 
@@ -64,4 +64,4 @@ class Workflow:
     dependencies: list[tuple[AbstractJob, AbstractJob]]
     """Parent and child, beyond what follows from the files."""
     replicas: dict[str, list[dict[str, Any]]]
-    """For each name, in the form in which the catalog registers them."""
+    """The replicas of each logical file, in the form in which the catalog registers them."""

@@ -30,7 +30,7 @@ class Proof(NamedTuple):
 
 
 def presented_chain(tls: ssl.SSLObject) -> bytes:
-    """In PEM, as OpenSSL verified it. The public method for this came only with Python 3.13."""
+    """The peer's verified chain, in PEM. The public method for this came only with Python 3.13."""
     chain = tls._sslobj.get_verified_chain() if tls.getpeercert(binary_form=True) else None  # type: ignore[attr-defined]
     return "".join(certificate.public_bytes() for certificate in chain or ()).encode()
 

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 MOST_CONNECTIONS = 512
 MOST_FROM_ONE_ADDRESS = 128
 GREETING_SECONDS = 30
-"""For the handshake, and again for a first request from a mapped user."""
+"""The time allowed for the handshake, and again for a first request from a mapped user."""
 
 
 class TlsListener:

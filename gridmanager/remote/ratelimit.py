@@ -11,7 +11,7 @@ from gridmanager.errors import UserError
 BURST_SECONDS = 2
 MOST_AT_ONCE = 64
 CPU_SHARE = 0.25
-"""Of the manager's time, the most that one user's constraints can have."""
+"""The largest share of the manager's time that one user's constraints can have."""
 
 
 class TooMany(UserError):

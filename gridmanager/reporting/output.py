@@ -28,7 +28,7 @@ def plain(value: object) -> str:
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> Iterator[str]:
-    """With no rows, it gives the line `empty` if there is one, and otherwise the heads alone."""
+    """The lines of a table. With no rows, that is the line `empty` if one is given."""
     cells = ([plain(cell) for cell in row] for row in rows)
     first = [list(heads), *itertools.islice(cells, _MEASURED_ROWS)]
     if empty and len(first) == 1:

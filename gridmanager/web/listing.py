@@ -92,7 +92,7 @@ async def jobs(
 
 
 def _scope(batch: int) -> ColumnElement[bool]:
-    """A DAG's batch takes in the jobs of its nodes."""
+    """The condition on clusters that chooses a batch, with its nodes if it is a DAG, or else all."""
     return (clusters.c.id == batch) | (clusters.c.part_of == batch) if batch else is_users(clusters.c.id)
 
 
@@ -127,7 +127,7 @@ async def _newest_first(
 
 
 def _clusters(queue: Queue, scope: ColumnElement[bool], states: frozenset[State], last: int) -> Iterator[int]:
-    """Those that have jobs in these states, which their counts tell without a job being read."""
+    """The clusters that have jobs in these states, found from their counts with no job read."""
     ended = [clusters.c[state.value] > 0 for state in states & FINISHED]
     query = select(clusters.c.id).where(scope, or_(*ended, *[text(UNFINISHED)] * bool(states - FINISHED)))
     query = query.order_by(clusters.c.id.desc()).limit(_CLUSTERS_AT_ONCE)
@@ -139,7 +139,7 @@ def _clusters(queue: Queue, scope: ColumnElement[bool], states: frozenset[State]
 
 
 def _mentions(job: Job, words: list[str]) -> bool:
-    """It reads attributes as they are stored, which is several times quicker than making the job's ad."""
+    """Whether the job has all the words. It reads stored attributes, as making the ad is much slower."""
     own, shared = job.own, job.cluster.attributes
     values = [value for name in _SEARCHED if isinstance(value := own.get(name, shared.get(name)), str)]
     whole = "\n".join([str(job.id), job.cluster.name, *values]).casefold()

@@ -56,7 +56,7 @@ class DagJob:
             self.start()
 
     def wind_down(self) -> None:
-        """A job with no attempt leaves at once when it is removed, but a DAG must first tidy up."""
+        """Requeue and remove again a DAG that was removed with no attempt, so that it can tidy up."""
         reason = self.job.text("RemoveReason")
         self._apply(events.Retry("to stop its nodes, and write its rescue file"))
         self.start()

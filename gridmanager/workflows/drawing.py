@@ -88,7 +88,7 @@ _Route = tuple[list[_Vertex], bool]
 
 
 def svg(progress: DagProgress) -> str:
-    """It runs from left to right. Each node is a `g` with `data-node` and `data-state`, and no script."""
+    """Draw from left to right. Each node is a `g` with `data-node` and `data-state`."""
     dag = progress.dag
     edges = list(dict.fromkeys(itertools.islice(_edges(dag), MAX_SVG_EDGES + 1)))
     if len(dag.nodes) > MAX_SVG_NODES or len(edges) > MAX_SVG_EDGES:

@@ -56,7 +56,7 @@ class DagNode:
     description: str | Inline
     """A submit file, or for a sub-DAG its DAG file. A file's name starts at `directory`."""
     directory: str
-    """It starts at the DAG's folder."""
+    """The node's folder, relative to the DAG's."""
     place: SourceLine
     noop: bool = False
     done: bool = False
@@ -81,7 +81,7 @@ class DagNode:
         return self.kind not in (NodeKind.FINAL, NodeKind.SERVICE)
 
     def parents(self) -> Iterator[DagNode]:
-        """One that is named on several lines comes more than once."""
+        """The node's parents. One that is named on several lines comes more than once."""
         return (parent for link in self.above for parent in link.parents)
 
 
@@ -112,7 +112,7 @@ class DagGraph:
     links: list[Dependency] = field(default_factory=list)
     final: DagNode | None = None
     max_jobs: dict[str, int] = field(default_factory=dict)
-    """By category."""
+    """The MAXJOBS limit of each category."""
     attributes: dict[str, Any] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
     dot_file: ProgressFile | None = None

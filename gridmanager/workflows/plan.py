@@ -40,7 +40,7 @@ class DagRequest:
     name: str | None = None
     site: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
-    """They override the CONFIG file's."""
+    """Settings that override those of the CONFIG file."""
     force: bool = False
     """Start afresh, whatever rescue files there are."""
     rescue: str | None = None

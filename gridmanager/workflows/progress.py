@@ -20,7 +20,7 @@ from gridmanager.workflows.graph import DagGraph, DagNode, Dependency, NodeKind,
 
 class NodeState(StrEnum):
     WAITING = "waiting"
-    """For a parent."""
+    """It waits for a parent."""
     PRE = "pre"
     READY = "ready"
     """A limit, or a hold, keeps its jobs from being submitted."""
@@ -60,7 +60,7 @@ class NodeRecord:
     pre_result: int = -1
     job_result: int = 0
     cluster: int = 0
-    """Of its latest jobs, once they have ended."""
+    """The cluster of its latest jobs, once they have ended."""
     exit_codes: list[int | None] | None = None
     reason: str = ""
     stderr: str = ""
@@ -158,13 +158,13 @@ class DagProgress:
 
     @property
     def exit_code(self) -> int:
-        """As things stand. Once a FINAL node has started, it alone decides."""
+        """The DAG's exit code if it ended now. Once a FINAL node has started, that alone decides."""
         if (final := self.dag.final) and self[final].state is not NodeState.WAITING:
             return int(self[final].state is not NodeState.DONE)
         return self.summary.stop_code if self.summary.stopped else int(self.counts[NodeState.FAILED] > 0)
 
     def script(self, node: DagNode) -> Script | None:
-        """That of the node's present step, if it is a script."""
+        """The script of the node's present step, or None if that step is its jobs."""
         state = self[node].state
         return node.pre if state is NodeState.PRE else node.post if state is NodeState.POST else None
 

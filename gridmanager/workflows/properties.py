@@ -18,7 +18,7 @@ JOB_MACROS = frozenset(
     {"$JOBID", "$CLUSTERID", "$JOB_COUNT", "$JOB_ABORT_COUNT", "$SUCCESS", "$RETURN", "$PRE_SCRIPT_RETURN"}
     | {"$EXIT_CODES", "$EXIT_CODE_COUNTS", "$EXIT_CODE_LIST"}
 )
-"""Those that tell of the node's jobs, and so mean nothing to a PRE script."""
+"""The macros that describe the node's jobs, and so mean nothing to a PRE script."""
 
 _VARIABLE = re.compile(r"(?:\+|my\.)?\w[\w.]*", re.ASCII | re.IGNORECASE)
 _POSITION = re.compile(r"(PREPEND|APPEND)\s+(?![\s=])", re.IGNORECASE)

@@ -59,7 +59,7 @@ class NodeStep:
     size: int = 0
     idle: int = 0
     activity: str = "idle"
-    """Of its jobs: running if any is, else idle if any is, else held."""
+    """Running if any of its jobs is, else idle if any is, else held."""
     stuck: Job | None = None
     troubled: bool = True
     """One of its jobs may have failed since the failures were last counted."""
@@ -84,7 +84,7 @@ class Run:
         self.plan = plan
         self.progress = progress
         self.steps: dict[int, NodeStep] = {}
-        """Those that have jobs, by cluster."""
+        """The steps that have jobs, by cluster."""
         self.dag_job = DagJob(manager.queue, id)
         self._manager = manager
         self._queue = manager.queue
@@ -317,7 +317,7 @@ class Run:
         return bool(self.steps or self._pending or self._hold_scripts)
 
     async def _conclude(self) -> bool:
-        """With the nodes at rest: the rescue file, then the FINAL node, then the end. True if that came."""
+        """Write the rescue file, run the FINAL node, and end the DAG. Returns True once it has ended."""
         progress, summary, final = self.progress, self.progress.summary, self.plan.dag.final
         if progress.exit_code and self.plan.dag.settings.max_rescue:
             file = await self._write("the rescue file", rescue.write, progress)
@@ -366,7 +366,7 @@ class Run:
         return soonest and max(soonest - self._queue.clock(), 0.01)
 
     async def _write(self, what: str, write: Callable[..., Any], *arguments: Any) -> Any:
-        """A file that cannot be written does not stop the DAG."""
+        """Write a file in a thread. A failure is a warning, and does not stop the DAG."""
         try:
             return await asyncio.to_thread(write, *arguments)
         except OSError as error:

@@ -173,7 +173,7 @@ async def graph(request: web.Request, *, format: Literal["dot", "svg"] = "dot") 
 
 
 async def _look(request: web.Request) -> DagView:
-    """A DAG goes by its id, or by its name or file for the latest such. A node's job stands for its DAG."""
+    """Find a DAG by its id, the id of a node's job, or a name or file, which means the latest."""
     workflows, wanted = request.app[SERVICE].workflows, request.match_info["id"]
     if wanted.isascii() and wanted.isdecimal() and len(wanted) < 16:
         job = request.app[MANAGER].queue.get(JobId(int(wanted), 0))

@@ -88,7 +88,7 @@ def unquoted(word: str) -> str:
 
 
 def pairs(text: str) -> Iterator[tuple[str, str]]:
-    """Of a VARS line."""
+    """The names and values of a VARS line."""
     position = 0
     while position < len(text):
         if not (pair := _PAIR.match(text, position)):

@@ -24,7 +24,7 @@ class StoredDag(NamedTuple):
     records: list[tuple[int, str]]
 
     def load(self) -> tuple[DagPlan, DagProgress]:
-        """It takes as long as reading the DAG did, so it belongs in a thread."""
+        """Parse the stored DAG. That is as slow as reading its files, so call it in a thread."""
         plan = DagPlan.unpack(self.packed)
         records = {index: _record(json.loads(text)) for index, text in self.records}
         return plan, DagProgress(plan.dag, records, Summary(**json.loads(self.summary)))

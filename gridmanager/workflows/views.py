@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Json = dict[str, Any]
 
 MOST_NAMED = 10
-"""Of the parents that a node waits for, and of the failures in a reason."""
+"""How many parents, or failed nodes, a message names."""
 MOST_LISTED = 100
 
 _HTCONDOR_NAMES = {
@@ -33,7 +33,7 @@ _HTCONDOR_NAMES = {
 
 
 class DagView(NamedTuple):
-    """A DAG as it stands. That of a running DAG is current until its reader awaits."""
+    """A DAG's state. For a running DAG, it is valid only until the caller next awaits."""
 
     job: Job
     plan: DagPlan
@@ -71,7 +71,7 @@ class DagView(NamedTuple):
 
 
 def brief(job: Job) -> Json:
-    """From the ad of the DAG's own job alone, so its counts may be a second old."""
+    """A summary from the ad of the DAG's own job, whose counts may be a second old."""
     reasons = {"held": "HoldReason", "holding": "HoldReason", "removed": "RemoveReason"}
     return {
         "id": job.id.cluster,

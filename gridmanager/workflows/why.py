@@ -18,7 +18,7 @@ from gridmanager.workflows.progress import NodeState
 from gridmanager.workflows.views import MOST_NAMED, DagView
 
 _MOST_TOLD = 3
-"""Of the nodes that are held, and of those that have failed or are at work."""
+"""How many nodes are explained of each kind: held, failed and at work."""
 _SCRIPTS = {NodeState.PRE: "PRE", NodeState.POST: "POST"}
 
 

@@ -16,7 +16,7 @@ from gridmanager.scheduling.offers import needs_of, offered
 _UNITS = {"cpus": "cores", "memory": "MiB of memory", "disk": "KiB of disk", "gpus": "GPUs"}
 _COMPARISON = re.compile(r'((?:TARGET\.)?\w+) (>=?|<=?|==|=\?=|is) (-?[\d.]+|"[^"\\]*")', re.I)
 _LOAD = frozenset({"idlejobs", "runningjobs", "parkedjobs", "suspendedtags"})
-"""Their values tell of other users' jobs."""
+"""A site's attributes that are not shown, because they describe other users' jobs."""
 _MOST_VALUES = 4
 
 

@@ -49,7 +49,7 @@ def obstacle(manager: Manager, job: Job) -> str | None:
 
 
 def condition(driver: Driver, remote: bool) -> Finding:
-    """A site's own words may be about anyone's jobs, so a remote user does not get them."""
+    """The site's condition. A remote user does not get its own words, which may be about others' jobs."""
     state, why = driver.condition
     if remote:
         return Finding(f"{driver.name}: {state}" + "; only the operator can mend that" * (state in TROUBLED))

@@ -1,7 +1,7 @@
 // Holding, releasing and removing, with a question first where work could be lost.
 
 import { post } from "./api.js";
-import { h, patch } from "./dom.js";
+import { byId, h, patch } from "./dom.js";
 import { capital, plural } from "./format.js";
 import { refreshAll } from "./live.js";
 import { prose } from "./parts.js";
@@ -20,7 +20,6 @@ const VERBS = {
   },
 };
 const IDS_AT_ONCE = 2000;
-const byId = (id) => document.getElementById(id);
 
 /** The three buttons. With `counts` by group, those that would do nothing are disabled. */
 export function buttons({ counts, keys = true, suffix = "" } = {}) {

@@ -13,6 +13,8 @@ export function svg(name, ...rest) {
   return fill(document.createElementNS(SVG, tag), classes, rest);
 }
 
+export const byId = (id) => document.getElementById(id);
+
 function fill(element, classes, rest) {
   const attributes = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(attributes)) {

@@ -1,7 +1,7 @@
 // Starts the page, and shows the view that the address names.
 
 import { isSignedIn } from "./api.js";
-import { h, patch } from "./dom.js";
+import { byId, h, patch } from "./dom.js";
 import { capital } from "./format.js";
 import { listen } from "./keys.js";
 import { follow } from "./live.js";
@@ -24,7 +24,6 @@ const VIEWS = new Map([
 ]);
 const THEMES = ["auto", "light", "dark"];
 
-const byId = (id) => document.getElementById(id);
 const lastAddress = new Map();
 let shown;
 

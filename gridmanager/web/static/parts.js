@@ -73,6 +73,12 @@ export function table(label, columns, rows, attributes) {
   );
 }
 
+/** A table in a card. Each row is known by its field `key`. */
+export function tableCard(label, columns, rows, key) {
+  const attributes = (row) => ({ "data-id": row[key] });
+  return h("div.card", table(label, columns, rows, attributes));
+}
+
 /** Tab stops at one row of a table, and the arrows reach the others. */
 export const rowLink = (href, text, first) => h("a.row", { href, tabindex: first ? 0 : -1 }, text);
 

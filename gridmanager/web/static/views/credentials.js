@@ -4,7 +4,7 @@ import { get } from "../api.js";
 import { h, patch } from "../dom.js";
 import { moment, now, number, span } from "../format.js";
 import { Watch } from "../live.js";
-import { badge, bar, empty, note, problem, table } from "../parts.js";
+import { badge, bar, empty, note, problem, tableCard } from "../parts.js";
 import { address } from "../route.js";
 
 const SOON_SECONDS = 3 * 3600;
@@ -34,10 +34,7 @@ export function credentialsView(lifetime) {
       body,
       files.filter((file) => file.warning).map((file) => note(file.warning)),
       files.length
-        ? h(
-            "div.card",
-            table("Credentials", COLUMNS, files, (file) => ({ "data-id": file.path })),
-          )
+        ? tableCard("Credentials", COLUMNS, files, "path")
         : empty("No job or site uses a proxy or token. `grid proxy init` and `grid token init` make them."),
     );
   }

@@ -4,7 +4,7 @@ import { get, post } from "../api.js";
 import { h, patch } from "../dom.js";
 import { mebibytes, moment, number, plain, plural, span, sum } from "../format.js";
 import { Watch } from "../live.js";
-import { badge, bar, empty, field, note, problem, prose, showIn, table } from "../parts.js";
+import { badge, bar, empty, field, note, problem, prose, showIn, tableCard } from "../parts.js";
 import { address, amended } from "../route.js";
 
 const MOST_ROWS = 200;
@@ -125,10 +125,7 @@ export function sitesView(lifetime) {
 function listing(label, columns, rows, key) {
   if (!rows.length) return null;
   return [
-    h(
-      "div.card",
-      table(label, columns, rows.slice(0, MOST_ROWS), (row) => ({ "data-id": row[key] })),
-    ),
+    tableCard(label, columns, rows.slice(0, MOST_ROWS), key),
     rows.length > MOST_ROWS && empty(`These are the first ${MOST_ROWS} of ${number(rows.length)}.`),
   ];
 }

@@ -4,7 +4,7 @@ import { post } from "../api.js";
 import { h, patch } from "../dom.js";
 import { number, setClock, span, sum } from "../format.js";
 import { Watch } from "../live.js";
-import { badge, choices, empty, problem, table } from "../parts.js";
+import { badge, choices, empty, problem, tableCard } from "../parts.js";
 import { amended } from "../route.js";
 import { chart } from "./chart.js";
 
@@ -66,12 +66,7 @@ export function throughputView(lifetime) {
       ),
       picture(`Runs that ended, per ${STEP_NAMES[step]}`, ENDINGS),
       picture("Jobs running, on average", RUNNING),
-      sites.length
-        ? h(
-            "div.card",
-            table("By site", columns, sites, (site) => ({ "data-id": site.name })),
-          )
-        : empty("Nothing ran in this time."),
+      sites.length ? tableCard("By site", columns, sites, "name") : empty("Nothing ran in this time."),
     );
   }
 
