@@ -6,7 +6,6 @@ A hook leads a process group of its own, which ends with it. Its time and its ou
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
 import json
 import os
@@ -14,7 +13,6 @@ import selectors
 import signal
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
@@ -22,6 +20,7 @@ from typing import Any, NamedTuple, TypedDict
 import classads
 from glidein import processes
 from glidein.backoff import backoff
+from glidein.threads import in_own_thread
 
 MAX_OUTPUT = 1 << 20
 _QUOTED = 200
@@ -111,26 +110,14 @@ class Call:
         return HookReply(self._hook, code, output.decode(errors="replace"), complaint)
 
     async def reply(self) -> HookReply:
-        """It waits in a thread of its own, because hooks that hang would use up a shared pool."""
-        future: concurrent.futures.Future[HookReply] = concurrent.futures.Future()
-        future.set_running_or_notify_cancel()
-
-        def wait() -> None:
-            try:
-                future.set_result(self.wait())
-            except HookError as error:
-                future.set_exception(error)
-
         try:
-            threading.Thread(target=wait, daemon=True).start()
+            return await in_own_thread(self.wait)
         except RuntimeError as error:  # a login node limits a user's threads
             self._end()
             raise HookError(self._hook, f"could not start: {error}") from None
-        try:
-            return await asyncio.wrap_future(future)
-        finally:
-            if not future.done():
-                self.kill()
+        except asyncio.CancelledError:
+            self.kill()
+            raise
 
     def kill(self) -> None:
         processes.send([-self.process.pid], signal.SIGKILL)

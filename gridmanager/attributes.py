@@ -6,6 +6,19 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
 
+class Universe:
+    """The values of JobUniverse. DATA is ours: the first number that HTCondor leaves free."""
+
+    VANILLA, SCHEDULER, GRID, PARALLEL, LOCAL, DATA = 5, 7, 9, 11, 12, 14
+    BESIDE_THE_MANAGER = (SCHEDULER, LOCAL)
+    """Their jobs run on this computer, in their own folders."""
+
+
+UNIVERSES = {
+    name.lower(): code for name, code in vars(Universe).items() if type(code) is int and name.isupper()
+}
+
+
 class ValueKind(StrEnum):
     """What a remote user may give. Only the last two can be expressions."""
 
@@ -64,7 +77,8 @@ READ, WRITTEN, CREDENTIAL = PathUse
 # fmt: off
 ATTRIBUTES = (
     # Where the job runs
-    Row("JobUniverse", "universe", "universe", NUMBER, None, 5, "universe", int, editable=False),
+    Row("JobUniverse", "universe", "universe", NUMBER, None, Universe.VANILLA, "universe", int,
+        editable=False),
     Row("GridResource", "grid_resource", "grid_resource", rule="universe", literal=str),
     Row("GridSite", remote=TEXT),
     Row("MaxHosts", "machine_count node_count nodecount", "positive", NUMBER, rule="universe"),

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import asyncio
-import concurrent.futures
 import contextlib
 import logging
-import threading
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from gridmanager.errors import StorageError
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class Tasks:
@@ -60,18 +56,3 @@ async def pause(event: asyncio.Event, seconds: float | None) -> None:
         async with asyncio.timeout(seconds):
             await event.wait()
     event.clear()
-
-
-async def in_own_thread(work: Callable[[], T]) -> T:
-    """For what may block for minutes. It takes no turn from the loop's threads, and delays no exit."""
-    future: concurrent.futures.Future[T] = concurrent.futures.Future()
-
-    def run() -> None:
-        if future.set_running_or_notify_cancel():
-            try:
-                future.set_result(work())
-            except Exception as error:
-                future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(future)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -48,6 +49,14 @@ def join_remaps(remaps: Mapping[str, str]) -> str:
 
 def is_url(path: str) -> bool:
     return "://" in path
+
+
+def sandbox_name(path: str, keep_path: bool) -> str:
+    """The name that an input gets, unless it is remapped. `.` spills a folder's contents into the sandbox."""
+    name = os.path.normpath(path)
+    if keep_path and name.split("/")[0] not in ("", ".."):
+        return name
+    return "." if path.endswith("/") or os.path.basename(name) == ".." else os.path.basename(name)
 
 
 def paths_in(name: str, text: str) -> list[str]:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Mapping, Set
 from typing import Any
 
 import classads
+from glidein.threads import in_own_thread
 from gridmanager.delegation import reading
 from gridmanager.delegation.credential import WatchedCredential
 from gridmanager.delegation.reading import Reading
@@ -21,7 +22,7 @@ from gridmanager.jobs.events import Edit, Hold, HoldCode, Record, Release
 from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.queue.selection import LIVE, Selection
-from gridmanager.tasks import Tasks, in_own_thread, pause
+from gridmanager.tasks import Tasks, pause
 
 log = logging.getLogger(__name__)
 

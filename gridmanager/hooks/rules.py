@@ -7,14 +7,13 @@ from typing import Any
 
 import classads
 from classads.jsonform import is_expression
-from gridmanager.attributes import BY_NAME, ValueKind
+from gridmanager.attributes import BY_NAME, Universe, ValueKind
 from gridmanager.config.submit import SubmitConfig
 from gridmanager.errors import Forbidden, UserError
 from gridmanager.intake.admission import Occasion
 from gridmanager.jobs.job import REMOTE_USER
 from gridmanager.jobs.placename import is_inner
 from gridmanager.sites.routes import value_for
-from gridmanager.submit import transfers
 
 
 class Rules:
@@ -65,7 +64,7 @@ class Rules:
     def _changes(self, given: Mapping[str, Any], occasion: Occasion) -> dict[str, Any]:
         job = classads.ClassAd.from_json({name: value for name, value in given.items() if value is not None})
         # Judged as admission will judge it, so that no spelling gets a program past the rules.
-        if given.get("JobUniverse") == transfers.UNIVERSE or is_inner(str(given.get("GridSite"))):
+        if given.get("JobUniverse") == Universe.DATA or is_inner(str(given.get("GridSite"))):
             return {}
         job["Owner"] = occasion.caller.user
         if occasion.caller.remote:

@@ -8,12 +8,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import classads
+from gridmanager.attributes import Universe
 from gridmanager.errors import UserError
 from gridmanager.intake.authorisation import Authorisation
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs import keywords
 from gridmanager.jobs.job import LOCAL, REMOTE_USER
-from gridmanager.jobs.launch import BESIDE_THE_MANAGER
 from gridmanager.jobs.placename import is_inner
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
@@ -110,7 +110,7 @@ class Admission:
         return {"GridSite": self._site} if self._site else {}
 
     def _site_of(self, ad: Mapping[str, Any]) -> dict[str, Any]:
-        inner = transfers.SITE if ad.get("JobUniverse") == transfers.UNIVERSE else None
+        inner = transfers.SITE if ad.get("JobUniverse") == Universe.DATA else None
         if not self._caller.remote and is_inner(str(ad.get("GridSite"))):
             inner = inner or ad["GridSite"]
         if inner:
@@ -124,7 +124,7 @@ class Admission:
             if resource not in self._resources:
                 self._resources[resource] = self._note(self._sites.for_resource(resource))
             return {"GridSite": self._resources[resource]}
-        elif ad.get("JobUniverse") in BESIDE_THE_MANAGER:
+        elif ad.get("JobUniverse") in Universe.BESIDE_THE_MANAGER:
             return {"GridSite": LOCAL}
         elif "GridResource" in ad:
             return {"GridSite": None}

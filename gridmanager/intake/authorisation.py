@@ -13,16 +13,14 @@ from typing import Any
 
 from classads.arguments import split_arguments
 from classads.jsonform import is_expression
-from gridmanager.attributes import BY_NAME, JobAttribute, ValueKind
+from gridmanager.attributes import BY_NAME, UNIVERSES, JobAttribute, Universe, ValueKind
 from gridmanager.client import paths
 from gridmanager.errors import Forbidden, Invalid, UserError
 from gridmanager.intake import cost
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import LOCAL, MATCHED
-from gridmanager.jobs.launch import BESIDE_THE_MANAGER
 from gridmanager.jobs.locations import LOGICAL, Location
 from gridmanager.sandbox.spools import LONGEST_NAME
-from gridmanager.submit import transfers
 
 MOST_ATTRIBUTES = 200
 LONGEST_TEXT = 1024
@@ -34,7 +32,7 @@ _TYPES: dict[ValueKind, tuple[type, ...]] = {
     **dict.fromkeys((ValueKind.VALUE, ValueKind.AMOUNT, ValueKind.EXPRESSION), (str, int, float, bool)),
 }
 _CHOICES: dict[str, tuple[object, ...]] = {
-    "JobUniverse": (5, 9, 11, *BESIDE_THE_MANAGER, transfers.UNIVERSE),
+    "JobUniverse": tuple(UNIVERSES.values()),
     "JobStatus": (1, 5),
     "HoldReasonCode": (15,),
     "ShouldTransferFiles": ("YES", "IF_NEEDED"),
@@ -106,7 +104,7 @@ class Authorisation:
             self._check_text(value, kind)
         if name in _CHOICES and value not in _CHOICES[name]:
             raise ValueError(f"must be one of {', '.join(map(str, _CHOICES[name]))}")
-        if name == "GridSite" or (name == "JobUniverse" and value in BESIDE_THE_MANAGER):
+        if name == "GridSite" or (name == "JobUniverse" and value in Universe.BESIDE_THE_MANAGER):
             self.check_site(value if name == "GridSite" else LOCAL)
         if kind is ValueKind.PATHS and name != "Cmd":
             for path in paths.paths_in(name, value) if name != "Iwd" else [value]:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from glidein.backoff import backoff
 from glidein.status import Cause
 from gridmanager.jobs.events import Gone, HoldCode
-from gridmanager.jobs.job import Job
+from gridmanager.jobs.job import Job, State
 
 MAX_FAULTS = 3
 """How often a job is submitted again after a fault that was not its own."""
@@ -112,6 +113,19 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
         return FailurePolicy(what, fault=True)
     mend = f"{mend}, {_RELEASE}".format(site=site, id=job.id)
     return FailurePolicy(f"{what.rstrip('.')}. {mend}.", code, fault, passing=gone.cause in _PASSING)
+
+
+def send(job: Job, tag: str, hand_over: Callable[[], None]) -> Gone | None:
+    """Carry out a Submit order by `hand_over`. Returns the end of the attempt if it cannot be sent."""
+    if job.state is not State.SUBMITTING:
+        return Gone(tag, cause=Cause.REVOKED)
+    try:
+        hand_over()
+    except ValueError as error:
+        return Gone(tag, cause=Cause.REFUSED, detail=str(error))
+    except OSError as error:
+        return Gone(tag, cause=Cause.BAD_INPUT, detail=f"cannot read {error.filename}: {error.strerror}")
+    return None
 
 
 def pause(job: Job) -> int:

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from classads import UNDEFINED, ClassAd
+from gridmanager.attributes import Universe
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Attributes
-
-_DATA_UNIVERSE = 14
 
 
 def of(job: ClassAd) -> str:
@@ -42,5 +41,5 @@ def check(ad: Attributes) -> None:
         keyword = of(job)
     except ValueError as error:
         raise UserError(f"the job is refused: {error}") from None
-    if keyword and job.evaluate("JobUniverse") == _DATA_UNIVERSE:
+    if keyword and job.evaluate("JobUniverse") == Universe.DATA:
         raise UserError("a transfer cannot have a HookKeyword, because it runs on no node")

@@ -11,14 +11,13 @@ from classads import UNDEFINED
 from classads.arguments import split_arguments, split_environment
 from gahp.dialects import without_job_variables
 from glidein.plan import FETCH_FOLDER, Input, Launch, thread_counts
-from gridmanager.client.paths import split_list
+from gridmanager.attributes import Universe
+from gridmanager.client.paths import sandbox_name, split_list
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import LOCAL, Job
 from gridmanager.jobs.lists import split_input_remaps
 from gridmanager.jobs.locations import Location, is_url
 
-BESIDE_THE_MANAGER = (7, 12)
-"""The scheduler and local universes. Their jobs run on this computer, in their own folders."""
 ENVIRONMENT_FILE = "GridEnvironmentFile"
 """Names a file of further variables, written as `Environment` is. They may be secret, and an ad is not."""
 
@@ -73,7 +72,7 @@ def launch_for(job: Job, tag: str) -> Launch:
 
 def transfers(job: Job, stream: str | None = None) -> bool:
     """Whether the job's files, or one of its standard streams, travel."""
-    usual = "NO" if job.number("JobUniverse") in BESIDE_THE_MANAGER else "YES"
+    usual = "NO" if job.number("JobUniverse") in Universe.BESIDE_THE_MANAGER else "YES"
     return (job.text("ShouldTransferFiles").upper() or usual) != "NO" and (
         not stream or job.flag(f"Transfer{stream}", True)
     )
@@ -81,7 +80,7 @@ def transfers(job: Job, stream: str | None = None) -> bool:
 
 def is_coreless(job: Job) -> bool:
     """Such jobs often wait for others, as a DAG's scripts and services do, so they must not keep them out."""
-    beside = job.number("JobUniverse") in BESIDE_THE_MANAGER and job.text("GridSite") == LOCAL
+    beside = job.number("JobUniverse") in Universe.BESIDE_THE_MANAGER and job.text("GridSite") == LOCAL
     return beside and job.number("RequestCpus") <= 1 and not job.cluster.remote_user
 
 
@@ -146,9 +145,7 @@ def _source(job: Job, path: str) -> str:
 
 
 def _input(job: Job, path: str, names: dict[str, str], keep_path: bool = False) -> Input:
-    name = os.path.normpath(path)
-    if not keep_path or name.split("/")[0] in ("", ".."):
-        name = "." if path.endswith("/") or os.path.basename(name) == ".." else os.path.basename(name)
+    name = sandbox_name(path, keep_path)
     if names:
         name = names.get(_source(job, path), name)
     return Input(source=os.path.join(job.text("Iwd"), path), name=name)

@@ -20,11 +20,11 @@ from pathlib import Path
 
 import aiohttp
 
+from glidein.threads import in_own_thread
 from gridmanager.config.notify import NotifyConfig, Smtp
 from gridmanager.intake.callers import Caller
 from gridmanager.notifications.message import Message
 from gridmanager.notifications.outbox import COMMAND, WEBHOOK
-from gridmanager.tasks import in_own_thread
 
 TIMEOUT_SECONDS = 60
 

@@ -14,10 +14,9 @@ from gahp.inputs import InputSet
 from gahp.server import Failure
 from glidein.messages import Run
 from glidein.plan import Input, Launch
-from glidein.status import Cause
 from gridmanager.client.paths import split_list
 from gridmanager.delegation.monitor import CredentialMonitor
-from gridmanager.jobs import events
+from gridmanager.jobs import failures
 from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Record, Submit
 from gridmanager.jobs.job import STOPPING, Job, State
@@ -160,16 +159,9 @@ class Dispatcher:
         elif worker and isinstance(order, Cancel) and job.state in STOPPING:
             worker.cancel(job)
         elif worker and worker.input_cache and isinstance(order, Submit):
-            cause, detail = Cause.REVOKED, ""
-            try:
-                if job.state is State.SUBMITTING:
-                    return worker.send(self._order(job, tag, worker))
-            except ValueError as error:
-                cause, detail = Cause.REFUSED, str(error)
-            except OSError as error:
-                cause, detail = Cause.BAD_INPUT, f"cannot read {error.filename}: {error.strerror}"
-            self._queue.apply(job, events.Gone(tag, cause=cause, detail=detail))
-        return None
+            gone = failures.send(job, tag, lambda: worker.send(self._order(job, tag, worker)))
+            if gone:
+                self._queue.apply(job, gone)
 
     def _order(self, job: Job, tag: str, worker: Worker) -> Run:
         """The `run` message. Its inputs are put on their way."""

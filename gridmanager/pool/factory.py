@@ -18,6 +18,7 @@ import psutil
 
 import classads
 from glidein.bundle import bundle
+from gridmanager.attributes import Universe
 from gridmanager.config.pool import PoolConfig
 from gridmanager.durable import write_whole
 from gridmanager.errors import UserError
@@ -82,7 +83,7 @@ class Factory:
         ad = {
             "ClusterId": glidein.job.cluster,
             "QDate": now,
-            "JobUniverse": 9,
+            "JobUniverse": Universe.GRID,
             "JobPrio": 1 << 40,
             "GridSite": driver.name,
             "Iwd": str(self.folder / glidein.name),

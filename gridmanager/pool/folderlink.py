@@ -20,7 +20,7 @@ from gridmanager.sites.driver import Driver
 from gridmanager.tasks import Tasks
 
 _PIECE = 4 << 20
-_LETTER = re.compile(r"pool/(\w+)/up/([0-9a-f]{16})\.([0-9]{1,12})", re.A)
+_STREAM_FILE = re.compile(r"pool/(\w+)/up/([0-9a-f]{16})\.([0-9]{1,12})", re.A)
 _RESULT = re.compile(r"pool/\w+/results/([0-9a-f]{12})\.([0-9a-f]+\+?|~)", re.A)
 
 Serve = Callable[[wire.Reader, wire.Writer], Awaitable[None]]
@@ -67,7 +67,7 @@ class FolderLink:
         self._present: Mapping[str, int] = {}
 
     async def exchange(self, glideins: Collection[str]) -> bool:
-        """Post what the folder links have to say, and take what has come. Returns whether anything moved."""
+        """Write the streams' outgoing data at the site, and read what has come. Returns whether any moved."""
         new = set(glideins) - self._greeted
         outgoing = {
             f"pool/{name}/down/manager.{secrets.token_hex(4)}": b"" for name in new
@@ -77,7 +77,7 @@ class FolderLink:
             self._present = await self._files(write=outgoing, remove=self._read, folders=folders)
             self._read = []
             self._greeted |= new
-            return await self._take_letters() or bool(outgoing)
+            return await self._take_files() or bool(outgoing)
         except BaseException:
             # Whether the files were written is unknown, so these streams end and the startds begin new ones.
             for stream in self.streams.values():
@@ -114,13 +114,13 @@ class FolderLink:
                 del self.streams[glidein, name]
         return files
 
-    async def _take_letters(self) -> bool:
-        letters = sorted(
-            (m[1], m[2], int(m[3]), m[0]) for path in self._present if (m := _LETTER.fullmatch(path))
+    async def _take_files(self) -> bool:
+        files = sorted(
+            (m[1], m[2], int(m[3]), m[0]) for path in self._present if (m := _STREAM_FILE.fullmatch(path))
         )
         due, room = [], 8 * _PIECE
         expected = {key: stream.taken for key, stream in self.streams.items()}
-        for glidein, name, number, path in letters:
+        for glidein, name, number, path in files:
             if (key := (glidein, name)) not in self.streams:
                 stream = self.streams[key] = _Stream(self.wake.set)
                 expected[key] = 0

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 import classads
 from glidein.starter import Needs
+from gridmanager.attributes import Universe
 from gridmanager.jobs import keywords
 from gridmanager.jobs.events import Recall
 from gridmanager.jobs.job import LOCAL, WAITING_AT_SITE, Job, State
@@ -33,12 +34,10 @@ MOST_CORELESS = 200
 """Jobs that run beside the manager at once. HTCondor's local universe has the same limit."""
 WORTH_SENDING_AHEAD = 50
 """A job that takes longer than this many horizons loses less than 1% by waiting for a round trip."""
-_BATCH_ONLY = (9, 11)
-"""The grid and parallel universes."""
 
 
 def poolable(job: Job) -> bool:
-    return job.number("JobUniverse") not in _BATCH_ONLY
+    return job.number("JobUniverse") not in (Universe.GRID, Universe.PARALLEL)
 
 
 @dataclass

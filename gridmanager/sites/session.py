@@ -10,6 +10,7 @@ import contextlib
 import logging
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from gahp.client import HelperDied
@@ -18,7 +19,7 @@ from gahp.server import Failure
 from glidein.plan import Launch
 from glidein.status import Cause, StatusUpdate
 from gridmanager.delegation.sitecopies import SiteCopies
-from gridmanager.jobs import events, launch
+from gridmanager.jobs import events, failures, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.sandbox.collection import conclude, not_collected
@@ -136,7 +137,8 @@ class HelperSession:
             elif job is None or job.attempt is None:
                 continue
             elif isinstance(order, Submit) and tag not in self._told:
-                launches += self._launch(job, tag)
+                if gone := failures.send(job, tag, partial(self._add_launch, launches, job, tag)):
+                    self._apply(gone)
             elif isinstance(order, Cancel) and job.state in STOPPING:
                 # The job itself may be ahead of the database, so the order says how gently.
                 cancels[order.attempt.gently, job.fate][tag] = None
@@ -153,18 +155,10 @@ class HelperSession:
         if self._two_phase:
             self._tasks.start(self._command("COMMIT", tags=tags))
 
-    def _launch(self, job: Job, tag: str) -> list[Launch]:
-        cause, detail = Cause.REVOKED, ""
-        if job.state is State.SUBMITTING:
-            try:
-                launches = [self._driver.launch(job, tag)]
-                launches[0]["credentials"] = self.credentials.add(tag, job)  # whatever routes say
-                self._told.add(tag)
-                return launches
-            except ValueError as error:
-                cause, detail = Cause.REFUSED, str(error)
-        self._apply(events.Gone(tag, cause=cause, detail=detail))
-        return []
+    def _add_launch(self, launches: list[Launch], job: Job, tag: str) -> None:
+        launches.append(launch := self._driver.launch(job, tag))
+        launch["credentials"] = self.credentials.add(tag, job)  # whatever routes say
+        self._told.add(tag)
 
     async def _command(self, command: str, **arguments: Any) -> None:
         try:

@@ -27,9 +27,9 @@ class SubmitThrottle:
 
     def learn(self, reports: Sequence[StatusUpdate], accepted: int, now: float) -> None:
         """`accepted` of these reports are the first sign that the scheduler took a job."""
-        causes = Counter(news.get("cause") for news in reports)
-        details = {news.get("cause"): news.get("detail", "") for news in reports}
-        if any(news["state"] == "finished" for news in reports):
+        causes = Counter(update.get("cause") for update in reports)
+        details = {update.get("cause"): update.get("detail", "") for update in reports}
+        if any(update["state"] == "finished" for update in reports):
             self._faults = self._pauses = 0
             if self.burst is not None:
                 self.resume()  # one of ours has made room
@@ -53,7 +53,9 @@ class SubmitThrottle:
             )
 
     def _set_aside(self, now: float, why: str, longest: float = _LONGEST_PAUSE) -> None:
-        if now >= self.until:  # otherwise this is more news of the jobs that caused the present pause
+        if (
+            now >= self.until
+        ):  # otherwise this is another failure among the jobs that caused the present pause
             self.until = now + backoff(self._pauses, 0.5, longest)
             self._pauses += 1
         self.why = why

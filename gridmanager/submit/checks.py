@@ -6,7 +6,7 @@ import stat
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from gridmanager.client.paths import split_list, split_remaps
+from gridmanager.client.paths import sandbox_name, split_list, split_remaps
 from gridmanager.errors import shown
 from gridmanager.jobs.lists import split_plugins
 from gridmanager.jobs.locations import Location, is_url
@@ -134,7 +134,7 @@ class FileChecks:
         program = ad["TransferExecutable"] and ad["Cmd"]
         remaps = split_remaps(ad.get("TransferInputRemaps") or "")
         renamed = {os.path.normpath(os.path.join(ad["Iwd"], old)): new for old, new in remaps.items()}
-        landed = {
+        taken = {
             renamed.get(os.path.normpath(path), path.rpartition("/")[2]): path
             for path in (stdin, program)
             if path
@@ -142,29 +142,22 @@ class FileChecks:
         for name in split_list(ad.get("TransferInput") or ""):
             if not (path := _local(ad, name)):
                 continue
-            if not is_url(name):
-                self._readable(job, "transfer_input_files", path)
             if is_url(name):
-                path, arrival = name, remaps.get(name) or Location.parse(name).name
-                if not arrival and not name.endswith("/"):
+                target = remaps.get(name) or Location.parse(name).name
+                if not target and not name.endswith("/"):
                     raise job.error("transfer_input_files", f"{shown(name)} does not end in a file's name")
-                arrivals = [] if name.endswith("/") else [(arrival, name)]
-            elif renamed and (new := renamed.get(os.path.normpath(path))):
-                arrivals = [(os.path.normpath(new), path)]
-            elif ad.get("PreserveRelativePaths") and name[0] != "/":
-                if ".." in name.split("/"):
-                    raise job.error(
-                        "transfer_input_files",
-                        f"{shown(name)} would leave the sandbox with preserve_relative_paths; "
-                        "give its absolute path",
-                    )
-                arrivals = [(os.path.normpath(name), path)]
-            elif name.endswith("/"):
-                arrivals = [(entry, path + entry) for entry in self._entries(path)]
+                arrivals = [] if name.endswith("/") else [(target, name)]
             else:
-                arrivals = [(name.rpartition("/")[2], path)]
+                self._readable(job, "transfer_input_files", path)
+                keep, new = bool(ad.get("PreserveRelativePaths")), renamed.get(os.path.normpath(path))
+                if keep and not new and name[0] != "/" and ".." in name.split("/"):
+                    said = f"{shown(name)} would leave the sandbox with preserve_relative_paths"
+                    raise job.error("transfer_input_files", f"{said}; give its absolute path")
+                arrivals = [(target := os.path.normpath(new or sandbox_name(name, keep)), path)]
+                if target == ".":
+                    arrivals = [(entry, os.path.join(path, entry)) for entry in self._entries(path)]
             for target, source in arrivals:
-                other = landed.setdefault(target, source)
+                other = taken.setdefault(target, source)
                 if other != source and self._collide(other, source):
                     raise job.error(
                         "transfer_input_files",

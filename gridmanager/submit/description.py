@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import classads
-from gridmanager.attributes import BY_COMMAND, DEFAULTS
+from gridmanager.attributes import BY_COMMAND, DEFAULTS, Universe
 from gridmanager.errors import Invalid, shown
 
 from . import limits, rules, unhonoured
@@ -137,7 +137,7 @@ class Description:
                 if plan is None:
                     job = JobCommands(macros, last.place, self._warn)
                     report_unhonoured(job)
-                    macros.built_in["node"] = _NODE if job["universe"] == rules.PARALLEL else ""
+                    macros.built_in["node"] = _NODE if job["universe"] == Universe.PARALLEL else ""
                     plan = AdTemplate(job, rules.ALWAYS, defaults)
                     own = plan.own()
                     ad = plan.shared | own

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 
 from classads import arguments as v2
+from gridmanager.attributes import Universe
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
 from gridmanager.imports import library
@@ -19,7 +20,6 @@ from .job import JobCommands
 Attributes = dict[str, object]
 Rule = Callable[[JobCommands], Attributes]
 
-GRID, PARALLEL = 9, 11
 _DEFAULT_RETRIES = 2
 
 
@@ -30,17 +30,24 @@ def absolute(directory: str, path: str) -> str:
 
 def universe(job: JobCommands) -> Attributes:
     resource, machines = job["grid_resource"], job["machine_count"]
-    code = job["universe"] or (transfers.UNIVERSE if job["data_source"] else GRID if resource else 5)
+    code = job["universe"] or (
+        Universe.DATA if job["data_source"] else Universe.GRID if resource else Universe.VANILLA
+    )
     ad: Attributes = {"JobUniverse": code}
-    if code == GRID and not resource and not job.has("my.gridresource") and not job.has("my.gridsite"):
+    if (
+        code == Universe.GRID
+        and not resource
+        and not job.has("my.gridresource")
+        and not job.has("my.gridsite")
+    ):
         raise job.error("universe", "a grid job needs a site; add 'grid_resource = batch slurm user@host'")
-    if code == PARALLEL and not machines:
+    if code == Universe.PARALLEL and not machines:
         raise job.error("universe", "a parallel job needs a number of machines; add 'machine_count = N'")
-    if resource and code in (GRID, PARALLEL):
+    if resource and code in (Universe.GRID, Universe.PARALLEL):
         ad["GridResource"] = resource
     elif resource:
         job.warn("grid_resource", "not honoured in this universe; write 'universe = grid'")
-    if code == PARALLEL:
+    if code == Universe.PARALLEL:
         ad |= {"MinHosts": machines, "MaxHosts": machines}
     elif machines:
         job.warn("machine_count", "not honoured in this universe; write 'universe = parallel'")
@@ -48,7 +55,7 @@ def universe(job: JobCommands) -> Attributes:
 
 
 def program(job: JobCommands) -> Attributes:
-    if job["data_source"] or job["data_destination"] or job["universe"] == transfers.UNIVERSE:
+    if job["data_source"] or job["data_destination"] or job["universe"] == Universe.DATA:
         return transfers.describe(job, _iwd(job))
     path, transfer = job["executable"], job["transfer_executable"]
     if line := job["shell"]:

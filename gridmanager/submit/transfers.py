@@ -8,15 +8,13 @@ from typing import Any
 
 import classads
 from classads.arguments import join_arguments, split_arguments
-from gridmanager.attributes import ATTRIBUTES
+from gridmanager.attributes import ATTRIBUTES, Universe
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.locations import HERE, Checksum, Location
 
 from . import values
 from .job import JobCommands
 
-UNIVERSE = 14
-"""The first number that HTCondor leaves free."""
 SITE = "(data)"
 """Stands where a site's name would, and can be no site's."""
 KEY_FILES = {row.command: row.name for row in ATTRIBUTES if row.name.startswith("EC2")}
@@ -59,7 +57,7 @@ def _attributes(sources: Sequence[str], destination: str, directory: str) -> dic
         if source.endpoint == target.endpoint and inside and source.query == target.query:
             raise Invalid(f"{shown(str(source))} would be copied onto or into itself")
     return {
-        "JobUniverse": UNIVERSE,
+        "JobUniverse": Universe.DATA,
         "Cmd": "copy",
         "TransferExecutable": False,
         "Arguments": join_arguments([str(first), str(target)]),
@@ -75,7 +73,7 @@ def describe(job: JobCommands, directory: str) -> dict[str, object]:
     for name in ("data_source", "data_destination"):
         if not job[name]:
             raise job.error("universe", f"a transfer needs '{name} = LOCATION'")
-    if job["universe"] not in (None, UNIVERSE):
+    if job["universe"] not in (None, Universe.DATA):
         raise job.error("universe", "a transfer is in the data universe; remove this line")
     for name in (
         "executable",

@@ -1,15 +1,17 @@
 """Turns the text of a command into the value of an attribute."""
 
+import contextlib
 import math
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 
 import classads
 from classads import arguments as v2
 from gahp.dialects import batch_systems, is_batch_system
 from gahp.gateways import forms, gateway_named
+from gridmanager.attributes import UNIVERSES
 from gridmanager.client.paths import split_list, split_remaps
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.lists import split_input_remaps, split_plugins
@@ -25,7 +27,15 @@ _BARE_QUOTE = re.compile(r'(?<!\\)"')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LIMIT = re.compile(r"[a-z_]\w*(\.[a-z_]\w*)?(:[0-9]*\.?[0-9]+)?", re.ASCII)
 _LOGIN = re.compile(r"([^\s@-][^\s]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?")
-_UNIVERSES = {"vanilla": 5, "scheduler": 7, "grid": 9, "parallel": 11, "local": 12, "data": 14}
+
+
+@contextlib.contextmanager
+def _refusing(mend: str = "") -> Iterator[None]:
+    """Turn a parser's ValueError into the user's error."""
+    try:
+        yield
+    except ValueError as error:
+        raise Invalid(f"{error}; {mend}" if mend else str(error)) from None
 
 
 def constant(text: str) -> object:
@@ -95,10 +105,8 @@ def notification(text: str) -> int:
 
 
 def notify_user(text: str) -> str:
-    try:
+    with _refusing():
         return ", ".join(addresses(unquoted(text)))
-    except ValueError as error:
-        raise Invalid(str(error)) from None
 
 
 def boolean_or_auto(text: str) -> bool | None:
@@ -167,22 +175,18 @@ def _inside_quotes(text: str) -> str:
 def arguments(text: str) -> str:
     """Either quoting style, as a raw V2 string."""
     if text.startswith('"'):
-        try:
+        with _refusing("inside single quotes, write '' for a single quote"):
             return v2.join_arguments(v2.split_arguments(_inside_quotes(text)))
-        except ValueError as error:
-            raise Invalid(f"{error}; inside single quotes, write '' for a single quote") from None
     if '"' in text and _BARE_QUOTE.search(text):
         raise Invalid(f"{shown(text)} has a bare double quote; group words like this: \"one 'two words'\"")
     return v2.join_arguments(re.findall(r"[^ \t\n]+", text.replace('\\"', '"')))
 
 
 def environment(text: str) -> dict[str, str]:
-    try:
+    with _refusing("write it like this: \"A=1 B='two words'\""):
         if text.startswith('"'):
             return v2.split_environment(_inside_quotes(text))
         return v2.split_environment_v1(text)
-    except ValueError as error:
-        raise Invalid(f"{error}; write it like this: \"A=1 B='two words'\"") from None
 
 
 def file_name(text: str) -> str:
@@ -216,19 +220,15 @@ def sandbox_list(text: str) -> str:
 def remaps(text: str) -> str:
     if unquoted(text) == text:
         raise Invalid('the value needs double quotes, as in "out.txt = results/out.txt; a = b"')
-    try:
+    with _refusing("put ';' between entries"):
         for destination in split_remaps(unquoted(text)).values():
             file_or_url(destination)
-    except ValueError as error:
-        raise Invalid(f"{error}; put ';' between entries") from None
     return unquoted(text)
 
 
 def input_remaps(text: str) -> str:
-    try:
+    with _refusing('write it like this: "data/run7.csv = input.csv; a = b"'):
         split_input_remaps(unquoted(text))
-    except ValueError as error:
-        raise Invalid(f'{error}; write it like this: "data/run7.csv = input.csv; a = b"') from None
     return unquoted(text)
 
 
@@ -249,19 +249,17 @@ def concurrency_limits(text: str) -> str:
 
 
 def universe(text: str) -> int:
-    for name, code in _UNIVERSES.items():
+    for name, code in UNIVERSES.items():
         if text.lower() in (name, str(code)):
             return code
-    raise Invalid(f"the {shown(text)} universe is not supported; use {', '.join(_UNIVERSES)}")
+    raise Invalid(f"the {shown(text)} universe is not supported; use {', '.join(UNIVERSES)}")
 
 
 def grid_resource(text: str) -> str:
     """Check a grid resource and give it its one spelling: a gateway's, or `batch SYSTEM [LOGIN]`."""
-    try:
+    with _refusing():
         if gateway := gateway_named(text):
             return gateway
-    except ValueError as error:
-        raise Invalid(str(error)) from None
     words = text.split()
     if words and words[0].lower() in ("slurm", "pbs", "lsf", "sge"):
         words.insert(0, "batch")
@@ -300,8 +298,6 @@ def output_destination(text: str) -> str:
 
 
 def plugins(text: str) -> str:
-    try:
+    with _refusing("write 'SCHEME = PROGRAM', with ';' between entries"):
         split_plugins(text := unquoted(text))
-    except ValueError as error:
-        raise Invalid(f"{error}; write 'SCHEME = PROGRAM', with ';' between entries") from None
     return text

@@ -14,11 +14,11 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gridmanager.attributes import Universe
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Receipt
 from gridmanager.jobs.events import Forget, Hold, HoldCode, Release, Remove
 from gridmanager.jobs.job import JOB_STATUS, Job, State
-from gridmanager.jobs.launch import BESIDE_THE_MANAGER
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
 from gridmanager.queue.selection import LIVE
@@ -388,4 +388,4 @@ class Run:
 
 
 def _has_place(ad: Ad) -> bool:
-    return "GridSite" in ad or "GridResource" in ad or ad.get("JobUniverse") in BESIDE_THE_MANAGER
+    return "GridSite" in ad or "GridResource" in ad or ad.get("JobUniverse") in Universe.BESIDE_THE_MANAGER

@@ -17,7 +17,7 @@ from typing import Any
 
 import classads
 from classads.arguments import join_arguments, join_environment
-from gridmanager.attributes import DEFAULTS
+from gridmanager.attributes import DEFAULTS, Universe
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
 from gridmanager.jobs.launch import ENVIRONMENT_FILE
@@ -112,7 +112,7 @@ class Steps:
         macros = self._macros(node)
         arguments = [str(macros.get(word.upper(), word)) for word in script.words[1:]]
         ad = {
-            "JobUniverse": 12,
+            "JobUniverse": Universe.LOCAL,
             "Cmd": unmatched(script.words[0]),
             "TransferExecutable": False,
             "Arguments": unmatched(join_arguments(arguments)),

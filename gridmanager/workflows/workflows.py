@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable
 
 import classads
-from gridmanager.attributes import DEFAULTS
+from gridmanager.attributes import DEFAULTS, Universe
 from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.intake.submission import Receipt
@@ -160,7 +160,7 @@ def _prepare(request: DagRequest) -> tuple[DagPlan, DagProgress, bytes]:
 def _ad(plan: DagPlan, progress: DagProgress) -> Ad:
     request = plan.request
     ours = {
-        "JobUniverse": 7,
+        "JobUniverse": Universe.SCHEDULER,
         "Cmd": request.path,
         "TransferExecutable": False,
         "Iwd": request.directory,
