@@ -7,7 +7,7 @@ import base64
 import json
 import os
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from backends.batch.shellsite import ShellSite
 from backends.batch.submitter import Submitter
@@ -172,7 +172,7 @@ class _BatchService:
         grace = settings.pop("grace", DIALECTS[name].grace)
         check_settings(name, settings, ["grace", *DIALECTS[name].defaults])
         dialect = DIALECTS[name](settings)
-        site = ShellSite(self._folder, WithBacklog(dialect, self._folder.word), self._progress)
+        site = ShellSite(self._folder, cast(Dialect, WithBacklog(dialect, self._folder.word)), self._progress)
         tracker = Tracker(site, grace, attempts)
         start_vital(tracker.run())
         fetcher = OutputFetcher(self._folder, self._progress, grace)

@@ -256,7 +256,7 @@ def _call(node: Node, parts: list[Program]) -> Code:
 
 
 def _eval(source: Code) -> Code:
-    from classads.functions import to_string
+    from classads.functions.strings import to_string
 
     def evaluate(scope: Scope) -> Any:
         try:

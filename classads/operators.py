@@ -8,17 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from classads.scope import Scope
-from classads.values import (
-    ERROR,
-    INT_MAX,
-    NUMBERS,
-    UNDEFINED,
-    AbsTime,
-    RelTime,
-    encode,
-    truncate,
-    wrap,
-)
+from classads.values import ERROR, INT_MAX, NUMBERS, UNDEFINED, AbsTime, RelTime, encode, truncate, wrap
 
 Binary = Callable[[Any, Any], Any]
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import io
 import ipaddress
 import selectors
 import socket
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cryptography import x509
 from cryptography.x509.oid import NameOID
@@ -28,15 +29,19 @@ _RECORD = 16384
 _T = TypeVar("_T")
 
 
-class Channel:
+class Channel(io.RawIOBase):
+    streaming = False
+    """Whether each record that comes restarts the limits on time and bytes, as a long transfer needs."""
+
     def __init__(self, connection: SSL.Connection, peer: str, timeout: float | None = None) -> None:
         self.peer = peer
         self._timeout = timeout or TIMEOUT
         self._connection = connection
+        self.reader = io.BufferedReader(self, 4 * _RECORD)
         self.prolong()
 
     def prolong(self) -> None:
-        """Count time and bytes afresh, as a transfer of any length does after each piece."""
+        """Restart the limits on time and bytes."""
         self._deadline = time.monotonic() + self._timeout
         self._received = 0
 
@@ -46,22 +51,47 @@ class Channel:
             data = data[self.wait_for(self._connection.send, data) :]
 
     def pour(self, data: bytes) -> None:
-        """Send a part of a transfer of any length."""
+        """Send data of any length, with a time limit for each record rather than for all."""
         for start in range(0, len(data), _RECORD):
             self.prolong()
             self.send(data[start : start + _RECORD])
 
-    def receive(self) -> bytes:
-        """One record, or nothing once the server has closed."""
-        data = self.wait_for(self._record)
+    def receive(self, most: int = _RECORD) -> bytes:
+        """Up to one record, or nothing once the server has closed. Use either this or `reader`."""
+        if self.streaming:
+            self.prolong()
+        data = self.wait_for(self._record, min(most, _RECORD))
         self._received += len(data)
         if self._received > files.LARGEST:
             raise CredentialError(f"{self.peer} sent more than 1 MiB")
         return data
 
-    def _record(self) -> bytes:
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self.receive(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+    def exactly(self, count: int) -> bytes:
+        if len(data := self.reader.read(count)) < count:
+            raise self.hung_up()
+        return data
+
+    def skip_nul(self) -> bool:
+        """Drop the next byte if it is a NUL, with which Globus servers open on TLS 1.3."""
+        return self.reader.peek(1).startswith(b"\0") and bool(self.reader.read(1))
+
+    def read_der(self) -> bytes:
+        """A certificate or signing request. Each is long enough to have its length in the long form."""
+        head = self.exactly(2)
+        length = self.exactly(head[1] & 0x7F)
+        return head + length + self.exactly(min(int.from_bytes(length), files.LARGEST))
+
+    def _record(self, most: int) -> bytes:
         try:
-            return self._connection.recv(_RECORD)
+            return self._connection.recv(most)
         except (SSL.ZeroReturnError, SSL.SysCallError):
             return b""
 
@@ -77,7 +107,7 @@ class Channel:
                     )
                     selector.select(left)
             except (SSL.ZeroReturnError, SSL.SysCallError):
-                raise self.closed() from None
+                raise self.hung_up() from None
             except SSL.Error as error:
                 reasons = ", ".join(str(entry[-1]) for entry in error.args[0])
                 # An alert is the other side's refusal.
@@ -93,7 +123,7 @@ class Channel:
         while self.receive():
             pass
 
-    def closed(self) -> CredentialError:
+    def hung_up(self) -> CredentialError:
         return Unreachable(f"{self.peer} closed the connection; it may not trust your certificate")
 
 
@@ -153,7 +183,7 @@ def dial(host: str, port: int, peer: str) -> socket.socket:
 
 
 def context(own: Credential | None, peer: str) -> SSL.Context:
-    """It judges no certificate, so `check` must follow each handshake."""
+    """A TLS context that verifies no certificate, so `check` must follow each handshake."""
     made = SSL.Context(SSL.TLS_METHOD)
     made.set_min_proto_version(SSL.TLS1_2_VERSION)
     made.set_options(SSL.OP_IGNORE_UNEXPECTED_EOF | SSL.OP_NO_RENEGOTIATION)

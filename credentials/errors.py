@@ -8,7 +8,7 @@ _LONGEST_QUOTE = 400
 
 
 class CredentialError(Exception):
-    """The message gives the cause and, where there is one, the mend. It never holds a secret."""
+    """The message gives the cause and, where it can, what to do. It never holds a secret."""
 
 
 class Unreachable(CredentialError):

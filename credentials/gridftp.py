@@ -29,7 +29,7 @@ class FtpRefusal(CredentialError):
         self.code = int(reply[:3])
         text = re.sub("(?m)^[0-9]{3}[ -]", "", reply)
         self.absent = bool(re.search("no such file|not found|does not exist", text, re.I))
-        """Globus has one code for every failure, so only the words tell."""
+        """Whether the file is missing. Globus has one code for every failure, so the text decides."""
         super().__init__(f"{peer} cannot do {quoted(command)}: {quoted(text)}")
 
 
@@ -41,7 +41,7 @@ class GridFtpSession:
         self._control = ftp.Control(timeout)
         self.close = self._control.close
         self.renew_at = min(time.time() + 300, certificates.expires(own.chain) - 60)
-        """It keeps the proxy that it logged in with, and so must not grow old."""
+        """When to stop reusing the session, which keeps the proxy that it logged in with."""
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self.close)
             with self._talking():
@@ -74,8 +74,8 @@ class GridFtpSession:
         if length <= 0:
             return
         with self._transfer(f"ERET P {start} {length} {path}") as link:
+            link.streaming = True
             while length:
-                link.prolong()
                 if not (piece := link.receive()[:length]):
                     raise Unreachable(f"{self._peer} sent only a part of {path}")
                 length -= len(piece)

@@ -136,7 +136,6 @@ def _session(account: Account, client: Credential | None, ca_folder: Path) -> It
 class _Session:
     def __init__(self, link: channel.Channel, account: Account) -> None:
         self.link, self._account = link, account
-        self._unread = b""
         self._passphrase = ""
 
     def request(self, command: int, passphrase: str, lifetime: int, renewer: str | None = None) -> None:
@@ -148,18 +147,14 @@ class _Session:
         }
         if any(re.search("[\0\r\n]", str(value)) for value in fields.values()):
             raise CredentialError("a MyProxy name or passphrase cannot hold a line break")
-        # GSI's flag for "no delegation follows".
-        self.link.send(b"0")
+        self.link.send(channel.NO_DELEGATION)
         lines = "".join(f"{key}={value}\n" for key, value in fields.items())
         self.link.send(lines.encode(errors="surrogateescape") + b"\0")
 
     def reply(self, proof: _Proof | None = None) -> None:
         """Read a reply, answering a challenge if there is one. Anything but success raises."""
         self._peek()
-        while b"\0" not in self._unread:
-            self._read_more()
-        message, _, self._unread = self._unread.partition(b"\0")
-        text = message.decode(errors="replace")
+        text = b"".join(iter(lambda: self.link.exactly(1), b"\0")).decode(errors="replace")
         response = re.findall("(?m)^RESPONSE=(.*)", text)
         if response == [_OK]:
             return
@@ -185,7 +180,7 @@ class _Session:
         if self._peek() == ord("V"):
             self.reply()
         try:
-            count = self._take(1)[0]
+            count = self.link.exactly(1)[0]
             chain = certificates.parsed([x509.load_der_x509_certificate(self.der()) for _ in range(count)])
         except certificates.MALFORMED:
             raise self.garbled() from None
@@ -194,32 +189,19 @@ class _Session:
         return chain
 
     def der(self) -> bytes:
-        """A certificate or signing request. Each is long enough to have its length in the long form."""
+        """A certificate or signing request, in place of which the server may send a refusal."""
         if self._peek() != _SEQUENCE:
             self.reply()
             raise self.garbled()
-        head = self._take(2)
-        length = self._take(head[1] & 0x7F)
-        return head + length + self._take(int.from_bytes(length))
+        return self.link.read_der()
 
     def garbled(self) -> CredentialError:
         return CredentialError(f"{self.link.peer} sent an answer that is not MyProxy")
 
     def _peek(self) -> int:
-        """The next message's first byte. On TLS 1.3, the server opens with a NUL."""
-        while not (rest := self._unread.lstrip(b"\0")):
-            self._unread = b""
-            self._read_more()
-        self._unread = rest
-        return rest[0]
-
-    def _take(self, count: int) -> bytes:
-        while len(self._unread) < count:
-            self._read_more()
-        taken, self._unread = self._unread[:count], self._unread[count:]
-        return taken
-
-    def _read_more(self) -> None:
-        if not (more := self.link.receive()):
-            raise self.link.closed()
-        self._unread += more
+        """The next message's first byte."""
+        while self.link.skip_nul():
+            pass
+        if not (head := self.link.reader.peek(1)):
+            raise self.link.hung_up()
+        return head[0]

@@ -135,7 +135,7 @@ def long_term(source: object) -> CredentialError:
 
 
 def is_long_term(data: bytes) -> bool:
-    """Whether this is something that its owner could not make again."""
+    """Whether this is a long-term certificate or key, which its owner could not make again."""
     if b"CERTIFICATE-----" not in data:
         return keys.is_pkcs12(data) or b"PRIVATE KEY-----" in data
     try:

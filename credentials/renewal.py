@@ -24,6 +24,7 @@ _SOURCES: dict[str, type[Source]] = {
     "command": sources.Command,
 }
 _PARTS = {"shape": sources.Shape, "account": myproxy.Account}
+Held = Credential | Token
 
 
 def can_renew(path: files.StrPath) -> bool:
@@ -44,14 +45,7 @@ def renew(path: files.StrPath) -> None:
         if place.contents() != before:
             return  # Somebody renewed it while we waited.
         current = place.current()
-
-        def save(changed: Source) -> None:
-            nonlocal source
-            source = changed
-            place.record(source, current)
-
-        made = source.obtain(current, save)
-        status.check_times(made)
+        made, source = place.obtain(source, current, recorded_for=current)
         old, new = status.expiry(current) if current else None, status.expiry(made)
         if old is None or new is None or new >= old:
             place.put(made, source)
@@ -64,14 +58,7 @@ def set_up(
     place = CredentialFile(path)
     with place.locked():
         place.check_replaceable()
-
-        def save(changed: Source) -> None:
-            nonlocal source
-            source = changed
-            place.record(source, None)
-
-        made = source.obtain(proof or place.current(), save)
-        status.check_times(made)
+        made, source = place.obtain(source, proof or place.current(), recorded_for=None)
         place.put(made, source if keep else None)
 
 
@@ -105,7 +92,7 @@ def destroy(path: files.StrPath) -> bool:
     return bool(present)
 
 
-def _owner(held: Credential | Token | None) -> list[str]:
+def _owner(held: Held | None) -> list[str]:
     """Who a credential speaks for, and in what role. Empty if that cannot be told."""
     if isinstance(held, Credential):
         return [certificates.identity(held.chain), *(each.fqans[0] for each in attributes.find(held.chain))]
@@ -136,8 +123,8 @@ class CredentialFile:
     def contents(self) -> bytes:
         return files.read(self.path) if os.path.exists(self.path) else b""
 
-    def current(self) -> Credential | Token | None:
-        """None if the file is missing or damaged, which renewal mends."""
+    def current(self) -> Held | None:
+        """What the file holds, or None if it is missing or damaged."""
         try:
             held = status.load(self.path)
             _owner(held)
@@ -157,7 +144,19 @@ class CredentialFile:
         if proxies.is_long_term(self.contents()) and not self.path.name.startswith("x509up_u"):
             raise CredentialError(f"{self.path} holds a long-term certificate or key, so it is left alone")
 
-    def put(self, held: Credential | Token, source: Source | None) -> None:
+    def obtain(self, source: Source, proof: Held | None, recorded_for: Held | None) -> tuple[Held, Source]:
+        """A new credential, and the source as it is now: a new refresh token is recorded as it comes."""
+
+        def save(changed: Source) -> None:
+            nonlocal source
+            source = changed
+            self.record(source, recorded_for)
+
+        made = source.obtain(proof, save)
+        status.check_times(made)
+        return made, source
+
+    def put(self, held: Held, source: Source | None) -> None:
         self.check_replaceable()
         files.write(self.path, f"{held.value}\n".encode() if isinstance(held, Token) else held.pem())
         if source:
@@ -166,7 +165,7 @@ class CredentialFile:
             with files.doing("remove", self.record_path):
                 self.record_path.unlink(missing_ok=True)
 
-    def record(self, source: Source, held: Credential | Token | None) -> None:
+    def record(self, source: Source, held: Held | None) -> None:
         method = next(name for name, kind in _SOURCES.items() if isinstance(source, kind))
         record = {"file": str(self.path), "owner": _owner(held), "method": method}
         files.write(self.record_path, json.dumps({**record, "settings": dataclasses.asdict(source)}).encode())

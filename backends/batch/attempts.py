@@ -63,7 +63,7 @@ class BatchAttempt(FollowedAttempt):
 
     @property
     def to_cancel(self) -> bool:
-        """It has no state file to run with, and the scheduler may still hold it."""
+        """Whether to cancel its batch job: it can no longer run, but may still be in the scheduler."""
         if self.state_file is None or self.batch_id is None or self.left is not None:
             return False
         return self.state_file.state == "revoked" or (
@@ -77,7 +77,7 @@ class BatchAttempt(FollowedAttempt):
 
     @property
     def suspect(self) -> bool:
-        """It ended in a way that the scheduler may have caused."""
+        """Whether it ended in a way that the scheduler may have caused, such as by a signal."""
         if self.state_file is None:
             return False
         if self.state_file.state == "done":

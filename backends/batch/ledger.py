@@ -30,7 +30,7 @@ class Ledger(StatusReporter):
         self.ask = asyncio.Event()
         """Wakes the loop that asks the scheduler."""
         self.hurried = False
-        """Something waits for the scheduler's next answer."""
+        """Whether the scheduler is to be asked again soon, because a decision waits for it."""
         self._fenced = False
         self._fencing = asyncio.Lock()
 
@@ -104,7 +104,7 @@ class Ledger(StatusReporter):
         self._fenced = False
 
     async def fence(self) -> None:
-        """Returns once no earlier submission, by this helper or another, can still make a ticket."""
+        """Wait until no earlier submission, by this helper or another, can still make a ticket."""
         async with self._fencing:
             while not self._fenced:
                 self._fenced = True  # a doubt that arises meanwhile resets this
@@ -133,7 +133,7 @@ class Ledger(StatusReporter):
                 self._forget_ending(attempt)
 
     def _forget_ending(self, attempt: BatchAttempt) -> None:
-        """What the scheduler said was about another batch job, or an earlier start of this one."""
+        """Drop what the scheduler said, which was about another batch job or an earlier start."""
         if attempt.left is not None:
             self.hurry()
         attempt.entry = attempt.left = attempt.ending = None

@@ -114,7 +114,7 @@ class SchedulerPoll:
             attempt.ending = (entry and entry.ending) or attempt.ending or self._site.dialect.explain(log)
 
     async def _read_receipts(self, doubts: Sequence[BatchAttempt]) -> Mapping[str, SubmitReceipt]:
-        """Adopt those whose receipt has an id, and settle those that were never made."""
+        """For attempts with no id, take it from the submit command's saved output, if that has one."""
         ledger, dialect = self._ledger, self._site.dialect
         await ledger.fence()
         tags = [attempt.tag for attempt in doubts]

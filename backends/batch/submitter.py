@@ -23,7 +23,7 @@ class Submitter:
         self._site = site
         self._tracker = tracker
         self._ready: defaultdict[str, list[Launch]] = defaultdict(list)
-        """Staged launches by their request. Those that gather while a command runs share the next."""
+        """Staged launches by their request. Those that arrive during a submission share the next one."""
         self._one_at_a_time = asyncio.Lock()
 
     async def submit(self, launches: Sequence[Launch]) -> None:
@@ -53,7 +53,7 @@ class Submitter:
                 await self._hand_over(wanted)
         except (NotSubmitted, Failure) as fault:  # only the fence raises Failure
             error = NotSubmitted.after(fault) if isinstance(fault, Failure) else fault
-            tracker.unfence()  # the next fence mends a purged folder, and clears away what was half written
+            tracker.unfence()  # the next fence remakes a purged folder, and clears away what was half written
             for launch in launches:
                 tracker.never_sent(launch["tag"], error.cause, str(error))
         for launch in launches:

@@ -74,7 +74,7 @@ def read_job(ad: ClassAd, key: str) -> BlahJob:
 
 
 def status_of(update: StatusUpdate) -> dict[str, Any]:
-    """Only a program's own end counts as completed."""
+    """The status ad for HTCondor. A job is completed only if its program itself has ended."""
     ad: dict[str, Any] = {"BatchJobId": update.get("batch_id"), "WorkerNode": update.get("host")}
     if result := update.get("result"):
         ad |= {

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import secrets
 import shutil
 from pathlib import Path
 
 from backends.blah.records import BlahJob
+from backends.files.atomic import replacing
 
 
 def deliver(job: BlahJob, run: Path, strict: bool) -> None:
@@ -26,16 +26,12 @@ def deliver(job: BlahJob, run: Path, strict: bool) -> None:
 
 
 def _new_files(work: Path, job_file: Path) -> list[str]:
-    """The wrapper gives each input the time of the job file."""
+    """The files that the job made or changed. The wrapper gives each input the job file's time."""
     files = (path for path in work.iterdir() if path.is_file() and not path.name.startswith("."))
     return [path.name for path in files if path.stat().st_mtime != job_file.stat().st_mtime]
 
 
 def _copy(source: str | Path, place: str | Path) -> None:
-    draft = Path(place).with_name(f".grid-{secrets.token_hex(8)}")
-    try:
-        draft.parent.mkdir(parents=True, exist_ok=True)
+    Path(place).parent.mkdir(parents=True, exist_ok=True)
+    with replacing(Path(place)) as draft:
         shutil.copy(source, draft)
-        draft.replace(place)
-    finally:
-        draft.unlink(missing_ok=True)

@@ -1,6 +1,6 @@
 """What the helpers of one user remember of their jobs, so that any of them can answer for any job.
 
-jobs/KEY       a Job that is not over
+jobs/KEY       a BlahJob that is not over
 proxies/KEY    its X.509 proxy
 ended/KEY      its last status ad
 kept/KEY       its sandbox, if the outputs could not be delivered
@@ -15,12 +15,12 @@ import json
 import os
 import pwd
 import shutil
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from backends.files.atomic import replacing
 from glidein.plan import Launch
 
 KEY_LENGTH = 24
@@ -71,7 +71,7 @@ class Records:
         return self._read("ended", key)
 
     def end(self, key: str, outcome: dict[str, Any]) -> None:
-        """The first outcome stands."""
+        """Record how a job ended, unless another helper has already done so."""
         with contextlib.suppress(FileExistsError):
             self._write(self.root / "ended" / key, json.dumps(outcome).encode(), os.link)
         for folder in ("jobs", "proxies"):
@@ -94,13 +94,8 @@ class Records:
         except FileNotFoundError:
             return None
 
-    def _write(self, path: Path, data: bytes, place: Callable[[str, Path], None] = os.replace) -> None:
-        descriptor, draft = tempfile.mkstemp(dir=path.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
-            place(draft, path)
-        finally:
-            Path(draft).unlink(missing_ok=True)
+    def _write(self, path: Path, data: bytes, place: Callable[[Path, Path], None] = os.replace) -> None:
+        with replacing(path, place) as draft, draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())

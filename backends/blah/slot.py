@@ -201,7 +201,7 @@ class Slot:
             await self._untidy.wait()
 
     def _job(self, update: StatusUpdate) -> BlahJob | None:
-        """None if another helper has already dealt with this attempt."""
+        """The update's job, or None if another helper has already dealt with this attempt."""
         job = self._records.job(update["tag"][:KEY_LENGTH])
         return job if job and job.slot and job.tag == update["tag"] else None
 

@@ -20,7 +20,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from backends.dialects.base import Dialect, Ending, Entry, Phase, Refusal, Submission
+from backends.dialects.base import Dialect, Ending, Entry, Phase, Submission
 
 _ID = re.compile(r"parked\.(g[0-9a-f]{12})\.([0-9]+)")
 _FILE = re.compile(
@@ -32,21 +32,18 @@ _CANCEL = """for file; do shift; case $file in
 _ENDINGS = {"time": Ending.TIME_LIMIT, "memory": Ending.MEMORY_LIMIT}
 
 
-class WithBacklog(Dialect):
+class WithBacklog:
+    """A Dialect that adds parked jobs to another, and otherwise behaves as that one does."""
+
     def __init__(self, batch: Dialect, folder: str) -> None:
         """`folder` is a shell word for the queue's folder."""
         self._batch = batch
         self._submissions = f"{folder}/submissions"
-        vars(self).update(
-            task_id=f"${{GRID_PARKED_ID:-{batch.task_id}}}",
-            task_number=f"${{GRID_PARKED_NUMBER:-{batch.task_number}}}",
-            job_variables=batch.job_variables,
-            time_signal=batch.time_signal,
-        )
+        self.task_id = f"${{GRID_PARKED_ID:-{batch.task_id}}}"
+        self.task_number = f"${{GRID_PARKED_NUMBER:-{batch.task_number}}}"
 
-    @property
-    def max_array(self) -> int:
-        return self._batch.max_array
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batch, name)
 
     def submit(self, submission: Submission) -> str:
         if not submission.request.parked:
@@ -62,9 +59,6 @@ class WithBacklog(Dialect):
         if parked := re.fullmatch(r"parked as (g[0-9a-f]{12})\n", output):
             return [f"parked.{parked[1]}.{number}" for number in range(1, count + 1)]
         return self._batch.parse_submit(output, count)
-
-    def refusal(self, output: str) -> Refusal:
-        return self._batch.refusal(output)
 
     def query(self, ids: Collection[str]) -> str:
         real = [id for id in ids if not _ID.fullmatch(id)]
@@ -94,15 +88,6 @@ class WithBacklog(Dialect):
         files = " ".join(f"{found[1]}/parked.{found[2]} {found[1]}/parked.{found[2]},*" for found in parked)
         commands = [f"(cd {self._submissions} && set -- {files} && {_CANCEL})"] * bool(parked)
         return "\n".join([*commands, self._batch.cancel(real)] if real else commands)
-
-    def describe(self) -> str:
-        return self._batch.describe()
-
-    def parse_describe(self, output: str) -> dict[str, Any]:
-        return self._batch.parse_describe(output)
-
-    def explain(self, log: str) -> Ending | None:
-        return self._batch.explain(log)
 
     def claimant(self, task_id: str, submitted: str) -> str:
         return task_id if _ID.fullmatch(task_id) else self._batch.claimant(task_id, submitted)

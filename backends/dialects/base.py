@@ -6,6 +6,7 @@ comes from a site, so a parser skips what it does not understand and never trust
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -58,12 +59,12 @@ class Phase(StrEnum):
     RUNNING = "running"
     """Also suspended, finishing, or in a state that nobody listed: anything that may still do work."""
     STUCK = "stuck"
-    """Parked by an error, and will not start unless somebody acts."""
+    """Blocked by an error, and will not start unless somebody acts."""
     ENDED = "ended"
 
 
 class Ending(StrEnum):
-    """Why the scheduler ended a job. A job's own success or failure is never taken from the scheduler."""
+    """Why the scheduler ended a job. Each has a Cause of its name. A job's exit code is never among them."""
 
     TIME_LIMIT = "time limit"
     MEMORY_LIMIT = "memory limit"
@@ -114,7 +115,7 @@ class Dialect(ABC):
     grace: ClassVar[float] = 90
     """Seconds for which the login node may not see what a job wrote. NFS caches a folder for up to 60."""
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """The habits that differ between sites, as settings with their usual values."""
+    """The settings that a site may give, with their default values."""
 
     def __init__(self, settings: Mapping[str, Any] | None = None) -> None:
         self.settings = {**self.defaults, **(settings or {})}
@@ -128,7 +129,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def submit(self, submission: Submission) -> str:
-        """The submit command. Raises ValueError, with the mend, for a request that it cannot express."""
+        """The submit command. Raises ValueError, saying what to change, for a request it cannot express."""
 
     @abstractmethod
     def parse_submit(self, output: str, count: int) -> list[str] | None:
@@ -176,3 +177,31 @@ class Dialect(ABC):
     def claimant(self, task_id: str, submitted: str) -> str:
         """The full id of the job that calls itself `task_id`, given the id that the submission returned."""
         return task_id
+
+
+class PatternDialect(Dialect):
+    """A dialect that tells its scheduler's messages apart by regular expressions."""
+
+    busy: ClassVar[str]
+    unsure: ClassVar[str]
+    """What the submit command prints for each kind of Refusal, in any letter case."""
+    endings: ClassVar[Sequence[tuple[str, Ending]]] = ()
+    """What a task's log says for each Ending. The first that matches counts."""
+
+    def refusal(self, output: str) -> Refusal:
+        if re.search(self.busy, output, re.I):
+            return Refusal.BUSY
+        unsure = re.search(self.unsure, output, re.I) or not output.strip()
+        return Refusal.UNSURE if unsure else Refusal.INVALID
+
+    def parse_log(self, log: str) -> Ending | None:
+        return next((ending for pattern, ending in self.endings if re.search(pattern, log)), None)
+
+
+def capacity(nodes: Collection[Sequence[int]]) -> dict[str, int]:
+    """Attributes for the site's ad, from each node's cores, idle cores, MiB and GPUs."""
+    if not nodes:
+        return {}
+    cpus, idle, memory, gpus = zip(*nodes, strict=True)
+    largest = {"Cpus": max(cpus), "Memory": max(memory), "GPUs": max(gpus)}
+    return {"TotalCpus": sum(cpus), "IdleCpus": sum(idle), **largest}

@@ -5,13 +5,14 @@ from __future__ import annotations
 import json
 import re
 import shlex
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from backends.dialects.base import Dialect, Ending, Entry, Phase, Refusal, Request, Submission
+from backends.dialects.base import Ending, Entry, PatternDialect, Phase, Request, Submission, capacity
 from gahp.dialects import JOB_VARIABLES
 
-_STATES = {
+STATES = {
     "1": ("Idle", Phase.PENDING),
     "2": ("Running", Phase.RUNNING),
     # A removed job is listed until its processes are gone.
@@ -22,16 +23,14 @@ _STATES = {
     "7": ("Suspended", Phase.RUNNING),
 }
 # Values of HoldReasonCode.
-_HELD_ON_PURPOSE = {"1", "15"}
-_HELD_AT_LIMIT = {"34": Ending.MEMORY_LIMIT, "46": Ending.TIME_LIMIT, "47": Ending.TIME_LIMIT}
+HELD_ON_PURPOSE = {"1", "15"}
+HELD_AT_LIMIT = {"34": Ending.MEMORY_LIMIT, "46": Ending.TIME_LIMIT, "47": Ending.TIME_LIMIT}
 _ATTRIBUTES = "ClusterId,ProcId,JobStatus,JobBatchName,HoldReason,HoldReasonCode"
-_BUSY = re.compile(r"MAX_JOBS_(PER_OWNER|PER_SUBMISSION|SUBMITTED)")
-_UNSURE = re.compile(r"(find|locate) (the )?address|failed to connect|timed? ?out|CEDAR|SECMAN", re.I)
 # A submit description expands macros in every value, and has no way to quote them.
 _PLAIN = re.compile(r"[\w.@:/+-]+( [\w.@:/+-]+)*", re.A)
 
 
-class HTCondor(Dialect):
+class HTCondor(PatternDialect):
     """An id is `CLUSTER.PROC`. A task's log is its event log."""
 
     name = "condor"
@@ -40,6 +39,15 @@ class HTCondor(Dialect):
     task_number = "$GRID_TASK_NUMBER"
     # The other _CONDOR_ variables are configuration.
     job_variables = JOB_VARIABLES[name]
+    busy = "MAX_JOBS_(PER_OWNER|PER_SUBMISSION|SUBMITTED)"
+    unsure = "(find|locate) (the )?address|failed to connect|timed? ?out|CEDAR|SECMAN"
+    endings = (
+        ("(?i)over (cgroup )?memory limit|out.of.memory", Ending.MEMORY_LIMIT),
+        ("PeriodicRemove expression .*EnteredCurrentStatus", Ending.TIME_LIMIT),
+        (r"exceeded allowed \w+ duration", Ending.TIME_LIMIT),
+        ("Job was aborted", Ending.CANCELLED),  # removing a running job logs an eviction too
+        ("Job was evicted", Ending.EVICTED),
+    )
     defaults: ClassVar[Mapping[str, Any]] = {
         "queue_attribute": "",
         "project_attribute": "",
@@ -99,11 +107,6 @@ class HTCondor(Dialect):
         clusters = re.findall(r"^(\d+)\.0 - \d+\.\d+\s*$", output, re.M | re.A)
         return [f"{clusters[-1]}.{proc}" for proc in range(count)] if clusters else None
 
-    def refusal(self, output: str) -> Refusal:
-        if _BUSY.search(output):
-            return Refusal.BUSY
-        return Refusal.UNSURE if _UNSURE.search(output) or not output.strip() else Refusal.INVALID
-
     def query(self, ids: Collection[str]) -> str:
         return f'condor_q "$(id -un)" -json -attributes {_ATTRIBUTES}'
 
@@ -136,21 +139,12 @@ class HTCondor(Dialect):
         if version := re.search(r"\$CondorVersion: (\S+)", output):
             facts["BatchVersion"] = version[1]
         slots = re.findall(r"^(\S+) (\w+) (\d{1,9}) (\d{1,9}) (\d{1,12}) (\d{1,9}) *$", output, re.M | re.A)
-        if machines := {slot[0]: tuple(map(int, slot[3:])) for slot in slots}:
-            cpus, memory, gpus = zip(*machines.values(), strict=True)
-            facts["IdleCpus"] = sum(int(slot[2]) for slot in slots if slot[1] == "Unclaimed")
-            facts |= {"TotalCpus": sum(cpus), "Cpus": max(cpus), "Memory": max(memory), "GPUs": max(gpus)}
-        return facts
-
-    def parse_log(self, log: str) -> Ending | None:
-        if re.search(r"over (cgroup )?memory limit|out.of.memory", log, re.I):
-            return Ending.MEMORY_LIMIT
-        if re.search(r"PeriodicRemove expression .*EnteredCurrentStatus|exceeded allowed \w+ duration", log):
-            return Ending.TIME_LIMIT
-        # Removing a running job logs an eviction too.
-        if "Job was aborted" in log:
-            return Ending.CANCELLED
-        return Ending.EVICTED if "Job was evicted" in log else None
+        idle: Counter[str] = Counter()
+        machines = {}
+        for name, state, cpus, total, memory, gpus in slots:
+            idle[name] += int(cpus) if state == "Unclaimed" else 0
+            machines[name] = (int(total), idle[name], int(memory), int(gpus))
+        return facts | capacity(machines.values())
 
 
 def _plain(text: str) -> str:
@@ -161,9 +155,9 @@ def _plain(text: str) -> str:
 
 def _entry(id: str, ad: Mapping[str, object]) -> Entry:
     status, name = str(ad.get("JobStatus")), str(ad.get("JobBatchName", ""))
-    state, phase = _STATES.get(status, (status, Phase.RUNNING))
+    state, phase = STATES.get(status, (status, Phase.RUNNING))
     if phase is not Phase.STUCK:
         return Entry(id, name, phase, state)
     code = str(ad.get("HoldReasonCode"))
-    phase = Phase.PENDING if code in _HELD_ON_PURPOSE else phase
-    return Entry(id, name, phase, state, str(ad.get("HoldReason", "")), _HELD_AT_LIMIT.get(code))
+    phase = Phase.PENDING if code in HELD_ON_PURPOSE else phase
+    return Entry(id, name, phase, state, str(ad.get("HoldReason", "")), HELD_AT_LIMIT.get(code))

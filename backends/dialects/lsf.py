@@ -6,9 +6,10 @@ import math
 import re
 import shlex
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
-from backends.dialects.base import Dialect, Ending, Entry, Phase, Refusal, Request, Submission
+from backends.dialects.base import Ending, Entry, PatternDialect, Phase, Request, Submission
 from gahp.dialects import JOB_VARIABLES
 
 # Left alone, LSF's commands retry for ever while the master is down or a job limit is reached.
@@ -18,18 +19,6 @@ _PHASES = {
     **dict.fromkeys(("PEND", "PSUSP", "WAIT", "PROV"), Phase.PENDING),
     **dict.fromkeys(("DONE", "EXIT"), Phase.ENDED),
 }
-_ENDINGS = (
-    (re.compile("TERM_MEMLIMIT|TERM_SWAP|LSF (memory|swap) usage limit"), Ending.MEMORY_LIMIT),
-    (re.compile("TERM_(RUNLIMIT|CPULIMIT|DEADLINE)|LSF (run time|CPU usage) limit"), Ending.TIME_LIMIT),
-    (re.compile("TERM_(PREEMPT|REQUEUE|LOAD|WINDOW|ZOMBIE)|after preemption|and requeued"), Ending.EVICTED),
-    (re.compile("TERM_(FORCE_)?(OWNER|ADMIN)|killed by (owner|root)"), Ending.CANCELLED),
-)
-_BUSY = re.compile(r"pending job threshold|job array index too large", re.I)
-_UNSURE = re.compile(
-    r"LSF is (down|processing)|cannot connect|not responding|timed? ?out|try (again )?later|"
-    r"LSF library call|communication|internal library error",
-    re.I,
-)
 _NO_JOBS = re.compile(r"^No (unfinished )?job found", re.M)
 # A pending reason may run over several lines, so it comes last.
 _ROW = re.compile(r"^(\d{1,18})\|(\d{1,9}|-)\|([^|\n]*)\|([^|\n]*)\|(.*)\|(.*)", re.M | re.A)
@@ -52,7 +41,7 @@ lshosts -w | sed 's/^/host /'
 )"""
 
 
-class Lsf(Dialect):
+class Lsf(PatternDialect):
     """An id is `JOB` or `JOB[TASK]`."""
 
     name = "lsf"
@@ -62,6 +51,17 @@ class Lsf(Dialect):
     task_id = '$LSB_JOBID$([ "${LSB_JOBINDEX:-0}" = 0 ] || echo "[$LSB_JOBINDEX]")'
     task_number = "$((${LSB_JOBINDEX:-0} > 0 ? ${LSB_JOBINDEX:-0} : 1))"
     job_variables = JOB_VARIABLES[name]
+    busy = "pending job threshold|job array index too large"
+    unsure = (
+        "LSF is (down|processing)|cannot connect|not responding|timed? ?out|try (again )?later|"
+        "LSF library call|communication|internal library error"
+    )
+    endings = (
+        ("TERM_MEMLIMIT|TERM_SWAP|LSF (memory|swap) usage limit", Ending.MEMORY_LIMIT),
+        ("TERM_(RUNLIMIT|CPULIMIT|DEADLINE)|LSF (run time|CPU usage) limit", Ending.TIME_LIMIT),
+        ("TERM_(PREEMPT|REQUEUE|LOAD|WINDOW|ZOMBIE)|after preemption|and requeued", Ending.EVICTED),
+        ("TERM_(FORCE_)?(OWNER|ADMIN)|killed by (owner|root)", Ending.CANCELLED),
+    )
     time_signal = "USR2"
     defaults: ClassVar[Mapping[str, Any]] = {
         "memory_unit": "",
@@ -114,11 +114,6 @@ class Lsf(Dialect):
             return None
         return [jobs[-1]] if count == 1 else [f"{jobs[-1]}[{number}]" for number in range(1, count + 1)]
 
-    def refusal(self, output: str) -> Refusal:
-        if _BUSY.search(output):
-            return Refusal.BUSY
-        return Refusal.UNSURE if _UNSURE.search(output) or not output.strip() else Refusal.INVALID
-
     def query(self, ids: Collection[str]) -> str:
         return _QUERY
 
@@ -145,9 +140,7 @@ class Lsf(Dialect):
         return _DESCRIBE
 
     def parse_describe(self, output: str) -> dict[str, Any]:
-        def find(pattern: str) -> list[Any]:
-            return re.findall(pattern, output, re.M | re.A)
-
+        find = partial(re.findall, string=output, flags=re.M | re.A)
         facts: dict[str, Any] = {}
         if version := find(r"^\w.*LSF\D* (\d+(?:\.\d+)+)"):
             facts["BatchVersion"] = version[0]
@@ -162,6 +155,3 @@ class Lsf(Dialect):
         if sizes := find(r"^host (?:\S+ +){5}(\d{1,12}(?:\.\d+)?)([KMGT])"):
             facts["Memory"] = max(int(float(size) * _MEBIBYTES[unit]) for size, unit in sizes)
         return facts
-
-    def parse_log(self, log: str) -> Ending | None:
-        return next((ending for pattern, ending in _ENDINGS if pattern.search(log)), None)

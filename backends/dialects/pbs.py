@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from backends.dialects.base import Dialect, Ending, Entry, Phase, Refusal, Request, Submission
+from backends.dialects.base import Ending, Entry, PatternDialect, Phase, Request, Submission, capacity
 from gahp.dialects import JOB_VARIABLES
 
 _PENDING = {"Q", "H", "W", "T"}
@@ -16,12 +16,6 @@ _HOPELESS = re.compile("Can Never Run|too many failed attempts", re.I)
 # The two families give the same negative exit statuses different meanings.
 _PRO_ENDINGS = {"-26": Ending.MEMORY_LIMIT, "-27": Ending.MEMORY_LIMIT, "-29": Ending.TIME_LIMIT}
 _TORQUE_ENDINGS = {"-10": Ending.MEMORY_LIMIT, "-11": Ending.TIME_LIMIT}
-_BUSY = re.compile(r"maximum number of jobs|would exceed|exceeds server or queue size|array too large", re.I)
-_UNSURE = re.compile(
-    r"cannot connect|connection (refused|reset)|timed? ?out|end of file|communication|protocol|"
-    r"server.* (shut|busy)|invalid credential|pbs_iff|trqauthd",
-    re.I,
-)
 # `qstat -u` makes PBS Professional print a table. A job may end between qselect and qstat.
 _PRO_LIST = r"""
 set -f
@@ -39,7 +33,7 @@ _DESCRIBE = (
 )
 
 
-class Pbs(Dialect):
+class Pbs(PatternDialect):
     """An id is `JOB` or `JOB[TASK]`, without the server's name, which commands spell in different ways."""
 
     name = "pbs"
@@ -49,6 +43,15 @@ class Pbs(Dialect):
     task_id = "${PBS_JOBID%%.*}"
     task_number = "${PBS_ARRAY_INDEX:-${PBS_ARRAYID:-1}}"
     job_variables = JOB_VARIABLES[name]
+    busy = "maximum number of jobs|would exceed|exceeds server or queue size|array too large"
+    unsure = (
+        "cannot connect|connection (refused|reset)|timed? ?out|end of file|communication|protocol|"
+        "server.* (shut|busy)|invalid credential|pbs_iff|trqauthd"
+    )
+    endings = (
+        ("PBS: job killed: p?v?mem ", Ending.MEMORY_LIMIT),
+        ("PBS: job killed: (walltime|cput) ", Ending.TIME_LIMIT),
+    )
     defaults: ClassVar[Mapping[str, Any]] = {"flavour": "", "project_option": "-A", "gpu_resource": "ngpus"}
 
     @property
@@ -111,11 +114,6 @@ class Pbs(Dialect):
             return None
         return [jobs[-1]] if count == 1 else [f"{jobs[-1]}[{number}]" for number in range(1, count + 1)]
 
-    def refusal(self, output: str) -> Refusal:
-        if _BUSY.search(output):
-            return Refusal.BUSY
-        return Refusal.UNSURE if _UNSURE.search(output) or not output.strip() else Refusal.INVALID
-
     def query(self, ids: Collection[str]) -> str:
         listing = _TORQUE_LIST if self._torque else _PRO_LIST
         return f"(jobs=$({listing}) && printf '%s\\n' \"$jobs\" | {_TRIM})"
@@ -162,23 +160,14 @@ class Pbs(Dialect):
         if default := re.search(r"^ +default_queue = (\S+)", output, re.M):
             facts["DefaultQueue"] = default[1]
         records = map(_attributes, re.split(r"\n(?=\S)", output))
-        if nodes := [_capacity(node) for node in records if "state" in node]:
-            cpus, idle, memory, gpus = zip(*nodes, strict=True)
-            facts |= {"TotalCpus": sum(cpus), "IdleCpus": sum(idle)}
-            facts |= {"Cpus": max(cpus), "Memory": max(memory), "GPUs": max(gpus)}
-        return facts
-
-    def parse_log(self, log: str) -> Ending | None:
-        if found := re.search(r"PBS: job killed: (walltime|cput|p?v?mem) ", log):
-            return Ending.MEMORY_LIMIT if found[1].endswith("mem") else Ending.TIME_LIMIT
-        return None
+        return facts | capacity([_resources_of(node) for node in records if "state" in node])
 
 
 def _attributes(record: str) -> dict[str, str]:
     return {name.lower(): value.strip() for name, value in re.findall(r"^ +(\S+) = (.*)", record, re.M)}
 
 
-def _capacity(node: Mapping[str, str]) -> tuple[int, int, int, int]:
+def _resources_of(node: Mapping[str, str]) -> tuple[int, int, int, int]:
     """A node's cores, idle cores, MiB and GPUs, under the names of either family."""
 
     def number(*names: str) -> int:

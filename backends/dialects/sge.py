@@ -6,18 +6,17 @@ import math
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 from defusedxml import ElementTree
 
-from backends.dialects.base import Dialect, Entry, Phase, Refusal, Request, Submission
+from backends.dialects.base import Entry, PatternDialect, Phase, Request, Submission
 from gahp.dialects import JOB_VARIABLES
 
 _MEMORY = ("m_mem_free", "h_rss", "mem_free", "virtual_free", "h_vmem")
 _GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
 _WAITING = re.compile(r"(E?)[hR]*(qw|wq|q)")
-_BUSY = re.compile(r"jobs are allowed per|jobs per (user|cluster)|with more than \d+ tasks", re.I)
-_UNSURE = re.compile(r"commlib|qmaster|gdi request|timed? ?out|try again", re.I)
 # The list does not say why a job is in an error state, so those jobs alone get a second question.
 _QUERY = r"""(
 jobs=$(qstat -xml -s a -u "$(id -un)") || exit
@@ -38,7 +37,7 @@ true
 )"""
 
 
-class GridEngine(Dialect):
+class GridEngine(PatternDialect):
     """An id is `JOB.TASK`: even a single job is an array."""
 
     name = "sge"
@@ -46,6 +45,8 @@ class GridEngine(Dialect):
     task_id = "$JOB_ID.$SGE_TASK_ID"
     task_number = "$SGE_TASK_ID"
     job_variables = JOB_VARIABLES[name]
+    busy = r"jobs are allowed per|jobs per (user|cluster)|with more than \d+ tasks"
+    unsure = "commlib|qmaster|gdi request|timed? ?out|try again"
     # Sent at a soft limit (s_rt). At the hard one, the job is killed without a word.
     time_signal = "USR1"
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -117,11 +118,6 @@ class GridEngine(Dialect):
         jobs = re.findall(r"^(?:Your job-array )?(\d+)\.\d+-\d+:\d+\b", output, re.M | re.A)
         return [f"{jobs[-1]}.{number}" for number in range(1, count + 1)] if jobs else None
 
-    def refusal(self, output: str) -> Refusal:
-        if _BUSY.search(output):
-            return Refusal.BUSY
-        return Refusal.UNSURE if _UNSURE.search(output) or not output.strip() else Refusal.INVALID
-
     def query(self, ids: Collection[str]) -> str:
         return _QUERY
 
@@ -162,9 +158,7 @@ class GridEngine(Dialect):
         return _DESCRIBE
 
     def parse_describe(self, output: str) -> dict[str, Any]:
-        def find(pattern: str) -> list[Any]:
-            return re.findall(pattern, output, re.M | re.A)
-
+        find = partial(re.findall, string=output, flags=re.M | re.A)
         facts: dict[str, Any] = {}
         if version := find(r"^version \S+ (\d\S*)"):
             facts["BatchVersion"] = version[0]

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from backends.dialects.base import Dialect, Ending, Entry, Phase, Refusal, Submission
+from backends.dialects.base import Ending, Entry, PatternDialect, Phase, Refusal, Submission, capacity
 from gahp.dialects import JOB_VARIABLES
 
 _PENDING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED", "EXPEDITING"}
@@ -32,35 +32,17 @@ _HOPELESS = re.compile(
     r"|(QOS|Assoc)Max\w*Per(Job|Node)(Limit)?|QOSMin\w+|MaxMemPerLimit|DependencyNeverSatisfied"
     r"|JobHoldMaxRequeue"
 )
-# Parked through a node's fault, so the same request may well run.
+# Held through a node's fault, so the same request may well run.
 _BAD_LAUNCH = re.compile("launch.failed.requeued.held")
 # One message serves all of a site's policies. The line before it names the one that was broken.
 _POLICY = re.compile(r"error: ((?:QOS|Assoc|Max)[A-Z]\w+)\s*$", re.M)
-_BUSY = re.compile(
-    r"job submit limit, user's size|temporarily unable to accept|job queue full|MaxJobCount"
-    r"|submissions disabled|creation temporarily disabled",
-    re.I,
-)
-_UNSURE = re.compile(
-    r"timed out|unable to contact|connect failure|connection (refused|reset)|temporarily unavailable"
-    r"|zero bytes|communication|standby mode|authentication|munge|try again|unexpected m(essage|issing)"
-    r"|message (send|receive) failure|rate limit|quiesce|header lengths|error writing script"
-    r"|not connected|broken pipe|insane message",
-    re.I,
-)
 # These would make other tasks than ours, make none, or keep sbatch from returning.
 _OURS = re.compile(r"--(array|wrap|wait|test-only)(=.*)?|-a.*|-W", re.S)
 _ID = re.compile(r"^(?:(\d+)(?:;([\w.-]+))?|Submitted batch job (\d+)(?: on cluster ([\w.-]+))?)\s*$", re.M)
 _ROW = re.compile(r"^gm\|(\d+(?:_\d+)?)\|([^|]*)\|([^|]*)\|(.*)$")
-_LOG = (
-    (re.compile(r"oom.kill|exceeded (job |virtual )?memory limit", re.I), Ending.MEMORY_LIMIT),
-    (re.compile("DUE TO TIME LIMIT"), Ending.TIME_LIMIT),
-    (re.compile("DUE TO (PREEMPTION|NODE FAILURE|JOB REQUEUE)"), Ending.EVICTED),
-    (re.compile(r"\*\*\* JOB .* CANCELLED AT"), Ending.CANCELLED),
-)
 
 
-class Slurm(Dialect):
+class Slurm(PatternDialect):
     """An id is `JOB` or `JOB_TASK`, and then `;CLUSTER` if the job went to another cluster."""
 
     name = "slurm"
@@ -70,6 +52,22 @@ class Slurm(Dialect):
     # The SQUEUE_ and SCANCEL_ variables would filter what we see and cancel.
     job_variables = JOB_VARIABLES[name]
     kept_variables = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
+    busy = (
+        "job submit limit, user's size|temporarily unable to accept|job queue full|MaxJobCount"
+        "|submissions disabled|creation temporarily disabled"
+    )
+    unsure = (
+        "timed out|unable to contact|connect failure|connection (refused|reset)|temporarily unavailable"
+        "|zero bytes|communication|standby mode|authentication|munge|try again|unexpected m(essage|issing)"
+        "|message (send|receive) failure|rate limit|quiesce|header lengths|error writing script"
+        "|not connected|broken pipe|insane message"
+    )
+    endings = (
+        ("(?i)oom.kill|exceeded (job |virtual )?memory limit", Ending.MEMORY_LIMIT),
+        ("DUE TO TIME LIMIT", Ending.TIME_LIMIT),
+        ("DUE TO (PREEMPTION|NODE FAILURE|JOB REQUEUE)", Ending.EVICTED),
+        (r"\*\*\* JOB .* CANCELLED AT", Ending.CANCELLED),
+    )
 
     @property
     def max_array(self) -> int:
@@ -114,9 +112,7 @@ class Slurm(Dialect):
     def refusal(self, output: str) -> Refusal:
         if policy := _POLICY.search(output):
             return Refusal.BUSY if "Submit" in policy[1] else Refusal.INVALID
-        if _BUSY.search(output):
-            return Refusal.BUSY
-        return Refusal.UNSURE if _UNSURE.search(output) or not output.strip() else Refusal.INVALID
+        return super().refusal(output)
 
     def query(self, ids: Collection[str]) -> str:
         squeue = "squeue --noheader --all --array --states=all --sort=i -u \"$(id -un)\" -o 'gm|%i|%T|%r|%j'"
@@ -174,18 +170,11 @@ class Slurm(Dialect):
         row = r"^node\|([^|]+)\|([^|]+)\|\d+/(\d{1,9})/\d+/(\d{1,9})\|(\d{1,12})\+?\|(.*)$"
         for node, queue, idle, cpus, memory, gres in re.findall(row, output, re.M):
             gpus = sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d{1,9})", gres)))
-            nodes[node] = (int(idle), int(cpus), int(memory), gpus)
+            nodes[node] = (int(cpus), int(idle), int(memory), gpus)
             queues[queue.rstrip("*")] = None
             if queue.endswith("*"):
                 facts["DefaultQueue"] = queue.rstrip("*")
-        if nodes:
-            idle, cpus, memory, gpus = zip(*nodes.values(), strict=True)
-            facts |= {"Queues": list(queues), "TotalCpus": sum(cpus), "IdleCpus": sum(idle)}
-            facts |= {"Cpus": max(cpus), "Memory": max(memory), "GPUs": max(gpus)}
-        return facts
-
-    def parse_log(self, log: str) -> Ending | None:
-        return next((ending for pattern, ending in _LOG if pattern.search(log)), None)
+        return facts | ({"Queues": list(queues)} if queues else {}) | capacity(nodes.values())
 
     def claimant(self, task_id: str, submitted: str) -> str:
         return task_id + "".join(submitted.partition(";")[1:])

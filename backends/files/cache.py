@@ -20,7 +20,7 @@ from glidein.plan import Launch
 from glidein.status import Cause
 
 _WORTH_A_REQUEST = 1 << 20
-"""So much of an archive goes as soon as the site has nothing to unpack."""
+"""An archive of this size is sent at once if no other request is under way."""
 
 Progress = dict[str, tuple[int, int]]
 """Bytes moved and bytes in all, by the name of each large transfer under way."""

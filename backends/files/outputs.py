@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import shlex
+from collections import deque
 from pathlib import Path
 
 from backends.errors import writing_in
@@ -12,13 +13,12 @@ from backends.files.cache import Progress
 from backends.files.folder import Folder, Range
 from backends.runner.jobfile import outputs_words
 from backends.runner.statefile import StateFile
-from backends.shell.bulk import Bulk
 from gahp.messages import Delivery, Fetch
 from gahp.server import Failure
 from glidein.backoff import backoff
 
 MAX_LISTING = 64 << 20
-"""Of the names of one job's large outputs, in bytes."""
+"""The most bytes that the list of one job's large outputs may take."""
 _PARTS = ("stdout", "stderr", "pack.tar", "large")
 
 
@@ -27,10 +27,8 @@ class OutputFetcher:
         self._folder = folder
         self._progress = progress
         self._grace = grace
-        self._reads = Bulk[Range, bytes](
-            lambda ranges: folder.read(ranges, transfer=True),
-            fits=lambda ranges: len(ranges) <= 500 and sum(r[2] for r in ranges) <= folder.connection.piece,
-        )
+        self._waiting: deque[tuple[Range, asyncio.Future[bytes]]] = deque()
+        self._reader: asyncio.Task[None] | None = None
 
     async def fetch(self, fetch: Fetch, state_file: StateFile) -> Delivery:
         if state_file.state != "done":
@@ -72,7 +70,7 @@ class OutputFetcher:
         label = f"fetching {name}"
         try:
             while done < size:
-                data = await self._reads((path, done, min(size - done, self._folder.connection.piece)))
+                data = await self._read((path, done, min(size - done, self._folder.connection.piece)))
                 if data:
                     await asyncio.to_thread(_append, target, data)
                     done, patience = done + len(data), loop.time() + self._grace
@@ -84,6 +82,30 @@ class OutputFetcher:
                     raise Failure(f"the site shows only {done} of the {size} bytes of {name}")
         finally:
             self._progress.pop(label, None)
+
+    async def _read(self, part: Range) -> bytes:
+        """Reads that are asked for while a request runs share the next request."""
+        result: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
+        self._waiting.append((part, result))
+        if self._reader is None or self._reader.done():
+            self._reader = asyncio.create_task(self._read_waiting())
+        return await result
+
+    async def _read_waiting(self) -> None:
+        while self._waiting:
+            taken = [self._waiting.popleft()]
+            room = self._folder.connection.piece - taken[0][0][2]
+            while self._waiting and len(taken) < 500 and (room := room - self._waiting[0][0][2]) >= 0:
+                taken.append(self._waiting.popleft())
+            try:
+                contents = await self._folder.read([part for part, _ in taken], transfer=True)
+                for (_, result), content in zip(taken, contents, strict=True):
+                    if not result.done():
+                        result.set_result(content)
+            except Exception as error:
+                for _, result in taken:
+                    if not result.done():
+                        result.set_exception(error)
 
 
 def _append(path: Path, data: bytes) -> None:

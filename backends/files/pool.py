@@ -28,7 +28,7 @@ class PoolFolder:
             archive, place = Archive(), f"tmp/{secrets.token_hex(12)}"
             for number, content in enumerate(write.values()):
                 archive.add(str(number), base64.b64decode(content))
-            # A glide-in that has ended has no folder, and needs no letter.
+            # A move may fail: a glide-in that has ended has no folder, and needs no message.
             moves = "; ".join(f"mv {place}/{n} {shlex.quote(path)}" for n, path in enumerate(write))
             commands.append(f"mkdir {place} && gm_unpack {place} && {{ {moves}; rm -r {place}; }}")
             data = archive.finish()

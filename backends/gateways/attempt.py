@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import json
-import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from backends.files.atomic import replacing
 from backends.following import FollowedAttempt
 from backends.gateways.base import Remote
 from glidein.status import Cause, StatusUpdate
@@ -62,8 +62,8 @@ class GatewayAttempt(FollowedAttempt):
         """Note the id and verdict. If that fails, an unstarted job may stay, or a reason be vaguer."""
         with contextlib.suppress(OSError):
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self.folder / "notes.new").write_text(json.dumps([self.id, self.verdict]))
-            os.replace(self.folder / "notes.new", self.folder / "notes")
+            with replacing(self.folder / "notes") as draft:
+                draft.write_text(json.dumps([self.id, self.verdict]))
 
     def load(self) -> None:
         with contextlib.suppress(OSError, ValueError, TypeError, LookupError):

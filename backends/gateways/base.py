@@ -20,7 +20,7 @@ from glidein.status import Cause, Result
 PROGRAM, INPUTS = "envelope.sh", "inputs.tar"
 """Every job at a gateway is PROGRAM, with no arguments, started in a folder that holds it and INPUTS."""
 RECORD, PACK = "record", "pack.tar"
-"""What it leaves in that folder, even if it is killed. Its own exit code means nothing."""
+"""The files that PROGRAM leaves in its folder, even if it is killed. Its exit code means nothing."""
 STREAMS = ("stdout", "stderr")
 """The names under which its standard streams are asked for."""
 PROXY, TOKEN = "X509_USER_PROXY", "BEARER_TOKEN_FILE"
@@ -28,13 +28,13 @@ PROXY, TOKEN = "X509_USER_PROXY", "BEARER_TOKEN_FILE"
 
 @dataclass(frozen=True)
 class GatewayContext:
-    """What a gateway is made from."""
+    """The arguments of a Gateway."""
 
     address: str
     settings: Mapping[str, Any]
     """Every one of the class's `defaults`, and `grace`, `poll` and `lease`, in seconds."""
     credential: Path | None
-    """What proves who we are. It is renewed in place, so read it for each new connection."""
+    """The file of our proxy or token. It is renewed in place, so read it for each new connection."""
     folder: Path
     """On this computer. `folder / TAG` is an attempt's own, and goes when that is discarded."""
 
@@ -49,7 +49,7 @@ class Envelope:
     request: Mapping[str, Any]
     """As in a Launch. Whatever is not in the gateway's `honours` is unset."""
     credentials: Mapping[str, Path]
-    """The job's own, by the variable that must name each one when PROGRAM starts."""
+    """The job's credential files, by the variable that must name each one when PROGRAM starts."""
     lease_end: int
 
 
@@ -63,7 +63,7 @@ class RemotePhase(Enum):
     """It cannot start until it is committed."""
     QUEUED = auto()
     RUNNING = auto()
-    """Or it is still being stopped, or its state is one that we do not know."""
+    """Also while it is being stopped, or in a state that we do not know."""
     BLOCKED = auto()
     """It will get no further, but somebody could start it again. It is cancelled, and `cause` reported."""
     ENDED = auto()
@@ -90,7 +90,7 @@ class Gateway(ABC):
     identity: ClassVar[Literal["proxy", "token", "either"] | None] = None
     """What is looked for in the usual places if the site names no `credential`. None looks for nothing."""
     honours: ClassVar[frozenset[str]] = frozenset()
-    """Of cpus, memory_mb, gpus, nodes, seconds, queue, project and options. A job with another is refused."""
+    """The fields of a Launch's request that it can pass on. A job that sets another is refused."""
     delegates: ClassVar[frozenset[str]] = frozenset()
     """Of PROXY and TOKEN, those that it can give a job and keep fresh. A job with another is refused."""
 
@@ -147,7 +147,7 @@ class Gateway(ABC):
         """Remove all that is left of jobs that have ended or gone."""
 
     async def find(self, tags: Sequence[str]) -> Sequence[Remote]:
-        """Jobs whose ids never came back. They cannot start, so a gateway with no search loses nothing."""
+        """Search by tag for jobs whose ids were lost. They cannot start, so this is only for tidying."""
         return ()
 
     async def extend(self, jobs: Sequence[Remote], lease_end: int) -> None:  # noqa: B027
@@ -162,17 +162,3 @@ class Gateway(ABC):
 
     async def close(self) -> None:  # noqa: B027
         """The helper is ending."""
-
-
-def count_in(ad: Mapping[str, Any], name: str) -> int:
-    """An attribute of a gateway's job ad, or 0 unless it is a sane amount."""
-    return int(value) if isinstance(value := ad.get(name), int | float) and 0 <= value < 1e12 else 0
-
-
-def usage_in(ad: Mapping[str, Any]) -> Result:
-    usage = Result()
-    if memory := count_in(ad, "MemoryUsage"):
-        usage["memory_mb"] = memory
-    if disk := count_in(ad, "DiskUsage"):
-        usage["disk_kb"] = disk
-    return usage

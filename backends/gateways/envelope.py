@@ -30,7 +30,7 @@ _MAX_RECORD = 1 << 20
 
 
 def pack(launch: Launch, folder: Path) -> None:
-    """It blocks. Raises NotSubmitted."""
+    """Write PROGRAM and INPUTS in the folder. It blocks. Raises NotSubmitted."""
     try:
         input_sets = [InputSet.of(item) for item in launch["inputs"]]
         job = job_file(launch, "only", input_sets, "", at_gateway=True)
@@ -75,7 +75,7 @@ def _add(archive: tarfile.TarFile, name: str, member: Member) -> None:
 
 @dataclass(frozen=True)
 class ExitRecord:
-    """The site's word on how an attempt went."""
+    """The file in which the job reports how it ended. It comes from the site, and is untrusted."""
 
     state_file: StateFile
     log: str

@@ -91,9 +91,9 @@ class Follower(StatusReporter):
         await self._check()
         jobs = [attempt.remote for attempt in attempts if attempt.id]
         live = [attempt.remote for attempt in attempts if attempt.id and not attempt.ended]
-        if nameless := [attempt.tag for attempt in attempts if not attempt.id]:
-            strays = await self.gateway.find(nameless)
-            jobs, live = [*jobs, *strays], [*live, *strays]
+        if without_id := [attempt.tag for attempt in attempts if not attempt.id]:
+            found = await self.gateway.find(without_id)
+            jobs, live = [*jobs, *found], [*live, *found]
         patience, tries = self.now() + self._grace, 0
         while live and self.now() < patience:
             seen = await self.gateway.query(live)

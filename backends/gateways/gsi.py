@@ -26,7 +26,7 @@ _T = TypeVar("_T")
 
 
 async def in_thread(step: Callable[_P, _T], *arguments: _P.args, **keywords: _P.kwargs) -> _T:
-    """Hold a conversation, which blocks, and give its errors their codes."""
+    """Run a blocking exchange with a server in a thread, and turn its errors into Failures."""
     try:
         return await asyncio.to_thread(step, *arguments, **keywords)
     except Unreachable as error:
@@ -50,27 +50,8 @@ def proxy(path: Path | None) -> Credential:
 
 @functools.lru_cache(maxsize=1)
 def _parsed(data: bytes, path: Path) -> Credential | Token:
-    """Checking a private key costs more than a whole conversation."""
+    """It is cached, because checking a private key takes longer than a whole request."""
     return status.parse(data, path)
-
-
-class Stream(io.RawIOBase):
-    """A channel as a file of any length. Whoever reads it sets the limit."""
-
-    def __init__(self, channel: Channel) -> None:
-        self._channel = channel
-        self._unread = b""
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        if not self._unread:
-            self._channel.prolong()
-            self._unread = self._channel.receive()
-        piece, self._unread = self._unread[: len(buffer)], self._unread[len(buffer) :]
-        buffer[: len(piece)] = piece
-        return len(piece)
 
 
 class GsiConnection:
@@ -79,7 +60,8 @@ class GsiConnection:
     def __init__(self, channel: Channel) -> None:
         self.peer = channel.peer
         self.channel = channel
-        self.reader = io.BufferedReader(Stream(channel), PIECE)
+        self.reader = channel.reader
+        channel.streaming = True
 
     def makefile(self, mode: str) -> GsiConnection:
         return self
@@ -88,7 +70,7 @@ class GsiConnection:
         return getattr(self.reader, name)
 
     def close(self) -> None:
-        """The end of a reply is not the end of the conversation."""
+        """`http.client` calls this after a reply, but the channel must stay open."""
 
     def send(self, first_line: str, headers: Mapping[str, object], body: bytes | BinaryIO = b"") -> None:
         lines = [first_line, *(f"{name}: {value}" for name, value in headers.items()), "", ""]
@@ -97,11 +79,8 @@ class GsiConnection:
             self.channel.send(head + body)
         else:
             self.channel.send(head)
-            self.pour(body)
-
-    def pour(self, source: BinaryIO) -> None:
-        while piece := source.read(PIECE):
-            self.channel.pour(piece)
+            while piece := body.read(PIECE):
+                self.channel.pour(piece)
 
     @contextlib.contextmanager
     def reply(self) -> Iterator[http.client.HTTPResponse]:
@@ -110,7 +89,7 @@ class GsiConnection:
             response.begin()
             yield response
         except (http.client.RemoteDisconnected, http.client.IncompleteRead):
-            raise self.channel.closed() from None
+            raise self.channel.hung_up() from None
         except (http.client.HTTPException, ValueError):
             raise Failure(f"{self.peer} does not answer in HTTP", Code.UNREACHABLE) from None
 

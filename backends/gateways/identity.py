@@ -26,7 +26,7 @@ class GatewayIdentity:
     def __init__(self, named: str | None, usual: str | None) -> None:
         self.path = Path(named) if named else _usual_place(usual)
         self.version: object = None
-        """It changes with the file."""
+        """Changes whenever the file does."""
         self._status: credentials.Status | None = None
         self._next_try = 0.0
         self._failure = ""
@@ -44,16 +44,16 @@ class GatewayIdentity:
             self._look(self.path)
         if self._status and self._expired():
             kind, failed = self._status.kind, self._failure and f", and renewing it failed: {self._failure}"
-            mend = f"Replace the file, or run `grid {kind} init --out {shlex.quote(str(self.path))}`"
-            raise Failure(f"the {kind} in {self.path} has expired{failed}. {mend}", Code.DENIED)
+            advice = f"Replace the file, or run `grid {kind} init --out {shlex.quote(str(self.path))}`"
+            raise Failure(f"the {kind} in {self.path} has expired{failed}. {advice}", Code.DENIED)
 
     def _look(self, path: Path) -> None:
         try:
             status = path.stat()
         except OSError as error:
-            mend = "Make one with `grid proxy init` or `grid token init`, or set the site's `credential`"
+            advice = "Make one with `grid proxy init` or `grid token init`, or set the site's `credential`"
             raise Failure(
-                f"cannot read the credential {path}: {error.strerror}. {mend}", Code.DENIED
+                f"cannot read the credential {path}: {error.strerror}. {advice}", Code.DENIED
             ) from None
         if (version := (status.st_ino, status.st_size, status.st_mtime_ns)) != self.version:
             self.version = version

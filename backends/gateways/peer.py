@@ -10,20 +10,14 @@ import asyncio
 import os
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
 from backends.errors import NotSubmitted
 from backends.gateways import base
-from backends.gateways.base import (
-    Envelope,
-    Gateway,
-    GatewayContext,
-    Remote,
-    RemotePhase,
-    RemoteStatus,
-    count_in,
-)
+from backends.gateways.base import Envelope, Gateway, GatewayContext, Remote, RemotePhase, RemoteStatus
+from backends.gateways.jobads import cluster_of, count_in, hold_cause, status_in
 from backends.shell.requests import summary
 from classads import quote, to_json
 from gahp.messages import Code
@@ -49,15 +43,14 @@ _ASKED = """
 ClusterId JobDescription GridState GridJobStatus AssignedSite HoldReason HoldReasonCode ReleaseAt
 ReleaseReason RemoveReason NumJobStarts LastRemoteHost JobCurrentStartDate MemoryUsage DiskUsage
 """
-# Values of HoldReasonCode.
 _UNTIL_RELEASED = (1, 4)
-_HELD_FOR = {34: Cause.MEMORY_LIMIT, 46: Cause.TIME_LIMIT}
+"""Values of HoldReasonCode."""
 _PER_REQUEST = 500
 
 
 class Peer(Gateway):
     defaults: ClassVar[Mapping[str, Any]] = {"site": "", "authorities": ""}
-    # Never a token that merely lies about: any server that a submit file names could use it elsewhere.
+    # A token is sent only if the site names it: any server in a submit file could reuse it elsewhere.
     identity = "proxy"
     honours = frozenset({*_REQUESTS, "nodes", "options"})
     delegates = frozenset(_CREDENTIALS)
@@ -104,22 +97,19 @@ class Peer(Gateway):
 
     async def prepare(self, envelope: Envelope) -> str:
         def send(client: Client) -> int:
-            with client.begin(key=envelope.tag) as transaction:
-                for name in (base.PROGRAM, base.INPUTS):
-                    transaction.upload(envelope.folder / name)
-                for variable, path in envelope.credentials.items():
-                    transaction.put(_CREDENTIALS[variable][1], path.read_bytes())
-                return int(transaction.commit([self._ad(envelope)])["cluster"])
-
-        def send_or_wait(client: Client) -> int:
             try:
-                return send(client)
+                with client.begin(key=envelope.tag) as transaction:
+                    for name in (base.PROGRAM, base.INPUTS):
+                        transaction.upload(envelope.folder / name)
+                    for variable, path in envelope.credentials.items():
+                        transaction.put(_CREDENTIALS[variable][1], path.read_bytes())
+                    return int(transaction.commit([self._ad(envelope)])["cluster"])
             except ApiError as error:
                 if error.status == 507:
                     raise NotSubmitted(Cause.BUSY, summary(str(error))) from None
                 raise
 
-        return f"{await self._ask(send_or_wait)}.0"
+        return f"{await self._ask(send)}.0"
 
     def _ad(self, envelope: Envelope) -> dict[str, Any]:
         request = envelope.request
@@ -155,8 +145,7 @@ class Peer(Gateway):
 
         def ask(client: Client) -> dict[str, Any]:
             tags, found = {job.id: job.tag for job in jobs}, {}
-            for start in range(0, len(jobs), _PER_REQUEST):
-                ids = [job.id for job in jobs[start : start + _PER_REQUEST]]
+            for ids in _requests(list(tags)):
                 for ad in client.jobs(ids, scope="all", attributes=_ASKED.split(), missing_ok=True):
                     if (tag := tags.get(f"{ad.get('ClusterId')}.0")) and tag == ad.get("JobDescription"):
                         found[tag] = ad
@@ -165,14 +154,9 @@ class Peer(Gateway):
         return await self._ask(ask)
 
     async def _act(self, action: str, jobs: Sequence[Remote], which: str, **options: Any) -> None:
-        def act(client: Client) -> None:
-            for start in range(0, len(jobs), _PER_REQUEST):
-                ids = [job.id for job in jobs[start : start + _PER_REQUEST]]
-                client.act(action, ids, which, **options)
-
         there = await self._ads(jobs)  # naming a job that it does not have would fail them all
-        jobs = [job for job in jobs if job.tag in there]
-        await self._ask(act)
+        parts = _requests([job.id for job in jobs if job.tag in there])
+        await self._ask(lambda client: [client.act(action, ids, which, **options) for ids in parts])
 
     async def find(self, tags: Sequence[str]) -> Sequence[Remote]:
         def search(client: Client) -> list[Remote]:
@@ -183,7 +167,7 @@ class Peer(Gateway):
 
     async def download(self, job: Remote, name: str, target: Path) -> bool:
         def download(client: Client) -> bool:
-            client.spool(_cluster(job)).download(name, target)
+            client.spool(cluster_of(job)).download(name, target)
             return True
 
         return await self._ask(download, absent=False)
@@ -196,17 +180,14 @@ class Peer(Gateway):
         await self._act("remove", jobs, f"JobStatus != 3 && JobStatus != 4 && {which}", reason="withdrawn")
 
     async def discard(self, jobs: Sequence[Remote]) -> None:
-        def discard(client: Client) -> None:
-            for job in jobs:
-                try:
-                    client.spool(_cluster(job)).remove()
-                except ApiError as error:
-                    if error.status != 404:
-                        raise
+        def remove(cluster: int, client: Client) -> bool:
+            client.spool(cluster).remove()
+            return True
 
         there = await self._ads(jobs)
-        jobs = [job for job in jobs if job.tag in there]
-        await self._ask(discard)
+        for job in jobs:
+            if job.tag in there:
+                await self._ask(partial(remove, cluster_of(job)), absent=False)
 
     async def extend(self, jobs: Sequence[Remote], lease_end: int) -> None:
         await self._act(
@@ -215,11 +196,11 @@ class Peer(Gateway):
 
     async def refresh(self, job: Remote, variable: str, credential: Path) -> None:
         name = _CREDENTIALS[variable][1]
-        await self._ask(lambda client: client.spool(_cluster(job)).put(name, credential.read_bytes()))
+        await self._ask(lambda client: client.spool(cluster_of(job)).put(name, credential.read_bytes()))
 
 
-def _cluster(job: Remote) -> int:
-    return int(job.id.partition(".")[0])
+def _requests(ids: list[str]) -> list[list[str]]:
+    return [ids[start : start + _PER_REQUEST] for start in range(0, len(ids), _PER_REQUEST)]
 
 
 def _status_of(ad: Mapping[str, Any]) -> RemoteStatus:
@@ -239,10 +220,6 @@ def _status_of(ad: Mapping[str, Any]) -> RemoteStatus:
         elif code in _UNTIL_RELEASED or "ReleaseAt" in ad:
             phase = RemotePhase.QUEUED
         else:
-            phase, cause = RemotePhase.BLOCKED, _HELD_FOR.get(code, Cause.LOST if runs else Cause.STUCK)
+            phase, cause = RemotePhase.BLOCKED, hold_cause(ad)
             reason = str(reason).partition(". ")[0]  # the rest is advice for a user of that manager
-    detail = f"{state} ({reason})" if reason else state
-    started = count_in(ad, "JobCurrentStartDate")
-    return RemoteStatus(
-        phase, detail, runs, str(ad.get("LastRemoteHost", "")), started, cause, base.usage_in(ad)
-    )
+    return status_in(ad, phase, state, reason, str(ad.get("LastRemoteHost", "")), cause)

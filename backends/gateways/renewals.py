@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import os
-import tempfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from backends.errors import NotSubmitted, writing_in
+from backends.files.atomic import replacing
 from backends.gateways.attempt import GatewayAttempt
 from backends.gateways.base import Gateway
 from backends.gateways.identity import GatewayIdentity
@@ -50,9 +49,8 @@ class Renewals:
             for name, content in self._wanted.items():
                 if content and (content != self._stored.get(name) or not (self._folder / name).exists()):
                     self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-                    with tempfile.NamedTemporaryFile("w", dir=self._folder, delete=False) as file:
-                        file.write(content)
-                    os.replace(file.name, self._folder / name)
+                    with replacing(self._folder / name) as draft:
+                        draft.write_text(content)
                     self._stored[name] = content
             for path in self._folder.glob("*"):
                 if path.name not in self._wanted:

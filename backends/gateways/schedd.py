@@ -18,18 +18,11 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from backends.dialects.base import Request
-from backends.dialects.condor import HTCondor
+from backends.dialects.condor import HELD_ON_PURPOSE, STATES, HTCondor
 from backends.errors import NotSubmitted
 from backends.gateways import base
-from backends.gateways.base import (
-    Envelope,
-    Gateway,
-    GatewayContext,
-    Remote,
-    RemotePhase,
-    RemoteStatus,
-    count_in,
-)
+from backends.gateways.base import Envelope, Gateway, GatewayContext, Remote, RemotePhase, RemoteStatus
+from backends.gateways.jobads import cluster_of, count_in, hold_cause, status_in
 from backends.shell.requests import summary
 from gahp.client import GahpClient, HelperDied
 from gahp.messages import PEEK_BYTES, Code
@@ -37,18 +30,8 @@ from gahp.server import Failure
 from glidein.status import Cause
 
 _IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
-_STATES = {
-    1: "Idle",
-    2: "Running",
-    3: "Removed",
-    4: "Completed",
-    5: "Held",
-    6: "TransferringOutput",
-    7: "Suspended",
-}
-# Values of HoldReasonCode.
-_SPOOLING, _ON_PURPOSE = 16, (1, 15)
-_HELD_FOR = {34: Cause.MEMORY_LIMIT, 46: Cause.TIME_LIMIT, 47: Cause.TIME_LIMIT}
+_SPOOLING = 16
+"""A value of HoldReasonCode."""
 _ASKED = """
 GridTag ClusterId JobStatus HoldReason HoldReasonCode RemoveReason NumJobStarts RemoteHost LastRemoteHost
 JobCurrentStartDate StageInFinish MemoryUsage ResidentSetSize DiskUsage
@@ -59,13 +42,13 @@ _SPOOL_SECONDS = 8 * 3600
 _PER_CONSTRAINT = 200
 _PEEK_SECONDS = 2
 _SENT = "sent"
-"""In an attempt's folder, for what travels besides the envelope."""
+"""The subfolder of an attempt's folder for the files that are sent besides the envelope."""
 # Of a schedd's limits on all jobs and on one owner's, the library may tell only a number, or nothing.
 _FULL = re.compile(r"MAX_JOBS_(PER_OWNER|SUBMITTED)|Schedd says -[23]\b|Failed to create new cluster")
 _COMMAND = re.compile(r"\s*(\+?[A-Za-z_][\w.]*)\s*=(.*)", re.A)
 
 
-class _Lane:
+class _ClientProcess:
     """One process of `scheddclient`, started when it is needed. It makes one call at a time."""
 
     def __init__(self, place: GatewayContext) -> None:
@@ -109,7 +92,7 @@ class Schedd(Gateway):
         lines = place.settings["submit"]
         self._own_commands = _commands(map(str, lines) if isinstance(lines, list) else [str(lines)])
         self._dialect = HTCondor({name: place.settings[name] for name in HTCondor.defaults})
-        self._control, self._transfers = _Lane(place), _Lane(place)
+        self._control, self._transfers = _ClientProcess(place), _ClientProcess(place)
         self._unspooled: set[str] = set()
         self._retrieving = asyncio.Lock()
         self._next_peeks: dict[tuple[str, str], float] = {}
@@ -200,7 +183,7 @@ class Schedd(Gateway):
         await self._control("remove", f"{_these([job])} && {_UNSPOOLED}", f"unsent: {why}")
 
     async def query(self, jobs: Sequence[Remote]) -> Mapping[str, RemoteStatus]:
-        clusters = {job.tag: _cluster(job) for job in jobs}
+        clusters = {job.tag: cluster_of(job) for job in jobs}
         among = f"ClusterId >= {min(clusters.values())} && ClusterId <= {max(clusters.values())}"
         ads = await self._control("query", f"{among} && GridTag isnt undefined", _ASKED.split())
         return {
@@ -234,7 +217,7 @@ class Schedd(Gateway):
         return True
 
     async def peek(self, job: Remote, stream: str, offset: int) -> bytes:
-        """A stream can only be fetched whole, so that is given at most a tenth of the time."""
+        """A stream can only be fetched whole, so fetches are spaced to take a tenth of the time."""
         if not self.place.settings["stream"]:
             raise Failure("the site's setting `stream` is off, so output comes only when the job has ended")
         source, clock = self.place.folder / job.tag / stream, asyncio.get_running_loop().time
@@ -272,18 +255,18 @@ class Schedd(Gateway):
         for these in _constraints(jobs):
             which = unstarted if gently else f"JobStatus != {_COMPLETED} && JobStatus != {_REMOVED}"
             await self._control("remove", f"{these} && {which}", _OUR_REASON)
-            await self._let_go(f"{these} && JobStatus == {_REMOVED}")
+            await self._dequeue(f"{these} && JobStatus == {_REMOVED}")
 
     async def discard(self, jobs: Sequence[Remote]) -> None:
         for these in _constraints(jobs):
-            # A job that is let go, rather than removed, counts as completed in the schedd's history.
-            await self._let_go(these)
+            # Unlike a removed job, it then counts as completed in the schedd's history.
+            await self._dequeue(these)
         if unspooled := self._unspooled & {job.tag for job in jobs}:
             await self._transfers("forget", sorted(unspooled))
             self._unspooled -= unspooled
 
-    async def _let_go(self, constraint: str) -> None:
-        """The schedd drops such a job once its processes are gone."""
+    async def _dequeue(self, constraint: str) -> None:
+        """Clear LeaveJobInQueue, so that the schedd drops the jobs once their processes are gone."""
         await self._control("edit", f"{constraint} && LeaveJobInQueue", "LeaveJobInQueue", "false")
 
     async def extend(self, jobs: Sequence[Remote], lease_end: int) -> None:
@@ -291,7 +274,7 @@ class Schedd(Gateway):
             await self._control("edit", these, "TimerRemove", str(lease_end))
 
     async def refresh(self, job: Remote, variable: str, credential: Path) -> None:
-        await self._control("refresh", _cluster(job), str(credential))
+        await self._control("refresh", cluster_of(job), str(credential))
 
 
 def _commands(lines: Iterable[str]) -> dict[str, str]:
@@ -305,18 +288,13 @@ def _commands(lines: Iterable[str]) -> dict[str, str]:
     return commands
 
 
-def _cluster(job: Remote) -> int:
-    return int(job.id.partition(".")[0])
-
-
 def _among(name: str, values: Sequence[object]) -> str:
     return f"member({name}, {{{', '.join(map(json.dumps, values))}}})"
 
 
 def _these(jobs: Sequence[Remote]) -> str:
-    return (
-        f"{_among('ClusterId', list(map(_cluster, jobs)))} && {_among('GridTag', [job.tag for job in jobs])}"
-    )
+    clusters, tags = [cluster_of(job) for job in jobs], [job.tag for job in jobs]
+    return f"{_among('ClusterId', clusters)} && {_among('GridTag', tags)}"
 
 
 def _constraints(jobs: Sequence[Remote]) -> Iterator[str]:
@@ -330,14 +308,14 @@ def _is_plain(path: Path) -> bool:
 def _status_of(ad: Mapping[str, Any]) -> RemoteStatus:
     status, code = count_in(ad, "JobStatus"), count_in(ad, "HoldReasonCode")
     reason = str(ad.get({_HELD: "HoldReason", _REMOVED: "RemoveReason"}.get(status, ""), ""))
-    state, runs, cause = _STATES.get(status, str(status)), count_in(ad, "NumJobStarts"), None
+    state, runs, cause = STATES.get(str(status), (str(status),))[0], count_in(ad, "NumJobStarts"), None
     phase = {_IDLE: RemotePhase.QUEUED, _COMPLETED: RemotePhase.ENDED}.get(status, RemotePhase.RUNNING)
     if status == _HELD and code == _SPOOLING:
         phase = RemotePhase.QUEUED if "StageInFinish" in ad else RemotePhase.PREPARED
-    elif status == _HELD and code in _ON_PURPOSE:
+    elif status == _HELD and str(code) in HELD_ON_PURPOSE:
         phase = RemotePhase.QUEUED
     elif status == _HELD:
-        phase, cause = RemotePhase.BLOCKED, _HELD_FOR.get(code, Cause.LOST if runs else Cause.STUCK)
+        phase, cause = RemotePhase.BLOCKED, hold_cause(ad)
     elif status == _REMOVED:
         phase, cause = RemotePhase.BLOCKED, Cause.CANCELLED
         if not runs and (reason.startswith("unsent: ") or "StageInFinish" not in ad):
@@ -345,7 +323,4 @@ def _status_of(ad: Mapping[str, Any]) -> RemoteStatus:
         elif "PeriodicRemove" in reason and "EnteredCurrentStatus" in reason:
             cause, state, reason = Cause.TIME_LIMIT, "", ""
     host = str(ad.get("RemoteHost") or ad.get("LastRemoteHost") or "").rpartition("@")[2]
-    detail = f"{state} ({reason})" if reason else state
-    return RemoteStatus(
-        phase, detail, runs, host, count_in(ad, "JobCurrentStartDate"), cause, base.usage_in(ad)
-    )
+    return status_in(ad, phase, state, reason, host, cause)

@@ -49,7 +49,7 @@ class Calls:
             raise self._diagnose(str(error)) from None
 
     def _diagnose(self, text: str) -> Failure:
-        """The library has one exception for everything. It was a refusal only if the schedd still answers."""
+        """Classify the library's error. It was a refusal only if the schedd still answers."""
         location, self._located = self._located, None  # a schedd that restarts can have a new address
         if location is None:  # it says the same of a collector that is down and one that refuses us
             text = f"the pool {self._pool} does not answer, or does not take our credential"
@@ -62,7 +62,7 @@ class Calls:
         return Failure(text, Code.UNREACHABLE if _PASSING.search(text) else Code.FAULT)
 
     def _present_credential(self) -> None:
-        """With none, the user's HTCondor configuration applies, and the tokens in ~/.condor/tokens.d."""
+        """Have the library use our credential. With none, it uses the user's HTCondor settings."""
         if not self._credential:
             return
         settings = self._condor.param

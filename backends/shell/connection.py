@@ -68,7 +68,7 @@ class SiteConnection:
             return await self._timed(command, data)
 
     async def log_in(self, ask: Ask | None = None) -> None:
-        """Connect now, however the last try ended."""
+        """Connect now, without waiting out the pause that follows a failed try."""
         async with self._logging_in:
             try:
                 await self.transport.connect(ask)

@@ -44,7 +44,7 @@ async def find_dialect(connection: SiteConnection) -> type[Dialect]:
 
 
 async def describe_machine(connection: SiteConnection, dialect: Dialect, named: str | None) -> dict[str, Any]:
-    """Raises Failure, with the mend, if jobs cannot run there. `named` is the user's choice of Python."""
+    """Raises Failure, with advice, if jobs cannot run there. `named` is the user's choice of Python."""
     if (await connection.run(dialect.detect)).status != 0:
         said = summary(connection.greeting)
         raise Failure(

@@ -114,7 +114,7 @@ class Shell:
         await self._become_sh()
 
     async def _become_sh(self) -> None:
-        """A login script may have put any shell in place of the one that we asked for."""
+        """Start a fresh `sh`, because a login script may have replaced ours with another shell."""
         await self._knock()
         await self._say("exec sh -c 'echo", "; exec sh'")
 

@@ -122,7 +122,7 @@ class BuiltinTransport(Transport):
 
     async def _log_in(self, hop: _Hop, ask: Ask | None, proxy: Askpass) -> asyncssh.SSHClientConnection:
         target, host_keys = hop.target, HostKeys(hop.options)
-        identities = _existing(hop.options.config.get("IdentityFile") or _KEYS)
+        identities = list(dict.fromkeys(_existing(hop.options.config.get("IdentityFile") or _KEYS)))
         while True:
             client = _Client(target, ask, identities, self._unlocked)
             try:
@@ -211,8 +211,7 @@ class _Client(asyncssh.SSHClient):
         self._identities = identities
         self._unlocked = unlocked
         self._locked: list[Path] = []
-        self._could_ask = False
-        self._methods: set[str] = set()
+        self._wanted: set[str | Path] = set()
 
     def plain_keys(self) -> list[Any]:
         """The identities that need no passphrase. Notes the others, to ask for them if the agent fails."""
@@ -234,7 +233,7 @@ class _Client(asyncssh.SSHClient):
     def refusal(self) -> Failure:
         if self.answered:
             return Failure(f"{self._target} did not accept the login", Code.NEEDS_LOGIN)
-        if self._could_ask:
+        if self._wanted:
             return Failure(f"{self._target} asks for a password, passphrase or code", Code.NEEDS_LOGIN)
         return keys_refused(self._target)
 
@@ -243,8 +242,7 @@ class _Client(asyncssh.SSHClient):
         return False
 
     async def public_key_auth_requested(self) -> Any:
-        while self._locked and self._may_ask():
-            path = self._locked.pop(0)
+        while self._locked and self._may_ask(path := self._locked.pop(0)):
             (passphrase,) = await self._put("", [(f"Passphrase for {path}: ", False)])
             with contextlib.suppress(ValueError):
                 self._unlocked[path] = asyncssh.read_private_key(path, passphrase)
@@ -253,9 +251,7 @@ class _Client(asyncssh.SSHClient):
 
     def kbdint_auth_requested(self) -> str | None:
         # One try: a server counts wrong codes, and the user can simply log in again.
-        if self._may_ask() and not self._tried("keyboard"):
-            return ""
-        return None
+        return "" if self._may_ask("keyboard") else None
 
     async def kbdint_challenge_received(
         self, name: str, instructions: str, lang: str, prompts: Any
@@ -263,18 +259,15 @@ class _Client(asyncssh.SSHClient):
         return await self._put(f"{name}\n{instructions}".strip(), list(prompts)) if prompts else []
 
     async def password_auth_requested(self) -> str | None:
-        if self._may_ask() and not self._tried("password"):
+        if self._may_ask("password"):
             return (await self._put("", [(f"Password for {self._target}: ", False)]))[0]
         return None
 
-    def _may_ask(self) -> bool:
-        self._could_ask = True
-        return self.ask is not None
-
-    def _tried(self, method: str) -> bool:
-        tried = method in self._methods
-        self._methods.add(method)
-        return tried
+    def _may_ask(self, secret: str | Path) -> bool:
+        """Whether the user is there, and has not been asked for this secret yet."""
+        new = secret not in self._wanted
+        self._wanted.add(secret)
+        return new and self.ask is not None
 
     async def _put(self, instructions: str, prompts: list[tuple[str, bool]]) -> list[str]:
         assert self.ask is not None

@@ -1,4 +1,4 @@
-"""The user's known hosts. A key is added only on the user's word, and a changed one never."""
+"""The user's known hosts. A new key is added only if the user accepts it, and a changed key never."""
 
 from __future__ import annotations
 

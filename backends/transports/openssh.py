@@ -126,16 +126,16 @@ class OpenSshTransport(Transport):
             return Failure(f"the host key of {self._target} is revoked", Code.UNTRUSTED)
         if "Host key verification failed" in said:
             unknown = re.search(r"host key is known for (\S+)", said)
-            mend = ", and was not accepted" if attended else "; check it and accept it by logging in once"
+            rest = ", and was not accepted" if attended else "; check it and accept it by logging in once"
             name = unknown[1] if unknown else self._target
-            return Failure(f"the host key of {name} is not known{mend}", Code.UNTRUSTED)
+            return Failure(f"the host key of {name} is not known{rest}", Code.UNTRUSTED)
         refusal = re.search(r".*(Permission denied \(|Too many authentication failures).*", said)
         if refusal and asked and attended:
             return Failure(f"{self._target} did not accept the login", Code.NEEDS_LOGIN)
         if refusal and attended and "(publickey)" in refusal[0]:
             return keys_refused(self._target)
         if refusal:
-            # An encrypted key or a new Kerberos ticket can mend this even where the server has no prompt.
+            # An encrypted key or a new Kerberos ticket can fix this even where the server has no prompt.
             return Failure(refusal[0].strip().rstrip("."), Code.NEEDS_LOGIN)
         if asked and not attended:
             return Failure(f"{self._target} asks for a password, passphrase or code", Code.NEEDS_LOGIN)

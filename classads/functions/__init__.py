@@ -1,23 +1,9 @@
 """The built-in functions. Importing each module enters its functions in the tables."""
 
-from classads.functions import contexts, jobs, lists, numbers, patterns, stringlists, strings, times
+from classads.functions import contexts, jobs, lists, numbers, patterns, stringlists, strings, times  # noqa: F401
 from classads.functions.registry import FORMS, FUNCTIONS
-from classads.functions.strings import to_string
 
 # The compiler builds ifThenElse and eval itself.
 BUILT_IN = frozenset((*FUNCTIONS, *FORMS, "ifthenelse", "eval"))
 
-__all__ = [
-    "BUILT_IN",
-    "FORMS",
-    "FUNCTIONS",
-    "contexts",
-    "jobs",
-    "lists",
-    "numbers",
-    "patterns",
-    "stringlists",
-    "strings",
-    "times",
-    "to_string",
-]
+__all__ = ["BUILT_IN", "FORMS", "FUNCTIONS"]

@@ -9,17 +9,7 @@ from typing import Any
 from classads.functions.registry import LENIENT, builtin
 from classads.operators import quotient
 from classads.scope import Scope
-from classads.values import (
-    ERROR,
-    NUMBERS,
-    UNDEFINED,
-    AbsTime,
-    RelTime,
-    to_integer,
-    to_real,
-    truncate,
-    wrap,
-)
+from classads.values import ERROR, NUMBERS, UNDEFINED, AbsTime, RelTime, to_integer, to_real, truncate, wrap
 
 
 def _type_test(name: str, kind: type) -> None:

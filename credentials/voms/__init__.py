@@ -1,1 +1,1 @@
-"""VOMS: a virtual organisation's signed word on a member's groups and roles."""
+"""VOMS: a virtual organisation's signed statement of a member's groups and roles."""

@@ -176,9 +176,8 @@ def verify(granted: VomsAttributes, holder: Chain, ca_folder: Path) -> Chain:
         raise _damaged() from None
     owner = certificates.end_entity(holder)
     # Older servers name the holder by its subject, where the RFC wants its issuer.
-    if statement.holder.certificate.serial != owner.serial_number or not {owner.issuer, owner.subject} & {
-        *names
-    }:
+    named = owner.issuer in names or owner.subject in names
+    if not named or statement.holder.certificate.serial != owner.serial_number:
         raise CredentialError(f"the VOMS attributes of {granted.vo} were granted to another certificate")
     trust.verify(signer, ca_folder)
     if signed.signature.padding_bits() or not _is_signed_by(signed, signer[0]):
@@ -208,8 +207,7 @@ def check_signer(vo: str, signer: Chain, voms_folder: Path) -> None:
     # The VO's name comes from the proxy, so it is never made into a path.
     for path in (path for path in voms_folder.glob("*/*.lsc") if path.parent.name == vo):
         for listed in files.text(files.read(path, own=False), path).split("NEXT CHAIN"):
-            if [same_name(line) for line in listed.splitlines() if line.strip().startswith("/")][
-                :2
-            ] == wanted:
+            names = [same_name(line) for line in listed.splitlines() if line.strip().startswith("/")]
+            if names[:2] == wanted:
                 return
     raise CredentialError(f"no .lsc file in {voms_folder}/{vo} lets {subject} sign for that VO")

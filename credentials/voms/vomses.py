@@ -43,13 +43,8 @@ def servers(name: str, paths: Sequence[Path]) -> list[VomsServer]:
     if found := found or [server for server in known if server.vo.lower() == name.lower()]:
         return list(dict.fromkeys(server for server in found if server.vo == found[0].vo))
     others = ", ".join(sorted({server.alias for server in known}))
-    hint = (
-        faults[0]
-        if faults
-        else f"they name {others}"
-        if others
-        else "get the VO's vomses file, and use --vomses"
-    )
+    advice = f"they name {others}" if others else "get the VO's vomses file, and use --vomses"
+    hint = faults[0] if faults else advice
     raise CredentialError(f"no VOMS server for {name} is listed in {', '.join(map(str, paths))}; {hint}")
 
 

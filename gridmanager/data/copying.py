@@ -8,7 +8,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
 from glidein.backoff import backoff
-from gridmanager.data.endpoints.base import FileEntry, Hasher, PartialFile, TransferError
+from gridmanager.data.endpoints.base import FileEntry, Hasher, PartialFile, TransferError, changed
 from gridmanager.data.progress import CopyProgress, Unfinished
 from gridmanager.data.work import NeedsLogin, Stopped, Work
 from gridmanager.jobs.locations import Checksum, Location
@@ -67,7 +67,7 @@ class Copy:
             self._draft = PartialFile(self.destination.child(left.name), left.key, handle=left.handle)
 
     def _persist(self) -> None:
-        """Each round tries the sources in their order. One in which more of the data arrived is free."""
+        """Try the sources in order, round after round. A round that made progress uses up no retry."""
         errors: dict[Location, TransferError] = {}
         hopeful, pauses = list(dict.fromkeys(self.sources)), 0
         while True:
@@ -154,7 +154,7 @@ class Copy:
                     hasher.update(chunk)
                 position += len(chunk)
                 if entry.size is not None and position > entry.size:
-                    raise TransferError(f"{source} changed while it was being read", passing=True)
+                    raise changed(source)
                 yield chunk
                 self._mark(position, hasher)
             if entry.size is not None and position < entry.size:
@@ -165,7 +165,7 @@ class Copy:
         with contextlib.closing(stream := chunks()):
             target.write(draft, stream)
         sent = hasher.checksum() if hasher else None
-        got = target.written(draft, algorithm) or sent
+        got = sent if target.faithful else target.checksum(draft.location, algorithm)
         if got is None or sent not in (None, got):
             raise self._damaged(f"{draft.target} did not store what it was sent", passing=True)
         doubt = sent is None
@@ -189,9 +189,9 @@ class Copy:
     def _begin(
         self, source: Location, entry: FileEntry, name: str, algorithm: str
     ) -> tuple[PartialFile, Hasher | None]:
-        """A draft is gone on with only if its key shows that it was made from the same content.
+        """Start a draft, or resume one whose key shows that it was made from the same content.
 
-        The hasher has seen all that the draft holds. There is none if that is far away.
+        The hasher has seen all that the draft holds. It is None if reading that back would be slow.
         """
         target = self.destination.child(name)
         identity = self.checksum or (entry.version and (str(source), entry.version))
@@ -230,7 +230,7 @@ class Copy:
         return hasher if draft.offset else Hasher(algorithm)
 
     def _mark(self, position: int, hasher: Hasher | None) -> None:
-        """It is reported now and then, and whenever it has doubled."""
+        """Note the position. It is reported now and then, and whenever it has doubled."""
         self.progress.bytes, doubled = self._done_bytes + position, False
         if left := self.progress.unfinished:
             self.progress.unfinished = left._replace(

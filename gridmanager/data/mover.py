@@ -66,7 +66,7 @@ class Mover(Place):
                     self._tasks.start(self._abandon(job))
 
     def pick(self) -> bool:
-        """A queue without transfers pays nothing for this."""
+        """Start idle transfers. The queue is searched only if it may hold any."""
         idle = self._queue.counters.autoclusters.keys()
         unseen = SITE in self._manager.sites.inner and not idle <= self._ours.keys()
         if self._changed or unseen or any(self._ours.values()):
@@ -75,11 +75,10 @@ class Mover(Place):
         return True
 
     def _assign(self) -> None:
-        """By priority and then by age, passing over those whose endpoints are busy."""
+        """Start transfers by priority and then by age, skipping those whose endpoints are busy."""
         queue, config = self._queue, self._manager.config.data
-        if len(self._placed) >= config.max_transfers + sum(
-            job.state is State.HELD for job in self._placed.values()
-        ):
+        working = [job for job in self._placed.values() if job.state is not State.HELD]
+        if (room := config.max_transfers - len(working)) <= 0:
             return
         heads = [
             (urgency(job), job.id, autocluster)
@@ -87,9 +86,7 @@ class Mover(Place):
             if (job := queue.first_in_line(autocluster))
         ]
         heapq.heapify(heads)
-        working = [job for job in self._placed.values() if job.state is not State.HELD]
         busy = Counter(name for job in working for name in job.text("DataEndpoints").split())
-        room = config.max_transfers - len(working)
         while heads and room > 0:
             job = queue.first_in_line(autocluster := heapq.heappop(heads)[-1])
             if job is None or self._manager.broker.headroom(job) < 1:
@@ -160,12 +157,8 @@ class Mover(Place):
             del self._running[tag]
         progress.trouble = ""
         proven = {"DataVerifiedChecksum": progress.checksum, "DataSourceUsed": progress.source}
-        self._note(
-            tag,
-            progress,
-            DataError=error,
-            **{k: str(v) if v and not error else None for k, v in proven.items()},
-        )
+        outcome = {name: str(value) if value and not error else None for name, value in proven.items()}
+        self._note(tag, progress, DataError=error, **outcome)
         result = Result(
             exit_code=1 if error else 0, ended=int(time.time()), wall=round(time.monotonic() - started, 3)
         )

@@ -89,7 +89,7 @@ class Reach:
             )
 
     def plugin(self, location: Location, access: Access) -> str | None:
-        """The job's own comes first, then the last that is configured, and only then our own code."""
+        """The plugin for the URL's scheme, if any: the job's own, or else the last configured."""
         if not location.scheme:
             return None
         programs = reversed(self.config().plugins)

@@ -39,7 +39,7 @@ from gridmanager.tasks import Tasks
 
 LINGER_SECONDS = 60
 """How long a fetched input that no attempt uses waits for the next job of its batch."""
-SHUT_SECONDS = 3600
+UNREACHABLE_SECONDS = 3600
 """How long a site is taken to be unable to reach an endpoint."""
 
 
@@ -59,18 +59,14 @@ class Stager:
         self._queue = runtime.manager.queue
         self._fetched: dict[Path, _Fetched] = {}
         self._used: dict[str, list[Path]] = {}
-        self._shut: dict[tuple[str, str], float] = {}
+        self._unreachable: dict[tuple[str, str], float] = {}
         self._turns = asyncio.Semaphore(runtime.manager.config.data.max_transfers)
         self._queue.listeners.append(self._notice)
         stage, upload = partial(self._try, self._stage), partial(self._try, self._upload)
         self._steps = AttemptSteps(self._queue, tasks, (Stage, stage), (Upload, upload))
         for job in self._queue.attempts().values():
-            if (
-                job.state is State.COLLECTING
-                and job.attempt
-                and job.attempt.landed
-                and not job.attempt.finalizing
-            ):
+            uploading = job.attempt and job.attempt.landed and not job.attempt.finalizing
+            if uploading and job.state is State.COLLECTING:
                 self._steps.start(job, upload)
         for folder in runtime.folder.glob("[0-9]*"):  # attempts may be about to send what is there
             if not folder.name.isdecimal() or int(folder.name) not in self._queue.counters.clusters:
@@ -127,7 +123,7 @@ class Stager:
         steps: list[nodefetch.FetchStep | None] = [None] * len(wanted)
         if self._node_may_fetch(job):
             now = self._queue.clock()
-            open_ = [self._shut.get((site, location.endpoint), 0) < now for location, _ in wanted]
+            open_ = [self._unreachable.get((site, location.endpoint), 0) < now for location, _ in wanted]
             async with self._turns:
                 steps = await Work(self._runtime, access).run(
                     lambda: [
@@ -147,9 +143,9 @@ class Stager:
             with doing("write in", folder):
                 await asyncio.to_thread(nodefetch.write, folder, at_node)
             inputs.append(Input(source=str(folder), name=FETCH_FOLDER))
-        if failed_at := job.text("UrlsFailedAt"):  # and from here they did not, so that site is the cause
-            until = self._queue.clock() + SHUT_SECONDS
-            self._shut |= {(failed_at, location.endpoint): until for location, _ in here}
+        if failed_at := job.text("UrlsFailedAt"):  # they worked from here, so that site cannot reach them
+            until = self._queue.clock() + UNREACHABLE_SECONDS
+            self._unreachable |= {(failed_at, location.endpoint): until for location, _ in here}
         return events.Staged(tag, inputs)
 
     def _node_may_fetch(self, job: Job) -> bool:
@@ -167,7 +163,7 @@ class Stager:
         return self._runtime.folder / str(job.id.cluster)
 
     def _fetch(self, job: Job, tag: str, source: Resolved, access: Access) -> Path:
-        """The folder whose `data` the input will be."""
+        """Start the download unless it is under way. Returns the folder whose `data` it becomes."""
         path = self._folder(job) / hashlib.sha256(ascii((source, access)).encode()).hexdigest()[:32]
         known = self._fetched.get(path)
         if known is None or (known.task.done() and known.task.result()):
@@ -183,7 +179,7 @@ class Stager:
     async def _download(
         self, job: Job, source: Resolved, folder: Path, access: Access
     ) -> TransferError | None:
-        """Its failure is a value, because by then nobody may be waiting for it."""
+        """A failure is returned rather than raised, because nobody may be waiting any more."""
         try:
             if not (whole := folder / "whole").exists():
                 await self._copy(job, source, Location("file", "", str(folder / "data")), access)
@@ -213,7 +209,7 @@ class Stager:
         self._remove(self._runtime.folder / str(cluster))
 
     def _remove(self, folder: Path) -> None:
-        """It is renamed at once, so that what is begun next finds nothing of it."""
+        """Delete in the background. It is renamed first, so that its name is free at once."""
         with contextlib.suppress(OSError):
             renamed = folder.rename(f"{folder}.{secrets.token_hex(4)}")
             self._tasks.start(asyncio.to_thread(shutil.rmtree, renamed, ignore_errors=True))
@@ -235,7 +231,7 @@ class Stager:
         return events.Collected(tag, {"OutputSkipped": job.own.get("OutputSkipped")})
 
     async def _store(self, job: Job, source: Location, url: Location, access: Access) -> list[StoredFile]:
-        """What a failed job left must not take the place of a good replica."""
+        """Upload a logical output, unless the job failed: it must not replace a good replica."""
         result = (job.attempt and job.attempt.result) or {}
         if result.get("exit_code") != job.number("JobSuccessExitCode"):
             return []

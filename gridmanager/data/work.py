@@ -26,6 +26,7 @@ from gridmanager.data.reach import Access, Reach
 from gridmanager.errors import UserError
 from gridmanager.jobs.locations import Location
 from gridmanager.manager import Manager
+from gridmanager.tasks import in_own_thread
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class NeedsLogin(TransferError):
 
 
 class TransferRuntime:
-    """What all the work shares."""
+    """What all transfers share: the endpoints, and the count of those in use."""
 
     def __init__(self, manager: Manager, catalog: Callable[[], ReplicaCatalog]) -> None:
         self.manager = manager
@@ -108,26 +109,19 @@ class Work:
         self._reported = time.monotonic()
 
     async def run(self, function: Callable[[], T]) -> T:
-        outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
-        outcome.set_running_or_notify_cancel()
-
-        def body() -> None:
+        def guarded() -> T:
             try:
-                outcome.set_result(function())
-            except (UserError, Stopped) as error:
-                outcome.set_exception(error)
+                return function()
+            except (UserError, Stopped):
+                raise
             except Exception as fault:
                 # Without its message, in which a library may quote a credential.
                 kind, where = type(fault).__name__, "".join(traceback.format_tb(fault.__traceback__))
                 log.error("a transfer met %s. Traceback:\n%s", kind, where)
-                outcome.set_exception(
-                    TransferError(f"an unexpected {kind}; see {self._runtime.manager.home.log}")
-                )
+                raise TransferError(f"an unexpected {kind}; see {self._runtime.manager.home.log}") from None
 
-        # Not an executor's, for which a stopping manager would wait while a server is silent.
-        threading.Thread(target=body, daemon=True).start()
         try:
-            return await asyncio.wrap_future(outcome)
+            return await in_own_thread(guarded)
         except asyncio.CancelledError:
             self.stop(self.keep_drafts)
             raise
@@ -157,12 +151,12 @@ class Work:
         return self._taking({name: self._runtime.reach.config().limit(name) for name in endpoints})
 
     def alone_at(self, destination: Location) -> contextlib.AbstractContextManager[None]:
-        """Two copies to one place would share a draft."""
+        """Wait until no other copy writes to this place, because the two would share a draft."""
         return self._taking({f"to {destination}": 1})
 
     @contextlib.contextmanager
     def _taking(self, limits: Mapping[str, int]) -> Iterator[None]:
-        """All at once or none, so that two copies never wait for each other."""
+        """Take a turn within each limit, all at once, so that two copies never wait for each other."""
         runtime, share = self._runtime, Counter(limits.keys())
         with runtime.freed:
             while any(runtime.taken[name] >= most for name, most in limits.items()):

@@ -10,20 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from backends.errors import NotSubmitted
-from backends.gateways import sandbox
+from backends.gateways import base, sandbox
 from backends.gateways.arc import adl
 from backends.gateways.arc.rest import Rest, many
-from backends.gateways.base import (
-    PROXY,
-    RECORD,
-    TOKEN,
-    Envelope,
-    Gateway,
-    GatewayContext,
-    Remote,
-    RemotePhase,
-    RemoteStatus,
-)
+from backends.gateways.base import Envelope, Gateway, GatewayContext, Remote, RemotePhase, RemoteStatus
 from backends.gateways.gsi import in_thread
 from gahp.messages import PEEK_BYTES, Code
 from gahp.server import Failure
@@ -53,7 +43,7 @@ _CAUSES = {
 class Arc(Gateway):
     identity = "either"
     honours = frozenset({"cpus", "memory_mb", "nodes", "seconds", "queue", "options"})
-    delegates = frozenset({PROXY, TOKEN})
+    delegates = frozenset({base.PROXY, base.TOKEN})
 
     def __init__(self, place: GatewayContext) -> None:
         super().__init__(place)
@@ -140,7 +130,7 @@ class Arc(Gateway):
             return self._delegation
 
     async def _states(self, ids: Sequence[str]) -> dict[str, str]:
-        """A job can slip through a listing while its state changes. One that keeps doing so is `unknown`."""
+        """Each job's state. A listing can miss a job; one that is missed each time is `unknown`."""
         states: dict[str, str] = {}
         for _ in range(LISTINGS):
             states |= await in_thread(self._rest.states)
@@ -154,7 +144,7 @@ class Arc(Gateway):
         return {id: str(answer.get("state")) for id, answer in answers.items()}
 
     async def _learn_starts(self, ids: Sequence[str]) -> None:
-        """The listing calls a job RUNNING from the moment that it enters the batch system's queue."""
+        """Find out which have started: ARC lists a job as RUNNING even in the batch system's queue."""
         for id in ids[:LOOKS]:
             await self._has_started(id)
         for id, state in (await self._published(ids[LOOKS:])).items():
@@ -164,7 +154,7 @@ class Arc(Gateway):
     async def _has_started(self, id: str) -> bool:
         if id in self._started:
             return True
-        record = await in_thread(self._rest.read, id, f"session/{RECORD}")
+        record = await in_thread(self._rest.read, id, f"session/{base.RECORD}")
         if record:
             self._started.add(id)
         return bool(record)

@@ -43,7 +43,7 @@ class Rest:
         return self._json("GET", "info")
 
     def states(self) -> dict[str, str]:
-        """Of all the user's jobs. Unlike the action `status`, this is not a minute behind."""
+        """The state of each of the user's jobs. Unlike the action `status`, it is not a minute old."""
         jobs = many(self._json("GET", f"jobs?state={_STATES}"), "job")
         return {id: str(job.get("state")) for job in jobs if _ID.fullmatch(id := str(job.get("id")))}
 

@@ -11,30 +11,11 @@ from pathlib import Path, PurePosixPath
 from typing import Any, ClassVar, TypeVar
 
 from backends.errors import NotSubmitted
-from backends.gateways import sandbox
-from backends.gateways.base import (
-    PROXY,
-    TOKEN,
-    Envelope,
-    Gateway,
-    GatewayContext,
-    Remote,
-    RemotePhase,
-    RemoteStatus,
-)
-from backends.gateways.gram import rsl
+from backends.gateways import base, sandbox
+from backends.gateways.base import Envelope, Gateway, GatewayContext, Remote, RemotePhase, RemoteStatus
+from backends.gateways.gram import protocol, rsl
 from backends.gateways.gram.gridftp import GridFtpStaging
-from backends.gateways.gram.protocol import (
-    COMMIT,
-    COMMIT_END,
-    Answer,
-    Error,
-    Gatekeeper,
-    GramState,
-    explain,
-    job_path,
-)
-from backends.gateways.gram.staging import Staging
+from backends.gateways.gram.protocol import Answer, Error, Gatekeeper, GramState, explain, job_path
 from backends.gateways.gram.stagingjobs import NoCall, StagingJobs
 from backends.gateways.gsi import in_thread
 from gahp.messages import PEEK_BYTES, Code
@@ -56,6 +37,8 @@ _CAUSES = {
     Error.CANCELLED_BY_SYSTEM: Cause.CANCELLED,
     Error.COMMIT_TIMED_OUT: Cause.UNSENT,
 }
+_RESTARTED = (0, Error.WAITING_FOR_COMMIT, Error.OLD_MANAGER_ALIVE)
+_MANAGER_GONE = (Error.STOPPED, Error.PROXY_EXPIRED)
 _T = TypeVar("_T")
 
 
@@ -63,7 +46,7 @@ class Gram(Gateway):
     defaults: ClassVar[Mapping[str, Any]] = {"folder": ".gridmanager/gram", "gridftp": "", "callback": ""}
     identity = "proxy"
     honours = frozenset({"cpus", "memory_mb", "nodes", "seconds", "queue", "project", "options"})
-    delegates = frozenset({PROXY, TOKEN})
+    delegates = frozenset({base.PROXY, base.TOKEN})
 
     def __init__(self, place: GatewayContext) -> None:
         super().__init__(place)
@@ -92,14 +75,14 @@ class Gram(Gateway):
             raise
         answer = await in_thread(self._gatekeeper.request, description)
         if answer.error != Error.WAITING_FOR_COMMIT or not answer.contact:
-            raise NotSubmitted(Cause.REFUSED, explain(answer.error, answer.message))
+            raise NotSubmitted(Cause.REFUSED, answer.explained)
         _write(note, answer.contact)
         self._manager = answer.contact.removesuffix(job_path(answer.contact))
         return answer.contact
 
     async def commit(self, job: Remote) -> None:
         await self._staging.put(self._folder(job.tag), sandbox.COMMITMENT)
-        await self._order(job, COMMIT)
+        await self._order(job, protocol.COMMIT)
 
     async def query(self, jobs: Sequence[Remote]) -> Mapping[str, RemoteStatus | Failure]:
         async def look(job: Remote) -> RemoteStatus | Failure:
@@ -126,9 +109,8 @@ class Gram(Gateway):
 
     async def cancel(self, jobs: Sequence[Remote], gently: bool) -> None:
         async def cancel(job: Remote) -> None:
-            if not gently or (
-                (answer := await self._tell(job, "status")) and answer.state != GramState.ACTIVE
-            ):
+            answer = await self._tell(job, "status") if gently else None
+            if not gently or (answer and answer.state != GramState.ACTIVE):
                 await self._order(job, "cancel")
 
         await _each(cancel, jobs)
@@ -138,14 +120,14 @@ class Gram(Gateway):
             # A job shows its end a moment before it is ready for this.
             for pause in (0, 1, 3):
                 await asyncio.sleep(pause)
-                if await self._order(job, COMMIT_END):
+                if await self._order(job, protocol.COMMIT_END):
                     return
 
         await _each(release, jobs)
         await self._staging.remove([self._folder(job.tag) for job in jobs])
 
     async def find(self, tags: Sequence[str]) -> Sequence[Remote]:
-        """GRAM has no search, but our notes tell what was sent."""
+        """GRAM has no search, so this reads the contacts that `prepare` noted."""
         return [
             Remote(tag, note.read_text() or _NO_CONTACT) for tag in tags if (note := self._note(tag)).exists()
         ]
@@ -166,7 +148,7 @@ class Gram(Gateway):
         return self.place.folder / tag / "contact"
 
     async def _forgotten(self, job: Remote) -> RemoteStatus:
-        """Its folder outlasts the job manager's memory, and shows whether it ever started."""
+        """The status of a job that its job manager has forgotten. Its folder shows if it ever started."""
         if job.id == _NO_CONTACT:
             return RemoteStatus(RemotePhase.ENDED)
         folder, owner = self._folder(job.tag), io.BytesIO()
@@ -179,10 +161,10 @@ class Gram(Gateway):
         )
 
     async def _order(self, job: Remote, command: str) -> bool:
-        """False if the job is in no state for it, as when it has ended."""
+        """Send the job manager a command. False if the job is in no state for it, as when it has ended."""
         answer = await self._tell(job, command)
         if answer and answer.error not in (0, Error.WRONG_STATE):
-            raise Failure(f"the job manager refused `{command}`: {explain(answer.error, answer.message)}")
+            raise Failure(f"the job manager refused `{command}`: {answer.explained}")
         return not (answer and answer.error)
 
     async def _tell(self, job: Remote, command: str) -> Answer | None:
@@ -198,27 +180,19 @@ class Gram(Gateway):
             restart = await in_thread(self._gatekeeper.request, rsl.restart(job.id))
             if restart.error == Error.NO_STATE_FILE:
                 return None
-            if (
-                restart.error not in (0, Error.WAITING_FOR_COMMIT, Error.OLD_MANAGER_ALIVE)
-                or not restart.contact
-            ):
-                raise Failure(
-                    f"the job manager cannot be restarted: {explain(restart.error, restart.message)}"
-                )
+            if restart.error not in _RESTARTED or not restart.contact:
+                raise Failure(f"the job manager cannot be restarted: {restart.explained}")
             self._manager = restart.contact.removesuffix(job_path(restart.contact))
             # A restart waits for a commit too. The launcher stops a job for which that is the first.
-            await in_thread(self._gatekeeper.tell, restart.contact, COMMIT)
+            await in_thread(self._gatekeeper.tell, restart.contact, protocol.COMMIT)
         answer = await in_thread(self._gatekeeper.tell, restart.contact, command)
         return None if answer.error == Error.UNKNOWN_JOB else answer
 
     async def _try(self, contact: str, command: str) -> Answer | None:
-        """None if nobody there follows the job. By now its port may be another user's."""
+        """The answer at this contact, or None if no job manager there has the job any more."""
         with contextlib.suppress(Failure):
             answer = await in_thread(self._gatekeeper.tell, contact, command)
-            if answer.error != Error.UNKNOWN_JOB and answer.failure not in (
-                Error.STOPPED,
-                Error.PROXY_EXPIRED,
-            ):
+            if answer.error != Error.UNKNOWN_JOB and answer.failure not in _MANAGER_GONE:
                 return answer
         return None
 
@@ -228,7 +202,7 @@ class Gram(Gateway):
 
 def _status_of(answer: Answer) -> RemoteStatus | Failure:
     if answer.error:
-        return Failure(f"the job manager does not tell its state: {explain(answer.error, answer.message)}")
+        return Failure(f"the job manager does not tell its state: {answer.explained}")
     if answer.state == GramState.FAILED:
         cause = next((cause for error, cause in _CAUSES.items() if error == answer.failure), Cause.REFUSED)
         return RemoteStatus(RemotePhase.ENDED, explain(answer.failure, answer.message), cause=cause)
@@ -253,12 +227,11 @@ def _write(note: Path, text: str) -> None:
         note.write_text(text)
 
 
-def _staging(gatekeeper: Gatekeeper, place: GatewayContext) -> Staging:
+def _staging(gatekeeper: Gatekeeper, place: GatewayContext) -> GridFtpStaging | StagingJobs:
+    """GRAM itself carries no files. Both ways take paths that are absolute or start at the user's home."""
     gridftp, callback = (_endpoint(name, place.settings[name]) for name in ("gridftp", "callback"))
-    if gridftp[0]:
-        return GridFtpStaging(gridftp[0], gridftp[1] or 2811, place.credential)
-    if gridftp[1]:
-        return GridFtpStaging(gatekeeper.host, gridftp[1], place.credential)
+    if any(gridftp):
+        return GridFtpStaging(gridftp[0] or gatekeeper.host, gridftp[1], place.credential)
     return StagingJobs(gatekeeper, *callback)
 
 

@@ -24,9 +24,12 @@ class GridFtpStaging:
         self._room = asyncio.Semaphore(SESSIONS)
 
     async def check(self) -> None:
+        """Raise Failure unless files can move."""
         await self._do(lambda session: None)
 
     async def put(self, folder: str, files: sandbox.Files, *, create: bool = False) -> None:
+        """With `create`, make the folder, and let only its owner in."""
+
         def put(session: GridFtpSession) -> None:
             if create:
                 _make_folder(session, _rooted(folder))
@@ -37,6 +40,8 @@ class GridFtpStaging:
         await self._do(put)
 
     async def get(self, path: str, target: BinaryIO, start: int = 0, length: int | None = None) -> bool:
+        """False if there is no such file."""
+
         def get(session: GridFtpSession) -> bool:
             if (size := session.size(_rooted(path))) is None:
                 return False

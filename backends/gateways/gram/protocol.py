@@ -78,12 +78,16 @@ _MEANINGS = {
 @dataclass(frozen=True)
 class Answer:
     error: int
-    """Of the request."""
+    """The request's error code, or 0."""
     state: int = 0
     failure: int = 0
-    """Of the job."""
+    """The job's error code, or 0."""
     contact: str = ""
     message: str = ""
+
+    @property
+    def explained(self) -> str:
+        return explain(self.error, self.message)
 
 
 def explain(code: int, message: str = "") -> str:
@@ -143,15 +147,14 @@ class Gatekeeper:
             link = gsi.GsiConnection(secured)
             secured.send(channel.DELEGATION if delegating else channel.NO_DELEGATION)
             if delegating:
-                _skip_greeting(link)
-                head = _exactly(link, 4)
-                request = head + _exactly(link, int.from_bytes(head[2:]))
-                secured.send(proxies.answer_request(own, request, link.peer)[0].public_bytes(Encoding.DER))
+                secured.skip_nul()
+                proxy = proxies.answer_request(own, secured.read_der(), link.peer)[0]
+                secured.send(proxy.public_bytes(Encoding.DER))
             yield link
 
     def _post(self, link: gsi.GsiConnection, target: str, text: str) -> dict[str, str]:
         self._send(link, target, text)
-        _skip_greeting(link)
+        link.channel.skip_nul()
         return _fields(link)
 
     def _send(self, link: gsi.GsiConnection, target: str, text: str) -> None:
@@ -177,23 +180,10 @@ def _renew(link: gsi.GsiConnection, own: Credential) -> dict[str, str]:
     if _number(link, first, "failure-code"):
         return first
     send(channel.DELEGATION)
-    request = _exactly(link, min(int.from_bytes(_exactly(link, 4)), LONGEST_MESSAGE))
-    send(
-        b"".join(each.public_bytes(Encoding.DER) for each in proxies.answer_request(own, request, link.peer))
-    )
+    request = link.channel.exactly(min(int.from_bytes(link.channel.exactly(4)), LONGEST_MESSAGE))
+    chain = proxies.answer_request(own, request, link.peer)
+    send(b"".join(each.public_bytes(Encoding.DER) for each in chain))
     return _fields(link)
-
-
-def _skip_greeting(link: gsi.GsiConnection) -> None:
-    """On TLS 1.3, the gatekeeper opens with a NUL."""
-    if link.reader.peek(1).startswith(b"\0"):
-        link.reader.read(1)
-
-
-def _exactly(link: gsi.GsiConnection, count: int) -> bytes:
-    if len(data := link.reader.read(count)) < count:
-        raise link.channel.closed()
-    return data
 
 
 def _fields(link: gsi.GsiConnection) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Staging for a site with no GridFTP server: a short job on the gatekeeper's host calls this computer.
 
-This is the way of Globus's own GASS. We listen only while an errand is out, answer only a caller who holds
-the user's own proxy, and serve only that errand's files, under a secret name.
+This is the way of Globus's own GASS. We listen only while such a job runs, answer only a caller who holds
+the user's own proxy, and serve only that job's files, under a secret name.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ from typing import BinaryIO
 
 from backends.gateways import gsi, sandbox
 from backends.gateways.gram import rsl
-from backends.gateways.gram.protocol import Error, Gatekeeper, GramState, explain
+from backends.gateways.gram.protocol import Error, Gatekeeper, GramState
 from backends.shell.requests import summary
 from credentials import channel, places
 from credentials.errors import CredentialError
@@ -39,7 +39,7 @@ AT_ONCE = 4
 CALLERS = 16
 """Connections that are served at once. Further ones are closed."""
 SILENCE = 120
-"""Seconds without a byte, after which an errand is given up."""
+"""Seconds without a byte, after which a staging job is given up."""
 LOOK_SECONDS = 5
 FOLDERS_AT_ONCE = 50
 _ABSENT = 66
@@ -62,6 +62,8 @@ class _StagingJob:
 
 
 class StagingJobs:
+    """It has the methods of `GridFtpStaging`."""
+
     def __init__(self, gatekeeper: Gatekeeper, host: str, port: int) -> None:
         """The site is told to call `host` and `port`. By default they are those that we listen on."""
         self._gatekeeper = gatekeeper
@@ -98,7 +100,7 @@ class StagingJobs:
             await self._run(f"chmod -R u+rwX {words} 2>/dev/null; rm -rf {words}")
 
     def close(self) -> None:
-        """Nothing is open between errands."""
+        """Nothing is open between staging jobs."""
 
     async def _run(
         self, script: str, files: sandbox.Files | None = None, target: BinaryIO | None = None, most: float = 0
@@ -114,7 +116,7 @@ class StagingJobs:
                 job = rsl.staging_job(_reporting(script, address, secret))
                 answer = await gsi.in_thread(self._gatekeeper.request, job, SERVICE, followed=False)
                 if answer.error:
-                    raise Failure(f"the site cannot move files: {explain(answer.error, answer.message)}")
+                    raise Failure(f"the site cannot move files: {answer.explained}")
                 await self._await(staging_job, answer.contact, address)
         return _concluded(staging_job.target, secret)
 
@@ -183,11 +185,8 @@ class StagingJobs:
         try:
             with caller:
                 own = gsi.proxy(self._gatekeeper.credential)
-                self._answer(
-                    gsi.GsiConnection(
-                        channel.accept(caller, f"the caller {address}", own, places.ca_folder())
-                    )
-                )
+                secured = channel.accept(caller, f"the caller {address}", own, places.ca_folder())
+                self._answer(gsi.GsiConnection(secured))
         except (CredentialError, Failure, http.client.HTTPException, OSError, ValueError) as error:
             log.warning("a transfer failed: %s", error)
         finally:
@@ -206,14 +205,14 @@ class StagingJobs:
             with sandbox.opened(staging_job.files[name]) as (file, size):
                 link.send("HTTP/1.1 200 OK", {"Connection": "close", "Content-Length": size})
                 while piece := file.read(gsi.PIECE):
-                    link.pour(io.BytesIO(piece))
+                    link.channel.pour(piece)
                     staging_job.heard = time.monotonic()
         else:
             link.send("HTTP/1.1 404 Not Found", {"Connection": "close", "Content-Length": 0})
         link.channel.finish()
 
     def _take_report(self, link: gsi.GsiConnection, staging_job: _StagingJob) -> None:
-        """What comes from a pipe comes in chunks."""
+        """Store the script's output, which comes in HTTP's chunked encoding."""
         end = staging_job.done.get_loop().call_soon_threadsafe
         try:
             while left := int(link.reader.readline(100).partition(b";")[0], 16):

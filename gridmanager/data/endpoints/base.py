@@ -8,6 +8,7 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import ClassVar
 
 from gridmanager.errors import UserError
 from gridmanager.jobs.locations import Checksum, Location
@@ -21,13 +22,17 @@ _QUERY = re.compile(r"\?[^\s'\")]*=[^\s'\")]*")
 
 
 class TransferError(UserError):
-    """`passing` says that another try could succeed with nothing mended."""
+    """`passing` says that the fault may be temporary, so that another try could succeed."""
 
     def __init__(self, message: str, passing: bool = False) -> None:
         # A redirect can lead to a signed URL, which libraries and servers then quote.
         line = " ".join(_QUERY.sub("?...", message).split())[:1000]
         super().__init__("".join(c if c.isprintable() else "?" for c in line))
         self.passing = passing
+
+
+def changed(location: Location) -> TransferError:
+    return TransferError(f"{location} changed while it was being read", passing=True)
 
 
 @dataclass(frozen=True)
@@ -39,7 +44,7 @@ class FileEntry:
     version: str = ""
     """Changes when its content does; empty if the endpoint has no such thing."""
     checksum: Checksum | None = None
-    """What the endpoint says without reading it."""
+    """The checksum that the endpoint has on record, if any."""
     executable: bool = False
     identity: str = ""
     """`INODE SIZE SECONDS`, which is the same through any link and on any host that mounts it; or empty."""
@@ -92,6 +97,9 @@ def checksum_of(chunks: Iterable[bytes], algorithm: str) -> Checksum:
 class Endpoint(ABC):
     """Its methods raise TransferError."""
 
+    faithful: ClassVar[bool] = False
+    """Whether a draft is known to hold what `kept` and `write` saw, so that it need not be read back."""
+
     @abstractmethod
     def stat(self, location: Location) -> FileEntry | None:
         """None if there is nothing of that name."""
@@ -117,11 +125,15 @@ class Endpoint(ABC):
         self.delete(folder, folder=True)
 
     def begin(self, draft: PartialFile, resume: bool) -> None:
-        """Make its folder, and set its `offset`, `free` and `handle`."""
+        """Make the draft's folder, and set its `offset`, `free` and `handle`."""
         self.make_folder(draft.target.parent)
+        if (there := self.stat(draft.target)) and there.folder:
+            raise TransferError(f"{draft.target} is a folder; to copy into it, end its name with /")
+        if resume and (earlier := self.stat(draft.location)):
+            draft.offset = earlier.size or 0
 
     def make_folder(self, location: Location) -> None:
-        """With those above it. Some endpoints have no folders to make."""
+        """Make it and its parents. Some endpoints have no folders to make."""
         return
 
     def children(self, folder: Location) -> Iterator[FileEntry]:
@@ -140,7 +152,7 @@ class Endpoint(ABC):
                 yield found
 
     def own_checksum(self, location: Location, algorithm: str) -> Checksum | None:
-        """Worked out where the file is, if that can be done."""
+        """The checksum as the endpoint itself computes it, or None if it cannot."""
         return None
 
     def signed_url(self, location: Location, seconds: int) -> str | None:
@@ -150,10 +162,6 @@ class Endpoint(ABC):
     def kept(self, draft: PartialFile) -> Iterator[bytes] | None:
         """What a draft holds from before, if reading that is cheap. Its `offset` may then be lowered."""
         return None
-
-    def written(self, draft: PartialFile, algorithm: str) -> Checksum | None:
-        """Of what the draft now holds; or None if it is known to hold what `kept` and `write` saw."""
-        return self.checksum(draft.location, algorithm)
 
     def discard(self, draft: PartialFile) -> None:
         self.delete(draft.location)

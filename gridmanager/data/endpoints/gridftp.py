@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from credentials import CredentialError, keys, places
 from credentials.errors import Unreachable
 from credentials.gridftp import FtpRefusal, GridFtpClient, GridFtpSession
+from gridmanager.data.endpoints import base
 from gridmanager.data.endpoints.base import Endpoint, FileEntry, PartialFile, TransferError
 from gridmanager.jobs.locations import DIGITS, Checksum, Location
 
@@ -41,7 +42,7 @@ class GridFtpEndpoint(Endpoint):
         with self._session(location) as session:
             yield from session.retrieve(_path(location), offset, entry.size - offset)
         if self.existing(location).version != entry.version:
-            raise TransferError(f"{location} changed while it was being read", passing=True)
+            raise base.changed(location)
 
     def own_checksum(self, location: Location, algorithm: str) -> Checksum | None:
         reading = (self.existing(location).size or 0) / 5e6  # the server is silent meanwhile
@@ -60,13 +61,6 @@ class GridFtpEndpoint(Endpoint):
             except TransferError:
                 if not self.stat(location):  # another transfer may have been first
                     raise
-
-    def begin(self, draft: PartialFile, resume: bool) -> None:
-        self.make_folder(draft.target.parent)
-        if (there := self.stat(draft.target)) and there.folder:
-            raise TransferError(f"{draft.target} is a folder; to copy into it, end its name with /")
-        if resume and (earlier := self.stat(draft.location)):
-            draft.offset = earlier.size or 0
 
     def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         with self._session(draft.target) as session:

@@ -18,6 +18,7 @@ import urllib3
 from defusedxml import ElementTree
 from requests.adapters import HTTPAdapter
 
+from gridmanager.data.endpoints import base
 from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
 from gridmanager.jobs.locations import DIGITS, Checksum, Location
 
@@ -83,10 +84,10 @@ class Http(Endpoint):
             found = self._properties(location, depth=0)
             if not found or found[0].folder:
                 return FileEntry(folder=True) if found else None
-        wish = {"Want-Digest": "sha-256, adler32;q=0.5, md5;q=0.3", "Want-Repr-Digest": "sha-256=10"}
+        headers = {"Want-Digest": "sha-256, adler32;q=0.5, md5;q=0.3", "Want-Repr-Digest": "sha-256=10"}
         # A redirect to a signed URL is often good for GET alone.
         for method, accepted in (("HEAD", (*_ABSENT, 400, 403, 405, 501)), ("GET", _ABSENT)):
-            with self._ask(method, location, wish, accepted) as response:
+            with self._ask(method, location, headers, accepted) as response:
                 if response.status_code in (200, *_ABSENT):
                     break
         if not response.ok:
@@ -95,9 +96,7 @@ class Http(Endpoint):
             return FileEntry(folder=True)
         size = response.headers.get("Content-Length", "")
         checksum = next(iter(_digests(response.headers).values()), None)
-        return FileEntry(
-            "", False, int(size) if size.isdecimal() else None, _version(response.headers), checksum
-        )
+        return FileEntry("", False, _number(size), _version(response.headers), checksum)
 
     def children(self, folder: Location) -> Iterator[FileEntry]:
         inside = folder.plain_path.rstrip("/") + "/"
@@ -112,7 +111,7 @@ class Http(Endpoint):
             return
         with self._ask("GET", location, {"Range": f"bytes={offset}-"} if offset else {}) as response:
             if entry.version and _version(response.headers) not in ("", entry.version):
-                raise TransferError(f"{location} changed while it was being read", passing=True)
+                raise base.changed(location)
             if response.status_code == 206:
                 if not response.headers.get("Content-Range", "").startswith(f"bytes {offset}-"):
                     raise TransferError(f"{location} sent another part than was asked for")
@@ -145,7 +144,7 @@ class Http(Endpoint):
             with contextlib.suppress(TransferError):
                 tree = self._find(_as_folder(draft.target.parent), 0, quota)
                 free = "" if tree is None else tree.findtext(".//{DAV:}quota-available-bytes", "")
-                draft.free = int(free) if free.isdecimal() else None
+                draft.free = _number(free)
 
     def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         size = draft.source.size
@@ -170,7 +169,7 @@ class Http(Endpoint):
         self.delete(folder, folder=True)
 
     def _refuse_folder(self, target: Location) -> None:
-        """MOVE would delete it, with all that it holds."""
+        """Raise if the target is a folder, which MOVE would delete with all that it holds."""
         if any(entry.folder for entry in self._properties(target, depth=0)):
             raise TransferError(f"{target} is a folder; to copy into it, end its name with /")
 
@@ -182,9 +181,7 @@ class Http(Endpoint):
             path = unquote(urlsplit(item.findtext("{DAV:}href", "").strip()).path, errors="surrogateescape")
             size = item.findtext(".//{DAV:}getcontentlength", "").strip()
             folder = item.find(".//{DAV:}collection") is not None
-            entries.append(
-                FileEntry(path.rstrip("/"), folder, int(size) if size.isdecimal() and not folder else None)
-            )
+            entries.append(FileEntry(path.rstrip("/"), folder, None if folder else _number(size)))
         return entries
 
     def _find(self, location: Location, depth: int, question: bytes) -> Element | None:
@@ -233,6 +230,10 @@ class Http(Endpoint):
 
 def _url(location: Location) -> str:
     return f"{location.endpoint}{location.path}{location.query}"
+
+
+def _number(text: str) -> int | None:
+    return int(text) if text.isdecimal() else None
 
 
 def _as_folder(location: Location) -> Location:

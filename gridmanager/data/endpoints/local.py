@@ -9,14 +9,8 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 
-from gridmanager.data.endpoints.base import (
-    CHUNK,
-    Endpoint,
-    FileEntry,
-    PartialFile,
-    TransferError,
-    checksum_of,
-)
+from gridmanager.data.endpoints import base
+from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
 from gridmanager.durable import sync
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -32,6 +26,8 @@ def doing(verb: str, what: object) -> Iterator[None]:
 
 
 class Local(Endpoint):
+    faithful = True
+
     def stat(self, location: Location) -> FileEntry | None:
         with doing("read", location), contextlib.suppress(FileNotFoundError):
             return _entry(location.path, "")
@@ -50,21 +46,17 @@ class Local(Endpoint):
             while chunk := file.read(CHUNK):
                 yield chunk
             if entry.version not in ("", _version(os.fstat(file.fileno()))):
-                raise TransferError(f"{location} changed while it was being read", passing=True)
+                raise base.changed(location)
 
     def own_checksum(self, location: Location, algorithm: str) -> Checksum:
-        return checksum_of(self.read(location, FileEntry()), algorithm)
+        return base.checksum_of(self.read(location, FileEntry()), algorithm)
 
     def make_folder(self, location: Location) -> None:
         with doing("make the folder", location):
             os.makedirs(location.path, exist_ok=True)
 
     def begin(self, draft: PartialFile, resume: bool) -> None:
-        self.make_folder(draft.target.parent)
-        if (there := self.stat(draft.target)) and there.folder:
-            raise TransferError(f"{draft.target} is a folder; to copy into it, end its name with /")
-        if resume and (earlier := self.stat(draft.location)):
-            draft.offset = earlier.size or 0
+        super().begin(draft, resume)
         with doing("look at", draft.target.parent):
             usage = shutil.disk_usage(draft.target.parent.path)
         draft.free = usage.free if usage.total else None  # some FUSE file systems report nothing
@@ -80,9 +72,6 @@ class Local(Endpoint):
 
     def kept(self, draft: PartialFile) -> Iterator[bytes]:
         return self.read(draft.location, FileEntry())
-
-    def written(self, draft: PartialFile, algorithm: str) -> None:
-        return None
 
     def publish(self, draft: PartialFile) -> None:
         with doing("write", draft.target):

@@ -46,6 +46,8 @@ def request(url: str, path: str) -> str:
 
 
 class Plugin(Endpoint):
+    faithful = True
+
     def __init__(
         self, program: str, variables: Mapping[str, str], scratch: Path, check: Callable[[], None]
     ) -> None:
@@ -82,9 +84,6 @@ class Plugin(Endpoint):
     def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         with doing("write in", self._scratch), open(self._scratch / draft.key, "wb") as file:
             file.writelines(chunks)
-
-    def written(self, draft: PartialFile, algorithm: str) -> None:
-        return None
 
     def publish(self, draft: PartialFile) -> None:
         with doing("upload", draft.target):

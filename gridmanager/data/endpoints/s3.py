@@ -27,6 +27,8 @@ _PASSING_CODES = ("BadDigest", "NoSuchUpload", "PreconditionFailed", "RequestTim
 
 
 class S3(Endpoint):
+    faithful = True
+
     def __init__(
         self, host: str, config: EndpointConfig, keys: list[str], ambient: bool, region: str, timeout: float
     ) -> None:
@@ -95,9 +97,9 @@ class S3(Endpoint):
     def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
         if offset and offset == entry.size:
             return
-        wishes = {"Range": offset and f"bytes={offset}-", "IfMatch": entry.version}
+        asked = {"Range": offset and f"bytes={offset}-", "IfMatch": entry.version}
         with _talking(location):
-            found = self._client.get_object(**self._name(location), **{k: v for k, v in wishes.items() if v})
+            found = self._client.get_object(**self._name(location), **{k: v for k, v in asked.items() if v})
             with contextlib.closing(found["Body"]) as body:
                 yield from body.iter_chunks(CHUNK // 4)
 
@@ -135,9 +137,6 @@ class S3(Endpoint):
                     )["ETag"]
             parts.append({"PartNumber": number, "ETag": tag})
         self._parts[draft.key] = parts
-
-    def written(self, draft: PartialFile, algorithm: str) -> None:
-        return None
 
     def publish(self, draft: PartialFile) -> None:
         name, parts = self._name(draft.target), self._parts.pop(draft.key)
@@ -191,10 +190,8 @@ def _talking(about: object) -> Iterator[None]:
         yield
     except exceptions.ClientError as error:
         # Only its code, because a server's message may quote the key's id and the signed request.
-        status, code = (
-            error.response["ResponseMetadata"]["HTTPStatusCode"],
-            error.response["Error"].get("Code"),
-        )
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        code = error.response["Error"].get("Code")
         advice = "; check your keys" if status in (401, 403) else ""
         passing = status >= 500 or status == 429 or code in _PASSING_CODES
         raise TransferError(f"{about}: {error.operation_name} got {code}{advice}", passing) from None

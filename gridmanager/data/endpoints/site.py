@@ -8,14 +8,15 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from gridmanager.data.endpoints.base import Endpoint, FileEntry, PartialFile, TransferError, regrouped
+from gridmanager.data.endpoints import base
+from gridmanager.data.endpoints.base import Endpoint, FileEntry, PartialFile, regrouped
 from gridmanager.data.endpoints.local import doing
 from gridmanager.jobs.locations import Checksum, Location
 
 
 class AtSite(Endpoint):
     def __init__(self, call: Callable[..., Any], scratch: Path) -> None:
-        """`call` takes an operation of `backends.userfiles` and its arguments."""
+        """`call` takes an operation of `backends.files.userfiles` and its arguments."""
         self._call = call
         self._scratch = scratch
         self._piece = 1 << 18
@@ -39,7 +40,7 @@ class AtSite(Endpoint):
                 if last:
                     break
         if entry.version not in ("", last["version"]):
-            raise TransferError(f"{location} changed while it was being read", passing=True)
+            raise base.changed(location)
 
     def own_checksum(self, location: Location, algorithm: str) -> Checksum | None:
         digits = self._call("checksum", path=location.path, algorithm=algorithm)
