@@ -19,6 +19,7 @@ from typing import Any, TypeVar
 
 from gahp.messages import Code
 from gahp.server import Failure
+from glidein.threads import in_own_thread
 from gridmanager.data.endpoints.base import Endpoint, TransferError
 from gridmanager.data.logical import ReplicaCatalog
 from gridmanager.data.progress import CopyProgress
@@ -26,7 +27,6 @@ from gridmanager.data.reach import Access, Reach
 from gridmanager.errors import UserError
 from gridmanager.jobs.locations import Location
 from gridmanager.manager import Manager
-from gridmanager.tasks import in_own_thread
 
 log = logging.getLogger(__name__)
 
