@@ -17,15 +17,15 @@ import random
 import time
 from typing import Any
 
-from glidein.machine import Machine
+from glidein.machine import Machine, Observer
 from glidein.plan import bare_launch
-from glidein.starter import Needs, Outputs, Starter
+from glidein.starter import Needs, Starter
 from glidein.status import Cause
 
 _ENDINGS = {Cause.TIME_LIMIT: "time", Cause.MEMORY_LIMIT: "memory", Cause.DISK_LIMIT: "memory"}
 
 
-class Backlog:
+class Backlog(Observer):
     def __init__(self, machine: Machine, folder: str, holder: str) -> None:
         self.closed = False
         """Whether it has stopped taking parked jobs, because the startd is draining."""
@@ -62,12 +62,6 @@ class Backlog:
             if not os.path.exists(path + self._mark):
                 self._machine.stop(tag, Cause.REVOKED)
         self.take()
-
-    def started(self, starter: Starter) -> None:
-        pass
-
-    def saved(self, starter: Starter, outputs: Outputs) -> None:
-        pass
 
     def finished(self, starter: Starter) -> None:
         if "signal" in starter.result:

@@ -14,10 +14,10 @@ from typing import Any
 import classads
 from glidein.hooks import HookError
 from glidein.jobhooks import command_of, text_of
-from glidein.machine import Machine
+from glidein.machine import Machine, Observer
 from glidein.messages import Run
 from glidein.plan import bare_launch, thread_counts
-from glidein.starter import Outputs, Starter
+from glidein.starter import Starter
 from glidein.status import Cause
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ DELAY_SECONDS = 300
 _SEPARATOR = "-----\n"
 
 
-class WorkFetcher:
+class WorkFetcher(Observer):
     def __init__(self, machine: Machine, is_open: Callable[[], bool]) -> None:
         self.keyword = ""
         self.hooks: Mapping[str, Any] = {}
@@ -50,12 +50,6 @@ class WorkFetcher:
         elif time.monotonic() >= self._asked + self._delay():
             self.asking = True
             machine.hook_runner.start(self._fetch(self.keyword, self.hooks))
-
-    def started(self, starter: Starter) -> None:
-        pass
-
-    def saved(self, starter: Starter, outputs: Outputs) -> None:
-        pass
 
     def finished(self, starter: Starter) -> None:
         starter.clean()

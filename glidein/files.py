@@ -41,6 +41,19 @@ def store(folder: str, message: FilePart, data: bytes) -> None:
     os.chmod(path, message["mode"])
 
 
+def version(*paths: str | os.PathLike[str]) -> object:
+    """A value that changes whenever one of these files does. None if one cannot be looked at."""
+    with contextlib.suppress(OSError, ValueError):
+        return [(status.st_ino, status.st_size, status.st_ctime_ns) for status in map(os.stat, paths)]
+    return None
+
+
+def read_range(path: str, offset: int, length: int = 1 << 20) -> bytes:
+    with open(path, "rb") as file:
+        file.seek(offset)
+        return file.read(length)
+
+
 def copy_into(source: str, target: str) -> None:
     """Copy a folder's contents, with their modes, over whatever is there."""
     for entry in os.scandir(source):

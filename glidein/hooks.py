@@ -55,9 +55,7 @@ class HookReply(NamedTuple):
     def ad(self) -> classads.ClassAd:
         try:
             ad = classads.ClassAd.parse(self.output)
-            json.dumps(
-                ad.to_json(), ensure_ascii=False, allow_nan=False
-            ).encode()  # it must be able to travel
+            json.dumps(ad.to_json(), ensure_ascii=False, allow_nan=False).encode()  # as the link will
         except (ValueError, RecursionError) as error:
             raise HookError(self.hook, f"printed no ClassAd: {one_line(str(error)[:_QUOTED])}") from None
         return ad

@@ -23,6 +23,7 @@ from typing import Any
 import classads
 from classads.arguments import split_arguments, split_environment
 from glidein import plan, processes
+from glidein.durable import write_whole
 from glidein.hooks import Call, HookError, HookReply, differences, one_line
 
 _BACK_TO_IDLE = 300
@@ -107,8 +108,7 @@ class JobHooks:
         return started.stat().st_mtime if started.exists() else time.time()
 
     def _save(self, ad: classads.ClassAd) -> None:
-        (draft := self._run / "ad.new").write_text(json.dumps(ad.to_json()))
-        draft.replace(self._run / "ad")
+        write_whole(self._run / "ad", json.dumps(ad.to_json()).encode())
 
     def _load(self, **more: object) -> classads.ClassAd:
         launch, saved = self._launch, self._run / "ad"

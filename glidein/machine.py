@@ -29,14 +29,15 @@ _WARNING_SECONDS = 5
 
 
 class Observer(Protocol):
-    """Is told what becomes of an attempt."""
+    """Is told what becomes of an attempt. It may ignore the start and the checkpoints."""
 
-    def started(self, starter: Starter) -> None: ...
+    def started(self, starter: Starter) -> None:
+        return
 
-    def saved(self, starter: Starter, outputs: Outputs) -> None: ...
+    def saved(self, starter: Starter, outputs: Outputs) -> None:
+        return
 
     def finished(self, starter: Starter) -> None: ...
-
     def gone(self, starter: Starter, cause: Cause, detail: str) -> None: ...
 
 

@@ -16,9 +16,11 @@ import time
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 from glidein import files, wire
+from glidein.durable import write_whole
 from glidein.messages import Bye, CheckpointSaved, Message, Updates
 from glidein.sandboxes import SandboxThread
 from glidein.sender import Sender
@@ -175,9 +177,7 @@ class Outbox:
         if self._folder is None:
             return False
         try:
-            await asyncio.get_running_loop().run_in_executor(
-                None, _store, self._folder, f"{self._worker}.{name}", frames
-            )
+            await asyncio.to_thread(write_whole, Path(self._folder, f"{self._worker}.{name}"), frames)
         except OSError as error:
             log.warning("cannot save a result in %s: %s", self._folder, error.strerror)
             return False
@@ -240,12 +240,3 @@ class Outbox:
                 self.sender.stream(frames)
         self._unsent.clear()
         self._unposted.clear()
-
-
-def _store(folder: str, name: str, frames: Iterator[bytes]) -> None:
-    draft = f"{folder}/.{name}"
-    with open(draft, "wb") as file:
-        file.writelines(frames)
-        file.flush()
-        os.fsync(file.fileno())
-    os.replace(draft, f"{folder}/{name}")

@@ -17,6 +17,7 @@ from collections.abc import Iterable, Iterator
 
 from glidein import files
 
+ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
 _RLIMIT_LOCKS = 10
 _JOB_BITS = 24
 _PR_SET_CHILD_SUBREAPER = 36
@@ -83,7 +84,7 @@ class Watchdog:
     def _watch(self, pipe: int) -> None:
         os.close(self._pipe)
         os.setsid()
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        for number in ENDING_SIGNALS:
             signal.signal(number, signal.SIG_IGN)
         null = os.open(os.devnull, os.O_RDWR)
         for descriptor in (0, 1, 2):

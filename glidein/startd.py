@@ -21,7 +21,7 @@ from glidein.backoff import backoff
 from glidein.machine import VACATE_SECONDS, Machine
 from glidein.outbox import Outbox
 from glidein.policy import Policy
-from glidein.processes import Watchdog
+from glidein.processes import ENDING_SIGNALS, Watchdog
 from glidein.sender import Sender
 from glidein.starter import Starter
 from glidein.status import Cause
@@ -79,14 +79,7 @@ class Startd:
 
     async def run(self) -> None:
         loop, machine = asyncio.get_running_loop(), self._machine
-        for number in (
-            signal.SIGTERM,
-            signal.SIGINT,
-            signal.SIGHUP,
-            signal.SIGUSR1,
-            signal.SIGUSR2,
-            signal.SIGXCPU,
-        ):
+        for number in (*ENDING_SIGNALS, signal.SIGXCPU):
             loop.add_signal_handler(number, self._leave, f"the glide-in got {signal.Signals(number).name}")
         if self._backlog:
             self._backlog.give_up_earlier_work()
@@ -114,9 +107,7 @@ class Startd:
 
     def _extended(self) -> Extensions:
         if self._extensions is None:
-            from glidein.extensions import (
-                Extensions,  # most startds have none, and compile all that they load
-            )
+            from glidein.extensions import Extensions  # most startds have none, and compile all they load
 
             self._extensions = Extensions(self._machine, lambda: self._draining, self._advertise)
         return self._extensions

@@ -232,9 +232,8 @@ class Starter:
         return [(f"{folder}/{name}", name, False) for _, name, _ in found]
 
     def read(self, stream: str, offset: int) -> bytes:
-        with contextlib.suppress(OSError), open(f"{self.work}.{stream}", "rb") as file:
-            file.seek(offset)
-            return file.read(1 << 20)
+        with contextlib.suppress(OSError):
+            return files.read_range(f"{self.work}.{stream}", offset)
         return b""
 
     def clean(self) -> None:

@@ -7,6 +7,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
+from glidein import files
 from gridmanager.config import Config
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import StorageError, UserError
@@ -35,7 +36,7 @@ CONFIG_SECONDS = 2
 class Manager:
     def __init__(self, home: Home, database: Database) -> None:
         self.home = home
-        self._version = self._config_version()
+        self._version = files.version(home.config)
         self.config = Config.read(home.config)
         home.spool.mkdir(exist_ok=True)
         self.queue = Queue(database)
@@ -71,12 +72,12 @@ class Manager:
 
     async def reload(self) -> None:
         """Follow the configuration file if it has changed. If it is wrong, raise and go on as before."""
-        while (version := self._config_version()) != self._version:
+        while (version := files.version(self.home.config)) != self._version:
             if self._reading is None or self._reading.done():
                 self._reading = asyncio.create_task(self._read_config(version))
             await asyncio.shield(self._reading)
 
-    async def _read_config(self, version: tuple[int, ...]) -> None:
+    async def _read_config(self, version: object) -> None:
         """The file may name a program, for which the jobs must not wait."""
         self.config = await asyncio.to_thread(Config.read, self.home.config)
         self._version = version
@@ -98,7 +99,7 @@ class Manager:
         while True:
             await asyncio.sleep(CONFIG_SECONDS)
             try:
-                before, seen = seen, self._config_version()
+                before, seen = seen, files.version(self.home.config)
                 if before == seen != tried:
                     tried = seen
                     await self.reload()
@@ -115,12 +116,3 @@ class Manager:
         self.broker.wake()
         for follow in self.reconfigured:
             follow()
-
-    def _config_version(self) -> tuple[int, ...]:
-        try:
-            status = self.home.config.stat()
-        except FileNotFoundError:
-            return ()
-        except OSError as error:
-            raise UserError(f"cannot read {self.home.config}: {error.strerror}") from None
-        return status.st_ino, status.st_size, status.st_mtime_ns

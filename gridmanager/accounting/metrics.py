@@ -13,9 +13,9 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from glidein.durable import write_whole
 from gridmanager.accounting.recorder import UsageRecorder
 from gridmanager.api.loopback import Port
-from gridmanager.durable import write_whole
 from gridmanager.jobs.job import FINISHED, State
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.manager import Manager

@@ -14,12 +14,11 @@ from gridmanager.errors import Forbidden, StorageError, UserError
 from gridmanager.intake.authorisation import LONGEST_TEXT
 from gridmanager.jobs import keywords
 from gridmanager.jobs.events import Edit, Forget, Hold, Recall, Release, Remove, Retry
-from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, State
+from gridmanager.jobs.job import FINISHED, LIVE, WAITING_AT_SITE, Job, State
 from gridmanager.jobs.launch import launch_for
 from gridmanager.jobs.placename import PlaceKind
 from gridmanager.queue.database import encode
 from gridmanager.queue.queue import Queue
-from gridmanager.queue.selection import LIVE
 from gridmanager.reporting.why.places import TROUBLED
 
 _HELD = frozenset({State.HELD, State.HOLDING})

@@ -33,9 +33,9 @@ from gridmanager.api.bodies import first_part
 from gridmanager.api.routing import Json, JsonType, Lines, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.jobs import launch
-from gridmanager.jobs.job import FINISHED, Job, JobId, State
+from gridmanager.jobs.job import FINISHED, LIVE, Job, JobId, State
 from gridmanager.queue.database import encode
-from gridmanager.queue.selection import LIVE, Selection
+from gridmanager.queue.selection import Selection
 from gridmanager.reporting import overview
 
 LONGEST_PAGE = 4 << 20

@@ -17,8 +17,8 @@ from gridmanager.config import write_site
 from gridmanager.config.sites import SiteConfig, check_site_name, site_table
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Forget
-from gridmanager.jobs.job import LOCAL, State
-from gridmanager.queue.selection import LIVE, Selection
+from gridmanager.jobs.job import LIVE, LOCAL, State
+from gridmanager.queue.selection import Selection
 from gridmanager.sites.driver import Driver
 
 routes = Routes()

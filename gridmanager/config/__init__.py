@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 import msgspec
 
+from glidein.durable import write_whole
 from gridmanager.config.accounting import HistoryConfig, MetricsConfig
 from gridmanager.config.credentials import CredentialsConfig
 from gridmanager.config.data import DataConfig
@@ -20,7 +21,6 @@ from gridmanager.config.readers import read_table, read_text, settings_of
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.config.sites import SiteConfig, read_sites
 from gridmanager.config.submit import SubmitConfig
-from gridmanager.durable import write_whole
 from gridmanager.errors import UserError
 
 MAX_BYTES = 1 << 20

@@ -19,9 +19,9 @@ from gridmanager.delegation.reading import Reading
 from gridmanager.errors import UserError
 from gridmanager.jobs.credentials import JobCredential, credentials_of
 from gridmanager.jobs.events import Edit, Hold, HoldCode, Record, Release
-from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, JobId, State
+from gridmanager.jobs.job import FINISHED, LIVE, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.queue.queue import Change, Queue
-from gridmanager.queue.selection import LIVE, Selection
+from gridmanager.queue.selection import Selection
 from gridmanager.tasks import Tasks, pause
 
 log = logging.getLogger(__name__)

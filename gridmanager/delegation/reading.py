@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from glidein import files
 from gridmanager.jobs.credentials import JobCredential
 
 
@@ -35,11 +35,7 @@ class Reading:
 
 def version(use: JobCredential, lifetime: float) -> object:
     """It changes whenever a new reading could differ from the last."""
-    try:
-        status = os.stat(use.path)
-    except (OSError, ValueError):
-        return None
-    return status.st_ino, status.st_size, status.st_ctime_ns, lifetime
+    return (found := files.version(use.path)) and (found, lifetime)
 
 
 def read(use: JobCredential, lifetime: float) -> Reading:

@@ -20,7 +20,6 @@ from gridmanager.jobs.job import Job, State
 from gridmanager.jobs.launch import launch_for
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.queue.steps import AttemptSteps
-from gridmanager.sites.routes import overlaid
 from gridmanager.tasks import Tasks
 
 MOST_AT_ONCE = 32
@@ -50,7 +49,7 @@ class Router:
     async def _translate(self, job: Job) -> events.Event:
         assert job.attempt and job.attempt.routing
         tag, routing = job.attempt.tag, job.attempt.routing
-        routed, changes = overlaid(job, routing["changes"]), dict(routing["changes"])
+        routed, changes = job.overlaid(routing["changes"]), dict(routing["changes"])
         try:
             for route, hook in routing["translate"]:
                 ad = _ad(routed)
@@ -58,7 +57,7 @@ class Router:
                 if not len(printed):
                     raise HookError(hook, "printed no job")
                 own = _changes(hook, ad, printed)
-                routed, changes = overlaid(routed, own), changes | own
+                routed, changes = routed.overlaid(own), changes | own
                 try:
                     launch_for(routed, tag)
                 except ValueError as error:
@@ -72,7 +71,7 @@ class Router:
         routing, changes = job.attempt.routing, dict[str, Any]()
         try:
             for hook in routing["finalize"]:
-                source, routed = _ad(overlaid(job, changes)), _ad(overlaid(job, routing["changes"]))
+                source, routed = _ad(job.overlaid(changes)), _ad(job.overlaid(routing["changes"]))
                 printed = await self._ask(hook, source.to_old() + _SEPARATOR + routed.to_old())
                 changes |= _changes(hook, source, printed)
         except HookError as error:

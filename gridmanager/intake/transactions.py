@@ -13,8 +13,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from glidein.durable import write_whole
 from gridmanager.config import Config
-from gridmanager.durable import write_whole
 from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.intake.submission import Ads, Receipt, Submissions

@@ -51,10 +51,8 @@ class Draft:
                 self._own[name] = to_json(value) if isinstance(value, str) else value
 
     def edit(self, attributes: Attributes) -> None:
-        if not attributes:
-            return
-        spellings = {**self._before.cluster.spellings, **{name.lower(): name for name in self._own}}
-        self._own.update((spellings.get(name.lower(), name), value) for name, value in attributes.items())
+        if attributes:
+            self._own = dict(self.job.overlaid(attributes).own)
 
     def add(self, name: str, amount: float = 1) -> float:
         before = self._own.get(name)

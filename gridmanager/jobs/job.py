@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -69,6 +69,7 @@ WAITING_AT_SITE = frozenset({State.SUBMITTING, State.QUEUED})
 ACTIVE = WAITING_AT_SITE | {State.RUNNING}
 STOPPING = frozenset({State.VACATING, State.HOLDING, State.REMOVING})
 FINISHED = frozenset({State.COMPLETED, State.FAILED, State.REMOVED})
+LIVE = frozenset(State) - FINISHED
 
 JOB_STATUS = {
     **dict.fromkeys((State.IDLE, State.SUBMITTING, State.QUEUED, State.VACATING), 1),
@@ -176,6 +177,11 @@ class Job:
     def fate(self) -> str:
         """What becomes of it once its attempt has been stopped, in the words that JOB_EXIT gets."""
         return {State.HOLDING: "hold", State.REMOVING: "remove"}.get(self.state, "evict")
+
+    def overlaid(self, values: Attributes) -> Job:
+        """A copy with these attributes, each spelled as the job already spells it."""
+        spellings = {**self.cluster.spellings, **{name.lower(): name for name in self.own}}
+        return replace(self, own={**self.own, **{spellings.get(k.lower(), k): v for k, v in values.items()}})
 
     def attributes(self) -> dict[str, Any]:
         """The whole ad in JSON form."""

@@ -21,11 +21,7 @@ def of(job: ClassAd) -> str:
 
 def wanted(job: ClassAd) -> str:
     """For placement. A keyword that is no text counts as none, and the job is held when it is launched."""
-    return (
-        value.upper()
-        if "HookKeyword" in job and isinstance(value := job.evaluate("HookKeyword"), str)
-        else ""
-    )
+    return value.upper() if isinstance(value := job.evaluate("HookKeyword"), str) else ""
 
 
 def served(job: ClassAd, slot: ClassAd) -> bool:

@@ -40,7 +40,7 @@ from gridmanager.jobs.events import (
     Translated,
     Upload,
 )
-from gridmanager.jobs.job import ACTIVE, FINISHED, STOPPING, WAITING_AT_SITE, Attempt, Job, State
+from gridmanager.jobs.job import ACTIVE, FINISHED, LIVE, STOPPING, WAITING_AT_SITE, Attempt, Job, State
 
 _EXIT_ATTRIBUTES = ("ExitCode", "ExitSignal", "ExitBySignal", "ExitUnsure", "CompletionDate")
 
@@ -310,7 +310,6 @@ def _retry(job: Draft, event: Retry) -> None:
 
 
 Transition = Callable[[Draft, Any], None]
-_LIVE = frozenset(State) - FINISHED
 _AT_REST = {State.IDLE, State.COLLECTING, State.HELD}
 
 # fmt: off
@@ -323,7 +322,7 @@ _ROWS: list[tuple[Iterable[State], tuple[type[Event], ...], Transition]] = [
     (ACTIVE | STOPPING,                         (Finished,),        _finish),
     (ACTIVE,                                    (Gone,),            _lose),
     (STOPPING,                                  (Gone,),            _stopped),
-    ({State.COLLECTING},                        (StagedOut,),          _upload),
+    ({State.COLLECTING},                        (StagedOut,),       _upload),
     ({State.COLLECTING},                        (Collected,),       _collected),
     ({State.COLLECTING},                        (Finalized,),       _finalized),
     ({State.COLLECTING},                        (NotCollected,),    _keep_results),
@@ -334,8 +333,8 @@ _ROWS: list[tuple[Iterable[State], tuple[type[Event], ...], Transition]] = [
     (WAITING_AT_SITE,                           (Recall,),          _recall),
     (ACTIVE | {State.VACATING, State.HOLDING},  (Remove,),          _stop_and_remove),
     (_AT_REST,                                  (Remove,),          _remove),
-    (_LIVE,                                     (Forget,),          _remove),
-    (_LIVE,                                     (Edit,),            _edit),
+    (LIVE,                                      (Forget,),          _remove),
+    (LIVE,                                      (Edit,),            _edit),
     (FINISHED,                                  (Retry,),           _retry),
 ]
 # fmt: on

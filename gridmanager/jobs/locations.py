@@ -26,6 +26,12 @@ def is_url(text: str) -> bool:
     return "://" in text and bool(_URL.fullmatch(text))
 
 
+def absolute(directory: str, path: str) -> str:
+    """Join and tidy. `..` stays, because it may follow a symbolic link."""
+    parts = posixpath.join(directory, path).split("/")
+    return "/" + "/".join(part for part in parts if part not in ("", "."))
+
+
 @dataclass(frozen=True)
 class Location:
     scheme: str
@@ -45,9 +51,8 @@ class Location:
             return cls("", at_site[1], at_site[2].removeprefix("~/") if at_site[2] not in ("", "~") else "./")
         if not text:
             raise Invalid("a location is empty; give a path, SITE:path or a URL")
-        parts = [part for part in posixpath.join(directory, text).split("/") if part not in ("", ".")]
-        folder = text.rpartition("/")[2] in ("", ".", "..")
-        return cls("file", "", "/" + "/".join([*parts, ""] if folder else parts))
+        path, folder = absolute(directory, text), text.rpartition("/")[2] in ("", ".", "..")
+        return cls("file", "", posixpath.join(path, "") if folder else path)
 
     def __str__(self) -> str:
         if self.scheme == "file":

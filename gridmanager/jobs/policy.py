@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from gridmanager.jobs.events import Event, Hold, HoldCode, Release, Remove
 from gridmanager.jobs.job import FINISHED, Job, State
 
@@ -30,7 +28,7 @@ def periodic(job: Job, now: float) -> Event | None:
     """In HTCondor's order: hold, release, remove."""
     if job.state is State.RUNNING:  # as in HTCondor, the present run counts
         seconds = job.number("RemoteWallClockTime") + max(now - job.number("JobCurrentStartDate", now), 0)
-        job = replace(job, own={**job.own, "RemoteWallClockTime": seconds})
+        job = job.overlaid({"RemoteWallClockTime": seconds})
     if 0 < job.number("TimerRemove") <= now:
         return Remove("its lease (TimerRemove) ran out")
     if job.state is State.HELD:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import os
-from dataclasses import replace
 
 from classads import to_json
 from gahp.messages import STAGING_PREFIX
@@ -56,4 +55,4 @@ def redirected(job: Job, paths: dict[str, str]) -> Job:
             name: os.path.join(job.text("Iwd"), path) for name in ("Out", "Err") if (path := job.text(name))
         }
         changes |= {**streams, "Iwd": folder}
-    return replace(job, own={**job.own, **{name: to_json(value) for name, value in changes.items()}})
+    return job.overlaid({name: to_json(value) for name, value in changes.items()})

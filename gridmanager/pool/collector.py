@@ -98,9 +98,14 @@ class Collector:
                     log.warning("%s broke the protocol: %r", worker.name, error)
             finally:
                 if worker and worker.sender is sender:
-                    worker.sender = worker.input_cache = None
-                    self._results.disconnected(worker)
+                    self.disconnect(worker)
                     self._changed(worker)
+
+    def disconnect(self, worker: Worker) -> None:
+        if worker.sender:
+            worker.sender.close()
+            worker.sender = worker.input_cache = None
+            self._results.disconnected(worker)
 
     async def replay(self, worker: Worker, reader: wire.Reader) -> None:
         """Take in frames that a startd saved in the site's folder. May raise OSError."""
@@ -144,10 +149,7 @@ class Collector:
         state = messages[0]
         if state["op"] != "state":
             raise ValueError("it did not begin with its state")
-        if worker.sender:
-            worker.sender.close()
-            worker.sender = None
-            self._results.disconnected(worker)
+        self.disconnect(worker)
         await self._results.settled(worker)
         self._reconcile(worker, state, sender)
         await self._receive(worker, messages[1:], data)
@@ -198,9 +200,7 @@ class Collector:
                 case "news":
                     self._results.update(worker, message)
                 case "file":
-                    os.fsencode(
-                        f"{message['name']}{message.get('link')}"
-                    )  # raises if no file can be so named
+                    os.fsencode(f"{message['name']}{message.get('link')}")  # refuses an impossible name
                     self._results.file(worker, message, own)
                 case "saved":
                     self._results.saved(worker, message)

@@ -9,7 +9,7 @@ import secrets
 import shutil
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -17,16 +17,18 @@ from typing import Any
 import psutil
 
 import classads
+from glidein import files, wire
 from glidein.bundle import bundle
+from glidein.durable import write_whole
 from gridmanager.attributes import Universe
 from gridmanager.config.pool import PoolConfig
-from gridmanager.durable import write_whole
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 from gridmanager.jobs.job import LOCAL
 from gridmanager.pool.identity import PoolKey
 from gridmanager.pool.listener import LinkListener
 from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
+from gridmanager.pool.saved import saved_results
 from gridmanager.queue.queue import Queue
 from gridmanager.sites.driver import Driver
 
@@ -149,6 +151,15 @@ class Factory:
         self._registry.save(glidein)
         self._queue.commit()
         return bundle(self._join(glidein, config) | {"policy": policy})
+
+    async def results(self, glidein: str) -> AsyncIterator[tuple[str, wire.Reader]]:
+        """What this computer's startd has saved."""
+        state, paths = self.folder.parent, (self.folder / glidein / "results").glob("[!.]*")
+
+        async def read(ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
+            return [files.read_range(f"{state}/{path}", offset, length) for path, offset, length in ranges]
+
+        return saved_results({str(path.relative_to(state)): path.stat().st_size for path in paths}, read)
 
     def tidy(self, glidein: Glidein) -> None:
         shutil.rmtree(self.folder / glidein.name, ignore_errors=True)

@@ -2,7 +2,7 @@
 
 pool/tunnel                  where the relay on the login node listens
 pool/GLIDEIN/up, down        the folder link: each stream is a series of numbered files
-pool/GLIDEIN/results         frames that a startd could not be sure to have delivered
+pool/GLIDEIN/results         see `saved`
 """
 
 from __future__ import annotations
@@ -11,19 +11,17 @@ import asyncio
 import base64
 import re
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
 
 from glidein import wire
 from glidein.links import FOLDER_WINDOW
+from gridmanager.pool.listener import Serve
+from gridmanager.pool.saved import saved_results
 from gridmanager.sites.driver import Driver
 from gridmanager.tasks import Tasks
 
 _PIECE = 4 << 20
 _STREAM_FILE = re.compile(r"pool/(\w+)/up/([0-9a-f]{16})\.([0-9]{1,12})", re.A)
-_RESULT = re.compile(r"pool/\w+/results/([0-9a-f]{12})\.([0-9a-f]+\+?|~)", re.A)
-
-Serve = Callable[[wire.Reader, wire.Writer], Awaitable[None]]
 
 
 class _Stream:
@@ -86,16 +84,7 @@ class FolderLink:
             raise
 
     async def results(self, glidein: str) -> AsyncIterator[tuple[str, wire.Reader]]:
-        """What its startds saved, each with its startd's id: checkpoints first, and goodbyes last."""
-        sizes = await self._files(folders=[f"pool/{glidein}/results"])
-        found = sorted(
-            (m for path in sizes if (m := _RESULT.fullmatch(path))), key=lambda m: (m[2][-1] != "+", m[2])
-        )
-        for start in range(0, len(found), 200):
-            some = found[start : start + 200]
-            heads = await self._ranges([(match[0], 0, min(sizes[match[0]], _PIECE // 64)) for match in some])
-            for match, head in zip(some, heads, strict=True):
-                yield match[1], _RemoteFile(self._ranges, match[0], head, sizes[match[0]])
+        return saved_results(await self._files(folders=[f"pool/{glidein}/results"]), self._ranges)
 
     async def remove(self, *paths: str) -> None:
         await self._files(remove=paths)
@@ -125,7 +114,7 @@ class FolderLink:
                 stream = self.streams[key] = _Stream(self.wake.set)
                 expected[key] = 0
                 if number == 0:
-                    self._tasks.start(_run(self._serve(stream.reader, stream)))
+                    self._tasks.start(self._serve(stream.reader, stream))
                 else:  # it began with an earlier manager
                     stream.close()
             if self.streams[key].closed or self._present[path] > 2 * wire.MAX_FRAME:
@@ -160,31 +149,3 @@ class FolderLink:
 
     async def _ranges(self, ranges: Sequence[tuple[str, int, int]]) -> list[bytes]:
         return list(map(base64.b64decode, await self._driver.call("READ", ranges=ranges))) if ranges else []
-
-
-async def _run(work: Awaitable[None]) -> None:
-    await work
-
-
-class _RemoteFile:
-    def __init__(
-        self, read: Callable[[Any], Awaitable[list[bytes]]], path: str, head: bytes, size: int
-    ) -> None:
-        self._read = read
-        self._path = path
-        self._size = size
-        self._buffer = bytearray(head)
-        self._fetched = len(head)
-
-    async def readexactly(self, count: int) -> bytes:
-        while len(self._buffer) < count:
-            if self._fetched >= self._size:
-                raise EOFError
-            (data,) = await self._read([(self._path, self._fetched, min(_PIECE, self._size - self._fetched))])
-            if not data:
-                raise OSError(f"{self._path} is shorter than it was")
-            self._buffer += data
-            self._fetched += len(data)
-        data = bytes(self._buffer[:count])
-        del self._buffer[:count]
-        return data

@@ -9,7 +9,7 @@ import ssl
 from functools import cached_property
 from pathlib import Path
 
-from gridmanager.durable import write_whole
+from glidein.durable import write_whole
 
 _END_OF_KEY = "-----END PRIVATE KEY-----\n"
 

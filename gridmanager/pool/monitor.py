@@ -11,7 +11,6 @@ import base64
 import contextlib
 import logging
 from collections.abc import Callable
-from pathlib import Path
 
 from gahp.server import Failure
 from glidein.machine import VACATE_SECONDS
@@ -152,9 +151,7 @@ class GlideinMonitor:
         """Take in what an ended glide-in left, evict the rest, and forget it."""
         collector, driver = self._collector, self._sites.get(glidein.site)
         assert glidein.ended is not None
-        if (
-            glidein.kind == "invited"
-        ):  # its computers may still be running, so only their word or leases count
+        if glidein.kind == "invited":  # its computers may still run, so only their word or leases count
             for worker in collector.of(glidein):
                 worker.send({"op": "leave"})
             if any(worker.sender or self._attempts(worker) for worker in collector.of(glidein)):
@@ -185,22 +182,17 @@ class GlideinMonitor:
         collector = self._collector
         for worker in collector.of(glidein):
             worker.undelivered = False
-        if glidein.kind == "local":
-            saved = (self._factory.folder / glidein.name / "results").glob("[!.]*")
-            for path in sorted(saved, key=lambda path: (path.name[-1] != "+", path.name)):
-                with contextlib.closing(_LocalFile(path)) as reader, self._results.replaying():
-                    await collector.replay(collector.worker(glidein, path.name.partition(".")[0]), reader)
-        elif folder_link := self._folder_links.get(glidein.site):
-            async for id, remote in folder_link.results(glidein.name):
+        if source := self._factory if glidein.kind == "local" else self._folder_links.get(glidein.site):
+            async for id, reader in await source.results(glidein.name):
                 with self._results.replaying():
-                    await collector.replay(collector.worker(glidein, id), remote)
+                    await collector.replay(collector.worker(glidein, id), reader)
         for worker in collector.of(glidein):
             await self._results.settled(worker)
 
     def _check_leases(self, worker: Worker) -> None:
         silence = self._queue.clock() - worker.heard
-        if silence > SILENCE_SECONDS:
-            self._drop_link(worker)
+        if silence > SILENCE_SECONDS:  # a dead link takes long to close, and no job must be sent down it
+            self._collector.disconnect(worker)
         if silence < 5 or worker in self._busy:
             return
         if not worker.sender and not self._queue.placed[worker.name]:
@@ -209,16 +201,9 @@ class GlideinMonitor:
             self._busy.add(worker)
             self.tasks.start(self._expire(worker)).add_done_callback(lambda _: self._busy.discard(worker))
 
-    def _drop_link(self, worker: Worker) -> None:
-        """A dead link takes long to close, and no job must be sent down it meanwhile."""
-        if worker.sender:
-            worker.sender.close()
-            worker.sender = worker.input_cache = None
-            self._results.disconnected(worker)
-
     async def _expire(self, worker: Worker) -> None:
         heard, ad = worker.heard, worker.ad
-        self._drop_link(worker)
+        self._collector.disconnect(worker)
         looking, progress = self.tasks.start(self._look_for_results(worker.glidein)), None
         # A site that does not answer must not keep the job from running elsewhere.
         while not looking.done() and progress != worker.heard and worker.sender is None:
@@ -295,16 +280,3 @@ _NOT_STARTED = (State.IDLE, State.SUBMITTING, State.QUEUED)
 def _expiry(job: Job, worker: Worker) -> float:
     """The margin covers the time that the startd takes to stop the job, and clocks that differ in speed."""
     return 1.05 * lease_of(job, worker) + 8 + (VACATE_SECONDS if checkpointing(job) else 0)
-
-
-class _LocalFile:
-    def __init__(self, path: Path) -> None:
-        self._file = path.open("rb")
-
-    async def readexactly(self, count: int) -> bytes:
-        if len(data := self._file.read(count)) < count:
-            raise EOFError
-        return data
-
-    def close(self) -> None:
-        self._file.close()

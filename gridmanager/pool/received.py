@@ -7,13 +7,13 @@ import os
 import secrets
 import shutil
 import tarfile
-from dataclasses import replace
 from pathlib import Path
 
 import classads
 from gahp.messages import Delivery
+from glidein.durable import sync
+from glidein.files import read_range
 from glidein.messages import FilePart
-from gridmanager.durable import sync
 from gridmanager.jobs.job import Job, JobId
 from gridmanager.sandbox.stageout import MAX_FILES, OutputSandbox, stage_out
 
@@ -105,9 +105,7 @@ class Kept:
 
     def read(self, tag: str, stream: str, offset: int) -> bytes | None:
         try:
-            with open(self._folder / tag / stream, "rb") as file:
-                file.seek(offset)
-                return file.read(1 << 20)
+            return read_range(f"{self._folder}/{tag}/{stream}", offset)
         except FileNotFoundError:
             return b"" if (self._folder / tag).exists() else None
 
@@ -138,7 +136,7 @@ class Checkpoints:
         places = {"Iwd": draft, "Out": "stdout", "Err": "stderr", "TransferOutputRemaps": ". = work"}
         own = {name: classads.to_json(str(place)) for name, place in places.items()} | {"TransferOutput": "."}
         own |= dict.fromkeys(("TransferOut", "TransferErr", "RemoteIwd"))
-        stage_out(replace(job, own={**job.own, **own}), received.close(), strict=False)
+        stage_out(job.overlaid(own), received.close(), strict=False)
         draft.rename(new := draft.with_name(name))
         os.utime(new)
         if old:

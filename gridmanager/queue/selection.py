@@ -10,13 +10,12 @@ from typing import Protocol
 
 import classads
 from gridmanager.errors import UserError
-from gridmanager.jobs.job import FINISHED, REMOTE_USER, Job, JobId, State
+from gridmanager.jobs.job import FINISHED, LIVE, REMOTE_USER, Job, JobId, State
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.store import LAST
 from gridmanager.validation import parse_constraint
 
 PAGE = 1000
-LIVE = frozenset(State) - FINISHED
 START = JobId(0, -1)
 
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import asyncio
 import logging
-import os
 import ssl
 import time
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from glidein import files
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.errors import Forbidden, Unproven, UserError
 from gridmanager.intake.callers import Caller
@@ -55,12 +55,7 @@ class Authenticator:
         return Caller(user, config.grants(user))
 
     def follow_map(self, path: str) -> None:
-        try:
-            status = os.stat(path)
-            version: object = (path, status.st_ino, status.st_size, status.st_ctime_ns)
-        except OSError:
-            version = path
-        if version != self._version:
+        if (version := (path, files.version(path))) != self._version:
             self._version = version
             try:
                 self._users, self.trouble = identity.read_map(path), None

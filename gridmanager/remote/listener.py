@@ -10,6 +10,7 @@ import socket
 import ssl
 from collections.abc import Callable, Container
 
+from glidein import files
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.errors import UserError
 from gridmanager.tasks import Tasks
@@ -31,7 +32,7 @@ class TlsListener:
         self._config = config
         self._protocol = protocol
         self._admitted = admitted
-        self._version = self._files_version()
+        self._version = files.version(config.certificate, config.key)
         self._context = _context(config)
         self._tasks = Tasks()
         self._addresses: dict[socket.socket, str] = {}
@@ -82,18 +83,13 @@ class TlsListener:
 
     def _fresh_context(self) -> ssl.SSLContext:
         """A renewed certificate is taken up with no restart."""
-        if (version := self._files_version()) != self._version:
+        if (version := files.version(self._config.certificate, self._config.key)) != self._version:
             self._version = version
             try:
                 self._context = _context(self._config)
             except UserError as error:
                 log.warning("%s; going on with the earlier certificate", error)
         return self._context
-
-    def _files_version(self) -> object:
-        with contextlib.suppress(OSError):
-            return [os.stat(path).st_ctime_ns for path in (self._config.certificate, self._config.key)]
-        return None
 
 
 def _context(config: RemoteConfig) -> ssl.SSLContext:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 from glidein.status import Result
@@ -25,7 +24,7 @@ def conclude(
     strict = result.get("exit_code") == job.number("JobSuccessExitCode")
     streams_only = not strict and job.text("WhenToTransferOutput").upper() == "ON_SUCCESS"
     try:
-        wanted = replace(job, own={**job.own, "TransferOutput": ""}) if streams_only else job
+        wanted = job.overlaid({"TransferOutput": ""}) if streams_only else job
         if bound := urls.outputs(job):
             _empty(urls.outbox(job))
             wanted = urls.redirected(wanted, bound)

@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from gahp.messages import STAGING_PREFIX
-from gridmanager.durable import sync
+from glidein.durable import sync, sync_folders
 from gridmanager.errors import OverQuota, UserError
 
 LONGEST_NAME = 1024
@@ -118,11 +118,7 @@ class SpoolFolder:
             return hashlib.file_digest(file, "sha256").hexdigest() == upload.sha256
 
     def _sync_above(self, path: Path) -> None:
-        for folder in path.parents:
-            with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
-                sync(folder)
-            if folder == self.place.parent.parent:
-                return
+        sync_folders(folder for folder in path.parents if folder.is_relative_to(self.place.parent.parent))
 
 
 class Spools:

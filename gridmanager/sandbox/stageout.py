@@ -20,8 +20,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gahp.messages import STAGING_PREFIX, Delivery
+from glidein.durable import sync, sync_folders
 from gridmanager.client.paths import split_remaps
-from gridmanager.durable import sync
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import Job
 from gridmanager.sandbox import protected
@@ -82,13 +82,7 @@ def staged() -> Iterator[set[Path]]:
     """Makes a block's stage-outs durable at its end, with one sync for each folder that they changed."""
     changed: set[Path] = set()
     yield changed
-    _sync_folders(changed)
-
-
-def _sync_folders(folders: set[Path]) -> None:
-    for folder in folders:
-        with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
-            sync(folder)
+    sync_folders(changed)
 
 
 def stage_out(job: Job, sandbox: OutputSandbox, strict: bool, changed: set[Path] | None = None) -> list[str]:
@@ -174,11 +168,8 @@ class _Plan:
         self.missing = ", ".join(root for root in self._roots if root not in items)
         for name in sorted(items):
             inside = not name.startswith("/") and ".." not in name.split("/")
-            if (
-                (items[name].link is not None and job.cluster.remote_user)
-                or not inside
-                or not (self._undeclared(name) if declared is None else self._declared(name))
-            ):  # a spool never holds a link
+            unsafe = not inside or (items[name].link is not None and job.cluster.remote_user)  # for a spool
+            if unsafe or not (self._undeclared(name) if declared is None else self._declared(name)):
                 self.refused.append(name)
         for destination in self._stray_links():
             del self.moves[destination]
@@ -300,7 +291,7 @@ def _install(moves: Mapping[Path, _Output]) -> set[Path]:
     for folder in made:
         if (item := moves.get(folder, _Output(None))).mode is not None:
             folder.chmod(item.mode & _PERMITTED | 0o700)
-    _sync_folders({new.parent for new in made})  # at once, since another thread may now stage out to them
+    sync_folders({new.parent for new in made})  # at once, since another thread may now stage out to them
     return folders
 
 

@@ -324,10 +324,7 @@ class Driver:
             except HelperDied:
                 log.warning("%s: the helper ended; starting another", self.name)
                 if deaths >= 3 and not self._opened.is_set():
-                    self._failure = (
-                        Code.FAULT,
-                        f"its helper fails as it starts; see {self.home.log}",
-                    )
+                    self._failure = (Code.FAULT, f"its helper fails as it starts; see {self.home.log}")
             except Failure as failure:
                 self._failure = (Code.FAULT, str(failure))
                 self._misconfigured = not self._opened.is_set() and not self._configured.is_set()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Any
 
 import classads
@@ -18,7 +17,7 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
     """The queue's ad does not change."""
     job, _, applied = _follow(job, config, site)
     if job.attempt and job.attempt.routing:
-        job = overlaid(job, job.attempt.routing["changes"])
+        job = job.overlaid(job.attempt.routing["changes"])
     launch = launch_for(job, tag)
     request = launch["request"]
     request["queue"] = request["queue"] or config.queue
@@ -60,11 +59,6 @@ def routing_for(job: Job, name: str, config: SiteConfig, site: classads.ClassAd)
     )
 
 
-def overlaid(job: Job, values: Attributes) -> Job:
-    spellings = {**job.cluster.spellings, **{name.lower(): name for name in job.own}}
-    return replace(job, own={**job.own, **{spellings.get(k.lower(), k): v for k, v in values.items()}})
-
-
 def value_for(
     setter: str,
     name: str,
@@ -90,6 +84,6 @@ def _follow(job: Job, config: SiteConfig, site: classads.ClassAd) -> tuple[Job, 
             values = {
                 name: value_for("a route", name, given, job.ad, site) for name, given in route.set.items()
             }
-            job, changes = overlaid(job, values), changes | values
+            job, changes = job.overlaid(values), changes | values
             applied.append(route)
     return job, changes, applied

@@ -53,9 +53,7 @@ class SubmitThrottle:
             )
 
     def _set_aside(self, now: float, why: str, longest: float = _LONGEST_PAUSE) -> None:
-        if (
-            now >= self.until
-        ):  # otherwise this is another failure among the jobs that caused the present pause
+        if now >= self.until:  # otherwise it is one more failure among those that caused the present pause
             self.until = now + backoff(self._pauses, 0.5, longest)
             self._pauses += 1
         self.why = why

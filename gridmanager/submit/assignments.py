@@ -8,6 +8,7 @@ from classads.arguments import join_arguments
 from gridmanager.attributes import BY_COMMAND, DEFAULTS
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import Invalid, shown
+from gridmanager.jobs.locations import absolute
 
 from . import rules, unhonoured, values
 from .checks import FileChecks
@@ -31,9 +32,8 @@ def attributes(assignments: Sequence[str]) -> Ad:
     if (log := job["log"]) and not os.path.isabs(log) and not job["initialdir"]:
         raise job.error("log", "the job's own folder is not known here; give an absolute path")
     ad = _ad(job, (), emptied)
-    if (
-        job["max_retries"] is not None or job["retry_until"] is not None
-    ):  # the job may have a success_exit_code of its own
+    # The job that is edited may have a success_exit_code of its own.
+    if job["max_retries"] is not None or job["retry_until"] is not None:
         ad["OnExitRemove"] = ad["OnExitRemove"].replace(
             "ExitCode =?= 0", "ExitCode =?= (JobSuccessExitCode ?: 0)"
         )
@@ -54,7 +54,7 @@ def command_ad(argv: Sequence[str], assignments: Sequence[str] = ()) -> Ad:
     transfer = job["transfer_executable"]
     if transfer is None:
         transfer = "/" in argv[0] and not os.path.isabs(argv[0])
-    program = rules.absolute(job.directory, argv[0]) if transfer else argv[0]
+    program = absolute(job.directory, argv[0]) if transfer else argv[0]
     ad = _ad(job, rules.ALWAYS, DEFAULTS) | {
         "Cmd": classads.to_json(unmatched(program)),
         "Arguments": classads.to_json(unmatched(join_arguments(argv[1:]))),

@@ -9,6 +9,7 @@ from typing import Self
 import classads
 from gridmanager.attributes import BY_COMMAND, DEFAULTS, Universe
 from gridmanager.errors import Invalid, shown
+from gridmanager.jobs.locations import absolute
 
 from . import limits, rules, unhonoured
 from .checks import FileChecks
@@ -120,9 +121,7 @@ class Description:
         self._define(macros, self._around[0])
         defaults = dict(DEFAULTS)
         if self._is_file:
-            defaults["JobSubmitFile"] = classads.to_json(
-                rules.absolute(self._sources.directory, self._source)
-            )
+            defaults["JobSubmitFile"] = classads.to_json(absolute(self._sources.directory, self._source))
         files = FileChecks(look=self._sources.is_here)
         first: Ad = {}
         queued = 0

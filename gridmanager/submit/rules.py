@@ -13,6 +13,7 @@ from gridmanager.attributes import Universe
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
 from gridmanager.imports import library
+from gridmanager.jobs.locations import absolute
 
 from . import transfers, values
 from .job import JobCommands
@@ -21,11 +22,6 @@ Attributes = dict[str, object]
 Rule = Callable[[JobCommands], Attributes]
 
 _DEFAULT_RETRIES = 2
-
-
-def absolute(directory: str, path: str) -> str:
-    """Join and tidy. `..` stays, because it may follow a symbolic link."""
-    return "/" + "/".join(part for part in os.path.join(directory, path).split("/") if part not in ("", "."))
 
 
 def universe(job: JobCommands) -> Attributes:

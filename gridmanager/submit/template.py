@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 import classads
 from gridmanager.attributes import BY_COMMAND, BY_NAME, JobAttribute
 from gridmanager.errors import Invalid
+from gridmanager.jobs.locations import absolute
 
 from . import rules, values
 from .job import Ad, JobCommands
@@ -108,5 +109,5 @@ def _typed(row: JobAttribute, value: object, directory: str) -> object:
         wanted = "text in double quotes" if row.literal is str else "a whole number"
         raise Invalid(f"the value must be {wanted}; or use the command '{row.command}'")
     if row.name in ("Iwd", "UserLog"):
-        return rules.absolute(directory, str(value))
+        return absolute(directory, str(value))
     return _RAW_FORMS.get(row.name, getattr(values, row.syntax))(str(value)) or value

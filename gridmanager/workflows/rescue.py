@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from gridmanager.durable import write_whole
+from glidein.durable import write_whole
 from gridmanager.workflows.graph import DagGraph, DagNode
 from gridmanager.workflows.progress import NOT_SUBMITTED, DagProgress, NodeState
 

@@ -18,10 +18,9 @@ from gridmanager.attributes import Universe
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Receipt
 from gridmanager.jobs.events import Forget, Hold, HoldCode, Release, Remove
-from gridmanager.jobs.job import JOB_STATUS, Job, State
+from gridmanager.jobs.job import JOB_STATUS, LIVE, Job, State
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
-from gridmanager.queue.selection import LIVE
 from gridmanager.tasks import pause
 from gridmanager.workflows import endings, rescue, views
 from gridmanager.workflows.dagjob import DagJob

@@ -9,9 +9,9 @@ import shutil
 import stat
 from collections.abc import Iterable, Iterator
 
+from glidein.durable import sync
 from gridmanager.data.endpoints import base
 from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
-from gridmanager.durable import sync
 from gridmanager.jobs.locations import Checksum, Location
 
 _PASSING = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
