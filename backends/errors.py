@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 from gahp.messages import Code
 from gahp.server import Failure
@@ -23,9 +24,17 @@ class NotSubmitted(Exception):
         return cls(Cause.SITE_FAULT if failure.code == Code.FAULT else Cause.UNSENT, str(failure))
 
 
-def check_settings(owner: str, given: Iterable[str], known: list[str]) -> None:
-    if unknown := set(given).difference(known):
-        raise Failure(f"{owner} has no setting {min(unknown)!r}; it has {', '.join(known)}", Code.DENIED)
+def checked_settings(owner: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
+    """The defaults, overridden by what is given. Those that are numbers are seconds."""
+    for name, value in given.items():
+        if name not in defaults:
+            raise Failure(f"{owner} has no setting {name!r}; it has {', '.join(defaults)}", Code.DENIED)
+        if type(defaults[name]) is bool and isinstance(value, str | list):
+            raise Failure(f"the setting {name} must be true or false, not {value!r}", Code.DENIED)
+        seconds = type(value) in (int, float) and (0 < value < 1e9 or (name, value) == ("grace", 0))
+        if type(defaults[name]) in (int, float) and not seconds:
+            raise Failure(f"the setting {name} must be a number of seconds, not {value!r}", Code.DENIED)
+    return {**defaults, **given}
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ from backends.batch.tracker import Tracker
 from backends.dialects import DIALECTS, load
 from backends.dialects.backlog import WithBacklog
 from backends.dialects.base import Dialect
-from backends.errors import check_settings
+from backends.errors import checked_settings
 from backends.files.cache import Progress
 from backends.files.folder import Folder
 from backends.files.outputs import OutputFetcher
@@ -168,10 +168,9 @@ class _BatchService:
     def _follow(self, name: str, attempts: list[Tracked]) -> None:
         if self._batch:
             return
-        settings = dict(self._settings)
-        grace = settings.pop("grace", DIALECTS[name].grace)
-        check_settings(name, settings, ["grace", *DIALECTS[name].defaults])
-        dialect = DIALECTS[name](settings)
+        kind = DIALECTS[name]
+        settings = checked_settings(name, self._settings, {"grace": kind.grace, **kind.defaults})
+        grace, dialect = settings.pop("grace"), kind(settings)
         site = ShellSite(self._folder, cast(Dialect, WithBacklog(dialect, self._folder.word)), self._progress)
         tracker = Tracker(site, grace, attempts)
         start_vital(tracker.run())

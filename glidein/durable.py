@@ -1,11 +1,13 @@
-"""Writing files so that they survive a crash of the computer."""
+"""Writing files in one step, and so that they survive a crash of the computer."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+
+Placing = Callable[[Path, Path], None]
 
 
 def sync(path: Path | str) -> None:
@@ -23,14 +25,23 @@ def sync_folders(folders: Iterable[Path]) -> None:
             sync(folder)
 
 
-def write_whole(path: Path, content: bytes | Iterable[bytes], mode: int = 0o600) -> None:
-    """A reader finds all of the old content or all of the new. The file has its mode from the first byte."""
-    draft = path.with_name(f".{path.name}.new")
+@contextlib.contextmanager
+def replacing(path: Path, mode: int = 0o600, place: Placing = os.replace) -> Iterator[Path]:
+    """An empty file to fill, which has its mode from the first byte. `place` then gives it this name."""
+    draft = path.with_name(f".grid-{os.urandom(8).hex()}")
+    draft.touch(mode, exist_ok=False)
     try:
-        with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode), "wb") as file:
-            file.writelines([content] if isinstance(content, bytes) else content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        yield draft
+        place(draft, path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_whole(
+    path: Path, content: bytes | Iterable[bytes], mode: int = 0o600, place: Placing = os.replace
+) -> None:
+    """A reader finds all of the old content or all of the new, even after a crash."""
+    with replacing(path, mode, place) as draft, draft.open("wb") as file:
+        file.writelines([content] if isinstance(content, bytes) else content)
+        file.flush()
+        os.fsync(file.fileno())

@@ -17,7 +17,7 @@ from glidein.jobhooks import command_of, text_of
 from glidein.machine import Machine, Observer
 from glidein.messages import Run
 from glidein.plan import bare_launch, thread_counts
-from glidein.starter import Starter
+from glidein.starter import RESOURCES, Starter
 from glidein.status import Cause
 
 log = logging.getLogger(__name__)
@@ -73,7 +73,7 @@ class WorkFetcher(Observer):
     def _slot(self) -> classads.ClassAd:
         """What is free."""
         ad = self._machine.policy.ad.copy()
-        ad.update(zip(("Cpus", "Memory", "Disk", "GPUs"), self._machine.free))
+        ad.update(zip(RESOURCES, self._machine.free))
         ad.update(State="Claimed" if self._plenty or self._claims else "Unclaimed", Activity="Idle")
         return ad
 

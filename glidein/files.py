@@ -84,10 +84,8 @@ def size_of(path: str) -> int:
     total = 0
     for parent, _, names in os.walk(path):
         for name in names:
-            try:
+            with contextlib.suppress(OSError):
                 total += os.lstat(os.path.join(parent, name)).st_blocks * 512
-            except OSError:
-                continue
     return total
 
 

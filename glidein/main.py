@@ -16,6 +16,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from glidein import allocation, processes
@@ -33,7 +34,8 @@ def main() -> None:
             asyncio.run(relay(arguments[1], int(arguments[2]), arguments[3]))
         return
     try:
-        join = json.loads(_read(arguments[0] if arguments else None))
+        given = Path(arguments[0]).read_bytes() if arguments else pkgutil.get_data("glidein", "join.json")
+        join = json.loads(given or b"")
     except (OSError, ValueError) as error:
         sys.exit(f"cannot read the invitation ({error}); make one with `grid glidein invite`\n\n{__doc__}")
     attempt = arguments[1] if arguments[1:] else _own_attempt() if join.get("batch_job") else None
@@ -43,13 +45,6 @@ def main() -> None:
         )
     else:
         sys.exit(_serve(join, attempt))
-
-
-def _read(path: str | None) -> bytes:
-    if path is None:
-        return pkgutil.get_data("glidein", "join.json") or b""
-    with open(path, "rb") as file:
-        return file.read()
 
 
 def _own_attempt() -> str:

@@ -104,7 +104,7 @@ class Outbox:
 
     def expect(self, starter: Starter) -> None:
         self.attempts[starter.tag] = starter
-        self._sandboxes.do(starter.anticipate)
+        self._sandboxes.do(starter.make_early)
 
     def update(
         self, starter: Starter, state: Literal["queued", "running", "finished", "gone"]

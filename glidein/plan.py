@@ -138,7 +138,7 @@ def start_failure(step: str, code: float | None, log: str) -> tuple[Cause, str]:
         return Cause.NOT_FETCHED, log
     if step == "prepare" and code in (HOOK_FAILED, HOOK_DECLINED):
         return Cause.HOOK_FAILED if code == HOOK_FAILED else Cause.HOOK_DECLINED, log
-    return Cause.CANNOT_RUN, log or "its setup line failed, or its program could not be executed"
+    return Cause.CANNOT_RUN, log or "its setup line ended the shell, or its program could not be executed"
 
 
 def script(launch: Launch, stdout: str, stderr: str) -> str:
@@ -166,9 +166,9 @@ def command(launch: Launch) -> Iterator[str]:
         yield f"gm_program={_from_home(program)}"
     else:
         yield f'gm_program={quote(program)}; [ ! -f "./$gm_program" ] || gm_program=./$gm_program'
-    # A shell cannot export a name that is no identifier.
+    # A shell cannot export a name that is no identifier. `env` would take a path with `=` for one more.
     if odd := [f"{name}={value}" for name, value in launch["env"].items() if not _IDENTIFIER.fullmatch(name)]:
-        words += ["env --", shlex.join(odd)]
+        words += ['"$(command -v env)" --', shlex.join(odd), '"$(command -v nice)" -n 0']
     if wrapper := launch.get("wrapper"):
         missing = quote(f"the job wrapper {wrapper[0]} is missing or not executable")
         if "/" in wrapper[0]:
@@ -179,8 +179,11 @@ def command(launch: Launch) -> Iterator[str]:
         yield 'mkdir -p "$gm_run/container"'
         words += _container(launch, launch["image"])
     yield f'set -- {" ".join(words)} "$gm_program" {shlex.join(launch["argv"])}'
-    yield f"gm_before_exec {quote(program.rpartition('/')[2])}"
+    yield f"gm_before_exec {quote(program)}"
     yield from _environment(launch)
+    if odd and not wrapper and not launch["image"]:  # or its absence would pass for its own exit code
+        yield 'command -v "$_gm_path" >/dev/null || [ -e "$_gm_path" ] || exit 127'
+        yield 'case $_gm_path in */*) [ -f "$_gm_path" ] && [ -x "$_gm_path" ] || exit 126 ;; esac'
     yield 'exec "$@" <&6 >&7 2>&8 6<&- 7>&- 8>&-'
 
 
@@ -192,7 +195,7 @@ gm_fail() { printf '%s\\n' "$1" >&2; exit 1; }
 gm_before_exec() {
     true >>"$gm_run/started" || exit
     unset OLDPWD
-    _gm_run=$gm_run _gm_program=$1
+    _gm_run=$gm_run _gm_path=$gm_program _gm_program=$1
     trap 'gm_not_executed $?' EXIT
     [ -z "$BASH_VERSION" ] || shopt -s execfail
 }
@@ -245,7 +248,8 @@ def _setup(launch: Launch, setup: str) -> Iterator[str]:
     """`module` and its kin exist only in a login shell."""
     defaults = "; ".join(_exports(launch.get("default_env", {}))) or ":"
     line = f"gm_script=$0 gm_line=$1 gm_run=$2 gm_work=$3; set --; {defaults}\n"
-    line += 'eval "$gm_line" && exec sh "$gm_script" ready "$gm_run" "$gm_work"'
+    line += 'eval "$gm_line" && exec sh "$gm_script" ready "$gm_run" "$gm_work"\n'
+    line += "echo '(in its setup line)' >&2; exit 1"
     yield f'exec "$(command -v bash || echo sh)" -l -c {quote(line)} "$0" {quote(setup)} "$2" "$3"'
 
 

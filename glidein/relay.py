@@ -13,6 +13,8 @@ import socket
 import subprocess
 from pathlib import Path
 
+from glidein.durable import write_whole
+
 _CHECK_SECONDS = 5
 
 
@@ -30,10 +32,9 @@ async def relay(folder: str, tunnel_port: int, address: str) -> None:
 
     server = await asyncio.start_server(serve, address or "0.0.0.0", 0)
     port = server.sockets[0].getsockname()[1]
-    notice, draft = Path(folder, "tunnel"), Path(folder, f"tunnel.{os.getpid()}")
+    notice = Path(folder, "tunnel")
     text = json.dumps([(host, port) for host in ([address] if address else _own_addresses())])
-    draft.write_text(text)
-    draft.replace(notice)
+    write_whole(notice, text.encode())
     print("listening", flush=True)
     for descriptor in (1, 2):  # whoever started us waits until these are closed
         os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)

@@ -276,13 +276,9 @@ class Startd:
             return
         self._spoiled.discard(key)
         files.remove(f"{self._machine.cache}/{key}")
-        why = (
-            (Cause.BAD_INPUT, message["unreadable"])
-            if "unreadable" in message
-            else (Cause.NODE_FAULT, "its disk is full")
-        )
+        cause = Cause.BAD_INPUT if "unreadable" in message else Cause.NODE_FAULT
         for starter in [starter for starter in self._machine.waiting.values() if key in starter.sets]:
-            self._machine.stop(starter.tag, *why)
+            self._machine.stop(starter.tag, cause, message.get("unreadable", "its disk is full"))
         if self._outbox.sender:
             self._outbox.sender.send({"op": "lacks", "set": key})
 

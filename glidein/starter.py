@@ -14,11 +14,13 @@ import subprocess
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from shlex import quote
 from typing import Any, NamedTuple
 
 import classads
 from glidein import files, plan, processes
+from glidein.durable import replacing
 from glidein.hooks import one_line
 from glidein.messages import Run
 from glidein.status import Cause, Result
@@ -32,6 +34,10 @@ Outputs = list[tuple[str, str, bool]]
 """The path and name of each thing to send home, and whether to follow it if it is a link."""
 
 
+RESOURCES = ("Cpus", "Memory", "Disk", "GPUs")
+"""The names in a slot's ad of the fields of `Needs`."""
+
+
 class Needs(NamedTuple):
     cpus: int
     memory: int
@@ -39,12 +45,7 @@ class Needs(NamedTuple):
     gpus: int
 
     def within(self, room: Needs) -> bool:
-        return (
-            self.cpus <= room.cpus
-            and self.memory <= room.memory
-            and self.disk <= room.disk
-            and self.gpus <= room.gpus
-        )
+        return all(map(operator.le, self, room))
 
     def plus(self, other: Needs) -> Needs:
         return Needs(*map(operator.add, self, other))
@@ -114,8 +115,8 @@ class Starter:
         self._beside.add(path := f"{self.work}.{name}")
         return path
 
-    def anticipate(self) -> None:
-        """While it waits, make its empty folder and streams. It runs in a thread, and may be overtaken."""
+    def make_early(self) -> None:
+        """Make its folder and streams early. It runs in a thread, and the job may start first."""
         with contextlib.suppress(OSError):  # which shows again when it starts
             self._make_folder()
             for name, stream in (("stdout", self.launch["stdout"]), ("stderr", self.launch["stderr"])):
@@ -141,12 +142,11 @@ class Starter:
 
     def put_credential(self, variable: str, content: bytes) -> None:
         os.makedirs(folder := self.beside("credentials"), 0o700, exist_ok=True)
-        with open(os.open(f"{folder}/new", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "wb") as file:
-            file.write(content)
-        os.replace(f"{folder}/new", f"{folder}/{variable}")
+        with replacing(Path(folder, variable)) as draft:
+            draft.write_bytes(content)
 
     def next_step(self) -> str | None:
-        """`start` follows itself, for a restart after a checkpoint. A stopped attempt has only to finish."""
+        """None if none is left. `start` repeats after a checkpoint, and a stop skips to `finish`."""
         if not self._run and (self.step or self.stop):
             return None if self.stop or self.result else "start"
         steps = plan.steps(self.launch)
@@ -192,7 +192,7 @@ class Starter:
                 self.ad.update(classads.ClassAd.from_json(json.load(file)))  # for the owner's policy
 
     def confirm_start(self) -> None:
-        """Call it after the last step. An exit code is no result if it was the script's own."""
+        """After the last step, check that the program ran, and so that the exit code is its own."""
         if self._run and not self.stop and not os.path.exists(f"{self._run}/started"):
             self.stop = plan.start_failure("start", None, self._tail("log"))
 
@@ -225,7 +225,7 @@ class Starter:
         wanted = self.checkpoint.get("files")
         if wanted is not None and not all(os.path.exists(f"{self.directory}/{name}") for name in wanted):
             raise OSError(errno.ENOENT, "a file in transfer_checkpoint_files was not made")
-        found = self.outputs(self._state() if wanted is None else wanted)
+        found = self.outputs(self._checkpoint_files() if wanted is None else wanted)
         for path, name, _ in found:
             os.makedirs(os.path.dirname(f"{folder}/{name}"), exist_ok=True)
             (shutil.copytree if os.path.isdir(path) else shutil.copy)(path, f"{folder}/{name}")
@@ -279,14 +279,7 @@ class Starter:
         argv = ["/bin/sh", f"{self._run}/script", self.step, self._run, self.work]
         if self.step == "finish":
             cause, detail = self.stop or (None, "")
-            names = {
-                "exit_code": "exit",
-                "signal": "signal",
-                "user_cpu": "user",
-                "system_cpu": "system",
-                "memory_mb": "memory",
-            }
-            ending = ",".join(f"{names[key]}={value}" for key, value in self.result.items() if key in names)
+            ending = ",".join(f"{key.partition('_')[0]}={value}" for key, value in self.result.items())
             fate = "hold" if cause in _HOLDING else self.fate if cause else "exit"
             argv += [fate, ending, detail or "it was stopped on request" * bool(cause)]
         with open(f"{self._run}/log", "ab") as log:
@@ -296,7 +289,7 @@ class Starter:
 
     def _write_script(self) -> None:
         os.mkdir(run := self.beside("run"), 0o700)
-        self.anticipate()
+        self.make_early()
         text = f"gm_python={quote(sys.executable)} gm_library={quote(_LIBRARY)}\n"
         text += plan.script(self.launch, *(f">{quote(self.work)}.{name}" for name in ("stdout", "stderr")))
         with open(f"{run}/script", "wb") as file:
@@ -307,8 +300,10 @@ class Starter:
         self.usage["user_cpu"] += usage.ru_utime
         self.usage["system_cpu"] += usage.ru_stime
         now = time.time()
-        if now > self.started + 1:  # before that, the peak is the startd's own, from before the exec
-            self.note_memory(usage.ru_maxrss * _MAXRSS_UNIT)
+        if now > self.started + 1:
+            # Up to the startd's own, the peak may be from before the exec.
+            if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+                self.note_memory(usage.ru_maxrss * _MAXRSS_UNIT)
             self.note_disk()
         measured: Any = {
             name: round(value, 4) for name, value in self.usage.items() if value or "cpu" in name
@@ -327,7 +322,7 @@ class Starter:
         self.left = [e.name + "/" * e.is_dir() for e in changed if e.name not in going][:100]
         return sorted(going)
 
-    def _state(self) -> list[str]:
+    def _checkpoint_files(self) -> list[str]:
         """All that it has made or changed, and every input folder in which it has changed something."""
         made = self._made(everything=True)
         inputs = (name for name in self._given if name not in made and os.path.isdir(f"{self.work}/{name}"))

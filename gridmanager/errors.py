@@ -1,5 +1,6 @@
 """The errors that are shown to users as messages."""
 
+import time
 from collections.abc import Iterable
 
 
@@ -36,3 +37,7 @@ def listed(names: Iterable[str], most: int = 10) -> str:
     """The first few names, and how many more there are."""
     every = list(names)
     return ", ".join(every[:most]) + (f" and {len(every) - most:,} more" if len(every) > most else "")
+
+
+def timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))

@@ -105,7 +105,7 @@ class Tracker(Ledger):
         return state_files
 
     def _judge(self, attempts: Iterable[BatchAttempt]) -> list[tuple[str, str, str]]:
-        """Report what is settled, and return the renames that would revoke what must go."""
+        """Report the attempts that have ended. Returns the renames that revoke cancelled or lost ones."""
         moves = []
         for attempt in attempts:
             if (state_file := attempt.state_file) is None:

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 from backends.blah.records import BlahJob
-from backends.files.atomic import replacing
+from glidein.durable import replacing
 
 
 def deliver(job: BlahJob, run: Path, strict: bool) -> None:

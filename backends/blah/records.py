@@ -16,11 +16,10 @@ import os
 import pwd
 import shutil
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from backends.files.atomic import replacing
+from glidein.durable import write_whole
 from glidein.plan import Launch
 
 KEY_LENGTH = 24
@@ -65,7 +64,7 @@ class Records:
         return [job for key in keys if (job := self.job(key))]
 
     def save(self, job: BlahJob) -> None:
-        self._write(self.root / "jobs" / job.key, json.dumps(dataclasses.asdict(job)).encode())
+        write_whole(self.root / "jobs" / job.key, json.dumps(dataclasses.asdict(job)).encode())
 
     def outcome(self, key: str) -> dict[str, Any] | None:
         return self._read("ended", key)
@@ -73,12 +72,12 @@ class Records:
     def end(self, key: str, outcome: dict[str, Any]) -> None:
         """Record how a job ended, unless another helper has already done so."""
         with contextlib.suppress(FileExistsError):
-            self._write(self.root / "ended" / key, json.dumps(outcome).encode(), os.link)
+            write_whole(self.root / "ended" / key, json.dumps(outcome).encode(), place=os.link)
         for folder in ("jobs", "proxies"):
             (self.root / folder / key).unlink(missing_ok=True)
 
     def copy_proxy(self, key: str, source: str) -> str:
-        self._write(path := self.root / "proxies" / key, Path(source).read_bytes())
+        write_whole(path := self.root / "proxies" / key, Path(source).read_bytes())
         return str(path)
 
     def expire(self) -> None:
@@ -93,9 +92,3 @@ class Records:
             return dict(json.loads((self.root / folder / key).read_bytes()))
         except FileNotFoundError:
             return None
-
-    def _write(self, path: Path, data: bytes, place: Callable[[Path, Path], None] = os.replace) -> None:
-        with replacing(path, place) as draft, draft.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from backends.files.atomic import replacing
 from backends.following import FollowedAttempt
 from backends.gateways.base import Remote
+from glidein.durable import replacing
 from glidein.status import Cause, StatusUpdate
 
 Verdict = tuple[Cause, str]

@@ -9,12 +9,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from backends.errors import NotSubmitted, writing_in
-from backends.files.atomic import replacing
 from backends.gateways.attempt import GatewayAttempt
 from backends.gateways.base import Gateway
 from backends.gateways.identity import GatewayIdentity
 from gahp.messages import Code
 from gahp.server import Failure
+from glidein.durable import replacing
 from glidein.status import Cause
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from backends.errors import NotSubmitted, check_settings, writing_in
+from backends.errors import NotSubmitted, checked_settings, writing_in
 from backends.following import start_vital
 from backends.gateways import envelope
 from backends.gateways.attempt import GatewayAttempt
@@ -47,7 +47,7 @@ class GatewayService:
         module, _, name = KINDS[self._kind].implementation.rpartition(".")
         kind: type[Gateway] = getattr(importlib.import_module(f"backends.gateways.{module}"), name)
         self._identity = GatewayIdentity(site["credential"], kind.identity)
-        settings = self._settings(kind, settings)
+        settings = checked_settings(self._kind, settings, {**SECONDS, **kind.defaults})
         try:
             self._gateway = kind(GatewayContext(address, settings, self._identity.path, Path(site["folder"])))
         except ValueError as error:
@@ -61,15 +61,6 @@ class GatewayService:
         for old in attempts:
             self._follower.inherit(old)
         self._following = start_vital(self._follower.run())
-
-    def _settings(self, kind: type[Gateway], given: Mapping[str, Any]) -> dict[str, Any]:
-        defaults = SECONDS | dict(kind.defaults)
-        check_settings(self._kind, given, list(defaults))
-        for name in SECONDS.keys() & given.keys():
-            if type(given[name]) not in (int, float) or not 0 < given[name] < 1e9:
-                problem = f"the setting {name} must be a number of seconds, not {given[name]!r}"
-                raise Failure(problem, Code.DENIED)
-        return defaults | dict(given)
 
     async def close(self) -> None:
         self._following.cancel()

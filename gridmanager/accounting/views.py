@@ -9,12 +9,11 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import hashlib
-import os
 import sqlite3
-import tempfile
 from pathlib import Path
 from typing import Any
 
+from glidein.durable import replacing, sync
 from gridmanager.accounting.tables import COUNTS, HOUR
 from gridmanager.errors import UserError
 from gridmanager.queue.queue import Queue
@@ -114,8 +113,7 @@ async def snapshot(queue: Queue, path: Path) -> None:
     """Copy an SQLite queue as it is at one moment. The file appears whole, and only its owner can read it."""
     queue.commit()
     try:
-        handle, draft = tempfile.mkstemp(prefix=".snapshot-", dir=path.parent)
-        try:
+        with replacing(path) as draft:
             with contextlib.closing(sqlite3.connect(draft, isolation_level=None)) as copy:
                 copy.execute("PRAGMA locking_mode=EXCLUSIVE")
                 copy.execute("PRAGMA synchronous=OFF")
@@ -125,10 +123,6 @@ async def snapshot(queue: Queue, path: Path) -> None:
                 copy.execute("PRAGMA journal_mode=DELETE")
                 for name, query in _definitions(_Sqlite()).items():
                     copy.execute(f"CREATE VIEW {name} AS {query}")
-            await asyncio.to_thread(os.fsync, handle)
-            os.replace(draft, path)
-        finally:
-            os.close(handle)
-            Path(draft).unlink(missing_ok=True)
+            await asyncio.to_thread(sync, draft)
     except (OSError, sqlite3.Error) as error:
         raise UserError(f"cannot write {path}: {getattr(error, 'strerror', error)}") from None

@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 from aiohttp import web
 from msgspec import Meta
 
+from glidein.files import read_range
 from gridmanager.api.access import caller
 from gridmanager.api.base import (
     AD,
@@ -139,8 +140,6 @@ async def output(request: web.Request) -> Json:
 
 def _read(path: str, offset: int) -> str:
     try:
-        with open(path, "rb") as file:
-            file.seek(offset)
-            return base64.b64encode(file.read(1 << 20)).decode()
+        return base64.b64encode(read_range(path, offset)).decode()
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from None

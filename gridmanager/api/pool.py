@@ -60,7 +60,7 @@ async def start(request: web.Request, body: SpecFields, *, site: str, count: int
     """Start glide-ins."""
     manager, spec, count = request.app[MANAGER], body.spec(usual_idle=600), count or 1
     if not 0 < count <= MAX_GLIDEINS - len(manager.pool.registry.live()):
-        raise UserError(f"there can be {MAX_GLIDEINS} glide-ins at most; use larger ones")
+        raise UserError(f"the count must be 1 or more, and there can be {MAX_GLIDEINS} glide-ins at most")
     driver = await _ready(manager, site, spec)
     await manager.pool.listener.open(spec.link, manager.config.pool)
     started = [manager.pool.launch(driver, completed(spec, driver)) for _ in range(count)]

@@ -10,6 +10,7 @@ from typing import Any
 from aiohttp import web
 
 import classads
+from glidein.starter import RESOURCES
 from gridmanager.api.access import caller
 from gridmanager.api.base import (
     AD,
@@ -70,9 +71,8 @@ async def _chosen(request: web.Request, text: str | None) -> AsyncIterator[class
 
 def _slots(manager: Manager, worker: Worker, who: Caller) -> Iterator[classads.ClassAd]:
     """As in HTCondor: a partitionable slot with what is free, and a dynamic one for each running job."""
-    names = ("Cpus", "Memory", "Disk", "GPUs")
     shared = classads.ClassAd(
-        {f"Total{name}": n for name, n in zip(names, worker.total, strict=True)}, worker.ad
+        {f"Total{name}": n for name, n in zip(RESOURCES, worker.total, strict=True)}, worker.ad
     )
     shared.update(Link=worker.link)
     if worker.ends < math.inf:
@@ -87,10 +87,10 @@ def _slots(manager: Manager, worker: Worker, who: Caller) -> Iterator[classads.C
         own: Json = {"Name": f"slot{number}_{worker.ad['Name']}", "SlotType": "Dynamic"}
         if who.owns(job):
             own["JobId"] = str(job.id)
-        own |= dict(zip(names, needs, strict=True))
+        own |= dict(zip(RESOURCES, needs, strict=True))
         dynamic.append(own | {"State": "Claimed", "Activity": "Suspended" if suspended else "Busy"})
     state = "Drained" if worker.draining else "Owner" if worker.ad.evaluate("Start") is False else "Unclaimed"
     whole: Json = {"SlotType": "Partitionable", "PartitionableSlot": True, "State": state, "Activity": "Idle"}
     whole |= {"RunningJobs": len(running), "WaitingJobs": len(worker.jobs) - len(running)}
-    for attributes in (whole | dict(zip(names, free, strict=True)), *dynamic):
+    for attributes in (whole | dict(zip(RESOURCES, free, strict=True)), *dynamic):
         yield classads.ClassAd(attributes, shared)

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from gridmanager.errors import UserError
+from gridmanager.errors import UserError, timestamp
 from gridmanager.reporting import output
 
 
@@ -26,10 +26,6 @@ def absolute(path: Path | None) -> str | None:
     return str(path.absolute()) if path else None
 
 
-def when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))
-
-
 def life(path: Path | None, expires: float | None) -> dict[str, Any]:
     """How long a credential lasts, and what renews it with no prompt."""
     from credentials import renewal
@@ -45,7 +41,7 @@ def show(facts: Mapping[str, Any]) -> None:
     for label, value in facts.items():
         if label == "expires":
             left = f"in {output.span(facts['seconds_left'])}" if facts["seconds_left"] else "expired"
-            value = "unknown" if value is None else f"{when(value)} ({left})"
+            value = "unknown" if value is None else f"{timestamp(value)} ({left})"
         elif label == "renewal":
             value = f"automatic, by {value}" if value else "not automatic"
         if value is not None and label != "seconds_left":
@@ -58,7 +54,7 @@ def announce(kind: str, path: Path) -> None:
 
     facts = life(path, inspect(path).expires)
     expires, source = facts["expires"], facts["renewal"]
-    until = "does not tell when it expires" if expires is None else f"is valid until {when(expires)}"
+    until = "does not tell when it expires" if expires is None else f"is valid until {timestamp(expires)}"
     renewal = f"It can be renewed by {source}." if source else "It cannot be renewed without you."
     output.show([f"The {kind} in {path} {until}.", renewal])
 

@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gridmanager.cli.credential import absolute, announce, ask, life, show, warn_if_exposed, when
+from gridmanager.cli.credential import absolute, announce, ask, life, show, warn_if_exposed
 from gridmanager.cli.options import AsJson, flag, option
-from gridmanager.errors import UserError
+from gridmanager.errors import UserError, timestamp
 from gridmanager.imports import library
 from gridmanager.reporting import output
 
@@ -109,7 +109,12 @@ def info(file: File = None, as_json: AsJson = False) -> None:
         else:
             show(facts)
             for each in granted:
-                show({"vo": f"{each.vo}, from {each.server}, until {when(each.expires)}", "fqan": each.fqans})
+                show(
+                    {
+                        "vo": f"{each.vo}, from {each.server}, until {timestamp(each.expires)}",
+                        "fqan": each.fqans,
+                    }
+                )
         warn_if_exposed(path)
     raise typer.Exit(facts["seconds_left"] == 0)
 
@@ -206,7 +211,7 @@ def store(
             passphrase=_new_passphrase() if protect else "",
             renewer=None if protect else renews,
         )
-        print(output.plain(f"Stored a proxy at {server}, until {when(time.time() + lifetime)}."))
+        print(output.plain(f"Stored a proxy at {server}, until {timestamp(time.time() + lifetime)}."))
         if protect:
             return
         source = sources.MyProxy(shape, account, renewer=absolute(renewer))

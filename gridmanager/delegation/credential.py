@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 import shlex
-import time
 from typing import Any
 
 import classads
 from glidein.backoff import backoff
 from gridmanager.delegation.reading import DelegatedCopy, Reading
+from gridmanager.errors import timestamp
 from gridmanager.jobs.credentials import JobCredential
 
 OPAQUE_SECONDS = 600
@@ -73,7 +73,7 @@ class WatchedCredential:
         """Why no job may start with it."""
         expires = self.reading.expires
         if expires is not None and now >= expires:
-            return f"{self._title} expired at {_moment(expires)}"
+            return f"{self._title} expired at {timestamp(expires)}"
         if self.copy is None or now >= self.copy.expires:
             return self.reading.problem or f"the last copy of {self._title} has expired"
         return ""
@@ -92,7 +92,7 @@ class WatchedCredential:
         stalled = self._tries > 1 and expires - now < (expires - self.reading.issued) / 4
         if failed or (now + within > expires and (stalled or not self.reading.renewable)):
             why = failed or ("" if self.reading.renewable else ", and is not renewed automatically")
-            return f"{self._title} expires at {_moment(expires)}{why}. {self.mend}"
+            return f"{self._title} expires at {timestamp(expires)}{why}. {self.mend}"
         return ""
 
     @property
@@ -106,7 +106,3 @@ class WatchedCredential:
     @property
     def _title(self) -> str:
         return f"the {self.use.kind} in {self.use.path}"
-
-
-def _moment(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(seconds))

@@ -204,11 +204,10 @@ class CredentialMonitor:
         ):
             return False
         usual = Job(JobId(id, 0), self._queue.store.cluster(id), State.IDLE, {})
-        if set(credentials_of(usual)) != self._clusters[id] or (changes := self._changes(usual)).keys() - {
-            _EXPIRATION
-        }:
+        if set(credentials_of(usual)) != self._clusters[id]:
             return False
-        return not changes or self._queue.amend(id, changes)
+        changes = self._changes(usual)
+        return changes.keys() <= {_EXPIRATION} and (not changes or self._queue.amend(id, changes))
 
     def _notice(self, changes: list[Change]) -> None:
         for before, after, effects in changes:

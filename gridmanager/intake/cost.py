@@ -34,52 +34,12 @@ _MAY_READ = {
     ValueKind.EXPRESSION: {ValueKind.FLAG, ValueKind.NUMBER, ValueKind.TEXT, ValueKind.AMOUNT},
 }
 """So no chain of references is longer than two, and none leads to a long text."""
-_LINEAR = frozenset(
-    [
-        "ifthenelse",
-        "isundefined",
-        "iserror",
-        "isstring",
-        "isinteger",
-        "isreal",
-        "isboolean",
-        "int",
-        "real",
-        "bool",
-        "string",
-        "floor",
-        "ceil",
-        "ceiling",
-        "round",
-        "pow",
-        "quantize",
-        "min",
-        "max",
-        "sum",
-        "avg",
-        "size",
-        "member",
-        "time",
-        "random",
-        "strcat",
-        "substr",
-        "toupper",
-        "tolower",
-        "strcmp",
-        "stricmp",
-        "stringlistmember",
-        "stringlistimember",
-        "stringlistsize",
-        "versioncmp",
-        "versionlt",
-        "versionle",
-        "versioneq",
-        "versionge",
-        "versiongt",
-        "version_in_range",
-        "regexp",
-    ]
-)
+_LINEAR = """
+    ifthenelse isundefined iserror isstring isinteger isreal isboolean int real bool string floor ceil
+    ceiling round pow quantize min max sum avg size member time random strcat substr toupper tolower strcmp
+    stricmp stringlistmember stringlistimember stringlistsize versioncmp versionlt versionle versioneq
+    versionge versiongt version_in_range regexp
+"""
 _LOOK_AT_THE_HOST = frozenset({"userhome", "usermap", "debug", "eval"})
 """Or can call one that does."""
 _SHORT_NAMES = ("machine", "name", "site")
@@ -175,7 +135,7 @@ def check_expression(text: str, kind: ValueKind) -> None:
                 raise ValueError(f"cannot refer to {read.name}")
             if node.value.upper().startswith(MATCHED):
                 raise ValueError(f"cannot refer to {node.value}")
-        elif node.kind == tree.CALL and node.value.lower() not in _LINEAR:
+        elif node.kind == tree.CALL and node.value.lower() not in _LINEAR.split():
             raise ValueError(f"cannot call {node.value}()")
         elif node.kind == tree.CALL and node.value.lower() == "regexp":
             if kind is ValueKind.AMOUNT or (patterns := patterns + 1) > _MOST_PATTERNS:

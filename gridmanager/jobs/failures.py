@@ -36,17 +36,10 @@ _AGAIN = {
     Cause.NOT_FETCHED: "its URLs will go through this computer, as {site} could not fetch one",
 }
 _RELEASE = "then `grid release {id}`"
+_EDIT = "Mend the request with `grid edit {id} KEY=VALUE`"
 _HOLDS = {
-    Cause.REFUSED: (
-        HoldCode.OTHER,
-        "{site} refused the job",
-        "Mend the request with `grid edit {id} KEY=VALUE`",
-    ),
-    Cause.STUCK: (
-        HoldCode.OTHER,
-        "{site} cannot start the job",
-        "Mend the request with `grid edit {id} KEY=VALUE`",
-    ),
+    Cause.REFUSED: (HoldCode.OTHER, "{site} refused the job", _EDIT),
+    Cause.STUCK: (HoldCode.OTHER, "{site} cannot start the job", _EDIT),
     Cause.BAD_INPUT: (HoldCode.INPUT, "An input could not be sent", "Put it in place"),
     Cause.SITE_FAULT: (
         HoldCode.INPUT,

@@ -25,7 +25,7 @@ ENVIRONMENT_FILE = "GridEnvironmentFile"
 def launch_for(job: Job, tag: str) -> Launch:
     """Raises ValueError if the ad cannot describe a run, as can happen after an edit."""
     if not (program := job.text("Cmd")):
-        raise ValueError("its Cmd is not a string")
+        raise ValueError("its Cmd is empty, or is not a string")
     inputs = []
     names = {_source(job, path): name for path, name in input_remaps(job).items()}
     travels = transfers(job)

@@ -57,11 +57,7 @@ class Location:
     def __str__(self) -> str:
         if self.scheme == "file":
             return self.path
-        return (
-            f"{self.scheme}://{self.host}{self.path}{self.query}"
-            if self.scheme
-            else self.endpoint + self.path
-        )
+        return (f"{self.scheme}://{self.host}" if self.scheme else self.endpoint) + self.path + self.query
 
     @property
     def endpoint(self) -> str:

@@ -17,7 +17,7 @@ _OVERHEAD = 16
 _NULLS = frozenset(("", "~", "null", "Null", "NULL"))
 
 
-class Table(dict[str, Any]):
+class LocatedMapping(dict[str, Any]):
     __slots__ = ("line",)
     line: int
 
@@ -70,7 +70,7 @@ def _build(file: IO[bytes]) -> Any:
             while type(item := next_event()) is not yaml.SequenceEndEvent:
                 value.append(node(item, depth + 1))
         else:
-            value = Table()
+            value = LocatedMapping()
             value.line = event.start_mark.line + 1
             while type(item := next_event()) is not yaml.MappingEndEvent:
                 if not isinstance(key := node(item, depth + 1), str) or key in value:
@@ -80,7 +80,7 @@ def _build(file: IO[bytes]) -> Any:
                 value[key] = node(next_event(), depth + 1)
             if "<<" in value:
                 for other in bases if isinstance(bases := value.pop("<<"), list) else [bases]:
-                    if not isinstance(other, Table):
+                    if not isinstance(other, LocatedMapping):
                         raise refuse(event, "<< takes mappings")
                     value.update({key: each for key, each in other.items() if key not in value})
         if event.anchor:

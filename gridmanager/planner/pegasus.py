@@ -13,7 +13,7 @@ from gridmanager.client.quoting import literal
 from gridmanager.errors import Invalid, UserError
 from gridmanager.jobs.locations import Checksum, Location
 from gridmanager.planner import document
-from gridmanager.planner.document import Table
+from gridmanager.planner.document import LocatedMapping
 from gridmanager.planner.workflow import AbstractJob, Executable, Output, Profile, Transformation, Workflow
 
 _LACKING = {
@@ -59,7 +59,7 @@ _NODE = {"retry": "retries", "priority": "priority"}
 _STREAMS = ("stdin", "stdout", "stderr")
 _ID = re.compile(r"[\w-]{1,200}", re.A)
 _VARIABLE = re.compile(r"\$\{\w+\}")
-_KINDS: dict[type, str] = {Table: "a mapping", list: "a list", str: "one value"}
+_KINDS: dict[type, str] = {LocatedMapping: "a mapping", list: "a list", str: "one value"}
 
 
 def read(path: str, transformations: str | None = None, replicas: str | None = None) -> Workflow:
@@ -74,7 +74,7 @@ def read(path: str, transformations: str | None = None, replicas: str | None = N
         files |= reader.replicas(catalog)
     jobs: dict[str, AbstractJob] = {}
     shared = top.profile(root)
-    for entry in top.items(root, "jobs", Table, needed=True):
+    for entry in top.items(root, "jobs", LocatedMapping, needed=True):
         job = top.job(entry, known, shared)
         if jobs.setdefault(job.id, job) is not job:
             raise top.error(entry, f"two jobs have the id {job.id}")
@@ -87,12 +87,14 @@ def read(path: str, transformations: str | None = None, replicas: str | None = N
     return Workflow(top.get(root, "name", str, True), list(jobs.values()), dependencies, files)
 
 
-def _catalogs(top: _Reader, root: Table, kind: str, path: str | None) -> Iterator[tuple[_Reader, Table]]:
+def _catalogs(
+    top: _Reader, root: LocatedMapping, kind: str, path: str | None
+) -> Iterator[tuple[_Reader, LocatedMapping]]:
     usual = os.path.join(os.path.dirname(top.path), f"{kind}s.yml")
     if path or os.path.exists(usual):
         reader = _Reader(path or usual)
         yield reader, reader.root(f"{kind} catalog")
-    if inline := top.get(root, f"{kind}Catalog", Table):
+    if inline := top.get(root, f"{kind}Catalog", LocatedMapping):
         yield top, top.checked(inline, f"{kind} catalog")
 
 
@@ -101,18 +103,18 @@ class _Reader:
         self.path = path
         self._folder = os.path.dirname(os.path.abspath(path))
 
-    def error(self, table: Table, message: str) -> UserError:
+    def error(self, table: LocatedMapping, message: str) -> UserError:
         return UserError(f"{self.path}, line {table.line}: {message}")
 
-    def root(self, kind: str) -> Table:
+    def root(self, kind: str) -> LocatedMapping:
         root = document.load(self.path)
-        if not isinstance(root, Table) or "pegasus" not in root:
+        if not isinstance(root, LocatedMapping) or "pegasus" not in root:
             raise UserError(f"{self.path} is not a Pegasus {kind}, which has a line such as `pegasus: '5.0'`")
         if (version := self.get(root, "pegasus", str, True)).partition(".")[0] != "5":
             raise self.error(root, f"this is version {version} of Pegasus's format, and only 5 is supported")
         return self.checked(root, kind)
 
-    def checked(self, table: Table, kind: str) -> Table:
+    def checked(self, table: LocatedMapping, kind: str) -> LocatedMapping:
         for key in sorted(table.keys() - _FIELDS[kind]):
             if key in _LACKING:
                 if table[key] and str(table[key]).lower() != "false":
@@ -123,7 +125,7 @@ class _Reader:
                 )
         return table
 
-    def get(self, table: Table, key: str, kind: type, needed: bool = False) -> Any:
+    def get(self, table: LocatedMapping, key: str, kind: type, needed: bool = False) -> Any:
         value = table.get(key)
         if needed and not value:
             raise self.error(table, f"{key} is missing")
@@ -131,16 +133,18 @@ class _Reader:
             raise self.error(table, f"{key} must be {_KINDS[kind]}")
         return self._constant(table, value) if isinstance(value, str) else value
 
-    def items(self, table: Table, key: str, kind: type, needed: bool = False) -> list[Any]:
+    def items(self, table: LocatedMapping, key: str, kind: type, needed: bool = False) -> list[Any]:
         values = self.get(table, key, list, needed) or []
         if not all(isinstance(value, kind) for value in values):
             raise self.error(table, f"each item of {key} must be {_KINDS[kind]}; put null or ~ in quotes")
         return list(values)
 
-    def each(self, table: Table, key: str, kind: str, needed: bool = False) -> list[Table]:
-        return [self.checked(item, kind) for item in self.items(table, key, Table, needed)]
+    def each(self, table: LocatedMapping, key: str, kind: str, needed: bool = False) -> list[LocatedMapping]:
+        return [self.checked(item, kind) for item in self.items(table, key, LocatedMapping, needed)]
 
-    def job(self, entry: Table, known: dict[tuple[str, ...], Transformation], shared: Profile) -> AbstractJob:
+    def job(
+        self, entry: LocatedMapping, known: dict[tuple[str, ...], Transformation], shared: Profile
+    ) -> AbstractJob:
         if (kind := self.get(entry, "type", str, True)) != "job":
             why = "there is no support for sub-workflows" if kind.endswith("Workflow") else "it must be `job`"
             raise self.error(entry, f"type: {kind}: {why}")
@@ -148,7 +152,7 @@ class _Reader:
             raise self.error(entry, f"the id {id!r} must be letters, digits, - and _")
         if (transformation := known.get(key := self._key(entry))) is None:
             raise self.error(entry, f"job {id} runs {_label(key)}, which is in no transformation catalog")
-        uses: dict[str, dict[str, Table]] = {"input": {}, "output": {}}
+        uses: dict[str, dict[str, LocatedMapping]] = {"input": {}, "output": {}}
         for use in self.each(entry, "uses", "use"):
             if (link := self.get(use, "type", str, True)) not in uses:
                 raise self.error(
@@ -168,7 +172,7 @@ class _Reader:
             id, transformation, self._arguments(entry), [*uses["input"]], outputs, streams, profile
         )
 
-    def transformations(self, catalog: Table) -> dict[tuple[str, ...], Transformation]:
+    def transformations(self, catalog: LocatedMapping) -> dict[tuple[str, ...], Transformation]:
         found = {}
         for entry in self.each(catalog, "transformations", "transformation"):
             if entry.get("checksum"):
@@ -181,10 +185,10 @@ class _Reader:
             found[key] = Transformation(_label(key), tuple(programs))
         return found
 
-    def replicas(self, catalog: Table) -> dict[str, list[dict[str, Any]]]:
+    def replicas(self, catalog: LocatedMapping) -> dict[str, list[dict[str, Any]]]:
         found: dict[str, list[dict[str, Any]]] = {}
         for entry in self.each(catalog, "replicas", "replica"):
-            sums = self.get(entry, "checksum", Table) or {}
+            sums = self.get(entry, "checksum", LocatedMapping) or {}
             try:
                 checksums = [str(Checksum.parse(f"{name}:{digits}")) for name, digits in sums.items()]
             except Invalid as error:
@@ -200,12 +204,12 @@ class _Reader:
                 found.setdefault(name, []).append({**shared, "location": str(location)})
         return found
 
-    def profile(self, entry: Table) -> Profile:
-        if not (profiles := self.get(entry, "profiles", Table)):
+    def profile(self, entry: LocatedMapping) -> Profile:
+        if not (profiles := self.get(entry, "profiles", LocatedMapping)):
             return Profile()
         environment, commands, node = {}, {}, dict[str, Any]()
         for space in profiles:
-            for name in (table := self.get(profiles, space, Table) or Table()):
+            for name in (table := self.get(profiles, space, LocatedMapping) or LocatedMapping()):
                 key, value = name.lower(), self.get(table, name, str) or ""
                 if space == "env":
                     environment[name] = value
@@ -225,7 +229,7 @@ class _Reader:
                     raise self.error(table, f"there is no support for the profile {space}: {name}")
         return Profile(environment, commands, node)
 
-    def _program(self, entry: Table, shared: Profile) -> Executable:
+    def _program(self, entry: LocatedMapping, shared: Profile) -> Executable:
         site, profile = self.get(entry, "name", str, True), self.profile(entry).over(shared)
         if (kind := self.get(entry, "type", str, True)) not in ("installed", "stageable"):
             raise self.error(entry, f"type is {kind}, and must be installed or stageable")
@@ -236,7 +240,7 @@ class _Reader:
             )
         return Executable(location.path, site if kind == "installed" else None, profile)
 
-    def _location(self, entry: Table, site: str) -> Location:
+    def _location(self, entry: LocatedMapping, site: str) -> Location:
         """A path or a file URL is at the entry's site."""
         pfn = self.get(entry, "pfn", str, True)
         try:
@@ -248,17 +252,17 @@ class _Reader:
         at_site = site != "local" and location.scheme == "file"
         return Location("", site, location.path) if at_site else location
 
-    def _constant(self, table: Table, text: str) -> str:
+    def _constant(self, table: LocatedMapping, text: str) -> str:
         """Pegasus would fill in a variable from the planner's environment."""
         if "${" in text and (variable := _VARIABLE.search(text)):
             raise self.error(table, f"{variable[0]}: there is no support for variables; write the value")
         return text
 
-    def _key(self, entry: Table) -> tuple[str, ...]:
+    def _key(self, entry: LocatedMapping) -> tuple[str, ...]:
         name = self.get(entry, "name", str, True)
         return self.get(entry, "namespace", str) or "", name, self.get(entry, "version", str) or ""
 
-    def _lfn(self, entry: Table) -> str:
+    def _lfn(self, entry: LocatedMapping) -> str:
         name = self.get(entry, "lfn", str, True)
         try:
             if "," in name or "$$(" in name or name != name.strip():
@@ -267,15 +271,15 @@ class _Reader:
         except UserError as error:
             raise self.error(entry, str(error)) from None
 
-    def _flag(self, entry: Table, key: str) -> bool:
+    def _flag(self, entry: LocatedMapping, key: str) -> bool:
         if (text := (self.get(entry, key, str) or "true").lower()) not in ("true", "false"):
             raise self.error(entry, f"{key} is {text!r}, and must be true or false")
         return bool(text == "true")
 
-    def _metadata(self, entry: Table) -> dict[str, Any]:
+    def _metadata(self, entry: LocatedMapping) -> dict[str, Any]:
         """Pegasus's API writes numbers as text, and adds the size, which the catalog works out itself."""
         values = {}
-        for name in (given := self.get(entry, "metadata", Table) or Table()):
+        for name in (given := self.get(entry, "metadata", LocatedMapping) or LocatedMapping()):
             if (text := self.get(given, name, str)) is not None and name != "size":
                 values[re.sub(r"\W", "_", name)] = names.typed(text)
         try:
@@ -283,7 +287,7 @@ class _Reader:
         except UserError as error:
             raise self.error(entry, f"metadata: {error}") from None
 
-    def _arguments(self, entry: Table) -> list[str]:
+    def _arguments(self, entry: LocatedMapping) -> list[str]:
         """Pegasus joins them with spaces into one command line, so `-n 5` in one item is two arguments."""
         line = self._constant(entry, " ".join(self.items(entry, "arguments", str)))
         if not re.search(r"['\"\\]", line):

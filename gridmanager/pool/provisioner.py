@@ -80,15 +80,11 @@ class Provisioner:
             return None
         spec = completed(plan.spec, driver)
         assert spec.cpus and spec.seconds
-        if plan.core_hours is not None:
-            affordable = int((plan.core_hours - self._committed()) * 3600 / (spec.cpus * spec.nodes))
-            # Schedulers count whole minutes.
-            return (
-                replace(spec, seconds=min(spec.seconds, affordable // 60 * 60))
-                if affordable >= SHORTEST_SECONDS
-                else None
-            )
-        return spec
+        if plan.core_hours is None:
+            return spec
+        affordable = int((plan.core_hours - self._committed()) * 3600 / (spec.cpus * spec.nodes))
+        seconds = min(spec.seconds, affordable // 60 * 60)  # schedulers count whole minutes
+        return replace(spec, seconds=seconds) if affordable >= SHORTEST_SECONDS else None
 
     def ended(self, glidein: Glidein, job: Job | None) -> None:
         if glidein.auto and self.plan and job and job.number("NumJobStarts"):

@@ -101,7 +101,7 @@ class QueueStore:
     def write_ahead(self, cluster: Cluster, rows: Sequence[Row]) -> None:
         """Some jobs of a cluster that is yet to be committed."""
         with self.database.transaction():
-            write(self.database, self.autoclusters, Changes(settings={f"arriving/{cluster.id}": True}))
+            self._set(f"arriving/{cluster.id}", True)
             self.database.run(ADD_JOB, rows)
         self.arriving[cluster.id] = cluster
 
@@ -110,7 +110,7 @@ class QueueStore:
         with self.database.transaction() as connection:
             connection.execute(delete(jobs).where(jobs.c.cluster == cluster, jobs.c.proc >= start))
             if not start:
-                write(self.database, self.autoclusters, Changes(settings={f"arriving/{cluster}": None}))
+                self._set(f"arriving/{cluster}", None)
         if not start:
             self.arriving.pop(cluster, None)
 
@@ -210,10 +210,8 @@ class QueueStore:
 
     def recluster(self, autoclusters: Autoclusters) -> bool:
         """Go over to autoclusters that more attributes are part of. False if that changes no job's."""
-        fresh, idle = (
-            autoclusters.asked_about - self.autoclusters.asked_about,
-            jobs.c.state + "" == State.IDLE.value,
-        )
+        fresh = autoclusters.asked_about - self.autoclusters.asked_about
+        idle = jobs.c.state + "" == State.IDLE.value
         queries = [
             select(jobs.c.cluster).where(idle, true() if "procid" in fresh else _mention(jobs, fresh)),
             select(clusters.c.id).where(
@@ -236,11 +234,7 @@ class QueueStore:
                 if new.autocluster != old.autocluster:
                     connection.execute(update(jobs).where(theirs).values(shape=new.autocluster))
                 self.database.run(_SET_AUTOCLUSTER, odd)
-            write(
-                self.database,
-                autoclusters,
-                Changes(settings={"asked_about": sorted(autoclusters.asked_about)}),
-            )
+            self._set("asked_about", sorted(autoclusters.asked_about))
         self.autoclusters = autoclusters
         return bool(ids)
 
@@ -302,8 +296,9 @@ class QueueStore:
     def last_cluster(self) -> int:
         return max(0, *(id or 0 for (id,) in self.database.rows(_LAST_CLUSTER)))
 
-    def discards(self) -> Mapping[str, str]:
-        return {row.tag: row.site for row in self.database.rows(select(discards))}
+    def discards(self, site: str | None = None) -> Mapping[str, str]:
+        """The site of each attempt whose folder may still be there, by its tag."""
+        return {tag: at for tag, at in self.database.rows(select(discards)) if site in (None, at)}
 
     def last_event(self) -> int:
         return self.database.rows(_LAST_EVENT)[0][0] or 0
@@ -318,6 +313,9 @@ class QueueStore:
     def story(self, id: JobId) -> Sequence[Any]:
         mine = events.c.cluster == id.cluster, events.c.proc == id.proc, events.c.kind != "submitted"
         return self.database.rows(select(events).where(*mine).order_by(events.c.id))
+
+    def _set(self, name: str, value: Any) -> None:
+        write(self.database, self.autoclusters, Changes(settings={name: value}))
 
     def _visible(self, after: JobId, last: int) -> Iterator[tuple[JobId, int]]:
         """The same range of ids, in the pieces that lie between the clusters that are arriving."""

@@ -31,11 +31,8 @@ def conclude(
         refused = stage_out(wanted, sandbox, strict, changed)
     except StageOutError as error:
         return not_collected(job, error, where)
-    notes = (
-        {"OutputSkipped": "not brought back: " + ", ".join(refused[:20])}
-        if refused and not streams_only
-        else {}
-    )
+    skipped = "" if streams_only else ", ".join(refused[:20])
+    notes = {"OutputSkipped": f"not brought back: {skipped}"} if skipped else {}
     return (StagedOut if bound else Collected)(job.attempt.tag, notes)
 
 

@@ -88,7 +88,7 @@ def staged() -> Iterator[set[Path]]:
 def stage_out(job: Job, sandbox: OutputSandbox, strict: bool, changed: set[Path] | None = None) -> list[str]:
     """Returns the names that were not brought back. Unless `strict`, a declared output may be missing.
 
-    With `changed`, which comes from `staged`, it leaves the last wait for the disk to that.
+    If `changed` is given, it comes from `staged`, which syncs the folders later.
     """
     if changed is None:
         with staged() as changed:

@@ -65,7 +65,7 @@ class Broker:
         self._places.changed.set()
 
     def reconsider(self) -> None:
-        """Look again at the jobs that a place has withheld, since its answer may have changed."""
+        """Look again at the jobs that the pool kept from batch sites, since its answer may have changed."""
         self._withheld.clear()
         self.wake()
 
@@ -78,7 +78,7 @@ class Broker:
                 await asyncio.sleep(0)
                 continue
             self._move_the_overdue()
-            await pause(self._places.changed, self._patience(began))
+            await pause(self._places.changed, self._until_next_pass(began))
 
     def matches(self, job: Job) -> list[Match]:
         """The sites where the job may run, best rank first."""
@@ -171,11 +171,8 @@ class Broker:
 
     def _match(self, job: Job) -> list[Match]:
         if name := job.text("GridSite"):
-            return [
-                Match(0, driver)
-                for driver in [self._sites.find(name)]
-                if driver and self._sites.permits(job, name)
-            ]
+            pinned = self._sites.find(name)
+            return [Match(0, pinned)] if pinned and self._sites.permits(job, name) else []
         for driver in self._sites.open_to(job):
             if not driver.facts and not self._places.withholds(job, driver.name):
                 driver.want()  # its ad is not known yet
@@ -238,7 +235,7 @@ class Broker:
     def _choose(
         self, job: Job, matches: Sequence[Match], filling: set[Driver], owed: Mapping[Driver, int]
     ) -> Driver | None:
-        """`owed` has the sites that an earlier job is waiting for, with that job's urgency."""
+        """The job's site. `owed` maps each site that an earlier job waits for to that job's urgency."""
         competing = len(matches) > 1
         best: Match | None = None
         for match in matches:
@@ -311,7 +308,7 @@ class Broker:
     def _review_seconds(self) -> float:
         return max(min(REVIEW_SECONDS, *(driver.config.max_wait / 2 for driver in self._sites)), 0.5)
 
-    def _patience(self, began: float) -> float | None:
+    def _until_next_pass(self, began: float) -> float | None:
         """How long until something changes with time alone. It may have since the last pass `began`."""
         now = self._queue.clock()
         times = [now + LOAD_SECONDS / 4] if self._awaits_load() else []

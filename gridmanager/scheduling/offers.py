@@ -6,21 +6,19 @@ import math
 from abc import ABC, abstractmethod
 
 from classads import ClassAd
-from glidein.starter import Needs
+from glidein.starter import RESOURCES, Needs
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.launch import is_coreless
 from gridmanager.jobs.placename import PlaceName
 
-_RESOURCES = ("Cpus", "Memory", "Disk", "GPUs")
-
 
 def needs_of(job: Job) -> Needs:
-    cpus, *rest = (max(math.ceil(job.number(f"Request{name}")), 0) for name in _RESOURCES)
+    cpus, *rest = (max(math.ceil(job.number(f"Request{name}")), 0) for name in RESOURCES)
     return Needs(0 if is_coreless(job) else cpus or 1, *rest)
 
 
 def offered(ad: ClassAd) -> Needs:
-    values = (ad.evaluate(name) for name in _RESOURCES)
+    values = (ad.evaluate(name) for name in RESOURCES)
     return Needs(*(value if type(value) is int and 0 < value < 1 << 53 else 0 for value in values))
 
 

@@ -75,7 +75,7 @@ class Driver:
 
     def start(self) -> None:
         self._tasks.keep(self._run)
-        if self.queue.placed[self.name] or self._unswept or self.name in self.queue.store.discards().values():
+        if self.queue.placed[self.name] or self._unswept or self.queue.store.discards(self.name):
             self._wanted.set()
 
     async def stop(self) -> None:
@@ -118,7 +118,7 @@ class Driver:
         return await self._tidy_through(self.call)
 
     async def _tidy_through(self, call: Callable[..., Awaitable[Any]]) -> bool:
-        tags = [tag for tag, name in self.queue.store.discards().items() if name == self.name]
+        tags = list(self.queue.store.discards(self.name))
         try:
             if tags or self._unswept:
                 async with asyncio.timeout(20):
@@ -143,7 +143,7 @@ class Driver:
                 raise ValueError(f"it has no hooks for the HookKeyword {keywords.wanted(job.ad)}")
             launch["python"] = self.config.python or self.facts.get("Python", "python3")
         if job.id.is_glidein:
-            launch["image"] = None  # it is for the jobs that the glide-in runs
+            launch["image"], launch["default_env"] = None, {}  # each of its jobs has its own
         launch["request"]["parked"] = job.parked
         if nodes := {node for _, node in self.avoided if node}:
             autocluster = self.queue.store.autoclusters.of(job)
@@ -255,7 +255,7 @@ class Driver:
         if self._in_use.gateway:
             shutil.rmtree(self.folder, ignore_errors=True)
         self.queue.remember(self._key, None)
-        self.queue.discarded(tag for tag, name in self.queue.store.discards().items() if name == self.name)
+        self.queue.discarded(self.queue.store.discards(self.name))
 
     def _save(self) -> None:
         self.queue.remember(
@@ -284,15 +284,8 @@ class Driver:
         old = self._in_use
         if old.gateway or self.config.gateway:
             return self.config if self.config.gateway == old.gateway else old
-        return SiteConfig.read(
-            {
-                key: value
-                for key, value in self.config.table.items()
-                if key.lower() not in ("workdir", "batch")
-            }
-            | {"workdir": old.workdir}
-            | ({"batch": old.batch} if old.batch else {})
-        )
+        table = {key.lower(): value for key, value in self.config.table.items() if key.lower() != "batch"}
+        return SiteConfig.read(table | {"workdir": old.workdir} | ({"batch": old.batch} if old.batch else {}))
 
     def _restart_if_outdated(self) -> None:
         if self.session is None or self.config is self._in_use:

@@ -93,9 +93,7 @@ class HelperSession:
         self._told = {attempt["tag"] for attempt in tracked}
         opening = asyncio.create_task(self.helper.call("OPEN", site=site, attempts=tracked))
         self.credentials.flush()
-        self._discards = {
-            tag for tag, name in self._queue.store.discards().items() if name == self._driver.name
-        }
+        self._discards = set(self._queue.store.discards(self._driver.name))
         for job in list(self._placed.values()):
             if job.attempt and (job.state in STOPPING or job.state is State.COLLECTING):
                 self.perform([(Cancel if job.state in STOPPING else Collect)(job.attempt)])

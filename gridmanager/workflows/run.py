@@ -69,7 +69,7 @@ class NodeStep:
         return self.kind == "JOB" and self.node.kind is NodeKind.SUBDAG
 
 
-class Run:
+class DagRun:
     def __init__(
         self,
         manager: Manager,

@@ -20,7 +20,7 @@ from gridmanager.workflows import rescue, views
 from gridmanager.workflows.dagjob import DagJob
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import DagProgress, Summary
-from gridmanager.workflows.run import Run
+from gridmanager.workflows.run import DagRun
 from gridmanager.workflows.steps import Ad, Steps
 from gridmanager.workflows.store import DagStore
 from gridmanager.workflows.tables import SITE
@@ -33,7 +33,7 @@ class Workflows:
         self._manager = manager
         self._queue = manager.queue
         self._store = DagStore(manager.queue)
-        self._runs: dict[int, Run] = {}
+        self._runs: dict[int, DagRun] = {}
         self._files: dict[str, int] = {}
         """The DAG that is running from each file. A second would repeat its nodes."""
         self._admitting = asyncio.Lock()
@@ -115,7 +115,7 @@ class Workflows:
             self._start(id, plan, progress)
 
     def _start(self, id: int, plan: DagPlan, progress: DagProgress) -> None:
-        run = self._runs[id] = Run(self._manager, self._store, self.submit, id, plan, progress)
+        run = self._runs[id] = DagRun(self._manager, self._store, self.submit, id, plan, progress)
         file = os.path.realpath(plan.request.path)
         self._files[file], self._last_seen = id, None
 

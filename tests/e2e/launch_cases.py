@@ -89,6 +89,17 @@ CASES = {
     "odd_variable": Case(
         "", 'executable = /usr/bin/printenv\narguments = a.b\nenvironment = "a.b=1"', {"out": "1\n"}
     ),
+    "odd_variable_and_path": Case(
+        "",
+        'executable = lr=1.sh\nenvironment = "a.b=1 PATH=/absent"',
+        {"out": "ran\n"},
+        {"lr=1.sh": ("#!/bin/sh\necho ran\n", 0o755)},
+    ),
+    "odd_variable_and_no_program": Case(
+        "",
+        'executable = SITE/absent\ntransfer_executable = false\nenvironment = "a.b=1"',
+        held(6, "SITE/absent: it, or the interpreter on its #! line, was not found", 1),
+    ),
     "modes": Case(
         "stat -c '%n %a' . fixed tool data data/private",
         "transfer_input_files = fixed, tool, data",
@@ -139,12 +150,13 @@ CASES = {
         {"step": ("0\n", 0o644), "data/a": ("a\n", 0o644)},
     ),
     "usage": Case(f"head -c 3000000 /dev/urandom >.big; {HOG}; rm .big", sees={"usage": True}),
+    "small": Case("exec sleep 3", sees={"small": True}),
     "setup": Case(
         f'echo $A $B; {THREADS}; [ "$PWD" = "$_CONDOR_SCRATCH_DIR" ]',
         'environment = "B=job"',
         {"out": "setup job\n7 1 1\n"},
     ),
-    "bad_setup": Case("", sees=held(6, "no such module", 1)),
+    "bad_setup": Case("", sees=held(6, "no such module (in its setup line)", 1)),
     "hooks": Case(
         'echo "$1 $FROM"; until [ -e updated ]; do sleep 0.1; done; exit 3',
         '+HookKeyword = "Full"\ntransfer_output_files = by-hook, updated, ending',

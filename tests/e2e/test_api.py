@@ -55,6 +55,7 @@ def test_each_handler_takes_exactly_the_fields_that_are_described(module_grid, c
         ("POST jobs/query", {"scope": "\udcff"}, "'scope' must be one of all, history, queue"),
         ("POST jobs/query", {"limit": 1 << 63}, "too large a number"),
         ("POST jobs/page", {"limit": 0}, "'limit' must be a whole number from 1 to 1,000"),
+        ("PUT submissions/k", {"Cmd": "/bin/true", "Arguments": 5}, "the attribute Arguments must be text"),
         ("POST glideins", {"site": None, "idle": float("nan")}, "'site' is needed"),
         ("POST dags", {"file": "a", "directory": "/", "environment": {"A": "\0"}}, "'environment' must be"),
         (

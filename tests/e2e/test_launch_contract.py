@@ -94,6 +94,8 @@ class Route:
         if "usage" in case.sees:
             usage = ad["MemoryUsage"], ad["DiskUsage"], ad["RemoteUserCpu"] + ad["RemoteSysCpu"]
             seen["usage"] = (57 <= usage[0] < 140 and 2900 < usage[1] < 3200 and usage[2] > 0) or usage
+        if "small" in case.sees:  # and not the size of whatever started it
+            seen["small"] = ad["MemoryUsage"] < 12 or ad["MemoryUsage"]
         return {key: value for key, value in seen.items() if value is not None}
 
     def check(self, id, name, case):

@@ -96,6 +96,12 @@ def test_a_site_that_leaves_the_file_still_delivers_its_jobs(grid, plain_host):
     assert (grid.read(f"out.{id}.0"), jobs.starts(id)) == ("done\n", [1])
 
 
+def test_a_batch_systems_setting_of_the_wrong_type_is_named(grid):
+    grid.configure("local", 'settings = { grace = "90s" }')
+    said = grid("site", "login", "local", code=2, timeout=50).stderr
+    assert "the setting grace must be a number of seconds, not '90s'" in said
+
+
 def test_a_setting_that_the_batch_system_lacks_is_named_and_can_be_mended(grid):
     grid.configure("local", "settings = { flavor = 1 }")
     id = grid.submit("true", "grid_resource = batch fork")

@@ -46,7 +46,7 @@ async def test_the_goodbye_follows_a_large_result(tmp_path):
     outbox.connected(sender := Sender(writer))
     attempt = outbox.attempts["tag"] = attempt_in(tmp_path, "tag")
     attempt.launch["outputs"] = None
-    attempt.anticipate()
+    attempt.make_early()
     (tmp_path / "tag/large").write_bytes(bytes(5 << 20))
     attempt.result = {"exit_code": 0}
     outbox.finished(attempt)
