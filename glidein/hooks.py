@@ -20,6 +20,7 @@ from typing import Any, NamedTuple, TypedDict
 import classads
 from glidein import processes
 from glidein.backoff import backoff
+from glidein.status import printable
 from glidein.threads import in_own_thread
 
 MAX_OUTPUT = 1 << 20
@@ -150,7 +151,7 @@ class Call:
 
 
 def one_line(text: str) -> str:
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())
+    return " ".join(printable(text, " ").split())
 
 
 def differences(before: classads.ClassAd, printed: classads.ClassAd) -> dict[str, Any]:

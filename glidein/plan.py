@@ -249,7 +249,7 @@ def _setup(launch: Launch, setup: str) -> Iterator[str]:
     defaults = "; ".join(_exports(launch.get("default_env", {}))) or ":"
     line = f"gm_script=$0 gm_line=$1 gm_run=$2 gm_work=$3; set --; {defaults}\n"
     line += 'eval "$gm_line" && exec sh "$gm_script" ready "$gm_run" "$gm_work"\n'
-    line += "echo '(in its setup line)' >&2; exit 1"
+    line += "echo 'its setup line failed' >&2; exit 1"
     yield f'exec "$(command -v bash || echo sh)" -l -c {quote(line)} "$0" {quote(setup)} "$2" "$3"'
 
 

@@ -21,9 +21,8 @@ from typing import Any, NamedTuple
 import classads
 from glidein import files, plan, processes
 from glidein.durable import replacing
-from glidein.hooks import one_line
 from glidein.messages import Run
-from glidein.status import Cause, Result
+from glidein.status import Cause, Result, summary
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _LIBRARY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -331,8 +330,8 @@ class Starter:
 
     def _tail(self, name: str) -> str:
         with contextlib.suppress(OSError), open(f"{self._run}/{name}", "rb") as file:
-            file.seek(max(os.path.getsize(file.name) - 400, 0))
-            return one_line(file.read().decode(errors="replace"))
+            file.seek(max(os.path.getsize(file.name) - 2000, 0))
+            return summary(file.read().decode(errors="replace"))
         return ""
 
     def _make_folder(self) -> None:

@@ -77,3 +77,13 @@ class StatusUpdate(_State, total=False):
     """How a hook failed that has no say in the job's fate."""
     cause: str
     result: Result
+
+
+def printable(text: str, filler: str = "?") -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else filler for c in text)
+
+
+def summary(text: str) -> str:
+    """A site's message, or the end of a log, as one printable line of bounded length."""
+    lines = (" ".join(line.split()) for line in text[-4000:].splitlines())
+    return printable("; ".join(dict.fromkeys(filter(None, lines)))[-600:])

@@ -12,8 +12,7 @@ from enum import Enum, auto
 from backends.dialects.base import Ending, Entry, Phase
 from backends.following import FollowedAttempt
 from backends.runner.statefile import StateFile
-from backends.shell.requests import summary
-from glidein.status import Cause, StatusUpdate
+from glidein.status import Cause, StatusUpdate, summary
 
 VERDICT_SECONDS = 60
 """How long a program's death by signal waits for the scheduler to say whether it was the cause."""

@@ -11,10 +11,9 @@ from backends.batch.ledger import Ledger
 from backends.batch.site import SubmitReceipt
 from backends.dialects.base import Entry, Phase, Refusal
 from backends.following import wait_at_most
-from backends.shell.requests import summary
 from gahp.server import Failure
 from glidein.backoff import backoff
-from glidein.status import Cause
+from glidein.status import Cause, summary
 
 QUERY_SECONDS = (5.0, 60.0)
 """The pause between queries doubles from the first to the second."""

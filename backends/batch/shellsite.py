@@ -16,10 +16,9 @@ from backends.files.credentials import CredentialFolder
 from backends.files.folder import Archive, Folder
 from backends.runner import jobfile
 from backends.runner.statefile import StateFile
-from backends.shell.requests import summary
 from gahp.server import Failure
 from glidein.plan import Launch
-from glidein.status import Cause
+from glidein.status import Cause, summary
 
 _GATE_CLOSED, _NOT_WRITTEN = 74, 75
 _LOG_TAIL = 4096

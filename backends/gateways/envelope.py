@@ -16,10 +16,10 @@ from backends.errors import NotSubmitted
 from backends.gateways.base import INPUTS, PROGRAM
 from backends.runner.jobfile import job_file, submission_files
 from backends.runner.statefile import StateFile
-from backends.shell.requests import script, summary
+from backends.shell.requests import script
 from gahp.inputs import InputSet, Member
 from glidein.plan import Launch
-from glidein.status import Cause, Result
+from glidein.status import Cause, Result, summary
 
 _LONG_AGO = 1_000_000_000
 """The wrapper takes any file with another time than the job file's for an output."""

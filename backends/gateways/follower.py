@@ -19,11 +19,10 @@ from backends.following import FollowedAttempt, StatusReporter
 from backends.gateways.attempt import GatewayAttempt, Verdict
 from backends.gateways.base import INPUTS, RECORD, Envelope, Gateway, RemotePhase, RemoteStatus
 from backends.gateways.envelope import ExitRecord
-from backends.shell.requests import summary
 from gahp.messages import Code, Tracked
 from gahp.server import Failure
 from glidein.backoff import backoff
-from glidein.status import Cause, StatusUpdate
+from glidein.status import Cause, StatusUpdate, summary
 
 log = logging.getLogger(__name__)
 

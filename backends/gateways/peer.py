@@ -18,11 +18,10 @@ from backends.errors import NotSubmitted
 from backends.gateways import base
 from backends.gateways.base import Envelope, Gateway, GatewayContext, Remote, RemotePhase, RemoteStatus
 from backends.gateways.jobads import cluster_of, count_in, hold_cause, status_in
-from backends.shell.requests import summary
 from classads import quote, to_json
 from gahp.messages import Code
 from gahp.server import Failure
-from glidein.status import Cause
+from glidein.status import Cause, summary
 from gridmanager.client import ApiError, Client, Login, NotRunning
 from gridmanager.errors import UserError
 

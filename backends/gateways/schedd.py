@@ -23,11 +23,10 @@ from backends.errors import NotSubmitted
 from backends.gateways import base
 from backends.gateways.base import Envelope, Gateway, GatewayContext, Remote, RemotePhase, RemoteStatus
 from backends.gateways.jobads import cluster_of, count_in, hold_cause, status_in
-from backends.shell.requests import summary
 from gahp.client import GahpClient, HelperDied
 from gahp.messages import PEEK_BYTES, Code
 from gahp.server import Failure
-from glidein.status import Cause
+from glidein.status import Cause, summary
 
 _IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5
 _SPOOLING = 16

@@ -10,8 +10,9 @@ from backends.dialects import DIALECTS
 from backends.dialects.base import Dialect
 from backends.dialects.process import Processes
 from backends.shell.connection import SiteConnection
-from backends.shell.requests import ShellProfile, summary
+from backends.shell.requests import ShellProfile
 from gahp.server import Failure
+from glidein.status import summary
 
 _TOOLS = ("tar", "find", "head", "tail", "xargs", "dd")
 _PYTHON = (

@@ -14,6 +14,7 @@ from importlib import resources
 from backends.transports.base import ShellChannel
 from gahp.messages import Code
 from gahp.server import Failure
+from glidein.status import summary
 
 MAX_REPLY = 128 << 20
 _START_SECONDS = 90
@@ -34,13 +35,6 @@ class ShellReply:
         if self.status != 0:
             raise Failure(f"cannot {doing}: {summary(self.errors or self.text) or f'status {self.status}'}")
         return self
-
-
-def summary(text: str) -> str:
-    """A site's message as one printable line of bounded length."""
-    lines = (" ".join(line.split()) for line in text[-4000:].splitlines())
-    joined = "; ".join(dict.fromkeys(filter(None, lines)))
-    return "".join(c if c.isprintable() else "?" for c in joined[-600:])
 
 
 def script(path: str) -> str:

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 from sqlalchemy import func, select, text
 
+from glidein.status import printable
 from gridmanager.accounting.tables import GLIDEINS, HOUR, MEASURES, usage
 from gridmanager.errors import StorageError
 from gridmanager.intake.callers import Caller
@@ -184,7 +185,7 @@ class UsageRecorder:
             with contextlib.suppress(StorageError):
                 whole = self._queue.store.whole(cluster)
             # PostgreSQL's text can hold neither a NUL nor half a surrogate pair.
-            name = "".join(c if c.isprintable() else "\ufffd" for c in whole.name[:200])
+            name = printable(whole.name[:200], "\ufffd")
             owner = whole.remote_user or Caller.operator().user
             account = self._accounts[cluster] = UsageKey(whole.id, name, owner, whole.remote_user)
         return account

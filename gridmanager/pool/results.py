@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from glidein.messages import CheckpointSaved, FilePart, Updates
-from glidein.status import Cause, Result
+from glidein.status import Cause, Result, printable
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.pool.received import Checkpoints, Kept, ReceivedFiles
@@ -278,5 +278,4 @@ def _number(value: Any) -> float:
 
 
 def _text(value: Any) -> str:
-    text = str(value)[:500]
-    return text if text.isprintable() else "".join(c if c.isprintable() else "?" for c in text)
+    return printable(str(value)[:600])

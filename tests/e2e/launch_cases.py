@@ -156,7 +156,7 @@ CASES = {
         'environment = "B=job"',
         {"out": "setup job\n7 1 1\n"},
     ),
-    "bad_setup": Case("", sees=held(6, "no such module (in its setup line)", 1)),
+    "bad_setup": Case("", sees=held(6, "no such module; its setup line failed", 1)),
     "hooks": Case(
         'echo "$1 $FROM"; until [ -e updated ]; do sleep 0.1; done; exit 3',
         '+HookKeyword = "Full"\ntransfer_output_files = by-hook, updated, ending',

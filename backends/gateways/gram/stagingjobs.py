@@ -26,11 +26,11 @@ from typing import BinaryIO
 from backends.gateways import gsi, sandbox
 from backends.gateways.gram import rsl
 from backends.gateways.gram.protocol import Error, Gatekeeper, GramState
-from backends.shell.requests import summary
 from credentials import channel, places
 from credentials.errors import CredentialError
 from gahp.messages import Code
 from gahp.server import Failure
+from glidein.status import summary
 
 log = logging.getLogger(__name__)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import ClassVar
 
+from glidein.status import printable
 from gridmanager.errors import UserError
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -27,7 +28,7 @@ class TransferError(UserError):
     def __init__(self, message: str, passing: bool = False) -> None:
         # A redirect can lead to a signed URL, which libraries and servers then quote.
         line = " ".join(_QUERY.sub("?...", message).split())[:1000]
-        super().__init__("".join(c if c.isprintable() else "?" for c in line))
+        super().__init__(printable(line))
         self.passing = passing
 
 
