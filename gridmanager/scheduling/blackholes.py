@@ -206,9 +206,9 @@ class BlackHoleDetector:
                 self._set_aside(batch, job, (site, ""), why)
         elif not self._queue.store.tallies([cluster])[0].completed:
             batch.paused = batch.held = True
-            self.tasks.start(self._pause(job, batch))
+            self._pause(job, batch)
 
-    async def _pause(self, job: Job, batch: _BatchOutcomes) -> None:
+    def _pause(self, job: Job, batch: _BatchOutcomes) -> None:
         cluster = job.id.cluster
         reason = (
             f"The batch is paused, because its first {batch.failures.total()} jobs all failed. See why with "
@@ -216,6 +216,12 @@ class BlackHoleDetector:
             f"`grid release {cluster}` just goes on."
         )
         hold = Hold(reason, HoldCode.SYSTEM_POLICY, gently=True)
+        for other in self._queue.attempts().values():  # at once, or one that has just been placed is sent
+            if other.id.cluster == cluster and other.state in WAITING_AT_SITE:
+                self._queue.apply(other, hold)
+        self.tasks.start(self._hold_rest(cluster, batch, hold))
+
+    async def _hold_rest(self, cluster: int, batch: _BatchOutcomes, hold: Hold) -> None:
         states = {State.IDLE, State.VACATING, *WAITING_AT_SITE}
         async for page in Selection(frozenset({cluster})).pages(self._queue, states):
             if not batch.held or self._batches.get(cluster) is not batch:

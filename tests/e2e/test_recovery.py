@@ -38,13 +38,14 @@ def test_a_batch_whose_first_jobs_all_fail_is_paused_and_can_be_retried_with_a_c
     assert jobs.starts(id) == [starts + 1 for starts in before]
 
 
-def test_a_batch_that_cannot_start_is_paused_and_a_release_goes_on(grid):
-    grid.configure("local", "max_jobs = 2")
+@pytest.mark.parametrize("slots", [1, 2])
+def test_a_batch_that_cannot_start_is_paused_and_a_release_goes_on(grid, slots):
+    grid.configure("local", f"max_jobs = {slots}")
     grid.write("job.sh", "#!/no/such/shell\n", 0o755)
     grid.write("job.sub", "executable = job.sh\n+PauseAfterFailures = 3\nqueue 12\n")
     grid("submit", "job.sub", "--wait", code=1)
     codes = Counter(ad["HoldReasonCode"] for ad in grid.jobs())
-    assert codes.keys() == {6, 26} and codes[6] in (3, 4)
+    assert codes.keys() == {6, 26} and 3 <= codes[6] < 3 + slots
     grid("release", "--all")
     grid("wait", 1, code=1)
     assert {ad["HoldReasonCode"] for ad in grid.jobs()} == {6}
