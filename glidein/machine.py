@@ -255,7 +255,7 @@ class Machine:
         self._warned = time.time()
 
     def _await_signal(self, starter: Starter, until: float) -> None:
-        """A scheduler signals one process at a time. If we are next, this ending is no result."""
+        """Wait before accepting an exit: if the scheduler signals the startd next, it was an eviction."""
         if starter.stop or starter.step == "finish" or time.time() >= until:
             self._judge(starter)
         else:

@@ -58,7 +58,7 @@ class CannotStart(Exception):
 
 
 class Starter:
-    """Its streams, credentials and checkpoints lie beside the sandbox, where the job does not list them."""
+    """Runs one attempt. Its streams, credentials and checkpoints are outside the sandbox, as SANDBOX.NAME."""
 
     def __init__(self, order: Run, scratch: str) -> None:
         self.order = order
@@ -107,7 +107,7 @@ class Starter:
 
     @property
     def warning(self) -> str:
-        """How a hook failed that has no say in the job's fate."""
+        """The error of a hook whose failure does not fail the job."""
         return self._tail("warning") if self._run else ""
 
     def beside(self, name: str) -> str:
@@ -123,7 +123,7 @@ class Starter:
                     os.close(os.open(self.beside(name), os.O_WRONLY | os.O_CREAT, 0o666))
 
     def make_sandbox(self, cache: str) -> None:
-        """It may run in a thread."""
+        """Fill the sandbox with inputs and any checkpoint. It may run in a thread. Raises CannotStart."""
         with _on_node():
             self._make_folder()
             for key in self.order.get("inputs", ()):

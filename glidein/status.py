@@ -74,7 +74,7 @@ class StatusUpdate(_State, total=False):
     detail: str
     """The scheduler's own state and reason, or what went wrong."""
     warning: str
-    """How a hook failed that has no say in the job's fate."""
+    """The error of a hook whose failure does not fail the job."""
     cause: str
     result: Result
 

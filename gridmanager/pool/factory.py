@@ -110,7 +110,7 @@ class Factory:
         return glidein
 
     def start_local(self, cpus: int | None, config: PoolConfig) -> Glidein:
-        """It outlives the manager, as its jobs must."""
+        """Start this computer's startd. It outlives the manager, so that its jobs do."""
         id = secrets.token_hex(6)
         spec = Spec(cpus=cpus, link="local", idle=LOCAL_IDLE_SECONDS)
         glidein = Glidein(f"local{id[:6]}", LOCAL, "local", spec, self._queue.clock())

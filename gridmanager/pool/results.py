@@ -242,7 +242,7 @@ class Results:
 
 
 def _expects(job: Job, message: Updates) -> bool:
-    """Whether there is anything to do though no file came: an empty stream to write, or an output to miss."""
+    """Whether to stage out although no file came, so as to write empty streams or report missing outputs."""
     wanted = (
         launch.declared_outputs(job)
         or launch.stream_destination(job, "Out")

@@ -86,7 +86,7 @@ def staged() -> Iterator[set[Path]]:
 
 
 def stage_out(job: Job, sandbox: OutputSandbox, strict: bool, changed: set[Path] | None = None) -> list[str]:
-    """Returns the names that were not brought back. Unless `strict`, a declared output may be missing.
+    """Put the outputs in place, and return the names left behind. With `strict`, none may be missing.
 
     If `changed` is given, it comes from `staged`, which syncs the folders later.
     """

@@ -27,13 +27,13 @@ from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 
 MOST_AHEAD = 512
-"""Jobs for one startd, and also its results that may wait to be put in place."""
+"""The most jobs sent to a startd beyond its slots. None is sent while more results await stage-out."""
 MOST_AT_ONCE = 250
 """Jobs for one pass. No job leaves until its pass ends, so in one long pass each would wait for all."""
 MOST_CORELESS = 200
 """Jobs that run beside the manager at once. HTCondor's local universe has the same limit."""
 WORTH_SENDING_AHEAD = 50
-"""A job that takes longer than this many horizons loses less than 1% by waiting for a round trip."""
+"""A job that runs longer than this many times `_horizon` is not sent ahead: it would gain under 1%."""
 
 
 def poolable(job: Job) -> bool:
@@ -68,7 +68,7 @@ class Negotiator:
     ) -> None:
         """`at_home` gives the startds of this computer. `dedicate` is told of each match beforehand."""
         self.open: dict[ResourceOffer, None] = {}
-        """Those that may have room. A pass drops those that have none."""
+        """The startds that may take more jobs, now or sent ahead. A pass drops the others."""
         self.overfull: dict[ResourceOffer, None] = {}
         self._queue = queue
         self._sites = sites
