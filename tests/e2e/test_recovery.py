@@ -76,7 +76,7 @@ def test_a_site_that_fails_every_job_is_set_aside(grid, two_sites, plain_host, f
         (folder,) = plain_host.sshd.workdir.glob(f"{grid.root.name}-bad")
         plain_host.sshd.run(f"chmod -R a-w {folder}")
     if fault == "sandbox":
-        shim = f'case $1 in *{grid.root.name}-bad/*/run.*) exit 1 ;; esac; exec /bin/mkdir "$@"'
+        shim = f'case $* in *{grid.root.name}-bad/*/run.*) exit 1 ;; esac; exec /bin/mkdir "$@"'
         write_file(plain_host.sshd.bin / "mkdir", f"#!/bin/sh\n{shim}\n", 0o755)
     try:
         id = two_sites.submit('[ "$SITE" = good ] && sleep 0.3', count=20)
