@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import time
 
+from glidein.status import printable
+
 _LONGEST_QUOTE = 400
 
 
@@ -36,4 +38,4 @@ def too_early(what: str, start: float) -> CredentialError:
 
 def quoted(text: str) -> str:
     """A server's words, as one short line with no control codes."""
-    return " ".join("".join(c if c.isprintable() else " " for c in text).split())[:_LONGEST_QUOTE]
+    return " ".join(printable(text, " ").split())[:_LONGEST_QUOTE]

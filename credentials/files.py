@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import stat
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+
+from glidein.durable import write_whole
 
 from .errors import CredentialError
 
@@ -63,16 +64,7 @@ def text(data: bytes, source: object) -> str:
 
 def write(path: Path, data: bytes) -> None:
     with doing("write", path):
-        descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
-        try:
-            with open(descriptor, "wb") as file:
-                file.write(data)
-                file.flush()
-                os.fsync(descriptor)
-            os.replace(draft, path)
-        except BaseException:
-            os.unlink(draft)
-            raise
+        write_whole(path, data)
 
 
 def is_exposed(path: Path) -> bool:

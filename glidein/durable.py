@@ -7,7 +7,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-Placing = Callable[[Path, Path], None]
+Placing = Callable[[Path, Path], object]
 
 
 def sync(path: Path | str) -> None:
@@ -26,7 +26,7 @@ def sync_folders(folders: Iterable[Path]) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path, mode: int = 0o600, place: Placing = os.replace) -> Iterator[Path]:
+def replacing(path: Path, mode: int = 0o600, place: Placing = Path.replace) -> Iterator[Path]:
     """An empty file to fill, which has its mode from the first byte. `place` then gives it this name."""
     draft = path.with_name(f".grid-{os.urandom(8).hex()}")
     draft.touch(mode, exist_ok=False)
@@ -38,7 +38,7 @@ def replacing(path: Path, mode: int = 0o600, place: Placing = os.replace) -> Ite
 
 
 def write_whole(
-    path: Path, content: bytes | Iterable[bytes], mode: int = 0o600, place: Placing = os.replace
+    path: Path, content: bytes | Iterable[bytes], mode: int = 0o600, place: Placing = Path.replace
 ) -> None:
     """A reader finds all of the old content or all of the new, even after a crash."""
     with replacing(path, mode, place) as draft, draft.open("wb") as file:
