@@ -24,14 +24,16 @@ class NotSubmitted(Exception):
         return cls(Cause.SITE_FAULT if failure.code == Code.FAULT else Cause.UNSENT, str(failure))
 
 
-def checked_settings(owner: str, given: Mapping[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """The defaults, overridden by what is given. Those that are numbers are seconds."""
+def checked_settings(
+    owner: str, given: Mapping[str, Any], defaults: Mapping[str, Any], zero: bool = False
+) -> dict[str, Any]:
+    """The defaults, overridden by what is given. Numbers are seconds, above 0 unless `zero` allows it."""
     for name, value in given.items():
         if name not in defaults:
             raise Failure(f"{owner} has no setting {name!r}; it has {', '.join(defaults)}", Code.DENIED)
         if type(defaults[name]) is bool and isinstance(value, str | list):
             raise Failure(f"the setting {name} must be true or false, not {value!r}", Code.DENIED)
-        seconds = type(value) in (int, float) and (0 < value < 1e9 or (name, value) == ("grace", 0))
+        seconds = type(value) in (int, float) and (0 < value < 1e9 or (zero and value == 0))
         if type(defaults[name]) in (int, float) and not seconds:
             raise Failure(f"the setting {name} must be a number of seconds, not {value!r}", Code.DENIED)
     return {**defaults, **given}

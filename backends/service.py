@@ -169,7 +169,7 @@ class _BatchService:
         if self._batch:
             return
         kind = DIALECTS[name]
-        settings = checked_settings(name, self._settings, {"grace": kind.grace, **kind.defaults})
+        settings = checked_settings(name, self._settings, {"grace": kind.grace, **kind.defaults}, zero=True)
         grace, dialect = settings.pop("grace"), kind(settings)
         site = ShellSite(self._folder, cast(Dialect, WithBacklog(dialect, self._folder.word)), self._progress)
         tracker = Tracker(site, grace, attempts)

@@ -20,6 +20,7 @@ from gridmanager.sites.registry import Sites
 from gridmanager.submit import transfers
 
 _OURS = frozenset({"clusterid", "procid", "owner", "qdate", "gridstate", "griduser"})
+_PLAIN = frozenset({str, int, float, bool})
 _TEXTS = frozenset(name for name, row in BY_NAME.items() if row.literal is str)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
@@ -90,7 +91,9 @@ class Admission:
             ad = self._authorisation.passed(ad, self._occasion.shared)
         for name, value in ad.items():
             _check_name(name)
-            if type(value) is not str or value.startswith("/Expr("):
+            if not isinstance(value, str | None) and name.lower() in _TEXTS:
+                raise UserError(f"the attribute {name} must be text")
+            if type(value) not in _PLAIN or (type(value) is str and value.startswith("/Expr(")):
                 _check(name, value)
         if self._rules:
             ad = dict(ad)
@@ -142,8 +145,6 @@ def _check_name(name: str) -> None:
 
 
 def _check(name: str, value: Any) -> None:
-    if name.lower() in _TEXTS and not isinstance(value, str | None):
-        raise UserError(f"the attribute {name} must be text")
     try:
         classads.from_json(value)
     except (ValueError, TypeError) as error:

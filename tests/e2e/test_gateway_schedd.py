@@ -69,6 +69,7 @@ def test_a_gateway_that_cannot_be_used_is_refused_and_not_saved(grid, gateway):
         "lists no schedd nobody": [f"condor nobody {pool}", *gateway.options],
         "does not take our credential": [gateway.target, "--credential", wrong],
         "cannot read the credential": [gateway.target, "--credential", "absent"],
+        "grace must be a number of seconds, not 0": [gateway.target, "--set", "grace=0"],
         "has no setting 'colour'": [gateway.target, "--set", "colour=red"],
     }.items():
         assert said in grid("site", "add", "other", *words, code=None).stderr
