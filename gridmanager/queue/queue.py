@@ -254,6 +254,8 @@ class Queue:
         """Make all changes so far durable. Raises StorageError, and then tries again by itself."""
         if not self._unsaved and self.failure is None:
             return
+        if self.failure:  # A refused submit leaves nothing to write, and only a write shows that all is well.
+            self._unsaved.settings["write_probe"] = secrets.token_hex(6)
         start = self.clock()
         try:
             self.store.write(self._unsaved)

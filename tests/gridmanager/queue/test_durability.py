@@ -111,6 +111,19 @@ async def test_changes_wait_while_the_disk_is_full():
     assert [row.kind for row in queue.store.story(JobId(1, 0))] == ["held"]
 
 
+async def test_a_failure_lasts_until_something_can_be_written():
+    queue = Queue(Database(None))
+    queue.store.database.run(text("PRAGMA query_only = ON"), [{}])
+    with pytest.raises(StorageError):
+        queue.add(1, "token", IDLE, [{}])
+    with pytest.raises(StorageError):
+        queue.commit()
+    assert queue.failure
+    queue.store.database.run(text("PRAGMA query_only = OFF"), [{}])
+    queue.commit()
+    assert (queue.failure, queue.store.submitted_as("token")) == (None, None)
+
+
 def test_a_repeated_submit_is_harmless_and_a_manager_makes_the_same_tables_as_the_migrations(grid):
     client = Client(grid.home)
     grid("daemon", "start")
