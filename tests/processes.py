@@ -14,6 +14,34 @@ def now():
     return int(time.clock_gettime(time.CLOCK_BOOTTIME) * os.sysconf("SC_CLK_TCK"))
 
 
+class Pid(int):
+    """A pid that is not mistaken for a later process with the same number. A busy run reuses them in minutes.
+
+    It means the process that had started by the time `by`, which is when the number was read unless given.
+    """
+
+    def __new__(cls, number, by=None):
+        pid = super().__new__(cls, number)
+        pid.by = now() if by is None else by
+        return pid
+
+    @classmethod
+    def from_stat(cls, line):
+        """From a line of /proc/PID/stat, however long ago that was written down."""
+        return cls(line.split()[0], int(line.rpartition(")")[2].split()[19]))
+
+    def process(self):
+        """None once it has ended."""
+        with contextlib.suppress(psutil.NoSuchProcess, FileNotFoundError, ProcessLookupError):
+            process = psutil.Process(int(self))
+            if Pid.from_stat(Path(f"/proc/{self}/stat").read_text()).by <= self.by and is_alive(process):
+                return process
+        return None
+
+    def has_ended(self):
+        return self.process() is None
+
+
 def find(since, wanted):
     """The living processes, started `since` then, whose pid is `wanted`, with all their descendants."""
     children, pids = collections.defaultdict(list), []

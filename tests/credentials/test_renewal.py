@@ -5,13 +5,12 @@ import ssl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
 import pytest
 
 import credentials
 from credentials import CredentialError, keys, oauth, renewal, sources
 from tests.credentials.peers import FakeIssuer, make_token
-from tests.processes import is_alive
+from tests.processes import Pid
 from tests.testbeds.machine import wait_until
 
 
@@ -173,10 +172,7 @@ def test_a_command_that_hangs_is_ended_with_its_children(path, tmp_path, monkeyp
     monkeypatch.setattr(sources, "COMMAND_TIMEOUT", 2)
     with pytest.raises(CredentialError, match="did not finish"):
         renewal.set_up(path, sources.Command("token", "sleep 600 & echo $! >pid; wait", str(tmp_path)))
-    pid = int((tmp_path / "pid").read_text())
-    wait_until(
-        lambda: not any(is_alive(each) for each in psutil.process_iter() if each.pid == pid), "its end"
-    )
+    wait_until(Pid((tmp_path / "pid").read_text()).has_ended, "its end")
 
 
 def test_a_record_that_others_could_change_is_not_obeyed(path):

@@ -11,8 +11,6 @@ import subprocess
 import sys
 import zipfile
 
-import psutil
-
 from glidein import wire
 from tests.patience import slack
 from tests.researcher import until
@@ -39,13 +37,6 @@ def finish(grid, *ids):
 
 def story(grid, id):
     return json.dumps(grid.client.events(id))
-
-
-def has_ended(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def invite(grid, name="lab"):

@@ -5,7 +5,8 @@ import tomllib
 import pytest
 
 from tests.e2e.manual import configure, examples, home, install, lines, program
-from tests.e2e.pool_members import await_file, finish, has_ended
+from tests.e2e.pool_members import await_file, finish
+from tests.processes import Pid
 from tests.researcher import until
 
 BATCH = "universe = grid\ngrid_resource = batch fork"
@@ -60,10 +61,10 @@ def test_route_hooks_that_fail_hang_or_meet_a_restart(grid):
 
     (hang := home(grid) / "hang").touch()
     grid.client.act("release", [id])
-    pid = int(await_file(hang))
+    pid = Pid(await_file(hang))
     grid.client.act("hold", [id])
     grid.await_state(id, "held")
-    until(lambda: has_ended(pid))
+    until(pid.has_ended)
 
     hang.unlink()
     answer.write_text("Extra = 1\n")
@@ -78,9 +79,9 @@ def test_route_hooks_that_fail_hang_or_meet_a_restart(grid):
         "[ -e ~/hang ] && exec echo Tries = $(grep -c '^Extra = 1'); echo $$ >~/hang; sleep 600",
     )
     grid.client.act("release", [id])
-    pid = int(await_file(hang))
+    pid = Pid(await_file(hang))
     grid.stop()
-    until(lambda: has_ended(pid))
+    until(pid.has_ended)
     finish(grid, id)
     assert grid.job(id)["Tries"] == 1 and len(lines(home(grid) / "runs")) == 1
 

@@ -5,6 +5,7 @@ from collections import Counter
 from tests.e2e.pool_user import ONLY_IN_POOL, Site
 from tests.folders import matching
 from tests.patience import slack
+from tests.processes import Pid
 from tests.researcher import until
 
 
@@ -47,8 +48,11 @@ def test_a_lease_stops_a_job_before_it_runs_elsewhere(grid, make_cluster, make_r
     north, south = Site(grid, "north", cluster, via=relay), Site(grid, "south", cluster)
     north.start("--cpus", 1, "--lease", f"{slack(8)}s")
     script = f"""
-        [ ! -e {north.notes}/pid ] || {{ kill -0 $(cat {north.notes}/pid) && echo both || echo alone; exit; }}
-        echo $$ >{north.notes}/pid
+        identity() {{ cut -d ' ' -f 1,22 /proc/$1/stat; }}  # the pid and its start time
+        if read pid start <{north.notes}/pid; then
+            [ "$(identity $pid)" = "$pid $start" ] && echo both || echo alone; exit
+        fi 2>/dev/null
+        identity $$ >{north.notes}/pid
         {north.gate("never")}
     """
     jobs = grid.submit(script, ONLY_IN_POOL)
@@ -103,9 +107,10 @@ def test_glideins_finish_a_parked_sweep_with_no_manager(grid, make_cluster):
     grid("glidein", "park", "north")
     north.cluster.batch.run("scontrol", "update", "partition=main", "state=up")
     proc, pid = until(lambda: north.marks("late"))
+    program = Pid(pid)
     grid("rm", f"{jobs}.{proc}")
     until(lambda: len(north.marks("late")) == 4, what="the next one to start")
-    assert north.cluster.sshd.run(f"kill -0 {pid}", check=False).returncode
+    assert program.has_ended()
     grid("glidein", "stop")
     north.await_state(f"{jobs}.{proc}", "removed")
     for other in {"0", "1", "2"} - {proc}:

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from tests.e2e.pool_user import ONLY_IN_POOL, Site
+from tests.processes import Pid
 from tests.researcher import until
 
 
@@ -54,12 +55,12 @@ def test_commands_reach_jobs_in_a_glidein(grid, make_cluster):
     held, removed, followed = (f"{cluster}.{proc}" for proc in range(3))
     until(lambda: all(north.marks(f"pids.{proc}") for proc in range(3)))
 
+    pids = list(map(Pid, north.marks("pids.0") + north.marks("pids.1")))
     grid("hold", held)
     grid("rm", removed)
     north.await_state(held, "held")
     north.await_state(removed, "removed")
-    for pid in north.marks("pids.0") + north.marks("pids.1"):
-        assert north.cluster.sshd.run(f"kill -0 {pid}", check=False).returncode
+    assert all(map(Pid.has_ended, pids))
 
     with grid.start("logs", "-f", followed) as follower:
         try:

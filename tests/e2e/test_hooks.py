@@ -3,7 +3,8 @@
 import pytest
 
 from tests.e2e.manual import configure, home, install, lines, program
-from tests.e2e.pool_members import await_file, desktop, finish, has_ended
+from tests.e2e.pool_members import await_file, desktop, finish
+from tests.processes import Pid
 from tests.researcher import until
 
 BATCH = "universe = grid\ngrid_resource = batch fork"
@@ -100,9 +101,9 @@ def test_a_bad_hook_affects_only_its_own_job(grid):
     assert "the JOB_EXIT hook sh exited" in grid("why", ids["untidy"]).stdout
     assert grid.job(ids["unknown"])["GridState"] == "idle"
     assert "no hooks for the HookKeyword UNKNOWN" in grid("why", ids["unknown"]).stdout
-    pids = [int(await_file(home(grid) / name)) for name in ("stuck", "lingering")]
+    pids = [Pid(await_file(home(grid) / name)) for name in ("stuck", "lingering")]
     grid.client.act("remove", [ids["stuck"]])
-    until(lambda: all(map(has_ended, pids)))
+    until(lambda: all(map(Pid.has_ended, pids)))
 
 
 def test_a_job_never_runs_without_its_hooks(grid):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.launch_cases import CASES, CONTAINER, HOOKS, SETTINGS, USUAL, WRAPPED, Case
-from tests.e2e.pool_members import has_ended
+from tests.processes import Pid
 from tests.researcher import Researcher, until
 from tests.testbeds.machine import PREFIX, make_folder, write_file
 
@@ -140,13 +140,13 @@ def test_a_job_that_is_stopped_leaves_no_process_and_its_hook_is_told(route):
     }
     for number, (action, id) in enumerate(route.submit(cases).items()):
         mark = route.shared / f"pid.{action}"
-        pid = until(lambda mark=mark: mark.exists() and mark.read_text().strip())
+        pid = Pid(until(lambda mark=mark: mark.exists() and mark.read_text().strip()))
         route.grid.await_state(id, "running")
         route.grid.client.act(action, [id])
         route.grid.await_state(id, "held", "removed")
         # A gateway tells its node nothing of why a job must stop.
         assert fates.read_text().split()[number:] == ["evict" if route.name == "second manager" else action]
-        until(lambda pid=pid: has_ended(int(pid)))
+        until(pid.has_ended)
 
 
 @pytest.mark.testbed

@@ -6,8 +6,9 @@ import time
 
 import psutil
 
-from tests.e2e.pool_members import await_file, configure_pool, desktop, finish, has_ended, states, story
+from tests.e2e.pool_members import await_file, configure_pool, desktop, finish, states, story
 from tests.patience import slack
+from tests.processes import Pid
 from tests.researcher import until
 from tests.testbeds.machine import write_file
 
@@ -33,7 +34,7 @@ def test_jobs_give_way_to_the_person_at_the_keyboard(grid):
         return until(lambda: grid.client.slots(constraint), what=constraint)[0]
 
     def stopped():
-        return [psutil.Process(pid).status() == psutil.STATUS_STOPPED for pid in pids]
+        return [pid.process().status() == psutil.STATUS_STOPPED for pid in pids]
 
     policy = """
         Away = KeyboardIdle > 15 * $(MINUTE)
@@ -61,7 +62,7 @@ def test_jobs_give_way_to_the_person_at_the_keyboard(grid):
         assert (ad["CondorLoadAvg"], ad["NonCondorLoadAvg"]) == (0, ad["LoadAvg"])
         assert states(grid) == ["idle"]
         idle_for(1000)
-        pids = list(map(int, await_file(grid.folder / "pids").split()))
+        pids = list(map(Pid, await_file(grid.folder / "pids").split()))
         idle_for(200)
         slot('Activity == "Suspended"')
         until(lambda: all(stopped()))
@@ -72,9 +73,9 @@ def test_jobs_give_way_to_the_person_at_the_keyboard(grid):
         for seconds in (90, 80, 70, 60):  # longer than it would get with no KILL
             idle_for(seconds)
             slot(f"KeyboardIdle <= {seconds + 1}")
-        assert not any(map(has_ended, pids))
+        assert not any(map(Pid.has_ended, pids))
         idle_for(10)
-        until(lambda: all(map(has_ended, pids)) and states(grid) == ["idle"])
+        until(lambda: all(map(Pid.has_ended, pids)) and states(grid) == ["idle"])
         assert "PREEMPT" in story(grid, f"{cluster}.0")
 
 
@@ -109,8 +110,8 @@ def test_a_patient_owner_cannot_keep_a_job_past_a_revocation(grid):
     with lab(grid, "PREEMPT = $(ActivityTimer) > 1\nKILL = false") as startd:
         script = f"trap 'echo $$ >{grid.folder}/asked' TERM; while :; do sleep 1; done"
         grid.submit(script, AT_LAB)
-        pid = int(await_file(grid.folder / "asked"))
+        pid = Pid(await_file(grid.folder / "asked"))
         grid("glidein", "stop", "lab")
         assert startd.wait(60) == 0
-        assert has_ended(pid)
+        assert pid.has_ended()
         until(lambda: states(grid) == ["idle"])

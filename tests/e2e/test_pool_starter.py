@@ -11,9 +11,9 @@ from tests.e2e.pool_members import (
     configure_pool,
     desktop,
     finish,
-    has_ended,
     states,
 )
+from tests.processes import Pid
 from tests.researcher import until
 
 # A child; one in a session of its own; an orphan; and an orphan that has also lost its environment.
@@ -28,7 +28,7 @@ WANDER = """
 
 
 def pids(grid, number):
-    return list(map(int, await_file(grid.folder / f"pids.{number}").split()))
+    return list(map(Pid, await_file(grid.folder / f"pids.{number}").split()))
 
 
 def test_jobs_share_out_the_computer(grid):
@@ -87,11 +87,11 @@ def test_the_whole_tree_ends_with_its_job_and_with_a_killed_startd(grid):
     ended, removed, orphaned = (pids(grid, number) for number in range(3))
     grid.write("end.0", "")
     grid.client.act("remove", [f"{cluster}.1"])
-    until(lambda: all(map(has_ended, ended + removed)))
-    assert not any(map(has_ended, orphaned))
+    until(lambda: all(map(Pid.has_ended, ended + removed)))
+    assert not any(map(Pid.has_ended, orphaned))
     finish(grid, f"{cluster}.0")  # a result that the startd still holds would die with it
     os.kill(int(await_file(grid.folder / "startd")), signal.SIGKILL)
-    until(lambda: all(map(has_ended, orphaned)))
+    until(lambda: all(map(Pid.has_ended, orphaned)))
     until(lambda: pids(grid, 2) != orphaned)
     grid.write("end.2", "")
     finish(grid, f"{cluster}.0", f"{cluster}.2")
@@ -106,7 +106,7 @@ def test_jobs_end_with_a_killed_startd_that_cannot_mark_them(grid):
         until(lambda: states(grid) == ["running"])
         started = pids(grid, 0)
         startd.kill()
-        until(lambda: all(map(has_ended, started)))
+        until(lambda: all(map(Pid.has_ended, started)))
 
 
 def test_a_glidein_on_two_slurm_nodes_offers_what_it_was_granted(grid, make_cluster):

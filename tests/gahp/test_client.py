@@ -40,9 +40,10 @@ asyncio.run(main())
 @pytest.fixture
 async def client():
     client = await GahpClient.start([sys.executable, "-c", HELPER])
+    process = psutil.Process(client.pid)
     yield client
     await client.close()
-    assert not psutil.pid_exists(client.pid)
+    assert not process.is_running()
 
 
 async def test_each_of_many_calls_gets_its_own_result(client):

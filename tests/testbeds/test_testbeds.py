@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.processes import is_alive
+from tests.processes import Pid, is_alive
 from tests.testbeds import wait_until
 
 
@@ -166,3 +166,9 @@ def test_skips_can_be_forbidden(tmp_path, source):
     result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.returncode != 0
     assert "forbids this skip" in result.stdout
+
+
+def test_a_pid_is_not_taken_for_a_later_process_of_its_number():
+    ours = Pid.from_stat(Path("/proc/self/stat").read_text())
+    assert ours.process() == Pid(int(ours)).process() == psutil.Process()
+    assert Pid(ours, by=ours.by - 1).has_ended()

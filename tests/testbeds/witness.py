@@ -1,19 +1,15 @@
 """Jobs that keep their own record at the site, so that a test need not take the queue's word."""
 
-import contextlib
-
-import psutil
-
-from tests.processes import is_alive
+from tests.processes import Pid
 from tests.researcher import until
 
 from .machine import make_folder
 
 
 class Witness:
-    """Each start adds the program's pid to a file. Scripts may call `pause`, which lasts until `go`.
+    """Each start adds the program's pid and start time to a file.
 
-    They may also write in "$notes", which is `folder`.
+    Scripts may call `pause`, which lasts until `go`. They may also write in "$notes", which is `folder`.
     """
 
     def __init__(self, grid, cluster):
@@ -24,7 +20,7 @@ class Witness:
 
     def submit(self, script="", commands="", *options, count=1):
         name = f"{len(self._counts)}"
-        prelude = f'notes={self.folder}; echo $$ >>"$notes/{name}.$1"\n'
+        prelude = f'notes={self.folder}; read -r stat </proc/$$/stat; echo "$stat" >>"$notes/{name}.$1"\n'
         prelude += 'pause() { until [ -e "$notes/go" ]; do sleep 0.3; done; }\n'
         id = self._grid.submit(prelude + script, commands, *options, count=count)
         self._counts[id] = name, count
@@ -36,7 +32,8 @@ class Witness:
     def pids(self, id):
         name, count = self._counts[id]
         files = (self.folder / f"{name}.{n}" for n in range(count))
-        return [list(map(int, file.read_text().split())) if file.exists() else [] for file in files]
+        texts = (file.read_text() if file.exists() else "" for file in files)
+        return [list(map(Pid.from_stat, text.splitlines())) for text in texts]
 
     def starts(self, id):
         return [len(pids) for pids in self.pids(id)]
@@ -46,9 +43,4 @@ class Witness:
 
     def running(self, id):
         """The programs that are alive."""
-        found = []
-        for pids in self.pids(id):
-            for pid in pids:
-                with contextlib.suppress(psutil.NoSuchProcess):
-                    found.append(psutil.Process(pid))
-        return list(filter(is_alive, found))
+        return [process for pids in self.pids(id) for pid in pids if (process := pid.process())]

@@ -8,7 +8,7 @@ from importlib import resources
 import psutil
 import pytest
 
-from tests.e2e.pool_members import has_ended
+from tests.processes import is_alive
 from tests.researcher import until
 
 PROGRAM = """
@@ -51,4 +51,4 @@ def test_the_program_stops_goes_on_and_dies_with_the_group(job):
     os.killpg(supervisor.pid, signal.SIGCONT)
     until(lambda: program.status() != psutil.STATUS_STOPPED)
     os.killpg(supervisor.pid, signal.SIGKILL)
-    until(lambda: has_ended(program.pid))
+    until(lambda: not is_alive(program))
