@@ -122,6 +122,7 @@ ATTRIBUTES = (
     Row("TransferOutput", "transfer_output_files transferoutputfiles", "sandbox_list", LONG_TEXT,
         literal=str),
     Row("TransferOutputRemaps", "transfer_output_remaps", "remaps", PATHS, WRITTEN, literal=str),
+    Row("GridUmask", remote=NUMBER),
     Row("PreserveRelativePaths", "preserve_relative_paths", "boolean", FLAG),
     Row("TransferCheckpoint", "transfer_checkpoint_files", "sandbox_list", LONG_TEXT, literal=str),
     Row("SuccessCheckpointExitCode", "checkpoint_exit_code", "integer", NUMBER),

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 from urllib.parse import quote
 
+from gridmanager.client import umask
 from gridmanager.client.connection import TRIES, ApiError, Connection, NotRunning
 from gridmanager.client.dags import Dags
 from gridmanager.client.login import Login
@@ -85,6 +86,7 @@ class Client:
         self, ads: Iterable[Mapping[str, Any]], site: str | None = None, key: str | None = None
     ) -> QueuedCluster:
         """As `submit`, in one request, for jobs that need neither their cluster's id nor files sent."""
+        ads = ads if self.connection.url else umask.added(ads)
         data = "".join(f"{json.dumps(ad)}\n" for ad in ads).encode()
         path = f"submissions/{_segment(key or _new_key())}" + (f"?site={_segment(site)}" if site else "")
         receipt: QueuedCluster = self.connection.safe_call("PUT", path, file=data)

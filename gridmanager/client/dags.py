@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from gridmanager.client import umask
 from gridmanager.client.connection import Connection
 from gridmanager.client.quoting import literal, unexpanded
 from gridmanager.errors import UserError
@@ -46,6 +47,7 @@ class Dags:
             "file": os.fspath(file),
             "directory": os.path.abspath(directory),
             "environment": dict(os.environ if environment is None else environment),
+            "umask": umask.current(),
             "key": os.urandom(16).hex(),
             **options,
         }

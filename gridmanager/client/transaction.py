@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypedDict
 
+from gridmanager.client import umask
 from gridmanager.client.connection import Connection
 from gridmanager.client.spool import Spool
 from gridmanager.errors import UserError
@@ -46,7 +47,7 @@ class Transaction(Spool):
         """`ads` has the first job's ad, then each other job's differences from it."""
         encode = json.JSONEncoder(separators=(",", ":")).encode
         with tempfile.SpooledTemporaryFile(8 << 20) as file:
-            for ad in ads:
+            for ad in ads if self._connection.url else umask.added(ads):
                 file.write(f"{encode(ad)}\n".encode())
             receipt: CommitReply = self._connection.safe_call("PUT", f"transactions/{self.key}", file=file)
         self.committed = True

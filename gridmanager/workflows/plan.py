@@ -47,6 +47,8 @@ class DagRequest:
     """A rescue or save file to start from, in place of the latest."""
     outer: tuple[int, ...] = ()
     """For a sub-DAG, the ids of the DAGs around it, the outermost first."""
+    umask: int | None = None
+    """The submitter's."""
 
     @property
     def path(self) -> str:

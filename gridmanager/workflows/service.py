@@ -126,6 +126,7 @@ async def submit(
     rescue: _Text | None = None,
     key: _Text = "",
     force: bool = False,
+    umask: Annotated[int, Meta(ge=0, le=0o777)] | None = None,
 ) -> Json:
     """Run a DAG file, once for each key."""
     from gridmanager.workflows.plan import DagRequest
@@ -134,7 +135,7 @@ async def submit(
         raise UserError("a DAG needs its `file`, and the absolute `directory` that it runs in")
     overrides = {field: getattr(body, field) for field in DagOverrides.__struct_fields__}
     settings = {field: value for field, value in overrides.items() if value is not None}
-    wanted = DagRequest(file, directory, environment, name, site, settings, force, rescue)
+    wanted = DagRequest(file, directory, environment, name, site, settings, force, rescue, umask=umask)
     workflows = request.app[SERVICE].workflows
     receipt = await workflows.submit(wanted, f"dag/{key or secrets.token_hex(16)}")
     return (await workflows.look(receipt.cluster)).whole()

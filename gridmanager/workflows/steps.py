@@ -126,7 +126,8 @@ class Steps:
         return DEFAULTS | {k: classads.to_json(v) for k, v in ad.items()} | self.marks(node)
 
     def marks(self, node: DagNode) -> Ad:
-        return {"DAGManJobId": self._id, "DAGNodeName": classads.to_json(node.name)}
+        marks = {"DAGManJobId": self._id, "DAGNodeName": classads.to_json(node.name)}
+        return marks if self._request.umask is None else marks | {"GridUmask": self._request.umask}
 
     def add_to_debug_file(self, node: DagNode, script: Script, kind: str, cluster: int, code: int) -> None:
         assert script.debug
