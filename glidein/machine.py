@@ -15,8 +15,9 @@ from typing import Protocol
 from glidein import processes
 from glidein.allocation import Allocation
 from glidein.hookrunner import HookRunner
+from glidein.outputs import Outputs
 from glidein.policy import Policy
-from glidein.starter import CannotStart, Needs, Outputs, Starter
+from glidein.starter import CannotStart, Needs, Starter
 from glidein.status import Cause
 
 VACATE_SECONDS = 20

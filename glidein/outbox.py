@@ -22,9 +22,10 @@ from typing import Literal
 from glidein import files, wire
 from glidein.durable import write_whole
 from glidein.messages import Bye, CheckpointSaved, Message, Updates
+from glidein.outputs import Outputs
 from glidein.sandboxes import SandboxThread
 from glidein.sender import Sender
-from glidein.starter import Outputs, Starter
+from glidein.starter import Starter
 from glidein.status import Cause, StatusUpdate
 
 log = logging.getLogger(__name__)
@@ -130,16 +131,21 @@ class Outbox:
     def finished(self, starter: Starter) -> None:
         last = Updates(op="news", news=[self.update(starter, "finished") | {"result": starter.result}])
         try:
-            outputs = starter.outputs(starter.launch["outputs"])
+            outputs = starter.outputs.find(starter.launch["outputs"])
         except OSError as error:
             outputs, last["unreadable"] = [], f"{error.filename}: {error.strerror}"
-        self._write(starter.tag, starter, outputs, {**last, "left": starter.left} if starter.left else last)
+        self._write(
+            starter.tag,
+            starter,
+            outputs,
+            {**last, "left": starter.outputs.left} if starter.outputs.left else last,
+        )
 
     def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
         update = self.update(starter, "gone") | {"cause": cause, "detail": detail}
         streams = []
         with contextlib.suppress(OSError):  # they help the user to see why
-            streams = starter.outputs([]) if cause.endswith("-limit") else []
+            streams = starter.outputs.find([]) if cause.endswith("-limit") else []
         self._write(starter.tag, starter, streams, {"op": "news", "news": [update]})
 
     def forget(self, tags: Iterable[str]) -> None:

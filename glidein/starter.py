@@ -1,9 +1,8 @@
-"""Carries out one launch plan under the startd: makes its sandbox, starts its steps and lists its outputs."""
+"""Carries out one launch plan under the startd: makes its sandbox and starts its steps."""
 
 from __future__ import annotations
 
 import contextlib
-import errno
 import json
 import operator
 import os
@@ -22,15 +21,12 @@ import classads
 from glidein import files, plan, processes
 from glidein.durable import replacing
 from glidein.messages import Run
+from glidein.outputs import OutputFinder, Outputs
 from glidein.status import Cause, Result, summary
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _LIBRARY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _HOLDING = (Cause.CANNOT_RUN, Cause.TIME_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT)
-
-Stamp = tuple[int, int, int]
-Outputs = list[tuple[str, str, bool]]
-"""The path and name of each thing to send home, and whether to follow it if it is a link."""
 
 
 RESOURCES = ("Cpus", "Memory", "Disk", "GPUs")
@@ -97,13 +93,11 @@ class Starter:
         self.usage = {"user_cpu": 0.0, "system_cpu": 0.0, "memory_mb": 0, "disk_kb": 0}
         self.memory_due = self.disk_due = 0.5
         """The ages at which to measure it next."""
-        self.left: list[str] = []
-        """What it made and `outputs` leaves behind."""
         self._run = ""
         """The private folder of its script, if it needs one."""
         self._has_folder = False
-        self._given: dict[str, Stamp] = {}
         self._beside: set[str] = set()
+        self.outputs = OutputFinder(self.work, self.directory, self._beside)
 
     @property
     def warning(self) -> str:
@@ -129,11 +123,10 @@ class Starter:
             for key in self.order.get("inputs", ()):
                 files.copy_into(f"{cache}/{key}", self.work)
             if self.sets:
-                self._note_inputs()
+                self.outputs.note_inputs()
             if restore := self.order.get("restore"):
                 files.copy_into(f"{cache}/{restore}/work", self.work)
-                for name in os.listdir(f"{cache}/{restore}/work"):  # they stay part of its state
-                    self._given.pop(name, None)
+                self.outputs.note_restored(os.listdir(f"{cache}/{restore}/work"))
                 for stream in set(os.listdir(f"{cache}/{restore}")) - {"work"}:
                     shutil.copyfile(f"{cache}/{restore}/{stream}", self.beside(stream))
             for variable, content in self.order.get("credentials", {}).items():
@@ -185,7 +178,7 @@ class Starter:
             self.stop = self.stop or plan.start_failure(self.step, code, self._tail("log"))
         elif self.step == "fetch":
             with contextlib.suppress(OSError):  # which shows again in the next step
-                self._note_inputs()
+                self.outputs.note_inputs()
         elif self.step == "prepare" and "hooks" in self.launch:
             with contextlib.suppress(OSError, ValueError), open(f"{self._run}/ad") as file:
                 self.ad.update(classads.ClassAd.from_json(json.load(file)))  # for the owner's policy
@@ -205,30 +198,10 @@ class Starter:
                 streams += os.path.getsize(f"{self.work}.{name}")
         self.usage["disk_kb"] = max(self.usage["disk_kb"], (files.size_of(self.work) + streams) >> 10, 1)
 
-    def outputs(self, declared: list[str] | None) -> Outputs:
-        names = [os.path.normpath(name) for name in declared or ()]
-        there = [name for name in names if os.path.exists(f"{self.directory}/{name}")]
-        found = [(f"{self.directory}/{name}", f"work/{name}", True) for name in there]
-        # If a declared name is wrong, all that the job made goes home, where the name can be mended.
-        if declared is None or len(there) < len(names):
-            made = [name for name in self._made(everything=declared is not None) if name not in there]
-            found += [(f"{self.work}/{name}", f"work/{name}", False) for name in made]
-        streams = ((f"{self.work}.{name}", name) for name in ("stdout", "stderr"))
-        return found + [
-            (path, name, False) for path, name in streams if path in self._beside and os.path.getsize(path)
-        ]
-
     def snapshot(self, number: int) -> Outputs:
         """Copy the checkpoint's files, so that the program can go on while they travel."""
         folder = self.beside(f"checkpoint{number}")
-        wanted = self.checkpoint.get("files")
-        if wanted is not None and not all(os.path.exists(f"{self.directory}/{name}") for name in wanted):
-            raise OSError(errno.ENOENT, "a file in transfer_checkpoint_files was not made")
-        found = self.outputs(self._checkpoint_files() if wanted is None else wanted)
-        for path, name, _ in found:
-            os.makedirs(os.path.dirname(f"{folder}/{name}"), exist_ok=True)
-            (shutil.copytree if os.path.isdir(path) else shutil.copy)(path, f"{folder}/{name}")
-        return [(f"{folder}/{name}", name, False) for _, name, _ in found]
+        return self.outputs.snapshot(folder, self.checkpoint.get("files"), self.started)
 
     def read(self, stream: str, offset: int) -> bytes:
         with contextlib.suppress(OSError):
@@ -310,24 +283,6 @@ class Starter:
         self.result = Result(signal=-code) if code < 0 else Result(exit_code=code)
         self.result.update(measured | {"ended": int(now), "wall": round(now - self.started, 4)})
 
-    def _note_inputs(self) -> None:
-        self._given = {entry.name: _stamp(entry) for entry in os.scandir(self.work)}
-
-    def _made(self, everything: bool) -> list[str]:
-        """The new and changed names at the top of the sandbox. Folders and dotfiles may stay behind."""
-        with os.scandir(self.work) as entries:
-            changed = [entry for entry in entries if self._given.get(entry.name) != _stamp(entry)]
-        going = {e.name for e in changed if everything or (e.is_file() and not e.name.startswith("."))}
-        self.left = [e.name + "/" * e.is_dir() for e in changed if e.name not in going][:100]
-        return sorted(going)
-
-    def _checkpoint_files(self) -> list[str]:
-        """All that it has made or changed, and every input folder in which it has changed something."""
-        made = self._made(everything=True)
-        inputs = (name for name in self._given if name not in made and os.path.isdir(f"{self.work}/{name}"))
-        touched = [name for name in inputs if files.last_change(f"{self.work}/{name}") >= self.started - 0.02]
-        return [] if self.launch["directory"] else made + touched
-
     def _tail(self, name: str) -> str:
         with contextlib.suppress(OSError), open(f"{self._run}/{name}", "rb") as file:
             file.seek(max(os.path.getsize(file.name) - 2000, 0))
@@ -349,11 +304,6 @@ def _on_node() -> Iterator[None]:
         raise CannotStart(Cause.NODE_FAULT, f"{error.filename}: {error.strerror}") from None
     except ValueError as error:  # such as a NUL in an argument
         raise CannotStart(Cause.CANNOT_RUN, str(error)) from None
-
-
-def _stamp(entry: os.DirEntry[str]) -> Stamp:
-    status = entry.stat(follow_symlinks=False)
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _group(pid: int) -> int | None:

@@ -16,7 +16,7 @@ from glidein.bundle import bundle
 def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
     """The programs that these attempts need in their submission's folder."""
     files = {
-        "wrapper": script("runner/wrapper.sh").encode(),
+        "wrapper": (script("runner/outputs.sh") + script("runner/wrapper.sh")).encode(),
         "supervisor": script("runner/supervisor.pl").encode(),
     }
     return files | {"glidein.pyz": bundle()} if any("hooks" in launch for launch in launches) else files

@@ -15,7 +15,8 @@ from glidein.durable import sync
 from glidein.files import read_range
 from glidein.messages import FilePart
 from gridmanager.jobs.job import Job, JobId
-from gridmanager.sandbox.stageout import MAX_FILES, OutputSandbox, stage_out
+from gridmanager.sandbox.delivery import MAX_FILES, OutputSandbox
+from gridmanager.sandbox.stageout import stage_out
 
 SHORT_STREAM = 8 << 10
 """Bytes of `stdout` or `stderr` that wait in memory. Most jobs leave no more, and so need no folder here."""

@@ -9,7 +9,8 @@ from glidein.status import Result
 from gridmanager.jobs import urls
 from gridmanager.jobs.events import Collected, NotCollected, StagedOut
 from gridmanager.jobs.job import Job
-from gridmanager.sandbox.stageout import OutputSandbox, StageOutError, stage_out
+from gridmanager.sandbox.delivery import OutputSandbox
+from gridmanager.sandbox.stageout import StageOutError, stage_out
 
 
 def conclude(

@@ -15,18 +15,16 @@ import secrets
 import shutil
 import tarfile
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from gahp.messages import STAGING_PREFIX, Delivery
+from gahp.messages import STAGING_PREFIX
 from glidein.durable import sync, sync_folders
 from gridmanager.client.paths import split_remaps
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import Job
 from gridmanager.sandbox import protected
+from gridmanager.sandbox.delivery import Output, OutputSandbox, unpack
 
-MAX_FILES = 1_000_000
 _LONGEST_CHAIN = 40
 _PERMITTED = 0o775
 """A site never makes a file that is setuid or that anybody can write."""
@@ -37,15 +35,6 @@ class StageOutError(Exception):
         super().__init__(reason)
         self.missing = missing
         self.passing = passing
-
-
-@dataclass(frozen=True)
-class _Output:
-    """A file or link that waits at `source`, or a file with that content, or with no source a folder."""
-
-    source: Path | bytes | None
-    mode: int | None = None
-    link: str | None = None
 
 
 @contextlib.contextmanager
@@ -68,15 +57,6 @@ def staging_folder(job: Job, tag: str, spare: Path) -> Iterator[Path]:
         shutil.rmtree(outer, ignore_errors=True)
 
 
-class OutputSandbox(NamedTuple):
-    """What came from a site for one job."""
-
-    folder: Path | None
-    delivery: Delivery
-    streams: Mapping[str, bytes] = {}
-    """`stdout` and `stderr`, if they are all that came, and so there is no folder."""
-
-
 @contextlib.contextmanager
 def staged() -> Iterator[set[Path]]:
     """Makes a block's stage-outs durable at its end, with one sync for each folder that they changed."""
@@ -93,10 +73,10 @@ def stage_out(job: Job, sandbox: OutputSandbox, strict: bool, changed: set[Path]
     if changed is None:
         with staged() as changed:
             return stage_out(job, sandbox, strict, changed)
-    folder, delivery, streams = sandbox
+    folder, streams = sandbox.folder, sandbox.streams
     try:
         there = {name: folder / name for name in os.listdir(folder)} if folder else {}
-        plan = _Plan(job, _unpack(folder, delivery, packed="pack.tar" in there) if folder else {})
+        plan = _Plan(job, unpack(sandbox))
         if strict and plan.missing:
             raise StageOutError(f"The job did not make its output {plan.missing}", missing=plan.missing)
         left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there else []
@@ -104,7 +84,7 @@ def stage_out(job: Job, sandbox: OutputSandbox, strict: bool, changed: set[Path]
             destination = launch.stream_destination(job, stream)
             if destination and not (stream == "Err" and launch.joins_streams(job)):
                 source = there.get(name) or streams.get(name, b"")
-                plan.moves[Path(os.path.realpath(destination))] = _Output(source)
+                plan.moves[Path(os.path.realpath(destination))] = Output(source)
         changed |= _install(plan.moves)
     except OSError as error:
         raise _trouble(error, error.filename2 or error.filename or folder) from None
@@ -119,38 +99,11 @@ def _trouble(error: OSError, path: object) -> StageOutError:
     return StageOutError(f"Cannot write the job's outputs to {place}: {error.strerror}", passing=full)
 
 
-def _unpack(folder: Path, delivery: Delivery, packed: bool) -> dict[str, _Output]:
-    """What was delivered, by its name in the sandbox. No name is used as a path here."""
-    items: dict[str, _Output] = {}
-    if packed:
-        with tarfile.open(folder / "pack.tar", "r:") as pack:
-            for number, member in enumerate(pack):
-                if number >= MAX_FILES:
-                    raise ValueError(f"there are more than {MAX_FILES:,} files; put them in an archive")
-                name, path = posixpath.normpath(member.name), folder / f"small.{number}"
-                twin = items.get(posixpath.normpath(member.linkname))
-                if member.isdir():
-                    items[name] = _Output(None, member.mode)
-                elif member.issym():
-                    path.symlink_to(member.linkname)
-                    items[name] = _Output(path, link=member.linkname)
-                elif member.islnk() and twin and isinstance(twin.source, Path) and twin.link is None:
-                    os.link(twin.source, path)
-                    items[name] = _Output(path, member.mode)
-                elif member.isreg() and not member.issparse() and (content := pack.extractfile(member)):
-                    with path.open("wb") as file:
-                        shutil.copyfileobj(content, file)
-                    items[name] = _Output(path, member.mode)
-    for number, (name, mode) in enumerate(delivery["large"]):
-        items[posixpath.normpath(name)] = _Output(folder / f"large.{number}", mode)
-    return items
-
-
 class _Plan:
     """Where each delivered item goes, if anywhere."""
 
-    def __init__(self, job: Job, items: Mapping[str, _Output]) -> None:
-        self.moves: dict[Path, _Output] = {}
+    def __init__(self, job: Job, items: Mapping[str, Output]) -> None:
+        self.moves: dict[Path, Output] = {}
         self.refused: list[str] = []
         self._items = items
         self._names: dict[Path, str] = {}
@@ -254,7 +207,7 @@ def _identity(path: Path) -> object:
     return status.st_dev, status.st_ino
 
 
-def _install(moves: Mapping[Path, _Output]) -> set[Path]:
+def _install(moves: Mapping[Path, Output]) -> set[Path]:
     """Returns the folders that it changed."""
     files = {destination: item for destination, item in moves.items() if item.source is not None}
     folders = {destination.parent if destination in files else destination for destination in moves}
@@ -289,13 +242,13 @@ def _install(moves: Mapping[Path, _Output]) -> set[Path]:
     for destination, path in ready.items():
         path.replace(destination)
     for folder in made:
-        if (item := moves.get(folder, _Output(None))).mode is not None:
+        if (item := moves.get(folder, Output(None))).mode is not None:
             folder.chmod(item.mode & _PERMITTED | 0o700)
     sync_folders({new.parent for new in made})  # at once, since another thread may now stage out to them
     return folders
 
 
-def _prepare(item: _Output, beside: Path) -> None:
+def _prepare(item: Output, beside: Path) -> None:
     """Bring it to its destination's folder, durably. The site's copy is deleted once the job is recorded."""
     assert item.source is not None
     if item.link is not None:

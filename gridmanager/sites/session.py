@@ -23,7 +23,8 @@ from gridmanager.jobs import events, failures, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.sandbox.collection import conclude, not_collected
-from gridmanager.sandbox.stageout import OutputSandbox, StageOutError, staging_folder
+from gridmanager.sandbox.delivery import OutputSandbox
+from gridmanager.sandbox.stageout import StageOutError, staging_folder
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.helper import Helper
 from gridmanager.sites.throttle import SubmitThrottle

@@ -8,8 +8,8 @@ import tarfile
 import pytest
 
 from gridmanager.jobs.job import Cluster, Job, JobId, State
-from gridmanager.sandbox import stageout
-from gridmanager.sandbox.stageout import OutputSandbox, StageOutError, stage_out, staging_folder
+from gridmanager.sandbox.delivery import OutputSandbox
+from gridmanager.sandbox.stageout import StageOutError, stage_out, staging_folder
 
 FOLDER = (tarfile.DIRTYPE, "")
 
@@ -154,7 +154,7 @@ def test_all_or_none(place, members, attributes, phrase):
 
 
 def test_too_many_files(place, monkeypatch):
-    monkeypatch.setattr(stageout, "MAX_FILES", 2)
+    monkeypatch.setattr("gridmanager.sandbox.delivery.MAX_FILES", 2)
     with pytest.raises(StageOutError, match="more than 2 files"):
         place.deliver(dict.fromkeys("abc", "x"))
 
