@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterable, Iterator
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 Placing = Callable[[Path, Path], object]
+_FEW = 200
 
 
 def sync(path: Path | str) -> None:
@@ -17,6 +19,19 @@ def sync(path: Path | str) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def sync_all(paths: Sequence[Path | str]) -> None:
+    """Flush files that are on one file system. For many, Linux can flush all of that far sooner."""
+    if len(paths) <= _FEW or sys.platform != "linux":
+        for path in paths:
+            sync(path)
+        return
+    import ctypes  # a startd seldom needs it
+
+    with open(paths[0], "rb") as file:
+        if ctypes.CDLL(None, use_errno=True).syncfs(file.fileno()):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(paths[0]))
 
 
 def sync_folders(folders: Iterable[Path]) -> None:

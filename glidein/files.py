@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 
 from glidein.messages import FilePart, Message
 from glidein.wire import PIECE
+
+_FICLONE = 0x40049409
 
 
 def messages(set_name: str, path: str, name: str, follow: bool = True) -> Iterator[tuple[Message, bytes]]:
@@ -52,6 +56,19 @@ def read_range(path: str, offset: int, length: int = 1 << 20) -> bytes:
     with open(path, "rb") as file:
         file.seek(offset)
         return file.read(length)
+
+
+def clone(source: str, target: str) -> bool:
+    """Make a copy that shares the source's blocks (a reflink). False if the file system cannot."""
+    if sys.platform == "darwin":
+        import ctypes
+
+        return not ctypes.CDLL(None).clonefile(os.fsencode(source), os.fsencode(target), 0)
+    with open(source, "rb") as old, open(target, "wb") as new, contextlib.suppress(OSError):
+        fcntl.ioctl(new, _FICLONE, old.fileno())
+        return True
+    os.unlink(target)
+    return False
 
 
 def copy_into(source: str, target: str) -> None:

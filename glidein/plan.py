@@ -37,7 +37,12 @@ _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _UPDATE_SECONDS, _FIRST_UPDATE_SECONDS = 300, 8
 
 
-class Input(TypedDict):
+class _Stored(TypedDict, total=False):
+    root: str
+    """A root of the manager's store. If that has a tree for `source`, it is sent in place of the files."""
+
+
+class Input(_Stored):
     source: str
     """A file or folder on the manager's computer."""
     name: str

@@ -50,6 +50,10 @@ class Home(NamedTuple):
         return self.state / "spool"
 
     @property
+    def store(self) -> Path:
+        return self.state / "store"
+
+    @property
     def socket(self) -> Path:
         return self.sockets() / "manager.sock"
 

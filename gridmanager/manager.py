@@ -7,6 +7,7 @@ import contextlib
 import logging
 from collections.abc import Callable
 
+from gahp.store import Store
 from glidein import files
 from gridmanager.config import Config
 from gridmanager.delegation.monitor import CredentialMonitor
@@ -20,6 +21,7 @@ from gridmanager.pool.pool import Pool
 from gridmanager.queue.database import Database
 from gridmanager.queue.eventlog import UserLogs
 from gridmanager.queue.queue import Queue
+from gridmanager.sandbox.snapshots import Snapshots
 from gridmanager.sandbox.spools import Spools
 from gridmanager.scheduling.blackholes import BlackHoleDetector
 from gridmanager.scheduling.broker import Broker
@@ -39,6 +41,7 @@ class Manager:
         self._version = files.version(home.config)
         self.config = Config.read(home.config)
         home.spool.mkdir(exist_ok=True)
+        self.store = Store(home.store)
         self.queue = Queue(database)
         self.credential_monitor = CredentialMonitor(self.queue, lambda: self.config.credentials.lifetime)
         self.places = PlaceRouter()
@@ -48,7 +51,10 @@ class Manager:
         self.broker = Broker(self.queue, self.sites, self.places)
         self.black_holes = BlackHoleDetector(self.queue, self.sites, self.broker)
         self.spools = Spools(home.spool)
-        self.submissions = Submissions(self.queue, self.sites, self.credential_monitor, self.spools)
+        self.snapshots = Snapshots(self.store, self.queue, lambda: self.config.store)
+        self.submissions = Submissions(
+            self.queue, self.sites, self.credential_monitor, self.spools, self.snapshots
+        )
         self.logs = UserLogs(self.queue)
         self.notes: list[Callable[[], list[str]]] = []
         """What the extras want the operator to know, below the queue."""
@@ -66,6 +72,7 @@ class Manager:
         self.queue.listeners.append(self.places.route)  # after those that may stop a job from being sent
         for work in (self.broker.run, self.logs.run, Periodic(self.queue).run, self._follow_config):
             self.tasks.keep(work)
+        self.tasks.keep(self.snapshots.collector.run)
 
     def is_awaited(self, cluster: int) -> bool:
         return any(covers(cluster) for covers in self.waits)

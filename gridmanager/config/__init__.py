@@ -20,6 +20,7 @@ from gridmanager.config.produced import with_produced
 from gridmanager.config.readers import read_table, read_text, settings_of
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.config.sites import SiteConfig, read_sites
+from gridmanager.config.store import StoreConfig
 from gridmanager.config.submit import SubmitConfig
 from gridmanager.errors import UserError
 
@@ -36,6 +37,7 @@ class Config(msgspec.Struct, frozen=True):
     pool: PoolConfig = PoolConfig()
     remote: RemoteConfig = RemoteConfig()
     sites: Annotated[Mapping[str, SiteConfig], read_sites] = {}
+    store: StoreConfig = StoreConfig()
     submit: SubmitConfig = SubmitConfig()
 
     @classmethod

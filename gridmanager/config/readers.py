@@ -23,6 +23,7 @@ from gridmanager.validation import expected, spelling_hint
 
 _ATTRIBUTE = re.compile(r"[A-Za-z_]\w*", re.A)
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
+_SIZE_UNITS = "bkmgt"
 _T = TypeVar("_T")
 
 Reader = Callable[[Any], Any]
@@ -153,6 +154,12 @@ def interval(value: Any) -> float:
     return seconds
 
 
+def size(value: Any) -> int:
+    if not (parts := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])i?)?b?", str(value).lower())):
+        raise ValueError('must be a size such as "500MB" or "10GB"')
+    return int(float(parts[1]) * (1 << 10 * _SIZE_UNITS.index(parts[2] or "b")))
+
+
 def expression(value: Any) -> classads.Expr:
     if not isinstance(value, str | int | float):
         raise ValueError("must be a ClassAd expression in quotes")
@@ -184,6 +191,7 @@ Script = Annotated[str, script]
 Line = Annotated[str, line]
 WholePath = Annotated[str, whole_path]
 Duration = Annotated[float, duration]
+Size = Annotated[int, size]
 Interval = Annotated[float, interval]
 Expression = Annotated[classads.Expr, expression]
 Count = Annotated[int, Meta(gt=0)]

@@ -15,6 +15,7 @@ from gridmanager.config.readers import (
     Duration,
     Line,
     PortNumber,
+    Size,
     Table,
     WholePath,
     read,
@@ -33,7 +34,6 @@ PERMISSIONS = {
     "urls": "have URLs fetched or written",
 }
 USER_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,63}")
-_SIZE_UNITS = "bkmgt"
 _Permission = Annotated[str, lambda value: read(Literal[tuple(PERMISSIONS)], value)]
 _pattern = text("a name or a pattern such as Lab*", re.compile(r"\w[\w*]*").fullmatch)
 
@@ -48,7 +48,7 @@ class Grants(Table, frozen=True):
     """Patterns for the names of job attributes beyond the usual ones."""
     share: Annotated[float, Meta(gt=0, lt=10**9)] = 1
     max_jobs: Count = 100_000
-    max_spool: Annotated[int, _size] = 10 << 30
+    max_spool: Size = 10 << 30
     max_rate: Count = 500
     """Requests a second."""
 
@@ -104,9 +104,3 @@ class RemoteConfig(Table, frozen=True):
 
 def _own_grants(table: Any) -> dict[str, Any]:
     return read_table(table, settings_of(Grants))
-
-
-def _size(value: Any) -> int:
-    if not (parts := re.fullmatch(r"(\d{1,15}(?:\.\d+)?) *(?:([kmgt])i?)?b?", str(value).lower())):
-        raise ValueError('must be a size such as "500MB" or "10GB"')
-    return int(float(parts[1]) * (1 << 10 * _SIZE_UNITS.index(parts[2] or "b")))

@@ -21,6 +21,7 @@ from gridmanager.jobs.credentials import ATTRIBUTES, JobCredential, credentials_
 from gridmanager.jobs.job import Attributes, Cluster, Job, JobId, State
 from gridmanager.queue.changes import Write
 from gridmanager.queue.queue import AT_ONCE, Queue
+from gridmanager.sandbox.snapshots import Recorder, Snapshots, sources_of
 from gridmanager.sandbox.spools import Spools
 from gridmanager.sites.registry import Sites
 
@@ -29,6 +30,19 @@ Ads = Callable[[int], Iterable[Any]]
 form. It may be called more than once."""
 
 _CREDENTIALS = frozenset(map(str.lower, ATTRIBUTES.values()))
+_SOURCES = frozenset(
+    [
+        "cmd",
+        "iwd",
+        "in",
+        "transferinput",
+        "transferexecutable",
+        "transferin",
+        "shouldtransferfiles",
+        "jobuniverse",
+    ]
+)
+"""The attributes, in lower case, that decide which files a job sends."""
 
 
 @dataclass(frozen=True)
@@ -42,8 +56,14 @@ class Receipt:
 
 class Submissions:
     def __init__(
-        self, queue: Queue, sites: Sites, credential_monitor: CredentialMonitor, spools: Spools
+        self,
+        queue: Queue,
+        sites: Sites,
+        credential_monitor: CredentialMonitor,
+        spools: Spools,
+        snapshots: Snapshots,
     ) -> None:
+        self._snapshots = snapshots
         self._spools = spools
         self.rules: list[Rule] = []
         self.advisers: list[Callable[[Attributes], list[str]]] = []
@@ -81,11 +101,13 @@ class Submissions:
         cluster: int | None = None,
         folder: str | None = None,
         writes: Sequence[Write] = (),
+        recorder: Recorder | None = None,
     ) -> Receipt:
         """Queue one cluster durably, whole or not at all, and only once for each of a caller's tokens.
 
         With no caller it is the operator's. `cluster` is from `Queue.reserve`. A remote caller's jobs are
         confined to `folder`, or with none to a spool of their own. `writes` share the commit.
+        The jobs' inputs go into a snapshot: as they are now, unless a `recorder` knows better.
         Raises UserError if the jobs are refused.
         """
         caller = caller or Caller.operator()
@@ -97,7 +119,9 @@ class Submissions:
         self._under_way[key] = asyncio.Event()
         id = cluster or self._queue.reserve()
         try:
-            return await self._add(ads, key, id, self.admission(caller, site, folder), caller, writes)
+            with self._snapshots.collector.paused():
+                admission = self.admission(caller, site, folder)
+                return await self._add(ads, key, id, admission, caller, writes, recorder)
         except UserError:
             if not cluster:
                 await self._spools.discard(caller.remote_user, id)  # the folder of a log
@@ -107,22 +131,36 @@ class Submissions:
             self._under_way.pop(key).set()
 
     async def _add(
-        self, ads: Ads, key: str, id: int, admission: Admission, caller: Caller, writes: Sequence[Write]
+        self,
+        ads: Ads,
+        key: str,
+        id: int,
+        admission: Admission,
+        caller: Caller,
+        writes: Sequence[Write],
+        recorder: Recorder | None,
     ) -> Receipt:
         def admitted() -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
             given = iter(ads(id))
             shared = admission.shared(next(given, None), id, int(self._queue.clock()))
             return shared, _differences(admission, given)
 
-        named = await _any_names_credential(ads(id))
+        varying = await _names_in(itertools.islice(ads(id), 1, None))
         (shared, differences), warnings = admitted(), []
         await self._meet_new_sites(admission)
-        if named or _names_credential([shared]):
-            cluster = Cluster(0, shared)
-            uses = {u async for some in _in_turns(differences) for own in some for u in _named(cluster, own)}
+        cluster = Cluster(0, shared)
+        sources, uses = set(sources_of(first := _job(cluster, {}))), set(credentials_of(first))
+        if varying & (_CREDENTIALS | _SOURCES):
+            async for some in _in_turns(differences):
+                for job in (_job(cluster, own) for own in some):
+                    sources.update(sources_of(job) if varying & _SOURCES else ())
+                    uses.update(credentials_of(job))
+            shared, differences = admitted()
+        shared = shared | await self._snapshots.take(sources, recorder=recorder)
+        if uses:
             credentials = await self._credential_monitor.examine(uses)
             warnings = self._credential_monitor.adopt(id, credentials)
-            shared, differences = _described(credentials, *admitted())
+            shared, differences = _described(credentials, shared, differences)
         warnings += (warning for advise in self.advisers for warning in advise(shared))
         try:
             counted = self._within_quota(caller, id, differences) if caller.grants else differences
@@ -168,18 +206,16 @@ async def _in_turns(ads: Iterable[Any]) -> AsyncIterator[list[Any]]:
     yield some
 
 
-async def _any_names_credential(ads: Iterable[Any]) -> bool:
-    if isinstance(ads, list):
-        return _names_credential(ads)
-    return any([_names_credential(some) async for some in _in_turns(ads)])
+async def _names_in(ads: Iterable[Any]) -> set[str]:
+    """The names of the attributes that any of them has, in lower case."""
+    names: set[str] = set()
+    async for some in _in_turns(ads):
+        names.update(*(ad for ad in some if isinstance(ad, dict)))
+    return set(map(str.lower, names))
 
 
-def _names_credential(ads: Iterable[Any]) -> bool:
-    return any(isinstance(ad, dict) and not _CREDENTIALS.isdisjoint(map(str.lower, ad)) for ad in ads)
-
-
-def _named(cluster: Cluster, own: Mapping[str, Any]) -> list[JobCredential]:
-    return credentials_of(Job(JobId(0, 0), cluster, State.IDLE, own))
+def _job(cluster: Cluster, own: Mapping[str, Any]) -> Job:
+    return Job(JobId(0, 0), cluster, State.IDLE, own)
 
 
 def _described(
@@ -191,7 +227,8 @@ def _described(
     cluster = Cluster(0, shared)
 
     def attributes(own: Mapping[str, Any]) -> dict[str, Any]:
-        return {k: v for use in _named(cluster, own) for k, v in credentials[use].attributes.items()}
+        uses = credentials_of(_job(cluster, own))
+        return {k: v for use in uses for k, v in credentials[use].attributes.items()}
 
     usual = {name: value for name, value in attributes({}).items() if value is not None}
 

@@ -22,6 +22,10 @@ MATCHED = "MATCH_EXP_"
 """Begins the name of an attribute that holds another's text with its `$$(…)` filled in."""
 REMOTE_USER = "GridUser"
 """Names the user whose cluster it is, if that is a remote user. Only the manager sets it."""
+SNAPSHOT, SNAPSHOT_TIME = "GridSnapshot", "GridSnapshotTime"
+"""The id of the snapshot that holds a job's inputs, and its time, which jobs with no inputs have too."""
+SNAPSHOTS = "snapshots"
+"""Their kind of root in the store."""
 _NUMBERS = frozenset({bool, int, float})
 
 

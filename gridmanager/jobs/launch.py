@@ -14,7 +14,7 @@ from glidein.plan import FETCH_FOLDER, Input, Launch, thread_counts
 from gridmanager.attributes import Universe
 from gridmanager.client.paths import sandbox_name, split_list
 from gridmanager.jobs.credentials import credentials_of
-from gridmanager.jobs.job import LOCAL, Job
+from gridmanager.jobs.job import LOCAL, SNAPSHOT, SNAPSHOTS, Job
 from gridmanager.jobs.lists import split_input_remaps
 from gridmanager.jobs.locations import Location, is_url
 
@@ -26,20 +26,11 @@ def launch_for(job: Job, tag: str) -> Launch:
     """Raises ValueError if the ad cannot describe a run, as can happen after an edit."""
     if not (program := job.text("Cmd")):
         raise ValueError("its Cmd is empty, or is not a string")
-    inputs = []
-    names = {_source(job, path): name for path, name in input_remaps(job).items()}
-    travels = transfers(job)
-    if send_program := travels and job.flag("TransferExecutable", True):
-        inputs.append(_input(job, program, names))
-        program = inputs[-1]["name"]
-    stdin = _stream(job, "In")
+    inputs, travels, stdin = inputs_of(job), transfers(job), _stream(job, "In")
+    if send_program := _sends_program(job):
+        program = inputs[0]["name"]
     if stdin and transfers(job, "In"):
-        inputs.append(_input(job, stdin, names))
-        stdin = inputs[-1]["name"]
-    if travels:
-        keep_paths = job.flag("PreserveRelativePaths")
-        paths = split_list(job.text("TransferInput"))
-        inputs += [_input(job, path, names, keep_paths) for path in paths if not is_url(path)]
+        stdin = inputs[send_program]["name"]
     staged = job.attempt.staged if job.attempt else None
     inputs += staged or ()
     out, err = _stream(job, "Out"), _stream(job, "Err")
@@ -68,6 +59,21 @@ def launch_for(job: Job, tag: str) -> Launch:
     if any("\0" in word for word in (program, *launch["argv"], *launch["env"].values())):
         raise ValueError("its command line or environment holds a NUL character")
     return launch
+
+
+def inputs_of(job: Job) -> list[Input]:
+    """What it sends from this computer: its program, its standard input, and then the rest."""
+    if not transfers(job):
+        return []
+    names = {_source(job, path): name for path, name in input_remaps(job).items()}
+    stdin = _stream(job, "In") if transfers(job, "In") else None
+    single = [job.text("Cmd") if _sends_program(job) else None, stdin]
+    inputs = [_input(job, path, names) for path in single if path]
+    keep_paths, paths = job.flag("PreserveRelativePaths"), split_list(job.text("TransferInput"))
+    inputs += [_input(job, path, names, keep_paths) for path in paths if not is_url(path)]
+    for item in inputs if (snapshot := job.text(SNAPSHOT)) else ():
+        item["root"] = f"{SNAPSHOTS}/{snapshot}"
+    return inputs
 
 
 def transfers(job: Job, stream: str | None = None) -> bool:
@@ -124,6 +130,10 @@ def amount(job: Job, name: str) -> int | None:
     if not isinstance(value, int | float) or not 0 <= value < 1e15:
         raise ValueError(f"its {name} is {job.ad.lookup(name)}, which is not an amount")
     return math.ceil(value) or None
+
+
+def _sends_program(job: Job) -> bool:
+    return transfers(job) and job.flag("TransferExecutable", True)
 
 
 def _unlisted_environment(job: Job) -> dict[str, str]:

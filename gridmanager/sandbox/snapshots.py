@@ -1,0 +1,116 @@
+"""Snapshots: the program and inputs of some jobs as they were at one moment, kept in the store."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import errno
+import json
+import os
+import shutil
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
+
+from gahp.store import Store, StoreWriter
+from gahp.trees import Tree, id_of
+from gridmanager.config.store import StoreConfig
+from gridmanager.errors import StorageError, UserError
+from gridmanager.jobs import launch
+from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, SNAPSHOTS, Attributes, Job
+from gridmanager.queue.queue import Queue
+from gridmanager.sandbox.store import StoreCollector
+
+ID_DIGITS = 16
+
+Recorder = Callable[[StoreWriter, str], Tree]
+"""Gives the tree that stands for a source, having added its files to the store. May raise OSError."""
+
+
+def sources_of(job: Job) -> list[str]:
+    """The files and folders of this computer that a job sends."""
+    try:
+        return [item["source"] for item in launch.inputs_of(job)]
+    except ValueError:  # which its launch reports
+        return []
+
+
+class Snapshots:
+    def __init__(self, store: Store, queue: Queue, config: Callable[[], StoreConfig]) -> None:
+        self.collector = StoreCollector(store, queue, config)
+        self._store = store
+        self._queue = queue
+        self._config = config
+
+    async def take(
+        self, sources: Collection[str], over: str = "", recorder: Recorder | None = None
+    ) -> Attributes:
+        """Record the sources, and return the attributes of a job that is to run with them.
+
+        The rest of the snapshot `over` is carried on, so the id is the same if nothing has changed. A source
+        that cannot be read is left out, and so is looked for again when its job is sent. The collector must
+        be paused until the jobs are committed.
+        """
+        attributes: dict[str, object] = {SNAPSHOT_TIME: self._queue.clock()}
+        if sources:
+            try:
+                attributes[SNAPSHOT] = await asyncio.to_thread(self._take, sources, over, recorder)
+            except OSError as error:
+                raise StorageError(
+                    f"cannot keep a snapshot in {self._store.folder}: {error.strerror}; make room there"
+                ) from None
+        return attributes
+
+    def record(self, writer: StoreWriter, source: str) -> Tree:
+        """The usual Recorder. It leaves half of the disk's free room."""
+        config, room = self._config(), shutil.disk_usage(self._store.folder.parent).free
+        return writer.record(source, config.pin_above, min(config.max_copy, (room + writer.copied) // 2))
+
+    @contextlib.asynccontextmanager
+    async def renewing(
+        self, jobs: AsyncIterator[Iterable[Job]], only_new: bool = False
+    ) -> AsyncIterator[Callable[[Job], Attributes]]:
+        """Take new snapshots for these jobs, and give the attributes for each. Commit them within the block.
+
+        With `only_new`, what a job's snapshot already has stays as it is there.
+        """
+        sources: defaultdict[str, set[str]] = defaultdict(set)
+        with self.collector.paused():
+            async for page in jobs:
+                for job in page:
+                    sources[job.text(SNAPSHOT)].update(sources_of(job))
+            if only_new:
+                sources = defaultdict(set, {id: own - self._kept(id).keys() for id, own in sources.items()})
+            taken = {id: dict(await self.take(own, id)) for id, own in sources.items()}
+            for attributes in taken.values() if only_new else ():
+                del attributes[SNAPSHOT_TIME]
+            yield lambda job: taken.get(job.text(SNAPSHOT), {})
+
+    def _kept(self, id: str) -> Mapping[str, str]:
+        """A snapshot that jobs are to go on using. Its time is renewed, which keeps it from collection."""
+        try:
+            if id:
+                os.utime(self._store.root_path(f"{SNAPSHOTS}/{id}"))
+            return self._store.root(f"{SNAPSHOTS}/{id}") if id else {}
+        except OSError:
+            raise UserError(
+                f"the snapshot {id} is no longer kept; `grid retry` runs a job with its files as they are now"
+            ) from None
+
+    def _take(self, sources: Collection[str], over: str, recorder: Recorder | None) -> str:
+        with self._store.writing() as writer:
+            trees: dict[str, str] = {}
+            with contextlib.suppress(OSError):
+                trees |= self._store.root(f"{SNAPSHOTS}/{over}") if over else {}
+            for source in sorted(sources):
+                try:
+                    trees[source] = writer.put_tree((recorder or self.record)(writer, source))
+                except OSError as error:
+                    if error.errno in (errno.ENOSPC, errno.EDQUOT) or self._is_ours(error):
+                        raise
+                    trees.pop(source, None)
+            id = id_of(json.dumps(trees, sort_keys=True).encode())[:ID_DIGITS]
+            writer.keep(f"{SNAPSHOTS}/{id}", trees)
+        return id
+
+    def _is_ours(self, error: OSError) -> bool:
+        return str(error.filename).startswith(f"{self._store.folder}/")

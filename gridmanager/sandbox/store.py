@@ -1,0 +1,88 @@
+"""What the manager keeps in its store, and for how long.
+
+    snapshots/ID   for as long as a job in the queue names it; then for a time, within a budget
+    replaced/NAME  for that time, whatever its size
+
+A root of any other kind stays until its owner drops it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import logging
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from gahp.store import Store
+from gridmanager.config.store import StoreConfig
+from gridmanager.jobs.job import LIVE, SNAPSHOT, SNAPSHOTS
+from gridmanager.queue.queue import Queue
+from gridmanager.queue.selection import Selection
+
+log = logging.getLogger(__name__)
+
+REPLACED = "replaced"
+"""The kind of root that holds files which were about to be replaced, each under its path."""
+COLLECT_SECONDS = 3600
+
+
+class StoreCollector:
+    def __init__(self, store: Store, queue: Queue, config: Callable[[], StoreConfig]) -> None:
+        self._store = store
+        self._queue = queue
+        self._config = config
+        self._paused = 0
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """For a block that makes a snapshot and then commits the jobs that name it."""
+        self._paused += 1
+        try:
+            yield
+        finally:
+            self._paused -= 1
+
+    async def run(self) -> None:
+        delay = 60.0
+        while True:
+            await asyncio.sleep(min(delay, max(self._config().keep, 1)))
+            try:
+                delay = COLLECT_SECONDS if await self.collect(self._config().size) else 10
+            except OSError as error:
+                log.warning("cannot tidy the store: %s", error)
+
+    async def collect(self, room: int) -> bool:
+        """Free what is not needed, leaving `room` bytes to finished jobs. False if now is not the time."""
+        roots = await asyncio.to_thread(self._store.roots)
+        if self._paused:
+            return False
+        if roots:
+            self._queue.commit()
+            await asyncio.to_thread(self._collect, roots, await self._named(), room)
+        return True
+
+    async def _named(self) -> set[str]:
+        """The snapshots of the jobs in the queue."""
+        queue, ids = self._queue, set()
+        for number, cluster in enumerate(list(queue.counters.clusters), 1):
+            with contextlib.suppress(LookupError):  # it has ended, and its history was deleted
+                ids.add(queue.store.cluster(cluster).attributes.get(SNAPSHOT))
+            if not number % 200:
+                await asyncio.sleep(0.001)
+        async for page in Selection().pages(queue, LIVE, mentioning=SNAPSHOT):
+            ids.update(job.own.get(SNAPSHOT) for job in page)
+        return {f"{SNAPSHOTS}/{id}" for id in ids if id}
+
+    def _collect(self, roots: dict[str, float], named: set[str], room: int) -> None:
+        for name in named & roots.keys():
+            os.utime(self._store.root_path(name))
+        since = time.time() - self._config().keep
+        unnamed = {name: when for name, when in roots.items() if name not in named}
+        expendable = {name: when for name, when in unnamed.items() if name.startswith(f"{SNAPSHOTS}/")}
+        old = {name: when for name, when in unnamed.items() if when < since}
+        expired = {
+            name: when for name, when in old.items() if name.partition("/")[0] in (SNAPSHOTS, REPLACED)
+        }
+        self._store.collect(expired, expendable, room)
