@@ -12,6 +12,7 @@ from backends.shell.requests import ShellProfile
 from backends.transports.local import LocalTransport
 from gahp.messages import Code
 from gahp.server import Failure
+from tests.backends.connections import local_connection
 
 
 async def tries_in_ten_minutes(code, monkeypatch):
@@ -48,7 +49,6 @@ async def test_a_request_whose_input_is_cut_short_at_the_site_is_made_again(tmp_
     (tmp_path / "dd").write_text(f'#!/bin/sh\n[ "$2" = count=1000 ] && {dies}\nexec {which("dd")} "$@"\n')
     (tmp_path / "dd").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    connection = SiteConnection(LocalTransport(), ShellProfile("true", None))
-    reply = await connection.transfer("wc -c", b"x" * 1000)
-    await connection.close()
+    async with local_connection() as connection:
+        reply = await connection.transfer("wc -c", b"x" * 1000)
     assert (tmp_path / "died").exists() and int(reply.text) == 1000
