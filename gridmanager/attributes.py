@@ -143,6 +143,7 @@ ATTRIBUTES = (
     Row("DataRetries", "data_retries", "count", NUMBER),
     Row("DataEndpoints", remote=TEXT, editable=False),
     Row("DataOverwrite", remote=FLAG, editable=False),
+    Row("DataAskedTime", editable=False),
     # Its life in the queue
     Row("JobPrio", "priority prio", "integer", NUMBER, default=0, literal=int),
     Row("JobBatchName", "batch_name", "unquoted", TEXT, literal=str),

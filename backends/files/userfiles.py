@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import re
 import shlex
+import time
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,11 @@ _ABSENT = 44
 _QUICK_BYTES = 256 << 20
 """A larger file's checksum is worked out in the background, so that it keeps no shell busy."""
 # GNU and BusyBox take the first form, and the BSDs the second.
-_STAT = 'stat -L -c "%i %s %Y %A" "$@" 2>/dev/null || stat -L -f "%i %z %m %Sp" "$@"'
-_STATUS = re.compile(r"[0-9]{1,20} ([0-9]{1,18}) (-?[0-9]{1,18}) (\S{10,})")
+_STAT = 'stat -L -c "%i %s %Y %Z %A" "$@" 2>/dev/null || stat -L -f "%i %z %m %c %Sp" "$@"'
+_MODE = 'stat -L -c %a "$2" 2>/dev/null || stat -L -f %Lp "$2"'
+_STATUS = re.compile(r"[0-9]{1,20} ([0-9]{1,18}) (-?[0-9]{1,18}) (-?[0-9]{1,18}) (\S{10,})")
+_LAST_SECOND = 2**33
+"""A later time of a file is not believed."""
 _ROOM = re.compile(r" ([0-9]{1,18}) +[0-9]+ +([0-9]{1,18}) +[0-9]+% ")
 _SUMS = {
     "sha256": ("sha256sum", "shasum -a 256"),
@@ -56,22 +60,29 @@ class UserFiles:
     async def stat(self, path: str) -> Entry | None:
         # A name under a folder that cannot be searched is not known to be absent.
         absent = f'LC_ALL=C ls -dL "$1" 2>&1 | grep -q "No such file" && exit {_ABSENT}; ls -dL "$1"; exit 1'
-        reply = await self._run(f'[ -e "$1" ] || {{ {absent}; }}; {_STAT}', path)
-        return None if reply.status == _ABSENT else _entry(reply.checked(f"read {path}").text.strip(), path)
+        asked = time.time()
+        reply = await self._run(f'[ -e "$1" ] || {{ {absent}; }}; date +%s; {_STAT}', path)
+        if reply.status == _ABSENT:
+            return None
+        now, _, line = reply.checked(f"read {path}").text.partition("\n")
+        return _entry(line.strip(), path, _clocks(now, asked))
 
     async def walk(self, path: str, deep: bool) -> list[Entry]:
         each = shlex.quote(f'{_STAT} || exit; printf "\\0"; printf "%s\\0" "$@"; printf "\\0"')
-        reply = await self._run(
-            f'cd "$1" && find -L . ! -name . {"" if deep else "-prune"} -exec sh -c {each} sh {{}} +', path
-        )
-        entries = []
-        for block in reply.checked(f"list {path}").output.split(b"\0\0")[:-1]:
+        find = f"find -L . ! -name . {'' if deep else '-prune'} -exec sh -c {each} sh {{}} +"
+        asked = time.time()
+        reply = await self._run(f'date +%s; cd "$1" && {find}', path)
+        now, _, blocks = reply.checked(f"list {path}").output.partition(b"\n")
+        entries, clocks = [], _clocks(now.decode(errors="replace"), asked)
+        for block in blocks.split(b"\0\0")[:-1]:
             lines, *names = block.decode(errors="surrogateescape").split("\0")
             if lines.count("\n") != len(names):
                 raise Failure(f"cannot list {path}: it changed meanwhile")
             for line, name in zip(lines.splitlines(), names, strict=True):
                 special = not re.search(r" [-d]\S+$", line)  # which is listed, and cannot be copied
-                entries.append(({} if special else _entry(line, name)) | {"name": name.removeprefix("./")})
+                entries.append(
+                    ({} if special else _entry(line, name, clocks)) | {"name": name.removeprefix("./")}
+                )
         return entries
 
     async def read(self, path: str, offset: int, carrier: str) -> Entry | None:
@@ -102,14 +113,17 @@ class UserFiles:
                 said = (await self._run(look, result)).checked(f"read the checksum of {path}").text
         return found[0] if (found := re.match(r"[0-9a-f]{32,128}\b", said)) else None
 
-    async def make_folder(self, path: str) -> None:
-        (await self._run('mkdir -p "$1"', path)).checked(f"make the folder {path}")
+    async def make_folder(self, path: str, umask: int) -> None:
+        (await self._run(_mkdir(umask), path)).checked(f"make the folder {path}")
 
-    async def begin(self, folder: str, draft: str, target: str, resume: bool) -> tuple[int, int | None]:
+    async def begin(
+        self, folder: str, draft: str, target: str, resume: bool, umask: int
+    ) -> tuple[int, int | None]:
         """Where to go on writing, and the bytes that are free."""
         script = (
             '[ ! -d "$3" ] || { echo "it is a folder; to copy into it, end its name with /" >&2; exit 1; }; '
-            '[ -d "$1" ] || mkdir -p "$1" || exit; '
+            f'[ -d "$1" ] || {_mkdir(umask)} || exit; '
+            '[ ! -f "$2" ] || chmod 600 "$2"; umask 077; '
             + (
                 'if [ -f "$2" ]; then wc -c <"$2"; else echo 0; fi; '
                 if resume
@@ -127,12 +141,23 @@ class UserFiles:
     async def write(self, path: str, offset: int, carrier: str) -> int:
         """`offset` is in whole SMALLEST_PIECEs. Returns the size that the next piece should have."""
         data = await asyncio.to_thread(Path(carrier).read_bytes)
-        script = f'dd of="$1" bs={SMALLEST_PIECE} seek={offset // SMALLEST_PIECE} conv=notrunc'
+        script = f'umask 077; dd of="$1" bs={SMALLEST_PIECE} seek={offset // SMALLEST_PIECE} conv=notrunc'
         (await self._connection.transfer(_command(script, path), data)).checked("write")
         return self._connection.piece
 
-    async def publish(self, draft: str, target: str, executable: bool) -> None:
-        script = ('chmod +x "$1" && ' if executable else "") + '[ ! -d "$2" ] && mv -f "$1" "$2"'
+    async def publish(self, draft: str, target: str, mode: int, mtime_ns: int | None) -> None:
+        """`mode` is narrowed by the site's umask, and by the mode of a file that is replaced.
+
+        It is no error if the file system keeps no modes or times.
+        """
+        script = f'limit=777; [ ! -e "$2" ] || limit=$({_MODE}) || exit; '
+        if mtime_ns is not None:
+            moment = time.strftime("%Y%m%d%H%M.%S", time.gmtime(mtime_ns // 10**9))
+            script += f'TZ=UTC0 touch -c -m -t {moment} "$1" 2>/dev/null; '
+        script += (
+            f'chmod "$(printf %o $(({mode:d} & (0$limit | 0100) & ~0$(umask))))" "$1" 2>/dev/null; '
+            '[ ! -d "$2" ] && mv -f "$1" "$2"'
+        )
         (await self._run(script, draft, target)).checked(f"write {target}")
 
     async def delete(self, path: str, tree: bool) -> None:
@@ -148,14 +173,32 @@ def _command(script: str, *paths: str) -> str:
     return f"set -- {' '.join(words)}; {script}"
 
 
-def _entry(line: str, path: str) -> Entry:
-    if not (status := _STATUS.fullmatch(line)) or status[3][0] not in "-d":
+def _mkdir(umask: int) -> str:
+    """Makes the folder "$1" and its parents, under both this umask and the site's."""
+    return f'(umask "$(printf %o $((0$(umask) | {umask & 0o077:d})))" && mkdir -p "$1")'
+
+
+def _clocks(date: str, asked: float) -> tuple[int, float] | None:
+    """What the site's clock showed, and our own just before."""
+    return (int(date), asked) if re.fullmatch("[0-9]{1,18}", date) else None
+
+
+def _entry(line: str, path: str, clocks: tuple[int, float] | None = None) -> Entry:
+    """The fields of the manager's `FileEntry`."""
+    if not (status := _STATUS.fullmatch(line)) or status[4][0] not in "-d":
         raise Failure(f"{path} is neither a file nor a folder")
-    if status[3][0] == "d":
-        return {"folder": True}
-    return {
-        "size": int(status[1]),
-        "version": f"{status[1]} {status[2]}",
-        "executable": status[3][3] in "xs",
+    size, mtime, ctime = map(int, status.group(1, 2, 3))
+    mode = sum(0o400 >> place for place, letter in enumerate(status[4][1:10]) if letter in "rwxst")
+    if status[4][0] == "d":
+        return {"folder": True, "mode": mode}
+    entry = {
+        "size": size,
+        "version": f"{size} {mtime}",
+        "mode": mode,
+        "mtime_ns": mtime * 10**9 if abs(mtime) < _LAST_SECOND else None,
         "identity": line[: status.end(2)],
     }
+    if clocks:  # Only the file's age is used, so the two clocks need not agree.
+        age = clocks[0] - ctime
+        entry |= {"changed_after": clocks[1] - age - 1, "stamp": line[: status.end(3)] if age > 1 else ""}
+    return entry

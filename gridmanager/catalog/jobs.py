@@ -15,7 +15,7 @@ from typing import Any
 import classads
 from classads.arguments import split_arguments
 from gridmanager.catalog import names
-from gridmanager.catalog.model import DAMAGED, GOOD, File, site_of
+from gridmanager.catalog.model import DAMAGED, GOOD, File, Verified, site_of
 from gridmanager.catalog.store import CatalogStore
 from gridmanager.client.paths import split_list, split_remaps
 from gridmanager.data.endpoints.base import TransferError
@@ -85,7 +85,11 @@ class Jobs:
         if job.attempt and (current := self._manager.queue.placed[job.attempt.site].get(job.attempt.tag)):
             read = {"CatalogInputs": " ".join(file.checksum for file in files)}
             self._manager.queue.apply(current, events.Edit(read, quietly=True))
-        return [Resolved(tuple(file.best_first(site)), Checksum.parse(file.checksum)) for file in files]
+        left = None if isinstance(near, str) else files[0].verified.get(str(near))
+        outdated = Checksum.parse(left.checksum) if left else None
+        return [
+            Resolved(tuple(file.best_first(site)), Checksum.parse(file.checksum), outdated) for file in files
+        ]
 
     def place(self, job: Job, url: Location) -> Location:
         with _as_transfer_error():
@@ -104,21 +108,25 @@ class Jobs:
         outputs = self._made.pop(before.attempt.tag, ())
         if job.state is not State.COMPLETED:
             return
+        careful = not job.flag("DataOverwrite", True)
         try:
             if outputs:
                 self._derive(job, before.attempt.tag, before.attempt.place.site, outputs)
-            elif job.flag("DataRegister"):
-                self._add_replica(job)
+            elif job.flag("DataRegister") or (careful and job.text("DataSource").startswith(MARK)):
+                self._add_copy(job)
         except UserError as error:  # the catalog has changed since the job was let in
             log.warning("the files of job %s are not registered: %s", job.id, error)
 
-    def _add_replica(self, job: Job) -> None:
+    def _add_copy(self, job: Job) -> None:
+        """Make it a replica, or else only remember it, so that a newer version may replace it."""
         file = self._store.find(self._caller(job), _path(Location.parse(job.text("DataSource"))), write=True)
         place = names.location(job.text("DataDestination"), job.text("Iwd"))
         if place.path.endswith("/"):
             place = place.child(Location.parse(job.text("DataSourceUsed")).name)
-        sound = job.text("DataVerifiedChecksum") == file.checksum
-        after = file.with_replica(str(place)) if sound else file.with_replica(str(place), DAMAGED)
+        copied = job.text("DataVerifiedChecksum")
+        after = replace(file, verified={**file.verified, str(place): Verified(copied)})
+        if job.flag("DataRegister"):
+            after = after.with_replica(str(place), GOOD if copied == file.checksum else DAMAGED)
         self._store.note(file, after, self._store.collections[file.collection])
         self._displace(place, after)
 

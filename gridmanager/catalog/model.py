@@ -30,6 +30,14 @@ class Collection(NamedTuple):
         return not caller.remote or caller.user in (self.owner, *users) or EVERYONE in users
 
 
+class Verified(NamedTuple):
+    """What a place held when a file was last copied there, or found good there."""
+
+    checksum: str
+    stamp: str = ""
+    """While the place shows this stamp it need not be read again."""
+
+
 @dataclass(frozen=True, slots=True)
 class File:
     collection: str
@@ -42,15 +50,19 @@ class File:
     derivation: str | None = None
     id: int = 0
     """Zero until it is stored."""
+    verified: Mapping[str, Verified] = field(default_factory=dict)
+    """By location. It tells an outdated copy, which may be replaced, from one that somebody has edited."""
 
     @classmethod
     def from_row(cls, id: int, path: str, record: str) -> File:
         collection, _, name = path.partition("/")
-        size, checksum, metadata, replicas, derivation = json.loads(record)
-        return cls(collection, name, size, checksum, metadata, replicas, derivation, id)
+        size, checksum, metadata, replicas, derivation, *checks = json.loads(record)
+        verified = {location: Verified(*rest) for location, *rest in checks}
+        return cls(collection, name, size, checksum, metadata, replicas, derivation, id, verified)
 
     def row(self) -> dict[str, Any]:
-        record = encode([self.size, self.checksum, self.metadata, self.replicas, self.derivation])
+        checks = ([location, *verified] for location, verified in self.verified.items())
+        record = encode([self.size, self.checksum, self.metadata, self.replicas, self.derivation, *checks])
         return {"id": self.id, "path": self.path, "record": record}
 
     @property
@@ -79,12 +91,23 @@ class File:
     def with_replica(self, location: str, state: str = GOOD) -> File:
         return replace(self, replicas={**self.replicas, location: state})
 
+    def with_verified(self, location: str, stamp: str = "") -> File:
+        return replace(self, verified={**self.verified, location: Verified(self.checksum, stamp)})
+
+    def without_replica(self, location: str) -> File:
+        replicas = {at: state for at, state in self.replicas.items() if at != location}
+        verified = {at: found for at, found in self.verified.items() if at != location}
+        return replace(self, replicas=replicas, verified=verified)
+
     def with_content(self, size: int, checksum: str) -> File:
         """The file with this content. If that is new, its replicas no longer count as good."""
         if checksum == self.checksum:
             return self
         outdated = {place: LOST if state == LOST else DAMAGED for place, state in self.replicas.items()}
-        return replace(self, size=size, checksum=checksum, replicas=outdated, derivation=None)
+        verified = {**self.verified, **dict.fromkeys(self.good, Verified(self.checksum))}
+        return replace(
+            self, size=size, checksum=checksum, replicas=outdated, derivation=None, verified=verified
+        )
 
     def best_first(self, near: str) -> list[Location]:
         """The good replicas: those at `near` first, then local ones, then those at sites, then URLs."""

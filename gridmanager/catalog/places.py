@@ -6,8 +6,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
-from gridmanager.catalog.model import DAMAGED, GOOD, LOST, File
-from gridmanager.data.endpoints.base import Endpoint
+from gridmanager.catalog.model import DAMAGED, GOOD, LOST, File, Verified
+from gridmanager.data.endpoints.base import Endpoint, FileEntry
 from gridmanager.data.reach import Access
 from gridmanager.data.work import TransferRuntime
 from gridmanager.intake.authorisation import Authorisation
@@ -44,20 +44,30 @@ class Places:
         entry = await self.ask(location, lambda endpoint: endpoint.stat(location))
         return entry.identity if entry else ""
 
-    async def state(self, file: File, replica: str, quick: bool = False) -> str:
-        """Raises TransferError if it cannot be told. A `quick` look at the size never clears a suspect."""
+    async def state(self, file: File, replica: str, quick: bool = False) -> tuple[str, str]:
+        """Its state, and its stamp if that is good. Raises TransferError if it cannot be told.
+
+        A `quick` look does not read a good replica that shows no change since it was last read.
+        """
         location, wanted = Location.parse(replica), Checksum.parse(file.checksum)
 
-        def look(endpoint: Endpoint) -> str:
+        def look(endpoint: Endpoint) -> tuple[str, str]:
             if (entry := endpoint.stat(location)) is None or entry.folder:
-                return LOST
+                return LOST, ""
             if entry.size not in (None, file.size):
-                return DAMAGED
-            if quick and file.replicas[replica] == GOOD:
-                return GOOD
-            return GOOD if endpoint.checksum(location, wanted.algorithm) == wanted else DAMAGED
+                return DAMAGED, ""
+            stamp = stamp_of(entry)
+            unchanged = stamp and file.verified.get(replica) == Verified(file.checksum, stamp)
+            if quick and unchanged and file.replicas[replica] == GOOD:
+                return GOOD, stamp
+            return (GOOD, stamp) if endpoint.checksum(location, wanted.algorithm) == wanted else (DAMAGED, "")
 
         return await self.ask(location, look)
+
+
+def stamp_of(entry: FileEntry) -> str:
+    """What shows that a file has changed, with no need to read it; or empty. Take it before the checksum."""
+    return entry.stamp if entry.identity else entry.version
 
 
 async def each(items: Iterable[T], work: Callable[[T], Awaitable[R]]) -> list[R]:

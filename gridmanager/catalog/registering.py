@@ -8,7 +8,7 @@ from typing import Any
 
 from gridmanager.catalog import names
 from gridmanager.catalog.model import GOOD, File
-from gridmanager.catalog.places import Places, each
+from gridmanager.catalog.places import Places, each, stamp_of
 from gridmanager.catalog.requests import NewReplica, RegisterRequest
 from gridmanager.catalog.store import CatalogStore
 from gridmanager.data.endpoints.base import Endpoint, FileEntry, Hasher
@@ -24,6 +24,12 @@ class _Found:
     size: int | None = None
     checksum: Checksum | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
+    stamp: str = ""
+    """Of a file whose checksum we work out ourselves."""
+
+    def added_to(self, file: File) -> File:
+        file = file.with_replica(location := str(self.location))
+        return file.with_verified(location, self.stamp) if self.stamp else file
 
 
 class Registration:
@@ -79,11 +85,22 @@ class Registration:
             if entry is None:
                 return []
             if not entry.folder:
-                return [replace(source, name=source.name or names.file_name(location.name), size=entry.size)]
+                name, stamp = (
+                    source.name or names.file_name(location.name),
+                    "" if source.checksum else stamp_of(entry),
+                )
+                return [replace(source, name=name, size=entry.size, stamp=stamp)]
             if source.name:
                 raise UserError(f"{location} is a folder, and so cannot be the file {source.name}")
             return [
-                _Found(names.file_name(one.name), location.child(one.name), one.size, None, source.metadata)
+                _Found(
+                    names.file_name(one.name),
+                    location.child(one.name),
+                    one.size,
+                    None,
+                    source.metadata,
+                    stamp_of(one),
+                )
                 for one in endpoint.tree(location)
                 if not one.folder
             ]
@@ -116,8 +133,8 @@ class Registration:
             before = again[0] if again else self._store.get(f"{self._collection}/{one.name}")
             given = self._shared, one.metadata, self._table.get(one.name, {})
             if (file := again[1] if again else before) is None:
-                metadata, replicas = names.merged(*given), {str(one.location): GOOD}
-                edits[one.name] = None, File(self._collection, one.name, size, checksum, metadata, replicas)
+                file = File(self._collection, one.name, size, checksum, names.merged(*given))
+                edits[one.name] = None, one.added_to(file)
                 continue
             if file.checksum != checksum:
                 if again:
@@ -128,5 +145,5 @@ class Registration:
                     raise UserError(f"{one.location} is not what {file.path} has been; --replace makes it so")
                 file = file.with_content(size, checksum)
             metadata = names.merged(file.metadata, *given)
-            edits[one.name] = before, replace(file.with_replica(str(one.location)), metadata=metadata)
+            edits[one.name] = before, replace(one.added_to(file), metadata=metadata)
         return list(edits.values())

@@ -7,7 +7,6 @@ import json
 import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 from sqlalchemy import insert, select
@@ -44,7 +43,7 @@ class Replicas:
         """Two deletions must not each count on the replica that the other erases."""
 
     async def replicate(
-        self, caller: Caller, files: Sequence[File], to: Location, credentials: dict[str, str]
+        self, caller: Caller, files: Sequence[File], to: Location, attributes: dict[str, Any]
     ) -> dict[str, Any]:
         Places(self._runtime, caller).permit(to)
         if not to.scheme:
@@ -58,7 +57,7 @@ class Replicas:
             targets = [(file, to.child(file.path)) for file in missing]
             clusters = {under_way[str(at)] for _, at in targets if str(at) in under_way}
             if wanted := [(file, at) for file, at in targets if str(at) not in under_way]:
-                clusters.add(await self._submit(caller, wanted, to, credentials))
+                clusters.add(await self._submit(caller, wanted, to, attributes))
         return {
             "present": len(files) - len(missing),
             "under_way": len(missing) - len(wanted),
@@ -84,14 +83,15 @@ class Replicas:
         async def check(pair: tuple[File, str]) -> dict[str, str]:
             file, replica = pair
             try:
-                state, detail = await places.state(file, replica, quick), ""
+                (state, stamp), detail = await places.state(file, replica, quick), ""
             except TransferError as error:
-                state, detail = UNREACHABLE, str(error)
+                state, stamp, detail = UNREACHABLE, "", str(error)
             now, before = self._store.get(file.path), file.replicas[replica]
             unchanged = now and now.checksum == file.checksum and now.replicas.get(replica) == before
-            if record and now and unchanged and state not in (UNREACHABLE, before):
-                collection = self._store.collections[now.collection]
-                self._store.note(now, now.with_replica(replica, state), collection)
+            if record and now and unchanged and state != UNREACHABLE:
+                after = (now.with_verified(replica, stamp) if stamp else now).with_replica(replica, state)
+                if after != now:
+                    self._store.note(now, after, self._store.collections[now.collection])
             return {"file": file.path, "location": replica, "state": state, "detail": detail}
 
         found = await each(((file, replica) for file in files for replica in file.replicas), check)
@@ -117,7 +117,10 @@ class Replicas:
             gone = {await places.identity(at) for at in erased} - {""}
             for other in staying:
                 try:
-                    if await places.identity(other) not in gone and await places.state(file, other) == GOOD:
+                    if (
+                        await places.identity(other) not in gone
+                        and (await places.state(file, other))[0] == GOOD
+                    ):
                         return False
                 except TransferError:
                     continue
@@ -129,8 +132,7 @@ class Replicas:
                 if not (wanted.keep_data or shared or file.replicas[replica] == LOST):
                     await places.erase(Location.parse(replica))
                 if now := self._store.get(file.path):
-                    left = {at: state for at, state in now.replicas.items() if at != replica}
-                    self._store.save([(now, replace(now, replicas=left))])
+                    self._store.save([(now, now.without_replica(replica))])
                     totals["replicas"] += 1
             now = self._store.get(file.path)
             if now and not now.replicas and (wanted.forget or not now.derivation):
@@ -151,7 +153,7 @@ class Replicas:
         return dict(totals)
 
     async def _submit(
-        self, caller: Caller, wanted: list[tuple[File, Location]], to: Location, credentials: dict[str, str]
+        self, caller: Caller, wanted: list[tuple[File, Location]], to: Location, attributes: dict[str, Any]
     ) -> int:
         def ads(cluster: int) -> Iterator[dict[str, Any]]:
             shared: dict[str, Any] = {}
@@ -163,7 +165,7 @@ class Replicas:
                 if shared:
                     yield {name: value for name, value in ad.items() if value != shared[name]}
                 else:
-                    more = {"DataRegister": True, "JobBatchName": f"replicate to {to}"[:200], **credentials}
+                    more = {"DataRegister": True, "JobBatchName": f"replicate to {to}"[:200], **attributes}
                     yield (shared := ad | {name: classads.to_json(value) for name, value in more.items()})
 
         cluster = self._queue.reserve()

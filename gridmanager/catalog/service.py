@@ -124,16 +124,22 @@ async def delete(request: web.Request, body: requests.DeleteRequest) -> Json:
 
 @routes.add("POST /v1/catalog/replicate", _COPIES, remote=True)
 async def replicate(
-    request: web.Request, body: requests.FileChoice, *, to: str, proxy: str = "", token: str = ""
+    request: web.Request,
+    body: requests.FileChoice,
+    *,
+    to: str,
+    proxy: str = "",
+    token: str = "",
+    umask: int | None = None,
 ) -> Json:
     """Queue copies of the files that a place lacks."""
     place, files = names.location(to), await _chosen(request, body)
     if not files:
         raise UserError("no file matches that; `grid data list` shows what there is")
-    named = {"x509userproxy": proxy, "ScitokensFile": token}
-    credentials = {attribute: path for attribute, path in named.items() if path}
+    named = {"x509userproxy": proxy, "ScitokensFile": token, "GridUmask": umask}
+    attributes = {name: value for name, value in named.items() if value not in ("", None)}
     replicas = request.app[CATALOG].replicas
-    return await replicas.replicate(caller(request), files, place, credentials)
+    return await replicas.replicate(caller(request), files, place, attributes)
 
 
 @routes.add("GET /v1/catalog/replications", list[_REPLICATION], remote=True)

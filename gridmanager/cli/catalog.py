@@ -14,7 +14,7 @@ import typer
 from gridmanager.cli.data import Proxy, Token, app
 from gridmanager.cli.options import AsJson, Timeout, Wait, argument, flag, option, require_wait
 from gridmanager.cli.waiting import wait_for
-from gridmanager.client import Client
+from gridmanager.client import Client, umask
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
@@ -132,7 +132,12 @@ def replicate(
     """
     require_wait(wait, timeout)
     credentials = {"token": token and os.path.abspath(token), "proxy": proxy and os.path.abspath(proxy)}
-    done = _call("replicate", _choice(files, collection, constraint) | credentials, to=_place(to))
+    done = _call(
+        "replicate",
+        _choice(files, collection, constraint) | credentials,
+        to=_place(to),
+        umask=umask.current(),
+    )
     clusters = list(map(str, done["clusters"]))
     said = f"{done['queued']:,} queued, {done['under_way']:,} under way, {done['present']:,} already there"
     said += f" (cluster {', '.join(clusters)})." if clusters else "."
@@ -159,7 +164,7 @@ def verify(
     files: Files = None,
     collection: In = None,
     constraint: Where = None,
-    quick: Annotated[bool, flag("Compare sizes, and not checksums.", "--quick")] = False,
+    quick: Annotated[bool, flag("Read only what may have changed.", "--quick")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Find lost and damaged replicas, which are then no longer used. Exits 1 unless all are good.

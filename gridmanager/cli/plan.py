@@ -71,6 +71,9 @@ def plan(
     layout.check()
     survey = Survey(client, graph, collection, inputs or (), dry_run)
     made = make_plan(graph, survey.files, survey.sites(sites or (), layout.output), layout, force)
+    output.warn(
+        f"{at} differs from {name}, so another replica is used" for at, name in made.passed_over.items()
+    )
     dag, report = to_dag(made, layout, clean=not keep and not want), made.report()
     if made.empty or dry_run:
         return output.show([json.dumps(report)] if as_json else _summary(report, dry_run))

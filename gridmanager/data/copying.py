@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import time
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -30,7 +31,10 @@ class Copy:
     """An earlier run may have put some of a folder's files in place."""
     progress: CopyProgress = field(default_factory=CopyProgress)
     overwrite: bool = True
-    """Otherwise a file that is in the way must have the checksum that is wanted."""
+    """Otherwise a file that is in the way must have the checksum that is wanted, or the `outdated` one."""
+    outdated: Checksum | None = None
+    asked_at: float | None = None
+    """A file that has changed since then is not what the user meant to replace."""
 
     def __post_init__(self) -> None:
         self._draft: PartialFile | None = None
@@ -96,13 +100,13 @@ class Copy:
         entry = self.work.endpoint(source).existing(source)
         self.progress.trouble = ""
         if entry.folder:
-            return self._folder(source)
+            return self._folder(source, entry)
         self.progress.total = entry.size
         name = source.name if self.destination.path.endswith("/") else ""
         self.progress.checksum = self._file(source, entry, name, entry.size)
         return None
 
-    def _folder(self, folder: Location) -> None:
+    def _folder(self, folder: Location, top: FileEntry) -> None:
         if self.checksum:
             raise TransferError(f"{folder} is a folder, and a checksum is for one file")
         origin, target = self.work.endpoint(folder), self.work.endpoint(self.destination)
@@ -111,12 +115,12 @@ class Copy:
         there = target.stat(self.destination)
         if there and not there.folder and there.size is not None:
             raise TransferError(f"{self.destination} is a file, and {folder} is a folder")
-        target.make_folder(self.destination)
+        target.make_folder(self.destination, self._umask_for(top))
         for entry in entries:
             self.work.check()
             source = folder.child(entry.name)
             if entry.folder:
-                target.make_folder(self.destination.child(entry.name))
+                target.make_folder(self.destination.child(entry.name), self._umask_for(entry))
             elif self.again and there and self._is_there(source, entry):
                 self._count(entry.size or 0)
             else:
@@ -125,6 +129,9 @@ class Copy:
                 self._file(source, entry, entry.name, entry.size if there else needed)
                 needed -= entry.size or 0
             self._done.add(entry.name)
+
+    def _umask_for(self, folder: FileEntry) -> int:
+        return self.work.access.umask | (0 if folder.mode is None else 0o777 & ~folder.mode)
 
     def _is_there(self, source: Location, entry: FileEntry) -> bool:
         target = self.destination.child(entry.name)
@@ -139,6 +146,8 @@ class Copy:
         wanted = self.checksum or entry.checksum
         algorithm = wanted.algorithm if wanted else "sha256"
         self._check_vacant(self.destination.child(name), wanted)
+        if (entry.size or 0) > RESUMABLE:  # so that it does not travel in vain
+            self._check_unchanged(self.destination.child(name), entry.size, wanted)
         draft, hasher = self._begin(source, entry, name, algorithm)
         if needed and draft.free is not None and needed - draft.offset > draft.free:
             raise TransferError(
@@ -175,6 +184,7 @@ class Copy:
             once_more = bool(draft.offset) or (doubt and not self.checksum)
             raise self._damaged(f"{source} has the wrong checksum: {got}, not {wanted}", once_more)
         self._check_vacant(draft.target, wanted)  # a file may have come there meanwhile
+        self._check_unchanged(draft.target, position, got)
         self.work.check()
         target.publish(draft)
         self._draft = self.progress.unfinished = None
@@ -183,8 +193,26 @@ class Copy:
         return got
 
     def _check_vacant(self, place: Location, wanted: Checksum | None) -> None:
-        if not self.overwrite and self.work.endpoint(place).holds_other(place, wanted):
+        endpoint, allowed = self.work.endpoint(place), {wanted, self.outdated or wanted}
+        if not self.overwrite and all(endpoint.holds_other(place, checksum) for checksum in allowed):
             raise TransferError(f"{place} already holds something else; move that away, and try again")
+
+    def _check_unchanged(self, place: Location, size: int | None, checksum: Checksum | None) -> None:
+        """A file that changed since the copy was asked for may only be replaced by the same content."""
+        if self.asked_at is None or place.scheme not in ("", "file"):  # no server tells when that was
+            return
+        endpoint = self.work.endpoint(place)
+        for _ in range(3):  # a site's slow answer makes the change seem that much older
+            began, there = time.monotonic(), endpoint.stat(place)
+            if not there or time.monotonic() - began < 1:
+                break
+        if not there or (there.changed_after or 0) <= self.asked_at:
+            return
+        if there.size != size or (checksum and endpoint.holds_other(place, checksum)):
+            raise TransferError(
+                f"{place} has changed since this copy was submitted, so it is kept; "
+                "move it away and retry, or submit the copy again to replace it"
+            )
 
     def _begin(
         self, source: Location, entry: FileEntry, name: str, algorithm: str
@@ -202,6 +230,7 @@ class Copy:
         if self._draft and self._draft.key != key:
             self._discard()
         draft = self._draft = PartialFile(target, key, entry, self._draft.handle if self._draft else "")
+        draft.umask = self.work.access.umask
         self.work.endpoint(target).begin(draft, resumable)
         if draft.offset > (entry.size or 0):
             raise self._damaged(f"what was kept of {target} is longer than {source}", passing=True)

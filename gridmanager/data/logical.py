@@ -12,6 +12,8 @@ class Resolved(NamedTuple):
     sources: tuple[Location, ...]
     """The best comes first."""
     checksum: Checksum | None = None
+    outdated: Checksum | None = None
+    """What an earlier copy of this file left at the destination."""
 
 
 class StoredFile(NamedTuple):

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import heapq
 import json
+import os
 import re
 import secrets
 import time
@@ -15,6 +16,7 @@ from typing import Any
 from classads import to_json
 from classads.arguments import split_arguments
 from glidein.status import Cause, Result
+from gridmanager.attributes import Universe
 from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.logical import Resolved
@@ -22,6 +24,7 @@ from gridmanager.data.progress import CopyProgress, Unfinished
 from gridmanager.data.reach import Access
 from gridmanager.data.work import Stopped, TransferRuntime, Work
 from gridmanager.errors import Invalid
+from gridmanager.intake.admission import Occasion
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.events import Cancel, Collect, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
@@ -35,6 +38,8 @@ from gridmanager.tasks import Tasks
 STOP_SECONDS = 10
 """How long a hold or removal waits for a thread, which a silent server may keep for longer."""
 _OUTCOME = ("DataError", "DataVerifiedChecksum", "DataSourceUsed")
+_ASKED = "DataAskedTime"
+"""It replaces no file that has changed since then. QDate is too coarse for a script's next command."""
 
 
 class Mover(Place):
@@ -50,6 +55,7 @@ class Mover(Place):
         self._changed = True
         """Whether a transfer has changed since the last look at the queue."""
         self._manager.places.register(SITE, self)
+        self._manager.submissions.rules.append(_admit)
         for job in list(self._placed.values()):
             self._carry_on(job, again=True)
 
@@ -142,7 +148,7 @@ class Mover(Place):
                 said = f"{failure}\n"
                 raise
             finally:
-                _write_streams(job, said)
+                _write_streams(job, said, work.access.umask)
 
         try:
             await work.run(functools.partial(body, self._resolve(job)))
@@ -158,7 +164,8 @@ class Mover(Place):
         progress.trouble = ""
         proven = {"DataVerifiedChecksum": progress.checksum, "DataSourceUsed": progress.source}
         outcome = {name: str(value) if value and not error else None for name, value in proven.items()}
-        self._note(tag, progress, DataError=error, **outcome)
+        # Running it again may replace what it has just written.
+        self._note(tag, progress, DataError=error, **outcome, **({} if error else {_ASKED: time.time()}))
         result = Result(
             exit_code=1 if error else 0, ended=int(time.time()), wall=round(time.monotonic() - started, 3)
         )
@@ -200,7 +207,10 @@ class Mover(Place):
             sources, checksum = [*logical.sources, *sources[1:]], logical.checksum
         retries = int(job.number("DataRetries", self._manager.config.data.retries))
         overwrite = job.flag("DataOverwrite", True)
-        return Copy(sources, destination, work, retries, checksum, again, progress, overwrite)
+        outdated, asked = logical.outdated if logical else None, job.number(_ASKED, job.number("QDate") + 1)
+        return Copy(
+            sources, destination, work, retries, checksum, again, progress, overwrite, outdated, asked
+        )
 
     def _note(self, tag: str, progress: CopyProgress, **more: Any) -> None:
         values = {
@@ -222,6 +232,11 @@ class Mover(Place):
             self._queue.apply(job, event)
 
 
+def _admit(ad: dict[str, Any], occasion: Occasion) -> None:
+    if ad.get("JobUniverse") == Universe.DATA and not occasion.editing:
+        ad[_ASKED] = time.time()
+
+
 def _is_transfer(job: Job | None) -> bool:
     return job is not None and job.text("GridSite") == SITE
 
@@ -234,8 +249,9 @@ def _unfinished(job: Job) -> Unfinished | None:
     return None
 
 
-def _write_streams(job: Job, error: str) -> None:
+def _write_streams(job: Job, error: str, umask: int) -> None:
+    opener = functools.partial(os.open, mode=0o666 & ~umask)
     for stream, text in (("Out", ""), ("Err", error)):
         if path := launch.stream_destination(job, stream):
-            with contextlib.suppress(OSError), open(path, "w", encoding="utf-8") as file:  # the ad has it too
-                file.write(text)
+            with contextlib.suppress(OSError), open(path, "w", encoding="utf-8", opener=opener) as file:
+                file.write(text)  # the ad has it too

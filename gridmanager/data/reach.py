@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from gridmanager.client import umask
 from gridmanager.config.data import DataConfig, EndpointConfig
 from gridmanager.data.endpoints import plugin
 from gridmanager.data.endpoints.base import Endpoint, TransferError
@@ -28,7 +29,7 @@ _KEPT = 64
 
 
 class Access(NamedTuple):
-    """The files of a job's credentials, and its plugins."""
+    """The files of a job's credentials, its plugins, and its submitter's umask."""
 
     proxy: str = ""
     token: str = ""
@@ -37,6 +38,7 @@ class Access(NamedTuple):
     plugins: tuple[tuple[str, str], ...] = ()
     operator: bool = True
     """Whether the credentials of the manager's own account may serve, as they may not for a remote user."""
+    umask: int = umask.current()
 
     @classmethod
     def of(cls, job: Job) -> Access:
@@ -54,6 +56,7 @@ class Access(NamedTuple):
             job.text("AWSRegion"),
             tuple((scheme, path(program)) for scheme, program in plugins.items()),
             not job.cluster.attributes.get(REMOTE_USER),
+            int(job.number("GridUmask", cls().umask)) & 0o777,
         )
 
 

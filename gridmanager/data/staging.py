@@ -115,7 +115,7 @@ class Stager:
             found.update(zip(logical, self._runtime.catalog().resolve(job, logical, site), strict=True))
 
         def at_the_node(location: Location, name: str) -> nodefetch.FetchStep | None:
-            (best, *_), checksum = found[location]
+            best, checksum = found[location].sources[0], found[location].checksum
             if checksum:
                 return nodefetch.from_site(site, best, name, checksum)
             return nodefetch.step(self._runtime.reach, location, name, access)

@@ -30,15 +30,17 @@ def to_dag(plan: WorkflowPlan, layout: Layout, clean: bool = True) -> Dag:
         own = name in producers
         return names.url(f"{layout.collection}/{name}" if own else plan.files[name].path)
 
-    def copy(kind: str, name: str, to: str, register: bool = True) -> str:
+    def copy(kind: str, name: str, commands: dict[str, object]) -> str:
         after = [_node(producer)] if (producer := producers.get(name)) and producer in plan.steps else []
-        nodes.append(node := dag.job(f"{kind}.{len(nodes)}", transfer(url(name), to, register), after=after))
+        nodes.append(node := dag.job(f"{kind}.{len(nodes)}", commands, after=after))
         return node
 
     for job, step in plan.steps.items():
         after = [_node(parent) for parent in plan.graph.parents[job] if parent in plan.steps]
         for key in ((name, step.site) for name in job.inputs if (name, step.site) in plan.stage_in):
-            copies[key] = copies.get(key) or copy("stage-in", key[0], plan.stage_in[key])
+            copies[key] = copies.get(key) or copy(
+                "stage-in", key[0], transfer(url(key[0]), plan.stage_in[key])
+            )
             after.append(copies[key])
         options = {name: value for name, value in _profile(job, step).node.items() if name != "site"}
         try:
@@ -47,7 +49,8 @@ def to_dag(plan: WorkflowPlan, layout: Layout, clean: bool = True) -> Dag:
         except UserError as error:
             raise UserError(f"job {job.id}: {error}") from None
     for name, to in plan.stage_out.items():
-        copy("stage-out", name, to, producers[name].outputs[name].register)
+        commands = transfer(url(name), to, producers[name].outputs[name].register)
+        copy("stage-out", name, commands | {"+DataOverwrite": False})
     if clean and nodes:
         dag.job("clean.up", _cleaning(plan, layout), after=nodes)
     return dag

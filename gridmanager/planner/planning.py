@@ -60,6 +60,8 @@ class WorkflowPlan:
     stage_in: dict[tuple[str, str], str] = field(default_factory=dict)
     """Where each copy goes, by the file's name and the site."""
     stage_out: dict[str, str] = field(default_factory=dict)
+    passed_over: dict[str, str] = field(default_factory=dict)
+    """The inputs that have a good replica, by the location of another that has changed."""
 
     @property
     def empty(self) -> bool:
@@ -83,6 +85,13 @@ def make_plan(
 ) -> WorkflowPlan:
     """`sites` says of each whether it can hold files."""
     plan, recipes = WorkflowPlan(graph, files), _recipes(graph, files)
+    given = [file for name, file in files.items() if file.changed and name not in graph.producers]
+    if stale := [at for file in given if not file.replicas for at in file.changed]:
+        raise UserError(
+            f"{listed(stale)} changed after being registered, so what was made from that may be stale; "
+            "accept the new content with `grid data register --replace`, or put the old back"
+        )
+    plan.passed_over = {at: file.path for file in given for at in file.changed}
 
     def lack(name: str) -> str | None:
         if (file := files.get(name)) is None or not file.replicas:

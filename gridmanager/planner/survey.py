@@ -24,6 +24,8 @@ class Known(NamedTuple):
     """The good ones."""
     recipe: str | None = None
     """What a planned job made it from; None if it was given to us."""
+    changed: Sequence[str] = ()
+    """The replicas that hold something else now."""
 
 
 class Survey:
@@ -48,8 +50,11 @@ class Survey:
         self.files = {name: _known(file, states) for name, file in found.items()}
         for name, file in self._listed(entries).items():
             new, old = _known(file, {}), self.files.get(name)
-            same = old.replicas if old and (old.path, old.checksum) == (new.path, new.checksum) else []
-            self.files[name] = new._replace(replicas=list(dict.fromkeys(new.replicas + same)))
+            if old and (old.path, old.checksum) == (new.path, new.checksum):
+                # The replica catalog may give a checksum, which is believed until it is seen to be wrong.
+                good = (at for at in dict.fromkeys(new.replicas + old.replicas) if at not in old.changed)
+                new = new._replace(replicas=list(good), changed=old.changed)
+            self.files[name] = new
 
     def sites(self, chosen: Sequence[str], output: Location) -> dict[str, bool]:
         """Where jobs may run, and whether each can hold files. `local` is among them if it is alone."""
@@ -62,7 +67,8 @@ class Survey:
 
     def register(self) -> None:
         """Put the workflow's replica catalog into ours, with the checksums that were worked out."""
-        for some in _parts(self._entries):
+        sound = [entry for entry in self._entries if entry["location"] in self.files[entry["name"]].replicas]
+        for some in _parts(sound):
             self._register(some)
 
     def _listed(self, entries: list[Json]) -> dict[str, Json]:
@@ -111,7 +117,8 @@ def good_replicas(file: Json, states: dict[tuple[str, str], str]) -> list[str]:
 
 def _known(file: Json, states: dict[tuple[str, str], str]) -> Known:
     recipe = file["metadata"].get("Recipe") if file["derived"] else None
-    return Known(path_of(file), file["size"], file["checksum"], good_replicas(file, states), recipe)
+    changed = [at for at in file["replicas"] if states.get((path_of(file), at)) == "damaged"]
+    return Known(path_of(file), file["size"], file["checksum"], good_replicas(file, states), recipe, changed)
 
 
 def _parts(items: Sequence[Any]) -> Iterator[Sequence[Any]]:

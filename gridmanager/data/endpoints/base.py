@@ -46,9 +46,15 @@ class FileEntry:
     """Changes when its content does; empty if the endpoint has no such thing."""
     checksum: Checksum | None = None
     """The checksum that the endpoint has on record, if any."""
-    executable: bool = False
+    mode: int | None = None
+    """Its permission bits, if the endpoint has any."""
+    mtime_ns: int | None = None
     identity: str = ""
     """`INODE SIZE SECONDS`, which is the same through any link and on any host that mounts it; or empty."""
+    changed_after: float | None = None
+    """A time on our clock, no later than its last change. Setting its mtime back does not hide that."""
+    stamp: str = ""
+    """With an `identity`: what no write leaves as it is. Empty so soon after a change that one could."""
 
 
 @dataclass
@@ -66,10 +72,18 @@ class PartialFile:
     """Bytes beyond `offset` that `write` expects to find there, and so not to send."""
     free: int | None = None
     """The room that there is for it, if the endpoint can tell."""
+    umask: int = 0o077
+    """Of whoever asked for the copy."""
 
     @property
     def location(self) -> Location:
         return self.target.parent.child(DRAFT_PREFIX + self.key)
+
+    def final_mode(self, replaced: FileEntry | None) -> int:
+        """Until it gets its name it is private. Its owner can run a program, whatever that replaces."""
+        mode = 0o666 if self.source.mode is None else self.source.mode
+        limit = 0o777 if replaced is None or replaced.mode is None else replaced.mode | 0o100
+        return mode & limit & ~self.umask
 
 
 class Hasher:
@@ -113,7 +127,7 @@ class Endpoint(ABC):
 
     @abstractmethod
     def publish(self, draft: PartialFile) -> None:
-        """Give the draft its final name, in one step."""
+        """Give the draft its mode and its source's time, where there are such; then its name, in one step."""
 
     @abstractmethod
     def delete(self, location: Location, folder: bool = False) -> None:
@@ -127,14 +141,14 @@ class Endpoint(ABC):
 
     def begin(self, draft: PartialFile, resume: bool) -> None:
         """Make the draft's folder, and set its `offset`, `free` and `handle`."""
-        self.make_folder(draft.target.parent)
+        self.make_folder(draft.target.parent, draft.umask)
         if (there := self.stat(draft.target)) and there.folder:
             raise TransferError(f"{draft.target} is a folder; to copy into it, end its name with /")
         if resume and (earlier := self.stat(draft.location)):
             draft.offset = earlier.size or 0
 
-    def make_folder(self, location: Location) -> None:
-        """Make it and its parents. Some endpoints have no folders to make."""
+    def make_folder(self, location: Location, umask: int = 0) -> None:
+        """Make it and its parents. Some endpoints have no folders to make, or no modes."""
         return
 
     def children(self, folder: Location) -> Iterator[FileEntry]:

@@ -52,7 +52,7 @@ class GridFtpEndpoint(Endpoint):
                 return Checksum(algorithm, digits)
         return None
 
-    def make_folder(self, location: Location) -> None:
+    def make_folder(self, location: Location, umask: int = 0) -> None:
         if location.path.strip("/") and not self.stat(location):
             self.make_folder(location.parent)
             try:

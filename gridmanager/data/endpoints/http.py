@@ -126,7 +126,7 @@ class Http(Endpoint):
         with self._ask("HEAD", location, {"Want-Digest": name}, (400, 403, 405, 501)) as response:
             return _digests(response.headers).get(algorithm) if response.ok else None
 
-    def make_folder(self, location: Location) -> None:
+    def make_folder(self, location: Location, umask: int = 0) -> None:
         if location.path.strip("/"):
             # 405: it exists. 409: the one above does not. If it is forbidden, the upload will say so.
             with self._ask("MKCOL", _as_folder(location), {}, (403, 405, 409, 501)) as response:

@@ -7,6 +7,7 @@ import errno
 import os
 import shutil
 import stat
+import time
 from collections.abc import Iterable, Iterator
 
 from glidein.durable import sync
@@ -14,6 +15,9 @@ from gridmanager.data.endpoints import base
 from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
 from gridmanager.jobs.locations import Checksum, Location
 
+_PRIVATE = 0o600
+_TICK_SECONDS = 2
+"""Of the coarsest file system's clock."""
 _PASSING = (errno.EIO, errno.ESTALE, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ETIMEDOUT)
 
 
@@ -51,19 +55,25 @@ class Local(Endpoint):
     def own_checksum(self, location: Location, algorithm: str) -> Checksum:
         return base.checksum_of(self.read(location, FileEntry()), algorithm)
 
-    def make_folder(self, location: Location) -> None:
+    def make_folder(self, location: Location, umask: int = 0) -> None:
         with doing("make the folder", location):
-            os.makedirs(location.path, exist_ok=True)
+            if not os.path.isdir(location.parent.path):  # makedirs would give no mode to the parents
+                self.make_folder(location.parent, umask)
+            os.makedirs(location.path, 0o777 & ~umask | 0o700, exist_ok=True)
 
     def begin(self, draft: PartialFile, resume: bool) -> None:
         super().begin(draft, resume)
+        with doing("write", draft.target), contextlib.suppress(FileNotFoundError):
+            left = os.lstat(draft.location.path)
+            if stat.S_ISREG(left.st_mode) and stat.S_IMODE(left.st_mode) != _PRIVATE:
+                _set_mode(draft.location.path, _PRIVATE)
         with doing("look at", draft.target.parent):
             usage = shutil.disk_usage(draft.target.parent.path)
         draft.free = usage.free if usage.total else None  # some FUSE file systems report nothing
 
     def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
-        flags, mode = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o777 if draft.source.executable else 0o666
-        with doing("write", draft.target), open(os.open(draft.location.path, flags, mode), "wb") as file:
+        flags = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
+        with doing("write", draft.target), open(os.open(draft.location.path, flags, _PRIVATE), "wb") as file:
             file.truncate(file.seek(draft.offset))
             for chunk in chunks:
                 file.write(chunk)
@@ -75,6 +85,10 @@ class Local(Endpoint):
 
     def publish(self, draft: PartialFile) -> None:
         with doing("write", draft.target):
+            if (mtime := draft.source.mtime_ns) is not None:
+                with contextlib.suppress(PermissionError):  # on some mounts, all files are another user's
+                    os.utime(draft.location.path, ns=(time.time_ns(), mtime))
+            _set_mode(draft.location.path, draft.final_mode(self.stat(draft.target)))
             os.replace(draft.location.path, draft.target.path)
         with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
             sync(draft.target.parent.path)
@@ -89,18 +103,34 @@ class Local(Endpoint):
             (os.unlink if os.path.islink(path) else shutil.rmtree)(path)
 
 
+def _set_mode(path: str, mode: int) -> None:
+    try:
+        os.chmod(path, mode)
+    except OSError as error:
+        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):  # a file system with no modes
+            raise
+
+
 def _entry(path: str, name: str) -> FileEntry:
     """Links are followed, because what they lead to would not be at the destination."""
     status = os.stat(path)
     if stat.S_ISDIR(status.st_mode):
-        return FileEntry(name, folder=True)
+        return FileEntry(name, folder=True, mode=status.st_mode & 0o777)
     if not stat.S_ISREG(status.st_mode):
         if name:  # it is listed, and cannot be copied
             return FileEntry(name)
         raise TransferError(f"{path} is neither a file nor a folder")
-    identity = f"{status.st_ino} {status.st_size} {status.st_mtime_ns // 10**9}"
-    executable = bool(status.st_mode & 0o100)
-    return FileEntry(name, False, status.st_size, _version(status), executable=executable, identity=identity)
+    settled = time.time() - status.st_ctime > _TICK_SECONDS
+    return FileEntry(
+        name,
+        size=status.st_size,
+        version=_version(status),
+        mode=status.st_mode & 0o777,
+        mtime_ns=status.st_mtime_ns,
+        identity=f"{status.st_ino} {status.st_size} {status.st_mtime_ns // 10**9}",
+        changed_after=status.st_ctime,
+        stamp=f"{_version(status)} {status.st_ctime_ns}" if settled else "",
+    )
 
 
 def _version(status: os.stat_result) -> str:

@@ -46,12 +46,14 @@ class AtSite(Endpoint):
         digits = self._call("checksum", path=location.path, algorithm=algorithm)
         return Checksum(algorithm, digits) if digits else None
 
-    def make_folder(self, location: Location) -> None:
-        self._call("make_folder", path=location.path)
+    def make_folder(self, location: Location, umask: int = 0) -> None:
+        self._call("make_folder", path=location.path, umask=umask)
 
     def begin(self, draft: PartialFile, resume: bool) -> None:
         paths = {"folder": draft.target.parent.path, "target": draft.target.path}
-        draft.offset, draft.free = self._call("begin", draft=draft.location.path, resume=resume, **paths)
+        draft.offset, draft.free = self._call(
+            "begin", draft=draft.location.path, resume=resume, umask=draft.umask, **paths
+        )
 
     def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         offset = draft.offset
@@ -64,8 +66,8 @@ class AtSite(Endpoint):
                 offset += len(piece)
 
     def publish(self, draft: PartialFile) -> None:
-        executable = draft.source.executable
-        self._call("publish", draft=draft.location.path, target=draft.target.path, executable=executable)
+        paths = {"draft": draft.location.path, "target": draft.target.path}
+        self._call("publish", mode=draft.final_mode(None), mtime_ns=draft.source.mtime_ns, **paths)
 
     def delete(self, location: Location, folder: bool = False) -> None:
         self._call("delete", path=location.path, tree=folder)

@@ -1,26 +1,18 @@
 """The shell commands behind SITE:path, on this machine's own `sh`."""
 
-import asyncio
 import hashlib
 import os
 
-import psutil
 import pytest
 
 from backends.files import userfiles
-from backends.shell.connection import SiteConnection
-from backends.shell.requests import ShellProfile
-from backends.transports import transport_for
-from tests.researcher import until
+from tests.backends.connections import local_connection
 
 
 @pytest.fixture
 async def perform():
-    connection = SiteConnection(transport_for({"host": None}), ShellProfile("true", None))
-    yield userfiles.UserFiles(connection).perform
-    shell = psutil.Process(int((await connection.run("echo $$")).text))
-    await connection.close()
-    await asyncio.to_thread(until, lambda: not shell.is_running())
+    async with local_connection() as connection:
+        yield userfiles.UserFiles(connection).perform
 
 
 async def test_a_large_files_checksum_is_worked_out_in_the_background(perform, tmp_path, monkeypatch):
@@ -43,3 +35,24 @@ async def test_odd_names_are_listed_and_a_link_is_deleted_without_what_it_leads_
         assert (await perform("stat", path=f"{tmp_path}/link/{name}"))["value"]["size"] == 1
     await perform("delete", path=f"{tmp_path}/link/", tree=True)
     assert (os.listdir(tmp_path), len(os.listdir(tmp_path / "real"))) == (["real"], 3)
+
+
+@pytest.mark.parametrize(("resume", "left"), [(False, False), (True, False), (True, True)])
+async def test_a_draft_is_private_from_its_first_byte(perform, tmp_path, resume, left):
+    draft, carrier = tmp_path / "draft", tmp_path / "carrier"
+    carrier.write_text("secret")
+    if left:
+        draft.touch()
+        draft.chmod(0o644)
+    await perform(
+        "begin", folder=str(tmp_path), draft=str(draft), target=f"{tmp_path}/x", resume=resume, umask=0
+    )
+    await perform("write", path=str(draft), offset=0, carrier=str(carrier))
+    assert (draft.read_text(), draft.stat().st_mode & 0o777) == ("secret", 0o600)
+
+
+async def test_a_file_has_a_stamp_only_once_a_write_would_change_it():
+    line = "7 5 1000 2000 -rwsr-S---"
+    fresh, settled = (userfiles._entry(line, "file", (now, 50.0)) for now in (2001, 2010))
+    assert (fresh["stamp"], settled["stamp"]) == ("", "7 5 1000 2000")
+    assert (settled["changed_after"], settled["mode"]) == (39, 0o740)

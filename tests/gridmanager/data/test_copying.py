@@ -8,6 +8,7 @@ import os
 import random
 import subprocess
 import threading
+import time
 from types import SimpleNamespace
 
 import pytest
@@ -89,6 +90,7 @@ def server():
 def copy(tmp_path):
     reach, pauses = Reach(DataConfig, tmp_path, None), []
     work = SimpleNamespace(salt="", keep_drafts=True, pause=pauses.append, check=lambda: None)
+    work.access = Access(umask=0o022)
     work.turn = work.alone_at = contextlib.nullcontext
     work.report = lambda *_, **__: None
     work.endpoint = lambda location: reach.endpoint(location, Access(operator=False), work.check)
@@ -134,6 +136,26 @@ def test_a_file_that_appears_during_a_careful_copy_is_kept(server, copy, tmp_pat
     with pytest.raises(TransferError, match="already holds something else"):
         copy(f"{server.url}/file", checksum=OLD_SUM, overwrite=False)
     assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("copy", b"mine")]
+
+
+def test_a_file_that_is_edited_during_a_copy_is_kept(server, copy, tmp_path):
+    server.turns, mine = [(OLD, None)], tmp_path / "copy"
+    mine.write_text("old")
+    asked = mine.stat().st_ctime
+    time.sleep(0.05)  # a file's clock ticks coarsely
+    copy.work.report = lambda *_, **__: mine.write_text("edited")
+    with pytest.raises(TransferError, match="has changed since"):
+        copy(f"{server.url}/file", asked_at=asked)
+    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("copy", "edited")]
+
+
+def test_a_draft_is_private(server, copy, tmp_path):
+    server.turns, modes = [(OLD, None)], set()
+    copy.work.report = lambda *_, **__: modes.update(
+        path.stat().st_mode & 0o777 for path in tmp_path.iterdir()
+    )
+    copy(f"{server.url}/file")
+    assert (modes, (tmp_path / "copy").stat().st_mode & 0o777) == ({0o600}, 0o644)
 
 
 @pytest.mark.parametrize("there", [None, OLD], ids=["nothing", "the same"])
