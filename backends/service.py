@@ -7,6 +7,7 @@ import base64
 import json
 import os
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from backends.batch.shellsite import ShellSite
@@ -16,18 +17,29 @@ from backends.dialects import DIALECTS, load
 from backends.dialects.backlog import WithBacklog
 from backends.dialects.base import Dialect
 from backends.errors import checked_settings
-from backends.files.cache import Progress
 from backends.files.folder import Folder
 from backends.files.outputs import OutputFetcher
 from backends.files.pool import PoolFolder
+from backends.files.store import SiteStore
+from backends.files.upload import Progress
 from backends.files.userfiles import UserFiles
 from backends.following import start_vital, wait_at_most
 from backends.shell import probe
 from backends.shell.connection import SiteConnection
 from backends.shell.login import InteractiveLogin
 from backends.transports import transport_for
-from gahp.messages import PEEK_BYTES, Challenge, Delivery, Fetch, SiteSettings, StatusReport, Tracked
+from gahp.messages import (
+    PEEK_BYTES,
+    Challenge,
+    Delivery,
+    Fetch,
+    SiteSettings,
+    StatusReport,
+    StoreBudget,
+    Tracked,
+)
 from gahp.server import Failure, GahpCommand
+from gahp.store import Store
 from glidein.plan import Launch
 
 if TYPE_CHECKING:
@@ -54,7 +66,9 @@ class SiteService:
         if "gateway" in site:
             from backends.gateways.service import GatewayService  # it imports cryptography, which is slow
 
-            self._site = GatewayService(site["gateway"], site["settings"], attempts)
+            self._site = GatewayService(
+                site["gateway"], site["settings"], attempts, Store(Path(site["store"]))
+            )
         else:
             self._site = _BatchService(site, attempts)
 
@@ -90,6 +104,7 @@ class _BatchService:
         self._batch: _BatchParts | None = None
         self._login: InteractiveLogin | None = None
         self._progress: Progress = {}
+        self._store = SiteStore(self._folder, self._progress, Store(Path(site["store"])))
         self._python: str | None = None
         self._machine: dict[str, Any] = {}
         self._ready = asyncio.Event()
@@ -145,7 +160,8 @@ class _BatchService:
         before = dict(self._progress)
         while not tracker.changed.is_set() and self._progress == before:
             await wait_at_most(tracker.changed, 0.5 if tracker.attempts else 5)
-        return tracker.take_report(*((name, *moved) for name, moved in self._progress.items()))
+        report = tracker.take_report(*((name, *moved) for name, moved in self._progress.items()))
+        return report | {"holds": self._store.holds} if self._store.holds else report
 
     async def fetch(self, fetch: Fetch) -> Delivery:
         return await self.batch.fetcher.fetch(fetch, await self.batch.tracker.state_file(fetch["tag"]))
@@ -158,9 +174,10 @@ class _BatchService:
     async def discard(self, tags: list[str]) -> None:
         await self.batch.tracker.discard(tags)
 
-    async def sweep(self, linger: float) -> None:
-        await self.batch.site.cache.sweep(linger)
+    async def sweep(self, budget: StoreBudget) -> tuple[int, int] | None:
+        await self._store.sweep(budget)
         await self.batch.site.credentials.store()  # an earlier helper may have left some
+        return self._store.holds
 
     async def delegate(self, credentials: dict[str, str | None]) -> None:
         self.batch.site.credentials.want(credentials)
@@ -171,7 +188,7 @@ class _BatchService:
         kind = DIALECTS[name]
         settings = checked_settings(name, self._settings, {"grace": kind.grace, **kind.defaults}, zero=True)
         grace, dialect = settings.pop("grace"), kind(settings)
-        site = ShellSite(self._folder, cast(Dialect, WithBacklog(dialect, self._folder.word)), self._progress)
+        site = ShellSite(self._folder, cast(Dialect, WithBacklog(dialect, self._folder.word)), self._store)
         tracker = Tracker(site, grace, attempts)
         start_vital(tracker.run())
         fetcher = OutputFetcher(self._folder, self._progress, grace)

@@ -12,7 +12,7 @@
 | `GRID_FETCH`   | fetch: Fetch               | a Delivery                                       |
 | `GRID_PEEK`    | tag, stream, offset        | the next part of stdout or stderr, in base64     |
 | `GRID_DISCARD` | tags                       | nothing; their sandboxes are gone                |
-| `GRID_SWEEP`   | linger                     | nothing; inputs that no attempt needs are gone   |
+| `GRID_SWEEP`   | budget: StoreBudget        | the bytes and entries left in the site's store   |
 | `GRID_DELEGATE`| credentials: {name: text}  | nothing; the site is to have these and no others |
 | `GRID_TUNNEL`  | see `PoolFolder.tunnel`    | nothing; the site's nodes can reach the manager  |
 | `GRID_FILES`   | write, remove, folders     | the sizes of the files in those folders          |
@@ -73,8 +73,22 @@ class SiteSettings(TypedDict):
     """Greater than that of any earlier helper, which can make no ticket once this one has connected."""
     private_dir: str
     """A folder on this computer, for control sockets."""
+    store: str
+    """The folder of the store on this computer."""
     gateway: NotRequired[GatewaySite]
-    """With this, only `settings` counts besides."""
+    """With this, only `settings` and `store` count besides."""
+
+
+class StoreBudget(TypedDict):
+    """For a site's or a startd's store. Entries that jobs need stay whatever it says."""
+
+    keep: float
+    """Seconds for which an entry may go unused."""
+    size: int
+    files: int
+
+
+NO_BUDGET = StoreBudget(keep=0, size=0, files=0)
 
 
 class Tracked(TypedDict):
@@ -92,6 +106,8 @@ class StatusReport(TypedDict):
     """The Code and message of what keeps the helper from following its attempts."""
     transfers: list[tuple[str, int, int]]
     """Name, bytes moved and bytes in all, for each large transfer under way."""
+    holds: NotRequired[tuple[int, int]]
+    """The bytes and entries in the site's store, if they have been seen."""
 
 
 class Fetch(TypedDict):

@@ -63,6 +63,9 @@ class Store:
                 found.append((path.stat().st_mtime, f"{path.parent.name}/{path.name}"))
         return {name: when for when, name in sorted(found, reverse=True)}
 
+    def size(self) -> int:
+        return files.size_of(self._objects)
+
     @property
     def progress(self) -> list[tuple[str, int, int]]:
         """The source, the bytes so far and the bytes in all, of each tree that is being added."""

@@ -32,19 +32,6 @@ def messages(set_name: str, path: str, name: str, follow: bool = True) -> Iterat
                 yield {**head, "start": start}, file.read(min(PIECE, status.st_size - start))
 
 
-def store(folder: str, message: FilePart, data: bytes) -> None:
-    """Write what the manager sent. The manager is trusted, and sends no links."""
-    path = os.path.join(folder, message["name"])
-    if message.get("folder"):
-        os.makedirs(path, exist_ok=True)
-    else:
-        if message["start"]:
-            os.chmod(path, 0o600)
-        with open(path, "ab" if message["start"] else "wb") as file:
-            file.write(data)
-    os.chmod(path, message["mode"])
-
-
 def version(*paths: str | os.PathLike[str]) -> object:
     """A value that changes whenever one of these files does. None if one cannot be looked at."""
     with contextlib.suppress(OSError, ValueError):
@@ -69,20 +56,6 @@ def clone(source: str, target: str) -> bool:
         return True
     os.unlink(target)
     return False
-
-
-def copy_into(source: str, target: str) -> None:
-    """Copy a folder's contents, with their modes, over whatever is there."""
-    for entry in os.scandir(source):
-        path = os.path.join(target, entry.name)
-        if entry.is_dir():
-            os.makedirs(path, exist_ok=True)
-            copy_into(entry.path, path)
-            shutil.copymode(entry.path, path)
-        else:
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)  # it may be read-only
-            shutil.copy(entry.path, path)
 
 
 def remove(path: str) -> None:

@@ -19,12 +19,14 @@ from glidein.outputs import Outputs
 from glidein.policy import Policy
 from glidein.starter import CannotStart, Needs, Starter
 from glidein.status import Cause
+from glidein.store import NodeStore
 
 VACATE_SECONDS = 20
 """Between asking a program that saves checkpoints to end, and killing it."""
 _PASSED_OVER = 32
 """How many waiting attempts a smaller one may overtake."""
-_SMALL_INPUTS = 4 << 20
+_SMALL_INPUTS = 32 << 10
+"""Bytes, as they are packed, with which a sandbox is filled sooner than a thread could be started."""
 _WARNING_SECONDS = 5
 """Slurm sends SIGCONT to all of a job's processes before it sends SIGTERM to any."""
 
@@ -49,9 +51,8 @@ class Machine:
         self.allocation = allocation
         self.policy = policy
         self.scratch = scratch
-        self.cache = f"{scratch}/inputs"
-        self.inputs: dict[str, int] = {}
-        """The sets that are whole in the cache, with their sizes."""
+        self.store = NodeStore(f"{scratch}/store")
+        self.on_lost: Callable[[str], None] = lambda key: None
         self.waiting: dict[str, Starter] = {}
         self.running: dict[str, Starter] = {}
         self.free = Needs(allocation.cpus, allocation.memory, allocation.disk, len(allocation.gpus))
@@ -74,7 +75,6 @@ class Machine:
         self._loop.add_signal_handler(signal.SIGCHLD, self._reap)
         self._warned = 0.0
         self._loop.add_signal_handler(signal.SIGCONT, self._warn)
-        os.mkdir(self.cache)
 
     def has_time(self, seconds: float) -> bool:
         return self.allocation.ends is None or time.time() + seconds < self.allocation.ends
@@ -97,6 +97,16 @@ class Machine:
         for starter in list(itertools.islice(self.waiting.values(), None if self.closed else _PASSED_OVER)):
             if self._try_to_start(starter) and not self.free.cpus:
                 return
+
+    def has_inputs(self, starter: Starter) -> bool:
+        return all(key in self.store.sizes for key in starter.entries)
+
+    def lose(self, key: str, cause: Cause, detail: str) -> None:
+        """Drop an entry of the store, and give back the attempts that wait for it."""
+        self.store.drop(key)
+        self.on_lost(key)
+        for starter in [starter for starter in self.waiting.values() if key in starter.entries]:
+            self.stop(starter.tag, cause, detail)
 
     def stop(self, tag: str, cause: Cause, detail: str = "") -> None:
         """End an attempt with no result. A program gets SIGTERM, and some time to save its state."""
@@ -143,13 +153,19 @@ class Machine:
             self.stop(starter.tag, Cause.DISK_LIMIT, f"it used {starter.usage['disk_kb']} KiB")
 
     def _try_to_start(self, starter: Starter) -> bool:
+        if starter.tag not in self.waiting:  # it needed an entry that another found damaged
+            return False
         if self.closed or not self.has_time(starter.order.get("expected", 0)):
             self.stop(starter.tag, Cause.UNSENT, "the glide-in has too little time left")
         elif self.policy.watchful and not self.policy.says("Start", starter.ad):
             self.stop(starter.tag, Cause.UNSENT, "the owner's START is false")
-        elif starter.unconfirmed or not all(key in self.inputs for key in starter.sets):
+        elif starter.unconfirmed or not self.has_inputs(starter):
             return False
         elif starter.needs.within(self.free):
+            if damaged := self.store.damaged(starter.entries):
+                for key in damaged:
+                    self.lose(key, Cause.UNSENT, "the node removed or damaged an input")
+                return False
             self._start(starter)
             return True
         elif self.policy.watchful:
@@ -206,10 +222,10 @@ class Machine:
         self.free = self.free.minus(starter.needs)
         starter.gpus, self._gpus = self._gpus[: starter.needs.gpus], self._gpus[starter.needs.gpus :]
         starter.cores, self._cores = self._cores[: starter.needs.cpus], self._cores[starter.needs.cpus :]
-        if sum(self.inputs[key] for key in starter.sets) < _SMALL_INPUTS:
-            self._advance(starter, lambda: starter.make_sandbox(self.cache))
+        if sum(self.store.sizes[key] for key in starter.entries) < _SMALL_INPUTS:
+            self._advance(starter, lambda: starter.make_sandbox(self.store))
         else:
-            preparing = self._loop.run_in_executor(None, starter.make_sandbox, self.cache)
+            preparing = self._loop.run_in_executor(None, starter.make_sandbox, self.store)
             preparing.add_done_callback(lambda done: self._advance(starter, done.result))
 
     def _advance(self, starter: Starter, before: Callable[[], None] = lambda: None) -> None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict, Union
 
+from glidein.packs import Recipe
 from glidein.plan import Launch
 from glidein.status import StatusUpdate
 
@@ -30,7 +31,7 @@ class HelloReply(TypedDict):
 
 
 class StartdState(TypedDict):
-    """Follows `welcome`. `news` covers every attempt that the startd has, and `inputs` its sets' sizes."""
+    """Follows `welcome`. `news` covers every attempt that the startd has, and `inputs` its entries' sizes."""
 
     op: Literal["state"]
     ad: dict[str, Any]
@@ -71,8 +72,15 @@ class InputSent(_AfterFiles):
     op: Literal["whole"]
 
 
+class EntryPart(TypedDict):
+    """It carries the next bytes of an entry for the startd's store. `whole` follows the last."""
+
+    op: Literal["entry"]
+    set: str
+
+
 class InputAbsent(TypedDict):
-    """`lacks`: the startd could not store this set. `drop`: it need not keep it any longer."""
+    """`lacks`: the startd could not store this entry, or has lost it. `drop`: it need not keep it."""
 
     op: Literal["lacks", "drop"]
     set: str
@@ -86,7 +94,7 @@ class _FileKind(TypedDict, total=False):
 
 
 class FilePart(_FileKind):
-    """A folder, a link or a piece of a file, in a set of inputs or outputs."""
+    """A folder, a link or a piece of a file, in a set of outputs."""
 
     op: Literal["file"]
     set: str
@@ -120,10 +128,9 @@ class Bye(TypedDict):
 
 
 class _RunOptions(TypedDict, total=False):
-    inputs: list[str]
-    """The sets to copy into the sandbox."""
-    restore: str
-    """A set that holds a checkpoint: `work/`, `stdout` and `stderr`."""
+    inputs: list[Recipe]
+    restore: Recipe
+    """It makes a checkpoint: `work/`, `stdout` and `stderr`."""
     checkpoint: dict[str, Any]
     """The `files` to save, and whether also `on_evict`."""
     credentials: dict[str, str]
@@ -181,5 +188,5 @@ class Leave(TypedDict):
 
 Message = Union[
     Hello, HelloReply, StartdState, Advertise, Updates, CheckpointSaved, InputSent, InputAbsent, FilePart,
-    Ping, Peek, Bye, Run, CancelAttempt, ForgetAttempts, RenewCredential, Configure, Leave,
+    EntryPart, Ping, Peek, Bye, Run, CancelAttempt, ForgetAttempts, RenewCredential, Configure, Leave,
 ]  # fmt: skip

@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from glidein import files, links, messages, wire
+from glidein import links, messages, wire
 from glidein.allocation import Allocation
 from glidein.backlog import Backlog
 from glidein.backoff import backoff
@@ -66,8 +66,7 @@ class Startd:
         )
         self._outbox.has_work = lambda: bool(self._machine.waiting)
         self._backlog = Backlog(self._machine, folder, holder) if folder else None
-        self._arriving: dict[str, int] = {}
-        self._spoiled: set[str] = set()
+        self._machine.on_lost = self._report_lost
         self._told: dict[str, Any] = {}
         self._pinged = self._round_trip = 0.0
         self._draining = False
@@ -211,7 +210,7 @@ class Startd:
             asks=self._machine.policy.asks,
             left=ends and ends - sent,
             news=self._outbox.state(),
-            inputs=self._machine.inputs,
+            inputs=self._machine.store.sizes,
         )
         sender.send(state)
         self._outbox.connected(sender)
@@ -220,12 +219,9 @@ class Startd:
 
     def _disconnected(self) -> None:
         self._outbox.sender = None
-        for key in self._arriving:
-            files.remove(f"{self._machine.cache}/{key}")
-        self._arriving.clear()
-        self._spoiled.clear()
+        self._machine.store.drop_unfinished()
         for starter in list(self._machine.waiting.values()):
-            if not all(key in self._machine.inputs for key in starter.sets):
+            if not self._machine.has_inputs(starter):
                 self._machine.stop(starter.tag, Cause.UNSENT, "its inputs did not arrive")
 
     async def _obey(self, reader: wire.Reader) -> None:
@@ -258,33 +254,21 @@ class Startd:
             self._extended().configure(message["settings"])
             self._wake.set()
 
-    def _on_file(self, message: messages.FilePart, data: bytes) -> None:
-        key = message["set"]
-        self._arriving[key] = self._arriving.get(key, 0) + len(data) + 4096
-        try:
-            if key not in self._spoiled:
-                files.store(f"{self._machine.cache}/{key}", message, data)
-        except OSError as error:
-            self._spoiled.add(key)
-            log.warning("cannot store an input: %s", error)
+    def _on_entry(self, message: messages.EntryPart, data: bytes) -> None:
+        self._machine.store.append(message["set"], data)
 
     def _on_whole(self, message: messages.InputSent, _: bytes) -> None:
-        key = message["set"]
-        size = self._arriving.pop(key, 0)
-        if key not in self._spoiled and "unreadable" not in message:
-            self._machine.inputs[key] = size
-            return
-        self._spoiled.discard(key)
-        files.remove(f"{self._machine.cache}/{key}")
-        cause = Cause.BAD_INPUT if "unreadable" in message else Cause.NODE_FAULT
-        for starter in [starter for starter in self._machine.waiting.values() if key in starter.sets]:
-            self._machine.stop(starter.tag, cause, message.get("unreadable", "its disk is full"))
-        if self._outbox.sender:
-            self._outbox.sender.send({"op": "lacks", "set": key})
+        if "unreadable" in message:
+            self._machine.lose(message["set"], Cause.BAD_INPUT, message["unreadable"])
+        elif not self._machine.store.seal(message["set"]):
+            self._machine.lose(message["set"], Cause.NODE_FAULT, "its disk is full")
 
     def _on_drop(self, message: messages.InputAbsent, _: bytes) -> None:
-        self._machine.inputs.pop(message["set"], None)
-        files.remove(f"{self._machine.cache}/{message['set']}")
+        self._machine.store.drop(message["set"])
+
+    def _report_lost(self, key: str) -> None:
+        if self._outbox.sender:
+            self._outbox.sender.send({"op": "lacks", "set": key})
 
     def _on_cancel(self, message: messages.CancelAttempt, _: bytes) -> None:
         starter = self._machine.running.get(message["tag"])

@@ -18,11 +18,12 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 import classads
-from glidein import files, plan, processes
+from glidein import files, packs, plan, processes
 from glidein.durable import replacing
 from glidein.messages import Run
 from glidein.outputs import OutputFinder, Outputs
 from glidein.status import Cause, Result, summary
+from glidein.store import NodeStore
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _LIBRARY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
@@ -64,7 +65,8 @@ class Starter:
         self.needs = Needs(request["cpus"], request["memory_mb"] or 0, order.get("disk", 0), request["gpus"])
         self.limit: float | None = request["seconds"]
         self.checkpoint = order.get("checkpoint", {})
-        self.sets: list[str] = [*order.get("inputs", ()), *filter(None, [order.get("restore")])]
+        recipes = [*order.get("inputs", ()), *filter(None, [order.get("restore")])]
+        self.entries = [key for recipe in recipes for key in packs.entries_of(recipe)]
         self.ad = classads.ClassAd.from_json(order.get("ad", {}))
         self.rank = 0.0
         self.work = f"{scratch}/{self.tag}"
@@ -116,19 +118,23 @@ class Starter:
                 if stream is True:
                     os.close(os.open(self.beside(name), os.O_WRONLY | os.O_CREAT, 0o666))
 
-    def make_sandbox(self, cache: str) -> None:
+    def make_sandbox(self, store: NodeStore) -> None:
         """Fill the sandbox with inputs and any checkpoint. It may run in a thread. Raises CannotStart."""
         with _on_node():
             self._make_folder()
-            for key in self.order.get("inputs", ()):
-                files.copy_into(f"{cache}/{key}", self.work)
-            if self.sets:
+            for recipe in self.order.get("inputs", ()):
+                store.fill(self.work, recipe)
+            if self.entries:
                 self.outputs.note_inputs()
             if restore := self.order.get("restore"):
-                files.copy_into(f"{cache}/{restore}/work", self.work)
-                self.outputs.note_restored(os.listdir(f"{cache}/{restore}/work"))
-                for stream in set(os.listdir(f"{cache}/{restore}")) - {"work"}:
-                    shutil.copyfile(f"{cache}/{restore}/{stream}", self.beside(stream))
+                os.mkdir(saved := self.beside("restored"), 0o700)
+                store.fill(saved, restore)
+                names = os.listdir(f"{saved}/work")
+                shutil.copytree(f"{saved}/work", self.work, copy_function=os.replace, dirs_exist_ok=True)
+                os.chmod(self.work, 0o700)
+                self.outputs.note_restored(names)
+                for stream in set(os.listdir(saved)) - {"work"}:
+                    os.replace(f"{saved}/{stream}", self.beside(stream))
             for variable, content in self.order.get("credentials", {}).items():
                 self.put_credential(variable, content.encode())
 

@@ -11,7 +11,7 @@ from glidein.messages import Message
 
 Frame = tuple[list[Message], bytes]
 
-VERSION = 1
+VERSION = 2
 MAX_FRAME = 32 << 20
 PIECE = 256 << 10
 """Files travel in pieces of this size, so that other messages can pass between them."""

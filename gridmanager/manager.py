@@ -65,7 +65,13 @@ class Manager:
         self._reading: asyncio.Task[None] | None = None
         self._configure()
         self.pool = Pool(
-            self.queue, home, self.sites, self.broker, self.credential_monitor, lambda: self.config.pool
+            self.queue,
+            home,
+            self.store,
+            self.sites,
+            self.broker,
+            self.credential_monitor,
+            lambda: self.config.pool,
         )
         self.places.register(PlaceKind.SITE, self.sites)
         self.places.register(PlaceKind.POOL, self.pool)

@@ -11,9 +11,9 @@ from typing import Any
 from backends.batch.site import FolderScan, SubmitReceipt
 from backends.dialects.base import OVERTIME, Dialect, Entry, Request, Submission
 from backends.errors import NotSubmitted
-from backends.files.cache import Cache, Progress
 from backends.files.credentials import CredentialFolder
 from backends.files.folder import Archive, Folder
+from backends.files.store import SiteStore
 from backends.runner import jobfile
 from backends.runner.statefile import StateFile
 from gahp.server import Failure
@@ -31,9 +31,9 @@ def request_of(launch: Launch) -> Request:
 
 
 class ShellSite:
-    def __init__(self, folder: Folder, dialect: Dialect, progress: Progress) -> None:
+    def __init__(self, folder: Folder, dialect: Dialect, store: SiteStore) -> None:
         self.dialect = dialect
-        self.cache = Cache(folder, progress)
+        self.store = store
         self.credentials = CredentialFolder(folder)
         self._folder = folder
 
@@ -41,7 +41,7 @@ class ShellSite:
         await self._folder.fence()
 
     async def stage(self, launches: Sequence[Launch]) -> Mapping[str, NotSubmitted]:
-        failed = await self.cache.stage(launches)
+        failed = await self.store.stage(launches)
         if needy := [launch for launch in launches if launch.get("credentials")]:
             try:
                 await self.credentials.store(
@@ -52,7 +52,7 @@ class ShellSite:
         return failed
 
     def forget(self, tag: str) -> None:
-        self.cache.forget(tag)
+        self.store.forget(tag)
 
     async def submit(self, name: str, launches: Sequence[Launch]) -> str:
         folder, tags = f"{self._folder.path}/submissions/{name}", [launch["tag"] for launch in launches]
@@ -67,7 +67,7 @@ class ShellSite:
         for number, launch in enumerate(launches, 1):
             tag = launch["tag"]
             text = jobfile.job_file(
-                launch, f"{name} {number}/{len(tags)}", self.cache.input_sets(tag), self.dialect.time_signal
+                launch, f"{name} {number}/{len(tags)}", self.store.recipes(tag), self.dialect.time_signal
             )
             archive.add(f"attempts/{tag}/job", os.fsencode(text))
             archive.add(f"attempts/{tag}/ticket", b"")

@@ -26,8 +26,10 @@ from backends.blah.delivery import deliver
 from backends.blah.records import KEY_LENGTH, BlahJob, Records
 from backends.dialects.base import Dialect
 from backends.files.folder import Folder
+from backends.files.store import SiteStore
 from backends.following import is_final, start_vital
 from backends.shell.connection import SiteConnection
+from gahp.messages import NO_BUDGET
 from gahp.server import Failure
 from glidein.status import Cause, StatusUpdate
 
@@ -47,7 +49,8 @@ class Slot:
         self._records = records
         self._path = records.root / "slots" / name
         generation = time.time_ns() // 10**6 if own else 0
-        self._site = ShellSite(Folder(connection, str(self._path), generation), dialect, {})
+        folder = Folder(connection, str(self._path), generation)
+        self._site = ShellSite(folder, dialect, SiteStore(folder, {}, None))
         self._tracker = Tracker(self._site, dialect.grace)
         self._submitter = Submitter(self._site, self._tracker)
         self._updates: dict[str, StatusUpdate] = {}
@@ -193,7 +196,7 @@ class Slot:
             try:
                 if tags:
                     await self._tracker.discard(tags)
-                    await self._site.cache.sweep(linger=0)
+                    await self._site.store.sweep(NO_BUDGET)
                 self._discards.difference_update(tags)
             except Failure as failure:
                 log.warning("cannot tidy %s yet: %s", self._path, failure)

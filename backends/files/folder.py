@@ -4,22 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import io
-import os
 import re
 import secrets
 import shlex
-import struct
-import tarfile
 import time
 from collections.abc import Sequence
 
 from backends.shell.connection import SiteConnection
 from backends.shell.requests import ShellReply
 from gahp.server import Failure
+from glidein import packs
 
 _NO_FOLDER = 76
-_HEADER = struct.Struct("100s48s8sc100x8s247x")
-"""GNU tar's: the name; mode, owner, group, size and time; the checksum; the type; and the magic."""
 
 Range = tuple[str, int, int]
 """A path, a start (negative: from the end) and a length."""
@@ -73,31 +69,19 @@ class Archive:
 
     def __init__(self) -> None:
         self._bytes = io.BytesIO()
-        # The time is in the past so that the wrapper can tell inputs from outputs by it.
-        self._time = int(time.time()) - 120
+        self._time = (int(time.time()) - 120) * 1_000_000_000  # tar warns of one in the site's future
 
     def __len__(self) -> int:
         return self._bytes.tell()
 
     def add(self, name: str, content: bytes | None, mode: int = 0o600) -> None:
         """Add a file, or a folder if `content` is None."""
-        kind, content = tarfile.DIRTYPE if content is None else tarfile.REGTYPE, content or b""
-        if len(path := os.fsencode(name)) >= tarfile.LENGTH_NAME:
-            self._write(b"././@LongLink", tarfile.GNUTYPE_LONGNAME, path + b"\0", 0)
-        self._write(path, kind, content, mode)
+        self._bytes.write(packs.member(name, content, mode, self._time))
 
     def finish(self) -> bytes:
         self.add("complete", b"")
-        self._bytes.write(bytes(2 * tarfile.RECORDSIZE - len(self) % tarfile.RECORDSIZE))  # zeros end it
+        self._bytes.write(bytes(2 * len(packs.END) - len(self) % len(packs.END)))
         return self._bytes.getvalue()
-
-    def _write(self, name: bytes, kind: bytes, content: bytes, mode: int) -> None:
-        """`tarfile` takes longer over a header than it takes to read a small file and send it."""
-        numbers = b"%07o\0%07o\0%07o\0%011o\0%011o\0" % (mode, 0, 0, len(content), self._time)
-        name = name[: tarfile.LENGTH_NAME]
-        checksum = sum(name + numbers + b" " * 8 + kind + tarfile.GNU_MAGIC)
-        header = _HEADER.pack(name, numbers, b"%06o\0 " % checksum, kind, tarfile.GNU_MAGIC)
-        self._bytes.writelines((header, content, bytes(-len(content) % tarfile.BLOCKSIZE)))
 
 
 def _shell_word(path: str) -> str:

@@ -9,8 +9,8 @@ from collections import deque
 from pathlib import Path
 
 from backends.errors import writing_in
-from backends.files.cache import Progress
 from backends.files.folder import Folder, Range
+from backends.files.upload import Progress
 from backends.runner.jobfile import outputs_words
 from backends.runner.statefile import StateFile
 from gahp.messages import Delivery, Fetch

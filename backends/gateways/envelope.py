@@ -5,72 +5,72 @@ A gateway never sees the user's arguments, environment or file names, and choose
 
 from __future__ import annotations
 
-import io
 import os
-import posixpath
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 from backends.errors import NotSubmitted
 from backends.gateways.base import INPUTS, PROGRAM
+from backends.runner.entries import EntryReader
 from backends.runner.jobfile import job_file, submission_files
 from backends.runner.statefile import StateFile
 from backends.shell.requests import script
-from gahp.inputs import InputSet, Member
+from gahp.inputs import InputSet, StoreEntry
+from gahp.store import Store
+from glidein import packs
 from glidein.plan import Launch
 from glidein.status import Cause, Result, summary
 
-_LONG_AGO = 1_000_000_000
-"""The wrapper takes any file with another time than the job file's for an output."""
+_LONG_AGO = 10**18
+"""In nanoseconds. tar warns of a time that is in the node's future, or of none."""
 _SEAL = """[ "$gm_command" != gm_command_run ] ||
 trap 'sh "$gm_root/envelope" seal "$gm_root/.."; exit 0' EXIT
 """
 _MAX_RECORD = 1 << 20
 
 
-def pack(launch: Launch, folder: Path) -> None:
+def pack(launch: Launch, folder: Path, store: Store | None = None) -> None:
     """Write PROGRAM and INPUTS in the folder. It blocks. Raises NotSubmitted."""
     try:
-        input_sets = [InputSet.of(item) for item in launch["inputs"]]
-        job = job_file(launch, "only", input_sets, "", at_gateway=True)
+        plans = [InputSet(item, store).plan((), ()) for item in launch["inputs"]]
+        entries = {entry.key: entry for _, own in plans for entry in own}
         (folder / PROGRAM).write_text(script(f"gateways/{PROGRAM}"))
         (folder / PROGRAM).chmod(0o755)
-        texts = {
-            "envelope": script(f"gateways/{PROGRAM}").encode(),
-            **{f"submissions/only/{name}": text for name, text in submission_files([launch]).items()},
-            "inbox/unread": b"",
-            f"attempts/{launch['tag']}/job": os.fsencode(job + _SEAL),
-            f"attempts/{launch['tag']}/ticket": b"",
-        }
-        with tarfile.open(folder / INPUTS, "w", format=tarfile.GNU_FORMAT) as archive:
-            for name, text in texts.items():
-                archive.addfile(_entry(name, 0o600, len(text)), io.BytesIO(text))
-            for input_set in {input_set.key: input_set for input_set in input_sets}.values():
-                for member in input_set.members:
-                    _add(archive, posixpath.normpath(f"cache/{input_set.key}/{member.name}"), member)
+        with (folder / INPUTS).open("wb") as archive:
+            names = {key: _add(archive, entry) for key, entry in entries.items()}
+            job = job_file(
+                launch, "only", [packs.renamed(own, names) for own, _ in plans], "", at_gateway=True
+            )
+            texts = {
+                "envelope": script(f"gateways/{PROGRAM}").encode(),
+                **{f"submissions/only/{name}": text for name, text in submission_files([launch]).items()},
+                "inbox/unread": b"",
+                f"attempts/{launch['tag']}/job": os.fsencode(job + _SEAL),
+                f"attempts/{launch['tag']}/ticket": b"",
+            }
+            archive.writelines(packs.member(name, text, 0o600, _LONG_AGO) for name, text in texts.items())
+            archive.write(packs.END)
     except OSError as error:
         raise NotSubmitted(
             Cause.BAD_INPUT, f"{error.filename or folder}: {error.strerror or error}"
         ) from None
 
 
-def _entry(name: str, mode: int, size: int | None) -> tarfile.TarInfo:
-    entry = tarfile.TarInfo(name)
-    entry.type = tarfile.DIRTYPE if size is None else tarfile.REGTYPE
-    entry.mode, entry.size, entry.mtime = mode, size or 0, _LONG_AGO
-    return entry
-
-
-def _add(archive: tarfile.TarFile, name: str, member: Member) -> None:
-    if member.size is None:
-        archive.addfile(_entry(name, member.mode, None))
-        return
-    try:
-        with open(member.source, "rb") as file:
-            archive.addfile(_entry(name, member.mode, member.size), file)
-    finally:
-        member.read(0, 0)  # raises if it has changed
+def _add(archive: BinaryIO, entry: StoreEntry) -> str:
+    """Returns its name, which is known only at its end, so its header is written last."""
+    reader, start = EntryReader(entry), archive.tell()
+    archive.seek(packs.BLOCK, os.SEEK_CUR)
+    while not reader.ended:
+        archive.write(reader.read(1 << 20))
+    archive.write(bytes(-reader.size % packs.BLOCK))
+    header = tarfile.TarInfo(f"store/{reader.name}")
+    header.size, header.mode, header.mtime = reader.size, 0o400, _LONG_AGO // 10**9
+    archive.seek(start)
+    archive.write(header.tobuf(tarfile.GNU_FORMAT))
+    archive.seek(0, os.SEEK_END)
+    return reader.name
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,9 @@ from backends.gateways.follower import AT_ONCE, Follower
 from backends.gateways.identity import GatewayIdentity
 from backends.gateways.renewals import Renewals
 from gahp.gateways import KINDS
-from gahp.messages import PEEK_BYTES, Code, Delivery, Fetch, GatewaySite, StatusReport, Tracked
+from gahp.messages import PEEK_BYTES, Code, Delivery, Fetch, GatewaySite, StatusReport, StoreBudget, Tracked
 from gahp.server import Failure
+from gahp.store import Store
 from glidein.plan import Launch
 from glidein.status import Cause
 
@@ -42,7 +43,10 @@ _REQUESTS: dict[str, tuple[str, object]] = {
 
 
 class GatewayService:
-    def __init__(self, site: GatewaySite, settings: Mapping[str, Any], attempts: list[Tracked]) -> None:
+    def __init__(
+        self, site: GatewaySite, settings: Mapping[str, Any], attempts: list[Tracked], store: Store
+    ) -> None:
+        self._store = store
         self._kind, _, address = site["resource"].partition(" ")
         module, _, name = KINDS[self._kind].implementation.rpartition(".")
         kind: type[Gateway] = getattr(importlib.import_module(f"backends.gateways.{module}"), name)
@@ -115,8 +119,8 @@ class GatewayService:
     async def discard(self, tags: list[str]) -> None:
         await self._follower.discard(tags)
 
-    async def sweep(self, linger: float) -> None:
-        """Nothing is cached at a gateway, but an earlier helper may have left credentials here."""
+    async def sweep(self, budget: StoreBudget) -> None:
+        """A gateway has no store, but an earlier helper may have left credentials here."""
         self._renewals.store()
 
     async def delegate(self, credentials: dict[str, str | None]) -> None:
@@ -141,6 +145,6 @@ class GatewayService:
             attempt.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise NotSubmitted(Cause.BAD_INPUT, f"{attempt.folder}: {error.strerror}") from None
-        await asyncio.to_thread(envelope.pack, launch, attempt.folder)
+        await asyncio.to_thread(envelope.pack, launch, attempt.folder, self._store)
         lease_end = int(time.time() + self._gateway.place.settings["lease"])
         return Envelope(attempt.tag, attempt.folder, request, self._renewals.give(attempt), lease_end)

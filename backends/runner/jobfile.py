@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from shlex import quote
 
 from backends.dialects.base import Dialect
 from backends.shell.requests import script
-from gahp.inputs import InputSet
 from glidein import plan
 from glidein.bundle import bundle
+from glidein.packs import Recipe, entries_of
 
 
 def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
@@ -33,7 +33,7 @@ def batch_script(folder: str, tags: Sequence[str], dialect: Dialect) -> str:
 def job_file(
     launch: plan.Launch,
     header: str,
-    input_sets: Sequence[InputSet],
+    recipes: Sequence[Recipe],
     time_signal: str,
     at_gateway: bool = False,
 ) -> str:
@@ -42,10 +42,13 @@ def job_file(
     A gateway sets the credentials' variables itself, and captures the streams on descriptors 3 and 9.
     """
     credentials = {} if at_gateway else launch.get("credentials", {})
+    entries = " ".join(dict.fromkeys(entry for recipe in recipes for entry in entries_of(recipe)))
     lines = [
-        f"# {header} {' '.join(input_set.key for input_set in input_sets)}",
-        f"gm_inputs={quote(' '.join(f'{input_set.key}/.' for input_set in input_sets))}",
-        f"gm_files={sum(input_set.files for input_set in input_sets)}",
+        f"# {header} {entries}",
+        f"gm_entries={quote(entries)}",
+        "gm_inputs() {",
+        *(f"{shlex.join(words)} || return" for recipe in recipes for words in _commands(recipe)),
+        "true; }",
         f"gm_directory={quote((launch['directory'] or '').removeprefix('~/'))}",
         f"gm_steps={quote(' '.join(plan.steps(launch)))}",
         f"gm_seconds={_nearly(launch['request'].get('seconds'))}",
@@ -67,6 +70,13 @@ def job_file(
 
 def outputs_words(outputs: Sequence[str] | None) -> str:
     return "all" if outputs is None else shlex.join(["these", *outputs])
+
+
+def _commands(recipe: Recipe) -> Iterator[list[str]]:
+    yield from (["gm_extract", pack] for pack in recipe["packs"])
+    if recipe["removed"]:
+        yield ["rm", "-rf", *(f"./{name}" for name in recipe["removed"])]
+    yield from (["gm_copy", entry, f"{mode:o}", f"./{name}"] for entry, name, mode in recipe["large"])
 
 
 def _nearly(seconds: int | None) -> str:

@@ -1,11 +1,11 @@
 # shellcheck shell=sh disable=SC2154
-# Carries out one launch plan as a batch job. It needs a POSIX shell, find and tar, and uses perl if it is there.
+# Carries out one launch plan as a batch job. It needs POSIX tools, tar and gzip, and uses perl if it is there.
 #
 #   wrapper run TAG ID                claim the attempt as batch job ID, run it and record how it ended
 #
 # outputs.sh is put in front of this file, and has its other commands.
-# The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_inputs, gm_files,
-# gm_directory, gm_steps, gm_seconds, gm_restart_code and gm_time_signal, and defines gm_outputs.
+# The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_entries,
+# gm_directory, gm_steps, gm_seconds, gm_restart_code and gm_time_signal, and defines gm_inputs and gm_outputs.
 # `run` always exits 0, because schedulers act on some exit codes.
 
 gm_self=$0
@@ -89,18 +89,33 @@ gm_finish() {
     exit 0
 }
 
+# An entry's name ends in its size and checksum. One that is damaged is removed, and so is sent again.
+gm_check_entries() {
+    cd "$gm_root/store" || return
+    # shellcheck disable=SC2086
+    cksum $gm_entries 2>/dev/null | while read -r gm_sum gm_size gm_name; do
+        case $gm_name in *-"$gm_size-$gm_sum") ;; *) rm -f "$gm_name" ;; esac
+    done
+    for gm_name in $gm_entries; do
+        [ -e "$gm_name" ] || { echo "the site removed or damaged some inputs before the job started" >&2 && return 1; }
+    done
+}
+
+gm_extract() {
+    tar -xzpf "$gm_root/store/$1"
+}
+
+# Put a large file in the place of the empty one that has its time: gm_copy ENTRY MODE NAME
+gm_copy() {
+    cp "$gm_root/store/$1" "$gm_run/copy" && touch -r "$3" "$gm_run/copy" && chmod "$2" "$gm_run/copy" &&
+        mv -f "$gm_run/copy" "$3"
+}
+
 gm_make_sandbox() {
     mkdir -m 700 "$gm_run" "$gm_work" && true >"$gm_run/process" && exec 2>>"$gm_run/log" || return
     [ "$gm_runs" = 1 ] || rm -f "$gm_attempt/overtime"
-    [ -n "$gm_inputs" ] || { gm_note_inputs; return; }
-    cd "$gm_root/cache" || return
-    # shellcheck disable=SC2086
-    if [ $(($(find $gm_inputs | wc -l))) != "$gm_files" ]; then
-        echo "the site removed some inputs before the job started" >&2
-        return 1
-    fi
-    # shellcheck disable=SC2086
-    (umask 0 && cp -Rf $gm_inputs "$gm_work") && cd "$gm_work" || return
+    [ -n "$gm_entries" ] || { gm_note_inputs; return; }
+    gm_check_entries && cd "$gm_work" && gm_inputs || return
     gm_step fetch || gm_finish "exit=$?,fault=fetch$gm_preparing"
     gm_note_inputs
 }

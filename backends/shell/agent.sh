@@ -2,12 +2,12 @@
 # What a helper asks of a site. This text is sent to `sh` on each new channel and is never stored there.
 #
 # A queue's folder at the site:
-#   attempts/TAG/job            what to run; its first line is "# SUBMISSION NUMBER INPUT..."
+#   attempts/TAG/job            what to run; its first line is "# SUBMISSION NUMBER ENTRY..."
 #   attempts/TAG/STATE          an empty file whose name is the attempt's state (see runner/statefile.py)
 #   attempts/TAG/overtime       exists if the last start used up its time
 #   attempts/TAG/run.N/         the sandbox (work/) and the outputs of the Nth start
 #   submissions/NAME/           the batch script, the wrapper, the receipt and the scheduler's logs
-#   cache/INPUT/                one input, under its name in the sandbox
+#   store/KEY-SIZE-CRC          a pack of small inputs, or one large one (see files/store.py)
 #   credentials/NAME.d/NAME     a delegated proxy or a token, in a folder that a container can be given
 #   inbox/TAG,STATE             a hint that a state file has changed
 #   gate/EPOCH/                 the only place from which tickets can enter attempts/
@@ -57,7 +57,7 @@ gm_forget() {
 # earlier helper or connection, however late it arrives, can make a ticket.
 gm_fence() {
     mkdir -p "${1%/*}" && umask 077 && mkdir -p "$1" && cd "$1" || return
-    mkdir -p attempts submissions cache inbox tmp "gate/$2" || return
+    mkdir -p attempts submissions store inbox tmp "gate/$2" || return
     for gate in gate/*; do
         epoch=${gate#gate/}
         case $epoch in *[!0-9]* | "$2") continue ;; esac
@@ -73,7 +73,7 @@ gm_fence() {
 
 # Sites purge empty folders too.
 gm_whole() {
-    [ -d attempts ] && [ -d submissions ] && [ -d cache ] && [ -d inbox ] && [ -d tmp ]
+    [ -d attempts ] && [ -d submissions ] && [ -d store ] && [ -d inbox ] && [ -d tmp ]
 }
 
 # Unpack standard input into a folder. tar accepts an archive that was cut between two members, so the
@@ -160,16 +160,42 @@ gm_read() {
     done
 }
 
-# Print each "INPUT:FILES" that the cache does not hold whole, and remove what a purge left of it.
-gm_missing() {
-    for input; do
-        entry=cache/${input%:*}
-        if [ -d "$entry" ]; then
-            [ $(($(find "$entry" | wc -l))) = "${input#*:}" ] && continue
-            rm -rf "$entry"
-        fi
-        echo "${input%:*}"
-    done
+# Print the size and name of each entry whose key begins with a line of standard input, the most lately
+# used first. The store's bytes and entries in all go to standard error.
+gm_held() {
+    cd store || return
+    { cat && echo && ls -t; } | awk -F '[-_]' '
+        listing { size += $(NF - 1); count++; if ($1 in wanted) print }
+        !listing { wanted[$1] }
+        !NF { listing = 1 }
+        END { printf "holds %.0f %d\n", size, count | "cat >&2" }' | xargs sh -c '[ $# = 0 ] || wc -c "$@"' sh
+    return 0
+}
+
+# Unpack the last archive of an upload into the folder PLACE, and move the entries that its file `names`
+# lists into the store. One that came in pieces has only its key for a name. A repeat finds some moved.
+gm_enter() {
+    mkdir -p "$1" && gm_unpack "$1" && cd "$1" || return
+    while read -r name; do
+        [ ! -e "${name%%-*}" ] || { chmod 400 "${name%%-*}" && mv "${name%%-*}" "$name"; }
+        [ ! -e "$name" ] || echo "$name"
+    done <names | xargs sh -c '[ $# = 0 ] || { touch "$@" && mv -f "$@" ../../store/; }' sh &&
+        cd ../.. && gm_remove "$1"
+}
+
+# Mark the entries that standard input names as used. Then list what the attempts need, the entries from the
+# most lately used on, those unused for more than MINUTES, and all else that a sweep may remove.
+gm_inventory() {
+    (cd store && xargs sh -c '[ $# = 0 ] || touch -c "$@"' sh)
+    minutes=$1
+    cd attempts && set -- * && cd .. || return
+    gm_headers "$@" | sed 's/^/needs /'
+    # shellcheck disable=SC2012
+    ls -t store | sed 's/^/entry /'
+    find store -type f -mmin "+$minutes" | sed 's/^store./old /'
+    ls -d cache/* submissions/* tmp/* 2>/dev/null
+    rmdir cache 2>/dev/null
+    return 0
 }
 
 # Replace credentials by those in the archive on standard input, if its SIZE is not 0, and remove all but

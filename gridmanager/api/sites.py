@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 from collections.abc import Mapping
 from typing import Any
 
@@ -113,6 +114,22 @@ async def probe(request: web.Request) -> Json:
     return _ad(driver)
 
 
+@routes.add("POST /v1/sites/{name}/clean", record(freed=noted(int, "Bytes"), site=AD))
+async def clean(request: web.Request) -> Json:
+    """Free the inputs in a site's store that no job needs. For `local`, also the finished jobs' snapshots."""
+    manager = request.app[MANAGER]
+    driver = manager.sites.named(request.match_info["name"])
+    before = driver.holds[0]
+    if driver.name == LOCAL:
+        before += await asyncio.to_thread(manager.store.size)
+        if not await manager.snapshots.collector.collect(room=-1):
+            raise UserError("jobs are being submitted; try again when that is done")
+        before -= await asyncio.to_thread(manager.store.size)
+    if driver.name != LOCAL or driver.batch:
+        await driver.clean()
+    return {"freed": max(before - driver.holds[0], 0), "site": _ad(driver)}
+
+
 @routes.add("POST /v1/sites/{name}/login", noted(Json | None, "The next challenge, or null when logged in"))
 async def login(request: web.Request, *, answers: list[str] | None = None, agent: str | None = None) -> Any:
     """Begin a login, or answer its prompts."""
@@ -134,6 +151,8 @@ def _ad(driver: Driver) -> dict[str, Any]:
         "Trusted": driver.config.trusted,
         "State": state,
         "Reason": why,
+        "StoreBytes": driver.holds[0],
+        "StoreFiles": driver.holds[1],
         "IdleJobs": driver.waiting,
         "RunningJobs": driver.count(State.RUNNING),
     }

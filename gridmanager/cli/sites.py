@@ -7,6 +7,7 @@ import json
 import os
 import re
 import sys
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -97,8 +98,28 @@ def listing(as_json: AsJson = False) -> None:
         return output.show_json_list(sites)
     keys = {"NAME": "Name", "HOST": "Host", "BATCH": "BatchSystem", "STATE": "State"}
     keys |= {"RUNNING": "RunningJobs", "IDLE": "IdleJobs"}
-    output.show_table(list(keys), ([site[key] or "-" for key in keys.values()] for site in sites))
+    output.show_table(
+        [*keys, "STORED"], ([*(site[key] or "-" for key in keys.values()), _stored(site)] for site in sites)
+    )
     return output.show(f"{site['Name']}: {site['Reason']}" for site in sites if site["Reason"])
+
+
+def _stored(site: Mapping[str, Any]) -> str:
+    files = site.get("StoreFiles")
+    return f"{output.amount(site['StoreBytes'])} in {output.plural(files, 'file')}" if files else "-"
+
+
+@app.command()
+def clean(name: SiteName) -> None:
+    """Free the inputs that a site keeps for later jobs. For `local`, also the snapshots of finished jobs.
+
+    Whatever a job still needs stays, and so do outputs that wait for `grid fetch`.
+
+    Example: grid site clean north
+    """
+    report = Client().clean_site(name)
+    left = f" Jobs there need {_stored(report['site'])}." if report["site"]["StoreFiles"] else ""
+    print(output.plain(f"Freed {output.amount(report['freed'])} at {name}.{left}"))
 
 
 @app.command()

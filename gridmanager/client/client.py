@@ -243,6 +243,9 @@ class Client:
     def probe_site(self, name: str) -> Json:
         return self._object("POST", f"sites/{_segment(name)}/probe")
 
+    def clean_site(self, name: str) -> Json:
+        return self._object("POST", f"sites/{_segment(name)}/clean")
+
     def log_in(self, name: str, ask: Callable[[Json], list[str]]) -> None:
         """`ask` is given each challenge, and returns an answer for each of its prompts."""
         body: Json = {"agent": os.environ.get("SSH_AUTH_SOCK")}

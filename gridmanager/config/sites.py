@@ -8,18 +8,23 @@ import shlex
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
+from msgspec import Meta
+
 import classads
 from gahp.dialects import batch_systems, is_batch_system
 from gahp.gateways import KINDS, forms, gateway_named
+from gahp.messages import StoreBudget
 from gridmanager.attributes import BY_COMMAND
 from gridmanager.config.hooks import Command, read_hooks, read_probes
 from gridmanager.config.readers import (
     Count,
     Derived,
+    Duration,
     Expression,
     Interval,
     Line,
     Script,
+    Size,
     Table,
     WholePath,
     attributes,
@@ -80,6 +85,9 @@ class SiteConfig(Table, frozen=True):
     max_idle: Count = 1000
     max_jobs: Count | None = None
     max_wait: Interval = 900
+    store_keep: Duration = 7 * 86400
+    store_size: Size = 5 << 30
+    store_files: Annotated[int, Meta(ge=0)] = 2000
     python: Line | None = None
     scratch: Line | None = None
     relay_address: Line | None = None
@@ -92,6 +100,10 @@ class SiteConfig(Table, frozen=True):
     wrapper: Command | None = None
     hooks: Annotated[Mapping[str, Any], read_hooks] = {}
     probes: Annotated[Mapping[str, Any], read_probes] = {}
+
+    @property
+    def store_budget(self) -> StoreBudget:
+        return StoreBudget(keep=self.store_keep, size=self.store_size, files=self.store_files)
 
     @property
     def for_startds(self) -> dict[str, Any]:

@@ -156,7 +156,7 @@ class Submissions:
                     sources.update(sources_of(job) if varying & _SOURCES else ())
                     uses.update(credentials_of(job))
             shared, differences = admitted()
-        shared = shared | await self._snapshots.take(sources, recorder=recorder)
+        shared = {**shared, **await self._snapshots.take(sources, recorder=recorder)}
         if uses:
             credentials = await self._credential_monitor.examine(uses)
             warnings = self._credential_monitor.adopt(id, credentials)

@@ -13,6 +13,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from gahp.messages import StoreBudget
 from glidein import wire
 from glidein.messages import Hello, Message, StartdState
 from glidein.sender import Sender
@@ -22,9 +23,9 @@ from gridmanager.jobs import events
 from gridmanager.jobs.job import ACTIVE, STOPPING
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.pool.identity import PoolKey
-from gridmanager.pool.inputcache import InputCache
 from gridmanager.pool.registry import Glidein, GlideinRegistry
 from gridmanager.pool.results import Results
+from gridmanager.pool.store import StartdStore
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
 from gridmanager.scheduling.offers import needs_of
@@ -49,10 +50,12 @@ class Collector:
         joined: Callable[[Worker], None],
         changed: Callable[[Worker], None],
         known_of: Callable[[Glidein], Mapping[str, Any]],
+        budget_of: Callable[[Glidein], StoreBudget],
     ) -> None:
         """`known_of` gives the attributes that the manager adds to a slot's ad."""
         self.workers: dict[str, Worker] = {}
         self._joined, self._changed, self._known_of = joined, changed, known_of
+        self._budget_of = budget_of
         self._members: dict[Glidein, dict[str, Worker]] = {}
         self._queue = queue
         self._registry = registry
@@ -104,7 +107,7 @@ class Collector:
     def disconnect(self, worker: Worker) -> None:
         if worker.sender:
             worker.sender.close()
-            worker.sender = worker.input_cache = None
+            worker.sender = worker.store = None
             self._results.disconnected(worker)
 
     async def replay(self, worker: Worker, reader: wire.Reader) -> None:
@@ -134,12 +137,13 @@ class Collector:
             and hmac.compare_digest(expected.encode(), ascii(hello["secret"])[1:-1].encode())
         ):
             why = "its secret is wrong or was revoked"
-        elif hello["version"] != wire.VERSION or not re.fullmatch("[0-9a-f]{12}", id):
+        elif hello["version"] not in range(1, wire.VERSION + 1) or not re.fullmatch("[0-9a-f]{12}", id):
             why = "it is of another version of gridmanager"
         else:
             sender.send({"op": "welcome", "why": ""})
             worker = self.worker(glidein, id)
             worker.link = str(hello["link"])[:10]
+            worker.outdated = hello["version"] != wire.VERSION
             return worker
         sender.send({"op": "refused", "why": why})
         return None
@@ -174,7 +178,9 @@ class Collector:
         for tag in list(worker.jobs):
             worker.release(tag)
         held = {str(key): int(size) for key, size in state["inputs"].items()}
-        worker.sender, worker.input_cache = sender, InputCache(sender, held, worker.total.disk * 1024 // 4)
+        budget = self._budget_of(worker.glidein)
+        budget["size"] = min(budget["size"], worker.total.disk * 1024 // 4)
+        worker.sender, worker.store = sender, StartdStore(sender, held, budget, queue.clock)
         wanted = set()
         for tag, job in list(queue.placed[worker.name].items()):
             if job.state not in ACTIVE | STOPPING or job.attempt is None:
@@ -188,7 +194,7 @@ class Collector:
                 worker.cancel(job)
         worker.inherited = wanted
         if not wanted:
-            worker.input_cache.release_inherited()
+            worker.store.release_inherited()
         worker.send({"op": "forget", "tags": sorted(theirs - wanted)})
         self._joined(worker)
 
@@ -209,8 +215,10 @@ class Collector:
                 case "ping":
                     worker.round_trip = min(max(_finite(message["round_trip"]), worker.round_trip / 2), 30)
                     worker.send({"op": "pong", "sent": _finite(message["sent"]), "round_trip": 0})
-                case "lacks" if worker.input_cache:
-                    worker.input_cache.lacks(str(message["set"]))
+                    if worker.store:
+                        worker.store.trim()
+                case "lacks" if worker.store:
+                    worker.store.lacks(str(message["set"]))
                 case "output" if (peek := worker.peeks.get(message["request"])) and not peek.done():
                     peek.set_result(own)
                 case "bye":

@@ -12,6 +12,7 @@ from typing import Any, cast
 import classads
 from gahp.inputs import InputSet
 from gahp.server import Failure
+from gahp.store import Store
 from glidein.messages import Run
 from glidein.plan import Input, Launch
 from gridmanager.client.paths import split_list
@@ -55,7 +56,9 @@ class Dispatcher:
         credential_monitor: CredentialMonitor,
         launch: Callable[[Job, str, Worker], Launch],
         tasks: Tasks,
+        store: Store,
     ) -> None:
+        self._store = store
         self._queue = queue
         self._collector = collector
         self._negotiator = negotiator
@@ -63,7 +66,7 @@ class Dispatcher:
         self._launch = launch
         self._tasks = tasks
         self._requests = itertools.count()
-        self._input_sets: dict[tuple[str, str], InputSet] = {}
+        self._input_sets: dict[object, InputSet] = {}
         self._listed = 0.0
         self._credential_monitor = credential_monitor
         credential_monitor.listeners.append(lambda use: self.renew(collector.workers.values(), use))
@@ -121,14 +124,13 @@ class Dispatcher:
                     self._results.checkpoints.remove(job.id)
 
     def perform(self, changes: list[Change]) -> None:
-        # A large folder is listed once a second at most. Anything else is looked at afresh for each commit.
-        if self._input_sets:
-            fresh = self._queue.clock() < self._listed + 1
-            self._input_sets = {
-                key: input_set
-                for key, input_set in self._input_sets.items()
-                if fresh and input_set.files > 100
-            }
+        # What is in no snapshot is looked at afresh for each commit, or each second if it is a large folder.
+        fresh = self._queue.clock() < self._listed + 1
+        self._input_sets = {
+            key: input_set
+            for key, input_set in list(self._input_sets.items())[-100:]
+            if input_set.is_stored or (fresh and len(input_set.members) > 100)
+        }
         forget: defaultdict[Worker, list[str]] = defaultdict(list)
         for _, after, effects in changes:
             for effect in effects:
@@ -158,23 +160,21 @@ class Dispatcher:
             self._tasks.start(self._results.collect(job))
         elif worker and isinstance(order, Cancel) and job.state in STOPPING:
             worker.cancel(job)
-        elif worker and worker.input_cache and isinstance(order, Submit):
+        elif worker and worker.store and isinstance(order, Submit):
             gone = failures.send(job, tag, lambda: worker.send(self._order(job, tag, worker)))
             if gone:
                 self._queue.apply(job, gone)
 
     def _order(self, job: Job, tag: str, worker: Worker) -> Run:
         """The `run` message. Its inputs are put on their way."""
-        assert worker.input_cache
+        assert worker.store
         launch = self._launch(job, tag, worker)
         needs, autocluster, _ = worker.jobs[tag]
-        launch["inputs"] = [item.copy() for item in launch["inputs"]]
         if not needs.cpus:
             launch["request"]["cpus"] = 0
         input_sets = [self._input_set(item) for item in launch["inputs"]]
         order = Run(op="run", launch=launch)
         optional: Any = {
-            "inputs": [input_set.key for input_set in input_sets],
             "disk": needs.disk,
             "expected": self._negotiator.stats(autocluster, job).expected,
             "checkpoint": checkpointing(job),
@@ -185,17 +185,18 @@ class Dispatcher:
         if (lease := lease_of(job, worker)) < math.inf:
             order["lease"] = lease
         if optional["checkpoint"] and (saved := self._results.checkpoints.latest(job.id)):
-            launch["inputs"].append(Input(source=str(saved), name="."))
-            input_sets.append(InputSet.of(launch["inputs"][-1]))
-            order["restore"] = input_sets[-1].key
-        for item in launch["inputs"]:
-            item["source"] = ""  # a node has no use for this computer's paths
-        worker.input_cache.provide(tag, input_sets)
+            input_sets.append(InputSet(Input(source=str(saved), name="."), None))
+        if recipes := worker.store.provide(tag, input_sets):
+            order["inputs"] = recipes[: len(launch["inputs"])]
+            if len(recipes) > len(launch["inputs"]):
+                order["restore"] = recipes[-1]
+        # A node has no use for this computer's paths.
+        launch["inputs"] = [Input(source="", name=item["name"]) for item in launch["inputs"]]
         return order
 
     def _input_set(self, item: Input) -> InputSet:
-        if not self._input_sets:
-            self._listed = self._queue.clock()
-        if (key := (item["source"], item["name"])) not in self._input_sets:
-            self._input_sets[key] = InputSet.of(item)
-        return self._input_sets[key]
+        if known := self._input_sets.get(key := (*item.values(),)):
+            known.check_pins()
+            return known
+        self._listed = self._queue.clock()
+        return self._input_sets.setdefault(key, InputSet(item, self._store))

@@ -10,6 +10,8 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+from gahp.messages import StoreBudget
+from gahp.store import Store
 from glidein.plan import Launch
 from glidein.status import Cause
 from gridmanager.config.pool import PoolConfig
@@ -51,6 +53,7 @@ class Pool(Place):
         self,
         queue: Queue,
         home: Home,
+        store: Store,
         sites: Sites,
         broker: Broker,
         credential_monitor: CredentialMonitor,
@@ -73,12 +76,19 @@ class Pool(Place):
         self.registry = registry = GlideinRegistry(queue)
         self.results = results = Results(queue, home.spool, tasks, self._ended)
         self.collector = collector = Collector(
-            queue, registry, identity, results, self._joined, self._changed, partial(known_of, sites)
+            queue,
+            registry,
+            identity,
+            results,
+            self._joined,
+            self._changed,
+            partial(known_of, sites),
+            self._budget,
         )
         self.negotiator = negotiator = Negotiator(queue, sites, broker, self._at_home, self._dedicate)
         self.suitability = Suitability(queue, home, sites, broker, registry, collector, negotiator)
         self.dispatcher = Dispatcher(
-            queue, collector, negotiator, results, credential_monitor, self._launch, tasks
+            queue, collector, negotiator, results, credential_monitor, self._launch, tasks, store
         )
         self.listener = listener = LinkListener(queue, home.sockets(), identity, collector.serve, tasks)
         self.factory = factory = Factory(queue, home, registry, identity, listener)
@@ -148,6 +158,10 @@ class Pool(Place):
     @property
     def local_spec(self) -> Spec:
         return Spec(cpus=self._sites.named(LOCAL).config.max_jobs, link="local")
+
+    def _budget(self, glidein: Glidein) -> StoreBudget:
+        driver = self._sites.find(glidein.site) if glidein.kind != "invited" else None
+        return (driver.config if driver else _NO_ROUTES).store_budget
 
     def _at_home(self) -> list[Worker]:
         return [worker for glidein in self.registry.live(LOCAL) for worker in self.collector.of(glidein)]
@@ -230,7 +244,7 @@ class Pool(Place):
         self.provisioner.backoffs.pop(glidein.site, None)
         driver = self._sites.find(glidein.site) if glidein.kind == "batch" else None
         self._configure(worker)
-        if glidein.draining:
+        if glidein.draining or worker.outdated:
             worker.drain()
         if driver:
             self.suitability.learn(driver, glidein.spec, worker.ad)

@@ -12,8 +12,8 @@ from glidein.messages import Message
 from glidein.sender import Sender
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.placename import PlaceKind, PlaceName
-from gridmanager.pool.inputcache import InputCache
 from gridmanager.pool.registry import Glidein
+from gridmanager.pool.store import StartdStore
 from gridmanager.scheduling.offers import ResourceOffer, offered
 
 
@@ -23,11 +23,13 @@ class Worker(ResourceOffer):
         self.glidein = glidein
         self.id = id
         self.sender: Sender | None = None
-        self.input_cache: InputCache | None = None
+        self.store: StartdStore | None = None
         self.link = ""
         self.heard = now
         self.asks: list[str] = []
         self.draining = False
+        self.outdated = False
+        """It is of an earlier release, so it may hand in what it has, and gets no more work."""
         self.inherited: set[str] = set()
         self.undelivered = False
         """A result of its could be neither placed nor kept, so it must be delivered again."""
@@ -64,12 +66,12 @@ class Worker(ResourceOffer):
         self.matches.clear()
 
     def release(self, tag: str) -> int | None:
-        if (autocluster := super().release(tag)) is not None and self.input_cache:
-            self.input_cache.release(tag)
+        if (autocluster := super().release(tag)) is not None and self.store:
+            self.store.release(tag)
             if tag in self.inherited:
                 self.inherited.remove(tag)
                 if not self.inherited:
-                    self.input_cache.release_inherited()
+                    self.store.release_inherited()
         return autocluster
 
     def cancel(self, job: Job) -> None:

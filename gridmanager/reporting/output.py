@@ -88,6 +88,12 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def amount(size: float) -> str:
+    """Bytes, in the binary units of `request_memory`."""
+    power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
+    return f"{size / 1024**power:.{min(power, 1)}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
 def moment(seconds: float) -> str:
     return time.strftime("%m-%d %H:%M", time.localtime(seconds))
 

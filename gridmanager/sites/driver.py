@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from classads import ClassAd
 from gahp.client import HelperDied
-from gahp.messages import Code, GatewaySite, SiteSettings
+from gahp.messages import NO_BUDGET, Code, GatewaySite, SiteSettings
 from gahp.server import Failure
 from glidein.backoff import backoff
 from glidein.plan import Launch
@@ -61,6 +61,7 @@ class Driver:
         stored = self.queue.recall(self._key, {})
         self.facts: dict[str, Any] = stored.get("facts", {})
         self._unswept: bool = stored.get("unswept", False)
+        self._holds: Sequence[int] = stored.get("holds", (0, 0))
         self._in_use = SiteConfig.read(stored["table"]) if stored else config
         """The settings of the present helper, and of the folder where our attempts are."""
         self._probed: float | None = None
@@ -117,13 +118,16 @@ class Driver:
         """Leave nothing of ours at the site, if that can be done now."""
         return await self._tidy_through(self.call)
 
+    async def clean(self, call: Callable[..., Awaitable[Any]] | None = None) -> None:
+        """Free all at the site that no job needs. Raises Failure."""
+        await (call or self.call)("DISCARD", tags=list(self.queue.store.discards(self.name)))
+        self.holds = await (call or self.call)("SWEEP", budget=NO_BUDGET)
+
     async def _tidy_through(self, call: Callable[..., Awaitable[Any]]) -> bool:
-        tags = list(self.queue.store.discards(self.name))
         try:
-            if tags or self._unswept:
+            if self._unswept or any(self._holds) or self.queue.store.discards(self.name):
                 async with asyncio.timeout(20):
-                    await call("DISCARD", tags=tags)
-                    await call("SWEEP", linger=0)
+                    await self.clean(call)
         except (Failure, HelperDied, TimeoutError):
             return False
         return True
@@ -238,13 +242,24 @@ class Driver:
 
     @property
     def unswept(self) -> bool:
-        """Whether the site may hold cached inputs."""
+        """Whether it has had attempts since its store was last brought within its budget."""
         return self._unswept
 
     @unswept.setter
     def unswept(self, value: bool) -> None:
         if value != self._unswept:
             self._unswept = value
+            self._save()
+
+    @property
+    def holds(self) -> Sequence[int]:
+        """The bytes and entries in its store, when last seen."""
+        return self._holds
+
+    @holds.setter
+    def holds(self, value: Sequence[int] | None) -> None:
+        if value and list(value) != list(self._holds):
+            self._holds = value
             self._save()
 
     @property
@@ -258,9 +273,8 @@ class Driver:
         self.queue.discarded(self.queue.store.discards(self.name))
 
     def _save(self) -> None:
-        self.queue.remember(
-            self._key, {"table": self._in_use.table, "facts": self.facts, "unswept": self._unswept}
-        )
+        known = {"table": self._in_use.table, "facts": self.facts}
+        self.queue.remember(self._key, known | {"unswept": self._unswept, "holds": self._holds})
 
     def _describe(self) -> ClassAd:
         ad = ClassAd({"Name": self.name, "Site": self.name, "MyType": "Site", **self.facts})
@@ -356,6 +370,7 @@ class Driver:
             settings=dict(config.settings),
             generation=generation,
             private_dir=str(self.home.sockets()),
+            store=str(self.home.store),
         )
         if config.gateway:
             site["gateway"] = GatewaySite(

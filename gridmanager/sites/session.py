@@ -18,6 +18,7 @@ from gahp.messages import Code, Fetch, SiteSettings, StatusReport, Tracked
 from gahp.server import Failure
 from glidein.plan import Launch
 from glidein.status import Cause, StatusUpdate
+from gridmanager.config.sites import SiteConfig
 from gridmanager.delegation.sitecopies import SiteCopies
 from gridmanager.jobs import events, failures, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
@@ -34,9 +35,9 @@ log = logging.getLogger(__name__)
 
 MAX_COLLECTING = 64
 IDLE_SECONDS = 2
-"""A site that has had no attempt for this long loses all its cached inputs."""
-SWEEP_SECONDS = 600
-"""While it has attempts, it loses those that have not been used for this long."""
+"""A site that has had no attempt for this long has its store brought within its budget."""
+SWEEP_SECONDS = 300
+"""While it has attempts, that is done this often."""
 
 _STATUS_EVENTS = {
     "queued": events.Queued,
@@ -52,7 +53,9 @@ class SessionOwner(Protocol):
     name: str
     context: SiteContext
     throttle: SubmitThrottle
+    config: SiteConfig
     unswept: bool
+    holds: Sequence[int]
 
     def launch(self, job: Job, tag: str) -> Launch: ...
 
@@ -106,6 +109,7 @@ class HelperSession:
         while True:
             report: StatusReport = await self.helper.call("STATUS")
             self.trouble, self.transfers = report["trouble"], report["transfers"]
+            self._driver.holds = report.get("holds", ())
             jobs = [self._placed.get(update["tag"]) for update in report["updates"]]
             accepted = sum(
                 job is not None and job.state is State.SUBMITTING and "batch_id" in update
@@ -230,7 +234,7 @@ class HelperSession:
         self._untidy.set()
 
     async def _tidy(self) -> None:
-        """Remove sandboxes as soon as their jobs are recorded, and cached inputs once nothing needs them."""
+        """Remove sandboxes as soon as their jobs are recorded, and keep the store within its budget."""
         clock = self._queue.clock
         swept = clock()
         while True:
@@ -247,7 +251,8 @@ class HelperSession:
                         await pause(self._untidy, IDLE_SECONDS)
                         busy = any(job.state is not State.HELD for job in self._placed.values())
                         if not self._discards and (not busy or clock() > swept + SWEEP_SECONDS):
-                            await self.helper.call("SWEEP", linger=SWEEP_SECONDS if busy else 0)
+                            budget = self._driver.config.store_budget
+                            self._driver.holds = await self.helper.call("SWEEP", budget=budget)
                             swept = clock()
                             self._driver.unswept = busy or bool(self._placed) or bool(self._discards)
                     if not self._discards:

@@ -1,0 +1,182 @@
+"""The site's store. An entry crosses the network once, and again only if the site has lost or damaged it.
+
+An entry is the file store/KEY-SIZE-CRC, where CRC is what `cksum` prints. Its time is that of its last use.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import re
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+
+from backends.errors import NotSubmitted
+from backends.files.folder import Folder
+from backends.files.upload import Progress, Upload, unreadable
+from gahp.inputs import InputSet, StoreEntry, removes_from
+from gahp.messages import NO_BUDGET, StoreBudget
+from gahp.server import Failure
+from gahp.store import Store
+from glidein import packs
+from glidein.packs import Recipe
+from glidein.plan import Launch
+from glidein.status import Cause
+
+_NAME = r"([0-9a-f]{12}_[0-9a-f]+_[0-9a-f]*|[0-9a-fx]+)-([0-9]{1,18})-[0-9]+"
+_HELD = re.compile(rf"^ *([0-9]+) ({_NAME})$", re.M)
+_ENTRY = re.compile(rf"^(old|entry) ({_NAME})$", re.M)
+_TOTALS = re.compile(r"^holds ([0-9]{1,18}) ([0-9]{1,9})$", re.M)
+_OTHER = re.compile(r"(cache|tmp)/[0-9a-f]{24}|submissions/g[0-9a-f]{12}")
+
+_Sent = dict[str, str | NotSubmitted]
+"""The name of each entry, or why it is not there, by its key."""
+
+
+class SiteStore:
+    def __init__(self, folder: Folder, progress: Progress, home: Store | None) -> None:
+        self.holds: tuple[int, int] | None = None
+        """Its bytes and entries, when last seen."""
+        self._folder = folder
+        self._progress = progress
+        self._home = home
+        self._recipes: dict[str, list[Recipe]] = {}
+        """By tag, from staging until the job file that names their entries is at the site."""
+        self._wanted: defaultdict[str, set[str]] = defaultdict(set)
+        self._sending: dict[str, asyncio.Task[_Sent]] = {}
+        self._used: set[str] = set()
+        """The entries whose times are yet to be renewed."""
+        self._looking = asyncio.Lock()
+        """Held from a look at the entries until they have been claimed, or removed."""
+
+    def recipes(self, tag: str) -> list[Recipe]:
+        return self._recipes[tag]
+
+    def forget(self, tag: str) -> None:
+        for key in _keys(self._recipes.pop(tag, ())):
+            self._wanted[key].discard(tag)
+            if not self._wanted[key]:
+                del self._wanted[key]
+
+    async def stage(self, launches: Sequence[Launch]) -> dict[str, NotSubmitted]:
+        async with self._looking:
+            self._recipes.update((launch["tag"], []) for launch in launches)
+        listed, failed = await asyncio.to_thread(_list, launches, self._home)
+        if not listed:
+            return failed
+        try:
+            async with self._looking:
+                sending = dict(self._sending)
+                found: _Sent = dict(held := await self._held(listed))
+                recipes, entries = await asyncio.to_thread(_plan, listed, held)
+                recipes = {tag: own for tag, own in recipes.items() if tag in self._recipes}
+                self._recipes |= recipes
+                for tag, key in ((tag, key) for tag, own in recipes.items() for key in _keys(own)):
+                    self._wanted[key].add(tag)
+                lacking = [entry for key, entry in entries.items() if key not in held]
+                if new := [entry for entry in lacking if entry.key not in sending]:
+                    started = dict.fromkeys(
+                        (entry.key for entry in new), asyncio.create_task(self._send(new))
+                    )
+                    self._sending |= started
+                    sending |= started
+        except Failure as failure:
+            return dict.fromkeys(listed, NotSubmitted.after(failure)) | failed
+        for task in {sending[entry.key] for entry in lacking}:
+            found |= await task
+        names = {key: name for key, name in found.items() if isinstance(name, str)}
+        for tag, own in recipes.items():
+            if errors := [error for key in _keys(own) if isinstance(error := found[key], NotSubmitted)]:
+                failed[tag] = errors[0]
+            elif tag in self._recipes:
+                self._recipes[tag] = [packs.renamed(recipe, names) for recipe in own]
+                self._used.update(names[key] for key in _keys(own))
+        return failed
+
+    async def sweep(self, budget: StoreBudget) -> None:
+        """Bring the store within its budget, and remove the submissions and uploads that are over."""
+        async with self._looking:
+            # Whatever is on its way in could be listed without the attempts that need it.
+            idle, wanted, used = not self._recipes and not self._sending, set(self._wanted), set(self._used)
+            command = f"gm_inventory {int(budget['keep']) // 60}"
+            text = (await self._folder.run(command, "\n".join(used).encode())).checked("read the store").text
+            self._used -= used
+            needed = {
+                word for line in text.splitlines() if line.startswith("needs ") for word in line.split()
+            }
+            entries = {name: (key, int(size)) for _, name, key, size in _ENTRY.findall(text)}
+            old = {name for kind, name, _, _ in _ENTRY.findall(text) if kind == "old"}
+            size, doomed = sum(size for _, size in entries.values()), list[str]()
+            for name, (key, own) in reversed(entries.items()):
+                over = size > budget["size"] or len(entries) - len(doomed) > budget["files"]
+                if (over or name in old) and name not in needed and key not in wanted:
+                    size -= own
+                    doomed.append(f"store/{name}")
+            others = (path for path in text.splitlines() if idle and _OTHER.fullmatch(path))
+            await self._folder.remove([*doomed, *(p for p in others if p.partition("/")[2] not in needed)])
+            self.holds = size, len(entries) - len(doomed)
+
+    async def _held(self, listed: Mapping[str, Sequence[InputSet]]) -> dict[str, str]:
+        """The names by key, the most lately used first, of the entries that may serve and are whole."""
+        input_sets = {input_set for own in listed.values() for input_set in own}
+        prefixes = {prefix for input_set in input_sets for prefix in input_set.prefixes}
+        reply = await self._folder.run("gm_held", "".join(f"{prefix}\n" for prefix in prefixes).encode())
+        text = reply.checked("look for the inputs").text
+        if totals := _TOTALS.search(reply.errors):
+            self.holds = int(totals[1]), int(totals[2])
+        return {key: name for size, name, key, stated in _HELD.findall(text) if size == stated}
+
+    async def _send(self, entries: list[StoreEntry]) -> _Sent:
+        try:
+            upload = Upload(self._folder, self._progress, entries)
+            sent = await upload.run(self._wanted.__contains__)
+            size, count = self.holds or (0, 0)
+            self.holds = size + upload.stored, count + sum(isinstance(name, str) for name in sent.values())
+            return sent
+        except Failure as failure:
+            error = NotSubmitted.after(failure)
+            if error.cause is Cause.SITE_FAULT:  # the disk may be full, and then the next try has more room
+                with contextlib.suppress(Failure):
+                    await self.sweep(NO_BUDGET)
+            return {entry.key: error for entry in entries}
+        finally:
+            for entry in entries:
+                del self._sending[entry.key]
+
+
+def _keys(recipes: Collection[Recipe]) -> set[str]:
+    return {entry.partition("-")[0] for recipe in recipes for entry in packs.entries_of(recipe)}
+
+
+def _list(
+    launches: Sequence[Launch], home: Store | None
+) -> tuple[dict[str, list[InputSet]], dict[str, NotSubmitted]]:
+    """The inputs of each launch that has any. Launches that share one share its InputSet."""
+    known: dict[object, InputSet] = {}
+    listed, failed = {}, {}
+    for launch in (launch for launch in launches if launch["inputs"]):
+        try:
+            for item in (item for item in launch["inputs"] if (*item.values(),) not in known):
+                known[(*item.values(),)] = InputSet(item, home)
+            listed[launch["tag"]] = [known[(*item.values(),)] for item in launch["inputs"]]
+        except OSError as error:
+            failed[launch["tag"]] = unreadable(error)
+    return listed, failed
+
+
+def _plan(
+    listed: Mapping[str, Sequence[InputSet]], held: Collection[str]
+) -> tuple[dict[str, list[Recipe]], dict[str, StoreEntry]]:
+    families: defaultdict[str, list[str]] = defaultdict(list)
+    for key in held:
+        families[key.partition("_")[0]].append(key)
+    known: dict[InputSet, Recipe] = {}
+    recipes: defaultdict[str, list[Recipe]] = defaultdict(list)
+    entries: dict[str, StoreEntry] = {}
+    for tag, own in listed.items():
+        for number, input_set in enumerate(own):
+            if input_set not in known or removes_from(known[input_set]["removed"], own[:number]):
+                known[input_set], needed = input_set.plan(families[input_set.family], own[:number])
+                entries |= {entry.key: entry for entry in needed}
+            recipes[tag].append(known[input_set])
+    return recipes, entries
