@@ -24,13 +24,13 @@ class EntryReader:
         """The next bytes, which are fewer only at the end. It blocks. Raises OSError."""
         parts, size = [self._ahead], len(self._ahead)
         while size <= length and not self.ended:
-            parts.append(next(self._chunks, b""))
-            size, self.ended = size + len(parts[-1]), not parts[-1]
-        data = b"".join(parts)
-        data, self._ahead = data[:length], data[length:]
-        self.size += len(data)
-        self._crc = zlib.crc32(data.translate(_MIRRORED), self._crc)
-        return data
+            parts.append(chunk := next(self._chunks, b""))
+            size, self.ended = size + len(chunk), not chunk
+            self._crc = zlib.crc32(chunk.translate(_MIRRORED), self._crc)
+        end = len(parts[-1]) - max(size - length, 0)
+        parts[-1], self._ahead = parts[-1][:end], parts[-1][end:]
+        self.size += min(size, length)
+        return b"".join(parts)
 
     @property
     def name(self) -> str:

@@ -20,6 +20,7 @@ from gridmanager.jobs.placename import PlaceKind
 from gridmanager.queue.database import encode
 from gridmanager.queue.queue import Queue
 from gridmanager.reporting.why.places import TROUBLED
+from gridmanager.sandbox.snapshots import names_sources
 
 _HELD = frozenset({State.HELD, State.HOLDING})
 DISMISSED = "dismissed"
@@ -47,8 +48,12 @@ async def hold(request: web.Request, body: ActionRequest) -> Json:
 @routes.add("POST /v1/jobs/release", CHANGED, remote=True)
 async def release(request: web.Request, body: ActionRequest) -> Json:
     """Release held jobs."""
-    event = Release(body.reason or "released by `grid release`")
-    return await _act(request, body, _HELD, lambda queue, job: queue.apply(job, event))
+    manager, reason = request.app[MANAGER], body.reason or "released by `grid release`"
+    pages = selection(request, body.ids, body.constraint).pages(manager.queue, _HELD)
+    async with manager.snapshots.releasing(pages) as snapshot:
+        return await _act(
+            request, body, _HELD, lambda queue, job: queue.apply(job, Release(reason, snapshot(job)))
+        )
 
 
 @routes.add("POST /v1/jobs/remove", CHANGED, remote=True)
@@ -88,19 +93,29 @@ async def edit(request: web.Request, body: EditRequest) -> Json:
     notes: dict[str, None] = {}
 
     def act(queue: Queue, job: Job) -> Job:
-        edited = queue.apply(job, Edit(edits))
+        edited = queue.apply(job, Edit({**edits, **snapshot(job)}))
         if job.state in (*WAITING_AT_SITE, State.RUNNING) and _submission(edited) != _submission(job):
             if job.state is State.RUNNING:
                 notes["a job that is running goes on as it was started"] = None
             return queue.apply(edited, Recall("it was edited"))
         return edited
 
-    return await _act(request, body, LIVE, act, notes)
+    manager = request.app[MANAGER]
+    pages = selection(request, body.ids, body.constraint).pages(
+        manager.queue, LIVE if names_sources(edits) else ()
+    )
+    async with manager.snapshots.renewing(pages, edits, only_new=True) as snapshot:
+        return await _act(request, body, LIVE, act, notes)
 
 
 @routes.add("POST /v1/jobs/retry", CHANGED, remote=True)
-async def retry(request: web.Request, body: EditRequest, *, failed: bool = False) -> Json:
-    """Run finished jobs again; with `failed`, only those that failed, and those held by a fault."""
+async def retry(
+    request: web.Request, body: EditRequest, *, failed: bool = False, same_files: bool = False
+) -> Json:
+    """Run finished jobs again; with `failed`, only those that failed, and those held by a fault.
+
+    They get a new snapshot of their program and inputs, unless `same_files`.
+    """
     manager = request.app[MANAGER]
     edits = manager.submissions.admission(caller(request), body.site).edits(body.attributes)
     reason, ended = "run again by `grid retry`", {State.FAILED} if failed else FINISHED
@@ -115,10 +130,12 @@ async def retry(request: web.Request, body: EditRequest, *, failed: bool = False
         if job.state in ended:  # another request may have taken the room meanwhile
             manager.submissions.require_room(who, 1)
         manager.black_holes.rearm(job.id.cluster)
-        job = queue.apply(job, Release(reason) if job.state in _HELD else Retry(reason))
+        job = queue.apply(job, (Release if job.state in _HELD else Retry)(reason, snapshot(job)))
         return queue.apply(job, Edit(edits)) if edits else job
 
-    return await _act(request, body, _HELD | ended, act)
+    pages = selection(request, body.ids, body.constraint).pages(manager.queue, _HELD | ended)
+    async with manager.snapshots.renewing(pages, edits, only_new=same_files, running_again=True) as snapshot:
+        return await _act(request, body, _HELD | ended, act)
 
 
 @routes.add("POST /v1/jobs/reschedule", CHANGED, remote=True)

@@ -49,6 +49,8 @@ def hold(
 def release(ids: Ids = None, constraint: Constraint = None, everything: Everything = False) -> None:
     """Let held jobs go on. One that has already finished is fetched, not run again.
 
+    A job that was held for a fault of its files takes them as they are now. Any other keeps its snapshot.
+
     Example: grid release 12
     """
     _act("release", "released", ids, constraint, everything)
@@ -75,17 +77,21 @@ def edit(
 def retry(
     words: Words = None,
     failed: Annotated[bool, flag("Only jobs that failed, or that a fault has held.", "--failed")] = False,
+    same_files: Annotated[
+        bool, flag("With the program and inputs that they last had.", "--same-files")
+    ] = False,
     constraint: Constraint = None,
     site: SiteOption = None,
 ) -> None:
-    """Run finished jobs again, under the same ids and with any changes.
+    """Run finished jobs again, under the same ids, with any changes and with their files as they are now.
 
     Example: grid retry 12 --failed request_memory=8GB
     """
     ids, attributes = _split(words)
     if not ids and not constraint:
         raise UserError("say which jobs, as in `grid retry 12 --failed`")
-    _act("retry", "queued again", ids, constraint, False, attributes=attributes, site=site, failed=failed)
+    options = {"failed": failed} | ({"same_files": True} if same_files else {})
+    _act("retry", "queued again", ids, constraint, False, attributes=attributes, site=site, **options)
 
 
 @app.command()

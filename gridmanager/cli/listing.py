@@ -91,7 +91,10 @@ def _batch_table(overview: dict[str, Any]) -> Iterator[str]:
 def _job_table(jobs: Iterator[dict[str, Any]], finished: bool) -> Iterator[str]:
     empty = "No jobs match." if finished else "No jobs in the queue match; --all adds the finished ones."
     heads = ["ID", "STATE", "SITE", "RUN TIME", "COMMAND", "DETAIL"]
-    return output.table(heads, map(_job_row, jobs), empty)
+    if not finished:
+        return output.table(heads, map(_job_row, jobs), empty)
+    rows = ([*(row := _job_row(ad))[:4], ad.get("GridSnapshot", "-"), *row[4:]] for ad in jobs)
+    return output.table([*heads[:4], "SNAPSHOT", *heads[4:]], rows, empty)
 
 
 def _job_row(ad: dict[str, Any]) -> list[str]:

@@ -55,6 +55,7 @@ def _detail(event: dict[str, Any]) -> str:
         "site": "at {}",
         "batch_id": "as {}",
         "host": "on {}",
+        "snapshot": "with snapshot {}",
         "exit_code": "with code {}",
         "signal": "by signal {}",
         "names": "{}",

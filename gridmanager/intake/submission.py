@@ -21,7 +21,7 @@ from gridmanager.jobs.credentials import ATTRIBUTES, JobCredential, credentials_
 from gridmanager.jobs.job import Attributes, Cluster, Job, JobId, State
 from gridmanager.queue.changes import Write
 from gridmanager.queue.queue import AT_ONCE, Queue
-from gridmanager.sandbox.snapshots import Recorder, Snapshots, sources_of
+from gridmanager.sandbox.snapshots import Recorder, Snapshots, names_sources, sources_of
 from gridmanager.sandbox.spools import Spools
 from gridmanager.sites.registry import Sites
 
@@ -30,19 +30,6 @@ Ads = Callable[[int], Iterable[Any]]
 form. It may be called more than once."""
 
 _CREDENTIALS = frozenset(map(str.lower, ATTRIBUTES.values()))
-_SOURCES = frozenset(
-    [
-        "cmd",
-        "iwd",
-        "in",
-        "transferinput",
-        "transferexecutable",
-        "transferin",
-        "shouldtransferfiles",
-        "jobuniverse",
-    ]
-)
-"""The attributes, in lower case, that decide which files a job sends."""
 
 
 @dataclass(frozen=True)
@@ -150,10 +137,10 @@ class Submissions:
         await self._meet_new_sites(admission)
         cluster = Cluster(0, shared)
         sources, uses = set(sources_of(first := _job(cluster, {}))), set(credentials_of(first))
-        if varying & (_CREDENTIALS | _SOURCES):
+        if (own_sources := names_sources(varying)) or varying & _CREDENTIALS:
             async for some in _in_turns(differences):
                 for job in (_job(cluster, own) for own in some):
-                    sources.update(sources_of(job) if varying & _SOURCES else ())
+                    sources.update(sources_of(job) if own_sources else ())
                     uses.update(credentials_of(job))
             shared, differences = admitted()
         shared = {**shared, **await self._snapshots.take(sources, recorder=recorder)}

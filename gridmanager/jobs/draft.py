@@ -6,9 +6,9 @@ from typing import Any
 
 from classads import to_json
 from gridmanager.jobs.events import Discard, Effect, Order, Record, StatusEvent
-from gridmanager.jobs.job import JOB_STATUS, Attempt, Attributes, Job, State
+from gridmanager.jobs.job import JOB_STATUS, SNAPSHOT, Attempt, Attributes, Job, State
 
-_HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseAt")
+_HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseAt", "HeldForFiles")
 
 
 class Draft:
@@ -95,11 +95,12 @@ class Draft:
             self.set(HookWarning=seen.warning)
         if seen.runs > self.attempt.runs:
             unseen = min(seen.runs - self.attempt.runs, 100)
+            snapshot = {"snapshot": id} if (id := self._before.text(SNAPSHOT)) else {}
             for _ in range(unseen):
                 self.log_eviction("the scheduler requeued it")
                 self.note(runs=self.attempt.runs + 1)
                 self.add("NumJobStarts")
-                self.record("started", site=site, host=seen.host)
+                self.record("started", site=site, host=seen.host, **snapshot)
             self.note(runs=seen.runs, ends=seen.runs - 1)
             started = seen.started or self.now
             self.set(JobStartDate=self._own.get("JobStartDate", started), JobCurrentStartDate=started)

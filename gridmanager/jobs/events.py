@@ -54,6 +54,8 @@ class Hold(Event, frozen=True):
 
 class Release(Event, frozen=True):
     reason: str
+    snapshot: Attributes = {}
+    """The attributes of a new one, if it gets one."""
 
 
 class Remove(Event, frozen=True):
@@ -80,6 +82,7 @@ class Edit(Event, frozen=True):
 
 class Retry(Event, frozen=True):
     reason: str
+    snapshot: Attributes = {}
 
 
 # From whatever drives an attempt. They may repeat, and those about an earlier attempt are ignored.

@@ -40,7 +40,7 @@ _EDIT = "Mend the request with `grid edit {id} KEY=VALUE`"
 _HOLDS = {
     Cause.REFUSED: (HoldCode.OTHER, "{site} refused the job", _EDIT),
     Cause.STUCK: (HoldCode.OTHER, "{site} cannot start the job", _EDIT),
-    Cause.BAD_INPUT: (HoldCode.INPUT, "An input could not be sent", "Put it in place"),
+    Cause.BAD_INPUT: (HoldCode.INPUT, "An input could not be sent", "See that it is as you want it"),
     Cause.SITE_FAULT: (
         HoldCode.INPUT,
         "The job's files do not fit at {site}",
@@ -86,6 +86,8 @@ _HOLDS = {
     ),
 }
 _FAULTS = (Cause.VANISHED, Cause.NODE_FAULT, Cause.HOOK_DECLINED)
+OF_ITS_FILES = (Cause.BAD_INPUT, Cause.CANNOT_RUN)
+"""A job that is held for one of these gets a new snapshot when it is released."""
 _PASSING = (Cause.SITE_FAULT, Cause.HOOK_DECLINED)
 
 

@@ -143,6 +143,7 @@ def _lose(job: Draft, event: Gone) -> None:
         job.go(State.IDLE)
         return
     job.mark_held(failure.reason, failure.code)
+    job.set(HeldForFiles=event.cause in failures.OF_ITS_FILES or None)
     if event.cause is Cause.MEMORY_LIMIT:  # at least this, for requests that grow with MemoryUsage
         job.set(MemoryUsage=int(job.job.number("RequestMemory")) or None)
     if failure.passing:
@@ -230,6 +231,7 @@ def _keep_results(job: Draft, event: NotCollected) -> None:
         return
     job.note(fetches=job.attempt.fetches + 1, missing=event.missing)
     _hold(job, Hold(event.reason, HoldCode.OUTPUT))
+    job.set(HeldForFiles=bool(event.missing) or None)
     if event.passing:
         job.set(ReleaseAt=job.now + failures.pause(job.job))
 
@@ -259,6 +261,7 @@ def _keep_held(job: Draft, event: Hold) -> None:
 
 def _release(job: Draft, event: Release) -> None:
     job.mark_released(event.reason)
+    job.edit(event.snapshot)
     if job.state is State.HOLDING:
         job.go(State.VACATING)
     elif job.has_result and job.attempt.finalizing:
@@ -305,6 +308,7 @@ def _retry(job: Draft, event: Retry) -> None:
     job.set(**dict.fromkeys((*_EXIT_ATTRIBUTES, "RemoveReason", "NumJobCompletions", "NumSiteFaults")))
     job.clear_hold()
     job.add("NumRetries")
+    job.edit(event.snapshot)
     job.record("retried", reason=event.reason)
     job.go(State.IDLE)
 

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 
 from gahp.store import Store, StoreWriter
 from gahp.trees import Tree, id_of
@@ -20,10 +20,29 @@ from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, SNAPSHOTS, Attributes,
 from gridmanager.queue.queue import Queue
 from gridmanager.sandbox.store import StoreCollector
 
-ID_DIGITS = 16
+ID_DIGITS = 14
 
+_SOURCES = frozenset(
+    {
+        "cmd",
+        "iwd",
+        "in",
+        "transferinput",
+        "transferexecutable",
+        "transferin",
+        "shouldtransferfiles",
+        "jobuniverse",
+    }
+)
+
+Pages = AsyncIterator[Iterable[Job]]
 Recorder = Callable[[StoreWriter, str], Tree]
 """Gives the tree that stands for a source, having added its files to the store. May raise OSError."""
+
+
+def names_sources(attributes: Iterable[str]) -> bool:
+    """Whether any of these attributes decides which files a job sends."""
+    return not _SOURCES.isdisjoint(map(str.lower, attributes))
 
 
 def sources_of(job: Job) -> list[str]:
@@ -37,6 +56,8 @@ def sources_of(job: Job) -> list[str]:
 class Snapshots:
     def __init__(self, store: Store, queue: Queue, config: Callable[[], StoreConfig]) -> None:
         self.collector = StoreCollector(store, queue, config)
+        self.surveys: dict[str, Callable[[Job], Awaitable[Iterable[str]]]] = {}
+        """For an inner place whose jobs stand for others, as a DAG's does: the sources of all of those."""
         self._store = store
         self._queue = queue
         self._config = config
@@ -67,23 +88,39 @@ class Snapshots:
 
     @contextlib.asynccontextmanager
     async def renewing(
-        self, jobs: AsyncIterator[Iterable[Job]], only_new: bool = False
+        self,
+        pages: Pages,
+        edits: Attributes | None = None,
+        only_new: bool = False,
+        running_again: bool = False,
     ) -> AsyncIterator[Callable[[Job], Attributes]]:
-        """Take new snapshots for these jobs, and give the attributes for each. Commit them within the block.
+        """Take new snapshots for these jobs, as they will be after the edits. The block gets the attributes
+        for each job, and commits them. With `only_new`, what a job's snapshot already has stays as it is.
 
-        With `only_new`, what a job's snapshot already has stays as it is there.
+        Only jobs that are `running_again` get a new time, and so may replace what they made before.
         """
         sources: defaultdict[str, set[str]] = defaultdict(set)
         with self.collector.paused():
-            async for page in jobs:
+            async for page in pages:
                 for job in page:
-                    sources[job.text(SNAPSHOT)].update(sources_of(job))
-            if only_new:
-                sources = defaultdict(set, {id: own - self._kept(id).keys() for id, own in sources.items()})
-            taken = {id: dict(await self.take(own, id)) for id, own in sources.items()}
-            for attributes in taken.values() if only_new else ():
-                del attributes[SNAPSHOT_TIME]
+                    survey = self.surveys.get(job.text("GridSite"))
+                    own = await survey(job) if survey else sources_of(job.overlaid(edits) if edits else job)
+                    sources[job.text(SNAPSHOT)].update(own)
+            taken = {}
+            for id, all_theirs in sources.items():
+                taken[id] = dict(
+                    await self.take(all_theirs - self._kept(id).keys() if only_new else all_theirs, id)
+                )
+                if not running_again:
+                    del taken[id][SNAPSHOT_TIME]
             yield lambda job: taken.get(job.text(SNAPSHOT), {})
+
+    @contextlib.asynccontextmanager
+    async def releasing(self, pages: Pages) -> AsyncIterator[Callable[[Job], Attributes]]:
+        """As `renewing`, for those of some held jobs whose files are at fault."""
+        at_fault = ([job for job in page if job.flag("HeldForFiles")] async for page in pages)
+        async with self.renewing(at_fault) as snapshot:
+            yield lambda job: snapshot(job) if job.flag("HeldForFiles") else {}
 
     def _kept(self, id: str) -> Mapping[str, str]:
         """A snapshot that jobs are to go on using. Its time is renewed, which keeps it from collection."""
