@@ -63,8 +63,15 @@ class Access(NamedTuple):
 class Reach:
     """It keeps endpoints, and so their connections, from one transfer to the next. Its methods block."""
 
-    def __init__(self, config: Callable[[], DataConfig], scratch: Path, call: Callable[..., Any]) -> None:
-        """`call` takes a site's name, and then what `AtSite` asks."""
+    def __init__(
+        self,
+        config: Callable[[], DataConfig],
+        scratch: Path,
+        call: Callable[..., Any],
+        keep: Callable[[str], None] | None = None,
+    ) -> None:
+        """`call` takes a site's name, and then what `AtSite` asks. `keep` is for `Local`."""
+        self._local = Local(keep)
         self.config = config
         self._scratch = scratch
         self._call = call
@@ -74,7 +81,7 @@ class Reach:
 
     def endpoint(self, location: Location, access: Access, check: Callable[[], None]) -> Endpoint:
         if location.scheme == "file":
-            return Local()
+            return self._local
         if program := self.plugin(location, access):
             named = {"X509_USER_PROXY": access.proxy, "BEARER_TOKEN_FILE": access.token}
             return plugin.Plugin(program, {k: v for k, v in named.items() if v}, self._folder(), check)

@@ -9,6 +9,8 @@ import asyncio
 import concurrent.futures
 import contextlib
 import logging
+import os
+import secrets
 import shutil
 import threading
 import time
@@ -27,6 +29,7 @@ from gridmanager.data.reach import Access, Reach
 from gridmanager.errors import UserError
 from gridmanager.jobs.locations import Location
 from gridmanager.manager import Manager
+from gridmanager.sandbox.store import REPLACED
 
 log = logging.getLogger(__name__)
 
@@ -52,7 +55,7 @@ class TransferRuntime:
         self.loop = asyncio.get_running_loop()
         self.folder = manager.home.spool / "data"
         shutil.rmtree(self.folder / "scratch", ignore_errors=True)
-        self.reach = Reach(lambda: manager.config.data, self.folder / "scratch", self._call)
+        self.reach = Reach(lambda: manager.config.data, self.folder / "scratch", self._call, self._keep)
         self.taken: Counter[str] = Counter()
         self.freed = threading.Condition()
 
@@ -67,6 +70,15 @@ class TransferRuntime:
                 return question(work.endpoint(location))
 
         return await work.run(answer)
+
+    def _keep(self, path: str) -> None:
+        """Put a file that is about to be replaced in the store, unless that means copying a large one."""
+        status, manager = os.stat(path), self.manager
+        can_link = status.st_nlink == 1 and status.st_dev == os.stat(manager.store.folder.parent).st_dev
+        if can_link or status.st_size <= manager.config.store.pin_above:
+            with manager.store.writing() as writer:
+                trees = {path: writer.put_tree(writer.take(path))}
+                writer.keep(f"{REPLACED}/transfer-{secrets.token_hex(8)}", trees)
 
     def _call(self, site: str, operation: str, **arguments: Any) -> Any:
         try:

@@ -3,10 +3,12 @@
 import contextlib
 import os
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from gahp.store import Store
 from tests.testbeds.machine import make_folder
 
 PAST = 1_100_000_000
@@ -115,6 +117,16 @@ def test_a_copy_replaces_only_what_was_there_at_its_submit(grid, there):
     assert [(there.folder / name).read_text() for name in names] == ["second", "mine!", "second", "new"]
     grid("data", "copy", "source", f"{there.url}/edited", "--wait")
     assert (there.folder / "edited").read_text() == "second"
+
+
+def test_a_file_that_a_copy_replaces_here_is_kept_in_the_store(grid):
+    grid.write("source", "new")
+    target, store = grid.write("target", "old"), Store(grid.home / "store")
+    for _ in range(2):  # the second has nothing to lose
+        grid("data", "copy", "source", "target", "--wait")
+    roots = map(store.root, store.roots("replaced"))
+    ((member,),) = (store.tree(root[str(target)]) for root in roots if str(target) in root)
+    assert (target.read_text(), Path(store.path(member.content)).read_text()) == ("new", "old")
 
 
 def test_a_replica_that_changes_is_noticed_whatever_its_size_and_time(grid, there):

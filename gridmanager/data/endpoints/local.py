@@ -8,7 +8,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from glidein.durable import sync
 from gridmanager.data.endpoints import base
@@ -31,6 +31,10 @@ def doing(verb: str, what: object) -> Iterator[None]:
 
 class Local(Endpoint):
     faithful = True
+
+    def __init__(self, keep: Callable[[str], None] | None = None) -> None:
+        """`keep` is given the path of each file that is about to be replaced by other content."""
+        self._keep = keep
 
     def stat(self, location: Location) -> FileEntry | None:
         with doing("read", location), contextlib.suppress(FileNotFoundError):
@@ -88,10 +92,21 @@ class Local(Endpoint):
             if (mtime := draft.source.mtime_ns) is not None:
                 with contextlib.suppress(PermissionError):  # on some mounts, all files are another user's
                     os.utime(draft.location.path, ns=(time.time_ns(), mtime))
-            _set_mode(draft.location.path, draft.final_mode(self.stat(draft.target)))
+            replaced = self.stat(draft.target)
+            if replaced and self._keep and self._would_lose(draft, replaced):
+                with doing("keep a copy of", draft.target):
+                    self._keep(draft.target.path)
+            _set_mode(draft.location.path, draft.final_mode(replaced))
             os.replace(draft.location.path, draft.target.path)
         with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
             sync(draft.target.parent.path)
+
+    def _would_lose(self, draft: PartialFile, replaced: FileEntry) -> bool:
+        path = draft.target.path
+        if replaced.folder or os.path.islink(path) or not os.access(path, os.R_OK):
+            return False
+        same_size = replaced.size == os.path.getsize(draft.location.path)
+        return not same_size or self.checksum(draft.target) != self.checksum(draft.location)
 
     def delete(self, location: Location, folder: bool = False) -> None:
         with doing("delete", location), contextlib.suppress(FileNotFoundError):
