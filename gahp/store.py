@@ -18,7 +18,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -149,13 +149,19 @@ class StoreWriter:
     def put_tree(self, tree: Tree) -> str:
         return self.put(json.dumps(tree, separators=(",", ":")).encode())
 
-    def record(self, source: str, largest: float = float("inf"), in_all: float = float("inf")) -> Tree:
-        """Add the files of a file or folder as it is now. Raises OSError.
+    def record(
+        self,
+        source: str,
+        largest: float = float("inf"),
+        in_all: float = float("inf"),
+        only: Iterable[Member] | None = None,
+    ) -> Tree:
+        """Add the files of a file or folder as it is now, or `only` some from its walk. Raises OSError.
 
         A file is pinned if it is past `largest` bytes, or if copying it would take this writer past `in_all`;
         but not where the file system can clone it, which costs nothing.
         """
-        members = list(walk(source))
+        members = list(walk(source) if only is None else only)
         total = sum(member.size or 0 for member in members)
         memo = Path(self._store.folder, "seen", id_of(os.fsencode(source)))
         worthwhile = total > SMALL or len(members) > 16
@@ -178,7 +184,7 @@ class StoreWriter:
         if worthwhile and known != seen:
             memo.parent.mkdir(parents=True, exist_ok=True)
             with replacing(memo) as draft:
-                draft.write_text(json.dumps(known))
+                draft.write_text(json.dumps(known if only is None else seen | known))
         return tuple(members)
 
     def take(self, path: str) -> Tree:

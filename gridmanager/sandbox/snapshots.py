@@ -12,7 +12,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
 
 from gahp.store import Store, StoreWriter
-from gahp.trees import Tree, id_of
+from gahp.trees import Member, Tree, id_of
 from gridmanager.config.store import StoreConfig
 from gridmanager.errors import StorageError, UserError
 from gridmanager.jobs import launch
@@ -81,10 +81,12 @@ class Snapshots:
                 ) from None
         return attributes
 
-    def record(self, writer: StoreWriter, source: str) -> Tree:
-        """The usual Recorder. It leaves half of the disk's free room."""
+    def record(self, writer: StoreWriter, source: str, members: Iterable[Member] | None = None) -> Tree:
+        """The usual Recorder. It can take only some members, and leaves half of the disk's free room."""
         config, room = self._config(), shutil.disk_usage(self._store.folder.parent).free
-        return writer.record(source, config.pin_above, min(config.max_copy, (room + writer.copied) // 2))
+        return writer.record(
+            source, config.pin_above, min(config.max_copy, (room + writer.copied) // 2), members
+        )
 
     @contextlib.asynccontextmanager
     async def renewing(
@@ -122,16 +124,20 @@ class Snapshots:
         async with self.renewing(at_fault) as snapshot:
             yield lambda job: snapshot(job) if job.flag("HeldForFiles") else {}
 
-    def _kept(self, id: str) -> Mapping[str, str]:
-        """A snapshot that jobs are to go on using. Its time is renewed, which keeps it from collection."""
+    def trees(self, id: str) -> Mapping[str, str]:
+        """The ids of a snapshot's trees, by source. Raises UserError."""
         try:
-            if id:
-                os.utime(self._store.root_path(f"{SNAPSHOTS}/{id}"))
             return self._store.root(f"{SNAPSHOTS}/{id}") if id else {}
         except OSError:
             raise UserError(
                 f"the snapshot {id} is no longer kept; `grid retry` runs a job with its files as they are now"
             ) from None
+
+    def _kept(self, id: str) -> Mapping[str, str]:
+        """A snapshot that jobs are to go on using. Its time is renewed, which keeps it from collection."""
+        with contextlib.suppress(OSError):
+            os.utime(self._store.root_path(f"{SNAPSHOTS}/{id}"))
+        return self.trees(id)
 
     def _take(self, sources: Collection[str], over: str, recorder: Recorder | None) -> str:
         with self._store.writing() as writer:

@@ -60,16 +60,16 @@ def _first_line(path: str) -> bytes | None:
 class FileChecks:
     """The checks for one submit, which remember what they have seen of the file system."""
 
-    def __init__(self, look: bool = True) -> None:
+    def __init__(self, look: bool = True, locate: Callable[[str], str] = str) -> None:
         self.expected = 1
         """How many jobs are about to be checked."""
         self._look = look
         remember = functools.lru_cache(_REMEMBERED)
-        self._mode = remember(_mode)
+        self._mode = remember(lambda path: _mode(locate(path)))
         self._entries = remember(_entries)
-        self._first_line = remember(_first_line)
+        self._first_line = remember(lambda path: _first_line(locate(path)))
         self._real_path = remember(os.path.realpath)
-        self._allows = remember(os.access)
+        self._allows = remember(lambda path, mode: os.access(locate(path), mode))
         self._checks: list[tuple[Check, tuple[str, ...]]] = [
             (self._initial_directory, ("Iwd",)),
             (self._program, ("Cmd", "TransferExecutable")),

@@ -76,7 +76,10 @@ class Description:
 
         A relative path starts at `directory`.
         """
-        sources, source = _sources(directory, environ), os.fspath(path)
+        return cls.from_file(os.fspath(path), overrides, _sources(directory, environ))
+
+    @classmethod
+    def from_file(cls, source: str, overrides: Sequence[str], sources: Sources) -> Self:
         try:
             if source.lower().endswith(_XML_ENDINGS):
                 data = sources.head(source, limits.XML_BYTES + 1)
@@ -122,7 +125,7 @@ class Description:
         defaults = dict(DEFAULTS)
         if self._is_file:
             defaults["JobSubmitFile"] = classads.to_json(absolute(self._sources.directory, self._source))
-        files = FileChecks(look=self._sources.is_here)
+        files = FileChecks(self._sources.is_here, self._sources.locate)
         first: Ad = {}
         queued = 0
         last: QueueStatement | None = None

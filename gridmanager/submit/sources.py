@@ -5,7 +5,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import IO
 
 from gridmanager.errors import Invalid, shown
@@ -34,16 +34,26 @@ def _read(stream: IO[bytes], limit: int) -> list[str]:
 class Sources:
     """Reads each source once, so that every pass over a description sees the same jobs."""
 
-    def __init__(self, directory: str, environ: Mapping[str, str], is_here: bool = True) -> None:
+    def __init__(
+        self,
+        directory: str,
+        environ: Mapping[str, str],
+        is_here: bool = True,
+        locate: Callable[[str], str] = str,
+        runs_commands: bool = True,
+    ) -> None:
         self.directory = directory
         self.is_here = is_here
-        """False for a remote user's jobs, whose files must not be looked for on this computer."""
+        """False for jobs whose files must not be looked for on this computer, such as a remote user's."""
+        self.locate = locate
+        """Gives the path at which a file really lies, such as its copy in a snapshot."""
         self.environ = environ
+        self._runs_commands = runs_commands
         self._files: dict[str, list[str]] = {}
         self._outputs: dict[str, list[str]] = {}
 
     def path(self, name: str) -> str:
-        return os.path.join(self.directory, name)
+        return self.locate(os.path.join(self.directory, name))
 
     def file(self, name: str, limit: int = limits.FILE_BYTES) -> list[str]:
         """The lines of a file, or of standard input for `-`."""
@@ -80,7 +90,7 @@ class Sources:
 
     def save(self, name: str, lines: list[str]) -> None:
         try:
-            with open(self.path(name), "wb") as stream:
+            with open(os.path.join(self.directory, name), "wb") as stream:
                 stream.write("\n".join(lines).encode(errors="surrogateescape"))
         except OSError as error:
             raise Invalid(f"cannot write {shown(name)}: {error.strerror}; choose another file") from None
@@ -88,6 +98,8 @@ class Sources:
     def _run(self, argv: list[str], limit: int) -> list[str]:
         if not argv:
             raise Invalid("the command is empty")
+        if not self._runs_commands:
+            raise Invalid("no command is run now")
         with subprocess.Popen(
             argv, cwd=self.directory, env=self.environ, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE
         ) as process:

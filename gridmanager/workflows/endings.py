@@ -8,8 +8,9 @@ import os
 from collections.abc import Collection, Iterable
 
 from gridmanager.jobs import policy
-from gridmanager.jobs.events import Event
+from gridmanager.jobs.events import Event, Release
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
+from gridmanager.manager import Manager
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import overview
@@ -38,6 +39,15 @@ async def act(queue: Queue, clusters: Iterable[int], states: Collection[State], 
         async for page in Selection(chosen).pages(queue, states):
             for job in page:
                 queue.apply(job, event)
+
+
+async def release(manager: Manager, clusters: Iterable[int], reason: str) -> None:
+    queue, held = manager.queue, (State.HOLDING, State.HELD)
+    if chosen := frozenset(clusters):
+        async with manager.snapshots.releasing(Selection(chosen).pages(queue, held)) as snapshot:
+            async for page in Selection(chosen).pages(queue, held):
+                for job in page:
+                    queue.apply(job, Release(reason, snapshot(job)))
 
 
 async def stuck_job(queue: Queue, cluster: int, size: int) -> Job | None:

@@ -6,7 +6,7 @@ import difflib
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from gridmanager.errors import Invalid, shown
@@ -81,7 +81,10 @@ class _Scope:
 class DagParser:
     """Fills in `dag`. With `texts`, those stand for the disk."""
 
-    def __init__(self, dag: DagGraph, texts: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, dag: DagGraph, texts: Mapping[str, str] | None = None, locate: Callable[[str], str] = str
+    ) -> None:
+        self._locate = locate
         self.dag = dag
         self._stored = texts
         self._splices: dict[str, tuple[_Scope, SourceLine]] = {}
@@ -153,10 +156,12 @@ class DagParser:
             try:
                 if self._stored is not None:
                     self.dag.texts[path] = self._stored[path]
-                elif os.path.exists(path) and not os.path.isfile(path):
+                elif os.path.exists(real := self._locate(path)) and not os.path.isfile(real):
                     raise Invalid(f"{shown(source)} is not a file")
                 else:
-                    self.dag.texts[path] = "\n".join(Sources("/", {}).file(path, MAX_FILE_BYTES))
+                    self.dag.texts[path] = "\n".join(
+                        Sources("/", {}, locate=self._locate).file(path, MAX_FILE_BYTES)
+                    )
             except Invalid as error:
                 raise (place or SourceLine(source)).error(error) from None
         return self.dag.texts[path]

@@ -9,7 +9,7 @@ import json
 import os
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -63,9 +63,9 @@ class DagPlan:
 
     @classmethod
     @_no_collection()
-    def read(cls, request: DagRequest) -> DagPlan:
+    def read(cls, request: DagRequest, locate: Callable[[str], str] = str) -> DagPlan:
         """Read the DAG's files, and its rescue file. It blocks, and changes nothing on disk."""
-        parser = DagParser(DagGraph(request.file, request.directory))
+        parser = DagParser(DagGraph(request.file, request.directory), locate=locate)
         dag, start = parser.read(), request.rescue
         if start is None and dag.settings.auto_rescue and not request.force:
             start = rescue.latest(dag)

@@ -8,23 +8,27 @@ An event only says where to look: what happened is always read from the queue.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import shutil
 from collections import Counter, deque
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from gridmanager.attributes import Universe
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Receipt
-from gridmanager.jobs.events import Forget, Hold, HoldCode, Release, Remove
-from gridmanager.jobs.job import JOB_STATUS, LIVE, Job, State
+from gridmanager.jobs.events import Forget, Hold, HoldCode, Remove
+from gridmanager.jobs.job import JOB_STATUS, LIVE, SNAPSHOT, Job, JobId, State
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
+from gridmanager.sandbox.snapshots import sources_of
 from gridmanager.tasks import pause
 from gridmanager.workflows import endings, rescue, views
 from gridmanager.workflows.dagjob import DagJob
 from gridmanager.workflows.graph import MOST_WARNINGS, DagNode, NodeKind, Script
+from gridmanager.workflows.overlay import ANYONE, Overlay
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import (
     JOB_REMOVED,
@@ -44,7 +48,9 @@ DESCRIBE_SECONDS = 1.0
 """The counts in the DAG's ad go along with other changes, or else wait this long for a commit."""
 _HELD = (State.HOLDING, State.HELD)
 
-SubmitDag = Callable[[DagRequest, str, Ad], Awaitable[Receipt]]
+SubmitDag = Callable[[DagRequest, str, Ad, Overlay], Awaitable[Receipt]]
+_Prepared = tuple[list[Ad], list[str], Overlay]
+"""A step's ads, the warnings about them, and the files that it sees."""
 
 
 @dataclass(eq=False)
@@ -114,6 +120,9 @@ class DagRun:
         elif step := self.steps.get(job.id.cluster):
             self._dirty[step.cluster] = None
             step.troubled |= job.state in (State.FAILED, State.REMOVED)
+            if job.own.get(SNAPSHOT) != before.own.get(SNAPSHOT):  # the user has mended its files
+                with contextlib.suppress(OSError):
+                    self._builder.log.add(ANYONE, {source: source for source in sources_of(job)})
             newly_held = job.state in _HELD and before.state not in _HELD
             if newly_held and step.kind == "JOB" and step.node.hold and not self.dag_job.paused:
                 token = f"dag:{self.id}:hold:{job.id}:{job.number('NumHolds')}"
@@ -167,7 +176,7 @@ class DagRun:
         elif job.state in (State.VACATING, State.IDLE):
             dag_job.confirm_stop()
             self._paused = False
-            await endings.act(queue, self.steps, _HELD, Release(f"its DAG, {self.id}, was released"))
+            await endings.release(self._manager, self.steps, f"its DAG, {self.id}, was released")
             self._dirty |= dict.fromkeys(self.steps)
             dag_job.start()
 
@@ -201,6 +210,8 @@ class DagRun:
         return None
 
     async def _end(self, step: NodeStep, ending: StepOutcome) -> None:
+        if step.cluster and (first := self._queue.get(JobId(step.cluster, 0))):
+            await self._write("the DAG's log", self._builder.note_end, step.node, first)
         if step.script and step.cluster:
             if step.script.debug:
                 facts = step.node, step.script, step.kind, step.cluster, ending.code
@@ -265,7 +276,10 @@ class DagRun:
 
     async def _launch(self, steps: list[NodeStep]) -> None:
         clusters = [0 if step.is_subdag else self._queue.reserve() for step in steps]
-        prepared = await asyncio.to_thread(lambda: list(map(self._prepare, steps, clusters)))
+        snapshot = self.dag_job.job.text(SNAPSHOT)
+        prepared = await asyncio.to_thread(
+            lambda: list(map(partial(self._prepare, snapshot), steps, clusters))
+        )
         if self.dag_job.paused:
             return
         if self.dag_job.job.state in (State.REMOVING, State.REMOVED) and not self.progress.summary.stopped:
@@ -275,28 +289,34 @@ class DagRun:
             if isinstance(outcome, BaseException):
                 raise outcome
 
-    def _prepare(self, step: NodeStep, cluster: int) -> tuple[list[Ad], list[str]] | UserError:
+    def _prepare(self, snapshot: str, step: NodeStep, cluster: int) -> _Prepared | UserError:
         try:
+            files = Overlay(
+                step.node, self._manager.store, self._manager.snapshots, snapshot, self._builder.log
+            )
             if step.script:
-                return [self._builder.script(step.node, step.script, step.kind, cluster)], []
-            return ([], []) if step.is_subdag else self._builder.jobs(step.node, cluster)
+                return [self._builder.script(step.node, step.script, step.kind, cluster)], [], files
+            ads, warnings = (
+                ([], []) if step.is_subdag else self._builder.jobs(step.node, cluster, files.locate)
+            )
         except UserError as error:
             return error
+        except OSError as error:
+            return UserError(f"cannot read {error.filename}: {error.strerror}")
+        return ads, warnings, files
 
-    async def _submit(
-        self, step: NodeStep, cluster: int, prepared: tuple[list[Ad], list[str]] | UserError
-    ) -> None:
+    async def _submit(self, step: NodeStep, cluster: int, prepared: _Prepared | UserError) -> None:
         try:
             if isinstance(prepared, UserError):
                 raise prepared
-            ads, warnings = prepared
+            ads, warnings, files = prepared
             if step.is_subdag:
                 request, marks = self._builder.subdag(step.node), self._builder.marks(step.node)
-                receipt = await self._submit_dag(request, step.token, marks)
+                receipt = await self._submit_dag(request, step.token, marks, files)
             else:
                 site = None if _has_place(ads[0]) else self.plan.request.site
                 receipt = await self._manager.submissions.submit(
-                    lambda _: ads, step.token, site=site, cluster=cluster
+                    lambda _: ads, step.token, site=site, cluster=cluster, recorder=files.record
                 )
         except StorageError:
             raise
@@ -333,6 +353,8 @@ class DagRun:
         self._save(last=True)
         self.dag_job.finish(summary.exit_code)
         shutil.rmtree(self._builder.folder, ignore_errors=True)
+        if not summary.exit_code and not self.plan.request.outer:
+            self._builder.log.path.unlink(missing_ok=True)
         return True
 
     def _save_progress(self) -> bool:

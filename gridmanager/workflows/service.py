@@ -75,6 +75,7 @@ class DagService(Place):
         self._manager = manager
         self._ids = {row.id for row in manager.queue.store.database.rows(select(dags.c.id))}
         manager.places.register(SITE, self)
+        manager.snapshots.surveys[SITE] = lambda job: self.workflows.sources(job)
 
     @cached_property
     def workflows(self) -> Workflows:

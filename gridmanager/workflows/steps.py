@@ -11,7 +11,7 @@ import re
 import shlex
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +20,12 @@ from classads.arguments import join_arguments, join_environment
 from gridmanager.attributes import DEFAULTS, Universe
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
-from gridmanager.jobs.launch import ENVIRONMENT_FILE
-from gridmanager.sandbox import protected
+from gridmanager.jobs.job import SNAPSHOT_TIME, Job
+from gridmanager.jobs.launch import ENVIRONMENT_FILE, transfers
+from gridmanager.sandbox import protected, written
+from gridmanager.sandbox.fileclock import FileClock
 from gridmanager.submit import Description, values
+from gridmanager.submit.sources import Sources, split_lines
 from gridmanager.workflows.graph import DagNode, Inline, NodeKind, Script
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import DagProgress, NodeState
@@ -40,6 +43,7 @@ _QUEUE = re.compile(r"^\s*queue\b", re.IGNORECASE | re.MULTILINE)
 class Steps:
     def __init__(self, id: int, plan: DagPlan, progress: DagProgress, spool: Path) -> None:
         self.folder = spool / "dags" / str(id)
+        self.log = written.WriteLog(log_of(id, spool))
         self._id = id
         self._request = plan.request
         self._dag = plan.dag
@@ -67,9 +71,26 @@ class Steps:
                 names.add(os.path.join(node.directory, script.words[0]))
         protected.add(self._own_files, (os.path.join(dag.directory, name) for name in names))
 
-    def jobs(self, node: DagNode, cluster: int) -> tuple[list[Ad], list[str]]:
+    def jobs(self, node: DagNode, cluster: int, locate: Callable[[str], str]) -> tuple[list[Ad], list[str]]:
         """The node's ads, as `Description.jobs` gives them, and the warnings about its description."""
-        description, variables = self._description(node), {v.name.lower(): v for v in node.variables}
+        description = self._surrounded(node, Sources(self._directory(node), self._environment, locate=locate))
+        ads = list(description.jobs(cluster))
+        ads[0] |= self.marks(node) | {"DAGParentNodeNames": classads.to_json(_parent_names(node))}
+        ads[0] |= {"DAGManNodeRetry": self._progress[node].retries}
+        lists = {protected.ATTRIBUTE: self._own_files, written.ATTRIBUTE: self.log.path}
+        ads[0] |= {name: classads.to_json(str(path)) for name, path in lists.items()}
+        if isinstance(node.description, Inline):
+            ads[0]["JobSubmitFile"] = classads.to_json(os.path.join(self._dag.directory, node.place.source))
+        return ads, description.warnings
+
+    def preview(self, node: DagNode, locate: Callable[[str], str]) -> Iterator[Ad]:
+        """Its ads as far as they can be known ahead: with no check of their files, and no command run."""
+        sources = Sources(self._directory(node), self._environment, False, locate, runs_commands=False)
+        return self._surrounded(node, sources).jobs(0)
+
+    def _surrounded(self, node: DagNode, sources: Sources) -> Description:
+        """Its description, with the macros that the DAG gives it."""
+        description, variables = self._description(node, sources), {v.name.lower(): v for v in node.variables}
         parents, retries = _parent_names(node), self._progress[node].retries
         before = {
             "JOB": node.name,
@@ -86,12 +107,7 @@ class Steps:
             late = self._dag.settings.append_variables if append is None else append
             (after if late else before)[name] = value
         description.surround(before, after, node.place)
-        ads = list(description.jobs(cluster))
-        ads[0] |= self.marks(node) | {"DAGParentNodeNames": classads.to_json(parents)}
-        ads[0] |= {"DAGManNodeRetry": retries, protected.ATTRIBUTE: classads.to_json(str(self._own_files))}
-        if isinstance(node.description, Inline):
-            ads[0]["JobSubmitFile"] = classads.to_json(os.path.join(self._dag.directory, node.place.source))
-        return ads, description.warnings
+        return description
 
     def subdag(self, node: DagNode) -> DagRequest:
         assert isinstance(node.description, str)
@@ -141,25 +157,29 @@ class Steps:
                     with path.open("rb") as written:
                         debug.writelines(iter(lambda: written.read(1 << 20), b""))
 
+    def note_end(self, node: DagNode, job: Job) -> None:
+        """Log what a step may have written other than by a stage-out. `job` is the first of the step."""
+        if "DAGFile" in job.ad:
+            self.log.add_all(node.name, written.WriteLog(log_of(job.id.cluster, self.folder.parent.parent)))
+        elif works_in_place(job):
+            clock, start = FileClock.of(self._dag.directory), job.number(SNAPSHOT_TIME, job.number("QDate"))
+            self.log.add(node.name, {}, (start + clock.ahead - clock.tick, time.time() + clock.ahead))
+
     def forget_script(self, cluster: int) -> None:
         for stream in ("out", "err"):
             (self.folder / f"{cluster}.{stream}").unlink(missing_ok=True)
 
-    def _description(self, node: DagNode) -> Description:
-        directory, given = self._directory(node), node.description
-        if isinstance(given, Inline):
+    def _description(self, node: DagNode, sources: Sources) -> Description:
+        if isinstance(given := node.description, Inline):
             text = given.text if _QUEUE.search(given.text) else f"{given.text}\nqueue"
-            source, line = given.place
-            description = Description.parse(
-                text, source=source, directory=directory, environ=self._environment
-            )
-            description.first_line = line + 1
+            description = Description(split_lines(text), given.place.source, (), sources)
+            description.first_line = given.place.line + 1
             return description
-        if not os.path.isfile(path := os.path.join(directory, given)):
-            raise UserError(f"there is no submit file {os.path.normpath(path)}")
-        return Description.read(
-            "./-" if given == "-" else given, directory=directory, environ=self._environment
-        )
+        if not os.path.isfile(sources.path(given)):
+            raise UserError(
+                f"there is no submit file {os.path.normpath(os.path.join(sources.directory, given))}"
+            )
+        return Description.from_file("./-" if given == "-" else given, (), sources)
 
     def _directory(self, node: DagNode) -> str:
         return str(Path(self._dag.directory, node.directory))
@@ -193,6 +213,17 @@ class Steps:
             "$EXIT_CODE_COUNTS": ",".join(f"{code}:{count}" for code, count in tally),
             "$EXIT_CODE_LIST": ",".join("" if code is None else str(code) for code in codes),
         }
+
+
+def works_in_place(job: Job) -> bool:
+    """Whether it may write in the user's folders by itself, as a script does."""
+    elsewhere = job.text("RemoteIwd") or job.flag("UsesUrls") or job.number("JobUniverse") == Universe.DATA
+    return bool(elsewhere) or not transfers(job)
+
+
+def log_of(id: int, spool: Path) -> Path:
+    """It outlasts the DAG's folder, for the DAG around it or for `grid retry --same-files`."""
+    return spool / "dags" / f"{id}{written.SUFFIX}"
 
 
 def tail(path: str) -> str:

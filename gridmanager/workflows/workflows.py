@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import os
+import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import classads
 from gridmanager.attributes import DEFAULTS, Universe
@@ -13,16 +15,19 @@ from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.intake.submission import Receipt
 from gridmanager.jobs.events import Remove
-from gridmanager.jobs.job import FINISHED, Job, JobId
+from gridmanager.jobs.job import FINISHED, Attributes, Job, JobId
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
+from gridmanager.sandbox import written
 from gridmanager.workflows import rescue, views
 from gridmanager.workflows.dagjob import DagJob
+from gridmanager.workflows.overlay import Overlay
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import DagProgress, Summary
 from gridmanager.workflows.run import DagRun
 from gridmanager.workflows.steps import Ad, Steps
 from gridmanager.workflows.store import DagStore
+from gridmanager.workflows.survey import survey
 from gridmanager.workflows.tables import SITE
 
 
@@ -40,25 +45,45 @@ class Workflows:
         self._last_seen: tuple[int, DagPlan, DagProgress] | None = None
         self._queue.listeners.append(self._notice)
 
-    async def submit(self, request: DagRequest, token: str, marks: Ad | None = None) -> Receipt:
-        """Queue a DAG durably, once for each token. `marks` are more attributes of its own job."""
+    async def submit(
+        self, request: DagRequest, token: str, marks: Ad | None = None, outer: Overlay | None = None
+    ) -> Receipt:
+        """Queue a DAG durably, once for each token.
+
+        A sub-DAG has `marks`, more attributes of its own job, and sees the files that its node does.
+        """
         submissions = self._manager.submissions
         if done := submissions.find(token):
             return done
         if request.site:
             self._manager.sites.named(request.site)
-        plan, progress, packed = await asyncio.to_thread(_prepare, request)
+        locate, snapshots = outer.locate if outer else str, self._manager.snapshots
+        plan, progress, packed = await asyncio.to_thread(_prepare, request, locate)
+        with snapshots.collector.paused():
+            sources = await asyncio.to_thread(survey, plan, locate)
+            snapshot = await snapshots.take(sources, recorder=outer.record if outer else None)
+            return await self._admit(plan, progress, packed, token, marks or {}, snapshot)
+
+    async def sources(self, job: Job) -> set[str]:
+        """What the snapshot of this DAG's own job is to hold."""
+        stored = self._store.read(job.id.cluster)
+        return await asyncio.to_thread(lambda: survey(stored.load()[0])) if stored else set()
+
+    async def _admit(
+        self, plan: DagPlan, progress: DagProgress, packed: bytes, token: str, marks: Ad, snapshot: Attributes
+    ) -> Receipt:
+        submissions, request = self._manager.submissions, plan.request
         async with self._admitting:
             if done := submissions.find(token):
                 return done
             self._refuse_duplicate(request)
             id = self._queue.reserve()
             admission = submissions.admission(Caller.operator())
-            ad = admission.shared(_ad(plan, progress) | (marks or {}), id, int(self._queue.clock()))
+            ad = admission.shared(_ad(plan, progress) | marks, id, int(self._queue.clock()))
             retire = request.force or request.rescue is not None
             await asyncio.to_thread(self._write_files, id, plan, progress, retire)
             writes = self._store.creation(id, packed, progress.summary)
-            await self._queue.submit(id, token, ad | {"GridSite": SITE}, [{}], writes)
+            await self._queue.submit(id, token, {**ad, **snapshot, "GridSite": SITE}, [{}], writes)
             self._ids.add(id)
             self._start(id, plan, progress)
         return Receipt(id, 1, plan.dag.warnings)
@@ -139,8 +164,17 @@ class Workflows:
             if retire:
                 rescue.retire(plan.dag, keeping=plan.resumed_from)
             Steps(id, plan, progress, self._manager.home.spool).write_files()
+            self._forget_old_logs()
         except OSError as error:
             raise UserError(f"cannot write {error.filename}: {error.strerror}") from None
+
+    def _forget_old_logs(self) -> None:
+        """Those of DAGs that failed, once their snapshots are no longer kept."""
+        since = time.time() - self._manager.config.store.keep
+        for log in (self._manager.home.spool / "dags").glob(f"*{written.SUFFIX}"):
+            with contextlib.suppress(FileNotFoundError):
+                if int(log.stem) not in self._queue.counters.clusters and log.stat().st_mtime < since:
+                    log.unlink()
 
     def _notice(self, changes: list[Change]) -> None:
         for change in changes if self._runs else ():
@@ -151,8 +185,8 @@ class Workflows:
                     run.notice(change)
 
 
-def _prepare(request: DagRequest) -> tuple[DagPlan, DagProgress, bytes]:
-    plan = DagPlan.read(request)
+def _prepare(request: DagRequest, locate: Callable[[str], str]) -> tuple[DagPlan, DagProgress, bytes]:
+    plan = DagPlan.read(request, locate)
     plan.warn_of_missing_files()
     return plan, DagProgress(plan.dag, summary=Summary(warnings=list(plan.dag.warnings))), plan.pack()
 
