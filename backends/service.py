@@ -18,6 +18,7 @@ from backends.dialects.backlog import WithBacklog
 from backends.dialects.base import Dialect
 from backends.errors import checked_settings
 from backends.files.folder import Folder
+from backends.files.kept import KeptFolder
 from backends.files.outputs import OutputFetcher
 from backends.files.pool import PoolFolder
 from backends.files.store import SiteStore
@@ -40,6 +41,7 @@ from gahp.messages import (
 )
 from gahp.server import Failure, GahpCommand
 from gahp.store import Store
+from glidein.messages import KeptOutputs
 from glidein.plan import Launch
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ if TYPE_CHECKING:
 
 _COMMANDS = """
 open probe login submit commit cancel status fetch peek discard sweep delegate tunnel files read userfiles
+keep recover free
 """
 
 
@@ -92,6 +95,7 @@ class _BatchParts(NamedTuple):
     tracker: Tracker
     submitter: Submitter
     fetcher: OutputFetcher
+    kept: KeptFolder
 
 
 class _BatchService:
@@ -166,6 +170,15 @@ class _BatchService:
     async def fetch(self, fetch: Fetch) -> Delivery:
         return await self.batch.fetcher.fetch(fetch, await self.batch.tracker.state_file(fetch["tag"]))
 
+    async def keep(self, tag: str) -> None:
+        await self.batch.kept.keep(tag, (await self.batch.tracker.state_file(tag)).runs)
+
+    async def recover(self, tag: str, paths: list[str], folder: str) -> Delivery:
+        return await self.batch.kept.fetch(tag, paths, Path(folder))
+
+    async def free(self, tag: str, paths: list[str]) -> KeptOutputs | None:
+        return await self.batch.kept.free(tag, paths)
+
     async def peek(self, tag: str, stream: str, offset: int) -> str:
         runs = (await self.batch.tracker.state_file(tag)).runs
         (data,) = await self._folder.read([(f"attempts/{tag}/run.{runs}/{stream}", offset, PEEK_BYTES)])
@@ -192,5 +205,7 @@ class _BatchService:
         tracker = Tracker(site, grace, attempts)
         start_vital(tracker.run())
         fetcher = OutputFetcher(self._folder, self._progress, grace)
-        self._batch = _BatchParts(dialect, site, tracker, Submitter(site, tracker), fetcher)
+        self._batch = _BatchParts(
+            dialect, site, tracker, Submitter(site, tracker), fetcher, KeptFolder(self._folder, fetcher)
+        )
         self._ready.set()

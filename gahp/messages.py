@@ -10,6 +10,9 @@
 | `GRID_CANCEL`  | tags, gently, fate         | nothing                                          |
 | `GRID_STATUS`  |                            | a Report, as soon as there is something new      |
 | `GRID_FETCH`   | fetch: Fetch               | a Delivery                                       |
+| `GRID_KEEP`    | tag                        | nothing; a Delivery's `kept` outlives DISCARD    |
+| `GRID_RECOVER` | tag, paths, folder         | a Delivery of those kept paths, or of all        |
+| `GRID_FREE`    | tag, paths                 | the KeptOutputs that remain, or null             |
 | `GRID_PEEK`    | tag, stream, offset        | the next part of stdout or stderr, in base64     |
 | `GRID_DISCARD` | tags                       | nothing; their sandboxes are gone                |
 | `GRID_SWEEP`   | budget: StoreBudget        | the bytes and entries left in the site's store   |
@@ -28,6 +31,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Any, NotRequired, TypedDict
 
+from glidein.messages import KeptOutputs
 from glidein.status import StatusUpdate
 
 STAGING_PREFIX = ".grid-landing-"
@@ -49,6 +53,8 @@ class Code(IntEnum):
     """The site refused our credentials, and offers no prompt."""
     LOCAL_FAULT = 6
     """A file on this computer could not be written."""
+    PURGED = 7
+    """The site no longer has all that a job left there."""
 
 
 class GatewaySite(TypedDict):
@@ -129,6 +135,9 @@ class Delivery(TypedDict):
 
     large: list[tuple[str, int]]
     """Name and mode."""
+    mtimes: NotRequired[dict[str, float]]
+    """When each was last modified, by its name. `pack.tar` has its members' own."""
+    kept: NotRequired[KeptOutputs]
 
 
 class Challenge(TypedDict):

@@ -6,30 +6,9 @@ import contextlib
 import fcntl
 import os
 import shutil
-import stat
 import sys
-from collections.abc import Iterator
-
-from glidein.messages import FilePart, Message
-from glidein.wire import PIECE
 
 _FICLONE = 0x40049409
-
-
-def messages(set_name: str, path: str, name: str, follow: bool = True) -> Iterator[tuple[Message, bytes]]:
-    """A file, or a folder with all in it. Only the top one is followed if it is a link."""
-    status = os.stat(path) if follow else os.lstat(path)
-    head: FilePart = {"op": "file", "set": set_name, "name": name, "mode": status.st_mode & 0o777}
-    if stat.S_ISLNK(status.st_mode):
-        yield {**head, "link": os.readlink(path)}, b""
-    elif stat.S_ISDIR(status.st_mode):
-        yield {**head, "folder": True}, b""
-        for child in sorted(os.listdir(path)):
-            yield from messages(set_name, os.path.join(path, child), f"{name}/{child}", follow=False)
-    elif stat.S_ISREG(status.st_mode):
-        with open(path, "rb") as file:
-            for start in range(0, max(status.st_size, 1), PIECE):
-                yield {**head, "start": start}, file.read(min(PIECE, status.st_size - start))
 
 
 def version(*paths: str | os.PathLike[str]) -> object:
@@ -79,7 +58,7 @@ def size_of(path: str) -> int:
     return total
 
 
-def last_change(path: str) -> float:
-    """The latest time at which anything in a folder was written."""
-    members = (os.path.join(parent, name) for parent, _, names in os.walk(path) for name in (".", *names))
-    return max(os.lstat(member).st_mtime for member in members)
+def make_executable(path: str) -> None:
+    """One that is so already keeps its status-change time, and so does not count as an output."""
+    if not (mode := os.stat(path).st_mode) & 0o100:
+        os.chmod(path, mode | 0o100)

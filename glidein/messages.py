@@ -48,13 +48,23 @@ class Advertise(TypedDict):
     ad: dict[str, Any]
 
 
+class KeptOutputs(TypedDict):
+    """Outputs that did not fit in the launch's `budget`, and lie in the site's folder under `kept/TAG`."""
+
+    bytes: int
+    files: int
+    names: list[str]
+    """Some of the entries at the top of the sandbox, the largest first."""
+
+
 class _AfterFiles(TypedDict, total=False):
     set: str
     """The set of files that has just been sent."""
     unreadable: str
     """Why that set is not whole."""
     left: list[str]
-    """What the job made and the set leaves out."""
+    """What the job made and cannot be sent."""
+    kept: KeptOutputs
 
 
 class Updates(_AfterFiles):
@@ -89,6 +99,9 @@ class InputAbsent(TypedDict):
 class _FileKind(TypedDict, total=False):
     folder: bool
     link: str
+    mtime: float
+    withdrawn: bool
+    """The rest of this file could not be read, so any pieces that came are void."""
     start: int
     """Of this piece. 0 begins a file, and its other pieces follow with nothing else of the set between."""
 

@@ -21,8 +21,8 @@ from typing import Literal
 
 from glidein import files, wire
 from glidein.durable import write_whole
-from glidein.messages import Bye, CheckpointSaved, Message, Updates
-from glidein.outputs import Outputs
+from glidein.messages import Bye, CheckpointSaved, KeptOutputs, Message, Updates
+from glidein.outputs import MOST_NAMES, Outputs, excess, keep, messages
 from glidein.sandboxes import SandboxThread
 from glidein.sender import Sender
 from glidein.starter import Starter
@@ -53,24 +53,32 @@ class _Pending:
     def _messages(self) -> Iterator[tuple[Message, bytes]]:
         last = self.last.copy()
         name = last["set"] = os.urandom(8).hex()
-        try:
-            for path, member, follow in self.outputs:
-                for part in files.messages(name, path, member, follow):
+        left = list(last.get("left", ()))
+        for found in self.outputs:
+            try:
+                for part in messages(name, found):
                     self.written = time.time()
                     yield part
-        except OSError as error:
-            last["unreadable"] = f"{error.filename}: {error.strerror}"
+            except OSError as error:
+                yield {"op": "file", "set": name, "name": found.name, "mode": 0, "withdrawn": True}, b""
+                left.append(found.name.removeprefix("work/"))
+                last["left"] = left[:MOST_NAMES]
+                if last["op"] == "saved":  # a checkpoint is whole, or of no use
+                    last["unreadable"] = f"{error.filename}: {error.strerror}"
         yield last, b""
 
 
 class Outbox:
-    def __init__(self, worker: str, folder: str | None) -> None:
+    def __init__(self, worker: str, folder: str | None, kept: str | None = None) -> None:
+        """`folder` is for unrecorded results, and `kept` for outputs that pass their budget."""
         self.sender: Sender | None = None
         self.has_work: Callable[[], bool] = lambda: False
         self.attempts: dict[str, Starter] = {}
         """All that the manager has sent and not told us to forget."""
         self._worker = worker
         self._folder = folder
+        self._kept = kept
+        self._keeping: set[asyncio.Future[None]] = set()
         self._host = socket.gethostname().partition(".")[0]
         self._pending: dict[str, _Pending] = {}
         self._unsent: dict[str, StatusUpdate] = {}
@@ -83,7 +91,8 @@ class Outbox:
     @property
     def safe(self) -> bool:
         """Whether nothing would be lost if the startd ended now."""
-        return all(pending.saved or name.endswith("+") for name, pending in self._pending.items())
+        saved = (pending.saved or name.endswith("+") for name, pending in self._pending.items())
+        return not self._keeping and all(saved)
 
     def state(self) -> list[StatusUpdate]:
         """For a new link. Attempts that have ended count as running until their results arrive."""
@@ -130,22 +139,19 @@ class Outbox:
 
     def finished(self, starter: Starter) -> None:
         last = Updates(op="news", news=[self.update(starter, "finished") | {"result": starter.result}])
-        try:
-            outputs = starter.outputs.find(starter.launch["outputs"])
-        except OSError as error:
-            outputs, last["unreadable"] = [], f"{error.filename}: {error.strerror}"
-        self._write(
-            starter.tag,
-            starter,
-            outputs,
-            {**last, "left": starter.outputs.left} if starter.outputs.left else last,
-        )
+        outputs = starter.outputs.find(declared := starter.launch["outputs"])
+        if starter.outputs.left:
+            last["left"] = starter.outputs.left[:MOST_NAMES]
+        budget = starter.launch.get("budget") if outputs and declared is None and self._kept else None
+        if budget and (over := excess(outputs, budget)):
+            self._keeping.add(task := asyncio.ensure_future(self._keep(starter, outputs, last, *over)))
+            task.add_done_callback(self._keeping.remove)
+        else:
+            self._write(starter.tag, starter, outputs, last)
 
     def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
         update = self.update(starter, "gone") | {"cause": cause, "detail": detail}
-        streams = []
-        with contextlib.suppress(OSError):  # they help the user to see why
-            streams = starter.outputs.find([]) if cause.endswith("-limit") else []
+        streams = starter.outputs.find([]) if cause.endswith("-limit") else []
         self._write(starter.tag, starter, streams, {"op": "news", "news": [update]})
 
     def forget(self, tags: Iterable[str]) -> None:
@@ -170,6 +176,7 @@ class Outbox:
 
     async def say_goodbye(self) -> None:
         """Called when no attempt runs any more."""
+        await asyncio.gather(*self._keeping)
         goodbye = [Bye(op="bye", known=list(self.attempts))]
         if self.sender:
             self._flush()
@@ -178,6 +185,22 @@ class Outbox:
             await self._save("~", iter([wire.pack(goodbye)]))
         if self.sender:  # the manager takes an attempt whose result has not come by then as evicted
             self.sender.conclude(wire.pack(goodbye))
+
+    async def _keep(
+        self, starter: Starter, outputs: Outputs, last: Updates, staying: Outputs, kept: KeptOutputs
+    ) -> None:
+        """The node's disk goes with the glide-in, so they are in the site's folder before the job is done."""
+        folder = f"{self._kept}/{starter.tag}"
+        try:
+            await asyncio.to_thread(keep, staying, folder)
+        except OSError as error:
+            log.warning("cannot keep outputs in %s, so they go home: %s", self._kept, error.strerror)
+        else:
+            names = {found.name for found in staying}
+            outputs, last["kept"] = [found for found in outputs if found.name not in names], kept
+        if starter.tag not in self.attempts:  # it was removed meanwhile
+            await asyncio.to_thread(files.remove, folder)
+        self._write(starter.tag, starter, outputs, last)
 
     async def _save(self, name: str, frames: Iterator[bytes]) -> bool:
         if self._folder is None:
@@ -211,7 +234,7 @@ class Outbox:
                 self._under_way.add(tag)
                 self.sender.stream(self._checkpoints(tag))
             return
-        if pending.outputs or last.keys() & {"unreadable", "left"} or f"{tag}+" in self._pending:
+        if pending.outputs or last.keys() & {"kept", "left"} or f"{tag}+" in self._pending:
             self._gather()
             self._unsent.pop(tag, None)
             # The checkpoint goes again, first, because streams may overtake each other.

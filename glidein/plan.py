@@ -65,7 +65,7 @@ class _Required(TypedDict):
     """The same, or None to join stdout."""
     inputs: list[Input]
     outputs: list[str] | None
-    """None stands for the new and changed files at the top of the sandbox."""
+    """None stands for all that is new or changed in the sandbox."""
     request: dict[str, Any]
     """cpus, memory_mb, gpus, nodes, seconds, queue, project, options, avoid."""
     restart_code: int | None
@@ -82,6 +82,8 @@ class Launch(_Required, total=False):
     """Variables that `setup` and `env` may override."""
     credentials: dict[str, str]
     """The name of each of the job's credentials, by the variable that the runner sets to its path."""
+    budget: tuple[int, int]
+    """The bytes and files of undeclared outputs that go home. The rest stays in the site's folder, if any."""
     fetches: bool
     """FETCH_FOLDER is among `inputs`."""
     wrapper: list[str]
@@ -94,7 +96,7 @@ class Launch(_Required, total=False):
     """The interpreter that runs those hooks in a batch job."""
 
 
-_PLAIN = {*_Required.__annotations__, "default_env", "credentials"} - {"setup", "image"}
+_PLAIN = {*_Required.__annotations__, "default_env", "credentials", "budget"} - {"setup", "image"}
 
 
 def bare_launch(program: str, request: dict[str, Any]) -> Launch:
@@ -166,7 +168,7 @@ def command(launch: Launch) -> Iterator[str]:
     """The end of the `start` step, which sets the job's variables and executes its program."""
     program, words = launch["program"], []
     if launch["program_is_input"]:
-        yield f'gm_program="$gm_work"/{quote(program)}; chmod u+x "$gm_program"'
+        yield f'gm_program="$gm_work"/{quote(program)}; [ -x "$gm_program" ] || chmod u+x "$gm_program"'
     elif "/" in program and not program.startswith("-"):
         yield f"gm_program={_from_home(program)}"
     else:

@@ -62,7 +62,9 @@ class Startd:
         hooks = json.loads(owner.pop("GridHooks", "{}"))
         self._machine = Machine(allocation, Policy(allocation.describe(), owner), scratch, watchdog)
         self._outbox = Outbox(
-            self._name, f"{folder}/pool/{join['glidein']}/results" if folder else join.get("results")
+            self._name,
+            f"{folder}/pool/{join['glidein']}/results" if folder else join.get("results"),
+            f"{folder}/kept" if folder else join.get("kept"),
         )
         self._outbox.has_work = lambda: bool(self._machine.waiting)
         self._backlog = Backlog(self._machine, folder, holder) if folder else None

@@ -99,7 +99,7 @@ class Starter:
         """The private folder of its script, if it needs one."""
         self._has_folder = False
         self._beside: set[str] = set()
-        self.outputs = OutputFinder(self.work, self.directory, self._beside)
+        self.outputs = OutputFinder(self.launch, self.work, self.directory, self._beside)
 
     @property
     def warning(self) -> str:
@@ -129,10 +129,9 @@ class Starter:
             if restore := self.order.get("restore"):
                 os.mkdir(saved := self.beside("restored"), 0o700)
                 store.fill(saved, restore)
-                names = os.listdir(f"{saved}/work")
                 shutil.copytree(f"{saved}/work", self.work, copy_function=os.replace, dirs_exist_ok=True)
                 os.chmod(self.work, 0o700)
-                self.outputs.note_restored(names)
+                self.outputs.note_restored()
                 for stream in set(os.listdir(saved)) - {"work"}:
                     os.replace(f"{saved}/{stream}", self.beside(stream))
             for variable, content in self.order.get("credentials", {}).items():
@@ -207,7 +206,7 @@ class Starter:
     def snapshot(self, number: int) -> Outputs:
         """Copy the checkpoint's files, so that the program can go on while they travel."""
         folder = self.beside(f"checkpoint{number}")
-        return self.outputs.snapshot(folder, self.checkpoint.get("files"), self.started)
+        return self.outputs.snapshot(folder, self.checkpoint.get("files"))
 
     def read(self, stream: str, offset: int) -> bytes:
         with contextlib.suppress(OSError):
@@ -231,7 +230,7 @@ class Starter:
         env = {**inherited, **launch.get("default_env", {}), **launch["env"], **node}
         env.update(_CONDOR_SCRATCH_DIR=self.work, PWD=self.directory)
         if launch["program_is_input"]:
-            os.chmod(program := f"{self.work}/{program}", os.stat(program).st_mode | 0o100)
+            files.make_executable(program := f"{self.work}/{program}")
         with contextlib.ExitStack() as opened:
 
             def descriptor(name: str, target: str | bool | None, flags: int) -> int:

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import asyncio
+import errno
 import os
 import shlex
+import shutil
 from collections import deque
+from collections.abc import Coroutine, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from backends.errors import writing_in
 from backends.files.folder import Folder, Range
 from backends.files.upload import Progress
 from backends.runner.jobfile import outputs_words
+from backends.runner.listing import Listing, is_size
 from backends.runner.statefile import StateFile
-from gahp.messages import Delivery, Fetch
+from gahp.messages import Code, Delivery, Fetch
 from gahp.server import Failure
 from glidein.backoff import backoff
+from glidein.status import summary
 
 MAX_LISTING = 64 << 20
 """The most bytes that the list of one job's large outputs may take."""
+_ABSENT = 77
+_PACKED_AT_ONCE = 500
 _PARTS = ("stdout", "stderr", "pack.tar", "large")
 
 
@@ -32,39 +40,67 @@ class OutputFetcher:
 
     async def fetch(self, fetch: Fetch, state_file: StateFile) -> Delivery:
         if state_file.state != "done":
-            raise Failure("the site no longer has the job's results")
-        run, home = f"attempts/{fetch['tag']}/run.{state_file.runs}", Path(fetch["folder"])
+            raise Failure("the site no longer has the job's results", Code.PURGED)
         sizes = state_file.fields.get("sizes", "").split(":")
         if fetch["again"] or len(sizes) != len(_PARTS):
             sizes = await self._pack_again(fetch, state_file)
-        if len(sizes) != len(_PARTS) or not all(map(_is_size, sizes)) or int(sizes[-1]) > MAX_LISTING:
+        return await self.bring(
+            f"attempts/{fetch['tag']}/run.{state_file.runs}", sizes, Path(fetch["folder"])
+        )
+
+    async def bring(self, run: str, sizes: Sequence[str], home: Path) -> Delivery:
+        """Copy what `gm_pack` left in the site's folder `run`, given the sizes that it printed."""
+        if len(sizes) != len(_PARTS) or not all(map(is_size, sizes)) or int(sizes[-1]) > MAX_LISTING:
             raise Failure("the site's list of outputs is damaged or too long")
-        try:
-            async with asyncio.TaskGroup() as parts:
-                for part, size in zip(_PARTS, map(int, sizes), strict=True):
-                    if size:
-                        parts.create_task(self._copy(f"{run}/{part}", size, home / part, part))
-            large = []
-            listed, left = _listing(home / "large") if int(sizes[-1]) else ([], [])
-            if left:
-                _append(home / "left", os.fsencode("\0".join(left)))
-            for n, (path, name, size, mode) in enumerate(listed):
-                await self._copy(path, size, home / f"large.{n}", name)
-                large.append((name, mode))
-        except* Failure as failures:
-            raise failures.exceptions[0] from None
-        return Delivery(large=large)
+        parts = [(part, size) for part, size in zip(_PARTS, map(int, sizes), strict=True) if size]
+        _need_room(home, sum(size for _, size in parts))
+        await _together(self.copy(f"{run}/{part}", size, home / part, part) for part, size in parts)
+        listing = Listing.parse((home / "large").read_bytes() if int(sizes[-1]) else b"")
+        if listing.left:
+            _append(home / "left", os.fsencode("\0".join(listing.left)))
+        _need_room(home, sum(file.size for file in listing.large))
+        for n, file in enumerate(listing.large):
+            await self.copy(file.path, file.size, home / f"large.{n}", file.name)
+        return listing.delivery()
 
     async def _pack_again(self, fetch: Fetch, state_file: StateFile) -> list[str]:
-        tag = shlex.quote(fetch["tag"])
+        tag, runs = shlex.quote(fetch["tag"]), state_file.runs
+        run = f"attempts/{tag}/run.{runs}"
         reply = await self._folder.run(
-            f'set -- $(gm_headers {tag}) && sh "$PWD/submissions/$2/wrapper" pack {tag} {state_file.runs} '
-            + outputs_words(fetch["outputs"]),
+            f'set -- $(gm_headers {tag}) && wrapper=$PWD/submissions/$2/wrapper && [ -e "$wrapper" ] && '
+            f"[ -e {run}/given ] && [ -d {run}/work ] || exit {_ABSENT}; "
+            f'sh "$wrapper" pack {tag} {runs} {outputs_words(fetch["outputs"])}',
             transfer=True,
         )
+        if reply.status == _ABSENT:
+            raise Failure("the site no longer has the job's sandbox", Code.PURGED)
         return reply.checked("gather the outputs at the site").text.strip().split(":")
 
-    async def _copy(self, path: str, size: int, target: Path, name: str) -> None:
+    async def copy_packed(self, directory: str, names: Sequence[bytes], draft: str, home: Path) -> None:
+        """Add these small files in the site's directory to `pack.tar` at home, by way of the file `draft`.
+
+        Some are packed at a time, as the site may have little room, and a request has little time.
+        """
+        command = (
+            f'set -- "$PWD"/{shlex.quote(draft)} && cd {shlex.quote(directory)} && '
+            'LC_ALL=C COPYFILE_DISABLE=1 tar -cf "$1" --format=posix --no-recursion --null -T - && '
+            'wc -c <"$1"'
+        )
+        label, moved = f"fetching {len(names):,} small files", 0
+        try:
+            for start in range(0, len(names), _PACKED_AT_ONCE):
+                some = b"".join(name + b"\0" for name in names[start : start + _PACKED_AT_ONCE])
+                reply = await self._folder.run(command, some, transfer=True)
+                if not is_size(size := reply.checked("pack the outputs at the site").text.strip()):
+                    raise Failure("the site did not say how much it packed")
+                await self.copy(draft, int(size), home / "pack.tar", "pack.tar")
+                moved += int(size)
+                self._progress[label] = (moved, moved * len(names) // (start + some.count(b"\0")))
+        finally:
+            self._progress.pop(label, None)
+
+    async def copy(self, path: str, size: int, target: Path, name: str) -> None:
+        """Append a file at the site to one at home."""
         loop = asyncio.get_running_loop()
         done, misses, patience = 0, 0, loop.time() + self._grace
         label = f"fetching {name}"
@@ -79,7 +115,13 @@ class OutputFetcher:
                 elif loop.time() < patience:  # NFS can show the exit record before the outputs
                     await asyncio.sleep(backoff(misses := misses + 1, 0.1, 5))
                 else:
-                    raise Failure(f"the site shows only {done} of the {size} bytes of {name}")
+                    word = shlex.quote(path)  # a file that is there, and cannot be read, was not purged
+                    trial = await self._folder.run(
+                        f"[ ! -e {word} ] || tail -c +{done + 1} {word} | head -c 1"
+                    )
+                    if trial.errors.strip():
+                        raise Failure(f"the site cannot read {name}: {summary(trial.errors)}")
+                    raise Failure(f"the site shows only {done} of the {size} bytes of {name}", Code.PURGED)
         finally:
             self._progress.pop(label, None)
 
@@ -109,25 +151,22 @@ class OutputFetcher:
 
 
 def _append(path: Path, data: bytes) -> None:
-    with writing_in(path.parent.parent), path.open("ab") as file:
+    with writing_in(path.parent.parent.parent), path.open("ab") as file:
         file.write(data)
 
 
-def _is_size(text: str) -> bool:
-    return text.isascii() and text.isdecimal() and len(text) < 19
+def _need_room(folder: Path, size: int) -> None:
+    """A fetch that cannot fit is tried every minute, and so must not take up the link."""
+    with writing_in(folder.parent.parent):
+        if size > 1 << 20 and shutil.disk_usage(folder).free < size:
+            raise OSError(errno.ENOSPC, f"{os.strerror(errno.ENOSPC)} for {size:,} bytes")
 
 
-def _listing(path: Path) -> tuple[list[tuple[str, str, int, int]], list[str]]:
-    """The path at the site, name, size and mode of each large output; and the names of what stays behind."""
-    records = os.fsdecode(path.read_bytes()).split("\0")[:-1]
-    files, left = [], []
-    for record, directory in zip(records[::2], records[1::2], strict=False):
-        size, letters, name = [*record.split(" ", 2), "", ""][:3]
-        if not _is_size(size) or not name:
-            raise Failure("the site's list of outputs is damaged")
-        if letters == "left":
-            left.append(name)
-            continue
-        mode = sum(0o400 >> n for n, letter in enumerate(letters[1:10]) if letter not in "-ST")
-        files.append((f"{directory}/{name}", name, int(size), mode))
-    return files, left
+async def _together(copies: Iterable[Coroutine[Any, Any, None]]) -> None:
+    """The first error ends them all, and is raised as itself."""
+    tasks = [asyncio.create_task(copy) for copy in copies]
+    try:
+        await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()

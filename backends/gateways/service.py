@@ -100,12 +100,12 @@ class GatewayService:
         attempt, folder = await self._reach(fetch["tag"]), Path(fetch["folder"])
         async with self._fetching:
             if (record := await self._follower.record(attempt)) is None:
-                raise Failure("the gateway no longer has the job's results")
+                raise Failure("the gateway no longer has the job's results", Code.PURGED)
             with writing_in(folder.parent):
                 expected = int(record.state_file.number("pack") or 0)
                 for name in (*STREAMS, PACK) if expected else STREAMS:
                     if not await self._gateway.download(attempt.remote, name, folder / name):
-                        raise Failure(f"the gateway no longer has the job's {name}")
+                        raise Failure(f"the gateway no longer has the job's {name}", Code.PURGED)
                 if expected and (size := (folder / PACK).stat().st_size) != expected:
                     raise Failure(f"the gateway sent {size} bytes of outputs, and the job made {expected}")
                 if record.left:

@@ -10,16 +10,23 @@ from backends.dialects.base import Dialect
 from backends.shell.requests import script
 from glidein import plan
 from glidein.bundle import bundle
+from glidein.outputs import CACHES
 from glidein.packs import Recipe, entries_of
 
 
 def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
     """The programs that these attempts need in their submission's folder."""
     files = {
-        "wrapper": (script("runner/outputs.sh") + script("runner/wrapper.sh")).encode(),
+        "wrapper": (outputs_script() + script("runner/wrapper.sh")).encode(),
         "supervisor": script("runner/supervisor.pl").encode(),
     }
     return files | {"glidein.pyz": bundle()} if any("hooks" in launch for launch in launches) else files
+
+
+def outputs_script() -> str:
+    """The wrapper's functions that find and pack outputs."""
+    caches = " -o ".join(f"-name {name}" for name in CACHES)
+    return f"gm_caches={quote(caches)}\n{script('runner/outputs.sh')}"
 
 
 def batch_script(folder: str, tags: Sequence[str], dialect: Dialect) -> str:
@@ -50,6 +57,8 @@ def job_file(
         *(f"{shlex.join(words)} || return" for recipe in recipes for words in _commands(recipe)),
         "true; }",
         f"gm_directory={quote((launch['directory'] or '').removeprefix('~/'))}",
+        f"gm_executable={quote(launch['program'] if launch['program_is_input'] else '')}",
+        f"gm_budget={quote('' if at_gateway else ' '.join(map(str, launch.get('budget', ()))))}",
         f"gm_steps={quote(' '.join(plan.steps(launch)))}",
         f"gm_seconds={_nearly(launch['request'].get('seconds'))}",
         f"gm_restart_code={'' if (code := launch['restart_code']) is None else code}",

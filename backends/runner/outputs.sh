@@ -1,86 +1,202 @@
-# shellcheck shell=sh disable=SC2154
-# The part of the wrapper that gathers a job's outputs.
+# shellcheck shell=sh disable=SC2154,SC2016,SC2086
+# The part of the wrapper that gathers a job's outputs, as glidein/outputs.py does for the starter.
+# It needs GNU or BSD find and tar. The line before it sets gm_caches, a test for find.
 #
-#   wrapper pack TAG N [all | these NAME...]   gather the outputs of the Nth start again, and print their sizes
-#   wrapper describe FILE...          print the size, mode and name of large outputs
+#   wrapper pack TAG N [all | these NAME...]   gather the outputs of the Nth start, and print four sizes
+#   wrapper list WARY NAME...                  in a kept folder: write `small` and `large` beside the wrapper
+#   wrapper measure                            in a kept folder: print a "kept" record for each entry
+#
+# `pack` also works after the wrapper was killed. It leaves in the start's folder:
+#   pack.tar   the folders, links and small files
+#   large      records of two fields, each ended by NUL:
+#                "SIZE MODE,TIME NAME" and a folder   a large file, which is read where it lies
+#                "0 left NAME" and nothing            something that cannot be sent
+#                "BYTES kept,FILES NAME" and nothing  an entry of the sandbox that did not fit in gm_budget
+#   kept/      those entries
 
-# Called once the sandbox is filled.
+# Called once the sandbox is filled. `given` lists its folders, and whatever changes from now on gets a later
+# status-change time than that file's, which no program can set back.
 gm_note_inputs() {
-    [ -n "$gm_inputs" ] || { true >"$gm_run/given"; return; }
     cd "$gm_work" || return
-    # Whatever has another name, inode or time afterwards is an output. The job file's time lies in the past.
-    find . -maxdepth 1 -exec touch -r "$gm_attempt/job" {} + && printf './%s\0' * | gm_inodes >"$gm_run/given"
+    [ -x "./$gm_executable" ] || chmod u+x "./$gm_executable"
+    LC_ALL=C find . -mindepth 1 -type d -exec ls -dib {} + >"$gm_run/given" || return
+    # The file system's clock may tick as seldom as every two seconds.
+    for gm_pause in 0.001 0.004 0.01 0.1 0.1 0.2 0.2 0.2 0.2 1 1; do
+        true >"$gm_run/tick" || return
+        [ -z "$(find "$gm_run/tick" -newer "$gm_run/given")" ] || break
+        sleep "$gm_pause" || sleep 1
+    done
 }
 
-# Print the inode and name of each file that the input names.
-gm_inodes() {
-    LC_ALL=C QUOTING_STYLE=literal xargs -0 ls -di 2>/dev/null | LC_ALL=C sed 's/^ *//'
+gm_plain_tools() {
+    export LC_ALL=C QUOTING_STYLE=literal COPYFILE_DISABLE=1
 }
 
-# Print the paths to gather, each followed by NUL: gm_list all | gm_list these NAME...
+# Run find's ACTION on each new or changed file, and on each folder that is new or was moved, without entering it:
+# gm_changes START ACTION...
+gm_changes() {
+    gm_stayed=
+    [ ! -s "$gm_run/given" ] || gm_stayed=$(
+        find . -type d -cnewer "$gm_run/given" \( -perm -500 -o -exec chmod u+rx {} \; \) -exec ls -dib {} + |
+            awk '{ sub(/^ +/, "") } NR == FNR { given[$0]; next } $0 in given { print "-o -inum", $1 }' \
+                "$gm_run/given" -
+    )
+    gm_start=$1
+    shift
+    find "$gm_start" -mindepth 1 -type d \( $gm_caches \) -prune -o \
+        -cnewer "$gm_run/given" ! \( -type d \( -false $gm_stayed \) \) -prune "$@"
+}
+
+# Print the paths for pack.tar, each followed by NUL, and describe the rest: gm_list all | gm_list these NAME...
 gm_list() {
-    if [ "$1" = these ]; then
-        shift
-        for gm_name; do
-            if [ -d "./$gm_name" ]; then
-                printf './%s/.\0' "$gm_name"
-            elif [ -h "./$gm_name" ] && [ -f "./$gm_name" ]; then
-                gm_command_describe "./$gm_name" >&4
-            elif [ -f "./$gm_name" ]; then
-                printf './%s\0' "$gm_name"
-            fi
-        done
+    if [ "$1" = all ]; then
+        gm_changes . -exec sh "$gm_self" walk "$gm_wary" "$gm_caches" {} +
         return
     fi
-    # Folders and dotfiles stay behind. Name those that the job made or changed, so that its user is told.
-    for gm_name in ./*/ ./.[!.]*; do
-        [ -e "$gm_name" ] || continue
-        # shellcheck disable=SC3013
-        [ "$gm_name" -nt "$gm_attempt/job" ] ||
-            [ -n "$(find "${gm_name%/}" -newer "$gm_run/given" | head -n 1)" ] || continue
-        printf '0 left %s\0\0' "$gm_name" >&4
-    done
-    for gm_name in ./*; do
-        [ -f "$gm_name" ] || continue
-        # shellcheck disable=SC3013
-        if [ "$gm_name" -nt "$gm_attempt/job" ] || [ "$gm_name" -ot "$gm_attempt/job" ]; then
-            printf '%s\0' "$gm_name"
+    shift
+    for gm_name; do
+        shift
+        if [ -d "./$gm_name" ]; then
+            set -- "$@" "./$gm_name/."
+            [ -x "./$gm_name" ] || chmod u+rx "./$gm_name"
+        elif [ ! -f "./$gm_name" ]; then
+            gm_lacking=$gm_name
+        elif [ -h "./$gm_name" ]; then
+            gm_command_refuse "./$gm_name" || gm_command_describe "./$gm_name" || return
         else
-            printf '%s\0' "$gm_name" >&5
+            set -- "$@" "./$gm_name"
         fi
-    done 5>"$gm_run/untouched" || return
-    [ -s "$gm_run/untouched" ] || return 0
-    gm_inodes <"$gm_run/untouched" | LC_ALL=C grep -vxFf "$gm_run/given" | LC_ALL=C sed 's/^[0-9]* //' |
-        LC_ALL=C tr '\n' '\0'
+    done
+    [ $# = 0 ] || gm_command_walk "$gm_wary" -false "$@"
 }
 
-# Put folders, links and small files in pack.tar, and list the large files, which are read where they lie.
-# Print the sizes of stdout, stderr, pack.tar and that list, or nothing if they cannot all be gathered.
-gm_pack() {
-    cd "$gm_home" && cd "${gm_directory:-$gm_work}" || return
-    true >"$gm_run/pack.tar" && true >>"$gm_run/stdout" && true >>"$gm_run/stderr" || return
-    {
-        gm_list "$@" >"$gm_run/paths" || return
-        if [ -s "$gm_run/paths" ]; then
-            # shellcheck disable=SC2016
-            xargs -0 sh -c 'exec find "$@" -type f -size +2048 -exec sh "$0" describe {} + \
-                -o \( -type f -o -type d -o -type l \) -print0' "$gm_self" <"$gm_run/paths" >"$gm_run/small" &&
-                COPYFILE_DISABLE=1 tar -cf "$gm_run/pack.tar" --no-recursion --null -T "$gm_run/small" || return
-        fi
-    } 4>"$gm_run/large" || return
-    # shellcheck disable=SC2046
-    cd "$gm_run" && set -- $(wc -c stdout stderr pack.tar large) && echo "$1:$3:$5:$7"
-}
-
-gm_command_pack() {
-    gm_open "$1" "$2" || return
+# wrapper walk WARY UNWANTED PATH...   If WARY is -true, each file is first read on trial, which is slow.
+gm_command_walk() {
+    gm_wary=$1 gm_unwanted=$2
     shift 2
-    gm_pack "$@"
+    find "$@" -type d \( $gm_unwanted \) -prune -o \
+        \( -type d ! -perm -500 -exec chmod u+rx {} \; -o -type f ! -perm -400 -exec chmod u+r {} \; \) -false -o \
+        "$gm_wary" -exec sh "$gm_self" refuse {} \; -prune -o \
+        \( -type d -o -type l -o -type f -size -2049 \) -print0 -o -exec sh "$gm_self" describe {} +
+}
+
+# Succeeds, having named it as left, if this cannot be read.
+gm_command_refuse() {
+    if [ -f "$1" ]; then
+        ! cat "$1" >/dev/null || return
+    else
+        [ ! -h "$1" ] && { [ ! -d "$1" ] || [ ! -r "$1" ] || [ ! -x "$1" ]; } || return
+    fi
+    printf '0 left %s\0\0' "$1" >&4
 }
 
 gm_command_describe() {
     for gm_file; do
-        gm_mode=$(ls -ldL "$gm_file") && gm_size=$(wc -c <"$gm_file") || return
-        printf '%s %s %s\0%s\0' $((gm_size)) "${gm_mode%% *}" "$gm_file" "$PWD" >&4 || return
+        if [ -f "$gm_file" ]; then
+            gm_mode=$(ls -ldL "$gm_file") && gm_size=$(wc -c <"$gm_file") || return
+            gm_mode=${gm_mode%% *},$(date -r "$gm_file" +%s.%N)
+            printf '%s %s %s\0%s\0' $((gm_size)) "$gm_mode" "$gm_file" "$PWD"
+        else
+            printf '0 left %s\0\0' "$gm_file"
+        fi >&4 || return
     done
+}
+
+# Print a line for each thing under these paths, which begin with `.//./`. A file's has its size.
+gm_command_weigh() {
+    find "$@" -type d \( $gm_caches \) -prune -o -type d ! -perm -500 -exec chmod u+rx {} \; -false -o \
+        -type f -exec ls -ldn {} + -o -print
+}
+
+# From those lines, print "BYTES kept,FILES NAME" for each entry at the top that does not fit in BYTES and FILES
+# when the smallest are taken first. A slash stands for a line break in NAME: gm_excess BYTES FILES
+gm_excess() {
+    # No name holds `//`, so a line without it goes on with a name.
+    awk -v B="$1" -v F="$2" '
+        function count() { sub(/\/.*/, "", name); gsub(/\n/, "/", name); bytes[name] += size; files[name]++ }
+        !index($0, "//") { name = name "\n" $0; next }
+        { if (NR > 1) count(); size = /^-/ ? $5 : 0; name = substr($0, index($0, "//") + 4) }
+        END {
+            if (NR) count()
+            for (name in files) {
+                share = bytes[name] / B > files[name] / F ? bytes[name] / B : files[name] / F
+                printf "%.12f %.0f %d %s\n", share, bytes[name], files[name], name
+            }
+        }' | sort -n | awk -v B="$1" -v F="$2" '
+        $2 <= B + 0 && $3 <= F + 0 { B -= $2; F -= $3; next }
+        { sub(/^[^ ]* /, ""); sub(/ /, " kept,"); print }'
+}
+
+gm_as_records() {
+    sed G | tr '/\n' '\n\0'
+}
+
+# Move what does not fit in the budget to kept/, less caches and unchanged inputs, and list it in `excess`.
+gm_set_aside() {
+    [ -n "$(gm_changes . -print)" ] || return 0
+    gm_changes .//. -exec sh "$gm_self" weigh {} + | gm_excess $gm_budget >"$gm_run/excess" || return
+    [ -s "$gm_run/excess" ] || return 0
+    mkdir "$gm_run/kept" && cut -d ' ' -f 3- "$gm_run/excess" | tr '/\n' '\n\0' |
+        xargs -0 sh -c 'mv -- "$@" "$0"' "$gm_run/kept" || return
+    (
+        cd "$gm_run/kept" || exit
+        gm_changes . -o ! -type d -exec rm -f {} +
+        find . -type d \( $gm_caches \) -prune -exec rm -rf {} +
+    )
+    return 0
+}
+
+gm_take_back() {
+    true >"$gm_run/excess" || return
+    [ ! -d "$gm_run/kept" ] || {
+        find "$gm_run/kept" -mindepth 1 -prune -exec sh -c 'mv "$@" "$0"' "$gm_work" {} + && rmdir "$gm_run/kept"
+    }
+}
+
+# gm_gather WARY all | gm_gather WARY these NAME...
+gm_gather() {
+    gm_wary=$1 gm_lacking=
+    shift
+    true >"$gm_run/pack.tar" && gm_list "$@" >"$gm_run/small" 4>"$gm_run/large" || return
+    [ ! -s "$gm_run/excess" ] || gm_as_records <"$gm_run/excess" >>"$gm_run/large" || return
+    [ ! -s "$gm_run/small" ] || tar -cf "$gm_run/pack.tar" --format=posix --no-recursion --null -T "$gm_run/small"
+}
+
+# Print the sizes of stdout, stderr, pack.tar and large, or nothing if they cannot all be written.
+gm_pack() {
+    gm_plain_tools
+    { [ -r "$gm_work" ] && [ -x "$gm_work" ]; } || { mkdir -p "$gm_work" && chmod u+rx "$gm_work"; }
+    cd "$gm_home" && cd "${gm_directory:-$gm_work}" || return
+    true >"$gm_run/asked" && true >>"$gm_run/stdout" && true >>"$gm_run/stderr" && gm_take_back || return
+    [ "$1" != all ] || [ -z "$gm_budget" ] || gm_set_aside || gm_take_back || return
+    # A process that outlives the program may change the sandbox under us.
+    gm_gather -false "$@" || gm_gather -true "$@" || gm_gather -true "$@" || return
+    [ -n "$gm_lacking" ] || printf '%s\0' "$@" >"$gm_run/asked"
+    # shellcheck disable=SC2046
+    cd "$gm_run" && set -- $(wc -c stdout stderr pack.tar large) && echo "$1:$3:$5:$7" >sizes && echo "$1:$3:$5:$7"
+}
+
+# Once the job has ended, the same request gets the same answer. Or what a purge had left would pass for all.
+gm_command_pack() {
+    gm_open "$1" "$2" || return
+    shift 2
+    for gm_state in "$gm_attempt"/done,*; do
+        [ -e "$gm_state" ] && [ -s "$gm_run/sizes" ] && printf '%s\0' "$@" | cmp -s - "$gm_run/asked" &&
+            exec cat "$gm_run/sizes"
+    done
+    gm_pack "$@"
+}
+
+gm_command_list() {
+    gm_plain_tools
+    gm_run=${gm_self%/*} gm_wary=$1 gm_lacking=
+    shift
+    gm_list these "$@" >"$gm_run/small" 4>"$gm_run/large" || return
+    [ -z "$gm_lacking" ] || { printf '%s is not among them\n' "$gm_lacking" >&2 && return 1; }
+    wc -c <"$gm_run/small" && wc -c <"$gm_run/large"
+}
+
+gm_command_measure() {
+    gm_plain_tools
+    gm_command_weigh .//. -mindepth 1 | gm_excess 0.5 0.5 | gm_as_records
 }

@@ -6,6 +6,7 @@
 #   attempts/TAG/STATE          an empty file whose name is the attempt's state (see runner/statefile.py)
 #   attempts/TAG/overtime       exists if the last start used up its time
 #   attempts/TAG/run.N/         the sandbox (work/) and the outputs of the Nth start
+#   kept/TAG/                   outputs that passed their budget; only their user frees them
 #   submissions/NAME/           the batch script, the wrapper, the receipt and the scheduler's logs
 #   store/KEY-SIZE-CRC          a pack of small inputs, or one large one (see files/store.py)
 #   credentials/NAME.d/NAME     a delegated proxy or a token, in a folder that a container can be given

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 
 from glidein.backoff import backoff
 from glidein.status import Cause
-from gridmanager.jobs.events import Gone, HoldCode
+from gridmanager.jobs.events import Gone, HoldCode, NotCollected
 from gridmanager.jobs.job import Job, State
 
 MAX_FAULTS = 3
 """How often a job is submitted again after a fault that was not its own."""
+LONGEST_FETCH_PAUSE = 45
+"""Seconds between tries to bring home results for which there was no room."""
 QUICK_SECONDS = 60
 MAX_QUICK_EVICTIONS = 20
 """So many in a row, each within QUICK_SECONDS of the start, are likely the job's own doing."""
@@ -121,6 +123,19 @@ def send(job: Job, tag: str, hand_over: Callable[[], None]) -> Gone | None:
     except OSError as error:
         return Gone(tag, cause=Cause.BAD_INPUT, detail=f"cannot read {error.filename}: {error.strerror}")
     return None
+
+
+def purged(job: Job, detail: str) -> NotCollected:
+    """The site no longer has a finished job's results. If that is still so later, the job runs again."""
+    assert job.attempt
+    passing = job.number("NumSiteFaults") < MAX_FAULTS
+    then = (
+        "Unless they show again, the job runs again"
+        if passing
+        else f"To run it again, `grid release {job.id}`"
+    )
+    reason = f"Cannot fetch the job's outputs: {detail}. {then}."
+    return NotCollected(job.attempt.tag, reason, missing="what it left at the site", passing=passing)
 
 
 def pause(job: Job) -> int:

@@ -226,6 +226,8 @@ def _keep_results(job: Draft, event: NotCollected) -> None:
         job.record(
             "evicted", site=job.attempt.site, reason=f"it was released while {event.missing} was missing"
         )
+        if event.passing:
+            job.add("NumSiteFaults")
         job.end_attempt()
         job.go(State.IDLE)
         return
@@ -233,7 +235,7 @@ def _keep_results(job: Draft, event: NotCollected) -> None:
     _hold(job, Hold(event.reason, HoldCode.OUTPUT))
     job.set(HeldForFiles=bool(event.missing) or None)
     if event.passing:
-        job.set(ReleaseAt=job.now + failures.pause(job.job))
+        job.set(ReleaseAt=job.now + min(failures.pause(job.job), failures.LONGEST_FETCH_PAUSE))
 
 
 def _hold(job: Draft, event: Hold) -> None:

@@ -13,7 +13,7 @@ import classads
 from gahp.messages import Delivery
 from glidein.durable import sync
 from glidein.files import read_range
-from glidein.messages import FilePart
+from glidein.messages import FilePart, KeptOutputs
 from gridmanager.jobs.job import Job, JobId
 from gridmanager.sandbox.delivery import MAX_FILES, OutputSandbox
 from gridmanager.sandbox.stageout import stage_out
@@ -30,6 +30,8 @@ class ReceivedFiles:
         self._made = False
         self._streams: dict[str, bytes] = {}
         self._large: list[tuple[str, int]] = []
+        self._mtimes: dict[str, float] = {}
+        self._kept: KeptOutputs | None = None
         self._others: list[tarfile.TarInfo] = []
 
     def add(self, message: FilePart, data: bytes) -> None:
@@ -37,6 +39,13 @@ class ReceivedFiles:
         inside = name.removeprefix("work/")
         if len(self._large) + len(self._others) > MAX_FILES:
             raise ValueError("too many files")
+        if message.get("withdrawn"):
+            if self._large and self._large[-1][0] == inside and name != inside:
+                self._large.pop()
+                (self._folder / f"large.{len(self._large)}").unlink()
+            return
+        if "mtime" in message and name != inside:
+            self._mtimes[inside] = float(message["mtime"])
         if "start" not in message:
             member = tarfile.TarInfo(inside)
             member.type = tarfile.SYMTYPE if "link" in message else tarfile.DIRTYPE
@@ -59,12 +68,18 @@ class ReceivedFiles:
         if isinstance(names, list):
             (self.place() / "left").write_bytes("\0".join(map(str, names[:100])).encode(errors="replace"))
 
+    def note_kept(self, kept: KeptOutputs) -> None:
+        self._kept = kept
+
     def close(self) -> OutputSandbox:
         if self._others:
             with tarfile.open(self.place() / "pack.tar", "w") as pack:
                 for member in self._others:
                     pack.addfile(member)
-        return OutputSandbox(self._folder if self._made else None, Delivery(large=self._large), self._streams)
+        delivery = Delivery(large=self._large, mtimes=self._mtimes)
+        if self._kept:
+            delivery["kept"] = self._kept
+        return OutputSandbox(self._folder if self._made else None, delivery, self._streams)
 
     def discard(self) -> None:
         if self._made:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import errno
 import logging
 import math
 from collections import defaultdict
@@ -138,9 +139,11 @@ class Results:
             except StageOutError as error:
                 return not_collected(job, error, _WHERE)
             except OSError as error:
-                return not_collected(
-                    job, StageOutError(f"Cannot copy {error.filename}: {error.strerror}"), _WHERE
+                reason, full = (
+                    f"Cannot copy the job's outputs: {error.strerror}",
+                    (errno.ENOSPC, errno.EDQUOT),
                 )
+                return not_collected(job, StageOutError(reason, passing=error.errno in full), _WHERE)
 
         outcome = await asyncio.to_thread(stage_out)
         if current := self._queue.placed[site].get(tag):
@@ -211,6 +214,8 @@ class Results:
                 return None
             if left := item.message.get("left"):
                 received.note_left(left)
+            if kept := item.message.get("kept"):
+                received.note_kept(kept)
             outcome: events.AttemptEvent | None = None
             if isinstance(item.event, events.Finished) and "unreadable" in item.message:
                 reason = (
@@ -248,7 +253,7 @@ def _expects(job: Job, message: Updates) -> bool:
         or launch.stream_destination(job, "Out")
         or launch.stream_destination(job, "Err")
     )
-    return bool(wanted) or "unreadable" in message or "left" in message or job.state in STOPPING
+    return bool(wanted) or bool(message.keys() & {"unreadable", "left", "kept"}) or job.state in STOPPING
 
 
 def _status_of(update: Any) -> events.StatusEvent:

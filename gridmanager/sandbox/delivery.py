@@ -40,27 +40,35 @@ def unpack(sandbox: OutputSandbox) -> dict[str, Output]:
     """What was delivered, by its name in the sandbox. No name is used as a path here."""
     items: dict[str, Output] = {}
     folder, delivery = sandbox.folder, sandbox.delivery
+    mtimes = delivery.get("mtimes", {})
     if folder is None:
         return items
     if (folder / "pack.tar").exists():
-        with tarfile.open(folder / "pack.tar", "r:") as pack:
+        with tarfile.open(folder / "pack.tar", "r:", ignore_zeros=True) as pack:
             for number, member in enumerate(pack):
                 if number >= MAX_FILES:
                     raise ValueError(f"there are more than {MAX_FILES:,} files; put them in an archive")
                 name, path = posixpath.normpath(member.name), folder / f"small.{number}"
                 twin = items.get(posixpath.normpath(member.linkname))
+                mtime = _time(mtimes.get(name, member.mtime))
                 if member.isdir():
-                    items[name] = Output(None, member.mode)
+                    items[name] = Output(None, member.mode, mtime=mtime)
                 elif member.issym():
                     path.symlink_to(member.linkname)
                     items[name] = Output(path, link=member.linkname)
                 elif member.islnk() and twin and isinstance(twin.source, Path) and twin.link is None:
                     os.link(twin.source, path)
-                    items[name] = Output(path, member.mode)
+                    items[name] = Output(path, member.mode, mtime=mtime)
                 elif member.isreg() and not member.issparse() and (content := pack.extractfile(member)):
                     with path.open("wb") as file:
                         shutil.copyfileobj(content, file)
-                    items[name] = Output(path, member.mode)
+                    items[name] = Output(path, member.mode, mtime=mtime)
     for number, (name, mode) in enumerate(delivery["large"]):
-        items[posixpath.normpath(name)] = Output(folder / f"large.{number}", mode)
+        source, mtime = folder / f"large.{number}", _time(mtimes.get(name, 0))
+        items[posixpath.normpath(name)] = Output(source, mode, mtime=mtime)
     return items
+
+
+def _time(seconds: float) -> float | None:
+    """None for what a file system could not hold, and for 0, which stands for no word."""
+    return seconds if seconds and -(2**31) < seconds < 2**33 else None

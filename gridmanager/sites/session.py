@@ -218,6 +218,8 @@ class HelperSession:
                     conclude, job, result, OutputSandbox(folder, delivery), where
                 )
         except Failure as failure:
+            if failure.code == Code.PURGED:
+                return failures.purged(job, str(failure))
             if failure.code not in (Code.FAULT, Code.LOCAL_FAULT):
                 return None
             reason = f"Cannot fetch the job's outputs: {failure}. Mend that, then `grid release {job.id}`."

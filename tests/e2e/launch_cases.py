@@ -111,7 +111,7 @@ CASES = {
         "transfer_input_files = changed, untouched",
         {
             "made": {"new": "new\n", "changed": "old\nmore\n"},
-            "OutputSkipped": "not brought back: .hidden, folder/",
+            "OutputSkipped": "not brought back: .hidden, folder, folder/a",
         },
         {"changed": ("old\n", 0o644), "untouched": ("", 0o644)},
     ),

@@ -7,6 +7,7 @@ from unittest.mock import Mock
 
 from glidein import wire
 from glidein.outbox import Outbox
+from glidein.outputs import FoundOutput
 from glidein.sandboxes import SandboxThread
 from glidein.sender import Sender
 from glidein.starter import Starter
@@ -22,7 +23,9 @@ async def test_checkpoints_arrive_whole_over_a_link_slower_than_the_job(tmp_path
         (folder := tmp_path / str(number)).mkdir()
         for name in "ab":
             (folder / name).write_text(f"{name}{number}")
-        outbox.saved(attempt, [(str(folder / name), name, False) for name in "ab"])
+        outbox.saved(
+            attempt, [FoundOutput(str(folder / name), name, (folder / name).stat()) for name in "ab"]
+        )
 
     checkpoint(1)
     link = asyncio.StreamReader()
