@@ -132,6 +132,8 @@ class StoreWriter:
         self.progress: tuple[str, int, int] | None = None
         self.copied = 0
         """Bytes that the new objects take."""
+        self.pinned: list[str] = []
+        """The paths of the files that were not copied."""
         self._store = store
         self._folder = f"{store.folder}/drafts/{os.urandom(8).hex()}"
         self._drafts: set[str] = set()
@@ -237,6 +239,7 @@ class StoreWriter:
         if not files.clone(path, draft):
             if not may_copy:
                 os.close(os.open(path, os.O_RDONLY))  # it is better to hear now that it cannot be read
+                self.pinned.append(path)
                 return member
             shutil.copyfile(path, draft)
             self.copied += member.size

@@ -100,6 +100,12 @@ async def submit(request: web.Request, *, site: str | None = None) -> Json:
     return {"cluster": receipt.cluster, "count": receipt.count, "warnings": receipt.warnings}
 
 
+@routes.add("GET /v1/store/recording", list[list[str | int]], private=True)
+async def recording(request: web.Request) -> list[tuple[str, int, int]]:
+    """The source, bytes so far and bytes in all of each input that is going into a snapshot."""
+    return request.app[MANAGER].store.progress
+
+
 def key_of(request: web.Request) -> str:
     return _checked(request.match_info["key"])
 

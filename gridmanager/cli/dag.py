@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gridmanager.cli.options import AsJson, Timeout, Wait, argument, flag, option, require_wait
+from gridmanager.cli.progress import submit_progress
 from gridmanager.cli.waiting import EXIT_CODES, progress_bar
 from gridmanager.client import ApiError, Client, NotRunning
 from gridmanager.errors import UserError
@@ -84,7 +85,8 @@ def submit(
     options: dict[str, Any] = {"site": site, "name": name, "force": force, "rescue": rescue}
     options |= {"max_jobs": max_jobs, "max_idle": max_idle, "max_pre": max_pre, "max_post": max_post}
     options |= {"priority": priority, "always_run_post": always_run_post or None}
-    dag = client.dags.submit(file, directory=directory, **options)
+    with submit_progress(client, lambda: "reading the DAG and its submit files"):
+        dag = client.dags.submit(file, directory=directory, **options)
     output.warn(dag["warnings"])
     if dag["resumed_from"] and not rescue:
         output.warn([f"going on from {dag['resumed_from']}; --force starts afresh"], "note")

@@ -10,6 +10,7 @@ import typer
 
 from gridmanager.cli.fetching import bring_back
 from gridmanager.cli.options import AsJson, Commands, SiteOption, Timeout, argument, flag, require_wait
+from gridmanager.cli.progress import submit_progress
 from gridmanager.cli.waiting import print_streams, report_queued, wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
@@ -56,7 +57,8 @@ def submit(
         commands = (shlex.join([str(job["ad"]["Cmd"]), *job["argv"]]) for job in jobs)
         return output.show_table(["ID", "COMMAND"], ([f"1.{n}", line] for n, line in enumerate(commands)))
     client = Client()
-    queued = client.submit(description.jobs, site)
+    with submit_progress(client, lambda: f"submitting {output.plural(description.queued, 'job')}"):
+        queued = client.submit(description.jobs, site)
     output.warn(description.warnings)
     report_queued(queued, "job", as_json)
     if wait:
@@ -94,7 +96,8 @@ def run(
             ad[name] = classads.to_json(os.path.join(folder, _STREAMS[name]))
     job: dict[str, Any] = {}
     try:
-        queued = client.submit(lambda cluster: [ad], site)
+        with submit_progress(client, lambda: "submitting"):
+            queued = client.submit(lambda cluster: [ad], site)
         id = f"{queued['cluster']}.0"
         for number in (signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.default_int_handler)

@@ -111,6 +111,10 @@ class Client:
                 raise
         return None
 
+    def recording(self) -> list[tuple[str, int, int]]:
+        """The source, bytes so far and bytes in all of each input that is going into a snapshot."""
+        return list(self.connection.call("GET", "store/recording", start=False))
+
     def spool(self, cluster: int) -> Spool:
         from gridmanager.client.spool import Spool
 

@@ -210,8 +210,8 @@ class Copy:
             return
         if there.size != size or (checksum and endpoint.holds_other(place, checksum)):
             raise TransferError(
-                f"{place} has changed since this copy was submitted, so it is kept; "
-                "move it away and retry, or submit the copy again to replace it"
+                f"{place} has changed since the submit, so it is kept; "
+                "move it away and retry, or submit again to replace it"
             )
 
     def _begin(

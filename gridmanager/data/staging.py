@@ -30,7 +30,7 @@ from gridmanager.data.work import TransferRuntime, Work
 from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch, urls
 from gridmanager.jobs.events import Discard, Stage, Upload
-from gridmanager.jobs.job import LOCAL, Job, State
+from gridmanager.jobs.job import LOCAL, SNAPSHOT_TIME, Job, State
 from gridmanager.jobs.locations import LOGICAL, Location
 from gridmanager.pool.dispatch import checkpointing
 from gridmanager.queue.queue import Change
@@ -248,7 +248,16 @@ class Stager:
         async with self._turns:
             work = Work(self._runtime, access)
             work.keep_drafts = False  # no ad records them
-            return await work.run(Copy(source.sources, destination, work, retries, source.checksum).run)
+            copy = Copy(source.sources, destination, work, retries, source.checksum, asked_at=_asked_at(job))
+            return await work.run(copy.run)
+
+
+def _asked_at(job: Job) -> float | None:
+    """An upload may replace a file that is older. A job that runs again by its policy replaces its own."""
+    if job.state is not State.COLLECTING:
+        return None
+    again = job.number("JobCurrentStartDate") + 1 if job.number("NumJobCompletions") else 0
+    return max(job.number(SNAPSHOT_TIME, job.number("QDate") + 1), again)
 
 
 def _failure(job: Job, tag: str, why: str) -> events.AttemptEvent:

@@ -133,7 +133,7 @@ class Submissions:
             return shared, _differences(admission, given)
 
         varying = await _names_in(itertools.islice(ads(id), 1, None))
-        (shared, differences), warnings = admitted(), []
+        (shared, differences), warnings = admitted(), list[str]()
         await self._meet_new_sites(admission)
         cluster = Cluster(0, shared)
         sources, uses = set(sources_of(first := _job(cluster, {}))), set(credentials_of(first))
@@ -143,10 +143,10 @@ class Submissions:
                     sources.update(sources_of(job) if own_sources else ())
                     uses.update(credentials_of(job))
             shared, differences = admitted()
-        shared = {**shared, **await self._snapshots.take(sources, recorder=recorder)}
+        shared = {**shared, **await self._snapshots.take(sources, recorder=recorder, warnings=warnings)}
         if uses:
             credentials = await self._credential_monitor.examine(uses)
-            warnings = self._credential_monitor.adopt(id, credentials)
+            warnings += self._credential_monitor.adopt(id, credentials)
             shared, differences = _described(credentials, shared, differences)
         warnings += (warning for advise in self.advisers for warning in advise(shared))
         try:

@@ -203,7 +203,9 @@ class Pool(Place):
             if glidein.spec.cpus != spec.cpus:
                 for worker in (worker for worker in workers if worker.takes_work):
                     worker.drain()
-            if not glidein.joined or any(not worker.draining or worker.jobs for worker in workers):
+            # An earlier release's may run for days, and DAGs' scripts must not wait for that.
+            staying = (not worker.draining or worker.jobs for worker in workers if not worker.outdated)
+            if not glidein.joined or any(staying):
                 return
         rested = self.provisioner.rested(LOCAL)
         probed = bool(local.config.probes)  # then only a startd can tell which jobs suit it

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iter
 from gahp.store import Store, StoreWriter
 from gahp.trees import Member, Tree, id_of
 from gridmanager.config.store import StoreConfig
-from gridmanager.errors import StorageError, UserError
+from gridmanager.errors import StorageError, UserError, listed
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, SNAPSHOTS, Attributes, Job
 from gridmanager.queue.queue import Queue
@@ -63,7 +63,11 @@ class Snapshots:
         self._config = config
 
     async def take(
-        self, sources: Collection[str], over: str = "", recorder: Recorder | None = None
+        self,
+        sources: Collection[str],
+        over: str = "",
+        recorder: Recorder | None = None,
+        warnings: list[str] | None = None,
     ) -> Attributes:
         """Record the sources, and return the attributes of a job that is to run with them.
 
@@ -74,11 +78,15 @@ class Snapshots:
         attributes: dict[str, object] = {SNAPSHOT_TIME: self._queue.clock()}
         if sources:
             try:
-                attributes[SNAPSHOT] = await asyncio.to_thread(self._take, sources, over, recorder)
+                attributes[SNAPSHOT], pinned = await asyncio.to_thread(self._take, sources, over, recorder)
             except OSError as error:
                 raise StorageError(
                     f"cannot keep a snapshot in {self._store.folder}: {error.strerror}; make room there"
                 ) from None
+            if pinned and warnings is not None:
+                warnings.append(
+                    f"too large to copy, so leave as it is until the jobs have been sent: {listed(pinned, 3)}"
+                )
         return attributes
 
     def record(self, writer: StoreWriter, source: str, members: Iterable[Member] | None = None) -> Tree:
@@ -139,7 +147,8 @@ class Snapshots:
             os.utime(self._store.root_path(f"{SNAPSHOTS}/{id}"))
         return self.trees(id)
 
-    def _take(self, sources: Collection[str], over: str, recorder: Recorder | None) -> str:
+    def _take(self, sources: Collection[str], over: str, recorder: Recorder | None) -> tuple[str, list[str]]:
+        """Returns its id, and the files that are pinned."""
         with self._store.writing() as writer:
             trees: dict[str, str] = {}
             with contextlib.suppress(OSError):
@@ -153,7 +162,7 @@ class Snapshots:
                     trees.pop(source, None)
             id = id_of(json.dumps(trees, sort_keys=True).encode())[:ID_DIGITS]
             writer.keep(f"{SNAPSHOTS}/{id}", trees)
-        return id
+        return id, writer.pinned
 
     def _is_ours(self, error: OSError) -> bool:
         return str(error.filename).startswith(f"{self._store.folder}/")

@@ -52,6 +52,8 @@ class Description:
         is_file: bool = True,
     ) -> None:
         self.warnings: list[str] = list(lines.warnings) if isinstance(lines, Translation) else []
+        self.queued = 0
+        """How many jobs `jobs` has yielded so far."""
         self.first_line = 1
         """Its number in `source`, of which the text may be only a part."""
         self._lines = lines
@@ -159,7 +161,7 @@ class Description:
                     yield differences
                 else:
                     yield dict(first)
-                queued += 1
+                queued = self.queued = queued + 1
             macros.forget()
         if last is None:
             raise SourceLine(self._source).error(

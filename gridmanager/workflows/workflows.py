@@ -61,7 +61,9 @@ class Workflows:
         plan, progress, packed = await asyncio.to_thread(_prepare, request, locate)
         with snapshots.collector.paused():
             sources = await asyncio.to_thread(survey, plan, locate)
-            snapshot = await snapshots.take(sources, recorder=outer.record if outer else None)
+            snapshot = await snapshots.take(
+                sources, recorder=outer.record if outer else None, warnings=plan.dag.warnings
+            )
             return await self._admit(plan, progress, packed, token, marks or {}, snapshot)
 
     async def sources(self, job: Job) -> set[str]:

@@ -106,7 +106,7 @@ def test_a_copy_replaces_only_what_was_there_at_its_submit(grid, there):
     (there.folder / "same").write_text("first")
     (there.folder / "appeared").write_text("new")
     grid("release", id)
-    assert "has changed since this copy was submitted" in grid("wait", id, code=1).stderr
+    assert "has changed since the submit" in grid("wait", id, code=1).stderr
     assert [ad["GridState"] for ad in grid.jobs(id)] == ["completed", "failed"] * 2
     found = {path.name: path.read_text() for path in there.folder.iterdir()}
     assert found == {"untouched": "first", "edited": "mine!", "same": "first", "appeared": "new"}

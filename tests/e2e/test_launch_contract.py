@@ -1,5 +1,7 @@
 """The same jobs give the same results on every route. Slurm, Apptainer and the second manager are real."""
 
+import contextlib
+import os
 import re
 import shutil
 import subprocess
@@ -50,15 +52,22 @@ class Route:
     def fill(self, text):
         return text.replace("SITE", str(self.shared))
 
+    @contextlib.contextmanager
+    def taken(self):
+        """Jobs that become idle in this block take the route."""
+        if self.name != "parked":
+            yield
+            return
+        gate = Path(tempfile.mkdtemp(dir=self.shared))  # parked jobs get only room that the manager leaves
+        gate.chmod(0o755)
+        cores = f"request_cpus = {self.grid.client.slots()[0]['Cpus']}"
+        self.grid.await_state(self.grid.submit(f"while [ -e {gate} ]; do sleep 0.1; done", cores), "running")
+        yield
+        self.grid("glidein", "park", "north")
+        gate.rmdir()
+
     def submit(self, cases):
         """Returns their job ids."""
-        if self.name == "parked":  # the glide-in takes parked jobs only in room that the manager leaves
-            gate = Path(tempfile.mkdtemp(dir=self.shared))
-            gate.chmod(0o755)
-            cores = f"request_cpus = {self.grid.client.slots()[0]['Cpus']}"
-            self.grid.await_state(
-                self.grid.submit(f"while [ -e {gate} ]; do sleep 0.1; done", cores), "running"
-            )
         statements, used = [], {}
         for name, case in cases.items():
             for path, (text, mode) in case.given.items():
@@ -71,10 +80,8 @@ class Route:
             statements += [*(f"{key} = {value}" for key, value in (used | commands).items()), "queue"]
             used |= dict.fromkeys(commands, "")
         self.grid.write("cases.sub", "\n".join(statements))
-        cluster = self.grid.json("submit", "cases.sub", "--site", self.site)["cluster"]
-        if self.name == "parked":
-            self.grid("glidein", "park", "north")
-            gate.rmdir()
+        with self.taken():
+            cluster = self.grid.json("submit", "cases.sub", "--site", self.site)["cluster"]
         return {name: f"{cluster}.{number}" for number, name in enumerate(cases)}
 
     def seen(self, id, name, case):
@@ -175,3 +182,24 @@ def test_a_wrapper_starts_each_job(route):
     route.grid.configure(route.site, route.fill('wrapper = "SITE/wrap"'))
     for name, id in route.submit(WRAPPED).items():
         route.check(id, name, WRAPPED[name])
+
+
+def test_a_job_gets_its_files_as_they_were_at_the_submit_with_their_times(route):
+    grid, large = route.grid, "x" * (1 << 20) + "!"
+    given = {"edited": "as submitted\n", "tree/deleted": "deleted\n", "tree/large": large}
+    script = "cat edited tree/deleted; tail -c 1 tree/large; ls tree; stat -c %.9Y edited tree/*"
+    for number, (name, text) in enumerate(given.items()):
+        os.utime(grid.write(f"frozen/{name}", text), ns=(0, 10**18 + 250_000_000 * number))
+    grid.write("frozen/job", f"#!/bin/sh\n{script}\n", 0o755)
+    lines = ["initialdir = frozen", "executable = frozen/job", "transfer_input_files = edited, tree"]
+    grid.write("frozen.sub", "\n".join([*lines, "output = out", "hold = true", "queue"]))
+    cluster = grid.json("submit", "frozen.sub", "--site", route.site)["cluster"]
+    for name in ("job", "edited", "tree/large", "tree/added"):
+        grid.write(f"frozen/{name}", "exit 1\n")
+    (grid.folder / "frozen/tree/deleted").unlink()
+    with route.taken():
+        grid("release", cluster)
+    grid("wait", cluster)
+    times = ["1000000000.000000000", "1000000000.250000000", "1000000000.500000000"]
+    assert grid.read("frozen/out").splitlines() == ["as submitted", "deleted", "!deleted", "large", *times]
+    assert grid.read("frozen/edited") == grid.read("frozen/tree/large") == "exit 1\n"

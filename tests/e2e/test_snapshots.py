@@ -2,11 +2,12 @@
 
 import os
 import shutil
+import subprocess
 import time
 
 import pytest
 
-from tests.researcher import until
+from tests.researcher import GRID, until
 
 HELD = "hold = true\n"
 
@@ -82,6 +83,8 @@ def test_a_pinned_file_is_not_copied_and_its_change_holds_the_job(grid, setting)
     grid.submit("head -c 1 big", HELD + "transfer_input_files = big", count=2)
     if big.read_bytes() in stored(grid):
         pytest.skip("this file system has reflinks, so nothing is pinned")
+    assert f"leave as it is until the jobs have been sent: {big}" in grid("submit", "job0.sub").stderr
+    grid("rm", 2)
     grid("release", "1.0")
     grid.await_state("1.0", "completed")
     before = big.stat()
@@ -91,7 +94,7 @@ def test_a_pinned_file_is_not_copied_and_its_change_holds_the_job(grid, setting)
     reason = grid.await_state("1.1", "held")["HoldReason"]
     assert f"{big}: it has changed since the submit" in reason
     grid("release", "1.1")
-    grid("wait")
+    grid("wait", 1)
     assert (grid.read("out.1.0"), grid.read("out.1.1")) == ("a", "b")
 
 
@@ -199,3 +202,37 @@ def test_a_dag_is_retried_with_new_files_or_the_same(grid):
     grid("wait", 1, code=1)
     grid("retry", 1)
     grid("wait", 1)
+
+
+def test_an_output_bound_for_a_url_spares_a_file_that_changed_after_the_submit(grid):
+    target = grid.write("result", "old\n")
+    commands = f'transfer_output_remaps = "made = file://{target}"\n'
+    grid.submit("echo first >made", commands, "--wait")
+    assert target.read_text() == "first\n"
+    grid.submit("echo second >made", commands + HELD)
+    time.sleep(0.05)
+    target.write_text("edited\n")
+    grid("release", 2)
+    assert "has changed since the submit" in grid("wait", code=1).stderr
+    assert target.read_text() == "edited\n"
+    target.unlink()
+    grid("release", 2)
+    grid("wait")
+    assert target.read_text() == "second\n"
+
+
+def test_a_long_submit_shows_its_progress_on_a_terminal(grid):
+    """The table comes through a pipe, which is closed once the line has shown."""
+    os.mkfifo(table := grid.folder / "table")
+    grid.write("job.sub", "executable = /bin/true\nhold = true\nqueue 2\nqueue x from table\n")
+    screen, terminal = os.openpty()
+    command, env = [GRID, "submit", "job.sub"], grid.env | {"TERM": "xterm"}
+    with subprocess.Popen(command, cwd=grid.folder, env=env, stdout=subprocess.PIPE, stderr=terminal) as run:
+        os.close(terminal)
+        with open(table, "w") as rows:
+            shown = b""
+            while b"submitting 2 jobs" not in shown:
+                shown += os.read(screen, 1000)
+            rows.write("a\n")
+        assert run.stdout.read() == b"3 jobs submitted to cluster 1.\n"
+    os.close(screen)
