@@ -108,6 +108,13 @@ class Store:
                 os.unlink(self.path(id))
             shutil.rmtree(self.folder / "drafts", ignore_errors=True)
 
+    def drop_taken(self, tree: str) -> None:
+        """Free at once what `StoreWriter.take` linked for a tree that no root has any more."""
+        with contextlib.suppress(OSError):
+            for member in self._read_tree(tree):
+                if member.size is not None and "x" in member.content:  # an identity, so it is no other's
+                    Path(self.path(member.content)).unlink(missing_ok=True)
+
     def _objects_of(self, root: str, known: set[str]) -> dict[str, int]:
         """The sizes of the objects to which a root leads, but for those that are known."""
         sizes = {}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from enum import Enum, StrEnum, auto
 from typing import NamedTuple
 
@@ -123,6 +124,8 @@ ATTRIBUTES = (
         literal=str),
     Row("TransferOutputRemaps", "transfer_output_remaps", "remaps", PATHS, WRITTEN, literal=str),
     Row("GridUmask", remote=NUMBER),
+    Row("GridStdout"),
+    Row("GridStderr"),
     Row("PreserveRelativePaths", "preserve_relative_paths", "boolean", FLAG),
     Row("TransferCheckpoint", "transfer_checkpoint_files", "sandbox_list", LONG_TEXT, literal=str),
     Row("SuccessCheckpointExitCode", "checkpoint_exit_code", "integer", NUMBER),
@@ -182,6 +185,13 @@ ATTRIBUTES = (
 BY_NAME = {row.name.lower(): row for row in ATTRIBUTES if row.name}
 BY_COMMAND = {key: row for row in ATTRIBUTES for key in row.keys}
 DEFAULTS = {row.name: row.default for row in ATTRIBUTES if row.default is not None}
+OUTPUT_NOTES = ("OutputMoved", "OutputSkipped")
+"""The manager's words on those of a job's files that are not where its user expects them."""
+
+
+def output_note(text_of: Callable[[str], object]) -> str:
+    """Those words as one. `text_of` gives an attribute of the job."""
+    return "; ".join(str(text) for name in OUTPUT_NOTES if (text := text_of(name)))
 
 
 def paths(*uses: PathUse) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ from gridmanager.pool.pool import Pool
 from gridmanager.queue.database import Database
 from gridmanager.queue.eventlog import UserLogs
 from gridmanager.queue.queue import Queue
+from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sandbox.snapshots import Snapshots
 from gridmanager.sandbox.spools import Spools
 from gridmanager.scheduling.blackholes import BlackHoleDetector
@@ -46,7 +47,14 @@ class Manager:
         self.credential_monitor = CredentialMonitor(self.queue, lambda: self.config.credentials.lifetime)
         self.places = PlaceRouter()
         self.sites = Sites(
-            SiteContext(self.queue, home, self.credential_monitor, self.places.changed, self._has_elsewhere)
+            SiteContext(
+                self.queue,
+                home,
+                self.store,
+                self.credential_monitor,
+                self.places.changed,
+                self._has_elsewhere,
+            )
         )
         self.broker = Broker(self.queue, self.sites, self.places)
         self.black_holes = BlackHoleDetector(self.queue, self.sites, self.broker)
@@ -75,6 +83,7 @@ class Manager:
         )
         self.places.register(PlaceKind.SITE, self.sites)
         self.places.register(PlaceKind.POOL, self.pool)
+        self.queue.listeners.append(Checkpoints(self.store).follow)
         self.queue.listeners.append(self.places.route)  # after those that may stop a job from being sent
         for work in (self.broker.run, self.logs.run, Periodic(self.queue).run, self._follow_config):
             self.tasks.keep(work)

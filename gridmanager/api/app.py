@@ -24,6 +24,7 @@ from gridmanager.api import (
     listings,
     openapi,
     pool,
+    recovery,
     sites,
     slots,
     spools,
@@ -67,6 +68,7 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
     app.add_routes(routes)
     for module in (jsdl, transactions, ads, spools, listings, why, waits, actions, sites, pool, slots, feed):
         app.add_routes(module.routes)
+    app.add_routes(recovery.routes)
     return app
 
 

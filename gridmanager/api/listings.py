@@ -38,6 +38,7 @@ from gridmanager.jobs.job import FINISHED, LIVE, Job, JobId, State
 from gridmanager.queue.database import encode
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import overview
+from gridmanager.sandbox import streams
 
 LONGEST_PAGE = 4 << 20
 MOST_BATCHES = 1000
@@ -130,10 +131,15 @@ async def output(request: web.Request) -> Json:
         if (part := await request.app[MANAGER].places.peek(job, stream, offset)) is None:
             return await output(request)
         data = base64.b64encode(part).decode()
-    elif job.number("NumJobCompletions"):
-        if path.startswith(f"{request.app[MANAGER].home.spool}/") and not os.path.exists(path):
+    elif job.number("NumJobCompletions") or job.text(streams.RECORDS[name]):
+        if own := await asyncio.to_thread(streams.find, job, name, request.app[MANAGER].store):
+            data = await asyncio.to_thread(_read, str(own), offset)
+        elif path.startswith(f"{request.app[MANAGER].home.spool}/") and not os.path.exists(path):
             raise UserError(f"the output of {job.id} was shown when it ran, and is not kept")
-        data = await asyncio.to_thread(_read, path, offset)
+        else:
+            raise UserError(
+                f"cannot read the {stream} of {job.id}: {path} has been changed, moved or deleted"
+            )
     settled = job.state in FINISHED or job.state is State.HELD
     return {"data": data, "kept": path is not None, "settled": settled, "starts": job.number("NumJobStarts")}
 

@@ -19,6 +19,7 @@ COMMANDS = {
     **dict.fromkeys(("wait", "logs"), "waiting"),
     **dict.fromkeys(("rm", "hold", "release", "edit", "retry", "reschedule"), "actions"),
     "fetch": "fetching",
+    "recover": "recovering",
     "why": "why",
     **dict.fromkeys(("usage", "metrics"), "usage"),
     "notify": "notify",

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+from gridmanager.attributes import output_note
 from gridmanager.cli.options import AsJson, Constraint, Ids, flag
 from gridmanager.client import Client
 from gridmanager.errors import UserError
@@ -110,14 +111,16 @@ def _job_row(ad: dict[str, Any]) -> list[str]:
     ending = ad.get("DataError") or ending
     details = {
         3: ad.get("RemoveReason"),
-        4: f"{ending}; {ad['OutputSkipped']}" if "OutputSkipped" in ad else ending,
+        4: ending,
         5: ad.get("HoldReason"),
     }
+    if (detail := details.get(ad["JobStatus"])) and (note := output_note(ad.get)):
+        detail = f"{str(detail).rstrip('.')}; {note}"
     return [
         f"{ad['ClusterId']}.{ad['ProcId']}",
         state,
         (ad.get("AssignedSite") if state != "idle" else None) or ad.get("GridSite", "-"),
         output.span(seconds) if ad.get("NumJobStarts") else "-",
         command if len(command) <= 40 else command[:37] + "...",
-        details.get(ad["JobStatus"]) or ad.get("GridJobStatus") or ad.get("GridMessage") or "",
+        detail or ad.get("GridJobStatus") or ad.get("GridMessage") or "",
     ]

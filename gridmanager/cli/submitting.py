@@ -120,6 +120,8 @@ def run(
     finally:
         if folder and job.get("HoldReasonCode") != _OUTPUTS_KEPT:
             shutil.rmtree(folder, ignore_errors=True)
+    if "OutputMoved" in job:
+        output.warn([job["OutputMoved"]], "note")
     if job["JobStatus"] == 4:
         if "OutputSkipped" in job:
             output.warn([f"{job['OutputSkipped']}; name them with -s transfer_output_files=..."], "note")

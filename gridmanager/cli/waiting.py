@@ -6,18 +6,21 @@ import contextlib
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from glidein.backoff import backoff
 from gridmanager.cli.options import Ids, Timeout, argument, flag
+from gridmanager.cli.tail import start_of_tail
 from gridmanager.client import ApiError, Client
 from gridmanager.reporting import output
 
 app = typer.Typer()
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "timeout": 124}
+_PAST_ANY_END = 1 << 42
 
 
 @app.command()
@@ -33,12 +36,15 @@ def wait(ids: Ids = None, timeout: Timeout = None) -> None:
 def logs(
     id: Annotated[str, argument("A job, such as 12.3.")],
     follow: Annotated[bool, flag("Go on until the job ends.", "--follow", "-f")] = False,
+    tail: Annotated[
+        int | None, typer.Option("--tail", "-n", min=0, metavar="N", help="Only the last N lines of each.")
+    ] = None,
 ) -> None:
     """Print a job's stdout and stderr. They are read at the site while it is still there.
 
-    Example: grid logs 12.3 -f
+    Example: grid logs 12.3 --tail 20 -f
     """
-    if not print_streams(Client(), id, follow):
+    if not print_streams(Client(), id, follow, tail):
         why = "it has no `output =` or `error =`, or those files stay at the site"
         output.warn([f"{id} brings back neither stream: {why}"], "note")
 
@@ -62,10 +68,13 @@ def report_queued(queued: Mapping[str, Any], noun: str, as_json: bool) -> None:
     print(json.dumps({"cluster": cluster, "count": count}) if as_json else said, flush=True)
 
 
-def print_streams(client: Client, id: str, follow: bool) -> bool:
+def print_streams(client: Client, id: str, follow: bool, tail: int | None = None) -> bool:
     """Print a job's stdout and stderr. Returns whether the job brings either of them back."""
     files = {"stdout": sys.stdout.buffer, "stderr": sys.stderr.buffer}
     offsets, starts, interval = dict.fromkeys(files, 0), 0, 0.2
+    if tail is not None:
+        starts = client.output(id, "stdout", _PAST_ANY_END)["starts"]
+        offsets = {name: start_of_tail(partial(_read, client, id, name), tail) for name in files}
     notes = _Notes()
     while True:
         try:
@@ -92,6 +101,10 @@ def print_streams(client: Client, id: str, follow: bool) -> bool:
             return any(part["kept"] for part in parts.values())
         else:
             client.wait([id], interval := backoff(1, interval, 5, factor=1.5), notes)
+
+
+def _read(client: Client, id: str, stream: str, offset: int) -> bytes:
+    return bytes(client.output(id, stream, offset)["data"])
 
 
 class _Notes:

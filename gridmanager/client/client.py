@@ -195,6 +195,15 @@ class Client:
         part: Json = self.connection.safe_call("GET", f"jobs/{_segment(id)}/{stream}/{offset}")
         return part | {"data": base64.b64decode(part["data"])}
 
+    def replaced(self, path: str | os.PathLike[str] = "/") -> list[Json]:
+        """The kept versions of replaced files at or below this path, the latest first."""
+        return list(self.connection.safe_call("POST", "replaced/query", {"path": os.path.abspath(path)}))
+
+    def recover(self, path: str | os.PathLike[str], version: int = 1) -> str:
+        """Copy one of those out, and return where to. Nothing that is there is replaced."""
+        body = {"path": os.path.abspath(path), "version": version}
+        return str(self._object("POST", "replaced/recover", body)["path"])
+
     def events(self, id: str) -> list[Json]:
         return list(self.why(id)["events"])
 

@@ -31,8 +31,8 @@ from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch, urls
 from gridmanager.jobs.events import Discard, Stage, Upload
 from gridmanager.jobs.job import LOCAL, SNAPSHOT_TIME, Job, State
+from gridmanager.jobs.launch import checkpointing
 from gridmanager.jobs.locations import LOGICAL, Location
-from gridmanager.pool.dispatch import checkpointing
 from gridmanager.queue.queue import Change
 from gridmanager.queue.steps import AttemptSteps
 from gridmanager.tasks import Tasks
@@ -228,7 +228,7 @@ class Stager:
                     await self._copy(job, Resolved((source,)), destination, access)
         if stored:
             self._runtime.catalog().stored(tag, stored)
-        return events.Collected(tag, {"OutputSkipped": job.own.get("OutputSkipped")})
+        return events.Collected(tag)
 
     async def _store(self, job: Job, source: Location, url: Location, access: Access) -> list[StoredFile]:
         """Upload a logical output, unless the job failed: it must not replace a good replica."""

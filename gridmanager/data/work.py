@@ -10,13 +10,13 @@ import concurrent.futures
 import contextlib
 import logging
 import os
-import secrets
 import shutil
 import threading
 import time
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from gahp.messages import Code
@@ -29,7 +29,8 @@ from gridmanager.data.reach import Access, Reach
 from gridmanager.errors import UserError
 from gridmanager.jobs.locations import Location
 from gridmanager.manager import Manager
-from gridmanager.sandbox.store import REPLACED
+from gridmanager.sandbox import replaced
+from gridmanager.sandbox.names import in_real_folder
 
 log = logging.getLogger(__name__)
 
@@ -72,13 +73,10 @@ class TransferRuntime:
         return await work.run(answer)
 
     def _keep(self, path: str) -> None:
-        """Put a file that is about to be replaced in the store, unless that means copying a large one."""
-        status, manager = os.stat(path), self.manager
-        can_link = status.st_nlink == 1 and status.st_dev == os.stat(manager.store.folder.parent).st_dev
-        if can_link or status.st_size <= manager.config.store.pin_above:
-            with manager.store.writing() as writer:
-                trees = {path: writer.put_tree(writer.take(path))}
-                writer.keep(f"{REPLACED}/transfer-{secrets.token_hex(8)}", trees)
+        """Put a file that is about to be replaced in the store, if there is room for it."""
+        store, real, status = self.manager.store, in_real_folder(Path(path)), os.lstat(path)
+        if replaced.can_keep(store, real, status):
+            replaced.keep(store, {real: status}, "transfer")
 
     def _call(self, site: str, operation: str, **arguments: Any) -> Any:
         try:

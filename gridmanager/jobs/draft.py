@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from classads import to_json
+from gridmanager.attributes import OUTPUT_NOTES
 from gridmanager.jobs.events import Discard, Effect, Order, Record, StatusEvent
 from gridmanager.jobs.job import JOB_STATUS, SNAPSHOT, Attempt, Attributes, Job, State
 
@@ -70,6 +71,11 @@ class Draft:
             self.effects.append(Discard(self._attempt))
             self._attempt = None
             self.set(GridJobStatus=None, RemoteHost=None)
+
+    def note_outputs(self, notes: Attributes) -> None:
+        """Say where this run's files are, in place of what was said of an earlier one's."""
+        self.set(**dict.fromkeys(OUTPUT_NOTES))
+        self.edit(notes)
 
     def mark_held(self, reason: str, code: int, subcode: int = 0) -> None:
         self.set(HoldReason=reason, HoldReasonCode=int(code), HoldReasonSubCode=subcode, ReleaseAt=None)

@@ -152,6 +152,7 @@ class NotCollected(AttemptEvent, frozen=True):
     missing: str = ""
     passing: bool = False
     """It may mend with no word to the manager, as a full disk does."""
+    notes: Attributes = {}
 
 
 # Effects. They are carried out only after the change that caused them is committed.

@@ -122,6 +122,16 @@ def declared_outputs(job: Job) -> list[str] | None:
     return [] if job.text("RemoteIwd") else None
 
 
+def checkpointing(job: Job) -> dict[str, Any] | None:
+    """The `files` that its checkpoints hold, and whether one is saved `on_evict`. None if it has none."""
+    code = job.value("SuccessCheckpointExitCode")
+    on_evict = job.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
+    if not isinstance(code, int) and not on_evict:
+        return None
+    files = split_list(job.text("TransferCheckpoint")) or None
+    return {"files": files, "on_evict": on_evict}
+
+
 def amount(job: Job, name: str) -> int | None:
     """A request, rounded up; None if it is absent or zero."""
     value = job.value(name)

@@ -167,8 +167,8 @@ def _stopped(job: Draft, event: Gone) -> None:
 def _upload(job: Draft, event: StagedOut) -> None:
     if not job.attempt.landed:
         job.note(landed=True)
-        job.set(UsesUrls=True, OutputSkipped=None, GridJobStatus="its outputs are being uploaded")
-        job.edit(event.notes)
+        job.set(UsesUrls=True, GridJobStatus="its outputs are being uploaded")
+        job.note_outputs(event.notes)
         job.go(State.COLLECTING, Upload)
 
 
@@ -185,9 +185,9 @@ def _collected(job: Draft, event: Collected) -> None:
         RemoteSysCpu=result.get("system_cpu"),
         MemoryUsage=result.get("memory_mb"),
         DiskUsage=result.get("disk_kb"),
-        OutputSkipped=None,
     )
-    job.edit(event.notes)
+    if not job.attempt.landed:
+        job.note_outputs(event.notes)
     if (routing := job.attempt.routing) and routing["finalize"]:
         job.note(landed=True, routing={**routing, "finalizing": True})
         job.set(GridJobStatus="its JOB_FINALIZE hook is running")
@@ -222,6 +222,8 @@ def _complete(job: Draft) -> None:
 
 
 def _keep_results(job: Draft, event: NotCollected) -> None:
+    if event.notes:
+        job.note_outputs(event.notes)
     if event.missing and event.missing == job.attempt.missing:
         job.record(
             "evicted", site=job.attempt.site, reason=f"it was released while {event.missing} was missing"

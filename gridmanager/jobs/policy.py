@@ -24,6 +24,15 @@ def on_exit(job: Job) -> Hold | State:
     return State.COMPLETED if succeeded(job) else State.FAILED
 
 
+def runs_again_after_success(job: Job) -> bool:
+    """Whether its policy has it run again, or held, if the present run succeeds."""
+    if not any(_may_hold(job, name) or job.value(name) is False for name in ("OnExitRemove", "OnExitHold")):
+        return False
+    ending = {"ExitCode": job.number("JobSuccessExitCode"), "ExitBySignal": False}
+    ended = job.overlaid(ending | {"NumJobCompletions": job.number("NumJobCompletions") + 1})
+    return on_exit(ended) is not State.COMPLETED
+
+
 def periodic(job: Job, now: float) -> Event | None:
     """In HTCondor's order: hold, release, remove."""
     if job.state is State.RUNNING:  # as in HTCondor, the present run counts

@@ -5,9 +5,8 @@ from __future__ import annotations
 import hashlib
 import os
 
-from classads import to_json
 from gahp.messages import STAGING_PREFIX
-from gridmanager.client.paths import join_remaps, split_list, split_remaps
+from gridmanager.client.paths import split_list, split_remaps
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.locations import is_url
 
@@ -44,15 +43,3 @@ def outputs(job: Job) -> dict[str, str]:
         for url in targets
         if is_url(url)
     }
-
-
-def redirected(job: Job, paths: dict[str, str]) -> Job:
-    """The job as it would be with those paths for its URLs. Its streams stay at home."""
-    remaps = {name: paths.get(to, to) for name, to in split_remaps(job.text("TransferOutputRemaps")).items()}
-    changes = {"TransferOutputRemaps": join_remaps(remaps)}
-    if folder := paths.get(job.text("OutputDestination")):
-        streams = {
-            name: os.path.join(job.text("Iwd"), path) for name in ("Out", "Err") if (path := job.text(name))
-        }
-        changes |= {**streams, "Iwd": folder}
-    return job.overlaid({name: to_json(value) for name, value in changes.items()})

@@ -15,12 +15,12 @@ from gahp.server import Failure
 from gahp.store import Store
 from glidein.messages import Run
 from glidein.plan import Input, Launch
-from gridmanager.client.paths import split_list
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.jobs import failures
 from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Record, Submit
 from gridmanager.jobs.job import STOPPING, Job, State
+from gridmanager.jobs.launch import checkpointing
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
@@ -35,15 +35,6 @@ RECONNECT_SECONDS = 10
 def lease_of(job: Job, worker: Worker) -> float:
     """Seconds for which the job may run with no word from the manager."""
     return min(job.number("JobLeaseDuration") or math.inf, worker.glidein.spec.lease or math.inf)
-
-
-def checkpointing(job: Job) -> dict[str, Any] | None:
-    code = job.value("SuccessCheckpointExitCode")
-    on_evict = job.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
-    if not isinstance(code, int) and not on_evict:
-        return None
-    files = split_list(job.text("TransferCheckpoint")) or None
-    return {"files": files, "on_evict": on_evict}
 
 
 class Dispatcher:
@@ -70,7 +61,6 @@ class Dispatcher:
         self._listed = 0.0
         self._credential_monitor = credential_monitor
         credential_monitor.listeners.append(lambda use: self.renew(collector.workers.values(), use))
-        queue.listeners.append(self._drop_checkpoints)
         placed = {tag: job for tag, job in queue.attempts().items() if job.attempt and job.attempt.in_pool}
         for tag in results.kept.tags - placed.keys():
             results.kept.remove(tag)
@@ -115,13 +105,6 @@ class Dispatcher:
             raise Failure(f"the glide-in that runs {job.id} does not answer") from None
         finally:
             del worker.peeks[request]
-
-    def _drop_checkpoints(self, changes: list[Change]) -> None:
-        """A job may end anywhere, or nowhere, after it has left a checkpoint in the pool."""
-        for _, job, effects in changes:
-            for effect in effects:
-                if isinstance(effect, Record) and effect.kind in ("exited", "removed") and checkpointing(job):
-                    self._results.checkpoints.remove(job.id)
 
     def perform(self, changes: list[Change]) -> None:
         # What is in no snapshot is looked at afresh for each commit, or each second if it is a large folder.
@@ -184,8 +167,8 @@ class Dispatcher:
         order.update(cast(Run, {name: value for name, value in optional.items() if value}))
         if (lease := lease_of(job, worker)) < math.inf:
             order["lease"] = lease
-        if optional["checkpoint"] and (saved := self._results.checkpoints.latest(job.id)):
-            input_sets.append(InputSet(Input(source=str(saved), name="."), None))
+        if optional["checkpoint"] and (saved := self._results.checkpoints.as_input(job.id, ".")):
+            input_sets.append(InputSet(saved, self._store))
         if recipes := worker.store.provide(tag, input_sets):
             order["inputs"] = recipes[: len(launch["inputs"])]
             if len(recipes) > len(launch["inputs"]):

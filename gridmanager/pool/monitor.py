@@ -19,8 +19,9 @@ from gridmanager.config.pool import PoolConfig
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Gone, Record, Remove
 from gridmanager.jobs.job import ACTIVE, FINISHED, STOPPING, Job, State
+from gridmanager.jobs.launch import checkpointing
 from gridmanager.pool.collector import Collector
-from gridmanager.pool.dispatch import checkpointing, lease_of
+from gridmanager.pool.dispatch import lease_of
 from gridmanager.pool.factory import Factory, python_at
 from gridmanager.pool.folderlink import FolderLink
 from gridmanager.pool.listener import LinkListener

@@ -21,10 +21,11 @@ from gridmanager.errors import UserError
 from gridmanager.home import Home
 from gridmanager.jobs import events
 from gridmanager.jobs.job import LOCAL, WAITING_AT_SITE, Job, JobId, State
+from gridmanager.jobs.launch import checkpointing
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.places import Place
 from gridmanager.pool.collector import Collector
-from gridmanager.pool.dispatch import Dispatcher, checkpointing
+from gridmanager.pool.dispatch import Dispatcher
 from gridmanager.pool.factory import Factory
 from gridmanager.pool.identity import PoolKey
 from gridmanager.pool.listener import LinkListener
@@ -74,7 +75,7 @@ class Pool(Place):
             shutil.rmtree(unfinished, ignore_errors=True)
         identity = PoolKey(home.state / "pool")
         self.registry = registry = GlideinRegistry(queue)
-        self.results = results = Results(queue, home.spool, tasks, self._ended)
+        self.results = results = Results(queue, home.spool, store, tasks, self._ended)
         self.collector = collector = Collector(
             queue,
             registry,

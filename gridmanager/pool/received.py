@@ -1,4 +1,4 @@
-"""Sets of files that startds send: received into the spool, kept there if need be, and checkpoints."""
+"""Sets of files that startds send: received into the spool, and kept there if need be."""
 
 from __future__ import annotations
 
@@ -9,14 +9,11 @@ import shutil
 import tarfile
 from pathlib import Path
 
-import classads
 from gahp.messages import Delivery
 from glidein.durable import sync
 from glidein.files import read_range
 from glidein.messages import FilePart, KeptOutputs
-from gridmanager.jobs.job import Job, JobId
 from gridmanager.sandbox.delivery import MAX_FILES, OutputSandbox
-from gridmanager.sandbox.stageout import stage_out
 
 SHORT_STREAM = 8 << 10
 """Bytes of `stdout` or `stderr` that wait in memory. Most jobs leave no more, and so need no folder here."""
@@ -129,34 +126,3 @@ class Kept:
         if tag in self.tags:
             self.tags.remove(tag)
             shutil.rmtree(self._folder / tag, ignore_errors=True)
-
-
-class Checkpoints:
-    """Each job's last whole checkpoint, as `work/`, `stdout` and `stderr`."""
-
-    def __init__(self, spool: Path) -> None:
-        self._folder = spool / "checkpoints"
-
-    def latest(self, id: JobId) -> Path | None:
-        return max(self._folder.glob(f"{id}/[!.]*"), key=lambda path: path.stat().st_mtime_ns, default=None)
-
-    def put(self, job: Job, tag: str, taken: float, received: ReceivedFiles) -> None:
-        """Raises StageOutError, and then the last one stays."""
-        old, name = self.latest(job.id), f"{tag}-{taken:020.6f}"
-        if old and old.name.startswith(tag) and old.name >= name:
-            return
-        draft = self._folder / str(job.id) / ".new"
-        shutil.rmtree(draft, ignore_errors=True)
-        (draft / "work").mkdir(parents=True)
-        # It is staged out as one declared folder, so that dotfiles and folders are kept.
-        places = {"Iwd": draft, "Out": "stdout", "Err": "stderr", "TransferOutputRemaps": ". = work"}
-        own = {name: classads.to_json(str(place)) for name, place in places.items()} | {"TransferOutput": "."}
-        own |= dict.fromkeys(("TransferOut", "TransferErr", "RemoteIwd"))
-        stage_out(job.overlaid(own), received.close(), strict=False)
-        draft.rename(new := draft.with_name(name))
-        os.utime(new)
-        if old:
-            shutil.rmtree(old, ignore_errors=True)
-
-    def remove(self, id: JobId) -> None:
-        shutil.rmtree(self._folder / str(id), ignore_errors=True)

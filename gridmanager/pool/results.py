@@ -15,13 +15,15 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gahp.store import Store
 from glidein.messages import CheckpointSaved, FilePart, Updates
 from glidein.status import Cause, Result, printable
 from gridmanager.jobs import events, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
-from gridmanager.pool.received import Checkpoints, Kept, ReceivedFiles
+from gridmanager.pool.received import Kept, ReceivedFiles
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
+from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sandbox.collection import conclude, not_collected
 from gridmanager.sandbox.stageout import StageOutError, staged, staging_folder
 from gridmanager.tasks import Tasks
@@ -52,11 +54,13 @@ class Results:
         self,
         queue: Queue,
         spool: Path,
+        store: Store,
         tasks: Tasks,
         ended: Callable[[Worker, str, events.StatusEvent], None],
     ) -> None:
         self.kept = Kept(spool)
-        self.checkpoints = Checkpoints(spool)
+        self.checkpoints = Checkpoints(store)
+        self._store = store
         self._ended = ended
         self._queue = queue
         self._spool = spool
@@ -135,7 +139,7 @@ class Results:
         def stage_out() -> events.AttemptEvent:
             try:
                 with staging_folder(job, tag, self._spool) as folder:
-                    return conclude(job, result, self.kept.copy(tag, folder), _WHERE)
+                    return conclude(job, result, self.kept.copy(tag, folder), _WHERE, self._store)
             except StageOutError as error:
                 return not_collected(job, error, _WHERE)
             except OSError as error:
@@ -226,7 +230,7 @@ class Results:
                 )
             elif isinstance(item.event, events.Finished) and (job.state in ACTIVE or job.attempt.gently):
                 result = item.event.result
-                outcome = conclude(job, result, received.close(), _WHERE, changed)
+                outcome = conclude(job, result, received.close(), _WHERE, self._store, changed)
             if not isinstance(outcome, events.Collected) and (
                 item.received or isinstance(item.event, events.Finished)
             ):
@@ -241,8 +245,8 @@ class Results:
     def _store_checkpoint(self, job: Job, item: _PendingResult, received: ReceivedFiles) -> None:
         try:
             if "unreadable" not in item.message:
-                self.checkpoints.put(job, item.tag, _number(item.message.get("at")), received)
-        except StageOutError as error:
+                self.checkpoints.put(job.id, item.tag, _number(item.message.get("at")), received.close())
+        except (OSError, ValueError) as error:
             log.warning("cannot keep a checkpoint of %s: %s", job.id, error)
 
 

@@ -63,7 +63,7 @@ class Selection:
     ) -> AsyncGenerator[list[Job], None]:
         """The selected jobs in order of id. Each page is current until its reader awaits.
 
-        With `mentioning`, jobs that do not have that attribute as one of their own may be left out.
+        With `mentioning`, jobs that have none of those attributes among their own may be left out.
         """
         for page in self._candidates(queue, frozenset(states), max(after or START, START), mentioning):
             mine = (job for job in page if _belongs(job, self.owner))

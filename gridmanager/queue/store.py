@@ -174,7 +174,7 @@ class QueueStore:
     ) -> list[Job]:
         """The next jobs in order of id, from the queue or from history: of one cluster, or up to the last.
 
-        With `mentioning`, those are passed over whose own attributes cannot include that name.
+        With `mentioning`, those are passed over whose own attributes cannot include any of those names.
         """
         if cluster is not None:
             after, last = JobId(cluster, after.proc), cluster
@@ -343,7 +343,7 @@ def _page(finished: bool, states: frozenset[State] | None, watched: bool, mentio
         # The concatenation keeps the planner off that index.
         query = query.where((table.c.state + "").in_([literal_column(f"'{state}'") for state in states]))
     if mentioning:
-        query = query.where(_mention(table, [mentioning.lower()]))
+        query = query.where(_mention(table, mentioning.lower().split()))
     return Prepared((query.where(jobs.c.watched == true()) if watched else query).limit(bindparam("most")))
 
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
+from gridmanager.attributes import OUTPUT_NOTES, output_note
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, Job, State
 from gridmanager.manager import Manager
@@ -41,17 +42,19 @@ def batch(manager: Manager, tally: Tally) -> dict[str, Any]:
 
 async def causes(manager: Manager, selection: Selection, states: Collection[State]) -> list[dict[str, Any]]:
     """The jobs in these states, grouped by cause, the commonest first. A job that succeeded has a cause
-    only if some of its files were not brought back."""
+    only if some of its files are not where they were expected."""
     groups: dict[tuple[str, str], dict[str, Any]] = {}
-    examined, telling = 0, "OutputSkipped" if set(states) == {State.COMPLETED} else ""
+    examined, telling = 0, " ".join(OUTPUT_NOTES) if set(states) == {State.COMPLETED} else ""
     async with contextlib.aclosing(selection.pages(manager.queue, states, mentioning=telling)) as pages:
         async for page in pages:
             for job in page:
-                if job.state is State.COMPLETED and not job.own.get("OutputSkipped"):
+                if job.state is State.COMPLETED and not any(map(job.own.get, OUTPUT_NOTES)):
                     continue
                 state, cause = cause_of(job)
                 # Reasons that differ only in a job's own numbers, such as `out.17`, are one cause.
                 key = (state, re.sub(r"\d+", "", cause) if state in ("held", "done") else cause)
+                if state != "done" and (moved := job.text("OutputMoved")):
+                    cause = f"{cause.rstrip('.')}. {job.id}: {moved}"
                 group = groups.setdefault(key, {"state": state, "cause": cause, "count": 0, "jobs": []})
                 group["count"] += 1
                 group["jobs"] += [str(job.id)][: 5 - len(group["jobs"])]
@@ -93,8 +96,8 @@ def _obstacles(manager: Manager, clusters: Collection[int], caller: Caller) -> l
 def cause_of(job: Job) -> tuple[str, str]:
     """A word for the state of a job that has ended or is held, and why it came to that."""
     if job.state is State.COMPLETED:
-        mend = "Name what you want in transfer_output_files; links must stay within the outputs"
-        return "done", f"{job.text('OutputSkipped')}. {mend}."
+        mend = ". Name what you want in transfer_output_files; links must stay within the outputs"
+        return "done", f"{output_note(job.text)}{mend * bool(job.text('OutputSkipped'))}."
     if job.state is State.REMOVED:
         return "removed", job.text("RemoveReason")
     if job.state is not State.FAILED:

@@ -2,39 +2,109 @@
 
 from __future__ import annotations
 
+import itertools
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
-from glidein.status import Result
+from classads import to_json
+from gahp.store import Store
+from glidein.status import Result, printable
 from gridmanager.jobs import urls
 from gridmanager.jobs.events import Collected, NotCollected, StagedOut
-from gridmanager.jobs.job import Job
+from gridmanager.jobs.job import Attributes, Job
 from gridmanager.sandbox.delivery import OutputSandbox
-from gridmanager.sandbox.stageout import StageOutError, stage_out
+from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.stageout import StageOutError, StageOutReport, stage_out
+
+_MOST_NAMED = 20
+_LONGEST_NAME = 300
 
 
 def conclude(
-    job: Job, result: Result, sandbox: OutputSandbox, where: str, changed: set[Path] | None = None
+    job: Job,
+    result: Result,
+    sandbox: OutputSandbox,
+    where: str,
+    store: Store,
+    changed: set[Path] | None = None,
 ) -> Collected | StagedOut | NotCollected:
     """Stage out a finished job, and return the event that follows. It blocks.
 
     `where` tells the user where results stay if they cannot be put in place.
     """
     assert job.attempt
-    # A program that failed is reported as such, whatever it did not get round to making.
-    strict = result.get("exit_code") == job.number("JobSuccessExitCode")
-    streams_only = not strict and job.text("WhenToTransferOutput").upper() == "ON_SUCCESS"
+    succeeded = result.get("exit_code") == job.number("JobSuccessExitCode")
+    outcome = RunOutcome.SUCCEEDED if succeeded else RunOutcome.FAILED
+    with_files = succeeded or job.text("WhenToTransferOutput").upper() != "ON_SUCCESS"
     try:
-        wanted = job.overlaid({"TransferOutput": ""}) if streams_only else job
         if bound := urls.outputs(job):
             _empty(urls.outbox(job))
-            wanted = urls.redirected(wanted, bound)
-        refused = stage_out(wanted, sandbox, strict, changed)
+        report = stage_out(job, sandbox, outcome, store, changed, with_files=with_files)
     except StageOutError as error:
-        return not_collected(job, error, where)
-    skipped = "" if streams_only else ", ".join(refused[:20])
-    notes = {"OutputSkipped": f"not brought back: {skipped}"} if skipped else {}
-    return (StagedOut if bound else Collected)(job.attempt.tag, notes)
+        if not error.missing:
+            return not_collected(job, error, where)
+        return _lacking(job, error, sandbox, where, store, changed)
+    return (StagedOut if bound else Collected)(job.attempt.tag, notes_of(report))
+
+
+def not_collected(
+    job: Job, error: StageOutError, where: str, notes: Attributes | None = None
+) -> NotCollected:
+    assert job.attempt
+    mend = f"mend that, then `grid release {job.id}`."
+    if error.missing:
+        mend = (
+            f"to fetch them, `grid edit {job.id} transfer_output_files=...` with the right names, "
+            f"then `grid release {job.id}`. Released as it is, the job runs again."
+        )
+    reason = f"{error}. The results are kept {where}; {mend}"
+    return NotCollected(job.attempt.tag, reason, error.missing, error.passing, notes or {})
+
+
+def notes_of(report: StageOutReport) -> Attributes:
+    """The attributes that say where a run's files are, unless that is where its user expects them."""
+    places, moved = report.destinations, []
+    if places.is_gone and report.has_written:
+        moved.append(f"{places.asked} is gone, so its results are in {places.home}")
+    if report.unfinished:
+        moved.append(f"its files so far are in {places.shown(report.unfinished)}")
+    if report.renamed:
+        pairs = (f"{_short(places.shown(old))} as {places.shown(new)}" for new, old in report.renamed.items())
+        moved.append(f"kept under another name: {_some(pairs, len(report.renamed))}")
+    notes = dict(report.streams)
+    if moved:
+        notes["OutputMoved"] = printable("; ".join(moved))
+    if skipped := report.skipped:
+        notes["OutputSkipped"] = printable(f"not brought back: {_some(map(_short, skipped), len(skipped))}")
+    return {name: to_json(text) for name, text in notes.items()}
+
+
+def _lacking(
+    job: Job,
+    error: StageOutError,
+    sandbox: OutputSandbox,
+    where: str,
+    store: Store,
+    changed: set[Path] | None,
+) -> NotCollected:
+    """Its streams come home at once. Its files wait for the right names, until it is about to run again."""
+    assert job.attempt
+    last = error.missing == job.attempt.missing
+    try:
+        report = stage_out(job, sandbox, RunOutcome.STOPPED, store, changed, with_files=last)
+    except StageOutError as trouble:
+        return not_collected(job, trouble if last else error, where)
+    return not_collected(job, error, where, notes_of(report))
+
+
+def _some(names: Iterable[str], count: int) -> str:
+    more = f" and {count - _MOST_NAMED:,} more" if count > _MOST_NAMED else ""
+    return ", ".join(itertools.islice(names, _MOST_NAMED)) + more
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[:_LONGEST_NAME]}..."
 
 
 def _empty(outbox: str) -> None:
@@ -43,16 +113,3 @@ def _empty(outbox: str) -> None:
         Path(outbox).mkdir(mode=0o700)
     except OSError as error:
         raise StageOutError(f"Cannot write in {Path(outbox).parent}: {error.strerror}") from None
-
-
-def not_collected(job: Job, error: StageOutError, where: str) -> NotCollected:
-    assert job.attempt
-    mend = f"mend that, then `grid release {job.id}`."
-    if error.missing:
-        mend = (
-            f"to fetch them, `grid edit {job.id} transfer_output_files=...` with the right names, "
-            f"then `grid release {job.id}`. Released as it is, the job runs again."
-        )
-    return NotCollected(
-        job.attempt.tag, f"{error}. The results are kept {where}; {mend}", error.missing, error.passing
-    )

@@ -1,7 +1,7 @@
-"""Puts a job's outputs in their places, all or none. What a site delivers is untrusted until it passes here.
+"""Puts a job's outputs in their places. What a site delivers is untrusted until it passes here.
 
-Everything is first unpacked under names of our own, checked, and brought to the file system of its
-destination. Only then does anything take its real name, by a rename.
+Everything is first unpacked under names of our own, brought to its destination's folder and made durable.
+Only then does anything take its real name, as `installer` decides.
 """
 
 from __future__ import annotations
@@ -14,20 +14,29 @@ import posixpath
 import secrets
 import shutil
 import tarfile
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gahp.messages import STAGING_PREFIX
-from glidein.durable import sync, sync_folders
-from gridmanager.client.paths import split_remaps
-from gridmanager.jobs import launch
-from gridmanager.jobs.job import Job
-from gridmanager.sandbox import protected
+from gahp.store import Store
+from glidein.durable import sync_all, sync_folders
+from gridmanager.client import umask
+from gridmanager.jobs import launch, policy
+from gridmanager.jobs.job import SNAPSHOT_TIME, Job
+from gridmanager.sandbox import streams, written
 from gridmanager.sandbox.delivery import Output, OutputSandbox, unpack
+from gridmanager.sandbox.destinations import UNFINISHED, Destination, Destinations, RunOutcome
+from gridmanager.sandbox.folders import OutputFolders
+from gridmanager.sandbox.installer import DraftFile, Installer
+from gridmanager.sandbox.names import BAD_NAME, portable
+from gridmanager.sandbox.provisional import ProvisionalMark, ProvisionalOutputs
 
-_LONGEST_CHAIN = 40
 _PERMITTED = 0o775
 """A site never makes a file that is setuid or that anybody can write."""
+_OWN_UMASK = umask.current()
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 class StageOutError(Exception):
@@ -35,6 +44,23 @@ class StageOutError(Exception):
         super().__init__(reason)
         self.missing = missing
         self.passing = passing
+
+
+@dataclass
+class StageOutReport:
+    destinations: Destinations
+    written: dict[str, Path] = field(default_factory=dict)
+    """Where each file, link and folder is now, by its name in the sandbox."""
+    renamed: dict[Path, Path] = field(default_factory=dict)
+    """The path that was wanted, by that of each file or folder which has its other name."""
+    unfinished: Path | None = None
+    """The folder that has files of a run that did not succeed."""
+    has_written: bool = False
+    """Anything at all, a stream included."""
+    skipped: list[str] = field(default_factory=list)
+    """The names that were left behind."""
+    streams: dict[str, str] = field(default_factory=dict)
+    """The attributes by which `streams.find` knows them."""
 
 
 @contextlib.contextmanager
@@ -65,205 +91,237 @@ def staged() -> Iterator[set[Path]]:
     sync_folders(changed)
 
 
-def stage_out(job: Job, sandbox: OutputSandbox, strict: bool, changed: set[Path] | None = None) -> list[str]:
-    """Put the outputs in place, and return the names left behind. With `strict`, none may be missing.
+def stage_out(
+    job: Job,
+    sandbox: OutputSandbox,
+    outcome: RunOutcome,
+    store: Store,
+    changed: set[Path] | None = None,
+    *,
+    with_files: bool = True,
+) -> StageOutReport:
+    """Put the streams and files in place. If the job succeeded and lacks a declared output, nothing is.
 
     If `changed` is given, it comes from `staged`, which syncs the folders later.
     """
     if changed is None:
         with staged() as changed:
-            return stage_out(job, sandbox, strict, changed)
-    folder, streams = sandbox.folder, sandbox.streams
+            return stage_out(job, sandbox, outcome, store, changed, with_files=with_files)
+    folder = sandbox.folder
     try:
         there = {name: folder / name for name in os.listdir(folder)} if folder else {}
-        plan = _Plan(job, unpack(sandbox))
-        if strict and plan.missing:
-            raise StageOutError(f"The job did not make its output {plan.missing}", missing=plan.missing)
-        left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there else []
-        for stream, name in (("Out", "stdout"), ("Err", "stderr")):
-            destination = launch.stream_destination(job, stream)
-            if destination and not (stream == "Err" and launch.joins_streams(job)):
-                source = there.get(name) or streams.get(name, b"")
-                plan.moves[Path(os.path.realpath(destination))] = Output(source)
-        changed |= _install(plan.moves)
+        items, work = unpack(sandbox) if with_files else {}, _StageOut(job, outcome, store, changed)
+        missing = ", ".join(name for name in work.destinations.declared or () if name not in items)
+        if missing and with_files and outcome is RunOutcome.SUCCEEDED:
+            raise StageOutError(f"The job did not make its output {missing}", missing=missing)
+        given = {name: there.get(name) or sandbox.streams.get(name, b"") for name in ("stdout", "stderr")}
+        report = work.run(items, {"Out": given["stdout"], "Err": given["stderr"]})
+        left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there and with_files else []
     except OSError as error:
         raise _trouble(error, error.filename2 or error.filename or folder) from None
     except (tarfile.TarError, ValueError) as error:
         raise StageOutError(f"The job's outputs cannot be used: {error}") from None
-    return sorted({*plan.refused, *(name.removeprefix("./") for name in left)})
+    report.skipped = sorted({*report.skipped, *(name.removeprefix("./") for name in left)})
+    return report
 
 
 def _trouble(error: OSError, path: object) -> StageOutError:
-    full = error.errno in (errno.ENOSPC, errno.EDQUOT)
     place = str(path).partition(f"/{STAGING_PREFIX}")[0]
-    return StageOutError(f"Cannot write the job's outputs to {place}: {error.strerror}", passing=full)
+    passing = error.errno in (*_FULL, errno.ENOENT)  # as when its folder is renamed meanwhile
+    return StageOutError(f"Cannot write the job's outputs to {place}: {error.strerror}", passing=passing)
 
 
-class _Plan:
-    """Where each delivered item goes, if anywhere."""
+class _StageOut:
+    def __init__(self, job: Job, outcome: RunOutcome, store: Store, changed: set[Path]) -> None:
+        self.destinations = Destinations(job, outcome, store)
+        self._job = job
+        self._outcome = outcome
+        self._changed = changed
+        self._failed = outcome is not RunOutcome.SUCCEEDED
+        self._label = f"job-{job.id}"
+        self._permitted = _PERMITTED & ~int(job.number(umask.ATTRIBUTE, _OWN_UMASK))
+        self._report = StageOutReport(self.destinations)
+        self._folders = OutputFolders(self.destinations, self._label, self._permitted)
+        self._installer = Installer(store, str(job.id), job.number(SNAPSHOT_TIME) or job.number("QDate"))
+        self._spool = store.folder.parent / "spool"
+        self._provisional = ProvisionalOutputs(store.folder.parent)
+        self._is_provisional = self._failed or policy.runs_again_after_success(job)
+        self._numbers = itertools.count()
+        self._drafts: dict[DraftFile, tuple[str, str, Destination]] = {}
+        """The name in the sandbox of each, the one that it wants here, and its destination."""
+        self._placed: dict[Path, Path] = {}
+        """Where each file is, by where it was meant to be."""
+        self._errors: list[OSError] = []
 
-    def __init__(self, job: Job, items: Mapping[str, Output]) -> None:
-        self.moves: dict[Path, Output] = {}
-        self.refused: list[str] = []
-        self._items = items
-        self._names: dict[Path, str] = {}
-        self._home = Path(job.text("Iwd"))
-        self._remaps = {
-            posixpath.normpath(k): v for k, v in split_remaps(job.text("TransferOutputRemaps")).items()
-        }
-        own = [job.text(name) for name in ("Cmd", "JobSubmitFile", "UserLog", "Out", "Err")]
-        self._own = {_identity(self._home / path) for path in own if path and items}
-        self._protected = job.text(protected.ATTRIBUTE)
-        self._program = posixpath.basename(job.text("Cmd"))
-        declared = launch.declared_outputs(job)
-        self._keep_paths = job.flag("PreserveRelativePaths")
-        self._roots = {posixpath.normpath(name): name.endswith("/") for name in declared or ()}
-        self.missing = ", ".join(root for root in self._roots if root not in items)
-        for name in sorted(items):
-            inside = not name.startswith("/") and ".." not in name.split("/")
-            unsafe = not inside or (items[name].link is not None and job.cluster.remote_user)  # for a spool
-            if unsafe or not (self._undeclared(name) if declared is None else self._declared(name)):
-                self.refused.append(name)
-        for destination in self._stray_links():
-            del self.moves[destination]
-            self.refused.append(self._names[destination])
+    def run(self, items: Mapping[str, Output], given: Mapping[str, Path | bytes]) -> StageOutReport:
+        """An output that cannot be written costs no other. Its error is raised at the end."""
+        report, links = self._report, {}
+        try:
+            for name, item in sorted(items.items()):
+                destinations = self.destinations.of(name, item)
+                if destinations is None or (item.link is not None and self._job.cluster.remote_user):
+                    report.skipped.append(name)  # a spool never holds a link
+                elif item.link is not None:
+                    links[name] = destinations
+                else:
+                    for destination in destinations:
+                        self._add(name, item, destination)
+            own = {stream: self._add_stream(stream, source) for stream, source in given.items()}
+            self._install()
+            self._add_links(items, links)
+        finally:
+            for file in self._drafts:
+                with contextlib.suppress(OSError):
+                    file.draft.unlink()
+        if self._errors:
+            raise self._errors[0]
+        written.note_outputs(self._job, self._placed)
+        for stream, (usual, draft) in own.items():
+            if usual:
+                path = draft.path if draft and draft.path != usual else None
+                report.streams[streams.RECORDS[stream]] = streams.record(given[stream], path)
+        for name, path in report.written.items():
+            if path in self._folders.made:
+                _set_time(path, items[name].mtime)
+        report.renamed |= self._folders.renamed
+        return report
 
-    def _undeclared(self, name: str) -> bool:
-        if "/" in name or name == self._program or self._items[name].source is None:
-            return False
-        return self._place(name, self._home, name)
+    def _add(self, name: str, item: Output, destination: Destination) -> DraftFile | None:
+        try:
+            try:
+                return self._prepare(name, item, destination)
+            except OSError as error:
+                if error.errno not in BAD_NAME:
+                    raise
+            # The path as a whole is too long.
+            flat = Destination(self.destinations.home, (portable(name),), aside=True)
+            return self._prepare(name, item, flat) if item.source is not None else None
+        except OSError as error:
+            if error.errno in _FULL:
+                raise
+            self._errors.append(error)
+        return None
 
-    def _declared(self, name: str) -> bool:
-        lineage = [name, *map(str, Path(name).parents)]
-        placed = False
-        for root in (root for root in lineage if root in self._roots):
-            below = posixpath.relpath(name, root)
-            if root in self._remaps:
-                base = self._remapped(root)
-            elif self._keep_paths or root == ".":
-                base = self._home / root
-            elif self._roots[root]:  # `folder/` means its contents
-                base = self._home
-            else:
-                base = self._remapped(posixpath.basename(root))
-            placed |= self._place(name, base, below)
-        return placed
+    def _prepare(self, name: str, item: Output, destination: Destination) -> DraftFile | None:
+        base, below = destination.base, destination.below
+        if unfinished := below[:2] == self.destinations.unfinished and self._failed:
+            self._report.unfinished = self._folders.reach(Destination(base, below[:2]))
+        if item.source is None:
+            self._report.written[name] = self._folders.reach(destination, item.mode)
+            return None
+        if below:
+            folder, leaf = self._folders.reach(destination._replace(below=below[:-1])), below[-1]
+            reserved = destination.aside and len(below) == 1
+            reserved = reserved or self.destinations.reserved.covers(folder, leaf, is_folder=False)
+        else:
+            folder, leaf, reserved = self._folders.reach(Destination(base.parent)), base.name, False
+        # The name is the same at each try, so what a manager left when it was killed is replaced.
+        key = self._job.attempt.tag if self._job.attempt else self._job.id
+        draft = folder / f"{STAGING_PREFIX}{key}.{next(self._numbers)}"
+        label = f"{UNFINISHED}-{self._job.id}" if self._failed and name else self._label
+        file = DraftFile(draft, leaf, label, reserved, self._failed, destination.is_input)
+        self._drafts[file] = (name, leaf, destination)
+        try:
+            _write(item, draft, (0o666 if item.mode is None else item.mode) & self._permitted | 0o400)
+        except OSError as error:
+            file.error = error
+            raise
+        if self._is_provisional and not unfinished:
+            self._provisional.add(draft, ProvisionalMark(str(self._job.id), self._failed))
+        return file
 
-    def _remapped(self, name: str) -> Path:
-        target = self._remaps.get(name, name)
-        return self._home / target / (posixpath.basename(name) if target.endswith("/") else "")
+    def _add_stream(self, stream: str, source: Path | bytes) -> tuple[Path | None, DraftFile | None]:
+        """Returns its usual path, if it is wanted at all, and its file if one is to be written."""
+        wanted, joined = launch.stream_destination(self._job, stream), launch.joins_streams(self._job)
+        if wanted is None or (joined and stream == "Err"):
+            return None, None
+        usual, path = Path(os.path.realpath(wanted)), self.destinations.chosen(wanted)
+        if self._outcome is RunOutcome.STOPPED:
+            empty = not (source.stat().st_size if isinstance(source, Path) else source)
+            abandoned = path.parent.parent == self._spool and not path.parent.exists()  # by `grid run`
+            if empty or abandoned:
+                return usual, None
+        if str(path) == os.devnull:
+            return None, None
+        if file := self._add("", Output(source), Destination(path)):
+            # Standard output may be the job's result. Its errors are only ever a log.
+            file.is_stream, file.failed = True, self._failed and stream == "Out" and not joined
+        return usual, file
 
-    def _place(self, name: str, base: Path, below: str) -> bool:
-        """The user chose `base`. The site chose `below`, so that part gets no trust."""
-        item = self._items[name]
-        destination = Path(os.path.realpath(base))
-        if below != ".":
-            if base == self._home and below.startswith("."):
-                return False
-            for part in below.split("/"):
-                above = self.moves.get(destination)
-                if destination.is_symlink() or (above and above.source):
-                    return False
-                destination /= part
-            if destination.is_symlink() and item.source is None:
-                return False
-            if name in self._remaps:
-                destination = Path(os.path.realpath(self._remapped(name)))
-            elif _identity(destination) in self._own or protected.covers(self._protected, destination):
-                return False
-        if destination in (Path(os.devnull), Path(os.path.realpath(self._home))):
-            return True
-        other = self._names.setdefault(destination, name)
-        if other != name and (item.source or self.moves[destination].source):
-            raise StageOutError(
-                f"The outputs {other} and {name} would both become {destination}, unless "
-                "preserve_relative_paths or transfer_output_remaps keeps them apart"
-            )
-        self.moves[destination] = item
-        return True
+    def _add_links(self, items: Mapping[str, Output], links: dict[str, list[Destination]]) -> None:
+        """A link is made only to another output, and leads to wherever that has gone."""
+        while ready := {name: to for name in links if (to := self._target(name, items[name]))}:
+            for name, target in ready.items():
+                for destination in links.pop(name):
+                    self._add(name, Output(b"", link=str(target)), destination)
+            self._install()
+        self._report.skipped += links
 
-    def _stray_links(self) -> list[Path]:
-        """Those that would lead to anything but a file or folder of this delivery, once in place."""
-        return [path for path, item in self.moves.items() if item.link and not self._leads_inside(path)]
+    def _target(self, name: str, item: Output) -> Path | None:
+        assert item.link is not None
+        # `a/../b` can go anywhere if `a` is a link, so it may climb only before it descends.
+        if ".." in itertools.dropwhile(lambda part: part in (".", ".."), item.link.split("/")):
+            return None
+        path = self._report.written.get(
+            posixpath.normpath(posixpath.join(posixpath.dirname(name), item.link))
+        )
+        return None if path == self.destinations.home else path
 
-    def _leads_inside(self, path: Path) -> bool:
-        for _ in range(_LONGEST_CHAIN):
-            if (item := self.moves.get(path)) is None or item.link is None:
-                return item is not None
-            # `a/../b` can go anywhere if `a` is a link, so it may climb only before it descends.
-            parts = itertools.dropwhile(lambda part: part in (".", ".."), item.link.split("/"))
-            if item.link.startswith("/") or ".." in parts:
-                return False
-            path = Path(os.path.normpath(path.parent / item.link))
-        return False
-
-
-def _identity(path: Path) -> object:
-    """The same for every name of one file, even where letter case is ignored."""
-    try:
-        status = path.stat()
-    except OSError:
-        return os.path.realpath(path)
-    return status.st_dev, status.st_ino
-
-
-def _install(moves: Mapping[Path, Output]) -> set[Path]:
-    """Returns the folders that it changed."""
-    files = {destination: item for destination, item in moves.items() if item.source is not None}
-    folders = {destination.parent if destination in files else destination for destination in moves}
-    above = folders.union(*(folder.parents for folder in folders))
-    for destination in files:
-        replaceable = not os.path.lexists(destination) or destination.is_symlink() or destination.is_file()
-        if destination in above or not replaceable:
-            raise OSError(errno.EEXIST, "something that is not a file has that name", str(destination))
-    made: list[Path] = []
-    ready: dict[Path, Path] = {}
-    try:
-        for folder in sorted(folders):
-            absent = itertools.takewhile(
-                lambda path: not path.is_dir(), itertools.chain([folder], folder.parents)
-            )
-            for new in reversed(list(absent)):
-                new.mkdir(exist_ok=True)
-                made.append(new)
-            if not os.access(folder, os.W_OK | os.X_OK):
-                raise OSError(errno.EACCES, os.strerror(errno.EACCES), str(folder))
-        for destination, item in files.items():
-            ready[destination] = destination.with_name(f"{STAGING_PREFIX}{secrets.token_hex(6)}")
-            _prepare(item, ready[destination])
-    except OSError:
-        for path in ready.values():
-            with contextlib.suppress(OSError):
-                path.unlink()
-        for path in reversed(made):
-            with contextlib.suppress(OSError):
-                path.rmdir()
-        raise
-    for destination, path in ready.items():
-        path.replace(destination)
-    for folder in made:
-        if (item := moves.get(folder, Output(None))).mode is not None:
-            folder.chmod(item.mode & _PERMITTED | 0o700)
-    sync_folders({new.parent for new in made})  # at once, since another thread may now stage out to them
-    return folders
+    def _install(self) -> None:
+        """Make the new drafts durable, as the site's copies are deleted next, and give them their names."""
+        files = [file for file in self._drafts if not file.error]
+        _sync(file.draft for file in files)
+        self._folders.sync()
+        self._installer.install(files)
+        for file in files:
+            name, leaf, destination = self._drafts[file]
+            wanted = file.draft.with_name(leaf)
+            self._changed.add(wanted.parent)
+            if file.error:
+                self._errors.append(file.error)
+            elif file.path:
+                self._report.has_written = True
+                self._placed[destination.base.joinpath(*destination.below)] = file.path
+                self._report.written |= {name: file.path} if name else {}
+                self._report.renamed |= {file.path: wanted} if file.path != wanted else {}
+            file.draft.unlink(missing_ok=True)
+            del self._drafts[file]
 
 
-def _prepare(item: Output, beside: Path) -> None:
-    """Bring it to its destination's folder, durably. The site's copy is deleted once the job is recorded."""
-    assert item.source is not None
+def _write(item: Output, draft: Path, mode: int) -> None:
+    """The draft is never more open than `mode`."""
+    source = item.source
+    assert source is not None
+    draft.unlink(missing_ok=True)
     if item.link is not None:
-        beside.symlink_to(item.link)
-        return
-    if isinstance(item.source, bytes):
-        with open(beside, "xb") as file:
-            file.write(item.source)
-            file.flush()
-            os.fsync(file.fileno())
-        return
-    try:
-        os.link(item.source, beside)
-    except OSError:  # another file system, or one with no hard links
-        shutil.copyfile(item.source, beside)
-    sync(beside)
-    if item.mode is not None:
-        beside.chmod(item.mode & _PERMITTED | 0o400)
+        return draft.symlink_to(os.path.relpath(item.link, draft.parent))
+    if isinstance(source, Path) and source.stat().st_nlink == 1:  # else its twin would change along with it
+        with contextlib.suppress(OSError):  # another file system, or one with no hard links
+            source.chmod(mode)
+            os.link(source, draft)
+            return _set_time(draft, item.mtime)
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        if isinstance(source, bytes):
+            file.write(source)
+        else:
+            with source.open("rb") as content:
+                shutil.copyfileobj(content, file, 1 << 20)
+        if mode & _OWN_UMASK:
+            with contextlib.suppress(PermissionError):  # a file system with no modes
+                os.fchmod(file.fileno(), mode)
+    return _set_time(draft, item.mtime)
+
+
+def _set_time(path: Path, mtime: float | None) -> None:
+    if mtime is not None:
+        with contextlib.suppress(PermissionError):  # on some mounts, all files are another user's
+            os.utime(path, (path.stat().st_atime, mtime))
+
+
+def _sync(drafts: Iterable[Path]) -> None:
+    by_device = defaultdict(list)
+    for draft in drafts:
+        if not draft.is_symlink() and (status := draft.stat()).st_size:
+            by_device[status.st_dev].append(draft)
+    for paths in by_device.values():
+        sync_all(paths)

@@ -2,6 +2,7 @@
 
     snapshots/ID   for as long as a job in the queue names it; then for a time, within a budget
     replaced/NAME  for that time, whatever its size
+    checkpoints/ID until the job ends
 
 A root of any other kind stays until its owner drops it.
 """
@@ -20,6 +21,7 @@ from gridmanager.config.store import StoreConfig
 from gridmanager.jobs.job import LIVE, SNAPSHOT, SNAPSHOTS
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
+from gridmanager.sandbox.provisional import ProvisionalOutputs
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +57,7 @@ class StoreCollector:
 
     async def collect(self, room: int) -> bool:
         """Free what is not needed, leaving `room` bytes to finished jobs. False if now is not the time."""
+        await asyncio.to_thread(ProvisionalOutputs(self._store.folder.parent).drop_old)
         roots = await asyncio.to_thread(self._store.roots)
         if self._paused:
             return False

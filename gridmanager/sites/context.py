@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple
 
+from gahp.store import Store
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.home import Home
 from gridmanager.jobs.job import Job
@@ -16,6 +17,7 @@ from gridmanager.sites.helper import Helper, HelperProcess
 class SiteContext(NamedTuple):
     queue: Queue
     home: Home
+    store: Store
     credential_monitor: CredentialMonitor
     changed: asyncio.Event
     """To set when a site may have more room, or a new ad."""

@@ -215,7 +215,7 @@ class HelperSession:
                 fetch = Fetch(tag=tag, folder=str(folder), outputs=outputs, again=again)
                 delivery = await self.helper.call("FETCH", fetch=fetch)
                 outcome: events.AttemptEvent = await self._context.in_thread(
-                    conclude, job, result, OutputSandbox(folder, delivery), where
+                    conclude, job, result, OutputSandbox(folder, delivery), where, self._context.store
                 )
         except Failure as failure:
             if failure.code == Code.PURGED:

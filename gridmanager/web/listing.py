@@ -15,6 +15,7 @@ from sqlalchemy import ColumnElement, func, or_, select, text
 
 from gridmanager.api.base import MANAGER, MOST_ON_A_PAGE, PageSize, selection
 from gridmanager.api.routing import Fields, Json, Routes
+from gridmanager.attributes import output_note
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users
 from gridmanager.jobs.placename import is_inner
@@ -154,7 +155,7 @@ def _row(job: Job) -> dict[str, Any]:
     if job.state in overview.TROUBLED or job.state is State.REMOVED:
         detail = overview.cause_of(job)[1]
     else:
-        detail = job.text("GridJobStatus") or job.text("GridMessage") or job.text("OutputSkipped")
+        detail = job.text("GridJobStatus") or job.text("GridMessage") or output_note(job.text)
     site = (job.state is not State.IDLE and job.text("AssignedSite")) or job.text("GridSite")
     cells = {"name": job.text("DAGNodeName") or job.cluster.name, "command": command, "detail": detail}
     return {

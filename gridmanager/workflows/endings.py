@@ -7,13 +7,16 @@ import contextlib
 import os
 from collections.abc import Collection, Iterable
 
-from gridmanager.jobs import policy
+from gahp.store import Store
+from gridmanager.attributes import output_note
+from gridmanager.jobs import launch, policy
 from gridmanager.jobs.events import Event, Release
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import overview
+from gridmanager.sandbox import streams
 from gridmanager.workflows.graph import DagNode
 from gridmanager.workflows.progress import JOB_REMOVED, StepOutcome
 from gridmanager.workflows.settings import Settings
@@ -59,7 +62,7 @@ async def stuck_job(queue: Queue, cluster: int, size: int) -> Job | None:
     return None if job is None or job.number("ReleaseAt") or policy.periodic(job, queue.clock()) else job
 
 
-async def ending(queue: Queue, cluster: int, size: int, tolerance: int) -> StepOutcome:
+async def ending(queue: Queue, store: Store, cluster: int, size: int, tolerance: int) -> StepOutcome:
     """The outcome of a finished cluster. If too many jobs failed, it is that of the earliest failure."""
     codes: list[int | None] = []
     failures: list[tuple[bool, float, JobId]] = []
@@ -72,7 +75,7 @@ async def ending(queue: Queue, cluster: int, size: int, tolerance: int) -> StepO
             failures.append(
                 (job.text("RemoveReason") == SIBLING_FAILED, job.number("EnteredCurrentStatus"), job.id)
             )
-        elif job.own.get("OutputSkipped") and not skipped:
+        elif output_note(job.own.get) and not skipped:
             skipped.append(overview.cause_of(job)[1])
 
     if size == 1:
@@ -87,10 +90,16 @@ async def ending(queue: Queue, cluster: int, size: int, tolerance: int) -> StepO
     if first.state is State.REMOVED:
         said = f"{who}was removed: {first.text('RemoveReason')}"
         return StepOutcome(JOB_REMOVED, said, "", cluster, codes)
-    stderr = await asyncio.to_thread(tail, os.path.join(first.text("Iwd"), first.text("Err")))
+    stderr = await asyncio.to_thread(_last_errors, first, store)
     return StepOutcome(
         _code(first) or 1, f"{who}failed: {overview.cause_of(first)[1]}", stderr, cluster, codes
     )
+
+
+def _last_errors(job: Job, store: Store) -> str:
+    if launch.stream_destination(job, "Err") is None:  # it ran here, and wrote the file itself
+        return tail(os.path.join(job.text("Iwd"), job.text("Err")))
+    return tail(str(streams.find(job, "Err", store) or ""))
 
 
 def _code(job: Job) -> int:

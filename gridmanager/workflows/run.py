@@ -186,7 +186,9 @@ class DagRun:
         queue, settings = self._queue, self.plan.dag.settings
         tolerance = 0 if step.script else endings.tolerated(step.node, settings, step.size)
         if not (states := Counter(queue.counters.clusters.get(step.cluster, {}))):
-            return await self._end(step, await endings.ending(queue, step.cluster, step.size, tolerance))
+            return await self._end(
+                step, await endings.ending(queue, self._manager.store, step.cluster, step.size, tolerance)
+            )
         waiting = sum(number for state, number in states.items() if JOB_STATUS[state] == 1)
         held = states[State.HELD] + states[State.HOLDING]
         self._count(step, -1)

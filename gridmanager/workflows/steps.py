@@ -23,6 +23,7 @@ from gridmanager.errors import UserError
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
 from gridmanager.jobs.launch import ENVIRONMENT_FILE, transfers
 from gridmanager.sandbox import protected, written
+from gridmanager.sandbox.destinations import POST_SCRIPT
 from gridmanager.sandbox.fileclock import FileClock
 from gridmanager.submit import Description, values
 from gridmanager.submit.sources import Sources, split_lines
@@ -79,6 +80,8 @@ class Steps:
         ads[0] |= {"DAGManNodeRetry": self._progress[node].retries}
         lists = {protected.ATTRIBUTE: self._own_files, written.ATTRIBUTE: self.log.path}
         ads[0] |= {name: classads.to_json(str(path)) for name, path in lists.items()}
+        if node.post:
+            ads[0][POST_SCRIPT] = True
         if isinstance(node.description, Inline):
             ads[0]["JobSubmitFile"] = classads.to_json(os.path.join(self._dag.directory, node.place.source))
         return ads, description.warnings

@@ -109,10 +109,7 @@ CASES = {
     "outputs": Case(
         "echo new >new; echo more >>changed; mkdir folder; echo >folder/a; echo >.hidden",
         "transfer_input_files = changed, untouched",
-        {
-            "made": {"new": "new\n", "changed": "old\nmore\n"},
-            "OutputSkipped": "not brought back: .hidden, folder, folder/a",
-        },
+        {"made": {"new": "new\n", "changed": "old\nmore\n", ".hidden": "\n", "folder/a": "\n"}},
         {"changed": ("old\n", 0o644), "untouched": ("", 0o644)},
     ),
     "declared": Case(

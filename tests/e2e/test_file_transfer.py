@@ -72,7 +72,7 @@ def test_new_changed_and_renamed_files_come_back_and_untouched_ones_do_not(grid,
     assert not list(grid.folder.glob(".*"))
 
 
-def test_the_user_is_told_of_all_that_was_not_brought_back(grid, workdir):
+def test_the_user_is_told_of_all_that_is_not_where_it_was_made(grid, workdir):
     grid.write("read/file", "")
     grid.write("written/file", "")
     script = """
@@ -80,13 +80,15 @@ def test_the_user_is_told_of_all_that_was_not_brought_back(grid, workdir):
         sleep 0.1; echo 4 >written/new
     """
     grid.submit(script, "transfer_input_files = read, written")
-    told = "not brought back: .state, job0.sub, outward, plots/, written/"
+    told = "kept under another name: job0.sub as job0.job-1.0.sub; not brought back: outward"
     waited = grid("wait").stderr
     assert told in waited and "transfer_output_files" in waited
     assert told in grid("history").stdout
-    assert files_in(grid.folder) == ["err.1.0", "job0.sh", "job0.sub", "out.1.0", "read/file", "written/file"]
+    mine = ["job0.sh", "job0.sub", "read/file", "written/file"]
+    made = [".state", "err.1.0", "job0.job-1.0.sub", "out.1.0", "plots/a", "written/new"]
+    assert files_in(grid.folder) == sorted(mine + made)
     assert grid.read("job0.sub").startswith("executable")
-    assert "not brought back: made/" in grid("run", "--", "mkdir", "made").stderr
+    assert ".bashrc as .bashrc.job-2.0" in grid("run", "--", "touch", ".bashrc").stderr
 
 
 def test_declared_outputs_folders_and_remaps(grid, workdir):

@@ -23,6 +23,7 @@ from gridmanager.queue.database import Database
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import metadata
 from gridmanager.sandbox import collection
+from gridmanager.sandbox.stageout import StageOutReport
 from gridmanager.scheduling.broker import Broker
 from gridmanager.sites import session
 from gridmanager.sites.context import SiteContext
@@ -239,7 +240,14 @@ class World:
 
         sites = Sites(
             SiteContext(
-                queue, _HOME, credentials, places.changed, has_elsewhere, self._start_helper, self._in_thread
+                queue,
+                _HOME,
+                None,
+                credentials,
+                places.changed,
+                has_elsewhere,
+                self._start_helper,
+                self._in_thread,
             )
         )
         broker = Broker(queue, sites, places)
@@ -265,9 +273,9 @@ class World:
         await self.pass_time("landing", 0.2)
         return work(*arguments)
 
-    def _stage_out(self, job, sandbox, strict, changed):
+    def _stage_out(self, job, sandbox, outcome, store, changed, with_files):
         self.promise.landed(job.id.proc, *sandbox.delivery["of"])
-        return []
+        return StageOutReport(SimpleNamespace(is_gone=False))
 
     def _complain(self, record):
         """The manager logs what it did not expect, and goes on."""

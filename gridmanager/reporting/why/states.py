@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from gridmanager.attributes import output_note
 from gridmanager.delegation.monitor import WARN_SECONDS
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs import limits, policy
@@ -43,13 +44,14 @@ def _ending(job: Job) -> Finding:
     if job.state is State.REMOVED:
         return Finding(f"It was removed: {job.text('RemoveReason')}", grid("retry", job.id))
     if job.state is State.COMPLETED:
-        skipped = job.text("OutputSkipped")
+        skipped = output_note(job.text)
         return Finding(f"It succeeded, but {skipped}" if skipped else "It succeeded.")
     if error := job.text("DataError") or job.text("ExitReason"):
         return Finding(f"It failed: {error}", grid("retry", job.id))
     how = "signal" if job.flag("ExitBySignal") else "exit code"
     number = int(job.number("ExitSignal" if job.flag("ExitBySignal") else "ExitCode"))
-    return Finding(f"It failed with {how} {number}.", grid("logs", job.id))
+    note = output_note(job.text)
+    return Finding(f"It failed with {how} {number}{f'; {note}' * bool(note)}.", grid("logs", job.id))
 
 
 def _held(job: Job) -> Iterator[Finding]:

@@ -5,8 +5,10 @@ import shutil
 
 import pytest
 
+from gahp.store import Store
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.pool.received import SHORT_STREAM, Kept, ReceivedFiles
+from gridmanager.sandbox.destinations import RunOutcome
 from gridmanager.sandbox.stageout import StageOutError, stage_out
 
 
@@ -33,7 +35,8 @@ def test_streams_land_whole(tmp_path, size, with_file, kept_first):
     sandbox = Kept(spool).copy("tag", tmp_path / "again") if kept_first else received.close()
     (home := tmp_path / "home").mkdir()
     ad = {"Iwd": str(home), "Cmd": "/bin/true", "Out": "out", "Err": "err"}
-    assert stage_out(Job(JobId(1, 0), Cluster(1, ad), State.COLLECTING, {}), sandbox, strict=True) == []
+    job = Job(JobId(1, 0), Cluster(1, ad), State.COLLECTING, {})
+    assert stage_out(job, sandbox, RunOutcome.SUCCEEDED, Store(spool / "store")).skipped == []
     assert {path.name: path.read_bytes() for path in home.iterdir()} == sent
 
 
@@ -42,5 +45,5 @@ def test_a_folder_that_vanished_is_not_taken_for_an_empty_one(tmp_path):
     shutil.rmtree(tmp_path / "spool")
     job = Job(JobId(1, 0), Cluster(1, {"Iwd": str(tmp_path), "Out": "out"}), State.COLLECTING, {})
     with pytest.raises(StageOutError, match="No such file"):
-        stage_out(job, received.close(), strict=True)
+        stage_out(job, received.close(), RunOutcome.SUCCEEDED, Store(tmp_path / "state/store"))
     assert not (tmp_path / "out").exists()

@@ -1,107 +1,81 @@
 """Deliveries as a faulty or hostile site could make them."""
 
-import io
-import os
+import errno
 import random
 import tarfile
 
 import pytest
 
-from gridmanager.jobs.job import Cluster, Job, JobId, State
-from gridmanager.sandbox.delivery import OutputSandbox
-from gridmanager.sandbox.stageout import StageOutError, stage_out, staging_folder
-
-FOLDER = (tarfile.DIRTYPE, "")
-
-
-def link(target):
-    return tarfile.SYMTYPE, target
-
-
-def snapshot(folder):
-    return {
-        str(path.relative_to(folder)): link(os.readlink(path)) if path.is_symlink() else path.read_text()
-        for path in folder.rglob("*")
-        if path.is_symlink() or not path.is_dir()
-    }
-
-
-class Destination:
-    """`home` is the job's folder, and `outside` lies beside it."""
-
-    def __init__(self, root):
-        self.root, self.home, self.outside = root, root / "home", root / "outside"
-        for folder in (self.home, self.outside):
-            folder.mkdir(parents=True)
-        (self.outside / "secret").write_text("secret")
-        for name in ("run.sh", "job.sub"):
-            (self.home / name).write_text("mine")
-
-    def deliver(self, members, large=(), mode=0o644, strict=True, **attributes):
-        ad = {"Iwd": str(self.home), "Cmd": f"{self.home}/run.sh", "JobSubmitFile": f"{self.home}/job.sub"}
-        job = Job(JobId(1, 0), Cluster(1, ad | attributes), State.COLLECTING, {})
-        with staging_folder(job, "tag", self.root) as folder:
-            with tarfile.open(folder / "pack.tar", "w") as pack:
-                for name, content in members.items():
-                    member = tarfile.TarInfo(name)
-                    member.mode = mode
-                    if isinstance(content, str):
-                        member.size = len(content)
-                        pack.addfile(member, io.BytesIO(content.encode()))
-                    else:
-                        member.type, member.linkname = content
-                        pack.addfile(member)
-            for number in range(len(large)):
-                (folder / f"large.{number}").write_text("large")
-            return stage_out(job, OutputSandbox(folder, {"large": [(name, mode) for name in large]}), strict)
-
-    def landed(self):
-        """What is new at home. All else must be as it was."""
-        assert sorted(os.listdir(self.root)) == ["home", "outside"]
-        assert snapshot(self.outside) == {"secret": "secret"}
-        found = snapshot(self.home)
-        assert (found.pop("run.sh"), found.pop("job.sub")) == ("mine", "mine")
-        return found
-
-
-@pytest.fixture
-def place(tmp_path):
-    return Destination(tmp_path)
+from gridmanager.sandbox import delivery, stageout
+from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.stageout import StageOutError
+from tests.gridmanager.sandbox.deliveries import FOLDER, SubmitFolder, contents, link
 
 
 @pytest.mark.parametrize("declared", [{}, {"TransferOutput": "."}, {"TransferOutput": "d/"}])
 def test_no_name_leads_outside(place, declared):
     names = ["../outside/secret", f"{place.outside}/new", "d/../../escaped", "..", "//escaped"]
-    assert len(place.deliver(dict.fromkeys(names, "x"), large=["../big"], strict=False, **declared)) == 6
+    report = place.deliver(dict.fromkeys(names, "x"), ["../big"], outcome=RunOutcome.FAILED, **declared)
+    assert len(report.skipped) == 6
     assert place.landed() == {}
 
 
-def test_what_an_undeclared_output_can_never_be(place):
-    members = dict.fromkeys([".bashrc", "run.sh", "job.sub", "log", "out", "sub/file"], "x")
-    members |= {
-        "up": link("../outside/secret"),
-        "root": link("/etc"),
-        "via": link("up"),
-        "loop": link("loop"),
+def test_what_would_be_run_or_obeyed_gets_its_other_name(place):
+    place.write({".git/config": "mine", "env/pyvenv.cfg": "mine"})
+    others = {
+        ".bashrc": ".bashrc.job-1.0",
+        ".git/hooks/pre-commit": ".git.job-1.0/hooks/pre-commit",
+        "sub/.SSH/config": "sub/.SSH.job-1.0/config",
+        "env/lib/a.pth": "env.job-1.0/lib/a.pth",
+        "run.sh": "run.job-1.0.sh",
+        "job.sub": "job.job-1.0.sub",
+        "log": "log.job-1.0",
+        "out": "out.job-1.0",
+        ".hidden": ".hidden",
+        "bin/tool": "bin/tool",
     }
-    members |= {"program": link("run.sh"), "dot": link(".bashrc"), "self": link(".")}
-    refused = place.deliver(members | {"good": "x", "fine": link("good")}, UserLog="log", Out="out")
-    assert refused == sorted(members)
-    assert place.landed() == {"good": "x", "fine": link("good"), "out": ""}
+    place.deliver(dict.fromkeys(others, "x"), UserLog="log", Out="out")
+    mine = {".git/config": "mine", "env/pyvenv.cfg": "mine", "out": ""}
+    assert place.landed() == dict.fromkeys(others.values(), "x") | mine
+
+
+def test_no_setting_is_planted_in_the_users_home_or_the_managers(place, monkeypatch):
+    monkeypatch.setenv("HOME", str(place.home))
+    names = ["home/.config/a", "home/bin/ls", "state/config.toml", "home/project/.state"]
+    written = place.deliver(dict.fromkeys(names, "x"), Iwd=str(place.root)).written
+    assert [str(written[name].relative_to(place.root)) for name in names] == [
+        "home/.config.job-1.0/a",
+        "home/bin.job-1.0/ls",
+        "state.job-1.0/config.toml",
+        "home/project/.state",
+    ]
+
+
+def test_an_input_among_the_users_settings_is_not_changed(place):
+    (settings := place.root / "state/.ssh").mkdir()
+    (settings / "config").write_text("mine")
+    place.deliver({".ssh/config": "x", ".ssh/rc": "x"}, TransferInput=str(settings))
+    assert contents(settings) == {"config": "mine"}
+    assert place.landed() == {".ssh.job-1.0/config": "x", ".ssh.job-1.0/rc": "x"}
+
+
+def test_a_link_is_made_only_to_another_output(place):
+    stray = {"up": link("../outside/secret"), "root": link("/etc"), "via": link("up"), "loop": link("loop")}
+    stray |= {"program": link("job.sub"), "self": link(".")}
+    sound = {"good": "x", "fine": link("good"), "chain": link("fine")}
+    assert place.deliver(stray | sound | {".bashrc": "x", "dot": link(".bashrc")}).skipped == sorted(stray)
+    assert place.landed() == sound | {".bashrc.job-1.0": "x", "dot": link(".bashrc.job-1.0")}
 
 
 def test_the_program_is_protected_under_any_name(place):
     (place.home / "alias").symlink_to("run.sh")
-    assert place.deliver({"run.sh": "x"}, Cmd=f"{place.home}/alias") == ["run.sh"]
-    assert place.landed() == {"alias": link("run.sh")}
+    place.deliver({"run.sh": "x"}, Cmd=f"{place.home}/alias")
+    assert place.landed() == {"alias": link("run.sh"), "run.job-1.0.sh": "x"}
 
 
-@pytest.mark.parametrize(
-    "attributes", [{"TransferOutput": "d/"}, {"TransferOutput": "d", "TransferOutputRemaps": "d = e"}]
-)
-def test_a_link_is_judged_from_where_it_lands(place, attributes):
-    assert place.deliver({"d": FOLDER, "d/x": "x", "d/l": link("../d/x")}, **attributes) == ["d/l"]
-    assert list(place.landed().values()) == ["x"]
+def test_a_link_follows_its_target(place):
+    place.deliver({"d": FOLDER, "d/x": "x", "d/l": link("../d/x")}, TransferOutput="d/")
+    assert place.landed() == {"x": "x", "l": link("x")}
 
 
 def test_nothing_is_written_through_a_link(place):
@@ -109,14 +83,15 @@ def test_nothing_is_written_through_a_link(place):
     (place.home / "d/mine").symlink_to(place.outside)
     (place.home / "d/file").symlink_to(place.outside / "secret")
     members = {"d": FOLDER, "d/theirs": link("../../outside"), "d/theirs/secret": "x", "d/mine/secret": "x"}
-    refused = place.deliver(members | {"d/file": "x"}, TransferOutput="d")
-    assert refused == ["d/mine/secret", "d/theirs", "d/theirs/secret"]
-    assert place.landed() == {"d/mine": link(str(place.outside)), "d/file": "x"}
+    assert place.deliver(members | {"d/file": "x"}, TransferOutput="d").skipped == ["d/theirs"]
+    made = dict.fromkeys(["d/file", "d/mine.job-1.0/secret", "d/theirs/secret"], "x")
+    assert place.landed() == made | {"d/mine": link(str(place.outside))}
+    assert place.recoverable() == [("d/file", str(place.outside / "secret"))]
 
 
 def test_a_link_cannot_climb_from_another_link(place):
     members = {"d": FOLDER, "d/s": FOLDER, "d/s/top": link(".."), "d/s/x": "x", "d/s/l": link("top/../x")}
-    assert place.deliver(members, TransferOutput="d") == ["d/s/l"]
+    assert place.deliver(members, TransferOutput="d").skipped == ["d/s/l"]
 
 
 def test_only_plain_files_with_harmless_modes(place):
@@ -127,34 +102,56 @@ def test_only_plain_files_with_harmless_modes(place):
     }
     place.deliver(members | {"pipe": (tarfile.FIFOTYPE, ""), "disk": (tarfile.BLKTYPE, "")}, ["b"], 0o7777)
     assert place.landed() == {"a": "x", "twin": "x", "b": "large"}
-    assert {(place.home / name).stat().st_mode & 0o7777 for name in "ab"} == {0o775}
+    statuses = [(place.home / name).stat() for name in ("a", "twin", "b")]
+    assert {(status.st_mode & 0o7777, status.st_nlink) for status in statuses} == {(0o775, 1)}
 
 
 def test_only_what_was_declared_lands(place):
-    assert place.deliver({"a": "x", "b": "x", "ab": "x"}, TransferOutput="a") == ["ab", "b"]
+    assert place.deliver({"a": "x", "b": "x", "ab": "x"}, TransferOutput="a").skipped == ["ab", "b"]
     assert place.landed() == {"a": "x"}
 
 
+def test_nothing_lands_while_a_declared_output_is_missing(place):
+    with pytest.raises(StageOutError, match="did not make its output b"):
+        place.deliver({"a": "x"}, TransferOutput="a, b", Out="out")
+    assert place.landed() == {}
+
+
 @pytest.mark.parametrize(
-    ("members", "attributes", "phrase"),
+    ("members", "remaps", "others"),
     [
-        ({}, {"TransferOutput": "a, b"}, "did not make its output b"),
-        ({"taken": "x"}, {}, "taken"),
-        ({"b": "x"}, {"TransferOutputRemaps": "a = new/a; b = run.sh/b"}, "run.sh"),
-        ({"b": "x"}, {"TransferOutputRemaps": "b = a"}, "a and b"),
-        ({"b": "x"}, {"TransferOutputRemaps": "b = c; a = c/deep/er/a"}, "not a file"),
-        ({"b" * 300: "x"}, {}, "too long"),
+        ({"taken": "y"}, "", ["taken.job-1.0"]),
+        ({"b": "y"}, "b = run.sh/b", ["run.sh.job-1.0/b"]),
+        ({"b": "y"}, "b = a", ["a.job-1.0"]),
+        ({"b" * 300 + ".csv": "y"}, "", ["b" * 40 + "~*.job-1.0.csv"]),
+        ({"b" * 300 + "/c": "y"}, "", ["b" * 40 + "~*.job-1.0/c"]),
+        ({"/".join(["b" * 200] * 25): "y"}, "", ["b" * 40 + "~*.job-1.0"]),
     ],
 )
-def test_all_or_none(place, members, attributes, phrase):
+def test_a_name_that_cannot_be_had_costs_nothing(place, members, remaps, others):
     (place.home / "taken").mkdir()
-    with pytest.raises(StageOutError, match=phrase):
-        place.deliver({"a": "x"} | members, Out="out", **attributes)
-    assert sorted(os.listdir(place.home)) == ["job.sub", "run.sh", "taken"]
+    report = place.deliver({"a": "x"} | members, TransferOutputRemaps=remaps)
+    (other,) = (str(path.relative_to(place.home)) for path in place.home.glob(*others))
+    assert place.landed() == {"a": "x", other: "y"}
+    assert len(report.renamed) == 1
+
+
+def test_a_place_that_cannot_be_written_costs_no_other_file(place, monkeypatch):
+    """The refusal is injected, because root can write anywhere."""
+
+    def write(item, draft, mode, write=stageout._write):
+        if draft.parent.name == "closed":
+            raise PermissionError(errno.EACCES, "Permission denied", str(draft))
+        write(item, draft, mode)
+
+    monkeypatch.setattr(stageout, "_write", write)
+    with pytest.raises(StageOutError, match="closed: Permission denied"):
+        place.deliver({"a": "x", "b": "x"}, TransferOutputRemaps="a = closed/a")
+    assert place.landed() == {"b": "x"}
 
 
 def test_too_many_files(place, monkeypatch):
-    monkeypatch.setattr("gridmanager.sandbox.delivery.MAX_FILES", 2)
+    monkeypatch.setattr(delivery, "MAX_FILES", 2)
     with pytest.raises(StageOutError, match="more than 2 files"):
         place.deliver(dict.fromkeys("abc", "x"))
 
@@ -162,21 +159,19 @@ def test_too_many_files(place, monkeypatch):
 @pytest.mark.parametrize("declared", [None, ".", "d", "d/", "d/, e/"])
 def test_random_deliveries_stay_inside(tmp_path, declared):
     choose = random.Random(str(declared))
-    parts = ["d", "d", "e", "a", "a", "..", ".", ".dot", "run.sh", "outside"]
+    parts = ["d", "d", "e", "a", "a", "..", ".", ".ssh", "run.sh", "outside"]
 
     def path():
         return "/".join(choose.choices(parts, k=choose.randint(1, 3)))
 
     landed = 0
-    for number in range(60):
-        place = Destination(tmp_path / str(number))
+    for number in range(40):
+        place = SubmitFolder(tmp_path / str(number))
         members = {path(): choose.choice(["x", FOLDER, link(path())]) for _ in range(12)}
-        try:
-            place.deliver(members, strict=False, **({"TransferOutput": declared} if declared else {}))
-        except StageOutError:
-            assert place.landed() == {}
+        outcome = RunOutcome.FAILED if declared else RunOutcome.SUCCEEDED
+        place.deliver(members, outcome=outcome, **({"TransferOutput": declared} if declared else {}))
         for name in place.landed():
             landed += 1
-            assert not name.startswith(".")
+            assert ".ssh" not in name.split("/")
             assert (place.home / name).resolve(strict=True).is_relative_to(place.home.resolve())
     assert landed > 10

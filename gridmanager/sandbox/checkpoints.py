@@ -1,0 +1,114 @@
+"""Each job's last whole checkpoint, from whatever place: one tree with `work/`, `stdout` and `stderr`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import posixpath
+import shutil
+import tarfile
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from gahp.store import Store, StoreWriter
+from gahp.trees import Member
+from glidein.plan import Input
+from gridmanager.jobs import launch
+from gridmanager.jobs.events import Record
+from gridmanager.jobs.job import JobId
+from gridmanager.queue.queue import Change
+from gridmanager.sandbox.delivery import MAX_FILES, Output, OutputSandbox, unpack
+
+CHECKPOINTS = "checkpoints"
+"""Their kind of root in the store."""
+
+
+class Checkpoints:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._folders = store.folder.parent / "spool/checkpoints"
+        """Where release 0.1 kept them, each as ID/VERSION."""
+
+    def as_input(self, id: JobId, name: str) -> Input | None:
+        """The input that puts the job's checkpoint under this name."""
+        for label in self._root(id):
+            return Input(source=label, name=name, root=f"{CHECKPOINTS}/{id}")
+        folders = sorted(self._folders.glob(f"{id}/[!.]*"), key=lambda path: path.stat().st_mtime_ns)
+        return Input(source=str(folders[-1]), name=name) if folders else None
+
+    def put(self, id: JobId, tag: str, taken: float, sandbox: OutputSandbox) -> None:
+        """Keep it, unless this attempt has a later one. It blocks.
+
+        Raises OSError, or ValueError if it is not whole, and then the last one stays.
+        """
+        attempt, old = f"checkpoint of {id} from {tag}-", self._root(id)
+        label = f"{attempt}{taken:020.6f}"
+        if any(other.startswith(attempt) and other >= label for other in old):
+            return
+        try:
+            items = {posixpath.normpath(f"/work/{name}"): item for name, item in unpack(sandbox).items()}
+        except tarfile.TarError as error:
+            raise ValueError(error) from None
+        items = {name: item for name, item in items.items() if name.startswith("/work/") and "\0" not in name}
+        for stream in ("stdout", "stderr"):
+            path = sandbox.folder and sandbox.folder / stream
+            if source := path if path and path.exists() else sandbox.streams.get(stream):
+                items[f"/{stream}"] = Output(source)
+        with self._store.writing() as writer:
+            writer.keep(f"{CHECKPOINTS}/{id}", {label: writer.put_tree(_tree(writer, items))})
+        self._free(id, old)
+
+    def follow(self, changes: list[Change]) -> None:
+        """A job may end anywhere, or nowhere, after it has left a checkpoint."""
+        for _, job, effects in changes:
+            ended = any(isinstance(each, Record) and each.kind in ("exited", "removed") for each in effects)
+            if ended and launch.checkpointing(job):
+                old = self._root(job.id)
+                self._store.root_path(f"{CHECKPOINTS}/{job.id}").unlink(missing_ok=True)
+                self._free(job.id, old)
+
+    def _root(self, id: JobId) -> Mapping[str, str]:
+        with contextlib.suppress(OSError):
+            return self._store.root(f"{CHECKPOINTS}/{id}")
+        return {}
+
+    def _free(self, id: JobId, old: Mapping[str, str]) -> None:
+        """At once, because a job may save many large ones between two collections."""
+        shutil.rmtree(self._folders / str(id), ignore_errors=True)
+        for tree in old.values():
+            self._store.drop_taken(tree)
+
+
+def _tree(writer: StoreWriter, items: Mapping[str, Output]) -> tuple[Member, ...]:
+    """A tree has no links, so one that leads within it becomes a copy."""
+    now = time.time_ns()
+    members = {name: Member(name, 0o700, now, None) for name in ("", "/work")}
+    for name, item in items.items():
+        if item.link is None:
+            mtime = int(item.mtime * 1e9) if item.mtime else now
+            members[name] = _member(writer, item)._replace(name=name, mtime_ns=mtime)
+    for name, item in items.items():
+        target = posixpath.normpath(posixpath.join(posixpath.dirname(name), item.link or "."))
+        if item.link and target in members and not f"{name}/".startswith(f"{target}/"):
+            is_folder = members[target].size is None
+            below = [other for other in members if other.startswith(f"{target}/")] if is_folder else []
+            for other in (target, *below):
+                copy = name + other[len(target) :]
+                members[copy] = members[other]._replace(name=copy)
+            if len(members) > MAX_FILES:
+                raise ValueError("it has too many files")
+    for name in list(members):
+        while name := name.rpartition("/")[0]:
+            if members.setdefault(name, Member(name, 0o700, now, None)).size is not None:
+                raise ValueError(f"it has {name!r} as a file and as a folder")
+    return tuple(members[name] for name in sorted(members, key=lambda name: name.split("/")))
+
+
+def _member(writer: StoreWriter, item: Output) -> Member:
+    mode = (0o600 if item.mode is None else item.mode) & 0o777
+    if item.source is None:
+        return Member("", mode | 0o700, 0, None)
+    if isinstance(item.source, Path):
+        return writer.take(os.fspath(item.source))[0]._replace(mode=mode | 0o400)
+    return Member("", mode, 0, len(item.source), writer.put(item.source))

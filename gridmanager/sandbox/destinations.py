@@ -1,0 +1,178 @@
+"""Where each output of a job belongs. Nothing is written here."""
+
+from __future__ import annotations
+
+import functools
+import os
+import posixpath
+from collections.abc import Iterator
+from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
+
+from gahp.store import Store
+from gridmanager.client.paths import split_remaps
+from gridmanager.jobs import launch, urls
+from gridmanager.jobs.credentials import credentials_of
+from gridmanager.jobs.job import Job
+from gridmanager.sandbox import protected
+from gridmanager.sandbox.delivery import Output
+from gridmanager.sandbox.names import ReservedNames
+from gridmanager.sandbox.sent import SentInputs
+
+UNFINISHED = "unfinished"
+POST_SCRIPT = "DAGHasPostScript"
+"""True of a DAG's job whose files are read by a script, which then decides whether it has failed."""
+
+
+class RunOutcome(Enum):
+    SUCCEEDED = auto()
+    FAILED = auto()
+    """It exited by itself, with another code than that of success."""
+    STOPPED = auto()
+
+
+class Destination(NamedTuple):
+    base: Path
+    """A real path that the user chose."""
+    below: tuple[str, ...] = ()
+    """The rest of the path. The site chose that, so it gets no trust."""
+    is_input: bool = False
+    aside: bool = False
+    """The first of `below` takes its other name."""
+
+
+class Destinations:
+    def __init__(self, job: Job, outcome: RunOutcome, store: Store) -> None:
+        self.asked = Path(job.text("Iwd"))
+        self.home = Path(os.path.realpath(self.asked))
+        """The job's folder or, if that is gone, the one that stands for it."""
+        self._state = store.folder.parent
+        self.is_gone = not self.home.is_dir() and not self.home.is_relative_to(self._state)
+        self._former = self.home
+        if self.is_gone:
+            self.home = self._state / "results" / str(job.id.cluster) / self.home.name
+        starts = int(job.number("NumJobStarts"))
+        self.unfinished = (UNFINISHED, f"{job.id}{f'-{starts}' * (starts > 1)}")
+        """The folder, below `home`, for the files of this run if it did not succeed."""
+        self._job = job
+        self._outcome = outcome
+        self._store = store
+        declared = launch.declared_outputs(job)
+        self.declared = None if declared is None else {posixpath.normpath(n): n[-1] == "/" for n in declared}
+        """Each name, and whether it stands for a folder's contents."""
+        self.outbox: dict[str, str] = {}
+        """The path that stands for each of its URLs."""
+        if outcome is not RunOutcome.STOPPED:
+            self.outbox = urls.outputs(job)
+
+    @functools.cached_property
+    def reserved(self) -> ReservedNames:
+        job = self._job
+        own = [job.text(name) for name in ("Cmd", "JobSubmitFile", "UserLog", "Out", "Err")]
+        own += [use.path for use in credentials_of(job)]
+        paths = (self.asked / path for path in own if path)
+        return ReservedNames(paths, job.text(protected.ATTRIBUTE), self._state)
+
+    def of(self, name: str, output: Output) -> list[Destination] | None:
+        """None if it is not to be taken. An output that needs no writing has no destination."""
+        if name.startswith("/") or ".." in name.split("/") or "\0" in name:
+            return None
+        if name == "." and output.source is not None:
+            return None
+        named = list(self._declared(name) if self.declared is not None else self._remapped(name))
+        if self.declared is not None and not named:
+            return None if self._outcome is RunOutcome.SUCCEEDED else []
+        if name == "." and not named:
+            return []
+        if not named and self._sent.is_unchanged(name, output):
+            return []
+        judged_later = self._job.flag(POST_SCRIPT)
+        if self._outcome is RunOutcome.STOPPED or (
+            self._outcome is RunOutcome.FAILED and not (named or judged_later)
+        ):
+            return [Destination(self.home, (*self.unfinished, *_parts(name)))]
+        found = named or [self._undeclared(name)]
+        if output.source is not None:  # as when `name/` was declared, and the job made a file
+            inside = Destination(self._top, (posixpath.basename(name),))
+            found = [inside if each == Destination(self._top) else each for each in found]
+        return [each for each in dict.fromkeys(found) if str(each.base) != os.devnull]
+
+    def chosen(self, path: str | Path) -> Path:
+        """The real path for one that the user wrote."""
+        real = Path(os.path.realpath(self.asked / path))
+        if not self.is_gone or real.is_relative_to(self._state):
+            return real
+        if real.is_relative_to(self._former):
+            return self.home / real.relative_to(self._former)
+        return real if real.parent.is_dir() else self.home / real.name
+
+    def shown(self, path: Path) -> str:
+        return str(path.relative_to(self.home) if path.is_relative_to(self.home) else path)
+
+    @functools.cached_property
+    def _sent(self) -> SentInputs:
+        return SentInputs(self._job, self._store)
+
+    @functools.cached_property
+    def _remaps(self) -> dict[str, str]:
+        remaps = split_remaps(self._job.text("TransferOutputRemaps"))
+        return {posixpath.normpath(name): self.outbox.get(to, to) for name, to in remaps.items()}
+
+    @functools.cached_property
+    def _top(self) -> Path:
+        """Where an output goes that nothing sends elsewhere."""
+        return Path(self.outbox.get(self._job.text("OutputDestination")) or self.home)
+
+    @functools.cached_property
+    def _base(self) -> functools._lru_cache_wrapper[Path]:
+        def base(name: str, remap: bool) -> Path:
+            target = self._remaps.get(name, name) if remap else name
+            path = os.path.join(target, posixpath.basename(name)) if target.endswith("/") else target
+            return self.chosen(path if self._top == self.home else self._top / path)
+
+        return functools.cache(base)
+
+    def _declared(self, name: str) -> Iterator[Destination]:
+        assert self.declared is not None
+        for root in (root for root in _lineage(name) if root in self.declared):
+            below = _parts(posixpath.relpath(name, root))
+            if name in self._remaps:
+                yield Destination(self._base(name, True))
+            elif root in self._remaps or root == "." or self._job.flag("PreserveRelativePaths"):
+                yield Destination(self._base(root, True), below)
+            elif self.declared[root]:
+                yield Destination(self._top, below)
+            else:
+                yield Destination(self._base(posixpath.basename(root), True), below)
+
+    def _remapped(self, name: str) -> Iterator[Destination]:
+        if self._remaps and (root := next((root for root in _lineage(name) if root in self._remaps), None)):
+            yield Destination(self._base(root, True), _parts(posixpath.relpath(name, root)))
+
+    def _undeclared(self, name: str) -> Destination:
+        found = self._sent.source_of(name) if self._top == self.home else None
+        if found is None:
+            return Destination(self._top, _parts(name))
+        source, below = found
+        if source.is_relative_to(self._former):
+            return Destination(self.home, (*source.relative_to(self._former).parts, *_parts(below)), True)
+        # Sending a file is no consent to have a site write among the user's settings.
+        outside = (path for path in (source, *source.parents) if not self._former.is_relative_to(path))
+        reserved = any(self.reserved.covers(path.parent, path.name, True) for path in outside)
+        base, parts = (source, _parts(below)) if below else (source.parent, (source.name,))
+        if reserved or not os.access(base, os.W_OK | os.X_OK):
+            return Destination(self.home, _parts(name), True, aside=True)
+        return Destination(base, parts, True)
+
+
+def _parts(name: str) -> tuple[str, ...]:
+    return () if name in ("", ".") else tuple(name.split("/"))
+
+
+def _lineage(name: str) -> Iterator[str]:
+    """The name, and then those of the folders that hold it."""
+    while name not in ("", "."):
+        yield name
+        name = posixpath.dirname(name)
+    yield "."

@@ -1,0 +1,82 @@
+"""The other name under which an output is kept when its own is taken, and the names that no site may take."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+from gridmanager.sandbox import protected
+
+BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)
+"""The ways in which a file system refuses a name."""
+
+_EXTENSION = re.compile(r"(?<=[^.])(\.tar)?\.[A-Za-z0-9]{1,12}\Z")
+_SETTINGS = """
+.git .gitconfig .hg .svn .bzr .jj .husky .pre-commit-config.yaml .github .gitlab-ci.yml
+.ssh .gnupg .globus .aws .netrc .env .envrc .direnv .vscode .idea .devcontainer .dir-locals.el .exrc .vimrc
+.profile .bashrc .bash_profile .bash_login .bash_logout .zshrc .zshenv .zprofile .cshrc .tcshrc .login
+.gdbinit .lldbinit .pdbrc .rprofile .renviron .npmrc .yarnrc.yml .cargo .latexmkrc
+"""
+_ANYWHERE = frozenset(_SETTINGS.split())
+"""Shells, editors and other tools run what these hold, without being asked to."""
+_IN_USER_HOME = ("bin", "library")
+
+
+def other_name(name: str, label: str, number: int = 1, is_folder: bool = False) -> str:
+    """`result.txt` becomes `result.LABEL.txt`, and then `result.LABEL-2.txt`."""
+    stem, extension = (name, "") if is_folder else _split(name)
+    return f"{stem}.{label}{f'-{number}' * (number > 1)}{extension}"
+
+
+def portable(name: str) -> str:
+    """A short name that any file system takes. It differs wherever the names do, even if they are paths."""
+    stem, extension = _split(name)
+    letters = re.sub(r"[^\w-]", "_", stem[:40], flags=re.ASCII)
+    return f"{letters}~{zlib.crc32(os.fsencode(name)):08x}{extension}"
+
+
+class ReservedNames:
+    """The places where a site's file would be run or obeyed, and so where only its user may put one."""
+
+    def __init__(self, own: Iterable[Path], listing: str, state: Path) -> None:
+        """`own` has the job's program, submit file and the like, and `listing` those of its workflow."""
+        paths = {real for path in (*own, state) for real in (in_real_folder(path), os.path.realpath(path))}
+        self._own = [(str(path).casefold(), str(path)) for path in paths]
+        self._names = {os.path.basename(folded) for folded, _ in self._own}
+        self._listing = listing
+        self._user_home = Path(os.path.realpath(os.path.expanduser("~")))
+
+    def covers(self, folder: Path, name: str, is_folder: bool) -> bool:
+        """`folder` is a real path. Letter case is ignored wherever a disk could ignore it."""
+        folded = name.casefold()
+        if folded in _ANYWHERE or folded.startswith(".grid-"):
+            return True
+        if (name.startswith(".") or folded in _IN_USER_HOME) and _is_same(folder, self._user_home):
+            return True
+        if is_folder and os.path.exists(f"{folder}/{name}/pyvenv.cfg"):
+            return True
+        if folded in self._names:
+            path = str(folder / name)
+            if any(alike == path.casefold() and _is_same(own, path) for alike, own in self._own):
+                return True
+        return bool(self._listing) and protected.covers(self._listing, folder / name)
+
+
+def in_real_folder(path: Path) -> Path:
+    """The path with every link in it resolved, but for its last part."""
+    return Path(os.path.realpath(path.parent), path.name)
+
+
+def _is_same(one: str | Path, other: str | Path) -> bool:
+    return one == other or (os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other))
+
+
+def _split(name: str) -> tuple[str, str]:
+    found = _EXTENSION.search(name)
+    if found is None or found[0][1:].isdecimal():  # as in `out.17`
+        return name, ""
+    return name[: found.start()], found[0]

@@ -1,0 +1,60 @@
+"""Marks the outputs that a later run is expected to replace: those of a job that failed or runs again.
+
+A mark is a link whose name stands for one version of one file. If it is lost, both files are kept.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+KEEP_SECONDS = 60 * 86400
+_END_BYTES = 4096
+
+
+class ProvisionalMark(NamedTuple):
+    job: str
+    failed: bool
+
+
+class ProvisionalOutputs:
+    def __init__(self, state: Path) -> None:
+        self._folder = f"{state}/spool/provisional"
+
+    def add(self, path: Path, mark: ProvisionalMark) -> None:
+        """The mark follows the file through a rename, and not through an edit."""
+        with contextlib.suppress(OSError):
+            os.makedirs(self._folder, exist_ok=True)
+            os.symlink(f"{mark.job} {mark.failed:d}", self._place(path))
+
+    def get(self, path: Path) -> ProvisionalMark | None:
+        with contextlib.suppress(OSError):
+            job, _, failed = os.readlink(self._place(path)).partition(" ")
+            return ProvisionalMark(job, failed == "1")
+        return None
+
+    def drop_old(self) -> None:
+        with contextlib.suppress(OSError), os.scandir(self._folder) as marks:
+            for mark in marks:
+                if mark.stat(follow_symlinks=False).st_mtime < time.time() - KEEP_SECONDS:
+                    os.unlink(mark)
+
+    def _place(self, path: Path) -> str:
+        status = path.lstat()
+        content = "link" if path.is_symlink() else fingerprint(path)
+        return f"{self._folder}/{status.st_ino:x}-{status.st_mtime_ns:x}-{content}"
+
+
+def fingerprint(source: Path | bytes) -> str:
+    """Tells versions of a file apart by its size and its two ends, which is quick however large it is."""
+    if isinstance(source, bytes):
+        size, ends = len(source), source[:_END_BYTES] + source[-_END_BYTES:]
+    else:
+        with open(source, "rb", buffering=0) as file:
+            size = os.fstat(file.fileno()).st_size
+            ends = b"".join(os.pread(file.fileno(), _END_BYTES, at) for at in (0, max(size - _END_BYTES, 0)))
+    return f"{size}-{zlib.crc32(ends):x}"
