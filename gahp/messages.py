@@ -123,6 +123,8 @@ class Fetch(TypedDict):
     outputs: list[str] | None
     again: bool
     """Look for `outputs` afresh, rather than take what the job found when it ended."""
+    cache: NotRequired[str]
+    """The folder of the `ArrivalCache` for this site and user, if the outputs are undeclared."""
 
 
 class Delivery(TypedDict):

@@ -100,6 +100,10 @@ class _FileKind(TypedDict, total=False):
     folder: bool
     link: str
     mtime: float
+    size: int
+    """Of the whole file. It asks the manager to remember the content."""
+    same: str
+    """In place of its pieces: the SHA-256 of a file with a `size` that crossed this link before."""
     withdrawn: bool
     """The rest of this file could not be read, so any pieces that came are void."""
     start: int

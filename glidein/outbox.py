@@ -22,7 +22,7 @@ from typing import Literal
 from glidein import files, wire
 from glidein.durable import write_whole
 from glidein.messages import Bye, CheckpointSaved, KeptOutputs, Message, Updates
-from glidein.outputs import MOST_NAMES, Outputs, excess, keep, messages
+from glidein.outputs import MOST_NAMES, Outputs, excess, hashes, is_worth_hashing, keep, messages
 from glidein.sandboxes import SandboxThread
 from glidein.sender import Sender
 from glidein.starter import Starter
@@ -45,18 +45,24 @@ class _Pending:
     last: Updates | CheckpointSaved
     """The message that follows the files."""
     written: float
+    hashes: dict[str, str]
     saved: bool = False
 
-    def frames(self) -> Iterator[bytes]:
-        return wire.frames(self._messages())
+    def frames(self, sent: set[str] | None = None) -> Iterator[bytes]:
+        """With the hashes that were `sent` over the link, files that repeat those are only named.
 
-    def _messages(self) -> Iterator[tuple[Message, bytes]]:
+        That is tried once: a manager that has lost one ends the link, and gets everything over the next.
+        """
+        hashes, self.hashes = ({}, self.hashes) if sent is None else (self.hashes, {})
+        return wire.frames(self._messages(hashes, sent))
+
+    def _messages(self, hashes: dict[str, str], sent: set[str] | None) -> Iterator[tuple[Message, bytes]]:
         last = self.last.copy()
         name = last["set"] = os.urandom(8).hex()
         left = list(last.get("left", ()))
         for found in self.outputs:
             try:
-                for part in messages(name, found):
+                for part in messages(name, found, hashes.get(found.name), sent):
                     self.written = time.time()
                     yield part
             except OSError as error:
@@ -69,7 +75,9 @@ class _Pending:
 
 
 class Outbox:
-    def __init__(self, worker: str, folder: str | None, kept: str | None = None) -> None:
+    def __init__(
+        self, worker: str, folder: str | None, kept: str | None = None, at_site: bool = False
+    ) -> None:
         """`folder` is for unrecorded results, and `kept` for outputs that pass their budget."""
         self.sender: Sender | None = None
         self.has_work: Callable[[], bool] = lambda: False
@@ -78,7 +86,10 @@ class Outbox:
         self._worker = worker
         self._folder = folder
         self._kept = kept
-        self._keeping: set[asyncio.Future[None]] = set()
+        self._at_site = at_site
+        self._sent: set[str] = set()
+        """The hashes of the outputs that have crossed the present link."""
+        self._preparing: set[asyncio.Future[None]] = set()
         self._host = socket.gethostname().partition(".")[0]
         self._pending: dict[str, _Pending] = {}
         self._unsent: dict[str, StatusUpdate] = {}
@@ -92,7 +103,7 @@ class Outbox:
     def safe(self) -> bool:
         """Whether nothing would be lost if the startd ended now."""
         saved = (pending.saved or name.endswith("+") for name, pending in self._pending.items())
-        return not self._keeping and all(saved)
+        return not self._preparing and all(saved)
 
     def state(self) -> list[StatusUpdate]:
         """For a new link. Attempts that have ended count as running until their results arrive."""
@@ -106,6 +117,7 @@ class Outbox:
         self._unsent.clear()
         self._unposted.clear()
         self._under_way.clear()
+        self._sent = set()
         for starter in self.attempts.values():
             if starter.started and starter.tag not in self._pending:
                 self.started(starter)
@@ -142,12 +154,15 @@ class Outbox:
         outputs = starter.outputs.find(declared := starter.launch["outputs"])
         if starter.outputs.left:
             last["left"] = starter.outputs.left[:MOST_NAMES]
-        budget = starter.launch.get("budget") if outputs and declared is None and self._kept else None
-        if budget and (over := excess(outputs, budget)):
-            self._keeping.add(task := asyncio.ensure_future(self._keep(starter, outputs, last, *over)))
-            task.add_done_callback(self._keeping.remove)
-        else:
-            self._write(starter.tag, starter, outputs, last)
+        budget = starter.launch.get("budget") if self._kept else None
+        if outputs and declared is None:
+            over = excess(outputs, budget) if budget else None
+            if over or (self._at_site and is_worth_hashing(outputs)):
+                self._preparing.add(
+                    task := asyncio.ensure_future(self._prepare(starter, outputs, last, over))
+                )
+                return task.add_done_callback(self._preparing.remove)
+        return self._write(starter.tag, starter, outputs, last)
 
     def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
         update = self.update(starter, "gone") | {"cause": cause, "detail": detail}
@@ -176,7 +191,7 @@ class Outbox:
 
     async def say_goodbye(self) -> None:
         """Called when no attempt runs any more."""
-        await asyncio.gather(*self._keeping)
+        await asyncio.gather(*self._preparing)
         goodbye = [Bye(op="bye", known=list(self.attempts))]
         if self.sender:
             self._flush()
@@ -186,21 +201,24 @@ class Outbox:
         if self.sender:  # the manager takes an attempt whose result has not come by then as evicted
             self.sender.conclude(wire.pack(goodbye))
 
-    async def _keep(
-        self, starter: Starter, outputs: Outputs, last: Updates, staying: Outputs, kept: KeptOutputs
+    async def _prepare(
+        self, starter: Starter, outputs: Outputs, last: Updates, over: tuple[Outputs, KeptOutputs] | None
     ) -> None:
-        """The node's disk goes with the glide-in, so they are in the site's folder before the job is done."""
+        """The node's disk goes with the glide-in, so what is kept goes to the site's folder first."""
         folder = f"{self._kept}/{starter.tag}"
         try:
-            await asyncio.to_thread(keep, staying, folder)
+            if over:
+                await asyncio.to_thread(keep, over[0], folder)
+                staying = {found.name for found in over[0]}
+                outputs, last["kept"] = [found for found in outputs if found.name not in staying], over[1]
         except OSError as error:
             log.warning("cannot keep outputs in %s, so they go home: %s", self._kept, error.strerror)
-        else:
-            names = {found.name for found in staying}
-            outputs, last["kept"] = [found for found in outputs if found.name not in names], kept
+        known = (
+            await asyncio.to_thread(hashes, outputs) if self._at_site and is_worth_hashing(outputs) else {}
+        )
         if starter.tag not in self.attempts:  # it was removed meanwhile
             await asyncio.to_thread(files.remove, folder)
-        self._write(starter.tag, starter, outputs, last)
+        self._write(starter.tag, starter, outputs, last, known)
 
     async def _save(self, name: str, frames: Iterator[bytes]) -> bool:
         if self._folder is None:
@@ -217,12 +235,19 @@ class Outbox:
             with contextlib.suppress(OSError):
                 os.unlink(f"{self._folder}/{self._worker}.{name}")
 
-    def _write(self, name: str, starter: Starter, outputs: Outputs, last: Updates | CheckpointSaved) -> None:
+    def _write(
+        self,
+        name: str,
+        starter: Starter,
+        outputs: Outputs,
+        last: Updates | CheckpointSaved,
+        hashes: dict[str, str] | None = None,
+    ) -> None:
         if starter.tag not in self.attempts:
             if name == starter.tag:
                 self._sandboxes.do(starter.clean)
             return
-        pending = self._pending[name] = _Pending(starter, outputs, last, time.time())
+        pending = self._pending[name] = _Pending(starter, outputs, last, time.time(), hashes or {})
         self._post(pending)
 
     def _post(self, pending: _Pending) -> None:
@@ -239,7 +264,9 @@ class Outbox:
             self._unsent.pop(tag, None)
             # The checkpoint goes again, first, because streams may overtake each other.
             saved = self._pending.get(f"{tag}+") if last["news"][0]["state"] == "gone" else None
-            self._unposted.append(itertools.chain(saved.frames() if saved else (), pending.frames()))
+            self._unposted.append(
+                itertools.chain(saved.frames() if saved else (), pending.frames(self._sent))
+            )
         else:
             self._tell(last["news"][0])
         if not self.has_work():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import hashlib
 import os
 import shutil
 import stat
@@ -21,6 +22,8 @@ CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
 """Folders that come home only if `transfer_output_files` names them, or a folder above them."""
 MOST_NAMES = 100
 """That are reported of what was left or kept."""
+SHARED_FILE, SHARED_OUTPUTS = 1 << 10, 1 << 20
+"""The least bytes of a file, and of all a job's outputs, for which we ask whether they went home before."""
 _REMEMBERED_BYTES = 256 << 10
 
 
@@ -131,21 +134,53 @@ class OutputFinder:
                 yield found
 
 
-def messages(set_name: str, found: FoundOutput) -> Iterator[tuple[Message, bytes]]:
-    """Raises OSError if it cannot be sent, perhaps after some of its pieces."""
+def messages(
+    set_name: str, found: FoundOutput, hash: str | None = None, sent: set[str] | None = None
+) -> Iterator[tuple[Message, bytes]]:
+    """Raises OSError if it cannot be sent, perhaps after some of its pieces.
+
+    `sent` has the hashes of what has crossed this link, and so need only be named.
+    """
     path, name, status = found
     head = FilePart(op="file", set=set_name, name=name, mode=status.st_mode & 0o777, mtime=status.st_mtime)
     if stat.S_ISLNK(status.st_mode):
         yield {**head, "link": os.readlink(path)}, b""
     elif stat.S_ISDIR(status.st_mode):
         yield {**head, "folder": True}, b""
+    elif hash and sent and hash in sent:
+        yield {**head, "same": hash}, b""
     elif stat.S_ISREG(status.st_mode):
         _make_readable(found)
+        if hash:
+            head["size"] = status.st_size
         with open(path, "rb") as file:
             for start in range(0, max(status.st_size, 1), PIECE):
                 yield {**head, "start": start}, file.read(min(PIECE, status.st_size - start))
+        if hash and sent is not None:
+            sent.add(hash)
     else:
         raise OSError(errno.EINVAL, "it is not a file, a folder or a link", path)
+
+
+def is_worth_hashing(outputs: Outputs) -> bool:
+    return (
+        SHARED_OUTPUTS
+        <= sum(found.status.st_size for found in outputs if found.name.startswith("work/"))
+        <= 2 << 30
+    )
+
+
+def hashes(outputs: Outputs) -> dict[str, str]:
+    """The SHA-256 of each sizeable file that can be read, by its name. It blocks."""
+    found = {}
+    for path, name, status in outputs:
+        if name.startswith("work/") and stat.S_ISREG(status.st_mode) and status.st_size >= SHARED_FILE:
+            with contextlib.suppress(OSError), open(path, "rb") as file:
+                digest = hashlib.sha256()
+                while piece := file.read(PIECE):
+                    digest.update(piece)
+                found[name] = digest.hexdigest()
+    return found
 
 
 def excess(outputs: Outputs, budget: Iterable[int]) -> tuple[Outputs, KeptOutputs] | None:

@@ -65,6 +65,7 @@ class Startd:
             self._name,
             f"{folder}/pool/{join['glidein']}/results" if folder else join.get("results"),
             f"{folder}/kept" if folder else join.get("kept"),
+            at_site=folder is not None,
         )
         self._outbox.has_work = lambda: bool(self._machine.waiting)
         self._backlog = Backlog(self._machine, folder, holder) if folder else None

@@ -28,6 +28,7 @@ from gridmanager.scheduling.blackholes import BlackHoleDetector
 from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.periodic import Periodic
 from gridmanager.sites.context import SiteContext
+from gridmanager.sites.kept import KeptIndex
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import Tasks
 
@@ -58,6 +59,7 @@ class Manager:
         )
         self.broker = Broker(self.queue, self.sites, self.places)
         self.black_holes = BlackHoleDetector(self.queue, self.sites, self.broker)
+        self.kept = KeptIndex(self.queue, self.sites, self.store)
         self.spools = Spools(home.spool)
         self.snapshots = Snapshots(self.store, self.queue, lambda: self.config.store)
         self.submissions = Submissions(

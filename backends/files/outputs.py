@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import errno
 import os
 import shlex
 import shutil
+import tarfile
 from collections import deque
 from collections.abc import Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from backends.errors import writing_in
+from backends.files import repeats
 from backends.files.folder import Folder, Range
 from backends.files.upload import Progress
 from backends.runner.jobfile import outputs_words
-from backends.runner.listing import Listing, is_size
+from backends.runner.listing import LargeOutput, Listing, is_size
 from backends.runner.statefile import StateFile
+from gahp.arrivals import MAX_BYTES, ArrivalCache
 from gahp.messages import Code, Delivery, Fetch
 from gahp.server import Failure
 from glidein.backoff import backoff
+from glidein.outputs import SHARED_OUTPUTS
 from glidein.status import summary
 
 MAX_LISTING = 64 << 20
@@ -36,6 +41,8 @@ class OutputFetcher:
         self._progress = progress
         self._grace = grace
         self._waiting: deque[tuple[Range, asyncio.Future[bytes]]] = deque()
+        self._learning = asyncio.Lock()
+        """Jobs that end together may have made the same, so each waits for what the last one brings."""
         self._reader: asyncio.Task[None] | None = None
 
     async def fetch(self, fetch: Fetch, state_file: StateFile) -> Delivery:
@@ -44,24 +51,61 @@ class OutputFetcher:
         sizes = state_file.fields.get("sizes", "").split(":")
         if fetch["again"] or len(sizes) != len(_PARTS):
             sizes = await self._pack_again(fetch, state_file)
+        run, cache = f"attempts/{fetch['tag']}/run.{state_file.runs}", fetch.get("cache")
         return await self.bring(
-            f"attempts/{fetch['tag']}/run.{state_file.runs}", sizes, Path(fetch["folder"])
+            run, sizes, Path(fetch["folder"]), ArrivalCache(Path(cache)) if cache else None
         )
 
-    async def bring(self, run: str, sizes: Sequence[str], home: Path) -> Delivery:
+    async def bring(
+        self, run: str, sizes: Sequence[str], home: Path, cache: ArrivalCache | None = None
+    ) -> Delivery:
         """Copy what `gm_pack` left in the site's folder `run`, given the sizes that it printed."""
         if len(sizes) != len(_PARTS) or not all(map(is_size, sizes)) or int(sizes[-1]) > MAX_LISTING:
             raise Failure("the site's list of outputs is damaged or too long")
-        parts = [(part, size) for part, size in zip(_PARTS, map(int, sizes), strict=True) if size]
-        _need_room(home, sum(size for _, size in parts))
-        await _together(self.copy(f"{run}/{part}", size, home / part, part) for part, size in parts)
-        listing = Listing.parse((home / "large").read_bytes() if int(sizes[-1]) else b"")
+        parts = {part: size for part, size in zip(_PARTS, map(int, sizes), strict=True) if size}
+        _need_room(home, sum(parts.values()))
+        # A pack that is large, or is not all, may hold what has come before.
+        later = cache and ("large" in parts or parts.get("pack.tar", 0) >= SHARED_OUTPUTS)
+        packed = parts.pop("pack.tar", 0) if later else 0
+        await _together(self.copy(f"{run}/{part}", size, home / part, part) for part, size in parts.items())
+        listing = Listing.parse((home / "large").read_bytes() if "large" in parts else b"")
         if listing.left:
             _append(home / "left", os.fsencode("\0".join(listing.left)))
-        _need_room(home, sum(file.size for file in listing.large))
-        for n, file in enumerate(listing.large):
-            await self.copy(file.path, file.size, home / f"large.{n}", file.name)
+        _need_room(home, total := packed + sum(file.size for file in listing.large))
+        if cache and SHARED_OUTPUTS <= total <= MAX_BYTES:
+            async with self._learning:
+                return (await self._bring_new(run, packed, listing, home, cache)).delivery()
+        await self.copy(f"{run}/pack.tar", packed, home / "pack.tar", "pack.tar")
+        await self._copy_large(listing.large, home)
         return listing.delivery()
+
+    async def _bring_new(
+        self, run: str, packed: int, listing: Listing, home: Path, cache: ArrivalCache
+    ) -> Listing:
+        """Copy only those outputs whose content has not come before."""
+        names, files = await repeats.hashed(self._folder, run, listing.large) or ([], [])
+        with writing_in(home.parent.parent):
+            known = await asyncio.to_thread(repeats.recall, cache, files, home)
+        unpacked = {file.name for file in known}
+        large = [file for file in listing.large if file.name not in unpacked]
+        if unpacked <= {file.name for file in listing.large}:
+            await self.copy(f"{run}/pack.tar", packed, home / "pack.tar", "pack.tar")
+        else:
+            unpacked.update(file.name for file in large)
+            rest = [os.fsencode(name) for name in names if name not in unpacked]
+            await self.copy_packed(f"{run}/work", rest, f"{run}/rest.tar", home)
+        paths = await self._copy_large(large, home, len(known))
+        if files:
+            with contextlib.suppress(OSError, tarfile.TarError):  # the stage-out says what is wrong
+                await asyncio.to_thread(repeats.remember, cache, home, paths)
+        return listing._replace(large=known + large)
+
+    async def _copy_large(self, files: Sequence[LargeOutput], home: Path, first: int = 0) -> list[Path]:
+        paths = [home / f"large.{first + n}" for n in range(len(files))]
+        for file, path in zip(files, paths, strict=True):
+            _append(path, b"")  # a link that was named may lead to an empty file
+            await self.copy(file.path, file.size, path, file.name)
+        return paths
 
     async def _pack_again(self, fetch: Fetch, state_file: StateFile) -> list[str]:
         tag, runs = shlex.quote(fetch["tag"]), state_file.runs

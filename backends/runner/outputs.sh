@@ -19,12 +19,16 @@
 gm_note_inputs() {
     cd "$gm_work" || return
     [ -x "./$gm_executable" ] || chmod u+x "./$gm_executable"
-    LC_ALL=C find . -mindepth 1 -type d -exec ls -dib {} + >"$gm_run/given" || return
-    # The file system's clock may tick as seldom as every two seconds.
-    for gm_pause in 0.001 0.004 0.01 0.1 0.1 0.2 0.2 0.2 0.2 1 1; do
+    for gm_name in ./*/ ./.[!.]*/ ./..?*/; do
+        [ ! -d "$gm_name" ] || { LC_ALL=C find . -mindepth 1 -type d -exec ls -dib {} + || return; break; }
+    done >"$gm_run/given" || return
+    # The file system's clock may tick as seldom as every two seconds. Some shells compare only whole seconds.
+    for gm_pause in '' '' 0.004 0.01 0.1 0.1 0.2 0.2 0.2 0.2 1 1; do
+        [ -z "$gm_pause" ] || sleep "$gm_pause" || sleep 1
         true >"$gm_run/tick" || return
-        [ -z "$(find "$gm_run/tick" -newer "$gm_run/given")" ] || break
-        sleep "$gm_pause" || sleep 1
+        # shellcheck disable=SC3013
+        [ ! "$gm_run/tick" -nt "$gm_run/given" ] || break
+        [ -z "$gm_pause" ] || [ -z "$(find "$gm_run/tick" -newer "$gm_run/given")" ] || break
     done
 }
 
@@ -133,11 +137,11 @@ gm_as_records() {
 
 # Move what does not fit in the budget to kept/, less caches and unchanged inputs, and list it in `excess`.
 gm_set_aside() {
-    [ -n "$(gm_changes . -print)" ] || return 0
     gm_changes .//. -exec sh "$gm_self" weigh {} + | gm_excess $gm_budget >"$gm_run/excess" || return
     [ -s "$gm_run/excess" ] || return 0
     mkdir "$gm_run/kept" && cut -d ' ' -f 3- "$gm_run/excess" | tr '/\n' '\n\0' |
-        xargs -0 sh -c 'mv -- "$@" "$0"' "$gm_run/kept" || return
+        xargs -0 sh -c 'for name; do [ -h "$name" ] || [ ! -d "$name" ] || [ -w "$name" ] || chmod u+w "./$name"; done
+            mv -- "$@" "$0"' "$gm_run/kept" || return
     (
         cd "$gm_run/kept" || exit
         gm_changes . -o ! -type d -exec rm -f {} +
@@ -153,24 +157,46 @@ gm_take_back() {
     }
 }
 
-# gm_gather WARY all | gm_gather WARY these NAME...
-gm_gather() {
+# False if the lists are too short to pass BYTES or FILES. A path takes 4 bytes, and a small file at most 1 MiB.
+gm_may_exceed() {
+    [ ! -s "$gm_run/large" ] || return 0
+    [ -s "$gm_run/small" ] && gm_size=$(($(wc -c <"$gm_run/small") / 4)) &&
+        { [ $((gm_size << 20)) -gt "$1" ] || [ "$gm_size" -gt "$2" ]; }
+}
+
+# gm_write_lists WARY all | gm_write_lists WARY these NAME...
+gm_write_lists() {
     gm_wary=$1 gm_lacking=
     shift
-    true >"$gm_run/pack.tar" && gm_list "$@" >"$gm_run/small" 4>"$gm_run/large" || return
+    gm_list "$@" >"$gm_run/small" 4>"$gm_run/large"
+}
+
+gm_write_pack() {
     [ ! -s "$gm_run/excess" ] || gm_as_records <"$gm_run/excess" >>"$gm_run/large" || return
-    [ ! -s "$gm_run/small" ] || tar -cf "$gm_run/pack.tar" --format=posix --no-recursion --null -T "$gm_run/small"
+    [ -s "$gm_run/small" ] || { true >"$gm_run/pack.tar"; return; }
+    tar -cf "$gm_run/pack.tar" --format=posix --no-recursion --null -T "$gm_run/small"
+}
+
+gm_gather() {
+    gm_write_lists -false "$@"
+    gm_status=$?
+    if [ "$1" = all ] && [ -n "$gm_budget" ] && { [ $gm_status != 0 ] || gm_may_exceed $gm_budget; }; then
+        gm_set_aside || gm_take_back || return
+        gm_write_lists -false "$@"
+        gm_status=$?
+    fi
+    [ $gm_status = 0 ] && gm_write_pack && return
+    # Twice, since a process that outlives the program may change the sandbox under us.
+    { gm_write_lists -true "$@" && gm_write_pack; } || { gm_write_lists -true "$@" && gm_write_pack; }
 }
 
 # Print the sizes of stdout, stderr, pack.tar and large, or nothing if they cannot all be written.
 gm_pack() {
     gm_plain_tools
-    { [ -r "$gm_work" ] && [ -x "$gm_work" ]; } || { mkdir -p "$gm_work" && chmod u+rx "$gm_work"; }
+    { [ -r "$gm_work" ] && [ -w "$gm_work" ] && [ -x "$gm_work" ]; } || { mkdir -p "$gm_work" && chmod 700 "$gm_work"; }
     cd "$gm_home" && cd "${gm_directory:-$gm_work}" || return
     true >"$gm_run/asked" && true >>"$gm_run/stdout" && true >>"$gm_run/stderr" && gm_take_back || return
-    [ "$1" != all ] || [ -z "$gm_budget" ] || gm_set_aside || gm_take_back || return
-    # A process that outlives the program may change the sandbox under us.
-    gm_gather -false "$@" || gm_gather -true "$@" || gm_gather -true "$@" || return
+    gm_gather "$@" || return
     [ -n "$gm_lacking" ] || printf '%s\0' "$@" >"$gm_run/asked"
     # shellcheck disable=SC2046
     cd "$gm_run" && set -- $(wc -c stdout stderr pack.tar large) && echo "$1:$3:$5:$7" >sizes && echo "$1:$3:$5:$7"
@@ -189,9 +215,9 @@ gm_command_pack() {
 
 gm_command_list() {
     gm_plain_tools
-    gm_run=${gm_self%/*} gm_wary=$1 gm_lacking=
+    gm_run=${gm_self%/*} gm_wary=$1
     shift
-    gm_list these "$@" >"$gm_run/small" 4>"$gm_run/large" || return
+    gm_write_lists "$gm_wary" these "$@" || return
     [ -z "$gm_lacking" ] || { printf '%s is not among them\n' "$gm_lacking" >&2 && return 1; }
     wc -c <"$gm_run/small" && wc -c <"$gm_run/large"
 }

@@ -83,8 +83,8 @@ class AccountingService:
         listed = {glidein.job.cluster for glidein in manager.pool.registry}
 
         def spared(id: int) -> bool:
-            """Keep a batch that is in use, or whose spool has files, which only its id can reach."""
-            if id in listed or manager.is_awaited(id):
+            """Keep a batch that is in use, or has files that only its id can reach: spooled, or at a site."""
+            if id in listed or id in manager.kept or manager.is_awaited(id):
                 return True
             spool = manager.spools.of(manager.queue.store.cluster(id).remote_user, id)
             return any(spool.files.glob("*"))

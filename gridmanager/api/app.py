@@ -21,6 +21,7 @@ from gridmanager.api import (
     ads,
     feed,
     jsdl,
+    kept,
     listings,
     openapi,
     pool,
@@ -68,6 +69,7 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
     app.add_routes(routes)
     for module in (jsdl, transactions, ads, spools, listings, why, waits, actions, sites, pool, slots, feed):
         app.add_routes(module.routes)
+    app.add_routes(kept.routes)
     app.add_routes(recovery.routes)
     return app
 

@@ -94,7 +94,7 @@ async def batches(request: web.Request, *, ids: Ids = (), finished: bool = False
     """Count the jobs of each cluster, and say what went wrong."""
     manager = request.app[MANAGER]
     chosen, store = selection(request, ids), manager.queue.store
-    notes = overview.notes(manager, caller=caller(request))
+    notes = overview.notes(manager, caller=caller(request)) + overview.kept_notes(manager, chosen)
     if not chosen.everything:
         tallies = store.tallies(chosen.clusters | {job.cluster for job in chosen.jobs})
     elif finished:

@@ -20,6 +20,7 @@ from gridmanager.errors import UserError
 from gridmanager.jobs.events import Forget
 from gridmanager.jobs.job import LIVE, LOCAL, State
 from gridmanager.queue.selection import Selection
+from gridmanager.reporting import output
 from gridmanager.sites.driver import Driver
 
 routes = Routes()
@@ -80,6 +81,12 @@ async def remove(request: web.Request, *, force: bool = False) -> Json:
         raise UserError(
             "this computer cannot be removed; once you add a site, it runs only the jobs that ask for it"
         )
+    keeping = manager.kept.at(name)
+    if keeping and not force:
+        raise UserError(
+            f"{name} has the only copy of some outputs of {output.some_jobs(keeping)}; bring them home with "
+            f"`grid fetch {keeping[0]}`, free them with `grid fetch {keeping[0]} --discard`, or use --force"
+        )
     glideins = manager.pool.registry.live(name)
     if glideins and not force:
         raise UserError(f"{name} has glide-ins; end them with `grid glidein stop {name}`, or use --force")
@@ -101,8 +108,12 @@ async def remove(request: web.Request, *, force: bool = False) -> Json:
         await manager.reload()
         if name in manager.sites.configured:
             raise UserError(f"the include_command of {manager.home.config} prints {name}; remove it there")
+    notes = [] if tidy else [f"jobs or files may be left at {name} in {driver.folder}"]
+    if keeping := manager.kept.at(name):
+        notes.append(f"outputs of {output.some_jobs(keeping)} stay at {name} in {driver.folder}/kept")
+        manager.kept.abandon(name)
     await manager.sites.drop(driver)
-    return {"notes": [] if tidy else [f"jobs or files may be left at {name} in {driver.folder}"]}
+    return {"notes": notes}
 
 
 @routes.add("POST /v1/sites/{name}/probe", AD)

@@ -107,7 +107,11 @@ class Wait:
             causes += await overview.causes(self._manager, covered, {State.COMPLETED})
         with contextlib.suppress(StorageError):  # a later wait reports them again
             self._queue.store.mark_reported([c for c in clusters if c not in self._queue.counters.clusters])
-        return {"outcome": "failed" if bad else "succeeded", "counts": counts, "causes": causes}
+        outcome = {"outcome": "failed" if bad else "succeeded", "counts": counts, "causes": causes}
+        kept = (
+            [] if covered.everything or self._caller.remote else overview.kept_notes(self._manager, covered)
+        )
+        return outcome | {"notes": kept} if kept else outcome
 
     def _covers(self, cluster: int) -> bool:
         """Whether the wait needs this cluster's history, without which a failure would pass as success."""

@@ -9,7 +9,9 @@ from typing import Annotated
 import typer
 
 from gridmanager.cli.options import flag
+from gridmanager.cli.waiting import progress_bar
 from gridmanager.client import Client
+from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
 app = typer.Typer()
@@ -19,21 +21,57 @@ _FINISHED = {"completed", "failed", "removed"}
 
 @app.command()
 def fetch(
-    ids: Annotated[list[str], typer.Argument(metavar="ID", help="Clusters or batches.", show_default=False)],
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="ID [PATH]...",
+            help="A job or a batch, and perhaps some of its outputs. From a remote manager: batches.",
+            show_default=False,
+        ),
+    ],
+    discard: Annotated[bool, flag("Delete them at the site instead.", "--discard")] = False,
     to: Annotated[Path, typer.Option(metavar="FOLDER", help="Stands for the folder of the submit.")] = Path(),
     remove: Annotated[bool, flag("Then delete the files at the manager.", "--remove")] = False,
 ) -> None:
-    """Download what jobs have made from a remote manager. If it is interrupted, run it again.
+    """Bring home the outputs that are kept at a site, or download those that a remote manager has.
 
-    Example: GRID_URL=https://head.example.org grid fetch 12 --remove
+    If it is interrupted, run it again.
+
+    Example: grid fetch 12.3 results/large.h5
     """
     client = Client()
-    for batch in client.batches(ids)["batches"]:
+    remote = bool(client.connection.url)
+    first = [] if remote else client.batches(words[:1])["batches"]
+    spooled = remote or any(client.spool(batch["cluster"]).files() for batch in first)
+    if remote and discard:
+        raise UserError(
+            "a remote manager keeps nothing at its sites; --remove deletes the files at the manager"
+        )
+    if not spooled and (remove or to != Path()):
+        raise UserError(
+            "--to and --remove are for a remote manager; kept outputs go where the job's others went"
+        )
+    ids, paths = (words, []) if spooled else (words[:1], words[1:])
+    if not remote:
+        _from_sites(client, ids, paths, discard, quietly=spooled)
+    for batch in client.batches(ids)["batches"] if spooled and not discard else ():
         bring_back(client, batch["cluster"], to)
         if batch["counts"].keys() - _FINISHED:
             output.warn([f"cluster {batch['cluster']} is not finished, so its files stay there"], "note")
         elif remove:
             client.spool(batch["cluster"]).remove()
+
+
+def _from_sites(client: Client, ids: list[str], paths: list[str], discard: bool, quietly: bool) -> None:
+    with progress_bar() as show:
+        counts = client.fetch(ids, paths, discard, show)["counts"]
+    if counts["completed"]:
+        jobs = output.plural(counts["completed"], "job")
+        print(f"{'Discarded' if discard else 'Fetched'} the kept outputs of {jobs}.", file=sys.stderr)
+    elif not counts["failed"] and not quietly:
+        print(f"Nothing of {ids[0]} is kept at a site.", file=sys.stderr)
+    if counts["failed"]:
+        raise typer.Exit(1)
 
 
 def bring_back(client: Client, cluster: int, folder: Path) -> None:

@@ -116,11 +116,12 @@ def _job_row(ad: dict[str, Any]) -> list[str]:
     }
     if (detail := details.get(ad["JobStatus"])) and (note := output_note(ad.get)):
         detail = f"{str(detail).rstrip('.')}; {note}"
+    detail = detail or ad.get("GridJobStatus") or ad.get("GridMessage") or ""
     return [
         f"{ad['ClusterId']}.{ad['ProcId']}",
         state,
         (ad.get("AssignedSite") if state != "idle" else None) or ad.get("GridSite", "-"),
         output.span(seconds) if ad.get("NumJobStarts") else "-",
         command if len(command) <= 40 else command[:37] + "...",
-        detail or ad.get("GridJobStatus") or ad.get("GridMessage") or "",
+        f"{detail}; {kept}".removeprefix("; ") if (kept := output.kept_of(ad)) else detail,
     ]

@@ -125,6 +125,8 @@ def run(
     if job["JobStatus"] == 4:
         if "OutputSkipped" in job:
             output.warn([f"{job['OutputSkipped']}; name them with -s transfer_output_files=..."], "note")
+        if kept := output.kept_of(job):
+            output.warn([f"{kept}; `grid fetch {id}` brings them home"], "note")
         raise typer.Exit(128 + job["ExitSignal"] if job["ExitBySignal"] else job["ExitCode"])
     reason = job.get("RemoveReason") or job["HoldReason"]
     if job["JobStatus"] == 5 and job["HoldReasonCode"] != _OUTPUTS_KEPT:

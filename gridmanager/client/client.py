@@ -184,6 +184,25 @@ class Client:
             raise NotRunning("the manager was stopped; the jobs are safe, and `grid wait` goes on waiting")
         return report
 
+    def fetch(
+        self,
+        ids: Sequence[str],
+        paths: Sequence[str] = (),
+        discard: bool = False,
+        progress: Callable[[Json], None] | None = None,
+    ) -> Json:
+        """Bring home the outputs that are kept at sites, or `discard` them.
+
+        Returns `notes`, and the `counts` of the jobs for which that has completed and failed.
+        """
+        body = {"ids": list(ids), "paths": list(paths), "discard": discard}
+        outcome: Json = {"notes": []}
+        for report in map(json.loads, self.connection.lines("jobs/fetch", body)):
+            outcome = {"counts": report["counts"], "notes": outcome["notes"] + report["notes"]}
+            if progress:
+                progress(report)
+        return outcome
+
     def act(
         self, action: str, ids: Sequence[str] = (), constraint: str | None = None, **options: Any
     ) -> Json:

@@ -88,6 +88,8 @@ class SiteConfig(Table, frozen=True):
     store_keep: Duration = 7 * 86400
     store_size: Size = 5 << 30
     store_files: Annotated[int, Meta(ge=0)] = 2000
+    output_size: Size = 1 << 30
+    output_files: Count = 10_000
     python: Line | None = None
     scratch: Line | None = None
     relay_address: Line | None = None

@@ -109,7 +109,7 @@ class Factory:
         self._queue.add(glidein.job.cluster, glidein.salt, shared, [{}])
         return glidein
 
-    def start_local(self, cpus: int | None, config: PoolConfig) -> Glidein:
+    def start_local(self, cpus: int | None, config: PoolConfig, site_folder: str) -> Glidein:
         """Start this computer's startd. It outlives the manager, so that its jobs do."""
         id = secrets.token_hex(6)
         spec = Spec(cpus=cpus, link="local", idle=LOCAL_IDLE_SECONDS)
@@ -119,6 +119,7 @@ class Factory:
             "socket": str(self._listener.paths["local"]),
             "results": str(own / "results"),
             "scratch": str(own),
+            "kept": str(Path.home() / os.path.expanduser(os.path.expandvars(site_folder)) / "kept"),
         }
         join = self._write_join(glidein, config, worker=id, **more)
         (own / "results").mkdir()

@@ -220,7 +220,7 @@ class Pool(Place):
         wanted = (may_go(job, LOCAL) if probed else suits(job, local, spec) for job in jobs)
         if rested and (self._local_fetches() or any(wanted)):
             try:
-                self.factory.start_local(spec.cpus, self._config())
+                self.factory.start_local(spec.cpus, self._config(), local.folder)
             except (UserError, OSError) as error:
                 self.provisioner.failed(LOCAL, str(error))
             self.monitor.wake.set()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import secrets
@@ -9,6 +10,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
+from gahp.arrivals import ArrivalCache
 from gahp.messages import Delivery
 from glidein.durable import sync
 from glidein.files import read_range
@@ -22,8 +24,11 @@ SHORT_STREAM = 8 << 10
 class ReceivedFiles:
     """One set, laid out as a helper's `Delivery`, so that the same checks apply to both."""
 
-    def __init__(self, spool: Path) -> None:
+    def __init__(self, spool: Path, cache: ArrivalCache | None = None) -> None:
+        self._cache, self._digest = cache, hashlib.sha256()
         self._folder = spool / f"arriving-{secrets.token_hex(8)}"
+        self._is_shared = False
+        """The latest file is in the cache too, and so must not be written."""
         self._made = False
         self._streams: dict[str, bytes] = {}
         self._large: list[tuple[str, int]] = []
@@ -43,6 +48,13 @@ class ReceivedFiles:
             return
         if "mtime" in message and name != inside:
             self._mtimes[inside] = float(message["mtime"])
+        if "same" in message:
+            target = self.place() / f"large.{len(self._large)}"
+            if not (self._cache and self._cache.get(str(message["same"]), target)):
+                raise ValueError("it named an output that we do not have")
+            self._large.append((inside, mode))
+            self._is_shared = True
+            return
         if "start" not in message:
             member = tarfile.TarInfo(inside)
             member.type = tarfile.SYMTYPE if "link" in message else tarfile.DIRTYPE
@@ -57,9 +69,17 @@ class ReceivedFiles:
         else:
             if not message["start"]:
                 self._large.append((inside, mode))
+                self._digest, self._is_shared = hashlib.sha256(), False
+            elif self._is_shared:
+                raise ValueError("a file goes on after its end")
+            self._digest.update(data if self._cache else b"")
             name = f"large.{len(self._large) - 1}"
         with open(self.place() / name, "ab") as file:
             file.write(data)
+            is_whole = name.startswith("large.") and file.tell() == message.get("size")
+        if is_whole and self._cache:
+            self._cache.add(self._folder / name, self._digest.hexdigest())
+            self._is_shared = True
 
     def note_left(self, names: object) -> None:
         if isinstance(names, list):

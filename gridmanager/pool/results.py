@@ -8,6 +8,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import errno
+import functools
 import logging
 import math
 from collections import defaultdict
@@ -15,6 +16,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gahp.arrivals import ArrivalCache
 from gahp.store import Store
 from glidein.messages import CheckpointSaved, FilePart, Updates
 from glidein.status import Cause, Result, printable
@@ -69,6 +71,7 @@ class Results:
         self._replays: dict[asyncio.Task[Any] | None, dict[str, ReceivedFiles]] = {}
         self._waiting: dict[Worker, list[_PendingResult]] = {}
         self._staging: dict[Worker, asyncio.Task[None]] = {}
+        self._caches = functools.cache(functools.partial(ArrivalCache.of, spool))
         self._lanes = asyncio.Semaphore(LANES)
 
     def file(self, worker: Worker, message: FilePart, data: bytes) -> None:
@@ -76,7 +79,7 @@ class Results:
         if (name := str(message["set"])) not in sets:
             if len(sets) > 10_000:
                 raise ValueError("too many sets of files at once")
-            sets[name] = ReceivedFiles(self._spool)
+            sets[name] = ReceivedFiles(self._spool, self._cache(worker))
         sets[name].add(message, data)
 
     def saved(self, worker: Worker, message: CheckpointSaved) -> None:
@@ -152,6 +155,13 @@ class Results:
         outcome = await asyncio.to_thread(stage_out)
         if current := self._queue.placed[site].get(tag):
             self._queue.apply(current, outcome)
+
+    def _cache(self, worker: Worker) -> ArrivalCache | None:
+        """Only a batch glide-in serves one user alone."""
+        glidein = worker.glidein
+        if glidein.kind != "batch" or not glidein.owners:
+            return None
+        return self._caches(glidein.site, glidein.owners[0])
 
     def _sets(self, worker: Worker) -> dict[str, ReceivedFiles]:
         replayed = self._replays.get(asyncio.current_task())

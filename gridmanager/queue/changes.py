@@ -170,12 +170,15 @@ def _write_jobs(database: Database, autoclusters: Autoclusters, changed: Iterabl
         statement: [] for statement in (_UPDATE_JOB, _DROP_JOB, _DROP_HISTORY, ADD_JOB, _ADD_HISTORY)
     }
     endings: dict[int, Row] = {}
+    moved: set[int] = set()
     for stored, job in changed:
         was_over, is_over = stored in FINISHED, job.state in FINISHED
         if not was_over and not is_over:
             rows[_UPDATE_JOB].append(live_row(job, autoclusters))
             continue
         cluster, proc = job.id
+        if stored is not job.state:
+            moved.add(cluster)
         if cluster not in endings:
             endings[cluster] = {"c": cluster, **dict.fromkeys(_MORE.values(), 0)}
         rows[_DROP_HISTORY if was_over else _DROP_JOB].append(key := {"c": cluster, "p": proc})
@@ -188,4 +191,4 @@ def _write_jobs(database: Database, autoclusters: Autoclusters, changed: Iterabl
             rows[ADD_JOB].append(live_row(job, autoclusters))
     for statement, theirs in rows.items():
         database.run(statement, theirs)
-    database.run(_COUNT_ENDINGS, endings.values())
+    database.run(_COUNT_ENDINGS, (row for cluster, row in endings.items() if cluster in moved))

@@ -177,6 +177,12 @@ class Queue:
             recorder(change)
         return after
 
+    def annotate(self, job: Job, attributes: Attributes) -> None:
+        """Set attributes on which nothing acts, even of a finished job. None takes one away."""
+        own = {name: value for name, value in job.own.items() if name not in attributes}
+        own |= {name: value for name, value in attributes.items() if value is not None}
+        self._replace(job, replace(job, own=own))
+
     def amend(self, id: int, attributes: Attributes) -> bool:
         """Change a cluster's own ad, and so at once all its jobs that do not override these attributes.
         False, and nothing is changed, if placement reads them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import sys
@@ -92,6 +93,26 @@ def amount(size: float) -> str:
     """Bytes, in the binary units of `request_memory`."""
     power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
     return f"{size / 1024**power:.{min(power, 1)}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
+
+
+def some_jobs(ids: Sequence[object]) -> str:
+    return ", ".join(map(str, ids[:3])) + (f" and {len(ids) - 3:,} more" if len(ids) > 3 else "")
+
+
+def kept(records: Sequence[Mapping[str, Any]]) -> str:
+    """What these records of `KeptOutputs` add up to."""
+    size, files = (sum(record[field] for record in records) for field in ("Bytes", "Files"))
+    sites = ", ".join(dict.fromkeys(record["Site"] for record in records))
+    names = list(dict.fromkeys(name for record in records for name in record["Names"]))
+    named = ", ".join(names[:3]) + ", ..." * (len(names) > 3)
+    return f"{amount(size)} in {plural(files, 'file')} kept at {sites} ({named})"
+
+
+def kept_of(ad: Mapping[str, Any]) -> str:
+    """For a job with outputs kept at a site. A submit file can give the attribute any value."""
+    with contextlib.suppress(LookupError, TypeError):
+        return kept(ad["KeptOutputs"]) if ad["KeptOutputs"] else ""
+    return ""
 
 
 def moment(seconds: float) -> str:

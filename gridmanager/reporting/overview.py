@@ -10,12 +10,15 @@ from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
+import msgspec
+
 from gridmanager.attributes import OUTPUT_NOTES, output_note
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, Job, State
 from gridmanager.manager import Manager
 from gridmanager.queue.selection import Selection
 from gridmanager.queue.store import Tally
+from gridmanager.reporting import output
 from gridmanager.reporting.why import obstacle
 
 MOST_EXAMINED = 5000
@@ -77,6 +80,18 @@ def notes(manager: Manager, clusters: Collection[int] = (), caller: Caller | Non
     if queue.counters.total[State.IDLE]:
         found += manager.pool.notes()
     return list(dict.fromkeys(found))[:20]
+
+
+def kept_notes(manager: Manager, chosen: Selection) -> list[str]:
+    """For the latest batches that have outputs kept at a site."""
+    found = []
+    for cluster, group in itertools.groupby(manager.kept.among(chosen).items(), lambda item: item[0].cluster):
+        jobs = dict(group)
+        what = output.kept(msgspec.to_builtins([record for theirs in jobs.values() for record in theirs]))
+        id = cluster if len(jobs) > 1 else min(jobs)
+        found.append(f"{output.some_jobs(list(jobs))}: {what}; `grid fetch {id}` brings them home")
+    more = len(found) - MOST_CAUSES
+    return [f"{more:,} older batches have outputs kept at sites"] * (more > 0) + found[-MOST_CAUSES:]
 
 
 def _obstacles(manager: Manager, clusters: Collection[int], caller: Caller) -> list[str]:

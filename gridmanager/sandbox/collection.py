@@ -10,7 +10,7 @@ from pathlib import Path
 from classads import to_json
 from gahp.store import Store
 from glidein.status import Result, printable
-from gridmanager.jobs import urls
+from gridmanager.jobs import kept, urls
 from gridmanager.jobs.events import Collected, NotCollected, StagedOut
 from gridmanager.jobs.job import Attributes, Job
 from gridmanager.sandbox.delivery import OutputSandbox
@@ -37,15 +37,17 @@ def conclude(
     succeeded = result.get("exit_code") == job.number("JobSuccessExitCode")
     outcome = RunOutcome.SUCCEEDED if succeeded else RunOutcome.FAILED
     with_files = succeeded or job.text("WhenToTransferOutput").upper() != "ON_SUCCESS"
+    over = kept.noted(job, succeeded, said) if (said := sandbox.delivery.get("kept")) else {}
     try:
         if bound := urls.outputs(job):
             _empty(urls.outbox(job))
         report = stage_out(job, sandbox, outcome, store, changed, with_files=with_files)
     except StageOutError as error:
         if not error.missing:
-            return not_collected(job, error, where)
+            # A batch job's are still in its sandbox, and share the fate of that.
+            return not_collected(job, error, where, over if job.attempt.in_pool else None)
         return _lacking(job, error, sandbox, where, store, changed)
-    return (StagedOut if bound else Collected)(job.attempt.tag, notes_of(report))
+    return (StagedOut if bound else Collected)(job.attempt.tag, {**notes_of(report), **over})
 
 
 def not_collected(

@@ -59,6 +59,8 @@ class StageOutReport:
     """Anything at all, a stream included."""
     skipped: list[str] = field(default_factory=list)
     """The names that were left behind."""
+    delivered: int = 0
+    """How many files, links and folders came."""
     streams: dict[str, str] = field(default_factory=dict)
     """The attributes by which `streams.find` knows them."""
 
@@ -99,6 +101,7 @@ def stage_out(
     changed: set[Path] | None = None,
     *,
     with_files: bool = True,
+    with_streams: bool = True,
 ) -> StageOutReport:
     """Put the streams and files in place. If the job succeeded and lacks a declared output, nothing is.
 
@@ -106,7 +109,9 @@ def stage_out(
     """
     if changed is None:
         with staged() as changed:
-            return stage_out(job, sandbox, outcome, store, changed, with_files=with_files)
+            return stage_out(
+                job, sandbox, outcome, store, changed, with_files=with_files, with_streams=with_streams
+            )
     folder = sandbox.folder
     try:
         there = {name: folder / name for name in os.listdir(folder)} if folder else {}
@@ -115,7 +120,8 @@ def stage_out(
         if missing and with_files and outcome is RunOutcome.SUCCEEDED:
             raise StageOutError(f"The job did not make its output {missing}", missing=missing)
         given = {name: there.get(name) or sandbox.streams.get(name, b"") for name in ("stdout", "stderr")}
-        report = work.run(items, {"Out": given["stdout"], "Err": given["stderr"]})
+        report = work.run(items, {"Out": given["stdout"], "Err": given["stderr"]} if with_streams else {})
+        report.delivered = len(items)
         left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there and with_files else []
     except OSError as error:
         raise _trouble(error, error.filename2 or error.filename or folder) from None

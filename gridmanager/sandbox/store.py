@@ -16,6 +16,7 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
+from gahp import arrivals
 from gahp.store import Store
 from gridmanager.config.store import StoreConfig
 from gridmanager.jobs.job import LIVE, SNAPSHOT, SNAPSHOTS
@@ -58,6 +59,7 @@ class StoreCollector:
     async def collect(self, room: int) -> bool:
         """Free what is not needed, leaving `room` bytes to finished jobs. False if now is not the time."""
         await asyncio.to_thread(ProvisionalOutputs(self._store.folder.parent).drop_old)
+        await asyncio.to_thread(arrivals.trim, self._store.folder.parent / "spool")
         roots = await asyncio.to_thread(self._store.roots)
         if self._paused:
             return False

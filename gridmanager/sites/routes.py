@@ -8,7 +8,7 @@ import classads
 from glidein.plan import Launch
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
-from gridmanager.jobs import keywords
+from gridmanager.jobs import kept, keywords
 from gridmanager.jobs.job import Attributes, Job
 from gridmanager.jobs.launch import launch_for
 
@@ -26,6 +26,8 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
     launch["setup"] = "\n".join(route.setup for route in applied if route.setup) or None
     launch["image"] = next((route.image for route in reversed(applied) if route.image), None)
     if not job.id.is_glidein:  # the rest is for the jobs that a glide-in runs, and not for itself
+        if launch["outputs"] is None and kept.has_budget(job):
+            launch["budget"] = (max(config.output_size, 1), config.output_files)
         if config.wrapper:
             launch["wrapper"] = config.wrapper
         if keyword := keywords.of(job.ad):

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, Protocol
 
+from gahp.arrivals import ArrivalCache
 from gahp.client import HelperDied
 from gahp.messages import Code, Fetch, SiteSettings, StatusReport, Tracked
 from gahp.server import Failure
@@ -213,10 +214,17 @@ class HelperSession:
             with staging_folder(job, tag, self._context.home.spool) as folder:
                 outputs, again = launch.declared_outputs(job), job.attempt.fetches > 0
                 fetch = Fetch(tag=tag, folder=str(folder), outputs=outputs, again=again)
+                if outputs is None:
+                    cache = ArrivalCache.of(
+                        self._context.home.spool, self._driver.name, job.cluster.remote_user
+                    )
+                    fetch["cache"] = str(cache.folder)
                 delivery = await self.helper.call("FETCH", fetch=fetch)
                 outcome: events.AttemptEvent = await self._context.in_thread(
                     conclude, job, result, OutputSandbox(folder, delivery), where, self._context.store
                 )
+            if "kept" in delivery and not isinstance(outcome, events.NotCollected):
+                await self.helper.call("KEEP", tag=tag)
         except Failure as failure:
             if failure.code == Code.PURGED:
                 return failures.purged(job, str(failure))

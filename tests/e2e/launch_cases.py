@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 HOG = "perl -e '$x = 1 x $ARGV[0]; sleep 2' 60000000"
 STEP = 'read n <step; echo "step $n"; echo "more $n" >&2; echo $((n + 1)) >step; [ $n = 2 ] || exit 85'
 CHECKPOINTS = "checkpoint_exit_code = 85\ntransfer_input_files = step\n"
+LONG_AGO = 1000000000.5
 THREADS = "echo $OMP_NUM_THREADS $MKL_NUM_THREADS $OPENBLAS_NUM_THREADS"
 HOOKS = {
     "prepare": 'echo made >by-hook; echo "Environment = \\"FROM=hook\\""; echo \'Arguments = "changed"\'',
@@ -107,10 +108,41 @@ CASES = {
         {"fixed": ("x" * 300_000, 0o444), "tool": ("", 0o750), "data/private": ("", 0o600)},
     ),
     "outputs": Case(
-        "echo new >new; echo more >>changed; mkdir folder; echo >folder/a; echo >.hidden",
-        "transfer_input_files = changed, untouched",
-        {"made": {"new": "new\n", "changed": "old\nmore\n", ".hidden": "\n", "folder/a": "\n"}},
-        {"changed": ("old\n", 0o644), "untouched": ("", 0o644)},
+        """echo new >new; echo more >>changed; mkdir -p folder/empty __pycache__; echo 1 >folder/a
+        echo 2 >.hidden; echo 3 >..two; echo 4 >'two\nlines'; ln -s folder/a link; echo >__pycache__/a.pyc
+        echo NEW >data/deep/edited; echo 5 >data/added
+        touch -r sly sly.time; echo NEW >sly; touch -r sly.time sly; rm sly.time
+        chmod 750 folder; chmod 700 folder/empty; chmod 640 folder/a
+        touch -d @1000000000.5 folder/* folder""",
+        "transfer_input_files = changed, untouched, data, sly",
+        {
+            "made": {"new": "new\n", "changed": "old\nmore\n", "folder/a": "1\n", "link": "1\n"}
+            | {".hidden": "2\n", "..two": "3\n", "two\nlines": "4\n", "sly": "NEW\n"}
+            | {"data/deep/edited": "NEW\n", "data/added": "5\n"},
+            "stamps": {
+                "folder": (0o750, LONG_AGO),
+                "folder/empty": (0o700, LONG_AGO),
+                "folder/a": (0o640, LONG_AGO),
+            },
+        },
+        dict.fromkeys(("changed", "untouched", "data/deep/edited", "data/same", "sly"), ("old\n", 0o644)),
+    ),
+    "moved_inputs": Case(
+        "mv a c; mv b a; mv c b; mv d renamed",
+        "transfer_input_files = a, b, d",
+        {"made": {"a/deep/f": "b\n", "b/deep/f": "a\n", "renamed/deep/f": "d\n"}},
+        {f"{name}/deep/f": (f"{name}\n", 0o644) for name in "abd"},
+    ),
+    "bad_outputs": Case(
+        """mkdir locked; for name in a locked/f secret z; do echo $name >$name; done; chmod 0 secret locked
+        yes | head -c 1200000 >large; touch -d @1000000000.5 large; chmod 200 large
+        mkfifo pipe; ln -s loop loop""",
+        sees={
+            "made": {name: f"{name}\n" for name in ("a", "locked/f", "secret", "z")}
+            | {"large": "y\n" * 600_000},
+            "stamps": {"large": (0o600, LONG_AGO)},
+            "OutputSkipped": "not brought back: loop, pipe",
+        },
     ),
     "declared": Case(
         "mkdir -p d/e; echo 1 >d/e/f; echo 2 >g; echo 3 >h",

@@ -108,6 +108,7 @@ def test_every_operation_of_the_core_answers_as_described(grid, conformance, tmp
     assert next(client.follow(events[0]["id"])) == events[1]
     assert client.why(cluster)["events"]
     assert client.batches(finished=True)["batches"][0]["counts"] == {"completed": 1}
+    assert not any(client.fetch([cluster])["counts"].values())
     (slot,) = client.page("slots", "Cpus > 0", attributes=["name"])["ads"]
     assert slot == {"Name": client.slots()[0]["Name"]}
 

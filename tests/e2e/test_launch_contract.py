@@ -98,6 +98,9 @@ class Route:
         seen["made"] = {path: text for path, text in files.items() if text != case.given.get(path, [None])[0]}
         if "HoldReason" in ad:
             seen["reason"] = re.fullmatch(r".*? at \w+: (.*)\. Mend that, .*", ad["HoldReason"])[1]
+        if "stamps" in case.sees:
+            found = {path: (folder / path).stat() for path in case.sees["stamps"]}
+            seen["stamps"] = {path: (each.st_mode & 0o777, each.st_mtime) for path, each in found.items()}
         if "usage" in case.sees:
             usage = ad["MemoryUsage"], ad["DiskUsage"], ad["RemoteUserCpu"] + ad["RemoteSysCpu"]
             seen["usage"] = (57 <= usage[0] < 140 and 2900 < usage[1] < 3200 and usage[2] > 0) or usage
@@ -176,6 +179,22 @@ def test_a_container_sees_only_its_own_job(route):
     (route.shared / "seen").touch()
     route.check(ids["container"], "container", CONTAINER)
     route.check(ids["neighbour"], "neighbour", neighbour)
+
+
+def test_what_passes_the_budget_is_kept_until_it_is_fetched(route):
+    grid, folder = route.grid, route.grid.folder / "flood"
+    grid.configure(route.site, "output_files = 20")
+    case = Case("mkdir tools; cd tools; seq 30 | xargs touch -d @1000000000; echo 1 >../result")
+    (id,) = route.submit({"flood": case}).values()
+    waited = grid("wait", id).stderr
+    assert (folder / "result").read_text() == "1\n"
+    if route.name != "second manager":  # a gateway has no lasting folder
+        told = f"0 B in 31 files kept at {route.site} (tools)"
+        assert all(told in text for text in (waited, grid("q").stdout, grid("history", id).stdout))
+        assert not (folder / "tools").exists()
+        grid("fetch", id)
+    assert [path.stat().st_mtime for path in (folder / "tools").iterdir()] == [1e9] * 30
+    assert "KeptOutputs" not in grid.job(id)
 
 
 def test_a_wrapper_starts_each_job(route):

@@ -11,7 +11,7 @@ from gridmanager.pool.results import LANES, Results
 
 
 async def test_a_saved_result_is_neither_cut_by_a_dropped_link_nor_doubled_by_a_second_reading(tmp_path):
-    results, worker = Results(None, tmp_path, Store(tmp_path), None, None), object()
+    results, worker = Results(None, tmp_path, Store(tmp_path), None, None), Mock()
 
     def receive(start, data):
         results.file(worker, {"set": "one", "name": "work/made", "mode": 0o644, "start": start}, data)

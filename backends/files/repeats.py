@@ -1,0 +1,76 @@
+"""Finds the outputs of a batch job that its site has sent before. That needs GNU find and sha256sum there."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import shlex
+import tarfile
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from backends.files.folder import Folder
+from backends.runner.listing import LargeOutput
+from gahp.arrivals import ArrivalCache
+from glidein.outputs import SHARED_FILE
+
+_DIGEST = r"""xargs -0 sh -c 'find "$@" -maxdepth 0 -printf "%y %s %m %T@ %p\0" &&
+    find "$@" -maxdepth 0 -type f -size +SIZEc -exec sha256sum -z {} +' sh"""
+_RECORD = re.compile(
+    r"(?:([a-z]) (\d{1,18}) ([0-7]{1,4}) (-?\d{1,12}\.\d+)|([0-9a-f]{64}) ) (.+)", re.A | re.S
+)
+
+
+async def hashed(
+    folder: Folder, run: str, large: Sequence[LargeOutput]
+) -> tuple[list[str], list[tuple[LargeOutput, str]]] | None:
+    """The names of all the outputs, and the site's hash of each sizeable file. None if that fails."""
+    command = _DIGEST.replace("SIZE", str(SHARED_FILE - 1))
+    names = b"".join(os.fsencode(file.name) + b"\0" for file in large)
+    reply = await folder.run(
+        f"cd {shlex.quote(run)}/work && cat ../small - | {command}", names, transfer=True
+    )
+    records = [_RECORD.fullmatch(record) for record in os.fsdecode(reply.output).split("\0")[:-1]]
+    if reply.status or reply.errors.strip() or not all(records):
+        return None
+    hashes = {record[6]: record[5] for record in records if record and record[5]}
+    entries = [record.group(6, 2, 3, 4) for record in records if record and record[1]]
+    return [entry[0] for entry in entries], [
+        (LargeOutput("", name, int(size), int(mode, 8), float(mtime)), hashes[name])
+        for name, size, mode, mtime in entries
+        if name in hashes
+    ]
+
+
+def recall(cache: ArrivalCache, files: Iterable[tuple[LargeOutput, str]], home: Path) -> list[LargeOutput]:
+    """Those of these that came before. Each is now `large.N` in the folder. It blocks."""
+    known: list[LargeOutput] = []
+    for file, hash in files:
+        if cache.get(hash, target := home / f"large.{len(known)}"):
+            if _hash(target) == hash:  # a crash may have damaged it
+                known.append(file)
+            else:
+                target.unlink()
+    return known
+
+
+def remember(cache: ArrivalCache, home: Path, large: Iterable[Path]) -> None:
+    """Add what has just come to the cache. It blocks."""
+    for path in large:
+        cache.add(path, _hash(path))
+    if not (home / "pack.tar").exists():
+        return
+    draft = home / "member"
+    with tarfile.open(home / "pack.tar", "r:", ignore_zeros=True) as pack:
+        for member in pack:
+            sizeable = member.isreg() and not member.issparse() and SHARED_FILE <= member.size <= 2 << 20
+            if sizeable and (file := pack.extractfile(member)):
+                draft.write_bytes(content := file.read())
+                cache.add(draft, hashlib.sha256(content).hexdigest())
+                draft.unlink()
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

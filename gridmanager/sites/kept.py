@@ -1,0 +1,128 @@
+"""Knows which jobs have outputs kept at sites, and fetches or discards those when the user asks."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from gahp.messages import Delivery
+from gahp.store import Store
+from gridmanager.errors import UserError
+from gridmanager.jobs import kept
+from gridmanager.jobs.job import Job, JobId
+from gridmanager.jobs.kept import KeptRecord
+from gridmanager.queue.queue import Change, Queue
+from gridmanager.queue.selection import Selection
+from gridmanager.sandbox.collection import notes_of
+from gridmanager.sandbox.delivery import OutputSandbox
+from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.stageout import StageOutError, stage_out, staging_folder
+from gridmanager.sites.registry import Sites
+
+_SETTING = "kept/"
+
+
+class KeptIndex:
+    """The jobs' ads say what is kept. This has a copy, so that nothing need search the history for it."""
+
+    def __init__(self, queue: Queue, sites: Sites, store: Store) -> None:
+        self._queue, self._sites, self._store = queue, sites, store
+        self._clusters: defaultdict[int, dict[JobId, list[KeptRecord]]] = defaultdict(dict)
+        self._busy: WeakValueDictionary[JobId, asyncio.Lock] = WeakValueDictionary()
+        for name, listed in queue.store.settings(_SETTING).items():
+            id = JobId(*map(int, name.split(".")))
+            self._clusters[id.cluster][id] = msgspec.convert(listed, list[KeptRecord])
+        queue.recorders.append(self._record)
+
+    def __contains__(self, cluster: int) -> bool:
+        return cluster in self._clusters
+
+    def among(self, chosen: Selection) -> dict[JobId, list[KeptRecord]]:
+        """In order of id."""
+        whole = () if chosen.owner else self._clusters.keys() if chosen.everything else chosen.clusters
+        found = {id: theirs for cluster in whole for id, theirs in self._clusters.get(cluster, {}).items()}
+        found |= {id: self._of(id) for id in chosen.jobs if self._of(id)}
+        return dict(sorted(found.items()))
+
+    def at(self, site: str) -> list[JobId]:
+        return [id for id, theirs in self.among(Selection()).items() if any(r.site == site for r in theirs)]
+
+    def abandon(self, site: str) -> None:
+        """Stop recording what is kept there. The files stay."""
+        for id in self.at(site):
+            self._write(id, [record for record in self._of(id) if record.site != site])
+
+    async def settle(self, id: JobId, paths: Sequence[str], discard: bool) -> list[str]:
+        """Bring home these paths or all, unless `discard`, and free them at the site. Raises Failure.
+
+        The latest run comes first, so that its files get the usual names. Returns what the user should know.
+        """
+        notes: list[str] = []
+        async with self._busy.setdefault(id, asyncio.Lock()):
+            for record in self._of(id)[::-1][: 1 if paths else None]:
+                driver = self._sites.named(record.site)
+                if not discard:
+                    said, whole = await self._fetch(id, record, paths)
+                    notes += said
+                    if not whole:
+                        notes.append(
+                            f"{id}: nothing is freed at {record.site} until `grid fetch {id} --discard`"
+                        )
+                        continue
+                left = await driver.call("FREE", tag=record.tag, paths=paths)
+                now = [KeptRecord.reported(record.tag, record.site, record.succeeded, left)] if left else []
+                self._write(id, [new for old in self._of(id) for new in (now if old == record else [old])])
+                await self._queue.durable()
+        return notes
+
+    async def _fetch(self, id: JobId, record: KeptRecord, paths: Sequence[str]) -> tuple[list[str], bool]:
+        """Also returns whether the site could send everything."""
+        job = self._job(id).overlaid({"TransferOutput": None})
+        driver = self._sites.named(record.site)
+        outcome = RunOutcome.SUCCEEDED if record.succeeded else RunOutcome.FAILED
+        try:
+            with staging_folder(job, f"{record.tag}.kept", driver.home.spool) as folder:
+                delivery: Delivery = await driver.call(
+                    "RECOVER", tag=record.tag, paths=paths, folder=str(folder)
+                )
+                sandbox, whole = OutputSandbox(folder, delivery), not (folder / "left").exists()
+                report = await asyncio.to_thread(
+                    stage_out, job, sandbox, outcome, self._store, with_streams=False
+                )
+        except StageOutError as error:
+            raise UserError(f"{error}. They are still kept at {record.site}") from None
+        notes = [f"{id}: {text}" for text in notes_of(report).values()]
+        if not paths and (absent := record.files - report.delivered) > 0 and whole:
+            notes.append(
+                f"{id}: {record.site} no longer had at least {absent:,} of the {record.files:,} files"
+            )
+        return notes, whole
+
+    def _job(self, id: JobId) -> Job:
+        job = self._queue.get(id)
+        assert job  # history spares a cluster that has anything kept
+        return job
+
+    def _of(self, id: JobId) -> list[KeptRecord]:
+        return self._clusters.get(id.cluster, {}).get(id, [])
+
+    def _write(self, id: JobId, records: list[KeptRecord]) -> None:
+        self._queue.annotate(self._job(id), kept.attributes(records))
+        self._index(id, records)
+
+    def _record(self, change: Change) -> None:
+        before, job, _ = change
+        if job.own.get(kept.ATTRIBUTE) != before.own.get(kept.ATTRIBUTE):
+            self._index(job.id, kept.records(job))
+
+    def _index(self, id: JobId, records: list[KeptRecord]) -> None:
+        self._queue.remember(f"{_SETTING}{id}", msgspec.to_builtins(records) or None)
+        self._clusters[id.cluster][id] = records
+        if not records:
+            del self._clusters[id.cluster][id]
+        if not self._clusters[id.cluster]:
+            del self._clusters[id.cluster]
