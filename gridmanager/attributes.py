@@ -71,6 +71,15 @@ class JobAttribute(NamedTuple):
         return f"{self.commands} {self.name}".lower().split() if self.commands else []
 
 
+INHERITED = "GridInheritedEnvironment"
+"""The variables that `getenv` takes, written as `Environment` is. The manager moves them to a file."""
+ENVIRONMENT_FILE = "GridEnvironmentFile"
+"""Names that file, which is private."""
+DESCRIPTION = "GridDescription"
+"""In a submit's first ad: all that is needed to make its jobs again. The manager keeps it apart."""
+OVERRIDES = "GridOverrides"
+"""The KEY=VALUE words with which a job has been edited, in order."""
+
 Row = JobAttribute
 FLAG, NUMBER, TEXT, LONG_TEXT, PATHS, _, AMOUNT, EXPRESSION = ValueKind
 READ, WRITTEN, CREDENTIAL = PathUse
@@ -98,6 +107,8 @@ ATTRIBUTES = (
     Row("Arguments", "arguments args", "arguments", LONG_TEXT, default="", literal=str),
     Row("Environment", "environment env", "environment", LONG_TEXT, None, "", "environment", str),
     Row("", "getenv get_env", rule="environment"),
+    Row(INHERITED, remote=LONG_TEXT),
+    Row(OVERRIDES, remote=LONG_TEXT),
     Row("HookKeyword", remote=TEXT, permission="hooks"),
     # What it needs
     Row("RequestCpus", "request_cpus", "amount", AMOUNT, default=1),

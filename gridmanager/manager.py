@@ -22,6 +22,7 @@ from gridmanager.queue.database import Database
 from gridmanager.queue.eventlog import UserLogs
 from gridmanager.queue.queue import Queue
 from gridmanager.sandbox.checkpoints import Checkpoints
+from gridmanager.sandbox.environments import Environments
 from gridmanager.sandbox.snapshots import Snapshots
 from gridmanager.sandbox.spools import Spools
 from gridmanager.scheduling.blackholes import BlackHoleDetector
@@ -62,8 +63,9 @@ class Manager:
         self.kept = KeptIndex(self.queue, self.sites, self.store)
         self.spools = Spools(home.spool)
         self.snapshots = Snapshots(self.store, self.queue, lambda: self.config.store)
+        self.environments = Environments(home.spool, self.queue, lambda: self.config.store.keep)
         self.submissions = Submissions(
-            self.queue, self.sites, self.credential_monitor, self.spools, self.snapshots
+            self.queue, self.sites, self.credential_monitor, self.spools, self.snapshots, self.environments
         )
         self.logs = UserLogs(self.queue)
         self.notes: list[Callable[[], list[str]]] = []
@@ -90,6 +92,7 @@ class Manager:
         for work in (self.broker.run, self.logs.run, Periodic(self.queue).run, self._follow_config):
             self.tasks.keep(work)
         self.tasks.keep(self.snapshots.collector.run)
+        self.tasks.keep(self.environments.run)
 
     def is_awaited(self, cluster: int) -> bool:
         return any(covers(cluster) for covers in self.waits)

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator, Callable, Collection
+import itertools
+from collections.abc import AsyncIterator, Callable, Collection, Mapping
+from typing import Annotated
 
 from aiohttp import web
+from msgspec import Meta
 
 from gridmanager.api.access import caller
 from gridmanager.api.base import AD, CHANGED, MANAGER, JobChoice, selection
@@ -14,7 +17,7 @@ from gridmanager.errors import Forbidden, StorageError, UserError
 from gridmanager.intake.authorisation import LONGEST_TEXT
 from gridmanager.jobs import keywords
 from gridmanager.jobs.events import Edit, Forget, Hold, Recall, Release, Remove, Retry
-from gridmanager.jobs.job import FINISHED, LIVE, WAITING_AT_SITE, Job, State
+from gridmanager.jobs.job import FINISHED, LIVE, WAITING_AT_SITE, Attributes, Job, State
 from gridmanager.jobs.launch import launch_for
 from gridmanager.jobs.placename import PlaceKind
 from gridmanager.queue.database import encode
@@ -35,6 +38,7 @@ class ActionRequest(JobChoice):
 
 class EditRequest(JobChoice):
     attributes: AD | None = None
+    each: Annotated[Mapping[str, AD], Meta(description="Further attributes for single jobs, by id")] = {}
     site: str | None = None
 
 
@@ -87,13 +91,13 @@ async def remove(request: web.Request, body: ActionRequest, *, force: bool = Fal
 @routes.add("POST /v1/jobs/edit", CHANGED, remote=True)
 async def edit(request: web.Request, body: EditRequest) -> Json:
     """Change attributes."""
-    admission = request.app[MANAGER].submissions.admission(caller(request), body.site)
-    if not (edits := admission.edits(body.attributes)):
+    edits = _edits(request, body)
+    if not (body.attributes or body.each or body.site):
         raise UserError("say what to change, as in `grid edit 12 request_memory=4GB`")
     notes: dict[str, None] = {}
 
     def act(queue: Queue, job: Job) -> Job:
-        edited = queue.apply(job, Edit({**edits, **snapshot(job)}))
+        edited = queue.apply(job, Edit({**edits(job), **snapshot(job)}))
         if job.state in (*WAITING_AT_SITE, State.RUNNING) and _submission(edited) != _submission(job):
             if job.state is State.RUNNING:
                 notes["a job that is running goes on as it was started"] = None
@@ -102,7 +106,7 @@ async def edit(request: web.Request, body: EditRequest) -> Json:
 
     manager = request.app[MANAGER]
     pages = selection(request, body.ids, body.constraint).pages(
-        manager.queue, LIVE if names_sources(edits) else ()
+        manager.queue, LIVE if any(map(names_sources, [body.attributes or {}, *body.each.values()])) else ()
     )
     async with manager.snapshots.renewing(pages, edits, only_new=True) as snapshot:
         return await _act(request, body, LIVE, act, notes)
@@ -114,12 +118,17 @@ async def retry(
 ) -> Json:
     """Run finished jobs again; with `failed`, only those that failed, and those held by a fault.
 
-    They get a new snapshot of their program and inputs, unless `same_files`.
+    They get a new snapshot of their program and inputs, unless `same_files`. A name means the latest batch
+    that has it.
     """
     manager = request.app[MANAGER]
-    edits = manager.submissions.admission(caller(request), body.site).edits(body.attributes)
+    edits, who = _edits(request, body), caller(request)
+    latest = (manager.queue.store.clusters_named(str(id), who.remote_user) for id in body.ids)
+    body.ids = [
+        id if _is_id(id) else max(named, default=id) for id, named in zip(body.ids, latest, strict=True)
+    ]
     reason, ended = "run again by `grid retry`", {State.FAILED} if failed else FINISHED
-    if (who := caller(request)).grants:
+    if who.grants:
         pages = selection(request, body.ids, body.constraint).pages(manager.queue, ended)
         if count := sum([len(page) async for page in pages]):
             manager.submissions.require_room(who, count)
@@ -131,7 +140,7 @@ async def retry(
             manager.submissions.require_room(who, 1)
         manager.black_holes.rearm(job.id.cluster)
         job = queue.apply(job, (Release if job.state in _HELD else Retry)(reason, snapshot(job)))
-        return queue.apply(job, Edit(edits)) if edits else job
+        return queue.apply(job, Edit(own)) if (own := edits(job)) else job
 
     pages = selection(request, body.ids, body.constraint).pages(manager.queue, _HELD | ended)
     async with manager.snapshots.renewing(pages, edits, only_new=same_files, running_again=True) as snapshot:
@@ -146,6 +155,18 @@ async def reschedule(request: web.Request, body: JobChoice) -> Json:
     return await _act(request, body, WAITING_AT_SITE, lambda queue, job: queue.apply(job, event))
 
 
+def _edits(request: web.Request, body: EditRequest) -> Callable[[Job], Attributes]:
+    """Check a request's changes, and give the function that says what they are for one job."""
+    manager = request.app[MANAGER]
+    admission = manager.submissions.admission(caller(request), body.site)
+    shared, each = admission.edits(body.attributes), {id: admission.edits(ad) for id, ad in body.each.items()}
+    return lambda job: manager.environments.filed(job.id.cluster, shared | each.get(str(job.id), {}))
+
+
+def _is_id(id: str | int) -> bool:
+    return str(id).replace(".", "", 1).isdecimal()
+
+
 async def _act(
     request: web.Request,
     body: JobChoice,
@@ -153,7 +174,9 @@ async def _act(
     act: Callable[[Queue, Job], Job],
     notes: Collection[str] = (),
 ) -> Json:
-    queue, changed = request.app[MANAGER].queue, 0
+    queue, changed, batches = request.app[MANAGER].queue, 0, dict[int, str]()
+    if body.constraint is not None and not body.constraint.strip():
+        raise UserError("the constraint is empty; give an expression, or leave it out")
     chosen = selection(request, body.ids, body.constraint)
     if caller(request).remote and isinstance(body, ActionRequest) and len(body.reason) > LONGEST_TEXT:
         raise UserError(f"the reason is longer than {LONGEST_TEXT:,} characters")
@@ -161,11 +184,13 @@ async def _act(
         await _bound_edit(len(encode(body.attributes)), chosen.pages(queue, states))
     try:
         async for page in chosen.pages(queue, states):
-            changed += sum(act(queue, job) is not job for job in page)
+            for job in (job for job in page if act(queue, job) is not job):
+                changed, batches[job.id.cluster] = changed + 1, job.cluster.name
         queue.commit()
     except StorageError as error:
         raise StorageError(f"{error}; {changed} changes wait in memory until that is mended") from None
-    return {"changed": changed, "notes": list(notes)}
+    named = [{"cluster": id, "name": name} for id, name in itertools.islice(batches.items(), 1000)]
+    return {"changed": changed, "notes": list(notes), "batches": named}
 
 
 async def _bound_edit(size: int, pages: AsyncIterator[list[Job]]) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Annotated
+from typing import Annotated, NotRequired
 
 from aiohttp import web
 from msgspec import Meta
@@ -40,7 +40,8 @@ AD: JsonType = Annotated[
     Meta(title="Ad", description='A ClassAd in HTCondor\'s JSON form, where an expression is "/Expr(…)/"'),
 ]
 PAGE = record("Page", ads=list[AD], next=str | None)
-CHANGED = record("Changed", changed=int, notes=list[str])
+_BATCH: JsonType = record(cluster=int, name=str)
+CHANGED = record("Changed", changed=int, notes=list[str], batches=NotRequired[list[_BATCH]])
 CAUSE: JsonType = record("Cause", state=str, cause=str, count=int, jobs=list[str])
 COUNTS: JsonType = noted(dict[str, int], "Jobs by their GridState")
 

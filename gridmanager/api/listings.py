@@ -118,6 +118,13 @@ async def batches(request: web.Request, *, ids: Ids = (), finished: bool = False
     return {"batches": rows, "causes": causes, "notes": notes}
 
 
+@routes.add("GET /v1/batches/{id}/description", record(record=str | None), remote=True, private=True)
+async def description(request: web.Request) -> Json:
+    """What a batch's jobs were made from."""
+    job = one_job(request, selection(request, [request.match_info["id"]]))
+    return {"record": request.app[MANAGER].queue.store.description(job.id.cluster)}
+
+
 @routes.add("GET /v1/jobs/{id}/{stream:stdout|stderr}/{offset:[0-9]{1,18}}", _OUTPUT, remote=True)
 async def output(request: web.Request) -> Json:
     """The next part of stdout or stderr, also while the job runs."""

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import shlex
+import sys
 from typing import Annotated, Any
 
 import typer
 
+from gridmanager.cli.editing import requests
 from gridmanager.cli.options import Constraint, Ids, SiteOption, flag, option
 from gridmanager.client import Client
-from gridmanager.errors import UserError
+from gridmanager.errors import UserError, listed
 from gridmanager.reporting import output
 
 app = typer.Typer()
@@ -67,10 +69,10 @@ def edit(
 
     Example: grid edit 12 request_memory=8GB batch_queue=long
     """
-    ids, attributes = _split(words)
-    if not attributes and not site:
+    ids, changes = _split(words)
+    if not changes and not site:
         raise UserError("say what to change, as in `grid edit 12 request_memory=4GB`")
-    _act("edit", "edited", ids, constraint, everything, attributes=attributes, site=site)
+    _act("edit", "edited", ids, constraint, everything, changes, site=site)
 
 
 @app.command()
@@ -85,13 +87,15 @@ def retry(
 ) -> None:
     """Run finished jobs again, under the same ids, with any changes and with their files as they are now.
 
+    A name means the latest batch that has it.
+
     Example: grid retry 12 --failed request_memory=8GB
     """
-    ids, attributes = _split(words)
-    if not ids and not constraint:
+    ids, changes = _split(words)
+    if not ids and constraint is None:
         raise UserError("say which jobs, as in `grid retry 12 --failed`")
     options = {"failed": failed} | ({"same_files": True} if same_files else {})
-    _act("retry", "queued again", ids, constraint, False, attributes=attributes, site=site, **options)
+    _act("retry", "queued again", ids, constraint, False, changes, site=site, **options)
 
 
 @app.command()
@@ -103,22 +107,46 @@ def reschedule(ids: Ids = None, constraint: Constraint = None, everything: Every
     _act("reschedule", "taken back", ids, constraint, everything)
 
 
-def _split(words: list[str] | None) -> tuple[list[str], dict[str, Any]]:
-    from gridmanager.submit import attributes
-
-    given = words or []
-    return [word for word in given if "=" not in word], attributes([word for word in given if "=" in word])
+def _split(words: list[str] | None) -> tuple[list[str], list[str]]:
+    return [word for word in words or () if "=" not in word], [word for word in words or () if "=" in word]
 
 
 def _act(
-    action: str, done: str, ids: list[str] | None, constraint: str | None, everything: bool, **more: Any
+    action: str,
+    done: str,
+    ids: list[str] | None,
+    constraint: str | None,
+    everything: bool,
+    changes: list[str] | None = None,
+    **more: Any,
 ) -> None:
+    if constraint is not None and not constraint.strip():
+        raise UserError("--constraint is empty; give an expression, or leave the option out")
     if not (ids or constraint or everything):
         raise UserError("say which jobs: give their ids, --constraint or --all")
     if ids and everything:
         raise UserError("give either ids or --all")
-    reply = Client().act(action, ids or (), constraint, **more)
-    print(f"{output.plural(reply['changed'], 'job')} {done}.")
-    output.warn(reply["notes"], "note")
-    if ids and not constraint and not reply["changed"]:
+    client, retrying = Client(), action == "retry"
+    parts: list[tuple[Any, dict[str, Any]]] = [(ids or None, {})]
+    if changes or retrying:
+        chosen = [_latest(client, id) for id in ids or ()] if retrying else ids or []
+        parts = requests(client, chosen, constraint, changes or [], retrying)
+    replies = [client.act(action, own, constraint, **more, **edits) for own, edits in parts]
+    changed = sum(reply["changed"] for reply in replies)
+    batches = {
+        f"{batch['cluster']} ({batch['name']})": None
+        for reply in replies
+        for batch in reply.get("batches", ())
+    }
+    print(f"{output.plural(changed, 'job')} {done}.")
+    if batches:
+        print(output.plain(f"In batch{'es' * (len(batches) > 1)} {listed(batches, 5)}."), file=sys.stderr)
+    output.warn(dict.fromkeys(note for reply in replies for note in reply["notes"]), "note")
+    if ids and not constraint and not changed:
         output.warn([f"`grid q --all {shlex.join(ids)}` shows what state they are in"], "note")
+
+
+def _latest(client: Client, id: str) -> str:
+    if id.replace(".", "", 1).isdecimal():
+        return id
+    return str(max(batch["cluster"] for batch in client.batches([id])["batches"]))

@@ -65,7 +65,7 @@ def move() -> None:
             stack.callback(Lock(home).sign_off)
         except AlreadyRunning:
             raise UserError("a manager or a standby is running; stop it, and try again") from None
-        with contextlib.closing(Database(home.database)) as source:
+        with contextlib.closing(Database(home.database, spool=home.spool)) as source:
             counts = moving.move(source, target)
         names = (home.database.with_suffix(f".sqlite.moved{n or ''}") for n in itertools.count())
         kept = home.database.rename(next(name for name in names if not name.exists()))

@@ -144,7 +144,7 @@ def park(
     Example: grid glidein park north 12
     """
     client = Client()
-    parked = client.act("park", ids or (), constraint, site=site, limit=limit)["changed"]
+    parked = client.act("park", ids or None, constraint, site=site, limit=limit)["changed"]
     moving = 'Parked =?= true && GridState == "submitting"'
     while list(client.jobs(ids or (), moving, limit=1)):
         time.sleep(0.5)

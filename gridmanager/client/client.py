@@ -67,6 +67,7 @@ class Client:
 
         `jobs` is given the cluster's id. It yields the first job's ad, then each other job's differences.
         Their inputs are sent along to a remote manager. A second submit with the same `key` queues nothing.
+        If it is a `Description`'s own `jobs`, the description is kept too, for `grid edit` to build on.
         """
         for _ in range(TRIES):
             try:
@@ -76,7 +77,7 @@ class Client:
                         from gridmanager.client.spooling import spooled
 
                         ads = spooled(ads, transaction, pinned=site is not None)
-                    return transaction.commit(ads)
+                    return transaction.commit(ads, getattr(getattr(jobs, "__self__", None), "record", None))
             except ApiError as error:
                 if error.status != 410:  # the manager restarted
                     raise
@@ -204,10 +205,22 @@ class Client:
         return outcome
 
     def act(
-        self, action: str, ids: Sequence[str] = (), constraint: str | None = None, **options: Any
+        self, action: str, ids: Sequence[str] | None = None, constraint: str | None = None, **options: Any
     ) -> Json:
-        """`action` is hold, release, remove, edit, retry or reschedule. With nothing to select by, on all."""
-        return self._object("POST", f"jobs/{action}", {"ids": list(ids), "constraint": constraint, **options})
+        """`action` is hold, release, remove, edit, retry or reschedule.
+
+        With neither ids nor a constraint it acts on all jobs, but an empty list of ids names none.
+        """
+        if ids is not None and not ids and constraint is None:
+            return {"changed": 0, "notes": [], "batches": []}
+        return self._object(
+            "POST", f"jobs/{action}", {"ids": list(ids or ()), "constraint": constraint, **options}
+        )
+
+    def submit_record(self, cluster: int) -> str | None:
+        """What `Description.record` gave at its submit, if it came from a submit file."""
+        record: str | None = self.connection.safe_call("GET", f"batches/{cluster}/description")["record"]
+        return record
 
     def output(self, id: str, stream: str, offset: int) -> Json:
         """The next part of `stdout` or `stderr`, as bytes in `data`."""

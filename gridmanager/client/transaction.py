@@ -3,15 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
+import shutil
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self, TypedDict
 
+from gridmanager.attributes import DESCRIPTION
 from gridmanager.client import umask
 from gridmanager.client.connection import Connection
 from gridmanager.client.spool import Spool
 from gridmanager.errors import UserError
+
+_LONGEST_RECORD, _LONGEST_REMOTE_RECORD = 12 << 20, 128 << 10
+"""They leave room in the longest ad that a manager takes."""
 
 
 class QueuedCluster(TypedDict):
@@ -43,12 +49,27 @@ class Transaction(Spool):
             with contextlib.suppress(UserError):  # it then times out
                 self.roll_back()
 
-    def commit(self, ads: Iterable[Mapping[str, Any]]) -> CommitReply:
-        """`ads` has the first job's ad, then each other job's differences from it."""
-        encode = json.JSONEncoder(separators=(",", ":")).encode
-        with tempfile.SpooledTemporaryFile(8 << 20) as file:
-            for ad in ads if self._connection.url else umask.added(ads):
-                file.write(f"{encode(ad)}\n".encode())
+    def commit(
+        self, ads: Iterable[Mapping[str, Any]], record: Callable[[], str | None] | None = None
+    ) -> CommitReply:
+        """`ads` has the first job's ad, then each other job's differences from it.
+
+        `record` is called after the last ad, and gives the description that `grid edit` is to build on.
+        """
+        encode, given = (
+            json.JSONEncoder(separators=(",", ":")).encode,
+            iter(ads if self._connection.url else umask.added(ads)),
+        )
+        with tempfile.SpooledTemporaryFile(8 << 20) as rest, tempfile.SpooledTemporaryFile(8 << 20) as file:
+            first = list(itertools.islice(given, 1))
+            for ad in given:
+                rest.write(f"{encode(ad)}\n".encode())
+            text = record() if record else None
+            fits = text and len(text) <= (_LONGEST_REMOTE_RECORD if self._connection.url else _LONGEST_RECORD)
+            for ad in first:
+                file.write(f"{encode({**ad, DESCRIPTION: text} if fits else ad)}\n".encode())
+            rest.seek(0)
+            shutil.copyfileobj(rest, file)
             receipt: CommitReply = self._connection.safe_call("PUT", f"transactions/{self.key}", file=file)
         self.committed = True
         return receipt

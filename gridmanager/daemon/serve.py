@@ -67,7 +67,7 @@ async def _serve(home: Home, lock: Lock | LeaderLock, ready: Callable[[], None])
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    manager = Manager(home, Database(lock.place, declared=True))
+    manager = Manager(home, Database(lock.place, declared=True, spool=home.spool))
     app = make_app(manager, stopping)
     for install in EXTRAS:
         install(app)

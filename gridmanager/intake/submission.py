@@ -11,6 +11,7 @@ from typing import Any
 
 from gahp.messages import Code
 from gahp.server import Failure
+from gridmanager.attributes import DESCRIPTION, INHERITED
 from gridmanager.config.sites import is_resource
 from gridmanager.delegation.credential import WatchedCredential
 from gridmanager.delegation.monitor import CredentialMonitor
@@ -21,6 +22,8 @@ from gridmanager.jobs.credentials import ATTRIBUTES, JobCredential, credentials_
 from gridmanager.jobs.job import Attributes, Cluster, Job, JobId, State
 from gridmanager.queue.changes import Write
 from gridmanager.queue.queue import AT_ONCE, Queue
+from gridmanager.queue.store import ADD_DESCRIPTION
+from gridmanager.sandbox.environments import Environments
 from gridmanager.sandbox.snapshots import Recorder, Snapshots, names_sources, sources_of
 from gridmanager.sandbox.spools import Spools
 from gridmanager.sites.registry import Sites
@@ -49,7 +52,9 @@ class Submissions:
         credential_monitor: CredentialMonitor,
         spools: Spools,
         snapshots: Snapshots,
+        environments: Environments,
     ) -> None:
+        self._environments = environments
         self._snapshots = snapshots
         self._spools = spools
         self.rules: list[Rule] = []
@@ -110,6 +115,7 @@ class Submissions:
                 admission = self.admission(caller, site, folder)
                 return await self._add(ads, key, id, admission, caller, writes, recorder)
         except UserError:
+            self._environments.discard(id)
             if not cluster:
                 await self._spools.discard(caller.remote_user, id)  # the folder of a log
                 self._queue.unreserve(id)
@@ -127,9 +133,14 @@ class Submissions:
         writes: Sequence[Write],
         recorder: Recorder | None,
     ) -> Receipt:
+        described: list[Write] = []
+
         def admitted() -> tuple[dict[str, Any], Iterator[dict[str, Any]]]:
             given = iter(ads(id))
-            shared = admission.shared(next(given, None), id, int(self._queue.clock()))
+            if isinstance(ad := next(given, None), dict) and isinstance(ad.get(DESCRIPTION), str):
+                described[:] = [(ADD_DESCRIPTION, {"cluster": id, "record": ascii(ad[DESCRIPTION])[1:-1]})]
+                ad = {name: value for name, value in ad.items() if name != DESCRIPTION}
+            shared = admission.shared(ad, id, int(self._queue.clock()))
             return shared, _differences(admission, given)
 
         varying = await _names_in(itertools.islice(ads(id), 1, None))
@@ -148,10 +159,15 @@ class Submissions:
             credentials = await self._credential_monitor.examine(uses)
             warnings += self._credential_monitor.adopt(id, credentials)
             shared, differences = _described(credentials, shared, differences)
+        shared = self._environments.filed(id, shared)
+        if INHERITED.lower() in varying:
+            differences = (self._environments.filed(id, own) for own in differences)
         warnings += (warning for advise in self.advisers for warning in advise(shared))
         try:
             counted = self._within_quota(caller, id, differences) if caller.grants else differences
-            return Receipt(*await self._queue.submit(id, key, shared, counted, writes), warnings)
+            return Receipt(
+                *await self._queue.submit(id, key, shared, counted, [*writes, *described]), warnings
+            )
         finally:
             self._arriving[caller.user].pop(id, None)
 

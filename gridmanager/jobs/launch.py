@@ -11,15 +11,12 @@ from classads import UNDEFINED
 from classads.arguments import split_arguments, split_environment
 from gahp.dialects import without_job_variables
 from glidein.plan import FETCH_FOLDER, Input, Launch, thread_counts
-from gridmanager.attributes import Universe
+from gridmanager.attributes import ENVIRONMENT_FILE, Universe
 from gridmanager.client.paths import sandbox_name, split_list
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import LOCAL, SNAPSHOT, SNAPSHOTS, Job
 from gridmanager.jobs.lists import split_input_remaps
 from gridmanager.jobs.locations import Location, is_url
-
-ENVIRONMENT_FILE = "GridEnvironmentFile"
-"""Names a file of further variables, written as `Environment` is. They may be secret, and an ad is not."""
 
 
 def launch_for(job: Job, tag: str) -> Launch:
@@ -39,7 +36,7 @@ def launch_for(job: Job, tag: str) -> Launch:
         program=program,
         program_is_input=send_program,
         argv=split_arguments(job.text("Arguments")),
-        env=without_job_variables(_unlisted_environment(job) | split_environment(job.text("Environment"))),
+        env=without_job_variables(inherited_environment(job) | split_environment(job.text("Environment"))),
         directory=job.text("RemoteIwd") or (None if travels else job.text("Iwd")),
         stdin=stdin,
         stdout=bool(out) if not out or transfers(job, "Out") else out,
@@ -146,12 +143,16 @@ def _sends_program(job: Job) -> bool:
     return transfers(job) and job.flag("TransferExecutable", True)
 
 
-def _unlisted_environment(job: Job) -> dict[str, str]:
+def inherited_environment(job: Job) -> dict[str, str]:
     if not (path := job.text(ENVIRONMENT_FILE)):
         return {}
     try:
         with open(path, encoding="utf-8", newline="") as file:
             return split_environment(file.read())
+    except FileNotFoundError:
+        raise ValueError(
+            "the environment that it inherited is no longer kept, and `grid retry` gives it your shell's"
+        ) from None
     except OSError as error:
         raise ValueError(f"cannot read its environment in {path}: {error.strerror}") from None
 

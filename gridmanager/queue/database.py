@@ -55,9 +55,11 @@ Statement = Executable | Prepared
 class Database:
     """One connection, on which a read takes no transaction of its own."""
 
-    def __init__(self, place: Path | PostgresSession | None, declared: bool = False) -> None:
+    def __init__(
+        self, place: Path | PostgresSession | None, declared: bool = False, spool: Path | None = None
+    ) -> None:
         """With no place, the queue lives in memory. `declared` says that the extras' tables have all been
-        imported, so that a new queue can be made without Alembic."""
+        imported, so that a new queue can be made without Alembic. A migration may write in `spool`."""
         self.name = str(place or "the queue")
         self._session = None if place is None or isinstance(place, Path) else place
         self._driver: Any
@@ -83,7 +85,9 @@ class Database:
             self._connection = engine.connect()
             self._connection.begin()  # for good, so that neither SQLAlchemy nor Alembic ends one of ours
         try:
-            self._migrate(declared)
+            if self._migrate(declared, spool) and not self._session:
+                with self._translating():  # free pages still hold what the migration took out
+                    self._driver.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
         except BaseException:
             self.close()
             raise
@@ -162,26 +166,28 @@ class Database:
             self._session.check()
         return StorageError(f"cannot use {self.name}: {str(error).splitlines()[0]}")
 
-    def _migrate(self, declared: bool) -> None:
+    def _migrate(self, declared: bool, spool: Path | None) -> bool:
+        """Returns whether it upgraded an older queue."""
         with self.transaction() as connection:
             stamped = inspect(connection).has_table("alembic_version")
             found = connection.scalar(text("SELECT version_num FROM alembic_version")) if stamped else None
             if found == REVISION:
-                return
+                return False
             if found and found > REVISION:
                 raise UserError(f"{self.name} was written by a newer gridmanager; install that version")
             if declared and not stamped:
                 metadata.create_all(connection, checkfirst=False)
                 connection.execute(text(_VERSION_TABLE))
                 connection.execute(text("INSERT INTO alembic_version VALUES (:new)"), {"new": REVISION})
-                return
+                return False
             from alembic import command, config  # slow to import, and seldom needed
 
-            alembic = config.Config(attributes={"connection": connection})
+            alembic = config.Config(attributes={"connection": connection, "spool": spool})
             alembic.set_main_option(
                 "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
             )
             command.upgrade(alembic, "head")
+        return stamped
 
 
 @cache

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, text
 
-REVISION = "0001"
+REVISION = "0002"
 
 UNFINISHED = "size > completed + failed + removed"
 
@@ -55,6 +55,14 @@ forgotten = Table(
 )
 """What is left of a cluster whose history was deleted, so that neither its id nor its token is used again.
 The rows of an extra's table go with the cluster if a column of theirs has `info={"cluster": True}`."""
+
+descriptions = Table(
+    "descriptions",
+    metadata,
+    Column("cluster", BigInteger, primary_key=True, autoincrement=False, info={"cluster": True}),
+    Column("record", Text, nullable=False),
+)
+"""What a cluster's jobs were made from, as `Description.record` gives it. Only clients read it."""
 
 jobs = Table(
     "jobs",

@@ -30,6 +30,7 @@ from gridmanager.queue.database import Database, Prepared, encode
 from gridmanager.queue.schema import (
     UNFINISHED,
     clusters,
+    descriptions,
     discards,
     events,
     forgotten,
@@ -81,6 +82,7 @@ _LINE = (
 )
 _IN_LINE = Prepared(_LINE)
 _SET_AUTOCLUSTER = Prepared(update(jobs).where(by_id(jobs)))
+ADD_DESCRIPTION = Prepared(descriptions.insert())
 SET_CLUSTER_AD = Prepared(update(clusters).where(clusters.c.id == bindparam("c")))
 
 
@@ -130,6 +132,10 @@ class QueueStore:
         for row in self.database.rows(_CLUSTER, {"c": id}):
             return self.keep(Cluster(id, json.loads(row.ad)))
         return Cluster(id, {REMOTE_USER: self.database.rows(_FORGOTTEN, {"c": id})[0].owner})
+
+    def description(self, cluster: int) -> str | None:
+        query = select(descriptions.c.record).where(descriptions.c.cluster == cluster)
+        return next((row.record for row in self.database.rows(query)), None)
 
     def whole(self, cluster: Cluster) -> Cluster:
         """The outermost job that it is a part of, such as a node's DAG; or else the cluster itself."""

@@ -100,7 +100,7 @@ class Snapshots:
     async def renewing(
         self,
         pages: Pages,
-        edits: Attributes | None = None,
+        edits: Callable[[Job], Attributes] = lambda job: {},
         only_new: bool = False,
         running_again: bool = False,
     ) -> AsyncIterator[Callable[[Job], Attributes]]:
@@ -114,7 +114,7 @@ class Snapshots:
             async for page in pages:
                 for job in page:
                     survey = self.surveys.get(job.text("GridSite"))
-                    own = await survey(job) if survey else sources_of(job.overlaid(edits) if edits else job)
+                    own = await survey(job) if survey else sources_of(job.overlaid(edits(job)))
                     sources[job.text(SNAPSHOT)].update(own)
             taken = {}
             for id, all_theirs in sources.items():

@@ -4,5 +4,6 @@ from .assignments import attributes, command_ad
 from .description import Description
 from .errors import SubmitError
 from .preview import dry_run
+from .revision import revise
 
-__all__ = ["Description", "SubmitError", "attributes", "command_ad", "dry_run"]
+__all__ = ["Description", "SubmitError", "attributes", "command_ad", "dry_run", "revise"]

@@ -1,11 +1,12 @@
 """Ads from KEY=VALUE words on the command line, with no submit file."""
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 
 import classads
 from classads.arguments import join_arguments
-from gridmanager.attributes import BY_COMMAND, DEFAULTS
+from gridmanager.attributes import BY_COMMAND, DEFAULTS, INHERITED
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.locations import absolute
@@ -16,6 +17,7 @@ from .description import COMMAND_LINE, report_unhonoured, split_assignment
 from .errors import SourceLine
 from .job import Ad, JobCommands
 from .macros import Macros
+from .sources import Sources
 from .template import ATTRIBUTE_NAME, AdTemplate, is_custom_resource
 
 
@@ -27,11 +29,17 @@ def attributes(assignments: Sequence[str]) -> Ad:
     job = _job(assignments)
     given = (BY_COMMAND.get(key) for key in job.macros.definitions if not job.text(key))
     emptied = {row.name: row.default for row in given if row and row.name}
-    if job["getenv"] and not job["environment"]:
-        raise job.error("getenv", "this would replace the job's whole environment; give `environment` too")
+    for key, definition in job.macros.definitions.items():
+        if any(re.search(rf"\({re.escape(key)}[):]", word, re.IGNORECASE) for word in assignments):
+            raise job.error(
+                key, f"$({definition.name}) has no value, as the batch has no submit file; write it out"
+            )
     if (log := job["log"]) and not os.path.isabs(log) and not job["initialdir"]:
         raise job.error("log", "the job's own folder is not known here; give an absolute path")
     ad = _ad(job, (), emptied)
+    if job.has("getenv"):
+        ad = {name: value for name, value in ad.items() if name != "Environment" or job.has("environment")}
+        ad.setdefault(INHERITED, None)
     # The job that is edited may have a success_exit_code of its own.
     if job["max_retries"] is not None or job["retry_until"] is not None:
         ad["OnExitRemove"] = ad["OnExitRemove"].replace(
@@ -73,10 +81,10 @@ def _ad(job: JobCommands, always: Iterable[rules.Rule], defaults: Ad) -> Ad:
 
 
 def _job(assignments: Sequence[str]) -> JobCommands:
-    macros = Macros({"dollar": "$"}, os.getcwd(), os.environ)
+    macros = Macros({"dollar": "$"}, Sources(os.getcwd(), os.environ))
     try:
         for name, value in map(split_assignment, assignments):
-            macros.define(name if _is_command(name) else "MY." + name, value, COMMAND_LINE)
+            macros.define(name if is_command(name) else "MY." + name, value, COMMAND_LINE)
     except Invalid as error:
         raise COMMAND_LINE.error(error) from None
     job = JobCommands(macros, COMMAND_LINE, _refuse)
@@ -84,7 +92,8 @@ def _job(assignments: Sequence[str]) -> JobCommands:
     return job
 
 
-def _is_command(name: str) -> bool:
+def is_command(name: str) -> bool:
+    """False for an attribute's name. Raises Invalid for what is likely a mistake."""
     key = name.lower()
     if command := BY_COMMAND.get(key):
         return key in command.commands.split()

@@ -1,8 +1,11 @@
 """A submit description, and the jobs that it queues."""
 
+import base64
+import json
 import os
 import platform
 import time
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
@@ -54,11 +57,14 @@ class Description:
         self.warnings: list[str] = list(lines.warnings) if isinstance(lines, Translation) else []
         self.queued = 0
         """How many jobs `jobs` has yielded so far."""
+        self.undefined: set[str] = set()
+        """The macros that it has used so far, and that have no value."""
         self.first_line = 1
         """Its number in `source`, of which the text may be only a part."""
         self._lines = lines
         self._source = source
         self._is_file = is_file and source != "-"
+        self._words = list(overrides)
         self._overrides = [split_assignment(override) for override in overrides]
         self._sources = sources
         self._around: tuple[Mapping[str, object], Mapping[str, object], SourceLine] = {}, {}, COMMAND_LINE
@@ -111,13 +117,54 @@ class Description:
         except Invalid as error:
             raise SourceLine(source).error(error) from None
 
+    @classmethod
+    def replay(cls, record: str, overrides: Sequence[str] = ()) -> Self:
+        """The description that gave this `record`, with some more overrides. It checks none of its files."""
+        fields = json.loads(zlib.decompress(base64.b64decode(record)))
+        sources, words = Sources(fields["directory"], os.environ, False), [*fields["overrides"], *overrides]
+        sources.seen = fields["seen"]
+        if fields["lines"] is None:
+            self = cls.from_file(fields["source"], words, sources)
+        else:
+            self = cls(fields["lines"], fields["source"], words, sources, fields["is_file"])
+        self.first_line, self._time, self._seed = fields["first_line"], fields["time"], fields["seed"]
+        self.surround(fields["around"][0], fields["around"][1], COMMAND_LINE)
+        return self
+
+    def record(self) -> str | None:
+        """The text, tables and variables from which `jobs` has made its jobs, for `replay`."""
+        from_file = any(f"{kind} {self._source}" in self._sources.seen for kind in ("file", "bytes"))
+        if isinstance(self._lines, Translation) and not from_file:
+            return None
+        fields: dict[str, object] = {
+            "source": self._source,
+            "lines": None if from_file else self._lines,
+            "is_file": self._is_file,
+        }
+        fields |= {"directory": self._sources.directory, "overrides": self._words, "seen": self._sources.seen}
+        fields |= {
+            "first_line": self.first_line,
+            "time": self._time,
+            "seed": self._seed,
+            "around": self._around[:2],
+        }
+        return base64.b64encode(zlib.compress(json.dumps(fields).encode(), 1)).decode()
+
+    def lines(self) -> Iterator[str]:
+        """Those of its text and of what that has read, and the names of the macros that it is given."""
+        yield from () if isinstance(self._lines, Translation) else self._lines
+        yield from (*self._words, *self._around[0], *self._around[1])
+        for key, seen in self._sources.seen.items():
+            yield from seen[:10_000] if key.startswith(("file ", "output ")) else ()
+
     def surround(self, before: Mapping[str, object], after: Mapping[str, object], place: SourceLine) -> None:
         """Define macros ahead of the text, and others ahead of each `queue`. None needs to be used."""
         self._around = before, after, place
 
     def jobs(self, cluster: int) -> Iterator[Ad]:
         """Yield the first job's whole ad, then each later job's differences from it, in JSON form."""
-        macros = Macros(self._built_in(cluster), self._sources.directory, self._sources.environ, self._seed)
+        macros = Macros(self._built_in(cluster), self._sources, self._seed)
+        self.undefined = macros.undefined
         for name, value in self._overrides:
             try:
                 macros.override(name, value, COMMAND_LINE)

@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from random import Random
 from typing import Protocol
 
@@ -20,7 +20,7 @@ class MacroSource(Protocol):
     """What the functions read of the macro table."""
 
     directory: str
-    environ: Mapping[str, str]
+    variable: Callable[[str], str | None]
     random: Random
     varied: bool
 
@@ -48,7 +48,7 @@ def _formatted(template: str, conversions: str, value: object) -> str:
 
 def _env(macros: MacroSource, body: str) -> str:
     name, colon, default = body.partition(":")
-    return macros.environ.get(name, default if colon else "UNDEFINED")
+    return value if (value := macros.variable(name)) is not None else default if colon else "UNDEFINED"
 
 
 def _int(macros: MacroSource, body: str) -> str:

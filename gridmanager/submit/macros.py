@@ -12,6 +12,7 @@ from gridmanager.errors import Invalid
 
 from . import functions, limits
 from .errors import SourceLine
+from .sources import Sources
 
 _TOKEN = re.compile(rf"\$\$|\$({functions.NAME_PATTERN}|)\(|[()]")
 _NAME = re.compile(r"[\w./]+", re.ASCII)
@@ -83,12 +84,11 @@ class Macros:
     vary are kept until the next definition, and the others until the next job.
     """
 
-    def __init__(
-        self, built_in: dict[str, str], directory: str, environ: Mapping[str, str], seed: int | None = None
-    ) -> None:
+    def __init__(self, built_in: dict[str, str], sources: Sources, seed: int | None = None) -> None:
         self.random = random.Random(seed)
-        self.directory = directory
-        self.environ = environ
+        self.directory = sources.directory
+        self.environ = sources.environ
+        self.variable: Callable[[str], str | None] = sources.variable
         self.definitions: dict[str, Definition] = {}
         self.overrides: dict[str, Definition] = {}
         self.used: set[str] = set()

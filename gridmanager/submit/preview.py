@@ -6,7 +6,7 @@ from typing import Any
 
 import classads
 from classads.arguments import split_arguments, split_environment
-from gridmanager.attributes import BY_NAME
+from gridmanager.attributes import BY_NAME, INHERITED
 
 from .description import Description
 from .job import Ad
@@ -23,6 +23,7 @@ def dry_run(description: Description) -> Iterator[dict[str, Any]]:
         first = first or differences
         ad: Ad = {"ClusterId": 1, "ProcId": process} | first | differences
         ad = {name: value for name, value in ad.items() if value is not None}
+        inherited = split_environment(str(classads.from_json(ad.pop(INHERITED, ""))))
         job = classads.ClassAd.from_json(ad)
         expressions = {
             name.lower(): parsed
@@ -37,7 +38,7 @@ def dry_run(description: Description) -> Iterator[dict[str, Any]]:
                     ad[name] = classads.to_json(value)
         yield {
             "argv": split_arguments(_unescaped(job.evaluate("Arguments"))),
-            "env": split_environment(_unescaped(job.evaluate("Environment"))),
+            "env": inherited | split_environment(_unescaped(job.evaluate("Environment"))),
             "ad": ad,
         }
 

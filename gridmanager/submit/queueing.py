@@ -1,5 +1,6 @@
 """The `queue` statement: its count, variables, slice and items."""
 
+import functools
 import glob
 import os
 import re
@@ -90,7 +91,7 @@ def parse(
     else:
         rows = [word for row in rows for word in _WORD.findall(row)]
     if form == "matching":
-        rows = _matches(rows, kind, sources.directory)
+        rows = sources.once(f"{kind} {rows}", functools.partial(_matches, rows, kind, sources.directory))
     selected = range(len(rows))[wanted]
     if not selected:
         warn(place, f"{shown('queue ' + text)} finds no items")

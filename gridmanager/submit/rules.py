@@ -9,8 +9,7 @@ import re
 from collections.abc import Callable
 
 from classads import arguments as v2
-from gridmanager.attributes import Universe
-from gridmanager.client.quoting import unmatched
+from gridmanager.attributes import INHERITED, Universe
 from gridmanager.errors import UserError
 from gridmanager.imports import library
 from gridmanager.jobs.locations import absolute
@@ -68,12 +67,12 @@ def program(job: JobCommands) -> Attributes:
 
 
 def environment(job: JobCommands) -> Attributes:
-    variables = _imported(job, job["getenv"] or "false") | (job["environment"] or {})
-    return {"Environment": v2.join_environment(variables)}
+    inherited = {INHERITED: _imported(job, patterns) or None} if (patterns := job["getenv"]) else {}
+    return {"Environment": v2.join_environment(job["environment"] or {}), **_given(dict(inherited))}
 
 
 @functools.lru_cache(maxsize=1)
-def _imported(job: JobCommands, patterns: str) -> dict[str, str]:
+def _imported(job: JobCommands, patterns: str) -> str:
     if patterns.lower() in values.TRUTH or patterns in ("0", "1"):
         patterns = "*" if values.boolean(patterns) else ""
     variables = {}
@@ -85,10 +84,10 @@ def _imported(job: JobCommands, patterns: str) -> dict[str, str]:
             if name == "BEARER_TOKEN":
                 job.warn("getenv", "BEARER_TOKEN is a secret and is left out; use 'scitokens_file'")
             elif values.is_text(name + value):
-                variables[name] = unmatched(value)
+                variables[name] = value
             else:
                 job.warn("getenv", f"the variable {name!r} is not UTF-8 text and is left out")
-    return variables
+    return v2.join_environment(variables)
 
 
 def _matches(name: str, patterns: list[str]) -> bool:

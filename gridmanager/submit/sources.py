@@ -6,11 +6,13 @@ import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
-from typing import IO
+from typing import IO, Any, TypeVar
 
 from gridmanager.errors import Invalid, shown
 
 from . import limits
+
+T = TypeVar("T")
 
 
 def split_lines(text: str) -> list[str]:
@@ -49,44 +51,59 @@ class Sources:
         """Gives the path at which a file really lies, such as its copy in a snapshot."""
         self.environ = environ
         self._runs_commands = runs_commands
-        self._files: dict[str, list[str]] = {}
-        self._outputs: dict[str, list[str]] = {}
+        self.seen: dict[str, Any] = {}
+        """All that has been read, in JSON form. What is here already stands for its source."""
+
+    def once(self, key: str, read: Callable[[], T]) -> T:
+        if key not in self.seen:
+            self.seen[key] = read()
+        found: T = self.seen[key]
+        return found
+
+    def variable(self, name: str) -> str | None:
+        return self.once(f"variable {name}", lambda: self.environ.get(name))
+
+    def exists(self, name: str) -> bool:
+        return self.once(f"exists {name}", lambda: os.path.exists(self.path(name)))
 
     def path(self, name: str) -> str:
         return self.locate(os.path.join(self.directory, name))
 
     def file(self, name: str, limit: int = limits.FILE_BYTES) -> list[str]:
         """The lines of a file, or of standard input for `-`."""
-        if name not in self._files:
-            try:
-                if name == "-":
-                    self._files[name] = _read(sys.stdin.buffer, limit)
-                else:
-                    with open(self.path(name), "rb") as stream:
-                        self._files[name] = _read(stream, limit)
-            except OSError as error:
-                raise Invalid(f"cannot read {shown(name)}: {error.strerror}; check the path") from None
-            except Invalid as error:
-                raise Invalid(f"cannot read {shown(name)}: {error}") from None
-        return self._files[name]
+
+        def read() -> list[str]:
+            if name == "-":
+                return _read(sys.stdin.buffer, limit)
+            with open(self.path(name), "rb") as stream:
+                return _read(stream, limit)
+
+        try:
+            return self.once(f"file {name}", read)
+        except OSError as error:
+            raise Invalid(f"cannot read {shown(name)}: {error.strerror}; check the path") from None
+        except Invalid as error:
+            raise Invalid(f"cannot read {shown(name)}: {error}") from None
 
     def head(self, name: str, size: int) -> bytes:
         """Up to that many bytes of a file that says for itself how it is encoded."""
-        try:
+
+        def read() -> str:
             with open(self.path(name), "rb") as stream:
-                return stream.read(size)
+                return stream.read(size).decode("latin-1")
+
+        try:
+            return self.once(f"bytes {name}", read).encode("latin-1")
         except OSError as error:
             raise Invalid(f"cannot read {shown(name)}: {error.strerror}; check the path") from None
 
     def output(self, command: str, limit: int = limits.FILE_BYTES) -> list[str]:
         """The lines that a command prints. As in HTCondor, no shell is involved."""
-        if command not in self._outputs:
-            try:
-                self._outputs[command] = self._run(shlex.split(command), limit)
-            except (OSError, ValueError, Invalid) as error:
-                cause = error.strerror if isinstance(error, OSError) else error
-                raise Invalid(f"cannot use the output of {shown(command)}: {cause}") from None
-        return self._outputs[command]
+        try:
+            return self.once(f"output {command}", lambda: self._run(shlex.split(command), limit))
+        except (OSError, ValueError, Invalid) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise Invalid(f"cannot use the output of {shown(command)}: {cause}") from None
 
     def save(self, name: str, lines: list[str]) -> None:
         try:

@@ -1,7 +1,6 @@
 """Runs the statements of a submit file in order: definitions, conditions, includes and `queue`."""
 
 import operator
-import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -204,12 +203,12 @@ class Interpreter:
             raise Invalid("write 'include [ifexist] : FILE' or 'include command [into FILE] : COMMAND'")
         optional, command, cache = match.groups()
         if not command and not name.endswith("|"):
-            if optional and not os.path.exists(self._sources.path(name)):
+            if optional and not self._sources.exists(name):
                 return []
             return self._sources.file(name)
-        if cache and os.path.exists(self._sources.path(cache)):
+        if cache and self._sources.exists(cache):
             return self._sources.file(cache)
         lines = self._sources.output(name.removesuffix("|"))
         if cache:
-            self._sources.save(cache, lines)
+            self._sources.once(f"saved {cache}", lambda: self._sources.save(cache, lines))
         return lines

@@ -73,10 +73,10 @@ class DagPlan:
 
     @classmethod
     @_no_collection()
-    def unpack(cls, packed: bytes) -> DagPlan:
+    def unpack(cls, packed: bytes, environment: Mapping[str, str]) -> DagPlan:
         """The DAG as it was submitted, whatever has become of its files."""
         fields, texts, start = json.loads(zlib.decompress(packed))
-        request = DagRequest(**fields | {"outer": tuple(fields["outer"])})
+        request = DagRequest(**fields | {"outer": tuple(fields["outer"]), "environment": environment})
         parser = DagParser(DagGraph(request.file, request.directory), texts)
         parser.read()
         return cls._finish(request, parser, start)
@@ -96,7 +96,12 @@ class DagPlan:
                     dag.warn(node.place, f"{node.name} needs {shown(name)}, which is not there yet")
 
     def pack(self) -> bytes:
-        whole = [dataclasses.asdict(self.request), self.dag.texts, self.resumed_from]
+        """All but the environment, which may hold secrets."""
+        whole = [
+            dataclasses.asdict(dataclasses.replace(self.request, environment={})),
+            self.dag.texts,
+            self.resumed_from,
+        ]
         return zlib.compress(json.dumps(whole).encode(), 1)
 
     @classmethod

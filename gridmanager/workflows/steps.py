@@ -17,11 +17,11 @@ from typing import Any
 
 import classads
 from classads.arguments import join_arguments, join_environment
-from gridmanager.attributes import DEFAULTS, Universe
+from gridmanager.attributes import DEFAULTS, DESCRIPTION, ENVIRONMENT_FILE, Universe
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
-from gridmanager.jobs.launch import ENVIRONMENT_FILE, transfers
+from gridmanager.jobs.launch import transfers
 from gridmanager.sandbox import protected, written
 from gridmanager.sandbox.destinations import POST_SCRIPT
 from gridmanager.sandbox.fileclock import FileClock
@@ -82,6 +82,7 @@ class Steps:
         ads[0] |= {name: classads.to_json(str(path)) for name, path in lists.items()}
         if node.post:
             ads[0][POST_SCRIPT] = True
+        ads[0][DESCRIPTION] = description.record()
         if isinstance(node.description, Inline):
             ads[0]["JobSubmitFile"] = classads.to_json(os.path.join(self._dag.directory, node.place.source))
         return ads, description.warnings

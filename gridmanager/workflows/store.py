@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from sqlalchemy import insert, select
@@ -23,9 +24,9 @@ class StoredDag(NamedTuple):
     summary: str
     records: list[tuple[int, str]]
 
-    def load(self) -> tuple[DagPlan, DagProgress]:
+    def load(self, environment: Mapping[str, str] | None = None) -> tuple[DagPlan, DagProgress]:
         """Parse the stored DAG. That is as slow as reading its files, so call it in a thread."""
-        plan = DagPlan.unpack(self.packed)
+        plan = DagPlan.unpack(self.packed, environment or {})
         records = {index: _record(json.loads(text)) for index, text in self.records}
         return plan, DagProgress(plan.dag, records, Summary(**json.loads(self.summary)))
 

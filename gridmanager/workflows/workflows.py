@@ -10,15 +10,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 
 import classads
-from gridmanager.attributes import DEFAULTS, Universe
+from classads.arguments import join_environment
+from gridmanager.attributes import DEFAULTS, INHERITED, Universe
 from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.intake.submission import Receipt
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import FINISHED, Attributes, Job, JobId
+from gridmanager.jobs.launch import inherited_environment
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
 from gridmanager.sandbox import written
+from gridmanager.submit import values
 from gridmanager.workflows import rescue, views
 from gridmanager.workflows.dagjob import DagJob
 from gridmanager.workflows.overlay import Overlay
@@ -68,8 +71,10 @@ class Workflows:
 
     async def sources(self, job: Job) -> set[str]:
         """What the snapshot of this DAG's own job is to hold."""
-        stored = self._store.read(job.id.cluster)
-        return await asyncio.to_thread(lambda: survey(stored.load()[0])) if stored else set()
+        stored, environment = self._store.read(job.id.cluster), {}
+        with contextlib.suppress(ValueError):  # which shows when it is taken up
+            environment = inherited_environment(job)
+        return await asyncio.to_thread(lambda: survey(stored.load(environment)[0])) if stored else set()
 
     async def _admit(
         self, plan: DagPlan, progress: DagProgress, packed: bytes, token: str, marks: Ad, snapshot: Attributes
@@ -82,6 +87,7 @@ class Workflows:
             id = self._queue.reserve()
             admission = submissions.admission(Caller.operator())
             ad = admission.shared(_ad(plan, progress) | marks, id, int(self._queue.clock()))
+            ad = self._manager.environments.filed(id, ad)
             retire = request.force or request.rescue is not None
             await asyncio.to_thread(self._write_files, id, plan, progress, retire)
             writes = self._store.creation(id, packed, progress.summary)
@@ -95,11 +101,12 @@ class Workflows:
         for id in ids:
             async with self._admitting:
                 if id not in self._runs and (stored := self._store.read(id)):
+                    dag_job = DagJob(self._queue, id)
                     try:
-                        loaded = await asyncio.to_thread(stored.load)
-                    except UserError as error:  # which must not keep the manager from starting
-                        (dag_job := DagJob(self._queue, id)).start()
-                        dag_job.stall(f"This version of gridmanager cannot read it: {error}")
+                        loaded = await asyncio.to_thread(stored.load, inherited_environment(dag_job.job))
+                    except (UserError, ValueError) as error:  # which must not keep the manager from starting
+                        dag_job.start()
+                        dag_job.stall(f"It cannot be taken up: {error}")
                     else:
                         await self._resume(id, *loaded)
 
@@ -203,6 +210,7 @@ def _ad(plan: DagPlan, progress: DagProgress) -> Ad:
         "JobBatchName": request.name or os.path.basename(request.file),
         "DAGFile": request.file,
         "PauseAfterFailures": 0,
+        INHERITED: join_environment({k: v for k, v in request.environment.items() if values.is_text(k + v)}),
         **views.attributes(progress, Counter()),
     }
     return DEFAULTS | {name: classads.to_json(value) for name, value in ours.items()} | plan.dag.attributes

@@ -136,6 +136,24 @@ def waiting_in_slurm(work):
     work.set_partition("up")
 
 
+def inherited_environment(work):
+    """The release kept it in the database, for jobs and for DAGs."""
+    grid, secret = work.grid, "hunter2-0123456789"
+    grid.env["LICENCE"] = secret
+    grid.write(
+        "secret.sub", "shell = echo $LICENCE | wc -c >length.$(Process)\ngetenv = true\nhold = true\nqueue\n"
+    )
+    batch = grid.json("submit", "secret.sub", "--site", "north")["cluster"]
+    yield
+    del grid.env["LICENCE"]
+    yield
+    assert secret not in grid("q", "--all", "--json").stdout
+    assert not [path for path in grid.home.glob("queue.sqlite*") if secret.encode() in path.read_bytes()]
+    grid("release", batch)
+    grid("wait", batch)
+    assert int(grid.read("length.0")) == len(secret) + 1
+
+
 SITUATIONS = [
     parked,
     finished,
@@ -144,6 +162,7 @@ SITUATIONS = [
     in_the_local_startd,
     in_a_glidein_that_lives_on,
     in_a_glidein_that_ends,
+    inherited_environment,
     half_done_dag,
     waiting_in_slurm,
 ]
