@@ -128,6 +128,7 @@ def test_every_operation_of_the_core_answers_as_described(grid, conformance, tmp
 
     client.add_site("here", "batch fork", {"workdir": str(tmp_path / "site")})
     client.probe_site("here")
+    client.clean_site("here")
     client.log_in("here", ask=None)
     client.start_glideins("here", cpus=1, link="folder")
     client.provision({"sites": ["here"], "link": "folder"})

@@ -145,7 +145,6 @@ def inherited_environment(work):
     )
     batch = grid.json("submit", "secret.sub", "--site", "north")["cluster"]
     yield
-    del grid.env["LICENCE"]
     yield
     assert secret not in grid("q", "--all", "--json").stdout
     assert not [path for path in grid.home.glob("queue.sqlite*") if secret.encode() in path.read_bytes()]

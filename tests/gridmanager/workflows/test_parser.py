@@ -141,7 +141,7 @@ def test_a_plan_is_kept_whatever_becomes_of_its_files(read, tmp_path):
     assert not any(node.done for node in read("INCLUDE other", {"force": True}).dag.nodes)
     for path in tmp_path.iterdir():
         path.unlink()
-    again = DagPlan.unpack(plan.pack())
+    again = DagPlan.unpack(plan.pack(), plan.request.environment)
     assert [(node.name, node.done) for node in again.dag.nodes] == [("A", True), ("B", False)]
     assert (again.request, again.dag.settings.max_jobs) == (plan.request, 3)
     assert again.dag.warnings == ["main.dag.rescue002, line 2: the DAG no longer has the node 'gone'"]
