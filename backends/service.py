@@ -163,7 +163,7 @@ class _BatchService:
         tracker = self.batch.tracker
         before = dict(self._progress)
         while not tracker.changed.is_set() and self._progress == before:
-            await wait_at_most(tracker.changed, 0.5 if tracker.attempts else 5)
+            await wait_at_most(tracker.changed, 0.5 if tracker.attempts or before else 5)
         report = tracker.take_report(*((name, *moved) for name, moved in self._progress.items()))
         return report | {"holds": self._store.holds} if self._store.holds else report
 

@@ -88,7 +88,7 @@ def test_every_ending_is_reported_and_every_file_and_word_arrives(grid, gateway,
     words = [AWKWARD, "", "-n", "two\nlines", "$(Cluster)"]
     grid.write(f"{AWKWARD}/-in {AWKWARD}", "data")
     (grid.folder / AWKWARD / "big").write_bytes(big := random.Random(1).randbytes(1_500_000))
-    script = '#!/bin/sh\nprintf "%s|" "$@" "$VALUE"; cp ./-in* "./-made $1"; cp big "big $1"; mkdir left\n'
+    script = '#!/bin/sh\nprintf "%s|" "$@" "$VALUE"; cp ./-in* "./-made $1"; cp big "big $1"; mkdir made; mkfifo left\n'
     grid.write(f"{AWKWARD}/run {AWKWARD}", script, 0o755)
     ad = {
         "Iwd": str(grid.folder / AWKWARD),
@@ -116,7 +116,8 @@ def test_every_ending_is_reported_and_every_file_and_word_arrives(grid, gateway,
     assert grid.read(f"{AWKWARD}/out {AWKWARD}") == "|".join([*words, f"\n{AWKWARD}", ""])
     assert grid.read(f"{AWKWARD}/-made {AWKWARD}") == "data"
     assert (grid.folder / AWKWARD / f"big {AWKWARD}").read_bytes() == big
-    assert grid.job(awkward)["OutputSkipped"] == "not brought back: left/"
+    assert grid.job(awkward)["OutputSkipped"] == "not brought back: left"
+    assert (grid.folder / AWKWARD / "made").is_dir()
     assert "could not start at far" in grid.job(unrunnable)["HoldReason"]
 
 

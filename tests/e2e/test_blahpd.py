@@ -175,7 +175,7 @@ async def test_bad_requests_fail_with_the_fields_that_htcondor_counts(user):
 async def test_listed_files_travel_through_a_sandbox(helper, user):
     make_folder(user.iwd / "data")
     user.write("data/table", "rows\n")
-    user.write("plain", "#!/bin/sh\ncp table new\n", 0o644)
+    user.write("plain", "#!/bin/sh\ncp table new; mkdir d; cp table d/.new\n", 0o644)
     listed = await helper.submit(
         "cp table a; cp table b; touch unlisted",
         TransferInput="data/table",
@@ -185,7 +185,7 @@ async def test_listed_files_travel_through_a_sandbox(helper, user):
     unlisted = await helper.submit("", Cmd="plain", TransferInput="data/table")
     for id in (listed, unlisted):
         assert (await helper.reach(id, COMPLETED))["ExitCode"] == 0
-    assert [user.read(name) for name in ("a", "results/b.txt", "new")] == ["rows\n"] * 3
+    assert [user.read(name) for name in ("a", "results/b.txt", "new", "d/.new")] == ["rows\n"] * 4
     assert not {"table", "unlisted", "b"} & set(os.listdir(user.iwd))
 
 

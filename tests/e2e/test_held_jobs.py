@@ -154,6 +154,18 @@ def test_a_full_disk_for_the_results(grid, commands):
             assert grid.read("disk/log").count("Job submitted from") == 1
 
 
+def test_batch_jobs_go_on_by_themselves_once_there_is_room_for_their_results(grid, workdir):
+    with small_disk(grid.folder / "disk") as disk:
+        filler = fill(disk)
+        grid.submit("echo said; mkdir d$1; seq 1000 >d$1/small", "initialdir = disk", count=3)
+        reasons = [until(lambda id=id: grid.job(id).get("HoldReason")) for id in ("1.0", "1.1", "1.2")]
+        assert all(f"cannot write in {disk}: No space left" in reason for reason in reasons), reasons
+        filler.unlink()
+        for number in range(3):
+            assert grid.await_state(f"1.{number}", "completed")["NumJobStarts"] == 1
+            assert files_in(disk / f"d{number}") == ["small"]
+
+
 def test_a_full_disk_for_the_queue(grid, plain_host):
     with small_disk(grid.home):
         grid.add_site("far", plain_host)
