@@ -2,6 +2,8 @@
 
 import random
 import shutil
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -68,7 +70,14 @@ def test_kept_outputs_last_until_they_are_fetched_or_discarded(grid, plain_host)
     grid("retry", 1)
     grid("wait")
     grid("site", "clean", "far")
-    grid.kill_manager()
+    grid.submit("true", "", "--wait")
+    grid.stop()
+    with closing(sqlite3.connect(grid.client.home.database)) as database, database:
+        database.execute("UPDATE events SET time = time - 7200")
+        database.execute("UPDATE clusters SET submitted = submitted - 7200")
+    with (grid.home / "config.toml").open("a") as config:
+        config.write('[history]\nkeep = "1h"\n')
+    until(lambda: [ad["ClusterId"] for ad in grid.jobs()] == [1], what="old history to be deleted")
     assert "`grid fetch 1.0`" in grid("site", "remove", "far", code=2).stderr
     assert [record["Files"] for record in grid.job("1.0")["KeptOutputs"]] == [603, 603]
     assert len(matching(workdir, "*/kept/*/big/a")) == 2
