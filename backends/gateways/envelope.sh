@@ -4,7 +4,7 @@
 #   envelope.sh         unpack it, and become the wrapper, so that the scheduler's signals reach that
 #   envelope.sh seal    as the wrapper leaves: put `record` and `pack.tar` where the gateway expects them
 #
-# A record is the state file's name and a line break, the end of the log, NUL, and the names of what could not be packed.
+# A record is the state file's name and a line break, the end of the log, NUL, and the wrapper's list `large`.
 # Our standard streams are the program's, so nothing else may write to them.
 
 seal() {
@@ -32,7 +32,8 @@ add_large_outputs() {
     [ -s "$run/large" ] || return 0
     # shellcheck disable=SC2016
     xargs -0 -n 2 sh -c 'case $1 in "0 left "*) exit ;; esac
-        cd "$2" && printf "%s\0" "${1#* * }" | LC_ALL=C tar -rhf "$0" --format=posix --null -T -' "$run/pack.tar" <"$run/large"
+        cd "$2" && printf "%s\0" "${1#* * }" |
+            LC_ALL=C tar -rhf "$0" --format=posix --null -T -' "$run/pack.tar" <"$run/large"
 }
 
 unpack() {

@@ -36,8 +36,8 @@ gm_plain_tools() {
     export LC_ALL=C QUOTING_STYLE=literal COPYFILE_DISABLE=1
 }
 
-# Run find's ACTION on each new or changed file, and on each folder that is new or was moved, without entering it:
-# gm_changes START ACTION...
+# Run find's ACTION on each new or changed file, and on each folder that is new or was moved, without
+# entering it: gm_changes START ACTION...
 gm_changes() {
     gm_stayed=
     [ ! -s "$gm_run/given" ] || gm_stayed=$(
@@ -79,7 +79,8 @@ gm_command_walk() {
     gm_wary=$1 gm_unwanted=$2
     shift 2
     find "$@" -type d \( $gm_unwanted \) -prune -o \
-        \( -type d ! -perm -500 -exec chmod u+rx {} \; -o -type f ! -perm -400 -exec chmod u+r {} \; \) -false -o \
+        \( -type d ! -perm -500 -exec chmod u+rx {} \; -o \
+        -type f ! -perm -400 -exec chmod u+r {} \; \) -false -o \
         "$gm_wary" -exec sh "$gm_self" refuse {} \; -prune -o \
         \( -type d -o -type l -o -type f -size -2049 \) -print0 -o -exec sh "$gm_self" describe {} +
 }
@@ -140,7 +141,9 @@ gm_set_aside() {
     gm_changes .//. -exec sh "$gm_self" weigh {} + | gm_excess $gm_budget >"$gm_run/excess" || return
     [ -s "$gm_run/excess" ] || return 0
     mkdir "$gm_run/kept" && cut -d ' ' -f 3- "$gm_run/excess" | tr '/\n' '\n\0' |
-        xargs -0 sh -c 'for name; do [ -h "$name" ] || [ ! -d "$name" ] || [ -w "$name" ] || chmod u+w "./$name"; done
+        xargs -0 sh -c 'for name; do
+                [ -h "$name" ] || [ ! -d "$name" ] || [ -w "$name" ] || chmod u+w "./$name"
+            done
             mv -- "$@" "$0"' "$gm_run/kept" || return
     (
         cd "$gm_run/kept" || exit
@@ -153,7 +156,8 @@ gm_set_aside() {
 gm_take_back() {
     true >"$gm_run/excess" || return
     [ ! -d "$gm_run/kept" ] || {
-        find "$gm_run/kept" -mindepth 1 -prune -exec sh -c 'mv "$@" "$0"' "$gm_work" {} + && rmdir "$gm_run/kept"
+        find "$gm_run/kept" -mindepth 1 -prune -exec sh -c 'mv "$@" "$0"' "$gm_work" {} + &&
+            rmdir "$gm_run/kept"
     }
 }
 
@@ -193,13 +197,15 @@ gm_gather() {
 # Print the sizes of stdout, stderr, pack.tar and large, or nothing if they cannot all be written.
 gm_pack() {
     gm_plain_tools
-    { [ -r "$gm_work" ] && [ -w "$gm_work" ] && [ -x "$gm_work" ]; } || { mkdir -p "$gm_work" && chmod 700 "$gm_work"; }
+    { [ -r "$gm_work" ] && [ -w "$gm_work" ] && [ -x "$gm_work" ]; } ||
+        { mkdir -p "$gm_work" && chmod 700 "$gm_work"; }
     cd "$gm_home" && cd "${gm_directory:-$gm_work}" || return
     true >"$gm_run/asked" && true >>"$gm_run/stdout" && true >>"$gm_run/stderr" && gm_take_back || return
     gm_gather "$@" || return
     [ -n "$gm_lacking" ] || printf '%s\0' "$@" >"$gm_run/asked"
     # shellcheck disable=SC2046
-    cd "$gm_run" && set -- $(wc -c stdout stderr pack.tar large) && echo "$1:$3:$5:$7" >sizes && echo "$1:$3:$5:$7"
+    cd "$gm_run" && set -- $(wc -c stdout stderr pack.tar large) && set -- "$1:$3:$5:$7" &&
+        echo "$1" >sizes && echo "$1"
 }
 
 # Once the job has ended, the same request gets the same answer. Or what a purge had left would pass for all.

@@ -5,8 +5,8 @@
 #
 # outputs.sh is put in front of this file, and has its other commands.
 # The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_entries,
-# gm_directory, gm_executable, gm_budget, gm_steps, gm_seconds,
-# gm_restart_code and gm_time_signal, and defines gm_inputs and gm_outputs.
+# gm_directory, gm_executable, gm_budget, gm_steps, gm_seconds, gm_restart_code and gm_time_signal, and
+# defines gm_inputs and gm_outputs.
 # `run` always exits 0, because schedulers act on some exit codes.
 
 gm_self=$0

@@ -28,7 +28,7 @@ class ReceivedFiles:
         self._cache, self._digest = cache, hashlib.sha256()
         self._folder = spool / f"arriving-{secrets.token_hex(8)}"
         self._is_shared = False
-        """The latest file is in the cache too, and so must not be written."""
+        """The latest file may be in the cache too, and so must not be written."""
         self._made = False
         self._streams: dict[str, bytes] = {}
         self._large: list[tuple[str, int]] = []
@@ -44,6 +44,7 @@ class ReceivedFiles:
         if message.get("withdrawn"):
             if self._large and self._large[-1][0] == inside and name != inside:
                 self._large.pop()
+                self._is_shared = True
                 (self._folder / f"large.{len(self._large)}").unlink()
             return
         if "mtime" in message and name != inside:

@@ -88,7 +88,8 @@ def test_every_ending_is_reported_and_every_file_and_word_arrives(grid, gateway,
     words = [AWKWARD, "", "-n", "two\nlines", "$(Cluster)"]
     grid.write(f"{AWKWARD}/-in {AWKWARD}", "data")
     (grid.folder / AWKWARD / "big").write_bytes(big := random.Random(1).randbytes(1_500_000))
-    script = '#!/bin/sh\nprintf "%s|" "$@" "$VALUE"; cp ./-in* "./-made $1"; cp big "big $1"; mkdir made; mkfifo left\n'
+    script = '#!/bin/sh\nprintf "%s|" "$@" "$VALUE"; cp ./-in* "./-made $1"; cp big "big $1"\n'
+    script += "mkdir made; mkfifo left\n"
     grid.write(f"{AWKWARD}/run {AWKWARD}", script, 0o755)
     ad = {
         "Iwd": str(grid.folder / AWKWARD),
@@ -109,7 +110,8 @@ def test_every_ending_is_reported_and_every_file_and_word_arrives(grid, gateway,
     assert [ad.get("ExitSignal") for ad in ads] == [None] * 3 + [11, 9]
     assert {ad["AssignedSite"] for ad in ads} == {"far"}
     for n, ending in enumerate(endings):
-        assert grid.read(f"result.{n}") == f"shared\n{ending}\n"
+        folder = f"unfinished/{sweep}.{n}" if n else "."
+        assert grid.read(f"{folder}/result.{n}") == f"shared\n{ending}\n"
         assert (grid.read(f"out.{sweep}.{n}"), grid.read(f"err.{sweep}.{n}")) == (f"out {n}\n", f"err {n}\n")
     assert jobs.starts(sweep) == [1] * len(endings)
 
