@@ -230,7 +230,7 @@ class _StageOut:
         try:
             _write(item, draft, (0o666 if item.mode is None else item.mode) & self._permitted | 0o400)
         except OSError as error:
-            file.error = error
+            file.error, error.filename = error, error.filename or draft  # a failed write names no file
             raise
         if self._is_provisional and not unfinished:
             self._provisional.add(draft, ProvisionalMark(str(self._job.id), self._failed))
