@@ -108,7 +108,9 @@ class _BatchService:
         self._batch: _BatchParts | None = None
         self._login: InteractiveLogin | None = None
         self._progress: Progress = {}
-        self._store = SiteStore(self._folder, self._progress, Store(Path(site["store"])))
+        self._store = SiteStore(
+            self._folder, self._progress, Store(Path(site["store"])), lambda: self.batch.tracker
+        )
         self._python: str | None = None
         self._machine: dict[str, Any] = {}
         self._ready = asyncio.Event()

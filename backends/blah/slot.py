@@ -50,8 +50,8 @@ class Slot:
         self._path = records.root / "slots" / name
         generation = time.time_ns() // 10**6 if own else 0
         folder = Folder(connection, str(self._path), generation)
-        self._site = ShellSite(folder, dialect, SiteStore(folder, {}, None))
-        self._tracker = Tracker(self._site, dialect.grace)
+        self._site = ShellSite(folder, dialect, SiteStore(folder, {}, None, lambda: self._tracker))
+        self._tracker: Tracker = Tracker(self._site, dialect.grace)
         self._submitter = Submitter(self._site, self._tracker)
         self._updates: dict[str, StatusUpdate] = {}
         self._settling: set[str] = set()

@@ -9,13 +9,14 @@ import asyncio
 import contextlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Protocol
 
 from backends.errors import NotSubmitted
 from backends.files.folder import Folder
 from backends.files.upload import Progress, Upload, unreadable
 from gahp.inputs import InputSet, StoreEntry, removes_from
-from gahp.messages import NO_BUDGET, StoreBudget
+from gahp.messages import NO_BUDGET, Code, StoreBudget
 from gahp.server import Failure
 from gahp.store import Store
 from glidein import packs
@@ -33,13 +34,24 @@ _Sent = dict[str, str | NotSubmitted]
 """The name of each entry, or why it is not there, by its key."""
 
 
+class Fencer(Protocol):
+    """The site's tracker. Behind its fence, no submission or removal whose reply was lost can still land."""
+
+    async def fence(self) -> None: ...
+
+    def unfence(self) -> None: ...
+
+
 class SiteStore:
-    def __init__(self, folder: Folder, progress: Progress, home: Store | None) -> None:
+    def __init__(
+        self, folder: Folder, progress: Progress, home: Store | None, fencer: Callable[[], Fencer]
+    ) -> None:
         self.holds: tuple[int, int] | None = None
         """Its bytes and entries, when last seen."""
         self._folder = folder
         self._progress = progress
         self._home = home
+        self._fencer = fencer
         self._recipes: dict[str, list[Recipe]] = {}
         """By tag, from staging until the job file that names their entries is at the site."""
         self._wanted: defaultdict[str, set[str]] = defaultdict(set)
@@ -66,6 +78,7 @@ class SiteStore:
             return failed
         try:
             async with self._looking:
+                await self._fencer().fence()
                 sending = dict(self._sending)
                 found: _Sent = dict(held := await self._held(listed))
                 recipes, entries = await asyncio.to_thread(_plan, listed, held)
@@ -81,8 +94,8 @@ class SiteStore:
                     self._sending |= started
                     sending |= started
         except Failure as failure:
-            return dict.fromkeys(listed, NotSubmitted.after(failure)) | failed
-        for task in {sending[entry.key] for entry in lacking}:
+            return dict.fromkeys(listed, await self._make_room_after(failure)) | failed
+        for task in dict.fromkeys(sending[entry.key] for entry in lacking):
             found |= await task
         names = {key: name for key, name in found.items() if isinstance(name, str)}
         for tag, own in recipes.items():
@@ -95,9 +108,19 @@ class SiteStore:
 
     async def sweep(self, budget: StoreBudget) -> None:
         """Bring the store within its budget, and remove the submissions and uploads that are over."""
+        if self._sending and not self._wanted:  # what was called off may yet add some entries
+            await asyncio.wait(self._sending.values())
+        await self._sweep(budget)
+
+    async def _sweep(self, budget: StoreBudget) -> None:
         async with self._looking:
             # Whatever is on its way in could be listed without the attempts that need it.
             idle, wanted, used = not self._recipes and not self._sending, set(self._wanted), set(self._used)
+            try:
+                await self._fencer().fence()
+            except Failure as failure:
+                if failure.code != Code.FAULT:  # a full disk has no room for a gate, and needs the sweep
+                    raise
             command = f"gm_inventory {int(budget['keep']) // 60}"
             text = (await self._folder.run(command, "\n".join(used).encode())).checked("read the store").text
             self._used -= used
@@ -113,8 +136,24 @@ class SiteStore:
                     size -= own
                     doomed.append(f"store/{name}")
             others = (path for path in text.splitlines() if idle and _OTHER.fullmatch(path))
-            await self._folder.remove([*doomed, *(p for p in others if p.partition("/")[2] not in needed)])
+            await self._evict([*doomed, *(p for p in others if p.partition("/")[2] not in needed)])
             self.holds = size, len(entries) - len(doomed)
+
+    async def _evict(self, paths: Sequence[str]) -> None:
+        try:
+            for start in range(0, len(paths), 1000):
+                command = f"gm_evict {self._folder.epoch} {' '.join(paths[start : start + 1000])}"
+                (await self._folder.run(command)).checked("tidy the store")
+        except Failure:
+            self._fencer().unfence()  # or it could land after a job has come to rely on one of these
+            raise
+
+    async def _make_room_after(self, failure: Failure) -> NotSubmitted:
+        error = NotSubmitted.after(failure)
+        if error.cause is Cause.SITE_FAULT:  # the disk may be full, and then the next try has more room
+            with contextlib.suppress(Failure):
+                await self._sweep(NO_BUDGET)
+        return error
 
     async def _held(self, listed: Mapping[str, Sequence[InputSet]]) -> dict[str, str]:
         """The names by key, the most lately used first, of the entries that may serve and are whole."""
@@ -134,18 +173,14 @@ class SiteStore:
             self.holds = size + upload.stored, count + sum(isinstance(name, str) for name in sent.values())
             return sent
         except Failure as failure:
-            error = NotSubmitted.after(failure)
-            if error.cause is Cause.SITE_FAULT:  # the disk may be full, and then the next try has more room
-                with contextlib.suppress(Failure):
-                    await self.sweep(NO_BUDGET)
-            return {entry.key: error for entry in entries}
+            return dict.fromkeys((entry.key for entry in entries), await self._make_room_after(failure))
         finally:
             for entry in entries:
                 del self._sending[entry.key]
 
 
-def _keys(recipes: Collection[Recipe]) -> set[str]:
-    return {entry.partition("-")[0] for recipe in recipes for entry in packs.entries_of(recipe)}
+def _keys(recipes: Collection[Recipe]) -> list[str]:
+    return sorted({entry.partition("-")[0] for recipe in recipes for entry in packs.entries_of(recipe)})
 
 
 def _list(

@@ -55,7 +55,7 @@ gm_forget() {
 }
 
 # Make the folder ROOT, open the gate EPOCH and close all older ones. From then on no request of an
-# earlier helper or connection, however late it arrives, can make a ticket.
+# earlier helper or connection, however late it arrives, can make a ticket or evict an entry.
 gm_fence() {
     mkdir -p "${1%/*}" && umask 077 && mkdir -p "$1" && cd "$1" || return
     mkdir -p attempts submissions store inbox tmp "gate/$2" || return
@@ -197,6 +197,18 @@ gm_inventory() {
     ls -d cache/* submissions/* tmp/* 2>/dev/null
     rmdir cache 2>/dev/null
     return 0
+}
+
+# Remove what a sweep has chosen, unless a later fence has overtaken the request: gm_evict EPOCH PATH...
+gm_evict() {
+    for gate in gate/*; do
+        if [ "${gate#gate/}" -gt "$1" ] 2>/dev/null; then
+            echo "the request came too late" >&2
+            return 1
+        fi
+    done
+    shift
+    gm_remove "$@"
 }
 
 # Replace credentials by those in the archive on standard input, if its SIZE is not 0, and remove all but
