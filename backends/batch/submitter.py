@@ -49,7 +49,7 @@ class Submitter:
         tracker = self._tracker
         try:
             await tracker.fence()
-            if wanted := [launch for launch in launches if launch["tag"] in tracker.open]:
+            if wanted := [launch for launch in launches if self._is_staged(launch["tag"])]:
                 await self._hand_over(wanted)
         except (NotSubmitted, Failure) as fault:  # only the fence raises Failure
             error = NotSubmitted.after(fault) if isinstance(fault, Failure) else fault
@@ -58,6 +58,10 @@ class Submitter:
                 tracker.never_sent(launch["tag"], error.cause, str(error))
         for launch in launches:
             self._site.forget(launch["tag"])
+
+    def _is_staged(self, tag: str) -> bool:
+        """One that was called off is open again while a repeated discard looks for it at the site."""
+        return tag in self._tracker.open and self._tracker.attempts[tag].stage is AttemptStage.STAGING
 
     async def _hand_over(self, launches: list[Launch]) -> None:
         attempts = [self._tracker.attempts[launch["tag"]] for launch in launches]

@@ -43,14 +43,15 @@ class Tracker(Ledger):
             if tag not in self.attempts:
                 self.inherit(tag, None)
         self.cancel(tags, gently=False)
-        for attempt in [self.attempts[tag] for tag in tags]:
-            while not attempt.disposable:
+        for tag in tags:  # `grid site clean` may discard the same ones meanwhile
+            while tag in self.attempts and not self.attempts[tag].disposable:
                 self.settled.clear()
                 await self.settled.wait()
         await self.site.discard(tags)
         for tag in tags:
             self.attempts.pop(tag, None)
             self.open.discard(tag)
+        self.settled.set()
 
     async def _watch_folder(self) -> None:
         while True:
