@@ -36,7 +36,8 @@ def id_of(content: bytes) -> str:
 
 def identity(status: os.stat_result) -> str:
     """An id that changes whenever the file does. It leaves out the device, which a restart may renumber."""
-    return f"{status.st_ino:x}x{status.st_size:x}x{status.st_mtime_ns:x}x{status.st_ctime_ns:x}"
+    mtime = status.st_mtime_ns % (1 << 64)  # one from before 1970 would bring a minus sign into names
+    return f"{status.st_ino:x}x{status.st_size:x}x{mtime:x}x{status.st_ctime_ns:x}"
 
 
 def walk(source: str, name: str = "", above: tuple[tuple[int, int], ...] = ()) -> Iterator[Member]:

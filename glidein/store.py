@@ -6,7 +6,7 @@ import contextlib
 import logging
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from glidein import files, packs
 
@@ -63,12 +63,19 @@ class NodeStore:
         for pack in recipe["packs"]:
             packs.unpack(f"{self._folder}/{pack}", sandbox)
         for path in (f"{sandbox}/{name}" for name in recipe["removed"]):
-            (files.remove if os.path.isdir(path) else os.unlink)(path)
+            with _keeping_time(os.path.dirname(path)):
+                (files.remove if os.path.isdir(path) else os.unlink)(path)
         for key, name, mode in recipe["large"]:
             source, target = f"{self._folder}/{key}", f"{sandbox}/{name}"
-            mtime = os.stat(target).st_mtime_ns
-            os.unlink(target)
-            if not files.clone(source, target):
-                shutil.copyfile(source, target)
-            os.chmod(target, mode)
-            os.utime(target, ns=(mtime, mtime))
+            with _keeping_time(os.path.dirname(target)), _keeping_time(target):
+                os.unlink(target)
+                if not files.clone(source, target):
+                    shutil.copyfile(source, target)
+                os.chmod(target, mode)
+
+
+@contextlib.contextmanager
+def _keeping_time(path: str) -> Iterator[None]:
+    mtime = os.stat(path).st_mtime_ns
+    yield
+    os.utime(path, ns=(mtime, mtime))

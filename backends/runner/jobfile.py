@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
 from shlex import quote
@@ -83,8 +85,8 @@ def outputs_words(outputs: Sequence[str] | None) -> str:
 
 def _commands(recipe: Recipe) -> Iterator[list[str]]:
     yield from (["gm_extract", pack] for pack in recipe["packs"])
-    if recipe["removed"]:
-        yield ["rm", "-rf", *(f"./{name}" for name in recipe["removed"])]
+    removed = sorted((f"./{name}" for name in recipe["removed"]), key=posixpath.dirname)
+    yield from (["gm_unlink", folder, *own] for folder, own in itertools.groupby(removed, posixpath.dirname))
     yield from (["gm_copy", entry, f"{mode:o}", f"./{name}"] for entry, name, mode in recipe["large"])
 
 

@@ -106,10 +106,17 @@ gm_extract() {
     tar -xzpf "$gm_root/store/$1"
 }
 
-# Put a large file in the place of the empty one that has its time: gm_copy ENTRY MODE NAME
+# Remove some members of a folder, which keeps its time: gm_unlink FOLDER PATH...
+gm_unlink() {
+    gm_parent=$1
+    shift
+    touch -r "$gm_parent" "$gm_run/stamp" && rm -rf "$@" && touch -r "$gm_run/stamp" "$gm_parent"
+}
+
+# Fill the empty file that stands for a large one, and has its time: gm_copy ENTRY MODE NAME
 gm_copy() {
-    cp "$gm_root/store/$1" "$gm_run/copy" && touch -r "$3" "$gm_run/copy" && chmod "$2" "$gm_run/copy" &&
-        mv -f "$gm_run/copy" "$3"
+    touch -r "$3" "$gm_run/stamp" && chmod 600 "$3" && cp "$gm_root/store/$1" "$3" && chmod "$2" "$3" &&
+        touch -r "$gm_run/stamp" "$3"
 }
 
 gm_make_sandbox() {
