@@ -102,9 +102,12 @@ class Machine:
         return all(key in self.store.sizes for key in starter.entries)
 
     def lose(self, key: str, cause: Cause, detail: str) -> None:
+        self.on_lost(key)
+        self.drop(key, cause, detail)
+
+    def drop(self, key: str, cause: Cause, detail: str) -> None:
         """Drop an entry of the store, and give back the attempts that wait for it."""
         self.store.drop(key)
-        self.on_lost(key)
         for starter in [starter for starter in self.waiting.values() if key in starter.entries]:
             self.stop(starter.tag, cause, detail)
 

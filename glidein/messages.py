@@ -90,7 +90,7 @@ class EntryPart(TypedDict):
 
 
 class InputAbsent(TypedDict):
-    """`lacks`: the startd could not store this entry, or has lost it. `drop`: it need not keep it."""
+    """`lacks`: the startd could not store this entry, or has lost it. `drop`: it is not on its way."""
 
     op: Literal["lacks", "drop"]
     set: str

@@ -267,7 +267,7 @@ class Startd:
             self._machine.lose(message["set"], Cause.NODE_FAULT, "its disk is full")
 
     def _on_drop(self, message: messages.InputAbsent, _: bytes) -> None:
-        self._machine.store.drop(message["set"])
+        self._machine.drop(message["set"], Cause.UNSENT, "the node lost an input")
 
     def _report_lost(self, key: str) -> None:
         if self._outbox.sender:

@@ -218,7 +218,7 @@ class Collector:
                     if worker.store:
                         worker.store.trim()
                 case "lacks" if worker.store:
-                    worker.store.lacks(str(message["set"]))
+                    worker.store.drop(str(message["set"]))
                 case "output" if (peek := worker.peeks.get(message["request"])) and not peek.done():
                     peek.set_result(own)
                 case "bye":

@@ -64,7 +64,9 @@ class StartdStore:
         self._unused.update(dict.fromkeys(idle, self._clock()))
         self._inherited.clear()
 
-    def lacks(self, key: str) -> None:
+    def drop(self, key: str) -> None:
+        """Also answers a startd that has lost it, which then gives back the jobs that crossed its word."""
+        self._sender.send({"op": "drop", "set": key})
         self._size -= self._sizes.pop(key, 0)
         self._unused.pop(key, None)
         self._recipes.clear()
@@ -80,8 +82,7 @@ class StartdStore:
             fits = self._size <= budget["size"] and len(self._sizes) <= budget["files"]
             if key in self._sending or (fits and self._clock() < since + budget["keep"]):
                 return
-            self.lacks(key)
-            self._sender.send({"op": "drop", "set": key})
+            self.drop(key)
 
     def _plan(self, input_set: InputSet, earlier: Sequence[InputSet]) -> Recipe:
         recipe, entries = input_set.plan(reversed(self._packs.get(input_set.family, {})), earlier)
