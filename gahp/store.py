@@ -63,6 +63,11 @@ class Store:
                 found.append((path.stat().st_mtime, f"{path.parent.name}/{path.name}"))
         return {name: when for when, name in sorted(found, reverse=True)}
 
+    def renew(self, name: str) -> None:
+        """Give a root the present time, if it exists. A collection under way spares it, or ends first."""
+        with self._collecting, contextlib.suppress(FileNotFoundError):
+            os.utime(self.root_path(name), ns=(time.time_ns(),) * 2)  # the file system's own clock is coarse
+
     def size(self) -> int:
         return files.size_of(self._objects)
 
@@ -107,6 +112,10 @@ class Store:
             for id in set(os.listdir(self._objects)) - needed:
                 os.unlink(self.path(id))
             shutil.rmtree(self.folder / "drafts", ignore_errors=True)
+            for memo in self.folder.glob("seen/*"):
+                with contextlib.suppress(OSError):
+                    if needed.isdisjoint(_read_json(memo).values()):
+                        memo.unlink()
 
     def drop_taken(self, tree: str) -> None:
         """Free at once what `StoreWriter.take` linked for a tree that no root has any more."""
@@ -216,7 +225,7 @@ class StoreWriter:
             text, path = json.dumps(trees, sort_keys=True).encode(), store.root_path(name)
             with contextlib.suppress(FileNotFoundError):
                 if path.read_bytes() == text:
-                    os.utime(path)
+                    store.renew(name)
                     continue
             (draft := Path(self._draft(f"root.{len(roots)}"))).write_bytes(text)
             roots[draft] = path
@@ -228,6 +237,7 @@ class StoreWriter:
             sync_folders([store.folder / "objects"])
         for draft, path in roots.items():
             _make(path.parent)
+            os.utime(draft, ns=(time.time_ns(),) * 2)
             draft.replace(path)
         sync_folders({path.parent for path in roots.values()})
 

@@ -6,7 +6,6 @@ import asyncio
 import contextlib
 import errno
 import json
-import os
 import shutil
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
@@ -118,9 +117,8 @@ class Snapshots:
                     sources[job.text(SNAPSHOT)].update(own)
             taken = {}
             for id, all_theirs in sources.items():
-                taken[id] = dict(
-                    await self.take(all_theirs - self._kept(id).keys() if only_new else all_theirs, id)
-                )
+                kept = await asyncio.to_thread(self._kept, id) if only_new else {}
+                taken[id] = dict(await self.take(all_theirs - kept.keys(), id))
                 if not running_again:
                     del taken[id][SNAPSHOT_TIME]
             yield lambda job: taken.get(job.text(SNAPSHOT), {})
@@ -143,8 +141,7 @@ class Snapshots:
 
     def _kept(self, id: str) -> Mapping[str, str]:
         """A snapshot that jobs are to go on using. Its time is renewed, which keeps it from collection."""
-        with contextlib.suppress(OSError):
-            os.utime(self._store.root_path(f"{SNAPSHOTS}/{id}"))
+        self._store.renew(f"{SNAPSHOTS}/{id}")
         return self.trees(id)
 
     def _take(self, sources: Collection[str], over: str, recorder: Recorder | None) -> tuple[str, list[str]]:

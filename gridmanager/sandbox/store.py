@@ -12,7 +12,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-import os
 import time
 from collections.abc import Callable, Iterator
 
@@ -82,7 +81,7 @@ class StoreCollector:
 
     def _collect(self, roots: dict[str, float], named: set[str], room: int) -> None:
         for name in named & roots.keys():
-            os.utime(self._store.root_path(name))
+            self._store.renew(name)
         since = time.time() - self._config().keep
         unnamed = {name: when for name, when in roots.items() if name not in named}
         expendable = {name: when for name, when in unnamed.items() if name.startswith(f"{SNAPSHOTS}/")}

@@ -51,6 +51,7 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         self.ready = deque()
         self.errors = []
         self.processes = []
+        self.thread_seconds = lambda: 0
         self._timers = []
         self._order = itertools.count()
 
@@ -108,6 +109,18 @@ class VirtualLoop(asyncio.AbstractEventLoop):
 
     def call_later(self, delay, callback, *arguments, context=None):
         return self.call_at(self.now + delay, callback, *arguments, context=context)
+
+    def run_in_executor(self, executor, work, *arguments):
+        """The work is done in one step, after a delay. A process that is killed meanwhile never does it."""
+
+        async def thread():
+            await asyncio.sleep(self.thread_seconds())
+            try:
+                return work(*arguments)
+            finally:
+                await asyncio.sleep(self.thread_seconds())
+
+        return self.create_task(thread())
 
     def create_future(self):
         return asyncio.Future(loop=self)
