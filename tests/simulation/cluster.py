@@ -29,6 +29,7 @@ class Folder:
     submission: str
     number: int
     count: int
+    recipes: list
     state_file: str = "ticket"
     shown: str = "ticket"
     """What the login node sees until `fresh_at`."""
@@ -64,6 +65,7 @@ class Cluster:
         self.inbox = {}
         """Each hint, and when the login node can first see it."""
         self.jobs = {}
+        self.store = world.schedule.store(world, self)
         self._numbers = itertools.count(1)
         self._remembers = world.random.choice([0, 1, 300])
         """For how long the scheduler lists a job that has ended."""
@@ -72,7 +74,8 @@ class Cluster:
     def leftovers(self):
         """All but a stray that the scheduler has parked, which the manual names as a limit."""
         active = (job for job in self.jobs.values() if job.phase is not Phase.ENDED)
-        return [*self.attempts, *(job for job in active if not (job.stray and job.phase is Phase.STUCK))]
+        jobs = (job for job in active if not (job.stray and job.phase is Phase.STUCK))
+        return [*self.attempts, *jobs, *self.store.leftovers]
 
     # What agent.sh does on the login node.
 
@@ -81,8 +84,8 @@ class Cluster:
             raise Failure("a newer manager uses this queue's folder")
         self.gates = {epoch}
 
-    async def submit(self, epoch, name, tags):
-        world = self.world
+    async def submit(self, epoch, name, recipes):
+        world, tags = self.world, list(recipes)
         if epoch not in self.gates:
             world.saw("a late submission meets a closed gate")
             raise NotSubmitted(Cause.UNSENT, "")
@@ -92,7 +95,7 @@ class Cluster:
                 world.promise.harm(*tags)
                 raise NotSubmitted(Cause.SITE_FAULT, "cannot write")
             world.promise.ticket_made(tag)
-            self.attempts[tag] = Folder(name, number, len(tags))
+            self.attempts[tag] = Folder(name, number, len(tags), recipes[tag])
         await world.pass_time("tickets made", 0.02)
         self.receipts[name] = None
         await world.pass_time("submit command", 2 * GRACE if world.fault("slow submit") else 0.1)
@@ -265,7 +268,13 @@ class Cluster:
             if job.duplicated and job.tag in self.removed:
                 world.saw("a duplicate starts after clean-up")
             return ("COMPLETED",)
-        world.promise.program_started(job.tag, run)
+        folder = self.attempts.get(job.tag)
+        if (files := self.store.fill(folder.recipes if folder else [])) is None:
+            world.saw("a job finds its inputs lost")
+            world.promise.sandbox_failed(job.tag)
+            self._advance(job, f"done{job.state_file.removeprefix('claim')},ended=1,fault=sandbox")
+            return ("COMPLETED",)
+        world.promise.program_started(job.tag, run, files)
         await self.wait(job, "program", 12 if world.fault("long run") else 2)
         if job.tag in world.promise.stopped and world.random.random() < 0.5:
             await world.loop.create_future()  # so that a stop which never arrives shows as a stall

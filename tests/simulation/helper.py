@@ -1,71 +1,108 @@
-"""A helper process: the real Tracker and Submitter, between a pipe to the manager and a link to the site."""
+"""A helper process: the real Tracker, Submitter and SiteStore, between the manager's pipe and a site."""
 
 import asyncio
 import inspect
 import json
+from types import SimpleNamespace
 
 from backends.batch.submitter import Submitter
 from backends.batch.tracker import Tracker
 from backends.dialects.slurm import Slurm
 from backends.errors import NotSubmitted
+from backends.files.store import SiteStore
 from gahp.client import HelperDied
 from gahp.messages import Code
 from gahp.server import Failure
 from tests.simulation.cluster import GRACE
 from tests.simulation.loop import alive
+from tests.simulation.store import PIECE, home
 
 
 class Link:
-    """`backends.site.Site`, over a network that drops, delays and repeats."""
+    """A `BatchSite` and its `Folder`, over a network that drops, delays and repeats."""
 
-    def __init__(self, world, cluster, generation):
+    def __init__(self, world, helper, cluster, generation):
         self.dialect = Slurm()
+        self.epoch = generation * 1_000_000
+        self.connection = SimpleNamespace(piece=world.random.choice([1, 2, 32]) * PIECE)
+        self.store = SiteStore(self, {}, home()[0], lambda: helper.tracker)
+        self.staged = {}
+        """The recipes of the attempts that are staged, and not yet handed over."""
+        self.cluster = cluster
         self._world = world
-        self._cluster = cluster
-        self._epoch = generation * 1_000_000
+        self._helper = helper
+        self._staging = set()
+
+    async def run(self, command, data=b"", *, transfer=False):
+        def store():
+            is_stray = (
+                reply.done() or not self._helper.process.alive or self._helper not in self._world.helpers
+            )
+            if transfer and not self._helper.process.alive:
+                self._world.saw("a helper dies during an upload")
+            return self.cluster.store.run(command, data, is_stray)
+
+        # Only transfers are ever sent again. Of the rest, an eviction alone relies on that.
+        reply = self._ask(store, once=command.startswith("gm_evict"))
+        try:
+            return await reply
+        except Failure:
+            if not transfer or self._world.random.random() < 0.3:
+                raise
+        return await self.run(command, data, transfer=True)
+
+    async def remove(self, paths):
+        await self.run(f"gm_remove {' '.join(paths)}")
 
     async def fence(self):
-        self._epoch += 1
-        await self._ask(self._cluster.fence, self._epoch)
+        self.epoch += 1
+        await self._ask(self.cluster.fence, self.epoch)
 
     async def stage(self, launches):
+        self._staging.update(tags := [launch["tag"] for launch in launches])
+        failed = await self.store.stage(launches)
+        self.staged |= {tag: self.store.recipes(tag) for tag in tags if tag in self._staging - failed.keys()}
         await self._world.pass_time("stage", 3 if self._world.fault("slow staging") else 0.1)
-        return {}
+        return failed
 
     def forget(self, tag):
-        pass
+        self._staging.discard(tag)
+        self.staged.pop(tag, None)
+        self.store.forget(tag)
 
     async def submit(self, name, launches):
-        return await self._ask(self._cluster.submit, self._epoch, name, [each["tag"] for each in launches])
+        recipes = {each["tag"]: self.store.recipes(each["tag"]) for each in launches}
+        # Nothing between a helper and `sh` repeats a submission, and the promise rests on that.
+        return await self._ask(self.cluster.submit, self.epoch, name, recipes, once=True)
 
     async def survey(self, tags):
-        return await self._ask(self._cluster.survey, list(tags))
+        return await self._ask(self.cluster.survey, list(tags))
 
     async def rename(self, moves):
-        return await self._ask(self._cluster.rename, list(moves))
+        return await self._ask(self.cluster.rename, list(moves))
 
     async def receipts(self, tags):
-        return await self._ask(self._cluster.read_receipts, list(tags))
+        return await self._ask(self.cluster.read_receipts, list(tags))
 
     async def scheduler_logs(self, tags):
-        return await self._ask(self._cluster.scheduler_logs, list(tags))
+        return await self._ask(self.cluster.scheduler_logs, list(tags))
 
     async def wrapper_logs(self, runs):
         return {}
 
     async def query(self, ids):
-        return await self._ask(self._cluster.query)
+        return await self._ask(self.cluster.query)
 
     async def cancel(self, ids):
-        await self._ask(self._cluster.cancel, list(ids))
+        await self._ask(self.cluster.cancel, list(ids))
 
     async def discard(self, tags):
-        await self._ask(self._cluster.discard, list(tags))
+        await self._ask(self.cluster.discard, list(tags))
 
     async def outputs(self, tag, run):
-        return await self._ask(self._cluster.read_outputs, tag, run)
+        return await self._ask(self.cluster.read_outputs, tag, run)
 
-    def _ask(self, step, *arguments):
+    def _ask(self, step, *arguments, once=False):
         world, reply = self._world, self._world.loop.create_future()
         if not alive():
             return reply
@@ -94,8 +131,7 @@ class Link:
             world.outside.later(world.random.random() * 3 * GRACE, arrive)
         else:
             world.outside.later(world.delay("slow request"), arrive)
-            # Nothing between a helper and `sh` repeats a submission, and the promise rests on that.
-            if step != self._cluster.submit and world.fault("repeated request"):
+            if not once and world.fault("repeated request"):
                 world.outside.later(world.random.random() * 3 * GRACE, arrive)
         return reply
 
@@ -108,6 +144,7 @@ class Helper:
     def __init__(self, world):
         self.process = world.loop.process()
         self._world = world
+        self.link = None
         self._calls = {}
         self._sent = self._answered = 0
         """When the last line in each direction arrives. A pipe keeps the order."""
@@ -152,10 +189,10 @@ class Helper:
             world.outside.at(self._answered, _settle, reply, result)
 
     async def _open(self, site, attempts):
-        self._link = Link(self._world, self._world.clusters[site["host"]], site["generation"])
-        self._tracker = Tracker(self._link, GRACE, attempts)
-        self._submitter = Submitter(self._link, self._tracker)
-        self._world.watch(asyncio.create_task(self._tracker.run()))
+        self.link = Link(self._world, self, self._world.clusters[site["host"]], site["generation"])
+        self.tracker = Tracker(self.link, GRACE, attempts)
+        self._submitter = Submitter(self.link, self.tracker)
+        self._world.watch(asyncio.create_task(self.tracker.run()))
 
     async def _probe(self, thorough, python):
         return {"BatchSystem": "slurm", "IdleCpus": 4}
@@ -164,25 +201,26 @@ class Helper:
         await self._submitter.submit(launches)
 
     async def _cancel(self, tags, gently, fate):
-        self._tracker.cancel(tags, gently, fate)
+        self.tracker.cancel(tags, gently, fate)
 
     async def _status(self):
-        await self._tracker.changed.wait()
-        updates, trouble = self._tracker.take_updates(), self._tracker.trouble
+        await self.tracker.changed.wait()
+        updates, trouble = self.tracker.take_updates(), self.tracker.trouble
         updates *= 2 if self._world.fault("repeated news") else 1
         return {"updates": updates, "trouble": trouble and (trouble.code, str(trouble)), "transfers": []}
 
     async def _fetch(self, fetch):
-        state_file = await self._tracker.state_file(fetch["tag"])
+        state_file = await self.tracker.state_file(fetch["tag"])
         if state_file.state != "done":
             raise Failure("the site no longer has the job's results")
-        return {"large": [], "of": await self._link.outputs(fetch["tag"], state_file.runs)}
+        return {"large": [], "of": await self.link.outputs(fetch["tag"], state_file.runs)}
 
     async def _discard(self, tags):
-        await self._tracker.discard(tags)
+        await self.tracker.discard(tags)
 
-    async def _sweep(self, linger):
-        pass
+    async def _sweep(self, budget):
+        await self.link.store.sweep(budget)
+        return self.link.store.holds
 
 
 def _lost():

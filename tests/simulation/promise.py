@@ -4,6 +4,8 @@ import json
 from collections import Counter, defaultdict
 
 from gridmanager.jobs.events import HoldCode
+from gridmanager.jobs.job import SNAPSHOT
+from tests.simulation.store import VERSIONS
 
 
 class Violation(AssertionError):
@@ -27,6 +29,10 @@ class Promise:
         self._last_event = 0
         self._attempts = {}
         self._jobs = {}
+        self._snapshots = {}
+        """That of each attempt's job, when the attempt was committed."""
+        self._false_starts = Counter()
+        """By job: its wrapper claimed an attempt, and could make no sandbox."""
         self._tickets = set()
         self._running = set()
         self._results = {}
@@ -48,13 +54,21 @@ class Promise:
     def harm(self, *tags):
         self._harmed.update(self._jobs[tag] for tag in tags)
 
+    def harm_all(self):
+        self._harmed.update(self.states)
+
+    def sandbox_failed(self, tag):
+        self.harm(tag)
+        self._false_starts[self._jobs[tag]] += 1
+
     def ticket_made(self, tag):
         self.require(tag in self._jobs, f"{tag} reached a site before it was committed")
         self.require(tag not in self._tickets, f"the ticket of {tag} was made twice")
         self._tickets.add(tag)
 
-    def program_started(self, tag, run):
-        job = self._jobs[tag]
+    def program_started(self, tag, run, files):
+        job, snapshot = self._jobs[tag], self._snapshots[tag]
+        self.require(files == VERSIONS.get(snapshot, {}), f"{tag} started with inputs other than {snapshot}")
         self.require((tag, run) not in self.starts[job], f"attempt {tag}, run {run}, started twice")
         self.starts[job].append((tag, run))
         if tag in self._abandoned:  # `grid rm --force` does not wait for the site
@@ -93,7 +107,8 @@ class Promise:
         self.states = {job: state for job, state, _, _ in rows}
         self.states.update(self._sql.execute("SELECT proc, state FROM history"))
         for job, attempt in self._attempts.items():
-            self._jobs[attempt["tag"]] = job
+            if (tag := attempt["tag"]) not in self._jobs:
+                self._jobs[tag], self._snapshots[tag] = job, queue.placed[attempt["site"]][tag].text(SNAPSHOT)
             if self.states[job] in ("holding", "removing", "vacating") and not attempt["gently"]:
                 self.stopped.add(attempt["tag"])
         new = "SELECT id, proc, kind, data FROM events WHERE id > ? AND kind != 'submitted' ORDER BY id"
@@ -139,7 +154,8 @@ class Promise:
     def _compare_starts(self, job, starts):
         """Every start is in the log, except those of an attempt that was removed."""
         logged, wanted = self.stories[job].count("started"), sum(t not in self._abandoned for t, _ in starts)
-        self.require(wanted <= logged <= len(starts), f"job {job} started as {starts}; {logged} are logged")
+        most = len(starts) + self._false_starts[job]
+        self.require(wanted <= logged <= most, f"job {job} started as {starts}; {logged} are logged")
 
     def _compare_counters(self, queue, rows):
         counters = queue.counters

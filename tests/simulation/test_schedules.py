@@ -11,6 +11,7 @@ import pytest
 
 from tests.simulation.cluster import Cluster
 from tests.simulation.promise import Violation
+from tests.simulation.store import StoreFolder
 from tests.simulation.world import ACTIONS, CRASHES, FAULTS, Schedule, World
 
 RACES = [
@@ -19,6 +20,10 @@ RACES = [
     "an exit record shows late",
     "a late submission meets a closed gate",
     "a revocation loses the race",
+    "a helper dies during an upload",
+    "a sweep evicts an entry",
+    "a sandbox is made from several packs",
+    "a job finds its inputs lost",
 ]
 
 
@@ -67,11 +72,31 @@ class NoFence(Cluster):
         self.gates.add(epoch)
 
 
-def violations(cluster, faults):
+class NoChecksum(StoreFolder):
+    def is_whole(self, name):
+        return True
+
+
+class NoNeeds(StoreFolder):
+    def needs(self):
+        return []
+
+
+class NoGate(StoreFolder):
+    def is_overtaken(self, epoch):
+        return False
+
+
+class NoEviction(StoreFolder):
+    def gm_evict(self, data, epoch, *paths):
+        pass
+
+
+def violations(cluster, faults, seeds=range(20), **more):
     found = []
-    for seed in range(20):
+    for seed in seeds:
         try:
-            World(Schedule(seed, faults=faults, seconds=10, cluster=cluster)).run()
+            World(Schedule(seed, faults=faults, seconds=10, cluster=cluster, **more)).run()
         except Violation as violation:
             found.append(str(violation))
     return " ".join(found)
@@ -85,6 +110,27 @@ def test_without_the_ticket_a_duplicate_runs_the_program_again():
 def test_without_the_fence_a_late_request_runs_an_attempt_that_was_given_up():
     assert "after the manager had given it up" in violations(NoFence, {"late request": 0.3})
     assert not violations(Cluster, {"late request": 0.3})
+
+
+@pytest.mark.parametrize(
+    ("store", "faults", "seeds", "objection"),
+    [
+        (NoChecksum, {"damage": 0.1}, 10, "started with inputs other than"),
+        (NoNeeds, {"site clean": 0.1}, 10, "which is needed"),
+        (NoGate, {"site clean": 0.1, "late request": 0.2, "hold": 0.05, "release": 0.2}, 8, "is needed"),
+        (NoEviction, {}, 1, "over the budget"),
+    ],
+)
+def test_without_a_safeguard_of_the_store_the_judge_objects(store, faults, seeds, objection):
+    assert objection in violations(Cluster, faults, range(seeds), jobs=3, inputs=True, store=store)
+    assert not violations(Cluster, faults, range(seeds), jobs=3, inputs=True)
+
+
+@pytest.mark.parametrize("strike", ["helper crash", "purge", "site clean"])
+def test_a_strike_at_every_step_of_staging(strike):
+    base = Schedule(seed=3, seconds=8, inputs=True)
+    for step in range(len(run(base).steps)):
+        assert len(run(replace(base, strike=(step, strike))).promise.starts[0]) == 1
 
 
 def test_a_seed_replays_step_for_step_in_another_process():

@@ -12,11 +12,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import SimpleNamespace
 
+from backends.files import upload
+from gahp import inputs
+from gahp.client import HelperDied
+from gahp.server import Failure
 from gridmanager.config.sites import SiteConfig
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import StorageError
 from gridmanager.jobs import events
-from gridmanager.jobs.job import JobId
+from gridmanager.jobs.job import SNAPSHOT, JobId
 from gridmanager.jobs.placename import PlaceKind
 from gridmanager.places import PlaceRouter
 from gridmanager.queue.database import Database
@@ -33,6 +37,7 @@ from tests.simulation.cluster import GRACE, Cluster
 from tests.simulation.helper import Helper
 from tests.simulation.loop import VirtualLoop, alive
 from tests.simulation.promise import Promise, Violation
+from tests.simulation.store import LARGE, PIECE, VERSIONS, StoreFolder
 
 PATIENCE = 900
 """The virtual seconds in which everything must end."""
@@ -45,8 +50,9 @@ ACTIONS = {
     "edit": [events.Edit({"RequestMemory": 2}), events.Recall("it was edited")],
     "remove": [events.Remove("by the user")],
     "forget": [events.Forget("by the user")],
-    "retry": [events.Retry("by the user")],
+    "retry": [],  # its event has a new snapshot
 }
+STORE_STRIKES = ("purge", "damage", "site clean")
 # fmt: off
 FAULTS = {
     **dict.fromkeys(CRASHES, 0.015),
@@ -60,11 +66,14 @@ FAULTS = {
     **dict.fromkeys(["duplicate", "accept, then fail", "requeue", "failed query"], 0.7),
     **dict.fromkeys(["NFS lag", "lost hint", "no token shows"], 0.7),
     "power cut": 0.2,
+    **dict.fromkeys(STORE_STRIKES, 0.06),
+    "full store": 0.15,
 }
-"""Each with its greatest chance: at every step for crashes and actions, and otherwise at every occasion."""
+"""Each with its greatest chance: at every step for what strikes, and otherwise at every occasion."""
 # fmt: on
 
-_HOME = SimpleNamespace(state=Path(), spool=Path("spool"), log=Path("log"), sockets=lambda: Path("run"))
+_HOME = SimpleNamespace(state=Path(), spool=Path("spool"), store=Path(), log=Path("log"), sockets=Path)
+_SHARED = {"Cmd": "/bin/true", "Iwd": "/", "TransferExecutable": False}
 
 
 @dataclass(frozen=True)
@@ -80,6 +89,10 @@ class Schedule:
     script: Callable | None = None
     """Awaited with the world. The faults go on until it ends."""
     cluster: type[Cluster] = Cluster
+    inputs: bool = False
+    """Its jobs send versions of one project, and begin at different times."""
+    budget: Mapping[str, int] = field(default_factory=lambda: {"store_size": 0, "store_files": 0})
+    store: type[StoreFolder] = StoreFolder
 
     @classmethod
     def random(cls, seed, **fixed):
@@ -87,6 +100,8 @@ class Schedule:
         dice = random.Random(f"schedule {seed}")
         share = dice.choice([0.15, 0.3, 0.6])
         faults = {name: most * dice.uniform(0.3, 1) for name, most in FAULTS.items() if dice.random() < share}
+        budget = {"store_size": dice.choice([0, 700, 1500, 9999]), "store_files": dice.choice([1, 3, 99])}
+        fixed = {"inputs": dice.random() < 0.5, "budget": budget} | fixed
         return cls(seed, dice.randint(1, 3), dice.choice([1, 1, 1, 2]), faults, dice.uniform(3, 15), **fixed)
 
 
@@ -101,12 +116,13 @@ class World:
         self.outside = self.loop.process()
         """The sites, the network and the user."""
         self.manager = self.loop.process()
-        self.queue = None
+        self.loop.thread_seconds = lambda: self.random.random() * 0.05
+        self.queue = self.sites = None
         self.helpers = []
         self.clusters = {f"site{n}": schedule.cluster(self) for n in range(schedule.sites)}
         self._database, self._sql = _database()
         self.promise = Promise(self._sql, self.loop.errors)
-        self._strikes = [name for name in (*CRASHES, *ACTIONS) if name in self.faults]
+        self._strikes = [name for name in (*CRASHES, *ACTIONS, *STORE_STRIKES) if name in self.faults]
 
     def run(self):
         """Raises Violation, or whatever the code under test raised."""
@@ -162,6 +178,10 @@ class World:
     def strike(self, name):
         if name in ACTIONS:
             self.manager.later(0, self.act, name, self.random.randrange(self.schedule.jobs))
+        elif name == "site clean":
+            self.manager.later(0, self._clean, self.random.choice(list(self.clusters)))
+        elif name in STORE_STRIKES:
+            getattr(self.random.choice(list(self.clusters.values())).store, name)()
         elif name == "helper crash":
             for helper in self.helpers:
                 helper.kill()
@@ -193,10 +213,31 @@ class World:
         if name in ("remove", "forget"):
             self.promise.to_remove.add(proc)
         job = self.queue.get(JobId(1, proc))
-        for event in ACTIONS[name]:
+        for event in [events.Retry("by the user", self._snapshot())] if name == "retry" else ACTIONS[name]:
             job = self.queue.apply(job, event)
         with contextlib.suppress(StorageError):
             self.queue.commit()
+
+    def staged_for(self, cluster):
+        links = (helper.link for helper in self.helpers if helper.process.alive and helper.link)
+        return [recipes for link in links if link.cluster is cluster for recipes in link.staged.values()]
+
+    def _snapshot(self):
+        return {SNAPSHOT: self.random.choice(list(VERSIONS))} if self.schedule.inputs else {}
+
+    def _clean(self, site):
+        async def clean():
+            with contextlib.suppress(Failure, HelperDied):
+                await self.sites.named(site).clean()
+
+        self.watch(asyncio.create_task(clean()))
+
+    def _stagger(self):
+        """Later jobs find what earlier ones left in the store."""
+        for proc in range(1, self.schedule.jobs):
+            if (delay := self.random.uniform(-0.3, 1) * self.schedule.seconds) > 0:
+                self.act("hold", proc)
+                self.manager.later(delay, self.act, "release", proc)
 
     def watch(self, task):
         def ended(task):
@@ -230,7 +271,10 @@ class World:
     async def _manage(self):
         queue = self.queue = Queue(self._database, self.loop.time)
         if not self.promise.states:
-            queue.add(1, "token", {"Cmd": "/bin/true", "Iwd": "/"}, [{}] * self.schedule.jobs)
+            shared = _SHARED | ({"TransferInput": "project"} if self.schedule.inputs else {})
+            queue.add(1, "token", shared, [self._snapshot() for _ in range(self.schedule.jobs)])
+            if self.schedule.inputs:
+                self.manager.later(0, self._stagger)
         self.promise.committed(queue)
         queue.store.write = functools.partial(self._commit, queue, queue.store.write)
         places, credentials = PlaceRouter(), CredentialMonitor(queue, lambda: 3600)
@@ -238,7 +282,7 @@ class World:
         def has_elsewhere(job, site):
             return broker.has_elsewhere(job, site)
 
-        sites = Sites(
+        sites = self.sites = Sites(
             SiteContext(
                 queue,
                 _HOME,
@@ -253,7 +297,7 @@ class World:
         broker = Broker(queue, sites, places)
         places.register(PlaceKind.SITE, sites)
         queue.listeners.append(places.route)
-        sites.configure({name: _site_config(name) for name in self.clusters})
+        sites.configure({name: _site_config(name, **self.schedule.budget) for name in self.clusters})
         Tasks().keep(broker.run)
 
     def _commit(self, queue, write, changes):
@@ -288,6 +332,9 @@ class World:
         handler.emit = self._complain
         seams = [
             (secrets, "token_hex", lambda size: names.randbytes(size).hex()),
+            (inputs, "LARGE", LARGE),
+            (upload, "SMALLEST_PIECE", PIECE),
+            (session, "SWEEP_SECONDS", 5 if self.schedule.inputs else session.SWEEP_SECONDS),
             (collection, "stage_out", self._stage_out),
             (session, "staging_folder", lambda *_: contextlib.nullcontext("landing")),
             (logging.getLogger("gridmanager"), "handlers", [handler]),
@@ -301,8 +348,9 @@ class World:
 
 
 @functools.cache
-def _site_config(name):
-    return SiteConfig.read({"host": name, "batch": "slurm", "max_wait": 5})
+def _site_config(name, store_size, store_files):
+    budget = {"store_size": f"{store_size}B", "store_files": store_files}
+    return SiteConfig.read({"host": name, "batch": "slurm", "max_wait": 5, **budget})
 
 
 @functools.cache
