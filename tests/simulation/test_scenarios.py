@@ -5,9 +5,13 @@ import asyncio
 import pytest
 
 from backends.dialects.base import Ending, Phase
+from gahp.messages import Code
+from gahp.server import Failure
 from gridmanager.jobs.job import JobId
 from gridmanager.scheduling.broker import Broker
 from tests.simulation.cluster import GRACE, BatchJob, Cluster
+from tests.simulation.promise import Violation
+from tests.simulation.store import StoreFolder
 from tests.simulation.world import Schedule, World
 
 pytestmark = pytest.mark.parametrize("seed", range(4))
@@ -281,3 +285,33 @@ def test_a_pause_that_ends_while_the_broker_is_at_work(seed, monkeypatch):
         await start(world, site)
 
     play(seed, script)
+
+
+class SlowEviction(StoreFolder):
+    """The first eviction hangs on its way, and its helper gives up on it."""
+
+    late = None
+
+    def gm_evict(self, *request):
+        if self.late is None:
+            self.late = request
+            raise Failure("the connection was lost", Code.UNREACHABLE)
+        return super().gm_evict(*request)
+
+
+class NoGate(SlowEviction):
+    def is_overtaken(self, epoch):
+        return False
+
+
+def test_an_eviction_that_lands_after_a_job_has_come_to_need_the_entry(seed):
+    async def script(world, site):
+        site.allowed, site.may_end = {"1"}, True
+        await world.until(lambda: site.store.late)
+        user(world, "retry")
+        await world.until(lambda: site.attempts)
+        site.store.gm_evict(*site.store.late)
+
+    assert play(seed, script, inputs=True, store=SlowEviction).seen["a late eviction meets a later gate"]
+    with pytest.raises(Violation, match="which is needed"):
+        play(seed, script, inputs=True, store=NoGate)

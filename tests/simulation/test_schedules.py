@@ -3,7 +3,6 @@
 import os
 import subprocess
 import sys
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 
@@ -36,10 +35,12 @@ def run(schedule):
 
 
 def test_random_schedules_keep_the_promise_and_meet_every_fault():
-    covered = Counter()
-    for seed in range(300):
-        covered.update(run(Schedule.random(seed)).seen.keys())
-    assert [what for what in [*FAULTS, *RACES] if not covered[what]] == []
+    unmet = {*FAULTS, *RACES}
+    for seed in range(2000):
+        unmet -= run(Schedule.random(seed)).seen.keys()
+        if seed >= 200 and not unmet:
+            break
+    assert not unmet
 
 
 @pytest.mark.parametrize(
@@ -82,11 +83,6 @@ class NoNeeds(StoreFolder):
         return []
 
 
-class NoGate(StoreFolder):
-    def is_overtaken(self, epoch):
-        return False
-
-
 class NoEviction(StoreFolder):
     def gm_evict(self, data, epoch, *paths):
         pass
@@ -117,7 +113,6 @@ def test_without_the_fence_a_late_request_runs_an_attempt_that_was_given_up():
     [
         (NoChecksum, {"damage": 0.1}, 10, "started with inputs other than"),
         (NoNeeds, {"site clean": 0.1}, 10, "which is needed"),
-        (NoGate, {"site clean": 0.1, "late request": 0.2, "hold": 0.05, "release": 0.2}, 8, "is needed"),
         (NoEviction, {}, 1, "over the budget"),
     ],
 )
