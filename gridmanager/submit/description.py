@@ -298,7 +298,7 @@ def _same(ad: Ad, name: str, value: object) -> bool:
 def _advance(macros: Macros, queue: QueueStatement, cluster: int, process: int) -> Iterator[None]:
     """Move the macros to each of a statement's jobs in turn."""
     macros.forget()
-    shadowed = [name for name in _COUNTERS if name in macros.definitions or name in queue.variables]
+    shadowed = [name for name in _COUNTERS if name in macros.definitions or name in queue.table.variables]
     for index in queue.selected:
         items, row = queue.items(index), str(index)
         for step in range(queue.count):

@@ -13,7 +13,7 @@ from typing import Protocol
 import classads
 from gridmanager.errors import Invalid, shown
 
-from . import values
+from . import cells, values
 
 
 class MacroSource(Protocol):
@@ -31,6 +31,10 @@ _FORMAT = re.compile(r"((?:[^%]|%%)*%[-+ #0]*\d{0,4}(?:\.\d{0,4})?)(?:hh?|ll?|L)
 
 
 def _argument(macros: MacroSource, text: str) -> str:
+    return cells.plain(_text(macros, text))
+
+
+def _text(macros: MacroSource, text: str) -> str:
     """An argument is the name of a macro or, failing that, stands for itself."""
     text = text.strip()
     value = macros.get(text.lower())
@@ -64,7 +68,7 @@ def _real(macros: MacroSource, body: str) -> str:
 
 def _string(macros: MacroSource, body: str) -> str:
     name, _, template = body.partition(",")
-    text = _argument(macros, name)
+    text = _text(macros, name)
     value = values.constant(text)
     return _formatted(template or "%s", "s", value if isinstance(value, str) else text)
 
@@ -131,7 +135,7 @@ def _basename(macros: MacroSource, body: str) -> str:
 
 
 def _file_parts(options: str, macros: MacroSource, body: str) -> str:
-    path = _argument(macros, body)
+    path = _text(macros, body)
     if len(path) > 1 and path[0] == path[-1] and path[0] in "'\"":
         path = path[1:-1]
     if "f" in options:

@@ -7,7 +7,7 @@ from typing import Any
 from gridmanager.attributes import BY_COMMAND, JobAttribute
 from gridmanager.errors import Invalid, shown
 
-from . import values
+from . import cells, values
 from .errors import SourceLine, SubmitError
 from .macros import Definition, Macros
 
@@ -42,8 +42,10 @@ class JobCommands:
         key = self._keys.get(name)
         if key is None:
             return None
-        row, text = BY_COMMAND[key], self.text(key)
+        row, text = BY_COMMAND[key], self._masked(key)
         try:
+            if cells.is_masked(text):
+                return cells.converted(row.command, row.syntax, text)
             return getattr(values, row.syntax)(text) if text else None
         except Invalid as error:
             raise self.error(key, error) from None
@@ -52,6 +54,10 @@ class JobCommands:
         return key in self.macros.definitions or key in self.macros.items
 
     def text(self, key: str) -> str:
+        """A macro's value, to be read as an expression or a plain word."""
+        return cells.in_expression(text) if cells.is_masked(text := self._masked(key)) else text
+
+    def _masked(self, key: str) -> str:
         try:
             text = (self.macros.get(key) or "").strip()
         except Invalid as error:
@@ -67,7 +73,8 @@ class JobCommands:
 
     def error(self, name: str, message: object) -> SubmitError:
         definition = self.definition(name)
-        items = ", ".join(f"{key} = {shown(value)}" for key, value in self.macros.items.items() if value)
+        given = ((key, cells.plain(value)) for key, value in self.macros.items.items())
+        items = ", ".join(f"{key} = {shown(value)}" for key, value in given if value)
         return definition.place.error(f"{definition.name}: {message}" + (f" (for {items})" if items else ""))
 
     def warn(self, name: str, message: str) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from gridmanager.errors import Invalid
 
-from . import functions, limits
+from . import cells, functions, limits
 from .errors import SourceLine
 from .sources import Sources
 
@@ -45,7 +45,7 @@ def _reference(macros: Macros, body: str) -> str:
     value = macros.get(name.lower())
     if value is None and not colon:
         macros.undefined.add(name)
-    return value or default
+    return value if value and not (colon and value == cells.EMPTY) else default
 
 
 @functools.lru_cache(maxsize=4096)
@@ -118,6 +118,11 @@ class Macros:
             text = self._with_earlier(key, text, earlier.text)
         self.overrides[key] = Definition(name, text, place)
         self.definitions[key] = Definition(name, self._with_earlier(key, text, None), place)
+
+    def refers_to(self, key: str) -> bool:
+        """Whether any definition so far has it as `$(key)`, or as a function's argument."""
+        use = re.compile(rf"\$\w*\((?:[^()]*,)?\s*{re.escape(key)}\s*[):,]", re.IGNORECASE)
+        return any(use.search(definition.text) for definition in self.definitions.values())
 
     def start_job(self, counters: dict[str, str], items: Mapping[str, str]) -> None:
         self._this_job, self.items = counters, items

@@ -1,17 +1,20 @@
 """The `queue` statement: its count, variables, slice and items."""
 
+import dataclasses
 import functools
 import glob
+import itertools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from gridmanager.errors import Invalid, shown
 
-from . import limits, values
+from . import cells, limits, values
 from .errors import SourceLine
 from .sources import Sources
+from .tables import ItemTable, TableReader
 
 _KEYWORD = re.compile(r"(?<![^\s])(in|from|matching)(?=[\s(\[]|$)\s*", re.IGNORECASE)
 _VARIABLE = re.compile(r"[A-Za-z_][\w.]*", re.ASCII)
@@ -19,8 +22,6 @@ _KIND = re.compile(r"(files|dirs|any)(?=[\s(]|$)\s*", re.IGNORECASE)
 _BOUND = r"\s*(?:([-+]?\d{1,18})\s*)?"
 _SLICE = re.compile(rf"\[{_BOUND}:{_BOUND}(?::{_BOUND})?\]\s*")
 _WORD = re.compile(r"[^\s,]+")
-_SEPARATOR = re.compile(r"[ \t]*,[ \t]*|[ \t]+")
-_UNIT_SEPARATOR = "\x1f"
 
 
 @dataclass(frozen=True)
@@ -29,23 +30,17 @@ class QueueStatement:
 
     place: SourceLine
     count: int
-    variables: list[str]
-    rows: list[str]
-    selected: range
+    table: ItemTable
+    selected: Sequence[int]
 
     def items(self, index: int) -> dict[str, str]:
-        """A row's value for each variable. The last variable takes the rest of the row."""
-        row, wanted = self.rows[index], len(self.variables)
-        if wanted == 1:
-            return {self.variables[0]: row}
-        fields = _fields(row, wanted)
-        return dict(zip(self.variables, fields + [""] * wanted, strict=False))
-
-
-def _fields(row: str, wanted: int) -> list[str]:
-    if _UNIT_SEPARATOR in row:
-        return [field.strip() for field in row.split(_UNIT_SEPARATOR)][:wanted]
-    return _SEPARATOR.split(row, wanted - 1)
+        """The macro's text for each variable of a row."""
+        table = self.table
+        row = itertools.chain(table.rows[index] or (), itertools.repeat(""))
+        try:
+            return dict(zip(table.variables, map(table.as_macro, row), strict=False))
+        except Invalid as error:
+            raise self.place.error(error) from None
 
 
 def parse(
@@ -54,11 +49,15 @@ def parse(
     following: Iterator[str],
     sources: Sources,
     warn: Callable[[SourceLine, str], None],
+    uses: Callable[[str], bool],
 ) -> QueueStatement:
-    """Read what follows the word `queue`. A list in parentheses may go on in the `following` lines."""
+    """Read what follows the word `queue`. A list in parentheses may go on in the `following` lines.
+
+    `uses` tells whether the submit file refers to a macro.
+    """
     keyword = _KEYWORD.search(text)
     if not keyword:
-        return QueueStatement(place, _count(text), ["item"], [""], range(1))
+        return QueueStatement(place, _count(text), ItemTable(["item"], [[""]], str), range(1))
     count, variables = _count_and_variables(text[: keyword.start()])
     form, rest = keyword[1].lower(), text[keyword.end() :]
 
@@ -73,34 +72,41 @@ def parse(
     if form != "matching" and rest.startswith("["):
         raise Invalid(f"{shown(rest)} does not start with a slice; write [start:end] or [start:end:step]")
 
-    if rest.startswith("("):
-        rows = [rest[1:-1]] if rest.endswith(")") else [rest[1:], *_until_parenthesis(following)]
+    name, is_inline = "", rest.startswith("(")
+    if is_inline:
+        lines = (
+            [rest[1:-1]]
+            if rest.endswith(")")
+            else [*filter(None, [rest[1:]]), *_until_parenthesis(following)]
+        )
     elif not rest:
         raise Invalid(f"nothing follows '{form}'; give the items, or '(' to list them on the next lines")
     elif form != "from":
-        rows = [rest]
+        lines = [rest]
     elif rest.endswith("|"):
-        rows = sources.output(rest[:-1], limits.ITEM_LIST_BYTES)
+        lines = sources.output(rest[:-1], limits.ITEM_LIST_BYTES)
     else:
-        rows = list(_continued(sources.file(rest, limits.ITEM_LIST_BYTES)))
+        name, lines = rest, sources.file(rest, limits.ITEM_LIST_BYTES)
 
     if form == "from":
-        # Spreadsheets save an empty row as its separators.
-        blank = " \t,;" if len(variables) > 1 else " \t"
-        rows = [row.strip(" \t") for row in rows if row.strip(blank)]
+        table = TableReader(lines, name, is_inline).read(
+            variables, uses, (wanted.start, wanted.stop) != (None, None)
+        )
     else:
-        rows = [word for row in rows for word in _WORD.findall(row)]
-    if form == "matching":
-        rows = sources.once(f"{kind} {rows}", functools.partial(_matches, rows, kind, sources.directory))
-    selected = range(len(rows))[wanted]
+        words = [word for line in lines for word in _WORD.findall(line)]
+        if form == "matching":
+            words = sources.once(
+                f"{kind} {words}", functools.partial(_matches, words, kind, sources.directory)
+            )
+        table = ItemTable(
+            variables or ["item"], [[word] for word in words], cells.masked if form == "matching" else str
+        )
+    if wanted == slice(None):  # then $(Row) counts only the jobs' rows
+        table = dataclasses.replace(table, rows=list(filter(None, table.rows)))
+    selected = [index for index in range(len(table.rows))[wanted] if table.rows[index]]
     if not selected:
         warn(place, f"{shown('queue ' + text)} finds no items")
-    if form == "from" and len(variables) > 1:
-        for index in selected:
-            if doubt := _doubt(rows[index], variables):
-                warn(place, f"the row {shown(rows[index])} {doubt}")
-                break
-    return QueueStatement(place, count, variables, rows, selected)
+    return QueueStatement(place, count, table, selected)
 
 
 def _count(text: str) -> int:
@@ -120,18 +126,7 @@ def _count_and_variables(text: str) -> tuple[int, list[str]]:
             break
         variables.append(word[0].lower().replace("+", "my."))
         text = text[: word.start()]
-    return _count(text.rstrip(", \t")), variables[::-1] or ["item"]
-
-
-def _continued(rows: list[str]) -> Iterator[str]:
-    pieces: list[str] = []
-    for row in rows:
-        row = row.strip(" \t")
-        pieces.append(row.removesuffix("\\"))
-        if not row.endswith("\\"):
-            yield "".join(pieces)
-            pieces.clear()
-    yield "".join(pieces)
+    return _count(text.rstrip(", \t")), variables[::-1]
 
 
 def _until_parenthesis(lines: Iterator[str]) -> Iterator[str]:
@@ -150,22 +145,3 @@ def _matches(patterns: list[str], kind: str, directory: str) -> list[str]:
             if kind != ("files" if is_folder else "dirs"):
                 found[name.rstrip("/") + "/" if is_folder else name] = None
     return list(found)
-
-
-def _doubt(row: str, variables: list[str]) -> str | None:
-    """Notice a spreadsheet's habits, which HTCondor's rules for rows would misread in silence."""
-    wanted = len(variables)
-    fields = _fields(row, wanted)
-    if _UNIT_SEPARATOR in row:
-        return None
-    if fields[0].lower() == variables[0] and [field.lower() for field in fields] == variables:
-        return "looks like a heading; skip a first row with 'from [1:] ...'"
-    if len(fields) < wanted:
-        return f"has fewer than {wanted} values; separate them with commas or spaces"
-    if '"' in row and any(field.startswith('"') for field in fields[:-1]):
-        return "has quotes, which are kept and group nothing; save the list without them"
-    if row.count(",") == wanted - 1 and "," in fields[-1]:
-        return "is split at its spaces as well as its commas; only the last value may have spaces"
-    if fields[-1].endswith(","):
-        return "ends with a comma, which becomes part of the last value; remove it"
-    return None

@@ -110,7 +110,9 @@ class Interpreter:
                 elif match := _QUEUE.fullmatch(line):
                     self.before_queue()
                     arguments = self._macros.expand(match[1] or "").strip()
-                    yield queueing.parse(arguments, place, iter(lines), self._sources, self._warn)
+                    yield queueing.parse(
+                        arguments, place, iter(lines), self._sources, self._warn, self._macros.refers_to
+                    )
                 elif match := _DIRECTIVE.fullmatch(line):
                     yield from self._directive(match[1].lower(), match[2].strip(), match[3], place, depth)
                 else:

@@ -11,6 +11,7 @@ from gridmanager.errors import Invalid
 from .errors import SourceLine
 from .macros import Macros
 from .queueing import QueueStatement
+from .tables import ItemTable
 
 INDEX = "index"
 """The macro that numbers the jobs of a translation."""
@@ -39,8 +40,8 @@ class Translation:
                 macros.define(command, self._protected(text, macros) if literal else text, place)
             except Invalid as error:
                 raise place.error(f"{command}: {error}") from None
-        variables, rows = [INDEX] if self.placeholders else [], list(map(str, self.indices))
-        yield QueueStatement(SourceLine(source), 1, variables, rows, range(len(rows)))
+        table = ItemTable([INDEX] if self.placeholders else [], [[str(index)] for index in self.indices], str)
+        yield QueueStatement(SourceLine(source), 1, table, range(len(self.indices)))
 
     def _protected(self, text: str, macros: Macros) -> str:
         """The text as references to built-in macros, whose values are never expanded."""

@@ -174,12 +174,16 @@ def _inside_quotes(text: str) -> str:
 
 def arguments(text: str) -> str:
     """Either quoting style, as a raw V2 string."""
+    return v2.join_arguments(words(text))
+
+
+def words(text: str) -> list[str]:
     if text.startswith('"'):
         with _refusing("inside single quotes, write '' for a single quote"):
-            return v2.join_arguments(v2.split_arguments(_inside_quotes(text)))
+            return v2.split_arguments(_inside_quotes(text))
     if '"' in text and _BARE_QUOTE.search(text):
         raise Invalid(f"{shown(text)} has a bare double quote; group words like this: \"one 'two words'\"")
-    return v2.join_arguments(re.findall(r"[^ \t\n]+", text.replace('\\"', '"')))
+    return re.findall(r"[^ \t\n]+", text.replace('\\"', '"'))
 
 
 def environment(text: str) -> dict[str, str]:
@@ -284,7 +288,7 @@ def location(text: str) -> str:
 
 
 def locations(text: str) -> str:
-    return v2.join_arguments(list(map(file_or_url, v2.split_arguments(arguments(text)))))
+    return v2.join_arguments(list(map(file_or_url, words(text))))
 
 
 def checksum(text: str) -> str:

@@ -100,3 +100,13 @@ def test_a_dag_that_succeeded_is_retried_in_the_present_environment(grid):
     grid("retry", 1)
     grid("wait", 1)
     assert grid.read("made") == "blue\n"
+
+
+def test_a_table_and_matched_names_reach_the_program_as_they_are(grid):
+    grid.write("runs.csv", 'Study 4,\nname,note\nx,"lasso, $$(Machine) $ENV(HOME)"\n')
+    grid.write("x$(y) $$(z).in", "matched\n")
+    lines = ["shell = echo $(note) >$(name).out", "queue from runs.csv"]
+    lines += ["shell = cat $(f) >matched.out", "transfer_input_files = $(f)", "queue f matching *.in"]
+    grid.write("job.sub", "\n".join(lines))
+    grid("submit", "job.sub", "--wait")
+    assert (grid.read("x.out"), grid.read("matched.out")) == ("lasso, $$(Machine) $ENV(HOME)\n", "matched\n")

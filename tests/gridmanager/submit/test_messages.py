@@ -90,11 +90,6 @@ def test_refused_files(describe, folder, text, message):
         ("arguments = $(Proces)\nqueue", "$(Proces) is not defined"),
         ("+Owner = undefined\nqueue", "the queue sets this"),
         ("warning : mind the gap\nqueue", "line 2: mind the gap"),
-        ("queue x, y from (\nX,Y\n1,2\n)", "looks like a heading"),
-        ("queue x, y from (\n1;2\n)", "fewer than 2 values"),
-        ('queue x, y from (\n"a b",2\n)', "has quotes"),
-        ("queue x, y from (\nNew York,2\n)", "split at its spaces"),
-        ("queue x, y from (\n1,2,\n)", "ends with a comma"),
     ],
 )
 def test_warned_once(describe, text, warning):
