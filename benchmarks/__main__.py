@@ -24,6 +24,7 @@ BENCHMARKS = {
     "chain": workflows.chain,
     "large-file": staging.large_file,
     "small-files": staging.small_files,
+    "edit": staging.edited_project,
 }
 """Each is a context that gives its contenders, ours first. They all do the same work when called.
 

@@ -13,6 +13,7 @@ import time
 
 from tests.researcher import Researcher, until
 from tests.testbeds import Cluster
+from tests.testbeds.relay import Relay
 
 SIZE = 10**9
 FILES = 10_000
@@ -34,14 +35,67 @@ def large_file():
 def small_files():
     """Staging 10,000 files of 1 kB"""
     with _site() as (grid, sshd, options):
-        names = [f"data/{n // 100}/{n}" for n in range(FILES)]
-        for name in names:
-            grid.write(name, os.urandom(500).hex())
+        names = _project(grid)
         unpack = shlex.quote(f"cd {sshd.workdir} && mkdir {{0}} && tar -xf - -C {{0}}")
         yield {
             **_ours(grid, sshd, f"test -s {names[-1]}"),
             "tar | ssh": _peer(grid, f"tar -cf - data | ssh {options} {sshd.alias} {unpack}"),
         }
+
+
+@contextlib.contextmanager
+def edited_project():
+    """Staging them again after a one-line edit"""
+    with _site() as (grid, sshd, options):
+        edited = grid.folder / _project(grid)[FILES // 2]
+        rsync = _peer(grid, f"rsync -a -e {shlex.quote(f'ssh {options}')} data {sshd.alias}:{sshd.workdir}/")
+        stage = _ours(grid, sshd, f"test -s {edited.relative_to(grid.folder)}", again=True)["gridmanager"]
+
+        def edit():
+            with edited.open("a") as file:
+                file.write("one more line\n")
+
+        def after_an_edit(send):
+            def contender():
+                edit()
+                return send()
+
+            return contender
+
+        time.sleep(2)  # the store reads a file again if it had only just been written
+        stage()()
+        rsync()
+        print(f"  gridmanager sends {_bytes_sent(grid, sshd, edit):,} bytes for a whole job", flush=True)
+        yield {"gridmanager": after_an_edit(stage), "rsync -a": after_an_edit(rsync)}
+
+
+def _bytes_sent(grid, sshd, edit):
+    """Counted at a second site, so that the relay slows no contender."""
+    with Relay(sshd) as relay:
+        grid(
+            "site",
+            "add",
+            "south",
+            sshd.alias,
+            "--ssh-config",
+            relay.ssh_config,
+            "--workdir",
+            sshd.workdir / "south",
+        )
+        for _ in range(2):
+            edit()
+            before = relay.sent
+            grid("submit", "job.sub", "--site", "south", "--wait")
+        sent = relay.sent - before
+        grid("site", "remove", "south")
+    return sent
+
+
+def _project(grid):
+    names = [f"data/{n // 100}/{n}" for n in range(FILES)]
+    for name in names:
+        grid.write(name, os.urandom(500).hex())
+    return names
 
 
 @contextlib.contextmanager
@@ -59,25 +113,27 @@ def _site():
                 login.terminate()
 
 
-def _ours(grid, sshd, check):
+def _ours(grid, sshd, check, again=False):
     grid.write("job.sh", f"#!/bin/sh\n{check}\n", 0o755)
     grid.write("job.sub", "executable = job.sh\ntransfer_input_files = data\nqueue\n")
 
-    (cache,) = sshd.workdir.rglob("cache")
+    (store,) = sshd.workdir.rglob("store")
 
     def submit(*options):
         grid("submit", "job.sub", *options)
         return tidy
 
     def tidy():
-        """The site drops its copy a few seconds after the job, so each round sends everything."""
+        """Unless it sends them `again`, each round records and sends everything."""
         grid("wait")
-        until(lambda: not any(cache.iterdir()))
+        for site in () if again else ("north", "local"):
+            grid("site", "clean", site)
 
     def stage():
+        before = set(store.iterdir())
         submit()
-        while not any(cache.glob("*/data")):  # an input enters the cache only when it is whole
-            time.sleep(0.01)
+        while before.issuperset(store.iterdir()):  # a job's entries enter together, when all are whole
+            time.sleep(0.005)
         return tidy
 
     return {"gridmanager": stage, "gridmanager, whole job": lambda: submit("--wait")}

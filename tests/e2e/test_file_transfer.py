@@ -3,7 +3,6 @@
 import hashlib
 import os
 import random
-import shutil
 
 import psutil
 import pytest
@@ -22,11 +21,11 @@ def mode(path):
 
 
 def leftovers(workdir):
-    parts = ("attempts", "cache", "submissions", "tmp")
+    parts = ("attempts", "submissions", "tmp")
     return [path for part in parts for path in matching(workdir, f"*/{part}/*")]
 
 
-def test_inputs_arrive_with_their_shape_and_modes_and_are_removed_afterwards(grid, workdir):
+def test_inputs_arrive_with_their_shape_and_modes_and_only_the_store_is_left(grid, workdir):
     grid.write("tree/deep/tool", "#!/bin/sh\necho tool ran\n", 0o750)
     grid.write("tree/.hidden", "hidden\n", 0o444)
     (grid.folder / "tree/empty").mkdir()
@@ -144,34 +143,6 @@ def test_a_large_file_goes_and_returns_in_constant_memory(grid, workdir):
             with open(f"/proc/{pid}/status") as status:
                 peak = next(int(line.split()[1]) << 10 for line in status if line.startswith("VmHWM"))
             assert peak < len(block) * blocks * 3 / 4
-
-
-def test_a_shared_input_crosses_once_and_again_if_purged_or_changed(grid, plain_host, make_relay):
-    relay, size = make_relay(plain_host.sshd), 3 << 20
-    workdir = grid.add_site("far", plain_host, via=relay)
-    grid.write("job.sh", "#!/bin/sh\nsha1sum <shared\n", 0o755)
-
-    def crossings(count):
-        before = relay.sent
-        commands = "executable = job.sh\ntransfer_input_files = shared"
-        cluster = grid.submit("", commands, "--wait", count=count)
-        digest = hashlib.sha1((grid.folder / "shared").read_bytes()).hexdigest()
-        assert [grid.read(f"out.{cluster}.{n}").split()[0] for n in range(count)] == [digest] * count
-        return (relay.sent - before) // size
-
-    grid.await_state(f"{grid.submit('sleep 600')}.0", "running")  # an idle site loses its cache
-    (grid.folder / "shared").write_bytes(random.Random(1).randbytes(size))
-    assert crossings(8) == 1
-    assert crossings(2) == 0
-    (cached,) = matching(workdir, "*/cache/*/shared")
-    cached.unlink()
-    assert crossings(2) == 1
-    shutil.rmtree(cached.parent.parent)
-    assert crossings(1) == 1
-    (grid.folder / "shared").write_bytes(random.Random(2).randbytes(size))
-    assert crossings(2) == 1
-    grid("rm", 1)
-    until(lambda: not leftovers(workdir), what="the site to be tidy")
 
 
 def test_data_and_software_that_live_at_the_site(grid, plain_host, workdir):
