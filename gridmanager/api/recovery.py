@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import itertools
 import os
 from pathlib import Path
 from typing import Annotated
@@ -16,7 +15,7 @@ from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json, JsonType, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.sandbox import replaced
-from gridmanager.sandbox.names import in_real_folder, other_name
+from gridmanager.sandbox.names import in_real_folder
 
 _Path = Annotated[str, Meta(pattern=r"^/[^\x00]*$")]
 _VERSION: JsonType = record(
@@ -59,14 +58,8 @@ def _recover(store: Store, path: str, version: int) -> str:
         raise UserError(
             f"the store has {len(found)} earlier versions of {path}; `grid recover` lists them all"
         )
-    file, number = found[version - 1], itertools.count(1)
-    target = own = Path(file.path)
-    while True:
-        try:
-            replaced.copy_out(store, file.member, target)
-        except FileExistsError:
-            target = own.with_name(other_name(own.name, "recovered", next(number)))
-        except OSError as error:
-            raise UserError(f"cannot write {target}: {error.strerror}") from None
-        else:
-            return str(target)
+    file = found[version - 1]
+    try:
+        return str(replaced.copy_out(store, file.member, Path(file.path)))
+    except OSError as error:
+        raise UserError(f"cannot write in {os.path.dirname(file.path)}: {error.strerror}") from None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 import stat
@@ -14,10 +15,13 @@ from typing import NamedTuple
 from gahp.store import Store, StoreWriter
 from gahp.trees import Member, Tree, identity
 from glidein.durable import replacing
+from gridmanager.sandbox.names import other_name, portable
 from gridmanager.sandbox.store import REPLACED
 
 _LARGEST_COPY = 8 << 20
 """A larger file is linked into the store. That counts as a change of it, if the manager then dies."""
+_LONGEST_WITH_LABEL = 235
+"""A name has at most 255 bytes."""
 
 
 class ReplacedFile(NamedTuple):
@@ -64,7 +68,19 @@ def versions(store: Store, under: str = "/") -> Iterator[ReplacedFile]:
                     yield ReplacedFile(path, int(when) / 1e9, by, store.tree(tree)[0])
 
 
-def copy_out(store: Store, member: Member, target: Path) -> None:
+def copy_out(store: Store, member: Member, path: Path) -> Path:
+    """Write a replaced file at `path`, or beside it if that is taken. Returns where."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    name = path.name if len(os.fsencode(path.name)) < _LONGEST_WITH_LABEL else portable(path.name)
+    target, number = path, itertools.count(1)
+    while True:
+        with contextlib.suppress(FileExistsError):
+            _write(store, member, target)
+            return target
+        target = path.with_name(other_name(name, "recovered", next(number)))
+
+
+def _write(store: Store, member: Member, target: Path) -> None:
     """Raises FileExistsError if anything has that name."""
     content = Path(store.path(member.content))
     if stat.S_ISLNK(member.mode):

@@ -1,4 +1,4 @@
-"""The stores at a site, over real SSH, and at the local startd: what crosses, what stays and what is mended."""
+"""The stores at a site, over real SSH, and at the local startd: what crosses, stays and is mended."""
 
 import hashlib
 import os
