@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import json
 import os
 import time
 from collections.abc import Mapping
 from typing import Any
 
-from glidein import wire
+from glidein import relay, wire
 
 Streams = tuple[wire.Reader, wire.Writer]
 
@@ -32,6 +31,8 @@ async def connect(join: Mapping[str, Any], folder: str | None, link: str, second
         return stream.reader, stream
     import ssl
 
+    if link == "tunnel":
+        relay.announce(f"{folder}/pool")
     context = ssl.create_default_context(cadata=join["certificate"])
     context.check_hostname = False
     context.minimum_version = ssl.TLSVersion.TLSv1_2
@@ -39,7 +40,7 @@ async def connect(join: Mapping[str, Any], folder: str | None, link: str, second
     # All at once, because a firewall makes each wrong address cost the whole time.
     openings = [
         asyncio.ensure_future(asyncio.open_connection(*where, ssl=context, server_hostname="", limit=1 << 20))
-        for where in (join["addresses"] if link == "tls" else _tunnel_addresses(folder))
+        for where in (join["addresses"] if link == "tls" else relay.endpoints(f"{folder}/pool"))
     ]
     chosen = None
     try:
@@ -54,15 +55,6 @@ async def connect(join: Mapping[str, Any], folder: str | None, link: str, second
         for task in openings:
             if not (task.cancel() or task.cancelled() or task.exception() or task.result() is chosen):
                 task.result()[1].close()
-
-
-def _tunnel_addresses(folder: str | None) -> list[tuple[str, int]]:
-    """They change with every login, so they are read afresh each time."""
-    try:
-        with open(f"{folder}/pool/tunnel") as file:
-            return [(host, port) for host, port in json.load(file)]
-    except (OSError, ValueError):
-        return []
 
 
 class FolderStream:

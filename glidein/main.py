@@ -19,19 +19,19 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from glidein import allocation, processes
-from glidein.relay import relay
+from glidein import allocation, logs, processes
+from glidein.relay import Relay
 from glidein.startd import Startd
 
 
 def main() -> None:
-    logging.basicConfig(format="%(asctime)s startd: %(message)s", level=logging.INFO)
+    logs.configure("startd", logging.INFO)
     logging.getLogger("asyncio").setLevel(logging.ERROR)
     arguments = sys.argv[1:]
     if arguments[:1] == ["relay"]:
         if not os.fork():
             os.setsid()
-            asyncio.run(relay(arguments[1], int(arguments[2]), arguments[3]))
+            asyncio.run(Relay(arguments[1], int(arguments[2]), arguments[3]).run())
         return
     try:
         given = Path(arguments[0]).read_bytes() if arguments else pkgutil.get_data("glidein", "join.json")

@@ -1,6 +1,7 @@
 """The pool's part of a site's folder, reached through the site's helper.
 
 pool/tunnel                  where the relay on the login node listens
+pool/nodes/                  a file for each compute node that the relay is to admit, named by its addresses
 pool/GLIDEIN/up, down        the folder link: each stream is a series of numbered files
 pool/GLIDEIN/results         see `saved`
 """

@@ -257,7 +257,7 @@ class GlideinMonitor:
         del self._folder_links[driver.name]
         self.troubles.pop(driver.name, None)
         with contextlib.suppress(Failure):
-            await folder_link.remove("pool/tunnel", "pool/glidein.pyz")
+            await folder_link.remove("pool/tunnel", "pool/nodes", "pool/glidein.pyz")
 
     async def _open_tunnel(self, driver: Driver, restart: bool) -> None:
         try:

@@ -151,6 +151,14 @@ def test_a_link_works_alone_and_keeps_its_secret(grid, link, python39):
         sweep(grid, link)
         assert {slot["PythonVersion"] for slot in grid.client.slots()} == {"3.9"}
 
+        if link == "tunnel":
+            (notice,) = cluster.sshd.workdir.glob("*/*/pool/tunnel")
+            ports = dict(json.loads(notice.read_text()))
+            assert ports.keys() == {"127.0.0.1", LOGIN_INSIDE}
+            for port in ports.values():  # from the laptop, as from anywhere outside
+                with pytest.raises(ConnectionRefusedError):
+                    socket.create_connection((LOGIN_OUTSIDE, port))
+
         (join,) = grid.home.glob("pool/*/join.json")
         secret = json.loads(join.read_text())["secret"]
         assert holding(secret, grid.root) == [join]
