@@ -189,6 +189,7 @@ ATTRIBUTES = (
     Row("x509userproxy", "x509userproxy", "text", PATHS, CREDENTIAL, rule="proxy"),
     Row("", "use_x509userproxy", "boolean", rule="proxy"),
     Row("ScitokensFile", "scitokens_file", "text", PATHS, CREDENTIAL, rule="token"),
+    Row("TokenServers", "token_servers", "text", TEXT),
     Row("", "use_scitokens use_scitoken", "boolean_or_auto", rule="token"),
 )
 # fmt: on

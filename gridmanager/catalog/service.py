@@ -137,6 +137,7 @@ async def replicate(
     if not files:
         raise UserError("no file matches that; `grid data list` shows what there is")
     named = {"x509userproxy": proxy, "ScitokensFile": token, "GridUmask": umask}
+    named["TokenServers"] = token and place.scheme and place.host
     attributes = {name: value for name, value in named.items() if value not in ("", None)}
     replicas = request.app[CATALOG].replicas
     return await replicas.replicate(caller(request), files, place, attributes)

@@ -59,6 +59,8 @@ def copy(
     if first.startswith("/") and not fallbacks and not os.path.exists(classads.from_json(first)):
         raise UserError(f"there is no file or folder {source!r}")
     files = {"ScitokensFile": _file(token), "x509userproxy": _file(proxy)}
+    if token and len(servers := _servers(source, destination, *(fallbacks or ()))) == 1:
+        ad["TokenServers"] = servers.pop()
     ad |= attributes(settings or ()) | {name: classads.to_json(path) for name, path in files.items() if path}
     client = Client()
     queued = client.submit(lambda cluster: [ad])
@@ -129,6 +131,13 @@ def _ask(question: str, text: str, token: str | None, proxy: str | None, **more:
         **more,
     }
     return Client().connection.call("POST", f"data/{question}", body)
+
+
+def _servers(*places: str) -> set[str]:
+    """The hosts among these that could be shown a token."""
+    from gridmanager.jobs.locations import Location
+
+    return {location.host for location in map(Location.parse, places) if location.takes_tokens}
 
 
 def _file(path: str | None) -> str | None:

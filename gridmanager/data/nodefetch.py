@@ -27,14 +27,15 @@ here={FETCH_FOLDER}
 part=$here/part
 fail() {{ echo "$1: $2" >&2; rm -rf "$here"; exit 1; }}
 keep() {{ mkdir -p "./$2" && mv -f "$part" "./$1" || fail "$1" "it cannot be put in the sandbox"; }}
-# web NAME URL [secure]
+# web NAME URL [secure [token]]
 web() {{
     command -v curl >/dev/null || fail "$1" "the node has no curl"
     for pause in 0 1 3; do
         sleep $pause
         reached=$({{
             printf 'url = "%s"\\n' "$2"
-            [ -z "$3" ] || [ -z "$BEARER_TOKEN_FILE" ] ||
+            [ -z "$4" ] || echo 'proto-redir = "=https"'
+            [ -z "$4" ] || [ -z "$BEARER_TOKEN_FILE" ] ||
                 printf 'header = "Authorization: Bearer %s"\\n' "$(tr -d ' \\r\\n' <"$BEARER_TOKEN_FILE")"
             [ -z "$3" ] || [ -z "$X509_USER_PROXY" ] || printf 'cert = "%s"\\n' "$X509_USER_PROXY"
             [ -z "$3" ] || [ -z "$X509_CERT_DIR" ] || printf 'capath = "%s"\\n' "$X509_CERT_DIR"
@@ -74,17 +75,17 @@ def step(reach: Reach, location: Location, name: str, access: Access) -> FetchSt
     """None if only this computer can fetch it. It blocks."""
     if own := dict(access.plugins).get(location.scheme):
         request = plugin.request(str(location), f"{FETCH_FOLDER}/part")
-        return FetchStep(
-            name, f'plug {quote(name)} "$here"/plugin-{quote(os.path.basename(own))} {quote(request)}', own
-        )
+        command = f'plug {quote(name)} "$here"/plugin-{quote(os.path.basename(own))} {quote(request)}'
+        shown = access.token_for(location)
+        return FetchStep(name, command if shown else f"(unset BEARER_TOKEN_FILE; {command}) || exit", own)
     if reach.plugin(location, access) or location.path.endswith("/"):
         return None
     if location.scheme == "s3":
         signed = reach.endpoint(location, access, lambda: None).signed_url(location, SIGNED_SECONDS)
-        return _web(name, signed, False) if signed else None
+        return _web(name, signed) if signed else None
     if location.scheme in WEB and not reach.needs_our_secrets(location):
         url = f"{location.endpoint}{location.path}{location.query}"
-        return _web(name, url, url.startswith("https:"))
+        return _web(name, url, url.startswith("https:"), bool(access.token_for(location)))
     if location.scheme == "gsiftp" and access.proxy and set("*?[").isdisjoint(location.plain_path):
         program = "GLOBUS_USAGE_OPTOUT=1 globus-url-copy -data-channel-private -verify-checksum"
         copy = f'{program} {quote(str(location))} "$PWD/$part"'
@@ -114,6 +115,6 @@ def write(folder: Path, steps: Sequence[FetchStep]) -> None:
         file.write(os.fsencode(f'{_PRELUDE}{"".join(lines)}rm -rf "$here"\n'))
 
 
-def _web(name: str, url: str, secure: bool) -> FetchStep:
+def _web(name: str, url: str, secure: bool = False, token: bool = False) -> FetchStep:
     escaped = url.replace("\\", "\\\\").replace('"', '\\"')
-    return FetchStep(name, f"web {quote(name)} {quote(escaped)}{' secure' if secure else ''}")
+    return FetchStep(name, f"web {quote(name)} {quote(escaped)}{' secure' * secure}{' token' * token}")

@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 
 from gridmanager.client import umask
 from gridmanager.config.data import DataConfig, EndpointConfig
+from gridmanager.data import audience
 from gridmanager.data.endpoints import plugin
 from gridmanager.data.endpoints.base import Endpoint, TransferError
 from gridmanager.data.endpoints.local import Local, doing
@@ -39,6 +40,8 @@ class Access(NamedTuple):
     operator: bool = True
     """Whether the credentials of the manager's own account may serve, as they may not for a remote user."""
     umask: int = umask.current()
+    token_servers: tuple[str, ...] = ()
+    """Those that the user has chosen for the token, beside its audience."""
 
     @classmethod
     def of(cls, job: Job) -> Access:
@@ -57,7 +60,13 @@ class Access(NamedTuple):
             tuple((scheme, path(program)) for scheme, program in plugins.items()),
             not job.cluster.attributes.get(REMOTE_USER),
             int(job.number("GridUmask", cls().umask)) & 0o777,
+            tuple(job.text("TokenServers").replace(",", " ").split()),
         )
+
+    def token_for(self, location: Location) -> str:
+        """The token's file if this server may see it, and otherwise nothing."""
+        wanted = self.token and location.takes_tokens
+        return self.token if wanted and audience.includes(location, self.token, self.token_servers) else ""
 
 
 class Reach:
@@ -83,7 +92,7 @@ class Reach:
         if location.scheme == "file":
             return self._local
         if program := self.plugin(location, access):
-            named = {"X509_USER_PROXY": access.proxy, "BEARER_TOKEN_FILE": access.token}
+            named = {"X509_USER_PROXY": access.proxy, "BEARER_TOKEN_FILE": access.token_for(location)}
             return plugin.Plugin(program, {k: v for k, v in named.items() if v}, self._folder(), check)
         config = self.config()
         settings = config.of(location.endpoint)
@@ -91,11 +100,12 @@ class Reach:
             settings = EndpointConfig(ca_file=settings.ca_file, url=settings.url, region=settings.region)
         # A connection keeps the credential that it was opened with, and botocore the keys that it found.
         files = (access.proxy, *access.keys, *([_aws_credentials()] if location.scheme == "s3" else []))
+        token = access.token_for(location)
         with self._lock:
             if not location.scheme:
                 self._folder()
             return self._make(
-                location.endpoint, settings, access, config.timeout, tuple(map(_version, files))
+                location.endpoint, settings, access, token, config.timeout, tuple(map(_version, files))
             )
 
     def plugin(self, location: Location, access: Access) -> str | None:
@@ -126,13 +136,13 @@ class Reach:
         return self._scratch
 
     def _made(
-        self, endpoint: str, settings: EndpointConfig, access: Access, timeout: float, _: object
+        self, endpoint: str, settings: EndpointConfig, access: Access, token: str, timeout: float, _: object
     ) -> Endpoint:
         scheme, is_url, host = endpoint.partition("://")
         if not is_url:
             return AtSite(functools.partial(self._call, endpoint.removesuffix(":")), self._scratch)
         if scheme in WEB:
-            return _http(scheme == "https", settings, access, timeout)
+            return _http(scheme == "https", host, settings, access, token, timeout)
         if scheme == "s3":
             return _s3(host, settings, access, timeout)
         if scheme == "gsiftp":
@@ -146,7 +156,9 @@ class Reach:
         )
 
 
-def _http(secure: bool, settings: EndpointConfig, access: Access, timeout: float) -> Endpoint:
+def _http(
+    secure: bool, host: str, settings: EndpointConfig, access: Access, token: str, timeout: float
+) -> Endpoint:
     from gridmanager.data.endpoints.http import Http
 
     context, proxy = None, None
@@ -159,9 +171,10 @@ def _http(secure: bool, settings: EndpointConfig, access: Access, timeout: float
         if places.ca_folder().is_dir():
             context.load_verify_locations(capath=places.ca_folder())
         proxy = access.proxy or (str(places.default_proxy_path()) if settings.use_proxy else None)
-    token_file = (secure and access.token) or settings.token_file
-    token = functools.partial(_secret, token_file) if token_file else None
-    return Http(timeout, context, proxy, token, access.operator)
+    token_file = token or settings.token_file
+    secret = functools.partial(_secret, token_file) if token_file else None
+    advice = audience.ADVICE.format(host) if secure and access.token and not token_file else ""
+    return Http(timeout, context, proxy, secret, access.operator, advice)
 
 
 def _s3(host: str, settings: EndpointConfig, access: Access, timeout: float) -> Endpoint:

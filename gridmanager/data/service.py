@@ -53,7 +53,7 @@ async def _serve(app: web.Application) -> AsyncIterator[None]:
 async def ask(request: web.Request, body: DataQuestion) -> Any:
     location = Location.parse(body.location)
     question = {"list": _list, "checksum": _checksum, "delete": _delete}[request.match_info["question"]]
-    access = Access(body.proxy, body.token)
+    access = Access(body.proxy, body.token, token_servers=(location.host,))
     return await request.app[TRANSFERS].ask(location, lambda at: question(at, location, body), access)
 
 

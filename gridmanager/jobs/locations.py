@@ -67,6 +67,11 @@ class Location:
         return f"{_SAME_SERVER.get(self.scheme, self.scheme)}://{self.host.lower()}"
 
     @property
+    def takes_tokens(self) -> bool:
+        """Whether it is reached over HTTPS, or by a plugin."""
+        return self.scheme not in ("", "file", "lfn", "http", "dav", "s3", "gsiftp")
+
+    @property
     def plain_path(self) -> str:
         return self.path if self.scheme in ("", "file") else unquote(self.path, errors="surrogateescape")
 

@@ -287,7 +287,11 @@ def test_credentials_are_used_and_servers_checked(world):
     copy(grid, f"http://127.0.0.1:{web.port}/private/file", "by-password")
     assert "401" in copy(grid, f"http://localhost:{web.port}/private/file", "x", "failed")["DataError"]
     token = {"ScitokensFile": str(grid.write("token", web.token + "\r\n", 0o600))}
-    copy(grid, f"https://localhost:{web.tls_port}/tokens/file", "by-token", more=token)
+    guarded = f"https://localhost:{web.tls_port}/tokens/file"
+    unnamed = copy(grid, guarded, "x", "failed", more=token | {"TokenServers": "localhost:1, other"})
+    assert f"token_servers = localhost:{web.tls_port}" in unnamed["DataError"]
+    grid("data", "copy", guarded, "by-token", "--token", "token", "--wait")
+    token["TokenServers"] = "localhost"
     assert grid.read("by-password") == grid.read("by-token") == "yours"
     plain = copy(grid, f"http://localhost:{web.port}/tokens/file", "x", "failed", more=token)
     assert "403" in plain["DataError"]
@@ -348,6 +352,20 @@ def test_a_transfer_obeys_limits_holds_removal_and_survives_the_manager(world):
     until(lambda: sorted(os.listdir(grid.folder / "life")) == ["first", "held", "other", "second"])
 
 
+def test_a_node_sends_the_token_to_no_server_that_was_not_named(world):
+    """The server lets in whoever shows the token, so its refusals show that neither the node nor we did."""
+    grid, web = world.grid, world.web
+    world.stores["web"].put("tokens/secret", b"token\n")
+    commands = f"""
+        transfer_input_files = https://localhost:{web.tls_port}/tokens/secret
+        scitokens_file = {grid.write("token", web.token, 0o600)}
+        environment = X509_CERT_DIR={grid.env["X509_CERT_DIR"]}
+    """
+    ad = grid.await_state(f"{grid.submit('true', commands, '--site', 'north')}.0", "held", "completed")
+    assert (ad.get("UrlsFailedAt"), "token_servers" in ad.get("HoldReason", "")) == ("north", True)
+    grid("rm", ad["ClusterId"])
+
+
 def _job_with_urls(world, name, *options):
     """Inputs of every scheme. A plugin adds the name of the account that it ran as."""
     grid, stores, web = world.grid, world.stores, world.web
@@ -367,6 +385,7 @@ def _job_with_urls(world, name, *options):
         transfer_plugins = own = {grid.folder}/plugin
         x509userproxy = {world.proxy}
         scitokens_file = {grid.write("token", web.token, 0o600)}
+        token_servers = localhost
         environment = "X509_CERT_DIR={grid.env["X509_CERT_DIR"]} PATH={spy.parent}:/usr/bin:/bin"
         transfer_output_remaps = "all = {stores["s3"].url}/{name}/all; listing = {stores["web"].url}/{name}/"
     """

@@ -28,9 +28,7 @@ _PASSING = (_NOT_YET, 408, 423, 425, 429, 500, 502, 503, 504)
 _ABSENT = (404, 410)
 _LONGEST_LISTING = 256 << 20
 _DIGESTS = {"sha-256": "sha256", "sha-512": "sha512", "sha": "sha1", "md5": "md5", "adler32": "adler32"}
-_ADVICE = dict.fromkeys((401, 403), "; check your token, proxy or ~/.netrc") | dict.fromkeys(
-    (405, 501), "; to list, write or delete, the server must speak WebDAV"
-)
+_ADVICE = dict.fromkeys((405, 501), "; to list, write or delete, the server must speak WebDAV")
 
 
 class _Trusting(HTTPAdapter):
@@ -63,8 +61,12 @@ class Http(Endpoint):
         proxy: str | None,
         token: Callable[[], str] | None,
         ambient: bool,
+        if_refused: str = "",
     ) -> None:
         """With `ambient`, `requests` reads ~/.netrc. It gives no password or token to another host."""
+        self._advice = _ADVICE | dict.fromkeys(
+            (401, 403), if_refused or "; check your token, proxy or ~/.netrc"
+        )
         self._timeout = timeout
         self._session = requests.Session()
         self._session.headers.update({"Accept-Encoding": "identity", "User-Agent": "gridmanager"})
@@ -218,7 +220,9 @@ class Http(Endpoint):
             ) as response:
                 status = response.status_code
                 if (status >= 300 and status not in accepted) or (status, method) == (_NOT_YET, "GET"):
-                    said = f"{location}: {method} got {status} {response.reason}{_ADVICE.get(status, '')}"
+                    said = (
+                        f"{location}: {method} got {status} {response.reason}{self._advice.get(status, '')}"
+                    )
                     raise TransferError(said, status in _PASSING)
                 yield response
                 if method != "GET":
