@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import logging
 import os
 import sys
 import warnings
@@ -11,6 +10,7 @@ import warnings
 from backends.blah.commands import Blah
 from backends.service import SiteService
 from gahp.server import serve_stdin
+from glidein import logs
 
 
 async def serve() -> None:
@@ -29,7 +29,7 @@ def main() -> None:
         usage = "The manager starts it, or HTCondor as its BATCH_GAHP. To try it, type COMMANDS, then QUIT."
         sys.exit(f"{__doc__}\n{usage}")
     warnings.filterwarnings("ignore", module="asyncssh")  # of its own use of other libraries
-    logging.basicConfig(format="%(asctime)s helper %(process)d %(levelname)s %(message)s")
+    logs.configure("helper %(process)d")
     try:
         asyncio.run(serve())
     except KeyboardInterrupt:

@@ -28,6 +28,12 @@ class Invalid(UserError):
     """A bad value. A caller that knows its file and line catches this, and adds them to the message."""
 
 
+def plain(value: object) -> str:
+    """Its text with control characters escaped, so that no terminal obeys them."""
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
 def shown(text: str) -> str:
     """Quote the user's text for a message, with control characters visible and long text cut short."""
     return repr(text if len(text) <= 200 else text[:200] + "...")

@@ -19,6 +19,7 @@ from typing import Any
 from backends.gateways.confinement import confine
 from gahp.messages import Code
 from gahp.server import Failure, GahpCommand, serve_stdin
+from glidein import logs
 
 _PASSING = re.compile(r"failed to connect|communicat|timed? ?out|CEDAR|SECMAN|fetch ads", re.I)
 _SLOT = ["Machine", "State", "Cpus", "TotalCpus", "TotalMemory", "TotalGpus", "OpSys", "Arch"]
@@ -146,7 +147,7 @@ def main() -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # the library prints
     warnings.simplefilter("ignore")
-    logging.basicConfig(format="%(asctime)s schedd client %(process)d %(levelname)s %(message)s")
+    logs.configure("schedd client %(process)d")
     os.makedirs(sys.argv[1], mode=0o700, exist_ok=True)
     calls = Calls(*sys.argv[1:])
     if not confine(sys.argv[1]):

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
+from glidein import logs
 from gridmanager.accounting import service as accounting
 from gridmanager.api.access import REMOTE_ACCESS
 from gridmanager.api.app import make_app
@@ -46,7 +47,7 @@ EXTRAS: list[Callable[[web.Application], None]] = [
 
 
 def run(home: Home, lock: Lock | LeaderLock, ready: Callable[[], None]) -> None:
-    logging.basicConfig(format="%(asctime)s manager %(levelname)s %(message)s")
+    logs.configure("manager")
     logging.getLogger("gridmanager").setLevel(logging.INFO)
     gc.set_threshold(20_000)  # at the usual 700, a busy manager spends a twentieth of its time collecting
     logging.raiseExceptions = False  # the log may be on a full disk

@@ -13,6 +13,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gridmanager.errors import plain
 from gridmanager.queue.queue import Queue
 
 log = logging.getLogger(__name__)
@@ -142,8 +143,8 @@ def render(row: Any) -> Iterator[str]:
 
 def _describe(kind: str, data: Mapping[str, Any]) -> tuple[int, list[str]] | None:
     def line(name: str) -> str:
-        """A line break would end the field, and a NUL the text."""
-        return " ".join(str(data.get(name, "")).replace("\0", " ").split())
+        """A line break would end the field."""
+        return plain(" ".join(str(data.get(name, "")).replace("\0", " ").split()))
 
     run = [f"\t\t{_usage(data)}  -  Run Remote Usage", f"\t\t{_NO_USAGE}  -  Run Local Usage"]
     moved = ["\t0  -  Run Bytes Sent By Job", "\t0  -  Run Bytes Received By Job"]

@@ -10,6 +10,8 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gridmanager.errors import plain as plain
+
 _MEASURED_ROWS = 2000
 """Columns take their widths from this many rows, so that a long listing streams."""
 
@@ -21,11 +23,6 @@ GROUPS = {
     "held": ("held", "holding"),
     "removed": ("removed", "removing"),
 }
-
-
-def plain(value: object) -> str:
-    text = str(value)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> Iterator[str]:

@@ -118,6 +118,12 @@ async def test_a_log_that_cannot_be_written_holds_up_no_other(queue, tmp_path):
     assert len(read(tmp_path / "log")) == 5
 
 
+async def test_control_codes_in_a_reason_are_written_as_text(queue, tmp_path):
+    apply(queue, 0, events.Hold("a\x1b[2J\x9bb\n...\nc"))
+    await write(queue)
+    assert read(tmp_path / "log")[-1]["HoldReason"] == r"a\x1b[2J\x9bb ... c"
+
+
 def test_a_sweep_is_logged_once_although_the_manager_is_killed(grid):
     grid.submit("sleep 0.1; exit $(($1 % 2))", "log = log", count=30)
     for finished in (1, 9, 17):
