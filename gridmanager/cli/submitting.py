@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import errno
 import os
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -19,6 +21,7 @@ from gridmanager.reporting import output
 app = typer.Typer()
 
 _STREAMS = {"Out": ".run.out", "Err": ".run.err"}
+_STDIN_NOTICE_SECONDS = 3
 _OUTPUTS_KEPT = 12
 """The HoldReasonCode of a job whose results wait at its site."""
 
@@ -74,8 +77,11 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", show_default=False)],
     site: SiteOption = None,
     settings: Commands = None,
+    no_stdin: Annotated[bool, flag("Leave standard input unread.", "--no-stdin", "-n")] = False,
 ) -> None:
     """Run one command as a job. Show its output, and exit with its code.
+
+    It reads what is piped or redirected to `grid run`, once that has ended.
 
     A program given as ./name is sent to the site; any other must be there. New files come back here.
 
@@ -90,12 +96,15 @@ def run(
 
     client, ad = Client(), command_ad(command, settings or ())
     client.status()
-    folder = "" if client.connection.url else tempfile.mkdtemp(prefix="run-", dir=client.home.spool)
+    remote = bool(client.connection.url)
+    folder = tempfile.mkdtemp(prefix="run-", dir=None if remote else client.home.spool)
     for name in ("Out", "Err"):
         if ad[name] == os.devnull:
-            ad[name] = classads.to_json(os.path.join(folder, _STREAMS[name]))
+            ad[name] = classads.to_json(os.path.join("" if remote else folder, _STREAMS[name]))
     job: dict[str, Any] = {}
     try:
+        if ad["In"] == os.devnull and not no_stdin and _save_stdin(given := os.path.join(folder, "stdin")):
+            ad["In"] = classads.to_json(given)
         with submit_progress(client, lambda: "submitting"):
             queued = client.submit(lambda cluster: [ad], site)
         id = f"{queued['cluster']}.0"
@@ -114,11 +123,11 @@ def run(
             raise
         client.wait([str(queued["cluster"])])
         (job,) = client.jobs([id], scope="all")
-        if client.connection.url and job["JobStatus"] == 4:
+        if remote and job["JobStatus"] == 4:
             client.spool(queued["cluster"]).fetch(Path(), but=_STREAMS.values())
             client.spool(queued["cluster"]).remove()
     finally:
-        if folder and job.get("HoldReasonCode") != _OUTPUTS_KEPT:
+        if remote or job.get("HoldReasonCode") != _OUTPUTS_KEPT:
             shutil.rmtree(folder, ignore_errors=True)
     if "OutputMoved" in job:
         output.warn([job["OutputMoved"]], "note")
@@ -135,6 +144,28 @@ def run(
         reason = reason.rpartition(". ")[0] or reason  # its last sentence is about releasing the job
     output.warn([reason], "error")
     raise typer.Exit(1)
+
+
+def _save_stdin(path: str) -> bool:
+    """Copy standard input to a file, unless it is a terminal. Returns whether there was any."""
+    import shutil
+    import threading
+
+    if sys.stdin is None or sys.stdin.isatty():
+        return False
+    said = ["the job starts when standard input ends; to leave that unread, use `grid run -n`"]
+    notice = threading.Timer(_STDIN_NOTICE_SECONDS, output.warn, (said, "note"))
+    notice.start()
+    try:
+        with open(path, "wb") as file:
+            shutil.copyfileobj(sys.stdin.buffer, file)
+            return file.tell() > 0
+    except OSError as error:
+        if error.errno == errno.EBADF:  # as `nohup` leaves it
+            return False
+        raise UserError(f"cannot keep standard input in {path}: {error.strerror}") from None
+    finally:
+        notice.cancel()
 
 
 def _check_site(name: str) -> None:

@@ -48,6 +48,12 @@ def test_run(grid):
     assert list((grid.home / "spool").iterdir()) == []
 
 
+def test_run_passes_on_what_is_piped_to_it(grid):
+    assert grid("run", "--", "wc", "-l", input="line\n" * 5).stdout == "5\n"
+    assert grid("run", "-n", "--", "wc", "-l", input="line\n").stdout == "0\n"
+    assert list(grid.folder.iterdir()) == []
+
+
 def test_a_programs_name_is_text(grid):
     tool = grid.write("$$(OpSys) $(x)", "#!/bin/sh\necho ran\n", 0o755)
     for program in (f"./{tool.name}", str(tool)):
