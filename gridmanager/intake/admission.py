@@ -13,7 +13,7 @@ from gridmanager.errors import UserError
 from gridmanager.intake.authorisation import Authorisation
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs import keywords
-from gridmanager.jobs.job import LOCAL, REMOTE_USER, SNAPSHOT, SNAPSHOT_TIME
+from gridmanager.jobs.job import FOR_SITES, LOCAL, REMOTE_USER, SNAPSHOT, SNAPSHOT_TIME
 from gridmanager.jobs.placename import is_inner
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
@@ -82,6 +82,8 @@ class Admission:
         ours = {"ClusterId": cluster, "Owner": self._caller.user, "QDate": now, "EnteredCurrentStatus": now}
         if self._caller.remote:
             ours[REMOTE_USER] = self._caller.user
+        if self._sites.others(self._caller.remote_user):
+            ours[FOR_SITES] = True
         # A pin has already replaced any site that the job names, but for a part of the manager.
         return {"MyType": "Job", "NumJobStarts": 0, "NumJobCompletions": 0} | self._pin() | admitted | ours
 

@@ -17,6 +17,8 @@ Attributes = Mapping[str, Any]
 """An ad, or part of one, in JSON form. None takes away an attribute that the cluster has."""
 
 LOCAL = "local"
+FOR_SITES = "GridForSites"
+"""True in a job that had other sites to go to at its submit. It never falls back on this computer."""
 """The site that is this computer."""
 MATCHED = "MATCH_EXP_"
 """Begins the name of an attribute that holds another's text with its `$$(…)` filled in."""

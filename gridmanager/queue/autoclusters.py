@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import classads
-from gridmanager.jobs.job import Attributes, Cluster, Job
+from gridmanager.jobs.job import FOR_SITES, Attributes, Cluster, Job
 
 _ALWAYS = (
     *("x509userproxy", "ScitokensFile"),
     *("Cmd", "Owner", "JobUniverse", "GridSite", "Requirements", "Rank", "ConcurrencyLimits", "MinHosts"),
     *("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs"),
-    *("BatchQueue", "BatchProject", "BatchRuntime", "GridUser", "HookKeyword"),
+    *("BatchQueue", "BatchProject", "BatchRuntime", "GridUser", "HookKeyword", FOR_SITES),
 )
 
 

@@ -13,7 +13,7 @@ from gridmanager.config.sites import SiteConfig, is_resource, site_table
 from gridmanager.errors import UserError
 from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Order, Record
-from gridmanager.jobs.job import LOCAL, Job
+from gridmanager.jobs.job import FOR_SITES, LOCAL, Job
 from gridmanager.places import Place
 from gridmanager.queue.queue import Change
 from gridmanager.sites.context import SiteContext
@@ -59,13 +59,16 @@ class Sites(Place):
         return [self._drivers[name] for name in self.configured if name != LOCAL] or [self._drivers[LOCAL]]
 
     def open_to(self, job: Job) -> list[Driver]:
-        """The same, for this job's owner. The operator's jobs keep away from other people's accounts."""
-        if job.cluster.remote_user is None:
-            names = [name for name in self.configured if name not in self.remote.reserved]
-        else:
-            names = [name for name in self.configured if self.permits(job, name)]
-        drivers = [self._drivers[name] for name in names if name != LOCAL]
-        return drivers or [self._drivers[LOCAL]] * self.permits(job, LOCAL)
+        """The same, for this job and its owner."""
+        drivers = [self._drivers[name] for name in self.others(job.cluster.remote_user)]
+        return drivers or [self._drivers[LOCAL]] * (self.permits(job, LOCAL) and not job.flag(FOR_SITES))
+
+    def others(self, user: str | None) -> list[str]:
+        """A user's sites but for this computer. The operator keeps away from other people's accounts."""
+        names = (name for name in self.configured if name != LOCAL)
+        if user is None:
+            return [name for name in names if name not in self.remote.reserved]
+        return [name for name in names if name in self.remote.grants(user).sites]
 
     def permits(self, job: Job, site: str) -> bool:
         """A remote user's program runs only where the operator has chosen."""

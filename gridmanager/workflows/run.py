@@ -20,7 +20,7 @@ from gridmanager.attributes import Universe
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Receipt
 from gridmanager.jobs.events import Forget, Hold, HoldCode, Remove
-from gridmanager.jobs.job import JOB_STATUS, LIVE, SNAPSHOT, Job, JobId, State
+from gridmanager.jobs.job import FOR_SITES, JOB_STATUS, LIVE, SNAPSHOT, Job, JobId, State
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
 from gridmanager.sandbox.snapshots import sources_of
@@ -312,11 +312,13 @@ class DagRun:
             if isinstance(prepared, UserError):
                 raise prepared
             ads, warnings, files = prepared
+            inherited = {FOR_SITES: True} if self.dag_job.job.flag(FOR_SITES) else {}
             if step.is_subdag:
                 request, marks = self._builder.subdag(step.node), self._builder.marks(step.node)
-                receipt = await self._submit_dag(request, step.token, marks, files)
+                receipt = await self._submit_dag(request, step.token, marks | inherited, files)
             else:
                 site = None if _has_place(ads[0]) else self.plan.request.site
+                ads[0] |= inherited
                 receipt = await self._manager.submissions.submit(
                     lambda _: ads, step.token, site=site, cluster=cluster, recorder=files.record
                 )
@@ -349,6 +351,8 @@ class DagRun:
         if self._has_steps():
             return False
         await self._report(last=True)
+        if not (progress.exit_code or summary.rescue_file):  # or the next submit would skip nodes
+            await self._write("the old rescue files", rescue.retire, self.plan.dag, None)
         if self.dag_job.paused or self.dag_job.job.state in (State.VACATING, State.IDLE):
             return False
         summary.exit_code = progress.exit_code

@@ -139,7 +139,12 @@ async def submit(
     wanted = DagRequest(file, directory, environment, name, site, settings, force, rescue, umask=umask)
     workflows = request.app[SERVICE].workflows
     receipt = await workflows.submit(wanted, f"dag/{key or secrets.token_hex(16)}")
-    return (await workflows.look(receipt.cluster)).whole()
+    view = await workflows.look(receipt.cluster)
+    if view.plan.request.path != wanted.path:
+        raise UserError(
+            f"the key {key} was used for another file, in DAG {receipt.cluster}; choose a new one"
+        )
+    return view.whole()
 
 
 @routes.add("GET /v1/dags", list[_LISTED])

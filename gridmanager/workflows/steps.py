@@ -6,6 +6,7 @@ A script is an ordinary job of the local universe. So it outlives the manager, a
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import re
 import shlex
@@ -37,7 +38,9 @@ Ad = dict[str, Any]
 SCRIPT_PRIORITY = 1 << 30
 """Scripts are short and hold up whole branches, so they go ahead of other jobs of their universe."""
 TAIL_BYTES, TAIL_LINES = 2000, 10
-_LONGEST_PARENT_LIST = 2000
+_FEW_PARENTS = 200
+"""More are listed only for a node that asks, or one PARENT line could cost parents times children."""
+_ASKS_FOR_PARENTS = re.compile("DAG_PARENT_NAMES|DAGParentNodeNames|include", re.IGNORECASE)
 _QUEUE = re.compile(r"^\s*queue\b", re.IGNORECASE | re.MULTILINE)
 
 
@@ -76,8 +79,9 @@ class Steps:
         """The node's ads, as `Description.jobs` gives them, and the warnings about its description."""
         description = self._surrounded(node, Sources(self._directory(node), self._environment, locate=locate))
         ads = list(description.jobs(cluster))
-        ads[0] |= self.marks(node) | {"DAGParentNodeNames": classads.to_json(_parent_names(node))}
-        ads[0] |= {"DAGManNodeRetry": self._progress[node].retries}
+        ads[0] |= self.marks(node) | {"DAGManNodeRetry": self._progress[node].retries}
+        if (parents := _parent_names(node, description)) is not None:
+            ads[0]["DAGParentNodeNames"] = classads.to_json(parents)
         lists = {protected.ATTRIBUTE: self._own_files, written.ATTRIBUTE: self.log.path}
         ads[0] |= {name: classads.to_json(str(path)) for name, path in lists.items()}
         if node.post:
@@ -95,15 +99,15 @@ class Steps:
     def _surrounded(self, node: DagNode, sources: Sources) -> Description:
         """Its description, with the macros that the DAG gives it."""
         description, variables = self._description(node, sources), {v.name.lower(): v for v in node.variables}
-        parents, retries = _parent_names(node), self._progress[node].retries
         before = {
             "JOB": node.name,
-            "RETRY": retries,
+            "RETRY": self._progress[node].retries,
             "DAGManJobId": self._id,
             "DAG_STATUS": int(self._progress.status),
             "FAILED_COUNT": self._progress.counts[NodeState.FAILED],
-            "DAG_PARENT_NAMES": parents,
         }
+        if (parents := _parent_names(node, description)) is not None:
+            before["DAG_PARENT_NAMES"] = parents
         before |= {"priority": priority} if (priority := self._priority(node)) else {}
         before |= {"universe": "data"} if node.kind is NodeKind.DATA else {}
         after: dict[str, object] = {}
@@ -242,15 +246,10 @@ def tail(path: str) -> str:
         return ""
 
 
-def _parent_names(node: DagNode) -> str:
-    """The names of the node's parents, or nothing if they are many, as in DAGMan."""
-
-    def names() -> Iterator[str]:
-        length = 0
-        for parent in node.parents():
-            yield parent.name
-            if (length := length + len(parent.name) + 1) > 4 * _LONGEST_PARENT_LIST:
-                return
-
-    joined = ",".join(dict.fromkeys(names()))
-    return joined if len(joined) <= _LONGEST_PARENT_LIST else ""
+def _parent_names(node: DagNode, description: Description) -> str | None:
+    """The names of the node's parents; or None if they are many, and its jobs have no use for them."""
+    lines = itertools.chain(description.lines(), (variable.value for variable in node.variables))
+    many = next(itertools.islice(node.parents(), _FEW_PARENTS, None), None)
+    if many and not any(map(_ASKS_FOR_PARENTS.search, lines)):
+        return None
+    return ",".join(dict.fromkeys(parent.name for parent in node.parents()))

@@ -143,6 +143,24 @@ def test_this_computer_runs_jobs_only_when_asked_once_there_is_a_site(grid, plai
     assert found == [["local"], ["north"] * 4, ["local"], ["local"]]
 
 
+def test_jobs_that_were_meant_for_a_site_do_not_fall_back_on_this_computer(grid, plain_host):
+    grid.add_site("north", plain_host)
+    job = f"{grid.submit('true', 'hold = true')}.0"
+    grid.write("gate", "#!/bin/sh\nuntil test -e go; do sleep 0.1; done\n", 0o755)
+    grid.write("a.dag", "JOB A job0.sub\nSCRIPT PRE A gate")
+    dag = grid.json("dag", "submit", "a.dag")["cluster"]
+    grid("daemon", "stop")
+    (grid.home / "config.toml").write_text("")
+    grid.write("go", "")
+    node = until(lambda: list(grid.client.jobs(constraint=f"DAGManJobId == {dag} && JobStatus == 5")))[0]
+    grid("release", job, node["ClusterId"])
+    grid.submit("true", "", "--wait")
+    assert [grid.job(id)["GridState"] for id in (job, node["ClusterId"])] == ["idle", "idle"]
+    assert f"grid edit {job} --site local" in grid("why", job).stdout
+    grid("edit", job, "--site", "local")
+    grid("wait", job)
+
+
 def test_a_submit_limit_that_other_jobs_partly_use_costs_no_job_anything(grid, make_cluster):
     cluster = make_cluster("sge", max_u_jobs=4)
     for _ in range(2):

@@ -86,6 +86,24 @@ def test_a_failure_is_explained_and_the_dag_goes_on_from_its_rescue_file(grid):
     ]
 
 
+def test_a_dag_that_has_completed_starts_afresh(grid):
+    grid.write("main.dag", 'JOB A n.sub\nJOB B n.sub\nVARS B how="fail"\nPARENT A CHILD B')
+    grid("dag", "submit", "main.dag", "--wait", code=1)
+    grid.write("mended", "")
+    for _ in range(2):
+        grid("dag", "submit", "main.dag", "--wait")
+    assert grid.read("trace").split() == ["A", "B", "B", "A", "B"]
+
+
+def test_a_node_is_told_all_of_its_many_parents(grid):
+    names = [f"parent-{number:04}" for number in range(270)]
+    grid.write("all.sub", "universe = local\nexecutable = note\narguments = $(DAG_PARENT_NAMES)\nqueue")
+    lines = [*(f"JOB {name} n.sub NOOP" for name in names), "JOB last all.sub"]
+    grid.write("main.dag", "\n".join([*lines, f"PARENT {' '.join(names)} CHILD last"]))
+    grid("dag", "submit", "main.dag", "--wait")
+    assert grid.read("trace").strip().split(",") == names
+
+
 def test_a_bad_dag_starts_nothing(grid):
     before = len(grid.jobs())
     grid.write("main.dag", "JOB A n.sub\nJOB B n.sub\nJOB C n.sub\nPARENT B CHILD C\nPARENT C CHILD B\n")

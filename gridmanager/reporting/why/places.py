@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gridmanager.jobs.job import LOCAL, Job, State
+from gridmanager.jobs.job import FOR_SITES, LOCAL, Job, State
 from gridmanager.jobs.launch import is_coreless
 from gridmanager.jobs.placename import is_inner
 from gridmanager.manager import Manager
@@ -63,6 +63,9 @@ def findings(manager: Manager, job: Job, remote: bool) -> list[Finding]:
         return [Finding(f"It waits for the site {site}, which is no longer set up.", mend)]
     verdicts = [one for driver in _sites_for(manager, job) for one in _at_site(manager, job, driver, remote)]
     verdicts = list(dict.fromkeys([*verdicts, *_at_computers(manager, job)]))
+    if not verdicts and job.flag(FOR_SITES) and not remote:
+        gone = "The sites that it was submitted for are gone. Add one, or run it on this computer."
+        return [Finding(gone, grid("edit", job.id, "--site", LOCAL))]
     if not verdicts:
         return [Finding("The operator has given its owner no site that it can go to.")]
     verdicts.sort(
