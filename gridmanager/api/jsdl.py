@@ -35,19 +35,17 @@ async def submit(request: web.Request, *, site: str | None = None, directory: st
     if directory and not (os.path.isabs(directory) and "\0" not in directory):
         raise UserError("the directory must be an absolute path")
     data = await whole(request, MAX_REMOTE_AD if who.remote else limits.XML_BYTES)
-    if done := manager.submissions.find(key, who):
-        return reply_with(request, done)
-    opened = transactions.find(who, key)
+    done, opened = manager.submissions.find(key, who), transactions.find(who, key)
     if opened and site not in (None, opened.site):
         raise UserError("the transaction is open already; name the site when you begin it")
-    transaction = transactions.begin(who, key, site, None)
-    folder = directory or manager.spools.folder(who.remote_user, transaction.cluster)
+    cluster = (done or transactions.begin(who, key, site, None)).cluster
+    folder = directory or manager.spools.folder(who.remote_user, cluster)
     try:
-        sources = Sources(folder, {}, is_here=bool(directory))
-        ads, warnings = await asyncio.to_thread(_translate, data, sources, transaction.cluster)
+        sources = Sources(folder, {}, is_here=bool(directory) and not done)
+        ads, warnings = await asyncio.to_thread(_translate, data, sources, cluster)
         receipt = await transactions.commit(who, key, lambda _: ads)
     except UserError:
-        if not opened:
+        if not opened and (transaction := transactions.find(who, key)):
             await transactions.roll_back(transaction)
         raise
     return reply_with(request, dataclasses.replace(receipt, warnings=[*warnings, *receipt.warnings]))

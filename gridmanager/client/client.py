@@ -66,13 +66,14 @@ class Client:
         """Queue one cluster, whole or not at all, and exactly once even if the manager dies meanwhile.
 
         `jobs` is given the cluster's id. It yields the first job's ad, then each other job's differences.
-        Their inputs are sent along to a remote manager. A second submit with the same `key` queues nothing.
+        Their inputs are sent along to a remote manager. A second submit with the same `key` queues nothing,
+        and is refused if its jobs are not the same.
         If it is a `Description`'s own `jobs`, the description is kept too, for `grid edit` to build on.
         """
         for _ in range(TRIES):
             try:
                 with self.begin(site, key) as transaction:
-                    ads = () if transaction.committed else jobs(transaction.cluster)
+                    ads = jobs(transaction.cluster)
                     if self.connection.url:
                         from gridmanager.client.spooling import spooled
 

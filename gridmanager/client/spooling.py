@@ -70,7 +70,7 @@ class _Relocator:
         return ad | changed | {"Iwd": self._name(home)}
 
     def _send(self, path: str) -> None:
-        if path not in self._sent:
+        if path not in self._sent and not self._transaction.committed:
             self._transaction.upload(path, self._name(path))
             self._sent.add(path)
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import asyncio
+import hashlib
 import itertools
+import json
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
+
+from sqlalchemy import bindparam, insert, select
 
 from gahp.messages import Code
 from gahp.server import Failure
 from gridmanager.attributes import DESCRIPTION, INHERITED
+from gridmanager.client import umask
 from gridmanager.config.sites import is_resource
 from gridmanager.delegation.credential import WatchedCredential
 from gridmanager.delegation.monitor import CredentialMonitor
@@ -21,7 +26,9 @@ from gridmanager.intake.callers import Caller
 from gridmanager.jobs.credentials import ATTRIBUTES, JobCredential, credentials_of
 from gridmanager.jobs.job import Attributes, Cluster, Job, JobId, State
 from gridmanager.queue.changes import Write
+from gridmanager.queue.database import Prepared
 from gridmanager.queue.queue import AT_ONCE, Queue
+from gridmanager.queue.schema import digests
 from gridmanager.queue.store import ADD_DESCRIPTION
 from gridmanager.sandbox.environments import Environments
 from gridmanager.sandbox.snapshots import Recorder, Snapshots, names_sources, sources_of
@@ -33,6 +40,10 @@ Ads = Callable[[int], Iterable[Any]]
 form. It may be called more than once."""
 
 _CREDENTIALS = frozenset(map(str.lower, ATTRIBUTES.values()))
+_CIRCUMSTANCES = (DESCRIPTION, INHERITED, umask.ATTRIBUTE)
+"""They may differ when a program is run again, from another shell, and submits the same jobs."""
+_ADD_DIGEST = Prepared(insert(digests))
+_DIGEST = Prepared(select(digests.c.digest).where(digests.c.cluster == bindparam("cluster")))
 
 
 @dataclass(frozen=True)
@@ -77,6 +88,17 @@ class Submissions:
         done = self._queue.store.submitted_as(_qualified(token, caller))
         return Receipt(*done, repeated=True) if done else None
 
+    async def repeat(self, ads: Ads, token: str, caller: Caller) -> Receipt | None:
+        """What became of this token. Raises UserError if it queued other jobs; giving none only asks."""
+        if (done := self.find(token, caller)) is None or next(iter(ads(done.cluster)), None) is None:
+            return done
+        rows = self._queue.store.database.rows(_DIGEST, {"cluster": done.cluster})
+        if rows and rows[0].digest != (await _survey(ads(done.cluster))).digest:
+            raise UserError(
+                f"the key {token} was used for other jobs, in batch {done.cluster}; choose a new one"
+            )
+        return done
+
     def require_room(self, caller: Caller, jobs: int) -> None:
         """Raises OverQuota unless the caller may have this many more unfinished jobs."""
         had = self._queue.counters.owners[caller.user] + sum(self._arriving[caller.user].values())
@@ -102,11 +124,11 @@ class Submissions:
         The jobs' inputs go into a snapshot: as they are now, unless a `recorder` knows better.
         Raises UserError if the jobs are refused.
         """
-        caller = caller or Caller.operator()
+        is_ours, caller = caller is None, caller or Caller.operator()
         key = _qualified(token, caller)
         while earlier := self._under_way.get(key):
             await earlier.wait()
-        if done := self.find(token, caller):
+        if done := self.find(token) if is_ours else await self.repeat(ads, token, caller):
             return done
         self._under_way[key] = asyncio.Event()
         id = cluster or self._queue.reserve()
@@ -143,7 +165,8 @@ class Submissions:
             shared = admission.shared(ad, id, int(self._queue.clock()))
             return shared, _differences(admission, given)
 
-        varying = await _names_in(itertools.islice(ads(id), 1, None))
+        varying, digest = await _survey(ads(id))
+        writes = [*writes, (_ADD_DIGEST, {"cluster": id, "digest": digest})]
         (shared, differences), warnings = admitted(), list[str]()
         await self._meet_new_sites(admission)
         cluster = Cluster(0, shared)
@@ -209,12 +232,21 @@ async def _in_turns(ads: Iterable[Any]) -> AsyncIterator[list[Any]]:
     yield some
 
 
-async def _names_in(ads: Iterable[Any]) -> set[str]:
-    """The names of the attributes that any of them has, in lower case."""
-    names: set[str] = set()
-    async for some in _in_turns(ads):
+class _Survey(NamedTuple):
+    varying: set[str]
+    """The attributes in which later jobs differ from the first, in lower case."""
+    digest: str
+
+
+async def _survey(ads: Iterable[Any]) -> _Survey:
+    given, names, digest = iter(ads), set[str](), hashlib.blake2b(digest_size=16)
+    if isinstance(first := next(given, None), dict):
+        first = {name: value for name, value in first.items() if name not in _CIRCUMSTANCES}
+    digest.update(json.dumps(first, sort_keys=True).encode())
+    async for some in _in_turns(given):
         names.update(*(ad for ad in some if isinstance(ad, dict)))
-    return set(map(str.lower, names))
+        digest.update(json.dumps(some, sort_keys=True).encode())
+    return _Survey(set(map(str.lower, names)), digest.hexdigest())
 
 
 def _job(cluster: Cluster, own: Mapping[str, Any]) -> Job:

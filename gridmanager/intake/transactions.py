@@ -111,7 +111,7 @@ class Transactions:
                     )
                     await self._close(transaction, keep_files=receipt.cluster == transaction.cluster)
                     return receipt
-        if done := submissions.find(key, caller):
+        if done := await submissions.repeat(ads, key, caller):
             return done
         raise Ended
 

@@ -64,6 +64,14 @@ descriptions = Table(
 )
 """What a cluster's jobs were made from, as `Description.record` gives it. Only clients read it."""
 
+digests = Table(
+    "digests",
+    metadata,
+    Column("cluster", BigInteger, primary_key=True, autoincrement=False),
+    Column("digest", Text, nullable=False),
+)
+"""A hash of the ads that a caller submitted, to tell a repeat from other jobs under the same token."""
+
 jobs = Table(
     "jobs",
     metadata,

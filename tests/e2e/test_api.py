@@ -173,8 +173,13 @@ def test_a_transaction_that_is_aborted_or_abandoned_leaves_no_job_and_no_file(gr
 def test_a_repeated_request_queues_nothing_more(module_grid):
     client = module_grid.client
     first = client.submit_ads([HELD, {}], key="once")
-    assert client.submit_ads([HELD], key="once") == first
-    assert client.submit(lambda _: [HELD], key="once").items() >= first.items()
+    assert client.submit_ads([dict(reversed(HELD.items())), {}], key="once") == first
+    assert client.submit(lambda _: [HELD, {}], key="once").items() >= first.items()
+    for other in ([HELD], [HELD, {"Arguments": "b"}]):
+        with pytest.raises(ApiError, match="used for other jobs"):
+            client.submit_ads(other, key="once")
+        with pytest.raises(ApiError, match="used for other jobs"):
+            client.submit(lambda _, other=other: other, key="once")
     assert client.find("once").items() >= {"cluster": first["cluster"], "count": 2, "committed": True}.items()
     with pytest.raises(ApiError, match="was committed"):
         client.begin(key="once").roll_back()

@@ -1,4 +1,4 @@
-"""Adds the clusters' descriptions, and moves inherited environments out of the database into private files.
+"""Adds the clusters' descriptions and digests, and moves inherited environments into private files.
 
 An old ad does not say which variables were inherited. So its whole Environment moves if that looks like a
 shell's, or names a secret.
@@ -30,6 +30,11 @@ def upgrade() -> None:
         "descriptions",
         sa.Column("cluster", sa.BigInteger, primary_key=True, autoincrement=False),
         sa.Column("record", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "digests",
+        sa.Column("cluster", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("digest", sa.Text, nullable=False),
     )
     for table, cluster, proc in (
         ("clusters", "id", "0"),
