@@ -71,8 +71,9 @@ class SiteStore:
                 del self._wanted[key]
 
     async def stage(self, launches: Sequence[Launch]) -> dict[str, NotSubmitted]:
-        async with self._looking:
-            self._recipes.update((launch["tag"], []) for launch in launches)
+        self._recipes.update((launch["tag"], []) for launch in launches)  # first, so that `forget` finds them
+        async with self._looking:  # a sweep that is under way would take their submission for an old one
+            pass
         listed, failed = await asyncio.to_thread(_list, launches, self._home)
         if not listed:
             return failed
