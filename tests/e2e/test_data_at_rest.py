@@ -1,6 +1,5 @@
 """What transfers, the catalog and the planner do to files that are there: content, modes and times."""
 
-import contextlib
 import os
 import time
 from pathlib import Path
@@ -9,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from gahp.store import Store
+from tests.disks import umask
 from tests.testbeds.machine import make_folder
 
 PAST = 1_100_000_000
@@ -49,15 +49,6 @@ def there(request, grid, plain_host):
         return SimpleNamespace(folder=make_folder(grid.folder / "there"), url="there")
     folder = plain_host.sshd.workdir / f"{grid.root.name}-{grid.folder.name}"
     return SimpleNamespace(folder=make_folder(folder, plain_host.sshd.account), url=f"north:{folder}")
-
-
-@contextlib.contextmanager
-def umask(mask):
-    before = os.umask(mask)
-    try:
-        yield
-    finally:
-        os.umask(before)
 
 
 def modes(folder):

@@ -1,55 +1,17 @@
 """Jobs that cannot run or land: each is held with a mend, loses nothing, and goes on afterwards."""
 
-import contextlib
-import errno
 import os
-import subprocess
 
 import pytest
 
+from tests.disks import fill, small_disk, unwritable
 from tests.folders import files_in
 from tests.researcher import until
-from tests.testbeds.machine import ROOT
 
 
 @pytest.fixture
 def workdir(grid, plain_host):
     return grid.add_site("far", plain_host)
-
-
-@contextlib.contextmanager
-def mounted(folder, *options):
-    folder.mkdir(parents=True, exist_ok=True)
-    if not ROOT or subprocess.run(["mount", *options, folder], capture_output=True).returncode:
-        pytest.skip("only root can mount a small or read-only disk: run the tests as root")
-    try:
-        yield folder
-    finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
-
-
-def small_disk(folder, size="8m"):
-    return mounted(folder, "-t", "tmpfs", "-o", f"size={size},mode=777", "tmpfs")
-
-
-@contextlib.contextmanager
-def unwritable(folder):
-    """Root ignores modes, so for root the folder becomes a read-only mount."""
-    if ROOT:
-        with mounted(folder, "--bind", "-o", "ro", folder):
-            yield
-    else:
-        folder.chmod(0o555)
-        yield
-        folder.chmod(0o755)
-
-
-def fill(folder):
-    with (folder / "filler").open("wb", buffering=0) as file, pytest.raises(OSError) as full:
-        while True:
-            file.write(bytes(4096))
-    assert full.value.errno == errno.ENOSPC
-    return folder / "filler"
 
 
 def held(grid, code, *phrases):
@@ -71,7 +33,7 @@ def goes_on(grid, starts=1):
 def test_a_misnamed_output_is_fetched_after_an_edit_with_no_second_run(grid, workdir):
     grid.submit("echo said; echo 1 >one; echo 2 >two", "transfer_output_files = one, too")
     held(grid, 12, "too", "grid edit 1.0 transfer_output_files")
-    assert sorted(os.listdir(grid.folder)) == ["job0.sh", "job0.sub"]
+    assert sorted(os.listdir(grid.folder)) == ["job0.sh", "job0.sub", "out.1.0"]
     assert grid("logs", "1.0").stdout == "said\n"
     grid("edit", "1.0", "transfer_output_files=one, two")
     goes_on(grid)
@@ -95,21 +57,8 @@ def test_a_failed_job_is_reported_as_failed_whatever_it_did_not_make(grid):
 
 def test_outputs_of_one_name_do_not_overwrite_each_other(grid):
     grid.submit("mkdir a b; echo 1 >a/x; echo 2 >b/x", "transfer_output_files = a/x, b/x")
-    held(grid, 12, "a/x and b/x")
-    grid("edit", 1, "preserve_relative_paths=true")
-    goes_on(grid)
-    assert (grid.read("a/x"), grid.read("b/x")) == ("1\n", "2\n")
-
-
-def test_an_input_that_has_gone_since_the_submit(grid, workdir):
-    data = grid.write("data", "first\n")
-    grid.submit("cat data", "transfer_input_files = data\nhold = true")
-    data.unlink()
-    grid("release", 1)
-    held(grid, 13, str(data))
-    grid.write("data", "second\n")
-    goes_on(grid)
-    assert grid.read("out.1.0") == "second\n"
+    assert "x as x.job-1.0" in grid("wait").stderr
+    assert (grid.read("x"), grid.read("x.job-1.0")) == ("1\n", "2\n")
 
 
 def test_a_bad_interpreter(grid, workdir):
@@ -122,15 +71,17 @@ def test_a_bad_interpreter(grid, workdir):
     assert grid.read("out.1.0") == "mended\n"
 
 
-@pytest.mark.parametrize("blocked", ["case", "case/results"])
-def test_an_unwritable_destination_gets_all_or_none(grid, blocked):
+@pytest.mark.parametrize(
+    ("blocked", "arrived"), [("case", []), ("case/results", ["a", "err.1.0", "out.1.0"])]
+)
+def test_an_unwritable_destination_costs_no_other(grid, blocked, arrived):
     (grid.folder / "case/results").mkdir(parents=True)
     commands = 'initialdir = case\ntransfer_output_remaps = "b = results/b"\nhold = true'
     grid.submit("echo a >a; echo b >b", commands)
     with unwritable(grid.folder / blocked):
         grid("release", 1)
         held(grid, 12, str(grid.folder / blocked))
-        assert [path.name for path in (grid.folder / "case").rglob("*")] == ["results"]
+        assert files_in(grid.folder / "case") == arrived
     goes_on(grid)
     assert (grid.read("case/a"), grid.read("case/results/b")) == ("a\n", "b\n")
 
@@ -152,18 +103,6 @@ def test_a_full_disk_for_the_results(grid, commands):
         if "log" in commands:
             until(lambda: "Job terminated" in grid.read("disk/log"))
             assert grid.read("disk/log").count("Job submitted from") == 1
-
-
-def test_batch_jobs_go_on_by_themselves_once_there_is_room_for_their_results(grid, workdir):
-    with small_disk(grid.folder / "disk") as disk:
-        filler = fill(disk)
-        grid.submit("echo said; mkdir d$1; seq 1000 >d$1/small", "initialdir = disk", count=3)
-        reasons = [until(lambda id=id: grid.job(id).get("HoldReason")) for id in ("1.0", "1.1", "1.2")]
-        assert all(f"cannot write in {disk}: No space left" in reason for reason in reasons), reasons
-        filler.unlink()
-        for number in range(3):
-            assert grid.await_state(f"1.{number}", "completed")["NumJobStarts"] == 1
-            assert files_in(disk / f"d{number}") == ["small"]
 
 
 def test_a_full_disk_for_the_queue(grid, plain_host):

@@ -1,18 +1,16 @@
 """Sites that go down and come back. All the systems are real."""
 
 from collections import Counter
-from glob import glob
 
 import pytest
 
+from tests.folders import matching
 from tests.researcher import until
 from tests.testbeds.witness import Witness
 
 
 def left_in(workdir):
-    """Unlike `Path.glob`, `glob` bears with a folder that is removed under it."""
-    patterns = f"{workdir}/*/attempts/*", f"{workdir}/*/cache/*"
-    return [path for pattern in patterns for path in glob(pattern, include_hidden=True)]
+    return [str(path) for path in matching(workdir, "*/attempts/*")]
 
 
 @pytest.fixture
@@ -81,7 +79,7 @@ def test_removing_a_site_ends_its_jobs_and_keeps_the_rest_of_the_file(grid, slur
     id = jobs.submit("pause")
     grid.await_state(id, "running")
     assert grid("site", "remove", "north", "--force").stderr == ""
-    assert left_in(workdir) == []
+    assert left_in(workdir) == matching(workdir, "*/store/*") == []
     until(lambda: not jobs.running(id))
     assert (grid.home / "config.toml").read_text().strip() == before.strip()
     assert "there is no site 'north'" in grid("site", "remove", "north", code=2).stderr

@@ -81,7 +81,7 @@ def test_jobs_stay_with_their_folder_and_later_ones_use_the_new(grid, plain_host
     grid("wait", second)
     assert grid.read(f"out.{first}.0").startswith(f"{old}/")
     assert grid.read(f"out.{second}.0").startswith(f"{new}/")
-    until(lambda: not any(glob(f"{old}/*/{part}/*", include_hidden=True) for part in ("attempts", "cache")))
+    until(lambda: not any(glob(f"{old}/*/{part}/*", include_hidden=True) for part in ("attempts", "store")))
 
 
 def test_a_site_that_leaves_the_file_still_delivers_its_jobs(grid, plain_host):
