@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 
 _COMMANDS = """
 open probe login submit commit cancel status fetch peek discard sweep delegate tunnel files read userfiles
-keep recover free
+keep recover free checkpoint
 """
 
 
@@ -171,6 +171,9 @@ class _BatchService:
 
     async def fetch(self, fetch: Fetch) -> Delivery:
         return await self.batch.fetcher.fetch(fetch, await self.batch.tracker.state_file(fetch["tag"]))
+
+    async def checkpoint(self, tag: str, folder: str) -> Delivery:
+        return await self.batch.fetcher.checkpoint(tag, Path(folder))
 
     async def keep(self, tag: str) -> None:
         await self.batch.kept.keep(tag, (await self.batch.tracker.state_file(tag)).runs)

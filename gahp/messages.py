@@ -10,6 +10,7 @@
 | `GRID_CANCEL`  | tags, gently, fate         | nothing                                          |
 | `GRID_STATUS`  |                            | a Report, as soon as there is something new      |
 | `GRID_FETCH`   | fetch: Fetch               | a Delivery                                       |
+| `GRID_CHECKPOINT` | tag, folder             | a Delivery of the attempt's last checkpoint      |
 | `GRID_KEEP`    | tag                        | nothing; a Delivery's `kept` outlives DISCARD    |
 | `GRID_RECOVER` | tag, paths, folder         | a Delivery of those kept paths, or of all        |
 | `GRID_FREE`    | tag, paths                 | the KeptOutputs that remain, or null             |
@@ -118,6 +119,8 @@ class StatusReport(TypedDict):
 
 class Fetch(TypedDict):
     tag: str
+    unfinished: NotRequired[bool]
+    """The attempt has ended with no result, and what it made so far is wanted."""
     folder: str
     """An empty folder on this computer, on the file system that the outputs are bound for."""
     outputs: list[str] | None

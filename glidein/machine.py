@@ -23,6 +23,9 @@ from glidein.store import NodeStore
 
 VACATE_SECONDS = 20
 """Between asking a program that saves checkpoints to end, and killing it."""
+_TIDY_SECONDS = 10
+"""The same for one whose files so far go home."""
+_SAVING = (Cause.EVICTED, Cause.TIME_LIMIT)
 _PASSED_OVER = 32
 """How many waiting attempts a smaller one may overtake."""
 _SMALL_INPUTS = 32 << 10
@@ -117,7 +120,7 @@ class Machine:
             self._observers.pop(tag).gone(starter, cause, detail)
         elif starter := self.running.get(tag):
             self._vacate(starter, cause, detail)
-            self._kill_soon(starter, patient=cause == Cause.EVICTED)
+            self._kill_soon(starter, patient=cause in _SAVING)
 
     def close(self, detail: str) -> None:
         """Give back what has not started, and evict the rest."""
@@ -186,7 +189,10 @@ class Machine:
             self._signal(starter, signal.SIGCONT)
 
     def _kill_soon(self, starter: Starter, patient: bool) -> None:
-        seconds = VACATE_SECONDS if starter.is_batch_script or (patient and starter.checkpoint) else 3
+        cause = starter.stop and starter.stop[0]
+        seconds = _TIDY_SECONDS if cause == Cause.TIME_LIMIT or starter.fate == "hold" else 3
+        if starter.is_batch_script or (patient and starter.checkpoint):
+            seconds = VACATE_SECONDS
         self._loop.call_later(seconds, self._signal, starter, signal.SIGKILL)
 
     def _preempt(self, starter: Starter, detail: str) -> None:
@@ -286,9 +292,7 @@ class Machine:
         result, cause = starter.result, starter.stop and starter.stop[0]
         asked = result.get("exit_code", -1) == starter.launch.get("restart_code")
         evicted = (
-            cause == Cause.EVICTED
-            and starter.checkpoint.get("on_evict")
-            and result.get("signal") != signal.SIGKILL
+            cause in _SAVING and starter.checkpoint.get("on_evict") and result.get("signal") != signal.SIGKILL
         )
         if starter.step == "start" and (asked or evicted):
             saving = self._loop.run_in_executor(None, starter.snapshot, next(self._numbers))

@@ -151,10 +151,25 @@ class Outbox:
 
     def finished(self, starter: Starter) -> None:
         last = Updates(op="news", news=[self.update(starter, "finished") | {"result": starter.result}])
-        outputs = starter.outputs.find(declared := starter.launch["outputs"])
+        self._hand_in(starter, last, starter.launch["outputs"], may_keep=True)
+
+    def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
+        """A job that was cut short returns its streams, and its files unless it is removed or will resume."""
+        last = Updates(op="news", news=[self.update(starter, "gone") | {"cause": cause, "detail": detail}])
+        not_saved = cause == Cause.CANNOT_RUN and starter.checkpoint
+        asked = cause == Cause.REVOKED or starter.fate != "evict"
+        if not (starter.started and (asked or not_saved or cause.endswith("-limit"))):
+            return self._write(starter.tag, starter, [], last)
+        may_resume = cause == Cause.TIME_LIMIT and f"{starter.tag}+" in self._pending
+        unwanted = starter.fate == "remove" or (may_resume and starter.checkpoint.get("resumes"))
+        # If it does resume, the manager takes no note of its files, so none may stay at the site.
+        return self._hand_in(starter, last, [] if unwanted else starter.launch["outputs"], not may_resume)
+
+    def _hand_in(self, starter: Starter, last: Updates, declared: list[str] | None, may_keep: bool) -> None:
+        outputs = starter.outputs.find(declared)
         if starter.outputs.left:
             last["left"] = starter.outputs.left[:MOST_NAMES]
-        budget = starter.launch.get("budget") if self._kept else None
+        budget = starter.launch.get("budget") if self._kept and may_keep else None
         if outputs and declared is None:
             over = excess(outputs, budget) if budget else None
             if over or (self._at_site and is_worth_hashing(outputs)):
@@ -163,11 +178,6 @@ class Outbox:
                 )
                 return task.add_done_callback(self._preparing.remove)
         return self._write(starter.tag, starter, outputs, last)
-
-    def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
-        update = self.update(starter, "gone") | {"cause": cause, "detail": detail}
-        streams = starter.outputs.find([]) if cause.endswith("-limit") else []
-        self._write(starter.tag, starter, streams, {"op": "news", "news": [update]})
 
     def forget(self, tags: Iterable[str]) -> None:
         """For an attempt that still runs, this takes effect when it ends."""

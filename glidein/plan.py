@@ -28,6 +28,8 @@ from glidein.status import Cause
 
 FETCH_FOLDER = ".grid-fetch"
 """An input whose `run` is an `sh` script. It fetches further inputs into the sandbox, and removes itself."""
+CHECKPOINT = ".grid-checkpoint"
+"""A batch job's input that holds its last checkpoint: `work/`, `stdout` and `stderr`."""
 NODE_VARIABLE = "CUDA_VISIBLE_DEVICES"
 """Where the scheduler or the startd has set this, the job's own value is ignored."""
 HOOK_FAILED, HOOK_DECLINED = 72, 73
@@ -84,6 +86,8 @@ class Launch(_Required, total=False):
     """The name of each of the job's credentials, by the variable that the runner sets to its path."""
     budget: tuple[int, int]
     """The bytes and files of undeclared outputs that go home. The rest stays in the site's folder, if any."""
+    checkpoint: dict[str, Any]
+    """For the wrapper: the `files` to save, and whether also `on_evict`. CHECKPOINT may be among `inputs`."""
     fetches: bool
     """FETCH_FOLDER is among `inputs`."""
     wrapper: list[str]
@@ -143,6 +147,8 @@ def start_failure(step: str, code: float | None, log: str) -> tuple[Cause, str]:
     """Why the program never ran, from the step that failed, its exit code and the end of the log."""
     if step == "fetch":
         return Cause.NOT_FETCHED, log
+    if step == "checkpoint":
+        return Cause.CANNOT_RUN, f"its checkpoint could not be saved: {log}"
     if step == "prepare" and code in (HOOK_FAILED, HOOK_DECLINED):
         return Cause.HOOK_FAILED if code == HOOK_FAILED else Cause.HOOK_DECLINED, log
     return Cause.CANNOT_RUN, log or "its setup line ended the shell, or its program could not be executed"

@@ -12,7 +12,9 @@ sys.dont_write_bytecode = False
 # A run that a script put in the background ignores SIGINT, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-pytest.register_assert_rewrite("tests.researcher", "tests.e2e.gateway_contract", "tests.upgrade")
+pytest.register_assert_rewrite(
+    "tests.researcher", "tests.e2e.gateway_contract", "tests.e2e.stage_out_cases", "tests.upgrade"
+)
 
 from tests.researcher import Researcher  # noqa: E402
 

@@ -46,7 +46,7 @@ class OutputFetcher:
         self._reader: asyncio.Task[None] | None = None
 
     async def fetch(self, fetch: Fetch, state_file: StateFile) -> Delivery:
-        if state_file.state != "done":
+        if state_file.state != "done" and not (fetch.get("unfinished") and state_file.runs):
             raise Failure("the site no longer has the job's results", Code.PURGED)
         sizes = state_file.fields.get("sizes", "").split(":")
         if fetch["again"] or len(sizes) != len(_PARTS):
@@ -119,6 +119,20 @@ class OutputFetcher:
         if reply.status == _ABSENT:
             raise Failure("the site no longer has the job's sandbox", Code.PURGED)
         return reply.checked("gather the outputs at the site").text.strip().split(":")
+
+    async def checkpoint(self, tag: str, home: Path) -> Delivery:
+        """The last whole one, as `checkpoints.sh` saved it."""
+        reply = await self._folder.run(
+            f"for saved in attempts/{shlex.quote(tag)}/checkpoint.*; do true; done; "
+            f'cd "$saved" && set -- $(wc -c stdout stderr pack.tar) && [ $# = 8 ] || exit {_ABSENT}; '
+            'echo "${saved##*.}:$1:$3:$5"'
+        )
+        if reply.status == _ABSENT:
+            raise Failure("the site has no checkpoint of the job", Code.PURGED)
+        number, *sizes = reply.checked("find the job's checkpoint").text.strip().split(":")
+        if not is_size(number):
+            raise Failure("the site's list of checkpoints is damaged")
+        return await self.bring(f"attempts/{tag}/checkpoint.{number}", [*sizes, "0"], home)
 
     async def copy_packed(self, directory: str, names: Sequence[bytes], draft: str, home: Path) -> None:
         """Add these small files in the site's directory to `pack.tar` at home, by way of the file `draft`.

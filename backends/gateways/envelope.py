@@ -20,14 +20,19 @@ from backends.shell.requests import script
 from gahp.inputs import InputSet, StoreEntry
 from gahp.store import Store
 from glidein import packs
-from glidein.plan import Launch
+from glidein.durable import write_whole
+from glidein.plan import CHECKPOINT, Launch
 from glidein.status import Cause, Result, summary
 
 _LONG_AGO = 10**18
 """In nanoseconds. tar warns of a time that is in the node's future, or of none."""
 _SEAL = """[ "$gm_command" != gm_command_run ] ||
-trap 'sh "$gm_root/envelope" seal "$gm_root/.."; exit 0' EXIT
+trap 'sh "$gm_root/envelope" seal "$gm_root/.."
+[ -s "$gm_run/sizes" ] || [ ! -e "$gm_run/started" ] ||
+    { (gm_outputs gm_pack) && sh "$gm_root/envelope" seal "$gm_root/.."; }
+exit 0' EXIT
 """
+"""A job that was stopped gets its record first, in case there is no time to pack what it has made so far."""
 _MAX_RECORD = 1 << 20
 
 
@@ -71,6 +76,19 @@ def _add(archive: BinaryIO, entry: StoreEntry) -> str:
     archive.write(header.tobuf(tarfile.GNU_FORMAT))
     archive.seek(0, os.SEEK_END)
     return reader.name
+
+
+def take_checkpoint(pack: Path) -> bool:
+    """Replace a stopped job's pack by that of its checkpoint. False if it has none. It blocks."""
+    try:
+        with tarfile.open(pack, "r:") as archive:
+            member = next((member for member in archive if member.name == CHECKPOINT), None)
+            if member is None or not member.isreg() or (content := archive.extractfile(member)) is None:
+                return False
+            write_whole(pack, iter(lambda: content.read(1 << 20), b""))
+    except tarfile.TarError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)

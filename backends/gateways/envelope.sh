@@ -16,9 +16,8 @@ seal() {
     runs=${state#*,runs=}
     run=$PWD/$attempt/run.${runs%%,*}
     [ ! -e "$attempt/overtime" ] || state=$state,overtime=1
-    case $state in
-    done,*,sizes=?*) add_large_outputs && mv "$run/pack.tar" . && state=$state,pack=$(($(wc -c <pack.tar))) ;;
-    esac
+    [ ! -s "$run/sizes" ] ||
+        { add_large_outputs && add_checkpoint && mv "$run/pack.tar" . && state=$state,pack=$(($(wc -c <pack.tar))); }
     {
         echo "$state"
         tail -c 2000 "$run/log" | tr -d '\0'
@@ -34,6 +33,14 @@ add_large_outputs() {
     xargs -0 -n 2 sh -c 'case $1 in "0 left "*) exit ;; esac
         cd "$2" && printf "%s\0" "${1#* * }" |
             LC_ALL=C tar -rhf "$0" --format=posix --null -T -' "$run/pack.tar" <"$run/large"
+}
+
+# A job that has no result may go on from this elsewhere.
+add_checkpoint() {
+    case $state in done,*) return 0 ;; esac
+    for saved in "$attempt"/checkpoint.*/pack.tar; do true; done
+    [ ! -e "$saved" ] ||
+        { cp "$saved" "$run/.grid-checkpoint" && (cd "$run" && tar -rf pack.tar --format=posix .grid-checkpoint); }
 }
 
 unpack() {

@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
-from backends.errors import NotSubmitted
+from backends.errors import NotSubmitted, writing_in
 from backends.gateways import base
 from backends.gateways.base import Envelope, Gateway, GatewayContext, Remote, RemotePhase, RemoteStatus
 from backends.gateways.jobads import cluster_of, count_in, hold_cause, status_in
@@ -165,17 +165,27 @@ class Peer(Gateway):
         return await self._ask(search)
 
     async def download(self, job: Remote, name: str, target: Path) -> bool:
-        def download(client: Client) -> bool:
-            client.spool(cluster_of(job)).download(name, target)
+        def download(path: str, client: Client) -> bool:
+            with writing_in(target.parent.parent.parent):
+                client.spool(cluster_of(job)).download(path, target)
             return True
 
-        return await self._ask(download, absent=False)
+        if await self._ask(partial(download, name), absent=False):
+            return True
+        # That manager sets apart the files of a job that was stopped.
+        starts = count_in((await self._ads([job])).get(job.tag, {}), "NumJobStarts")
+        folder = f"unfinished/{job.id}{f'-{starts}' * (starts > 1)}"
+        return await self._ask(partial(download, f"{folder}/{name}"), absent=False)
 
     async def peek(self, job: Remote, stream: str, offset: int) -> bytes:
         return await self._ask(lambda client: bytes(client.output(job.id, stream, offset)["data"]))
 
     async def cancel(self, jobs: Sequence[Remote], gently: bool) -> None:
-        which = "NumJobStarts == 0" if gently else 'GridState != "collecting"'
+        """One that runs is held first, which saves its files so far, and is removed by a later call."""
+        which = "NumJobStarts == 0"
+        if not gently:
+            await self._act("hold", jobs, 'GridState == "running"', reason="withdrawn")
+            which = '!member(GridState, {"running", "holding", "collecting"})'
         await self._act("remove", jobs, f"JobStatus != 3 && JobStatus != 4 && {which}", reason="withdrawn")
 
     async def discard(self, jobs: Sequence[Remote]) -> None:

@@ -98,10 +98,12 @@ class GatewayService:
     async def fetch(self, fetch: Fetch) -> Delivery:
         """The sandbox is gone, so even a second fetch gets only what the job packed when it ended."""
         attempt, folder = await self._reach(fetch["tag"]), Path(fetch["folder"])
+        if fetch.get("unfinished"):
+            return await self._remains(attempt, folder, with_pack=fetch["outputs"] != [])
         async with self._fetching:
             if (record := await self._follower.record(attempt)) is None:
                 raise Failure("the gateway no longer has the job's results", Code.PURGED)
-            with writing_in(folder.parent):
+            with writing_in(folder.parent.parent):
                 expected = int(record.state_file.number("pack") or 0)
                 for name in (*STREAMS, PACK) if expected else STREAMS:
                     if not await self._gateway.download(attempt.remote, name, folder / name):
@@ -110,6 +112,34 @@ class GatewayService:
                     raise Failure(f"the gateway sent {size} bytes of outputs, and the job made {expected}")
                 if record.left:
                     (folder / "left").write_bytes(b"\0".join(record.left))
+        return Delivery(large=[])
+
+    async def checkpoint(self, tag: str, folder: str) -> Delivery:
+        """Its streams are as the job left them, and so may go a little further than its files."""
+        await self._remains(await self._reach(tag), Path(folder), with_pack=True)
+        pack = Path(folder, PACK)
+        with writing_in(pack.parent.parent):
+            if not (pack.exists() and await asyncio.to_thread(envelope.take_checkpoint, pack)):
+                raise Failure("the gateway has no checkpoint of the job", Code.PURGED)
+        return Delivery(large=[])
+
+    async def _remains(self, attempt: GatewayAttempt, folder: Path, with_pack: bool) -> Delivery:
+        """What the gateway still has of a stopped job. Some keep nothing of one that is cancelled."""
+        async with self._fetching:
+            try:
+                record = await self._follower.record(attempt)
+            except Failure as failure:
+                if failure.code != Code.FAULT:
+                    raise
+                record = None
+            if record is None:
+                raise Failure("the gateway no longer has the job's files", Code.PURGED)
+            expected = int(record.state_file.number("pack") or 0) if with_pack else 0
+            with writing_in(folder.parent.parent):
+                for name in (*STREAMS, PACK) if expected else STREAMS:
+                    await self._gateway.download(attempt.remote, name, folder / name)
+                if (pack := folder / PACK).exists() and pack.stat().st_size != expected:
+                    raise Failure(f"the gateway sent {pack.stat().st_size} of {expected} bytes of outputs")
         return Delivery(large=[])
 
     async def peek(self, tag: str, stream: str, offset: int) -> str:

@@ -19,7 +19,9 @@ from glidein.packs import Recipe, entries_of
 def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
     """The programs that these attempts need in their submission's folder."""
     files = {
-        "wrapper": (outputs_script() + script("runner/wrapper.sh")).encode(),
+        "wrapper": (
+            outputs_script() + script("runner/checkpoints.sh") + script("runner/wrapper.sh")
+        ).encode(),
         "supervisor": script("runner/supervisor.pl").encode(),
     }
     return files | {"glidein.pyz": bundle()} if any("hooks" in launch for launch in launches) else files
@@ -71,6 +73,11 @@ def job_file(
             for variable, name in credentials.items()
         ),
     ]
+    lines.append(f"gm_saves= gm_at_gateway={'yes' * at_gateway}")
+    if saves := launch.get("checkpoint"):
+        files = [] if saves["files"] is None and launch["directory"] else saves["files"]
+        lines.append(f"gm_saves={'evicted' if saves['on_evict'] else 'asked'}")
+        lines.append(f'gm_checkpoint() {{ "$1" {outputs_words(files)}; }}')
     if "hooks" in launch:
         python = launch.get("python", "python3")
         lines.append(f"gm_python={'~/' + quote(python[2:]) if python.startswith('~/') else quote(python)}")

@@ -3,7 +3,7 @@
 #
 #   wrapper run TAG ID                claim the attempt as batch job ID, run it and record how it ended
 #
-# outputs.sh is put in front of this file, and has its other commands.
+# outputs.sh and checkpoints.sh are put in front of this file. The first has its other commands.
 # The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_entries,
 # gm_directory, gm_executable, gm_budget, gm_steps, gm_seconds, gm_restart_code and gm_time_signal, and
 # defines gm_inputs and gm_outputs.
@@ -80,7 +80,7 @@ gm_conclude() {
 }
 
 gm_finish() {
-    [ -z "$gm_signal" ] || gm_conclude
+    [ -z "$gm_signal" ] || { gm_save_on_eviction; gm_conclude; }
     gm_ended=$(date +%s)
     if [ -n "$gm_signal" ]; then
         gm_advance "claim,$gm_fields,ended=$gm_ended,interrupted=$gm_signal"
@@ -122,10 +122,11 @@ gm_copy() {
 gm_make_sandbox() {
     mkdir -m 700 "$gm_run" "$gm_work" && true >"$gm_run/process" && exec 2>>"$gm_run/log" || return
     [ "$gm_runs" = 1 ] || rm -f "$gm_attempt/overtime"
-    [ -n "$gm_entries" ] || { gm_note_inputs; return; }
-    gm_check_entries && cd "$gm_work" && gm_inputs || return
-    gm_step fetch || gm_finish "exit=$?,fault=fetch$gm_preparing"
-    gm_note_inputs
+    if [ -n "$gm_entries" ]; then
+        gm_check_entries && cd "$gm_work" && gm_inputs || return
+        gm_step fetch || gm_finish "exit=$?,fault=fetch$gm_preparing"
+    fi
+    gm_take_checkpoint && gm_note_inputs && gm_restore_checkpoint
 }
 
 # Run the `start` step as the supervisor does. With no perl, this does less: it takes exit code 128+N for
@@ -225,8 +226,9 @@ gm_command_run() {
     [ -z "$gm_preparing" ] || gm_advance "claim,$gm_fields" || gm_signal=TERM
     [ -z "$gm_signal" ] || gm_finish
     gm_run_program
-    while [ -z "$gm_signal" ] && [ "${gm_result%%,*}" = "exit=$gm_restart_code" ] && [ -e "$gm_run/started" ]; do
-        mv "$gm_run/process,$gm_result" "$gm_run/process" || break
+    while [ "${gm_result%%,*}" = "exit=$gm_restart_code" ] && [ -e "$gm_run/started" ]; do
+        [ -z "$gm_saves" ] || gm_save_checkpoint || { gm_conclude; gm_finish fault=checkpoint; }
+        { [ -z "$gm_signal" ] && mv "$gm_run/process,$gm_result" "$gm_run/process"; } || break
         gm_result=
         gm_run_program
     done

@@ -34,6 +34,10 @@ class Draft:
     def has_result(self) -> bool:
         return self._attempt is not None and self._attempt.result is not None
 
+    @property
+    def has_unsaved(self) -> bool:
+        return self._attempt is not None and self._attempt.unsaved
+
     def go(self, state: State, *orders: type[Order]) -> None:
         if JOB_STATUS[state] != JOB_STATUS[self.state]:
             self._own["EnteredCurrentStatus"] = self.now

@@ -101,6 +101,12 @@ class StatusEvent(AttemptEvent, kw_only=True, frozen=True):
     started: int = 0
     detail: str = ""
     warning: str = ""
+    notes: Attributes | None = None
+    """For an end whose result is not collected: what it left is home, and these say where."""
+    unsaved: str = ""
+    """Or else why that could not be brought home, so that its sandbox must stay."""
+    resumes: bool = False
+    """It ended at its time limit, and its newer checkpoint is in the store."""
 
 
 class Queued(StatusEvent, frozen=True):

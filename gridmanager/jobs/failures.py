@@ -17,6 +17,8 @@ LONGEST_FETCH_PAUSE = 45
 QUICK_SECONDS = 60
 MAX_QUICK_EVICTIONS = 20
 """So many in a row, each within QUICK_SECONDS of the start, are likely the job's own doing."""
+MAX_RESUMES = 100
+"""How often a job goes on by itself from a checkpoint after its time limit. One that never ends must stop."""
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,8 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
             f"If it is not ending its own slot, `grid release {job.id}`.",
             HoldCode.OTHER,
         )
+    if gone.resumes:
+        return FailurePolicy(f"it reached its time limit at {site}, and goes on from its checkpoint")
     if gone.cause in _AGAIN:
         return FailurePolicy(_AGAIN[gone.cause].format(site=site) + detail)
     code, what, mend = _HOLDS[gone.cause]

@@ -148,6 +148,8 @@ class Attempt(NamedTuple):
     """Its outputs are home, and on their way to URLs, or it is being finalized."""
     routing: Attributes | None = None
     """If its routes have hooks: those to `translate` and `finalize`, and the `changes` to the job's ad."""
+    unsaved: bool = False
+    """It has ended with no result, and what it left has yet to come home."""
 
     @property
     def finalizing(self) -> bool:

@@ -119,7 +119,7 @@ def _spared(job: Draft, event: StatusEvent) -> bool:
 def _finish(job: Draft, event: Finished) -> None:
     job.note(result=event.result, ends=job.attempt.runs)
     if job.state is State.REMOVING:
-        _leave(job)
+        _leave(job, event)
     elif not _spared(job, event) and job.state is State.HOLDING:
         job.go(State.HELD)  # with its result, so a release does not run it again
     else:
@@ -137,19 +137,38 @@ def _lose(job: Draft, event: Gone) -> None:
         job.set(UrlsFailedAt=job.attempt.place.site)
     if failure.fault:
         job.add("NumSiteFaults")
+    if event.cause is Cause.TIME_LIMIT:
+        job.set(NumResumes=None if failure.code else job.job.number("NumResumes") + 1)
+    if event.notes is not None:
+        job.note_outputs(event.notes)
+    if failure.code is None and event.unsaved:
+        return _hold_unsaved(job, event)
     if failure.code is None:
-        job.set(GridMessage=failure.reason if event.detail else None)
+        job.set(GridMessage=failure.reason if event.detail or event.resumes else None)
         job.end_attempt()
-        job.go(State.IDLE)
-        return
+        return job.go(State.IDLE)
     job.mark_held(failure.reason, failure.code)
     job.set(HeldForFiles=event.cause in failures.OF_ITS_FILES or None)
     if event.cause is Cause.MEMORY_LIMIT:  # at least this, for requests that grow with MemoryUsage
         job.set(MemoryUsage=int(job.job.number("RequestMemory")) or None)
     if failure.passing:
         job.set(ReleaseAt=job.now + failures.pause(job.job))
-    if not event.runs or event.cause is Cause.NODE_FAULT:
+    if event.unsaved:
+        return _hold_unsaved(job, event)
+    if not event.runs or event.notes is not None or event.cause is Cause.NODE_FAULT:
         job.end_attempt()  # otherwise the sandbox stays, for `grid logs`
+    return job.go(State.HELD)
+
+
+def _hold_unsaved(job: Draft, event: Gone) -> None:
+    """The sandbox stays, and a release first tries again to bring home what is in it."""
+    job.note(unsaved=True)
+    reason = f"{event.unsaved}. `grid release {job.job.id}` brings it home first, and `grid rm` discards it."
+    if why := job.job.text("HoldReason"):
+        job.set(HoldReason=f"{why.rstrip('.')}. {reason}")
+    else:
+        job.mark_held(reason, HoldCode.OUTPUT)
+        job.set(ReleaseAt=job.now + failures.pause(job.job))
     job.go(State.HELD)
 
 
@@ -157,9 +176,14 @@ def _stopped(job: Draft, event: Gone) -> None:
     if job.attempt.gently and event.cause is not Cause.REVOKED and _spared(job, event):
         _lose(job, event)
     elif job.state is State.REMOVING:
-        _leave(job)
-    else:
+        _leave(job, event)
+    elif event.unsaved:
         job.log_eviction("it was stopped on request")
+        _hold_unsaved(job, event)
+    elif event.notes is not None or not job.attempt.unsaved:
+        job.log_eviction("it was stopped on request")
+        if event.notes is not None:
+            job.note_outputs(event.notes)
         job.end_attempt()
         job.go(State.HELD if job.state is State.HOLDING else State.IDLE)
 
@@ -273,6 +297,8 @@ def _release(job: Draft, event: Release) -> None:
     elif job.has_result:
         job.note(landed=False)
         job.go(State.COLLECTING, Collect)
+    elif job.has_unsaved:
+        job.go(State.VACATING, Cancel)
     else:
         job.end_attempt()
         job.go(State.IDLE)
@@ -296,7 +322,9 @@ def _remove(job: Draft, event: Remove | Forget) -> None:
     _leave(job)
 
 
-def _leave(job: Draft) -> None:
+def _leave(job: Draft, end: StatusEvent | None = None) -> None:
+    if end and end.notes is not None:
+        job.note_outputs(end.notes)
     job.record("removed", reason=job.job.text("RemoveReason"))
     job.end_attempt()
     job.go(State.REMOVED)
@@ -309,7 +337,8 @@ def _edit(job: Draft, event: Edit) -> None:
 
 
 def _retry(job: Draft, event: Retry) -> None:
-    job.set(**dict.fromkeys((*_EXIT_ATTRIBUTES, "RemoveReason", "NumJobCompletions", "NumSiteFaults")))
+    counts = ("NumJobCompletions", "NumSiteFaults", "NumResumes")
+    job.set(**dict.fromkeys((*_EXIT_ATTRIBUTES, "RemoveReason", *counts)))
     job.clear_hold()
     job.add("NumRetries")
     job.edit(event.snapshot)

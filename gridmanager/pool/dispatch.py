@@ -25,6 +25,7 @@ from gridmanager.pool.collector import Collector
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Change, Queue
+from gridmanager.sandbox.salvage import is_sure_to_resume
 from gridmanager.scheduling.negotiator import Negotiator
 from gridmanager.tasks import Tasks
 
@@ -59,6 +60,7 @@ class Dispatcher:
         self._requests = itertools.count()
         self._input_sets: dict[object, InputSet] = {}
         self._listed = 0.0
+        self._salvaging: set[str] = set()
         self._credential_monitor = credential_monitor
         credential_monitor.listeners.append(lambda use: self.renew(collector.workers.values(), use))
         placed = {tag: job for tag, job in queue.attempts().items() if job.attempt and job.attempt.in_pool}
@@ -67,6 +69,8 @@ class Dispatcher:
         for job in placed.values():
             if job.state is State.COLLECTING:
                 tasks.start(results.collect(job))
+            elif job.attempt and job.attempt.unsaved and job.state in STOPPING:
+                self._carry_out(Cancel(job.attempt), job, None)
 
     def renew(self, workers: Iterable[Worker], only: JobCredential | None = None) -> None:
         """Send their jobs' credentials again: after a renewal, or over a new link, which may lack one."""
@@ -141,6 +145,11 @@ class Dispatcher:
         tag = job.attempt.tag
         if isinstance(order, Collect) and job.state is State.COLLECTING:
             self._tasks.start(self._results.collect(job))
+        elif isinstance(order, Cancel) and job.attempt.unsaved:
+            if job.state in STOPPING and tag not in self._salvaging:
+                self._salvaging.add(tag)
+                task = self._tasks.start(self._results.salvage_again(job))
+                task.add_done_callback(lambda _: self._salvaging.remove(tag))
         elif worker and isinstance(order, Cancel) and job.state in STOPPING:
             worker.cancel(job)
         elif worker and worker.store and isinstance(order, Submit):
@@ -160,7 +169,7 @@ class Dispatcher:
         optional: Any = {
             "disk": needs.disk,
             "expected": self._negotiator.stats(autocluster, job).expected,
-            "checkpoint": checkpointing(job),
+            "checkpoint": (saves := checkpointing(job)) and saves | {"resumes": is_sure_to_resume(job)},
             "credentials": self._credentials(job),
             "ad": {name: classads.to_json(job.value(name)) for name in worker.asks if name in job.ad},
         }

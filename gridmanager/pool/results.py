@@ -25,8 +25,10 @@ from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.pool.received import Kept, ReceivedFiles
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
+from gridmanager.sandbox import salvage
 from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sandbox.collection import conclude, not_collected
+from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.stageout import StageOutError, staged, staging_folder
 from gridmanager.tasks import Tasks
 
@@ -102,6 +104,8 @@ class Results:
                 received
                 or worker in self._waiting
                 or (isinstance(event, events.Finished) and _expects(job, message))
+                or salvage.wanted(job, event)
+                or salvage.wants_checkpoint(job, event)
             ):
                 self._defer(worker, _PendingResult(event.tag, event, received, message))
                 received = None
@@ -156,6 +160,34 @@ class Results:
         if current := self._queue.placed[site].get(tag):
             self._queue.apply(current, outcome)
 
+    async def salvage_again(self, job: Job) -> None:
+        """The same, for what an attempt left when it ended with no result."""
+        assert job.attempt
+        tag, site = job.attempt.tag, job.attempt.site
+        end = events.Gone(tag, cause=Cause.REVOKED)
+
+        def stage_out() -> events.StatusEvent:
+            try:
+                with staging_folder(job, tag, self._spool) as folder:
+                    return self._salvage(job, end, self.kept.copy(tag, folder))
+            except (StageOutError, OSError) as error:
+                return salvage.unsaved(end, error, _WHERE)
+
+        outcome = await asyncio.to_thread(stage_out)
+        if current := self._queue.placed[site].get(tag):
+            self._queue.apply(current, outcome)
+
+    def _salvage(
+        self, job: Job, end: events.StatusEvent, sandbox: OutputSandbox, changed: set[Path] | None = None
+    ) -> events.StatusEvent:
+        if salvage.wants_checkpoint(job, end):
+            end = salvage.with_checkpoint(job, end, self.checkpoints.has(job.id, end.tag))
+        try:
+            remains = salvage.wanted(job, end)
+            return salvage.salvage(job, end, remains, sandbox, self._store, changed) if remains else end
+        except StageOutError as error:
+            return salvage.unsaved(end, error, _WHERE)
+
     def _cache(self, worker: Worker) -> ArrivalCache | None:
         """Only a batch glide-in serves one user alone."""
         glidein = worker.glidein
@@ -207,6 +239,8 @@ class Results:
             worker.undelivered = True
             if worker.sender:  # it sends everything again over its next link
                 asyncio.get_running_loop().call_later(5, worker.sender.close)
+        elif job and isinstance(outcome, events.StatusEvent):
+            self._queue.apply(job, outcome)
         elif job and item.event and before:
             if isinstance(outcome, events.Collected | events.StagedOut) and job.state is State.HOLDING:
                 job = self._queue.apply(job, events.Release("it had already finished"))
@@ -230,8 +264,13 @@ class Results:
                 received.note_left(left)
             if kept := item.message.get("kept"):
                 received.note_kept(kept)
+            if isinstance(item.event, events.Gone) or job.state is State.REMOVING:
+                end = self._salvage(job, item.event, received.close(), changed)
+                if end.unsaved:
+                    self.kept.put(item.tag, received)
+                return end
             outcome: events.AttemptEvent | None = None
-            if isinstance(item.event, events.Finished) and "unreadable" in item.message:
+            if "unreadable" in item.message:
                 reason = (
                     f"The job's outputs could not be read on its node: {_text(item.message['unreadable'])}"
                 )
@@ -241,9 +280,7 @@ class Results:
             elif isinstance(item.event, events.Finished) and (job.state in ACTIVE or job.attempt.gently):
                 result = item.event.result
                 outcome = conclude(job, result, received.close(), _WHERE, self._store, changed)
-            if not isinstance(outcome, events.Collected) and (
-                item.received or isinstance(item.event, events.Finished)
-            ):
+            if not isinstance(outcome, events.Collected):
                 self.kept.put(item.tag, received)
             return outcome
         except OSError as error:
@@ -255,7 +292,7 @@ class Results:
     def _store_checkpoint(self, job: Job, item: _PendingResult, received: ReceivedFiles) -> None:
         try:
             if "unreadable" not in item.message:
-                self.checkpoints.put(job.id, item.tag, _number(item.message.get("at")), received.close())
+                self.checkpoints.put(job, item.tag, _number(item.message.get("at")), received.close())
         except (OSError, ValueError) as error:
             log.warning("cannot keep a checkpoint of %s: %s", job.id, error)
 

@@ -8,7 +8,7 @@ import posixpath
 import shutil
 import tarfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from gahp.store import Store, StoreWriter
@@ -16,7 +16,7 @@ from gahp.trees import Member
 from glidein.plan import Input
 from gridmanager.jobs import launch
 from gridmanager.jobs.events import Record
-from gridmanager.jobs.job import JobId
+from gridmanager.jobs.job import Job, JobId
 from gridmanager.queue.queue import Change
 from gridmanager.sandbox.delivery import MAX_FILES, Output, OutputSandbox, unpack
 
@@ -37,12 +37,17 @@ class Checkpoints:
         folders = sorted(self._folders.glob(f"{id}/[!.]*"), key=lambda path: path.stat().st_mtime_ns)
         return Input(source=str(folders[-1]), name=name) if folders else None
 
-    def put(self, id: JobId, tag: str, taken: float, sandbox: OutputSandbox) -> None:
+    def has(self, id: JobId, tag: str) -> bool:
+        """Whether the job's checkpoint is one that this attempt saved."""
+        return any(label.startswith(_label(id, tag)) for label in self._root(id))
+
+    def put(self, job: Job, tag: str, taken: float, sandbox: OutputSandbox) -> None:
         """Keep it, unless this attempt has a later one. It blocks.
 
         Raises OSError, or ValueError if it is not whole, and then the last one stays.
         """
-        attempt, old = f"checkpoint of {id} from {tag}-", self._root(id)
+        id = job.id
+        attempt, old = _label(id, tag), self._root(id)
         label = f"{attempt}{taken:020.6f}"
         if any(other.startswith(attempt) and other >= label for other in old):
             return
@@ -56,7 +61,12 @@ class Checkpoints:
             if source := path if path and path.exists() else sandbox.streams.get(stream):
                 items[f"/{stream}"] = Output(source)
         with self._store.writing() as writer:
-            writer.keep(f"{CHECKPOINTS}/{id}", {label: writer.put_tree(_tree(writer, items))})
+            tree = _tree(writer, items)
+            # What is saved at an eviction may show no progress at all.
+            before = [member for each in old.values() for member in self._store.tree(each)]
+            if not saves_on_request(job) and _work(tree) == _work(before):
+                return
+            writer.keep(f"{CHECKPOINTS}/{id}", {label: writer.put_tree(tree)})
         self._free(id, old)
 
     def follow(self, changes: list[Change]) -> None:
@@ -78,6 +88,19 @@ class Checkpoints:
         shutil.rmtree(self._folders / str(id), ignore_errors=True)
         for tree in old.values():
             self._store.drop_taken(tree)
+
+
+def saves_on_request(job: Job) -> bool:
+    return type(job.value("SuccessCheckpointExitCode")) is int
+
+
+def _label(id: JobId, tag: str) -> str:
+    return f"checkpoint of {id} from {tag}-"
+
+
+def _work(tree: Iterable[Member]) -> list[tuple[str, int | None, int]]:
+    files = (member for member in tree if member.name.startswith("/work/") and member.size is not None)
+    return [(member.name, member.size, member.mtime_ns // 10**9) for member in files]
 
 
 def _tree(writer: StoreWriter, items: Mapping[str, Output]) -> tuple[Member, ...]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gahp.store import Store
+from glidein.plan import CHECKPOINT
 from gridmanager.client.paths import split_remaps
 from gridmanager.jobs import launch, urls
 from gridmanager.jobs.credentials import credentials_of
@@ -52,7 +53,8 @@ class Destinations:
         self._former = self.home
         if self.is_gone:
             self.home = self._state / "results" / str(job.id.cluster) / self.home.name
-        starts = int(job.number("NumJobStarts"))
+        # A short run's start is recorded only along with its end.
+        starts = int(job.number("NumJobStarts")) + bool(job.attempt and not job.attempt.runs)
         self.unfinished = (UNFINISHED, f"{job.id}{f'-{starts}' * (starts > 1)}")
         """The folder, below `home`, for the files of this run if it did not succeed."""
         self._job = job
@@ -80,6 +82,8 @@ class Destinations:
             return None
         if name == "." and output.source is not None:
             return None
+        if name == CHECKPOINT and self._outcome is RunOutcome.STOPPED:  # a gateway packs it with the rest
+            return []
         named = list(self._declared(name) if self.declared is not None else self._remapped(name))
         if self.declared is not None and not named:
             return None if self._outcome is RunOutcome.SUCCEEDED else []

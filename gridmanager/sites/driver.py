@@ -15,11 +15,13 @@ from gahp.client import HelperDied
 from gahp.messages import NO_BUDGET, Code, GatewaySite, SiteSettings
 from gahp.server import Failure
 from glidein.backoff import backoff
-from glidein.plan import Launch
+from glidein.plan import CHECKPOINT, Launch
 from gridmanager.config.sites import SiteConfig
 from gridmanager.jobs import keywords
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
+from gridmanager.jobs.launch import checkpointing
+from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.routes import routed_launch
 from gridmanager.sites.session import HelperSession
@@ -148,6 +150,9 @@ class Driver:
             launch["python"] = self.config.python or self.facts.get("Python", "python3")
         if job.id.is_glidein:
             launch["image"], launch["default_env"] = None, {}  # each of its jobs has its own
+        if saves := checkpointing(job):
+            saved = Checkpoints(self.context.store).as_input(job.id, CHECKPOINT)
+            launch["checkpoint"], launch["inputs"] = saves, [*launch["inputs"], *filter(None, [saved])]
         launch["request"]["parked"] = job.parked
         if nodes := {node for _, node in self.avoided if node}:
             autocluster = self.queue.store.autoclusters.of(job)

@@ -24,11 +24,13 @@ from gridmanager.delegation.sitecopies import SiteCopies
 from gridmanager.jobs import events, failures, launch
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
+from gridmanager.sandbox import salvage
 from gridmanager.sandbox.collection import conclude, not_collected
 from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.stageout import StageOutError, staging_folder
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.helper import Helper
+from gridmanager.sites.salvage import salvaged
 from gridmanager.sites.throttle import SubmitThrottle
 from gridmanager.tasks import Tasks, pause
 
@@ -77,6 +79,7 @@ class HelperSession:
         self._told: set[str] = set()
         """The tags that this helper knows. None is ever submitted to it twice."""
         self._collecting: dict[str, asyncio.Task[None]] = {}
+        self._salvaging: dict[str, asyncio.Task[None]] = {}
         self._turns = asyncio.Semaphore(MAX_COLLECTING)
         self._discards: set[str] = set()
         self._untidy = asyncio.Event()
@@ -118,7 +121,7 @@ class HelperSession:
             )
             self._driver.throttle.learn(report["updates"], accepted, self._queue.clock())
             for update in report["updates"]:
-                self._apply(self._event(update))
+                self._hear(self._event(update))
                 if update["state"] in ("finished", "gone"):
                     self.credentials.drop(update["tag"])
             self.credentials.flush()
@@ -143,6 +146,8 @@ class HelperSession:
             elif isinstance(order, Submit) and tag not in self._told:
                 if gone := failures.send(job, tag, partial(self._add_launch, launches, job, tag)):
                     self._apply(gone)
+            elif isinstance(order, Cancel) and job.state in STOPPING and job.attempt.unsaved:
+                self._hear(events.Gone(tag, cause=Cause.REVOKED))
             elif isinstance(order, Cancel) and job.state in STOPPING:
                 # The job itself may be ahead of the database, so the order says how gently.
                 cancels[order.attempt.gently, job.fate][tag] = None
@@ -191,6 +196,31 @@ class HelperSession:
         if job := self._placed.get(event.tag):
             self._queue.apply(job, event)
 
+    def _hear(self, event: events.StatusEvent) -> None:
+        """An end is recorded only once what the attempt left is home."""
+        job, is_end = self._placed.get(event.tag), isinstance(event, events.Gone | events.Finished)
+        if job is None or not is_end or job.state not in ACTIVE | STOPPING:
+            self._apply(event)
+        elif event.tag in self._salvaging:
+            pass
+        elif salvage.wanted(job, event) or salvage.wants_checkpoint(job, event):
+            self._salvaging[event.tag] = self._tasks.start(self._salvage(event))
+        else:
+            self._apply(event)
+
+    async def _salvage(self, end: events.StatusEvent) -> None:
+        try:
+            async with self._turns:
+                while (job := self._placed.get(end.tag)) and job.state in ACTIVE | STOPPING:
+                    if event := await salvaged(job, end, self.helper, self._context):
+                        self._context.changed.set()
+                        return self._apply(event)
+                    await asyncio.sleep(2)
+        except HelperDied:
+            pass
+        finally:
+            self._salvaging.pop(end.tag, None)
+
     async def _collect(self, tag: str) -> None:
         try:
             async with self._turns:
@@ -237,7 +267,7 @@ class HelperSession:
         return outcome
 
     def _discard(self, tag: str) -> None:
-        if task := self._collecting.pop(tag, None):
+        if task := self._collecting.pop(tag, None) or self._salvaging.pop(tag, None):
             task.cancel()
         self.credentials.drop(tag)
         self._discards.add(tag)

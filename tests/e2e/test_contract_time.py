@@ -5,7 +5,7 @@ from tests.researcher import until
 from tests.testbeds.witness import Witness
 
 SIGNALS = "INT TERM USR1 USR2"
-SCRIPT = f"""case $1 in
+SCRIPT = f"""echo half >result; case $1 in
 1) trap 'exit 0' {SIGNALS} ;;
 2) trap '' {SIGNALS} ;;
 3) sleep 2; ulimit -c 0; kill -s SEGV $$ ;;
@@ -42,6 +42,7 @@ def test_a_time_limit_is_never_a_result(grid, make_cluster, sge, condor, pbs, to
         for ad in late:
             assert f"reached its time limit at {name}" in ad.get("HoldReason", ""), ad
             assert ad["NumJobCompletions"] == 0
+            assert grid.read(f"unfinished/{id}.{ad['ProcId']}/result") == "half\n"
         assert crashed.get("ExitSignal") == 11, crashed
         assert jobs.starts(id) == [1] * 4
         assert not jobs.running(id)

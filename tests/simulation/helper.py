@@ -211,6 +211,8 @@ class Helper:
 
     async def _fetch(self, fetch):
         state_file = await self.tracker.state_file(fetch["tag"])
+        if fetch.get("unfinished"):
+            return {"large": []}
         if state_file.state != "done":
             raise Failure("the site no longer has the job's results")
         return {"large": [], "of": await self.link.outputs(fetch["tag"], state_file.runs)}

@@ -24,6 +24,8 @@ class Promise:
         """The tags for which a hold or removal is committed."""
         self.to_remove = set()
         """The jobs whose removal the user asked for."""
+        self.salvaged = set()
+        """The tags of attempts with no result whose files so far have come home."""
         self._sql = sql
         self._errors = errors
         self._last_event = 0
@@ -115,6 +117,11 @@ class Promise:
         for id, job, kind, data in self._sql.execute(new, [self._last_event]).fetchall():
             self._last_event = id
             self._event(job, kind, json.loads(data), before.get(job, {}).get("tag"))
+        for job, attempt in before.items():
+            tag = attempt["tag"]
+            given_up = self._attempts.get(job, {}).get("tag") != tag and tag not in self._recorded
+            if given_up and tag in self.stopped - self._abandoned and attempt["runs"]:
+                self.require(tag in self.salvaged, f"{tag} was held, and its files so far were given up")
         self._compare_counters(queue, rows)
 
     def finish(self):

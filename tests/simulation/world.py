@@ -26,9 +26,11 @@ from gridmanager.places import PlaceRouter
 from gridmanager.queue.database import Database
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import metadata
-from gridmanager.sandbox import collection
-from gridmanager.sandbox.stageout import StageOutReport
+from gridmanager.sandbox import collection, salvage
+from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.stageout import StageOutError, StageOutReport
 from gridmanager.scheduling.broker import Broker
+from gridmanager.sites import salvage as site_salvage
 from gridmanager.sites import session
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.registry import Sites
@@ -63,6 +65,7 @@ FAULTS = {
     **dict.fromkeys(["busy", "refusal", "scheduler down", "vanish", "stuck", "long wait", "long run"], 0.3),
     **dict.fromkeys(["eviction", "time limit", "dead node", "out of memory"], 0.3),
     "failed cancel": 1,
+    "no room at home": 0.5,
     **dict.fromkeys(["duplicate", "accept, then fail", "requeue", "failed query"], 0.7),
     **dict.fromkeys(["NFS lag", "lost hint", "no token shows"], 0.7),
     "power cut": 0.2,
@@ -318,7 +321,13 @@ class World:
         return work(*arguments)
 
     def _stage_out(self, job, sandbox, outcome, store, changed, with_files):
-        self.promise.landed(job.id.proc, *sandbox.delivery["of"])
+        if outcome is not RunOutcome.STOPPED:
+            self.promise.landed(job.id.proc, *sandbox.delivery["of"])
+        elif self.fault("no room at home"):
+            self.promise.harm(job.attempt.tag)
+            raise StageOutError("there is no room")
+        else:
+            self.promise.salvaged.add(job.attempt.tag)
         return StageOutReport(SimpleNamespace(is_gone=False))
 
     def _complain(self, record):
@@ -336,6 +345,8 @@ class World:
             (upload, "SMALLEST_PIECE", PIECE),
             (session, "SWEEP_SECONDS", 5 if self.schedule.inputs else session.SWEEP_SECONDS),
             (collection, "stage_out", self._stage_out),
+            (salvage, "stage_out", self._stage_out),
+            (site_salvage, "staging_folder", lambda *_: contextlib.nullcontext("landing")),
             (session, "staging_folder", lambda *_: contextlib.nullcontext("landing")),
             (logging.getLogger("gridmanager"), "handlers", [handler]),
             (logging.getLogger("gridmanager"), "propagate", False),

@@ -18,8 +18,8 @@ def finished(runs=1, **result):
     return e.Finished("t", batch_id="7", runs=runs, result=result or {"exit_code": 0})
 
 
-def gone(cause, runs=0):
-    return e.Gone("t", batch_id="7", runs=runs, cause=cause)
+def gone(cause, runs=0, **remains):
+    return e.Gone("t", batch_id="7", runs=runs, cause=cause, **remains)
 
 
 def after(*events, **attributes):
@@ -37,6 +37,7 @@ def names(effects):
 WAITS, RUNS = (ASSIGN, QUEUED), (ASSIGN, RUNNING)
 ENDS = (*RUNS, finished())
 MISSING = e.NotCollected("t", "no out.dat", missing="out.dat")
+SAVED, UNSAVED = gone(Cause.REVOKED, 1, notes={}), gone(Cause.TIME_LIMIT, 1, unsaved="no room")
 
 # fmt: off
 STORIES = [
@@ -52,6 +53,15 @@ STORIES = [
     ((*WAITS, gone(Cause.REFUSED)),             "held",         "held Discard"),
     ((*RUNS, gone(Cause.LOST, 1)),              "held",         "evicted held"),
     ((*RUNS, gone(Cause.LOST, 1), RELEASE),     "idle",         "released Discard"),
+    ((*RUNS, gone(Cause.LOST, 1, notes={})),    "held",         "evicted held Discard"),
+    ((*RUNS, gone(Cause.TIME_LIMIT, 1, resumes=True)), "idle",  "evicted Discard"),
+    ((*RUNS, gone(Cause.EVICTED, 1, unsaved="no room")), "held", "evicted held"),
+    ((*RUNS, UNSAVED),                          "held",         "evicted held"),
+    ((*RUNS, HOLD, UNSAVED),                    "held",         "evicted"),
+    ((*RUNS, UNSAVED, RELEASE),                 "vacating",     "released Cancel"),
+    ((*RUNS, UNSAVED, RELEASE, gone(Cause.UNSENT)), "vacating", ""),
+    ((*RUNS, UNSAVED, RELEASE, UNSAVED),        "held",         "held"),
+    ((*RUNS, UNSAVED, RELEASE, SAVED),          "idle",         "Discard"),
     ((HOLD,),                                   "held",         "held"),
     ((*RUNS, HOLD),                             "holding",      "held Cancel"),
     ((*RUNS, HOLD, RUNNING),                    "holding",      ""),
@@ -150,6 +160,7 @@ def any_event(dice, job):
                 tag, **started, result=dice.choice([{"exit_code": 0}, {"exit_code": 1}, {"signal": 9}])
             ),
             e.Gone(tag, **seen, cause=dice.choice(list(Cause))),
+            e.Gone(tag, **started, cause=Cause.LOST, **dice.choice([{"notes": {}}, {"unsaved": "no room"}])),
             dice.choice([e.Collected(tag), e.Collected(tag), e.StagedOut(tag)]),
             e.Staged(tag, []) if "TransferInput" in job.ad else e.Collected(tag),
             e.NotCollected(tag, "why", dice.choice(["", "out.dat"]), dice.random() < 0.5),

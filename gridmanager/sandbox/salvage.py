@@ -1,0 +1,99 @@
+"""What is taken from an attempt that ended with no result, before its end is recorded and its sandbox goes.
+
+Its place does this first, and then reports the end with `notes` or `unsaved`. After a restart the place
+hears of the end again, and repeats it.
+"""
+
+from __future__ import annotations
+
+from enum import Enum, auto
+from pathlib import Path
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from gahp.store import Store
+from glidein.status import Cause
+from gridmanager.jobs import kept, launch
+from gridmanager.jobs.events import Gone, StatusEvent
+from gridmanager.jobs.failures import MAX_RESUMES
+from gridmanager.jobs.job import STOPPING, Job, State
+from gridmanager.sandbox.checkpoints import saves_on_request
+from gridmanager.sandbox.collection import notes_of
+from gridmanager.sandbox.delivery import OutputSandbox
+from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.stageout import stage_out
+
+End = TypeVar("End", bound=StatusEvent)
+
+_CUT_SHORT = (Cause.TIME_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT, Cause.CANCELLED, Cause.LOST)
+
+
+class Remains(Enum):
+    STREAMS = auto()
+    FILES = auto()
+    """Along with the streams."""
+
+
+def wants_checkpoint(job: Job, end: StatusEvent) -> bool:
+    return isinstance(end, Gone) and _ran(job, end) and job.state is not State.REMOVING and _saves(job)
+
+
+def wanted(job: Job, end: StatusEvent) -> Remains | None:
+    """None if the program never ran, or the job simply goes on with another attempt."""
+    if job.id.is_glidein or not _ran(job, end):
+        return None
+    if job.state is State.REMOVING:
+        streams = launch.stream_destination(job, "Out") or launch.stream_destination(job, "Err")
+        return Remains.STREAMS if streams else None
+    if not isinstance(end, Gone):
+        return None
+    assert job.attempt
+    asked = (job.state in STOPPING and not job.attempt.gently) or job.attempt.unsaved
+    not_saved = end.cause is Cause.CANNOT_RUN and _saves(job)
+    if not (asked or not_saved or (end.cause in _CUT_SHORT and not end.resumes)):
+        return None
+    return Remains.STREAMS if job.text("WhenToTransferOutput").upper() == "ON_SUCCESS" else Remains.FILES
+
+
+def with_checkpoint(job: Job, end: End, is_newer: bool) -> End:
+    """A job that reaches its time limit goes on if it has got further since the last time."""
+    at_limit = isinstance(end, Gone) and end.cause is Cause.TIME_LIMIT
+    return replace(end, resumes=is_newer and at_limit and _may_resume(job))
+
+
+def is_sure_to_resume(job: Job) -> bool:
+    """Whether any checkpoint that it saves will let it go on after its time limit."""
+    return _may_resume(job) and saves_on_request(job)
+
+
+def salvage(
+    job: Job,
+    end: End,
+    remains: Remains,
+    sandbox: OutputSandbox,
+    store: Store,
+    changed: set[Path] | None = None,
+) -> End:
+    """Stage them out as unfinished, and return the event with its notes. It blocks. Raises StageOutError."""
+    with_files = remains is Remains.FILES
+    notes = notes_of(stage_out(job, sandbox, RunOutcome.STOPPED, store, changed, with_files=with_files))
+    if over := sandbox.delivery.get("kept"):
+        notes = {**notes, **kept.noted(job, False, over)}
+    return replace(end, notes=notes)
+
+
+def unsaved(end: End, why: object, where: str) -> End:
+    return replace(end, unsaved=f"What it made so far is kept {where}: {str(why).rstrip('.')}")
+
+
+def _ran(job: Job, end: StatusEvent) -> bool:
+    return bool(end.runs or (job.attempt and job.attempt.runs))
+
+
+def _may_resume(job: Job) -> bool:
+    return job.number("NumResumes") < MAX_RESUMES
+
+
+def _saves(job: Job) -> bool:
+    return launch.checkpointing(job) is not None
