@@ -57,6 +57,17 @@ class Home(NamedTuple):
     def socket(self) -> Path:
         return self.sockets() / "manager.sock"
 
+    @property
+    def pid_file(self) -> Path:
+        return self.sockets() / "manager.pid"
+
+    def manager_pid(self) -> int | None:
+        """That of the last manager to take the lock."""
+        try:
+            return int(self.pid_file.read_text())
+        except (OSError, ValueError):
+            return None
+
     def daemon(self) -> list[str]:
         """The command that starts its manager."""
         # -P keeps the current folder off sys.path, where a user's own `credentials.py` could be.

@@ -62,7 +62,7 @@ class _Connection(Connection):
         super().__init__(home, start=True)
         self._grid = grid
 
-    def _start_manager(self):
+    def _start_manager(self, deadline):
         self._grid("daemon", "start")
         return True
 

@@ -60,7 +60,7 @@ def main() -> None:
     try:
         make_app(sys.argv[1:])(prog_name="grid")
     except UserError as error:
-        _fail(str(error))
+        _fail(str(error), 124 if getattr(error, "timed_out", False) else 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
@@ -68,6 +68,6 @@ def main() -> None:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
 
 
-def _fail(message: str) -> None:
+def _fail(message: str, code: int = 2) -> None:
     print("grid:", "\n".join(map(plain, message.splitlines())), file=sys.stderr)
-    sys.exit(2)
+    sys.exit(code)

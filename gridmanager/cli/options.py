@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from typing import Annotated, Any
 
 import typer
 
 from gridmanager.client import Client
+from gridmanager.client.silence import Silence
 from gridmanager.errors import UserError
 
 
@@ -27,6 +29,13 @@ def flag(help: str, *names: str) -> Any:
 def require_wait(wait: bool, timeout: float | None, advice: str = "add that") -> None:
     if timeout is not None and not wait:
         raise UserError(f"--timeout limits --wait; {advice}")
+
+
+def _limit_command(timeout: float | None) -> float | None:
+    """A silent manager must not keep the steps before the wait past its timeout either."""
+    if timeout is not None:
+        Silence.command_deadline = time.monotonic() + timeout
+    return timeout
 
 
 def _site_names(incomplete: str) -> list[str]:
@@ -53,4 +62,6 @@ SiteOption = Annotated[
 SiteName = Annotated[str, typer.Argument(autocompletion=_site_names, show_default=False)]
 Commands = Annotated[list[str] | None, option("A submit command. Repeatable.", "KEY=VALUE", "--set", "-s")]
 Wait = Annotated[bool, flag("Wait for it, and exit as `grid wait` does.", "--wait")]
-Timeout = Annotated[float | None, option("Give up waiting, and exit 124.", "SECONDS", min=0)]
+Timeout = Annotated[
+    float | None, option("Give up waiting, and exit 124.", "SECONDS", min=0, callback=_limit_command)
+]

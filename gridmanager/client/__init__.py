@@ -4,5 +4,6 @@ from gridmanager.client.client import Client
 from gridmanager.client.connection import ApiError, NotRunning
 from gridmanager.client.dags import Dag
 from gridmanager.client.login import Login
+from gridmanager.client.silence import Unresponsive
 
-__all__ = ["ApiError", "Client", "Dag", "Login", "NotRunning"]
+__all__ = ["ApiError", "Client", "Dag", "Login", "NotRunning", "Unresponsive"]

@@ -6,6 +6,7 @@ import base64
 import contextlib
 import itertools
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from gridmanager.client import umask
 from gridmanager.client.connection import TRIES, ApiError, Connection, NotRunning
 from gridmanager.client.dags import Dags
 from gridmanager.client.login import Login
+from gridmanager.client.silence import LOOK_SECONDS, Silence
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 
@@ -169,13 +171,16 @@ class Client:
         timeout: float | None = None,
         progress: Callable[[Json], None] | None = None,
     ) -> Json:
-        """Block until the jobs are finished or held. The `outcome` is succeeded, failed or timeout."""
-        start = time.monotonic()
+        """Block until the jobs are finished or held. The `outcome` is succeeded, failed or timeout.
+
+        Raises Unresponsive if the time runs out while the manager does not answer.
+        """
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
 
         def follow() -> Json:
-            left = None if timeout is None else max(timeout - (time.monotonic() - start), 0)
+            left = None if timeout is None else max(deadline - time.monotonic(), 0)
             report: Json = {}
-            lines = self.connection.lines("jobs/wait", {"ids": list(ids), "timeout": left})
+            lines = self.connection.lines("jobs/wait", {"ids": list(ids), "timeout": left}, deadline=deadline)
             for report in map(json.loads, lines):
                 if progress and "counts" in report:
                     progress(report)
@@ -256,14 +261,18 @@ class Client:
 
     def feed(self, after: int | None, timeout: float = 0) -> Json:
         """The `events` after the one with that id, and the `last` id. It waits up to `timeout` for one."""
-        return dict(self.connection.safe_call("POST", "events/query", {"after": after, "timeout": timeout}))
+        body, deadline = {"after": after, "timeout": timeout}, math.inf if timeout else None
+        connection = self.connection
+        return dict(
+            connection.persist(lambda: connection.call("POST", "events/query", body, deadline=deadline))
+        )
 
     def follow(self, after: int | None = None) -> Iterator[Json]:
         """Every event after the one with that `id`, or from now on, for ever and across lost connections."""
         last = self.feed(None)["last"] if after is None else after
 
         def connect() -> tuple[bytes, Iterator[bytes]]:
-            lines = self.connection.lines(f"events?after={last}", method="GET")
+            lines = self.connection.lines(f"events?after={last}", method="GET", deadline=math.inf)
             return next(lines), lines
 
         while True:
@@ -331,8 +340,14 @@ class Client:
         import fcntl
 
         pid = self.connection.call("DELETE", "manager", start=False)["pid"]
-        with open(self.home.lock, "r+b") as lock:
-            fcntl.lockf(lock, fcntl.LOCK_EX, 1, pid)  # its own byte, for a standby has another
+        with open(self.home.lock, "r+b") as lock, contextlib.closing(Silence(self.home)) as silence:
+            for tries in itertools.count(1):
+                with contextlib.suppress(BlockingIOError, PermissionError):
+                    fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, pid)  # a standby has another byte
+                    return
+                time.sleep(LOOK_SECONDS / 100)
+                if not tries % 100:
+                    silence.look()
 
     def _object(self, method: str, path: str, body: Any = None) -> Json:
         return dict(self.connection.call(method, path, body))

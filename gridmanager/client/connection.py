@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, TypeVar
 
 from glidein.backoff import backoff
+from gridmanager.client.silence import LOOK_SECONDS, Silence, Unresponsive, WatchedSocket
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 
@@ -48,28 +49,43 @@ class Connection:
         self.home = home
         self._start = start
 
-    def call(self, method: str, path: str, body: Any = None, file: RawBody = None, start: bool = True) -> Any:
-        """Send `body` as JSON, or else all of `file`. Without `start`, no manager is started for it."""
+    def call(
+        self,
+        method: str,
+        path: str,
+        body: Any = None,
+        file: RawBody = None,
+        start: bool = True,
+        deadline: float | None = None,
+    ) -> Any:
+        """Send `body` as JSON, or else all of `file`. Without `start`, no manager is started for it.
+
+        A request that waits for something has a `deadline`, on the monotonic clock. It may be infinite.
+        """
         if not start and self._start:
             return Connection(self.home, start=False).call(method, path, body, file)
-        with self._response(method, path, body, file) as response:
+        with self._response(method, path, body, file, deadline) as response:
             return json.loads(response.read())
 
     def safe_call(self, method: str, path: str, body: Any = None, file: RawBody = None) -> Any:
         """As `call`, for a request that is safe to repeat."""
         return self.persist(lambda: self.call(method, path, body, file))
 
-    def stream(self, method: str, path: str, body: Any = None) -> Iterator[bytes]:
-        with self._response(method, path, body, None) as response:
+    def stream(
+        self, method: str, path: str, body: Any = None, deadline: float | None = None
+    ) -> Iterator[bytes]:
+        with self._response(method, path, body, None, deadline) as response:
             # `read1` notices a reply that was cut short, which `readline` does not.
             while data := response.read1(1 << 20):
                 yield data
             if response.length:
                 raise http.client.IncompleteRead(b"")
 
-    def lines(self, path: str, body: Any = None, method: str = "POST") -> Iterator[bytes]:
+    def lines(
+        self, path: str, body: Any = None, method: str = "POST", deadline: float | None = None
+    ) -> Iterator[bytes]:
         rest = b""
-        for data in self.stream(method, path, body):
+        for data in self.stream(method, path, body, deadline):
             *lines, rest = (rest + data).split(b"\n")
             if lines and lines[-1].startswith(b'{"!error":'):  # after the reply had begun
                 said = json.loads(lines.pop())
@@ -99,11 +115,11 @@ class Connection:
 
     @contextlib.contextmanager
     def _response(
-        self, method: str, path: str, body: Any, file: RawBody
+        self, method: str, path: str, body: Any, file: RawBody, deadline: float | None
     ) -> Iterator[http.client.HTTPResponse]:
         data = file if body is None else json.dumps(body).encode()
         while True:
-            headers, connection, reusable = self._headers(), self._open(), False
+            headers, connection, reusable = self._headers(), self._open(deadline), False
             try:
                 if data is not None and not isinstance(data, bytes):
                     headers["Content-Length"] = str(data.seek(0, os.SEEK_END))
@@ -116,7 +132,9 @@ class Connection:
                         reusable = not response.will_close and not response.read()
                         return
                     refusal = _refusal(response)
-            except (OSError, http.client.HTTPException):
+            except (OSError, http.client.HTTPException) as error:
+                if isinstance(error, TimeoutError) and deadline and time.monotonic() > deadline:
+                    raise Unresponsive(f"timed out: {self.url} does not answer", timed_out=True) from None
                 raise NotRunning(self._lost()) from None
             finally:
                 if reusable:
@@ -130,9 +148,9 @@ class Connection:
     def _headers(self) -> dict[str, str]:
         return {}
 
-    def _open(self) -> http.client.HTTPConnection:
+    def _open(self, deadline: float | None) -> http.client.HTTPConnection:
         connection = http.client.HTTPConnection("localhost", blocksize=1 << 18)
-        connection.sock = self._connect()
+        connection.sock = self._connect(deadline)
         return connection
 
     def _keep(self, connection: http.client.HTTPConnection) -> None:
@@ -141,34 +159,47 @@ class Connection:
     def _lost(self) -> str:
         return f"the manager ended before it had answered; see {self.home.log}"
 
-    def _connect(self) -> socket.socket:
-        deadline, next_start = time.monotonic() + START_SECONDS, 0.0
-        while True:
-            channel = socket.socket(socket.AF_UNIX)
-            try:
-                channel.connect(os.fspath(self.home.socket))
-                return channel
-            except (FileNotFoundError, ConnectionError):
-                channel.close()
-            if not self._start:
-                raise NotRunning("the manager is not running")
-            if time.monotonic() > deadline:
-                raise NotRunning(f"the manager does not answer; see {self.home.log}")
-            if time.monotonic() < next_start:
-                time.sleep(0.05)
-            elif not self._start_manager():
-                next_start = time.monotonic() + 2
+    def _connect(self, deadline: float | None) -> socket.socket:
+        last_chance, next_start = time.monotonic() + START_SECONDS, 0.0
+        with contextlib.closing(Silence(self.home, deadline)) as silence:
+            while True:
+                channel = WatchedSocket(self.home, deadline)
+                try:
+                    channel.connect(os.fspath(self.home.socket))
+                    return channel
+                except (BlockingIOError, TimeoutError):  # its backlog is full
+                    channel.close()
+                    time.sleep(LOOK_SECONDS)
+                    silence.look()
+                    continue
+                except (FileNotFoundError, ConnectionError):
+                    channel.close()
+                if not self._start:
+                    raise NotRunning("the manager is not running")
+                if time.monotonic() < next_start:
+                    time.sleep(0.05)
+                    continue
+                if next_start:  # one that has the lock is still starting or stopping
+                    silence.look()
+                elif time.monotonic() > last_chance:
+                    raise NotRunning(f"the manager does not answer; see {self.home.log}")
+                next_start = 0 if self._start_manager(deadline) else time.monotonic() + LOOK_SECONDS
 
-    def _start_manager(self) -> bool:
+    def _start_manager(self, deadline: float | None) -> bool:
         """Returns False if another manager is starting or stopping."""
         import subprocess
 
         command, null = self.home.daemon(), subprocess.DEVNULL
-        with subprocess.Popen(
+        starter = subprocess.Popen(
             command, stdin=null, stdout=subprocess.PIPE, stderr=null, cwd="/", start_new_session=True
-        ) as starter:
-            assert starter.stdout is not None
-            said = os.fsdecode(starter.stdout.read()).strip()
+        )
+        with starter, contextlib.closing(Silence(self.home, deadline)) as silence:
+            while True:
+                try:
+                    said = os.fsdecode(starter.communicate(timeout=LOOK_SECONDS)[0]).strip()
+                    break
+                except subprocess.TimeoutExpired:
+                    silence.look()
         if said not in ("ready", "running"):
             raise UserError(said or f"the manager did not start; see {self.home.log}")
         return said == "ready"

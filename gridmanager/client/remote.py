@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 
 from gridmanager.client.connection import Connection, ManagerUnreachable
 from gridmanager.client.login import Login
+from gridmanager.client.silence import OVERTIME_SECONDS, Unresponsive
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 
@@ -47,12 +48,18 @@ class RemoteConnection(Connection):
     def _headers(self) -> dict[str, str]:
         return self._login.headers()
 
-    def _open(self) -> http.client.HTTPConnection:
+    def _open(self, deadline: float | None) -> http.client.HTTPConnection:
+        left = max(deadline - time.monotonic(), 0) + OVERTIME_SECONDS if deadline else SILENT_SECONDS
+        connection = self._reuse() or self._dial(left)
+        connection.sock.settimeout(min(left, SILENT_SECONDS))
+        return connection
+
+    def _reuse(self) -> http.client.HTTPConnection | None:
         while True:
             try:
                 connection, process, since = self._idle.pop()
             except IndexError:
-                return self._dial()
+                return None
             if process == os.getpid() and time.time() < since + KEEP_SECONDS and _is_quiet(connection.sock):
                 return connection
             connection.close()
@@ -60,9 +67,10 @@ class RemoteConnection(Connection):
     def _keep(self, connection: http.client.HTTPConnection) -> None:
         self._idle.append((connection, os.getpid(), time.time()))
 
-    def _dial(self) -> http.client.HTTPConnection:
+    def _dial(self, left: float) -> http.client.HTTPConnection:
+        timeout = min(left, CONNECT_SECONDS)
         connection = http.client.HTTPSConnection(
-            self._host, self._port, timeout=CONNECT_SECONDS, context=self._login.context(), blocksize=1 << 18
+            self._host, self._port, timeout=timeout, context=self._login.context(), blocksize=1 << 18
         )
         try:
             connection.connect()
@@ -71,8 +79,9 @@ class RemoteConnection(Connection):
             if isinstance(error, ssl.SSLCertVerificationError):
                 mend = "X509_CERT_DIR names the folder of trusted CAs"
                 raise UserError(f"{self.url} is not trusted: {error.verify_message}. {mend}") from None
+            if isinstance(error, TimeoutError) and left < CONNECT_SECONDS:
+                raise Unresponsive(f"timed out: {self.url} does not answer", timed_out=True) from None
             raise ManagerUnreachable(f"cannot reach {self.url}: {error.strerror or error}") from None
-        connection.sock.settimeout(SILENT_SECONDS)
         return connection
 
     def _lost(self) -> str:

@@ -37,6 +37,8 @@ def main() -> int:
         home.sockets()
         lock = _take_lock(home, role)  # before the slow imports, because many clients may start one at once
         try:
+            with contextlib.suppress(OSError):  # on a full disk, the manager should still start and say so
+                home.pid_file.write_text(f"{os.getpid()}\n")
             _open_log(home.log)
             gc.disable()  # what the imports make lives for ever, so looking for garbage in it is wasted
             from gridmanager.daemon.serve import run
