@@ -16,6 +16,7 @@ from gahp.dialects import without_job_variables
 from glidein.plan import Input, Launch
 from glidein.status import Cause, StatusUpdate
 
+_UNHONOURED = ("CERequirements", "WholeNodes", "GPUModel", "GPUMode", "MICNumber")
 _REMAP = re.compile(r"((?:\\.|[^\\=;])+)=((?:\\.|[^\\;])+)")
 
 
@@ -32,6 +33,11 @@ def read_job(ad: ClassAd, key: str) -> BlahJob:
     iwd = os.path.abspath(_text(ad, "Iwd"))
     if not (program := _text(ad, "Cmd")):
         raise ValueError("it has no Cmd")
+    for name in _UNHONOURED:
+        if ad.evaluate(name):
+            raise ValueError(
+                f"{name} cannot be honoured; give the scheduler's options in batch_extra_submit_args"
+            )
 
     def path(name: str) -> str | None:
         return os.path.join(iwd, value) if (value := _text(ad, name)) else None

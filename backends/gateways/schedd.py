@@ -51,7 +51,12 @@ class _ClientProcess:
     """One process of `scheddclient`, started when it is needed. It makes one call at a time."""
 
     def __init__(self, place: GatewayContext) -> None:
-        self._arguments = [str(place.folder), *place.address.split(), str(place.credential or "")]
+        self._arguments = [
+            str(place.folder),
+            "go on" if place.settings["unconfined"] else "refuse",
+            *place.address.split(),
+            str(place.credential or ""),
+        ]
         self._client: GahpClient | None = None
         self._turn = asyncio.Lock()
 
@@ -78,7 +83,12 @@ class _ClientProcess:
 
 
 class Schedd(Gateway):
-    defaults: ClassVar[Mapping[str, Any]] = {**HTCondor.defaults, "submit": [], "stream": True}
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **HTCondor.defaults,
+        "submit": [],
+        "stream": True,
+        "unconfined": False,
+    }
     honours = frozenset({"cpus", "memory_mb", "gpus", "seconds", "queue", "project", "options"})
     delegates = frozenset({base.PROXY})
 

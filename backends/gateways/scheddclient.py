@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import json
-import logging
 import os
 import re
 import sys
@@ -143,20 +142,25 @@ def _plain(ads: list[Any], names: list[str]) -> list[dict[str, Any]]:
     return [{name: value for name, value in row.items() if type(value) in (str, int, float)} for row in rows]
 
 
+async def _refuse(payload: str) -> list[str]:
+    raise Failure(
+        "this kernel has no Landlock, so the schedd could write any file of yours; "
+        "if you trust it with that, give the site `settings = { unconfined = true }`"
+    )
+
+
 def main() -> None:
     replies = os.dup(1)
     os.dup2(2, 1)  # the library prints
     warnings.simplefilter("ignore")
     logs.configure("schedd client %(process)d")
-    os.makedirs(sys.argv[1], mode=0o700, exist_ok=True)
-    calls = Calls(*sys.argv[1:])
-    if not confine(sys.argv[1]):
-        logging.warning(
-            "this kernel has no Landlock, so the schedd is trusted to name the files that it sends"
-        )
+    folder, if_unconfined, *address = sys.argv[1:]
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    calls = Calls(folder, *address)
+    answer = calls.answer if confine(folder) or if_unconfined == "go on" else _refuse
     try:
         with open(replies, "wb") as pipe:
-            asyncio.run(serve_stdin({"CALL": GahpCommand(calls.answer, arguments=1)}, pipe))
+            asyncio.run(serve_stdin({"CALL": GahpCommand(answer, arguments=1)}, pipe))
     except (BrokenPipeError, KeyboardInterrupt):
         os._exit(1)
 

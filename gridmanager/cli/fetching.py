@@ -11,7 +11,7 @@ import typer
 from gridmanager.cli.options import flag
 from gridmanager.cli.waiting import progress_bar
 from gridmanager.client import Client
-from gridmanager.errors import UserError
+from gridmanager.errors import UserError, listed
 from gridmanager.reporting import output
 
 app = typer.Typer()
@@ -77,3 +77,9 @@ def _from_sites(client: Client, ids: list[str], paths: list[str], discard: bool,
 def bring_back(client: Client, cluster: int, folder: Path) -> None:
     names = client.spool(cluster).fetch(folder)
     print(f"Fetched {output.plural(len(names), 'file')} of cluster {cluster}.", file=sys.stderr)
+    note_other_names(cluster, names)
+
+
+def note_other_names(cluster: int, fetched: list[str]) -> None:
+    if others := [name for name in fetched if f".batch-{cluster}" in name]:
+        output.warn([f"kept under another name, since yours has changed: {listed(others)}"], "note")

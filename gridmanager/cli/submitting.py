@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.cli.fetching import bring_back
+from gridmanager.cli.fetching import bring_back, note_other_names
 from gridmanager.cli.options import AsJson, Commands, SiteOption, Timeout, argument, flag, require_wait
 from gridmanager.cli.progress import submit_progress
 from gridmanager.cli.waiting import print_streams, report_queued, wait_for
@@ -124,7 +124,8 @@ def run(
         client.wait([str(queued["cluster"])])
         (job,) = client.jobs([id], scope="all")
         if remote and job["JobStatus"] == 4:
-            client.spool(queued["cluster"]).fetch(Path(), but=_STREAMS.values())
+            fetched = client.spool(queued["cluster"]).fetch(Path(), but=_STREAMS.values())
+            note_other_names(queued["cluster"], fetched)
             client.spool(queued["cluster"]).remove()
     finally:
         if remote or job.get("HoldReasonCode") != _OUTPUTS_KEPT:

@@ -13,10 +13,12 @@ from typing import IO, TypedDict
 from urllib.parse import urlencode
 
 from gridmanager.client.connection import Connection, NotRunning
+from gridmanager.client.fetched import FetchFolder
 from gridmanager.client.login import StrPath
 from gridmanager.errors import UserError
 
 CHUNK = 4 << 20
+_SUBMITTED = ("GridSnapshotTime", "QDate")
 
 
 class SpoolFile(TypedDict):
@@ -62,7 +64,26 @@ class Spool:
 
     def download(self, file: str | SpoolFile, path: StrPath) -> None:
         """One file, by its name or its entry in `files()`. It takes its place only when it is whole."""
-        entry, path = self._entry(file) if isinstance(file, str) else file, Path(path)
+        self._draft(self._entry(file) if isinstance(file, str) else file, Path(path)).replace(path)
+
+    def fetch(self, folder: StrPath, but: Container[str] = ()) -> list[str]:
+        """Download all that the jobs made into a folder, and return the names that the files got there."""
+        made = (file for file in self.files() if not file["uploaded"] and not file["folder"])
+        outputs = [file for file in made if file["name"] not in but]
+        for file in outputs:
+            if {"", ".", ".."} & set(file["name"].split("/")) or "\0" in file["name"]:
+                raise UserError(f"the manager listed {file['name']!r}, which is no name inside a folder")
+        if not outputs:
+            return []
+        here = FetchFolder(Path(folder), self.cluster, self._submitted())
+        return [here.place(self._draft(file, Path(folder, file["name"])), file["name"]) for file in outputs]
+
+    def remove(self) -> None:
+        """Delete it all. The cluster's jobs must have finished."""
+        self._connection.safe_call("DELETE", self._path())
+
+    def _draft(self, entry: SpoolFile, path: Path) -> Path:
+        """Download a file beside `path`, under a name by which an interrupted download is found again."""
         mark = hashlib.sha256(ascii((self.cluster, entry["name"], entry["version"])).encode()).hexdigest()
         partial = path.with_name(f".grid-{mark[:20]}.part")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -72,22 +93,12 @@ class Spool:
                 self._connection.persist(lambda: self._receive(entry, sink))
             sink.flush()
             os.fsync(sink.fileno())
-        partial.replace(path)
+        return partial
 
-    def fetch(self, folder: StrPath, but: Container[str] = ()) -> list[str]:
-        """Download all that the jobs made into a folder, and return the files' names."""
-        made = (file for file in self.files() if not file["uploaded"] and not file["folder"])
-        outputs = [file for file in made if file["name"] not in but]
-        for file in outputs:
-            if {"", ".", ".."} & set(file["name"].split("/")) or "\0" in file["name"]:
-                raise UserError(f"the manager listed {file['name']!r}, which is no name inside a folder")
-        for file in outputs:
-            self.download(file, Path(folder, file["name"]))
-        return [file["name"] for file in outputs]
-
-    def remove(self) -> None:
-        """Delete it all. The cluster's jobs must have finished."""
-        self._connection.safe_call("DELETE", self._path())
+    def _submitted(self) -> float:
+        asked = {"ids": [str(self.cluster)], "scope": "all", "limit": 1, "attributes": list(_SUBMITTED)}
+        (ad,) = self._connection.safe_call("POST", "jobs/page", asked)["ads"]
+        return float(next(ad[name] for name in _SUBMITTED if name in ad))
 
     def _entry(self, name: str) -> SpoolFile:
         entry: SpoolFile = self._connection.safe_call("GET", self._path("/entry", name=name))

@@ -8,8 +8,8 @@ import stat
 from pathlib import Path
 
 from glidein.durable import sync_folders
+from gridmanager.client.othernames import BAD_NAME, other_name, portable
 from gridmanager.sandbox.destinations import Destination, Destinations
-from gridmanager.sandbox.names import BAD_NAME, other_name, portable
 
 
 class OutputFolders:

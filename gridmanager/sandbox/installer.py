@@ -17,9 +17,9 @@ from pathlib import Path
 
 from gahp.store import Store
 from gahp.trees import identity
+from gridmanager.client.othernames import BAD_NAME, other_name, portable
 from gridmanager.sandbox import replaced
 from gridmanager.sandbox.fileclock import FileClock
-from gridmanager.sandbox.names import BAD_NAME, other_name, portable
 from gridmanager.sandbox.provisional import ProvisionalOutputs
 
 _renaming = threading.Lock()

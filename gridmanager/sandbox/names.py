@@ -1,20 +1,13 @@
-"""The other name under which an output is kept when its own is taken, and the names that no site may take."""
+"""The names that no site's output may take."""
 
 from __future__ import annotations
 
-import errno
 import os
-import re
-import zlib
 from collections.abc import Iterable
 from pathlib import Path
 
 from gridmanager.sandbox import protected
 
-BAD_NAME = (errno.ENAMETOOLONG, errno.EILSEQ, errno.EINVAL)
-"""The ways in which a file system refuses a name."""
-
-_EXTENSION = re.compile(r"(?<=[^.])(\.tar)?\.[A-Za-z0-9]{1,12}\Z")
 _SETTINGS = """
 .git .gitconfig .hg .svn .bzr .jj .husky .pre-commit-config.yaml .github .gitlab-ci.yml
 .ssh .gnupg .globus .aws .netrc .env .envrc .direnv .vscode .idea .devcontainer .dir-locals.el .exrc .vimrc
@@ -24,19 +17,6 @@ _SETTINGS = """
 _ANYWHERE = frozenset(_SETTINGS.split())
 """Shells, editors and other tools run what these hold, without being asked to."""
 _IN_USER_HOME = ("bin", "library")
-
-
-def other_name(name: str, label: str, number: int = 1, is_folder: bool = False) -> str:
-    """`result.txt` becomes `result.LABEL.txt`, and then `result.LABEL-2.txt`."""
-    stem, extension = (name, "") if is_folder else _split(name)
-    return f"{stem}.{label}{f'-{number}' * (number > 1)}{extension}"
-
-
-def portable(name: str) -> str:
-    """A short name that any file system takes. It differs wherever the names do, even if they are paths."""
-    stem, extension = _split(name)
-    letters = re.sub(r"[^\w-]", "_", stem[:40], flags=re.ASCII)
-    return f"{letters}~{zlib.crc32(os.fsencode(name)):08x}{extension}"
 
 
 class ReservedNames:
@@ -73,10 +53,3 @@ def in_real_folder(path: Path) -> Path:
 
 def _is_same(one: str | Path, other: str | Path) -> bool:
     return one == other or (os.path.exists(one) and os.path.exists(other) and os.path.samefile(one, other))
-
-
-def _split(name: str) -> tuple[str, str]:
-    found = _EXTENSION.search(name)
-    if found is None or found[0][1:].isdecimal():  # as in `out.17`
-        return name, ""
-    return name[: found.start()], found[0]

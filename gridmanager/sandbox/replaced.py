@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import shutil
 import stat
@@ -15,13 +14,11 @@ from typing import NamedTuple
 from gahp.store import Store, StoreWriter
 from gahp.trees import Member, Tree, identity
 from glidein.durable import replacing
-from gridmanager.sandbox.names import other_name, portable
+from gridmanager.client.othernames import other_paths
 from gridmanager.sandbox.store import REPLACED
 
 _LARGEST_COPY = 8 << 20
 """A larger file is linked into the store. That counts as a change of it, if the manager then dies."""
-_LONGEST_WITH_LABEL = 235
-"""A name has at most 255 bytes."""
 
 
 class ReplacedFile(NamedTuple):
@@ -71,13 +68,11 @@ def versions(store: Store, under: str = "/") -> Iterator[ReplacedFile]:
 def copy_out(store: Store, member: Member, path: Path) -> Path:
     """Write a replaced file at `path`, or beside it if that is taken. Returns where."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    name = path.name if len(os.fsencode(path.name)) < _LONGEST_WITH_LABEL else portable(path.name)
-    target, number = path, itertools.count(1)
+    targets = other_paths(path, "recovered")
     while True:
         with contextlib.suppress(FileExistsError):
-            _write(store, member, target)
+            _write(store, member, target := next(targets))
             return target
-        target = path.with_name(other_name(name, "recovered", next(number)))
 
 
 def _write(store: Store, member: Member, target: Path) -> None:

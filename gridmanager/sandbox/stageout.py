@@ -23,6 +23,7 @@ from gahp.messages import STAGING_PREFIX
 from gahp.store import Store
 from glidein.durable import sync_all, sync_folders
 from gridmanager.client import umask
+from gridmanager.client.othernames import BAD_NAME, portable
 from gridmanager.jobs import launch, policy
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
 from gridmanager.sandbox import streams, written
@@ -30,7 +31,6 @@ from gridmanager.sandbox.delivery import Output, OutputSandbox, unpack
 from gridmanager.sandbox.destinations import UNFINISHED, Destination, Destinations, RunOutcome
 from gridmanager.sandbox.folders import OutputFolders
 from gridmanager.sandbox.installer import DraftFile, Installer
-from gridmanager.sandbox.names import BAD_NAME, portable
 from gridmanager.sandbox.provisional import ProvisionalMark, ProvisionalOutputs
 
 _PERMITTED = 0o775

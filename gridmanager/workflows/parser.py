@@ -179,6 +179,8 @@ class DagParser:
             elif word not in SYNTAX:
                 raise StatementRefused(_unknown(word, rest))
             elif (word in DIRECTIVES or word == "CONFIG") and scope.prefix:
+                if word == "CONFIG" or (word == "ENV" and rest.lstrip().upper().startswith("SET")):
+                    raise StatementRefused(f"{word} applies to a whole DAG; move it out of the splice")
                 self.dag.warn(place, f"{word} has no effect inside a splice")
             elif word in DIRECTIVES:
                 DIRECTIVES[word](self.dag, rest, place)

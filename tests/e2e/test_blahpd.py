@@ -146,6 +146,7 @@ async def test_bad_requests_fail_with_the_fields_that_htcondor_counts(user):
         ("BLAH_PING", "lsf"): ("not on PATH", 3),
         ("BLAH_JOB_SUBMIT", "notanad"): ("cannot use the job's ad", 4),
         ("BLAH_JOB_SUBMIT", '[Cmd = 1; gridtype = "slurm"]'): ("Cmd must be a string", 4),
+        ("BLAH_JOB_SUBMIT", '[Cmd = "/bin/true"; WholeNodes = true]'): ("WholeNodes cannot be", 4),
         ("BLAH_JOB_SUBMIT", '[Cmd = "/bin/true"; gridtype = "slurm"; Queue = "no"]'): (
             "invalid partition",
             4,

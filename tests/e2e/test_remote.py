@@ -84,6 +84,13 @@ def test_the_commands_work_from_another_computer(service):
         assert "Job terminated" in alice.read("r1/logs/events")
         assert f" {cluster} " in f" {alice('q', '--all').stdout} ".replace("\n", " ")
 
+        alice.write("results/1", "edited")
+        assert f"results/1.batch-{cluster}" in alice("fetch", cluster).stderr
+        assert (alice.read("results/1"), len(os.listdir(alice.folder / "results"))) == ("edited", 3)
+        second = alice.json("submit", "job.sub", "--wait")["cluster"]
+        assert alice.read("results/1") == alice.read(f"results/1.batch-{cluster}")
+        assert alice.read(f".grid-replaced/{second}/results/1") == "edited"
+
         alice("fetch", cluster, "--to", "again", "--remove")
         assert sorted(os.listdir(alice.folder / "again")) == ["r0", "r1", "results"]
         assert service.client("alice").spool(cluster).files() == []

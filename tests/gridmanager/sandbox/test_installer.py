@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
+from gridmanager.client.othernames import other_name
 from gridmanager.jobs.job import SNAPSHOT_TIME
 from gridmanager.sandbox import fileclock, installer, streams
 from gridmanager.sandbox.destinations import RunOutcome
-from gridmanager.sandbox.names import other_name
 from tests.gridmanager.sandbox.deliveries import FOLDER, SubmitFolder, contents
 
 FAILED, STOPPED = RunOutcome.FAILED, RunOutcome.STOPPED

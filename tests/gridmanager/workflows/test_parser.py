@@ -89,7 +89,7 @@ def test_bad_input_is_refused_with_its_place(read, text, message):
     ],
 )
 def test_what_is_not_honoured_gets_a_warning(read, line):
-    assert len(read(A + line, config="DAGMAN_VERBOSITY = 3", spliced=A + "ENV SET A=1").dag.warnings) == 1
+    assert len(read(A + line, config="DAGMAN_VERBOSITY = 3", spliced=A + "DOT a.dot").dag.warnings) == 1
 
 
 def test_missing_files_get_a_warning_unless_they_need_not_be_there(read):
@@ -119,6 +119,12 @@ def test_what_is_newer_than_the_dagman_of_the_tests(read):
     dag = read(text).dag
     assert (dag.named["A"].description.text, dag.named["A"].noop, dag.links[0].weak) == ("}", True, True)
     assert (dag.named["B"].tolerance, dag.named["B"].done) == (Tolerance(10, True, False), True)
+
+
+@pytest.mark.parametrize("line", ["ENV SET A=1", "CONFIG config"])
+def test_what_would_change_the_whole_dag_is_refused_in_a_splice(read, line):
+    with pytest.raises(UserError, match=r"line 2: .* move it out of the splice"):
+        read("SPLICE S spliced", spliced=A + line)
 
 
 def test_splices_nest_and_outer_limits_win(read):
