@@ -23,6 +23,7 @@ from gridmanager.queue.eventlog import UserLogs
 from gridmanager.queue.queue import Queue
 from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sandbox.environments import Environments
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.snapshots import Snapshots
 from gridmanager.sandbox.spools import Spools
 from gridmanager.scheduling.blackholes import BlackHoleDetector
@@ -47,21 +48,25 @@ class Manager:
         self.store = Store(home.store)
         self.queue = Queue(database)
         self.credential_monitor = CredentialMonitor(self.queue, lambda: self.config.credentials.lifetime)
+        self.spools = Spools(home.spool)
+        self.quota = SpoolQuota(
+            self.queue, self.spools, lambda user: self.config.remote.grants(user).max_spool
+        )
         self.places = PlaceRouter()
         self.sites = Sites(
             SiteContext(
                 self.queue,
                 home,
                 self.store,
+                self.quota,
                 self.credential_monitor,
                 self.places.changed,
                 self._has_elsewhere,
             )
         )
-        self.broker = Broker(self.queue, self.sites, self.places)
+        self.broker = Broker(self.queue, self.sites, self.places, self.quota)
         self.black_holes = BlackHoleDetector(self.queue, self.sites, self.broker)
-        self.kept = KeptIndex(self.queue, self.sites, self.store)
-        self.spools = Spools(home.spool)
+        self.kept = KeptIndex(self.queue, self.sites, self.store, self.quota)
         self.snapshots = Snapshots(self.store, self.queue, lambda: self.config.store)
         self.environments = Environments(home.spool, self.queue, lambda: self.config.store.keep)
         self.submissions = Submissions(
@@ -80,6 +85,7 @@ class Manager:
             self.queue,
             home,
             self.store,
+            self.quota,
             self.sites,
             self.broker,
             self.credential_monitor,

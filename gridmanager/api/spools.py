@@ -165,7 +165,9 @@ async def _changing(
             if key and (transaction := transactions.find(who, key)):
                 transactions.note(transaction)
             if who.grants:
-                await spools.make_room(who.user, who.grants.max_spool, now + BLOCK * name.count("/"), in_all)
+                await asyncio.to_thread(
+                    request.app[MANAGER].quota.take, who.user, now + BLOCK * name.count("/"), in_all
+                )
             yield spools.of(user, cluster)
 
 

@@ -36,6 +36,7 @@ from gridmanager.pool.results import Results
 from gridmanager.pool.suitability import Suitability, known_of
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Change, Queue
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.negotiator import Negotiator, poolable
 from gridmanager.sites.driver import Driver
@@ -55,6 +56,7 @@ class Pool(Place):
         queue: Queue,
         home: Home,
         store: Store,
+        quota: SpoolQuota,
         sites: Sites,
         broker: Broker,
         credential_monitor: CredentialMonitor,
@@ -75,7 +77,7 @@ class Pool(Place):
             shutil.rmtree(unfinished, ignore_errors=True)
         identity = PoolKey(home.state / "pool")
         self.registry = registry = GlideinRegistry(queue)
-        self.results = results = Results(queue, home.spool, store, tasks, self._ended)
+        self.results = results = Results(queue, home.spool, store, quota, tasks, self._ended)
         self.collector = collector = Collector(
             queue,
             registry,

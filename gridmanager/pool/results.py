@@ -29,6 +29,7 @@ from gridmanager.sandbox import salvage
 from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sandbox.collection import conclude, not_collected
 from gridmanager.sandbox.delivery import OutputSandbox
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import StageOutError, staged, staging_folder
 from gridmanager.tasks import Tasks
 
@@ -59,12 +60,14 @@ class Results:
         queue: Queue,
         spool: Path,
         store: Store,
+        quota: SpoolQuota,
         tasks: Tasks,
         ended: Callable[[Worker, str, events.StatusEvent], None],
     ) -> None:
         self.kept = Kept(spool)
         self.checkpoints = Checkpoints(store)
         self._store = store
+        self._quota = quota
         self._ended = ended
         self._queue = queue
         self._spool = spool
@@ -146,7 +149,9 @@ class Results:
         def stage_out() -> events.AttemptEvent:
             try:
                 with staging_folder(job, tag, self._spool) as folder:
-                    return conclude(job, result, self.kept.copy(tag, folder), _WHERE, self._store)
+                    return conclude(
+                        job, result, self.kept.copy(tag, folder), _WHERE, self._store, self._quota
+                    )
             except StageOutError as error:
                 return not_collected(job, error, _WHERE)
             except OSError as error:
@@ -184,7 +189,11 @@ class Results:
             end = salvage.with_checkpoint(job, end, self.checkpoints.has(job.id, end.tag))
         try:
             remains = salvage.wanted(job, end)
-            return salvage.salvage(job, end, remains, sandbox, self._store, changed) if remains else end
+            return (
+                salvage.salvage(job, end, remains, sandbox, self._store, self._quota, changed)
+                if remains
+                else end
+            )
         except StageOutError as error:
             return salvage.unsaved(end, error, _WHERE)
 
@@ -279,7 +288,7 @@ class Results:
                 )
             elif isinstance(item.event, events.Finished) and (job.state in ACTIVE or job.attempt.gently):
                 result = item.event.result
-                outcome = conclude(job, result, received.close(), _WHERE, self._store, changed)
+                outcome = conclude(job, result, received.close(), _WHERE, self._store, self._quota, changed)
             if not isinstance(outcome, events.Collected):
                 self.kept.put(item.tag, received)
             return outcome

@@ -15,6 +15,7 @@ from gridmanager.jobs.events import Collected, NotCollected, StagedOut
 from gridmanager.jobs.job import Attributes, Job
 from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import StageOutError, StageOutReport, stage_out
 
 _MOST_NAMED = 20
@@ -27,6 +28,7 @@ def conclude(
     sandbox: OutputSandbox,
     where: str,
     store: Store,
+    quota: SpoolQuota,
     changed: set[Path] | None = None,
 ) -> Collected | StagedOut | NotCollected:
     """Stage out a finished job, and return the event that follows. It blocks.
@@ -41,12 +43,12 @@ def conclude(
     try:
         if bound := urls.outputs(job):
             _empty(urls.outbox(job))
-        report = stage_out(job, sandbox, outcome, store, changed, with_files=with_files)
+        report = stage_out(job, sandbox, outcome, store, quota, changed, with_files=with_files)
     except StageOutError as error:
         if not error.missing:
             # A batch job's are still in its sandbox, and share the fate of that.
             return not_collected(job, error, where, over if job.attempt.in_pool else None)
-        return _lacking(job, error, sandbox, where, store, changed)
+        return _lacking(job, error, sandbox, where, store, quota, changed)
     return (StagedOut if bound else Collected)(job.attempt.tag, {**notes_of(report), **over})
 
 
@@ -88,13 +90,14 @@ def _lacking(
     sandbox: OutputSandbox,
     where: str,
     store: Store,
+    quota: SpoolQuota,
     changed: set[Path] | None,
 ) -> NotCollected:
     """Its streams come home at once. Its files wait for the right names, until it is about to run again."""
     assert job.attempt
     last = error.missing == job.attempt.missing
     try:
-        report = stage_out(job, sandbox, RunOutcome.STOPPED, store, changed, with_files=last)
+        report = stage_out(job, sandbox, RunOutcome.STOPPED, store, quota, changed, with_files=last)
     except StageOutError as trouble:
         return not_collected(job, trouble if last else error, where)
     return not_collected(job, error, where, notes_of(report))

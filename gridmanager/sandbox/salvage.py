@@ -22,6 +22,7 @@ from gridmanager.sandbox.checkpoints import saves_on_request
 from gridmanager.sandbox.collection import notes_of
 from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import stage_out
 
 End = TypeVar("End", bound=StatusEvent)
@@ -73,11 +74,14 @@ def salvage(
     remains: Remains,
     sandbox: OutputSandbox,
     store: Store,
+    quota: SpoolQuota,
     changed: set[Path] | None = None,
 ) -> End:
     """Stage them out as unfinished, and return the event with its notes. It blocks. Raises StageOutError."""
     with_files = remains is Remains.FILES
-    notes = notes_of(stage_out(job, sandbox, RunOutcome.STOPPED, store, changed, with_files=with_files))
+    notes = notes_of(
+        stage_out(job, sandbox, RunOutcome.STOPPED, store, quota, changed, with_files=with_files)
+    )
     if over := sandbox.delivery.get("kept"):
         notes = {**notes, **kept.noted(job, False, over)}
     return replace(end, notes=notes)

@@ -20,13 +20,12 @@ from typing import IO, Any, NamedTuple
 
 from gahp.messages import STAGING_PREFIX
 from glidein.durable import sync, sync_folders
-from gridmanager.errors import OverQuota, UserError
+from gridmanager.errors import UserError
 
 LONGEST_NAME = 1024
 MOST_PARTS = 64
 BLOCK = 4096
 """What a file or folder counts for at least, so that a quota also bounds their number."""
-MEASURE_SECONDS = 30
 _OPERATOR = "+"
 """No user has this name."""
 
@@ -127,7 +126,8 @@ class Spools:
         """To be held while a user's spools are changed."""
         self._folder = folder / "clusters"
         self._trash = folder / "trash"
-        self._usage: dict[str, tuple[int, float]] = {}
+        self.last_discard = 0.0
+        """When room was last freed, by the monotonic clock."""
         shutil.rmtree(self._trash, ignore_errors=True)
 
     def of(self, user: str | None, cluster: int) -> SpoolFolder:
@@ -141,18 +141,9 @@ class Spools:
         found = (path for path in self._folder.glob("*/*") if path.name.isdecimal())
         return [(path.parent.name, int(path.name)) for path in found if path.parent.name != _OPERATOR]
 
-    async def make_room(self, user: str, most: int, now: int, in_all: int) -> None:
-        """Count `now` more bytes for the user. Raises OverQuota unless there is room for `in_all`."""
-        used, measured = self._usage.get(user, (0, -MEASURE_SECONDS))
-        if time.monotonic() >= measured + MEASURE_SECONDS:  # outputs arrive without our counting them
-            used, measured = await asyncio.to_thread(_size, self._folder / user), time.monotonic()
-        self._usage[user] = (used, measured)
-        if used + max(in_all, BLOCK) > most:
-            raise OverQuota(
-                f"the spools of {user} hold {used:,} bytes, and {in_all:,} more would pass the limit of "
-                f"{most:,}; `grid fetch --remove` frees those of finished jobs"
-            )
-        self._usage[user] = (used + max(now, BLOCK), measured)
+    def size(self, user: str) -> int:
+        """Of all the user's spools. It blocks."""
+        return sum(max(status.st_size, BLOCK) for _, status in _walk(self._folder / user))
 
     async def discard(self, user: str | None, cluster: int) -> None:
         """It is out of reach before anything is awaited."""
@@ -160,7 +151,7 @@ class Spools:
             return
         self._trash.mkdir(exist_ok=True)
         doomed = place.rename(self._trash / secrets.token_hex(8))
-        self._usage.pop(user or _OPERATOR, None)
+        self.last_discard = time.monotonic()
         await asyncio.to_thread(shutil.rmtree, doomed, ignore_errors=True)
 
 
@@ -176,10 +167,6 @@ def _walk(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
                         pending.append(f"{above}{name}/")
                     if not name.startswith(STAGING_PREFIX) and not stat.S_ISLNK(status.st_mode):
                         yield above + name, status
-
-
-def _size(folder: Path) -> int:
-    return sum(max(status.st_size, BLOCK) for _, status in _walk(folder))
 
 
 def _version(status: os.stat_result) -> str:

@@ -24,6 +24,7 @@ from gahp.store import Store
 from glidein.durable import sync_all, sync_folders
 from gridmanager.client import umask
 from gridmanager.client.othernames import BAD_NAME, portable
+from gridmanager.errors import OverQuota
 from gridmanager.jobs import launch, policy
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
 from gridmanager.sandbox import streams, written
@@ -32,6 +33,7 @@ from gridmanager.sandbox.destinations import UNFINISHED, Destination, Destinatio
 from gridmanager.sandbox.folders import OutputFolders
 from gridmanager.sandbox.installer import DraftFile, Installer
 from gridmanager.sandbox.provisional import ProvisionalMark, ProvisionalOutputs
+from gridmanager.sandbox.quota import SpoolQuota
 
 _PERMITTED = 0o775
 """A site never makes a file that is setuid or that anybody can write."""
@@ -98,6 +100,7 @@ def stage_out(
     sandbox: OutputSandbox,
     outcome: RunOutcome,
     store: Store,
+    quota: SpoolQuota,
     changed: set[Path] | None = None,
     *,
     with_files: bool = True,
@@ -110,7 +113,7 @@ def stage_out(
     if changed is None:
         with staged() as changed:
             return stage_out(
-                job, sandbox, outcome, store, changed, with_files=with_files, with_streams=with_streams
+                job, sandbox, outcome, store, quota, changed, with_files=with_files, with_streams=with_streams
             )
     folder = sandbox.folder
     try:
@@ -120,11 +123,17 @@ def stage_out(
         if missing and with_files and outcome is RunOutcome.SUCCEEDED:
             raise StageOutError(f"The job did not make its output {missing}", missing=missing)
         given = {name: there.get(name) or sandbox.streams.get(name, b"") for name in ("stdout", "stderr")}
+        sources = (*(item.source for item in items.values()), *given.values())
+        quota.take_outputs(
+            job, (one.lstat().st_size if isinstance(one, Path) else len(one or b"") for one in sources)
+        )
         report = work.run(items, {"Out": given["stdout"], "Err": given["stderr"]} if with_streams else {})
         report.delivered = len(items)
         left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there and with_files else []
     except OSError as error:
         raise _trouble(error, error.filename2 or error.filename or folder) from None
+    except OverQuota as error:
+        raise StageOutError(f"There is no room for the job's outputs: {error}", passing=True) from None
     except (tarfile.TarError, ValueError) as error:
         raise StageOutError(f"The job's outputs cannot be used: {error}") from None
     report.skipped = sorted({*report.skipped, *(name.removeprefix("./") for name in left)})

@@ -21,6 +21,7 @@ from gridmanager.jobs.placename import PlaceName
 from gridmanager.places import PlaceRouter
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change, Queue
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.scheduling.shares import Shares, Turns
 from gridmanager.sites.driver import LOAD_SECONDS, Driver, Exclusion
 from gridmanager.sites.registry import Sites
@@ -44,12 +45,13 @@ class Match(NamedTuple):
 
 
 class Broker:
-    def __init__(self, queue: Queue, sites: Sites, places: PlaceRouter) -> None:
+    def __init__(self, queue: Queue, sites: Sites, places: PlaceRouter, quota: SpoolQuota) -> None:
         self.limits: Mapping[str, float] = {}
         self.shares = Shares(queue, lambda: sites.remote)
         self._queue = queue
         self._sites = sites
         self._places = places
+        self._quota = quota
         self._matches: dict[int, list[Match]] = {}
         self._unplaceable: set[int] = set()
         """The autoclusters that match no site. A pass does not look at them."""
@@ -101,7 +103,9 @@ class Broker:
         ]
 
     def headroom(self, job: Job) -> float:
-        """How many more such jobs the concurrency limits allow."""
+        """How many more such jobs the concurrency limits, and its owner's spool, allow."""
+        if self._quota.is_full(job):
+            return 0
         used = self._queue.counters.limits
         limited = ((name, amount) for name, amount in limits.uses(job).items() if name in self.limits)
         return min(

@@ -11,6 +11,7 @@ from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.home import Home
 from gridmanager.jobs.job import Job
 from gridmanager.queue.queue import Queue
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sites.helper import Helper, HelperProcess
 
 
@@ -18,6 +19,7 @@ class SiteContext(NamedTuple):
     queue: Queue
     home: Home
     store: Store
+    quota: SpoolQuota
     credential_monitor: CredentialMonitor
     changed: asyncio.Event
     """To set when a site may have more room, or a new ad."""

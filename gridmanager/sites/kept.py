@@ -20,6 +20,7 @@ from gridmanager.queue.selection import Selection
 from gridmanager.sandbox.collection import notes_of
 from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import StageOutError, stage_out, staging_folder
 from gridmanager.sites.registry import Sites
 
@@ -29,8 +30,8 @@ _SETTING = "kept/"
 class KeptIndex:
     """The jobs' ads say what is kept. This has a copy, so that nothing need search the history for it."""
 
-    def __init__(self, queue: Queue, sites: Sites, store: Store) -> None:
-        self._queue, self._sites, self._store = queue, sites, store
+    def __init__(self, queue: Queue, sites: Sites, store: Store, quota: SpoolQuota) -> None:
+        self._queue, self._sites, self._store, self._quota = queue, sites, store, quota
         self._clusters: defaultdict[int, dict[JobId, list[KeptRecord]]] = defaultdict(dict)
         self._busy: WeakValueDictionary[JobId, asyncio.Lock] = WeakValueDictionary()
         for name, listed in queue.store.settings(_SETTING).items():
@@ -91,7 +92,7 @@ class KeptIndex:
                 )
                 sandbox, whole = OutputSandbox(folder, delivery), not (folder / "left").exists()
                 report = await asyncio.to_thread(
-                    stage_out, job, sandbox, outcome, self._store, with_streams=False
+                    stage_out, job, sandbox, outcome, self._store, self._quota, with_streams=False
                 )
         except StageOutError as error:
             raise UserError(f"{error}. They are still kept at {record.site}") from None

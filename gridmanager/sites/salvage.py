@@ -62,7 +62,9 @@ async def _remains(job: Job, end: End, remains: Remains, helper: Helper, context
             if failure.code != Code.PURGED:
                 raise
             sandbox = OutputSandbox(None, {"large": []})
-        end = await context.in_thread(salvage.salvage, job, end, remains, sandbox, context.store)
+        end = await context.in_thread(
+            salvage.salvage, job, end, remains, sandbox, context.store, context.quota
+        )
     if "kept" in sandbox.delivery:
         await helper.call("KEEP", tag=end.tag)
     return end

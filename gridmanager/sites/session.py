@@ -251,7 +251,13 @@ class HelperSession:
                     fetch["cache"] = str(cache.folder)
                 delivery = await self.helper.call("FETCH", fetch=fetch)
                 outcome: events.AttemptEvent = await self._context.in_thread(
-                    conclude, job, result, OutputSandbox(folder, delivery), where, self._context.store
+                    conclude,
+                    job,
+                    result,
+                    OutputSandbox(folder, delivery),
+                    where,
+                    self._context.store,
+                    self._context.quota,
                 )
             if "kept" in delivery and not isinstance(outcome, events.NotCollected):
                 await self.helper.call("KEEP", tag=tag)

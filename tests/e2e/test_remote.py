@@ -25,6 +25,7 @@ SETTINGS = """
     users.nobody.sites = []
     users.frugal = { max_jobs = 2 }
     users.small = { max_jobs = 3, max_spool = "100KB" }
+    users.tight.max_spool = "100KB"
     users.hasty.max_rate = 1
 """
 
@@ -273,6 +274,21 @@ def test_a_retry_counts_against_the_limit_on_jobs(service):
     assert len(list(frugal.jobs())) == 1
     first = next(frugal.jobs(scope="history"))
     assert frugal.act("retry", [f"{first['ClusterId']}.0"])["changed"] == 1
+
+
+def test_outputs_wait_for_room_in_the_spool_and_so_do_further_jobs(service):
+    tight, make = service.client("tight"), shell("head -c 60000 /dev/zero >made")
+    first, second = (tight.submit_ads([make | {"JobStatus": status}])["cluster"] for status in (1, 5))
+    tight.wait([str(first)])
+    tight.act("release", [str(second)])
+    until(lambda: "would pass the limit" in next(tight.jobs([str(second)])).get("HoldReason", ""))
+    assert tight.spool(second).files() == []
+    third = str(tight.submit_ads([shell("true")])["cluster"])
+    assert "no room" in " ".join(tight.why(f"{third}.0")["reasons"])
+    tight.spool(first).remove()
+    tight.act("release", [str(second)])
+    assert tight.wait([str(second), third])["outcome"] == "succeeded"
+    assert tight.spool(second).read("made") == bytes(60000)
 
 
 def test_sizes_rates_and_the_cost_of_constraints_have_limits(service):

@@ -28,6 +28,7 @@ from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import metadata
 from gridmanager.sandbox import collection, salvage
 from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import StageOutError, StageOutReport
 from gridmanager.scheduling.broker import Broker
 from gridmanager.sites import salvage as site_salvage
@@ -290,6 +291,7 @@ class World:
                 queue,
                 _HOME,
                 None,
+                quota := SpoolQuota(queue, None, None),
                 credentials,
                 places.changed,
                 has_elsewhere,
@@ -297,7 +299,7 @@ class World:
                 self._in_thread,
             )
         )
-        broker = Broker(queue, sites, places)
+        broker = Broker(queue, sites, places, quota)
         places.register(PlaceKind.SITE, sites)
         queue.listeners.append(places.route)
         sites.configure({name: _site_config(name, **self.schedule.budget) for name in self.clusters})
@@ -320,7 +322,7 @@ class World:
         await self.pass_time("landing", 0.2)
         return work(*arguments)
 
-    def _stage_out(self, job, sandbox, outcome, store, changed, with_files):
+    def _stage_out(self, job, sandbox, outcome, store, quota, changed, with_files):
         if outcome is not RunOutcome.STOPPED:
             self.promise.landed(job.id.proc, *sandbox.delivery["of"])
         elif self.fault("no room at home"):

@@ -91,6 +91,9 @@ def _credentials(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
 def _idle(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
     if message := job.text("GridMessage"):
         yield Finding(f"Its last attempt ended so: {message}")
+    if manager.quota.is_full(job):
+        text = "Its owner's spools have no room for the outputs of earlier jobs, so no more start."
+        yield Finding(text, grid("fetch", "BATCH", "--remove"))
     for name, amount in limits.uses(job).items():
         most, used = manager.broker.limits.get(name, math.inf), manager.queue.counters.limits[name] / 1000
         if amount > most:

@@ -9,6 +9,7 @@ from gahp.store import Store
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.pool.received import SHORT_STREAM, Kept, ReceivedFiles
 from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import StageOutError, stage_out
 
 
@@ -36,7 +37,12 @@ def test_streams_land_whole(tmp_path, size, with_file, kept_first):
     (home := tmp_path / "home").mkdir()
     ad = {"Iwd": str(home), "Cmd": "/bin/true", "Out": "out", "Err": "err"}
     job = Job(JobId(1, 0), Cluster(1, ad), State.COLLECTING, {})
-    assert stage_out(job, sandbox, RunOutcome.SUCCEEDED, Store(spool / "store")).skipped == []
+    assert (
+        stage_out(
+            job, sandbox, RunOutcome.SUCCEEDED, Store(spool / "store"), SpoolQuota(None, None, None)
+        ).skipped
+        == []
+    )
     assert {path.name: path.read_bytes() for path in home.iterdir()} == sent
 
 
@@ -45,5 +51,11 @@ def test_a_folder_that_vanished_is_not_taken_for_an_empty_one(tmp_path):
     shutil.rmtree(tmp_path / "spool")
     job = Job(JobId(1, 0), Cluster(1, {"Iwd": str(tmp_path), "Out": "out"}), State.COLLECTING, {})
     with pytest.raises(StageOutError, match="No such file"):
-        stage_out(job, received.close(), RunOutcome.SUCCEEDED, Store(tmp_path / "state/store"))
+        stage_out(
+            job,
+            received.close(),
+            RunOutcome.SUCCEEDED,
+            Store(tmp_path / "state/store"),
+            SpoolQuota(None, None, None),
+        )
     assert not (tmp_path / "out").exists()

@@ -10,6 +10,7 @@ from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, SNAPSHOTS, Cluster, Jo
 from gridmanager.sandbox import replaced
 from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.snapshots import sources_of
 from gridmanager.sandbox.stageout import stage_out, staging_folder
 
@@ -78,7 +79,7 @@ class SubmitFolder:
             for number in range(len(large)):
                 (folder / f"large.{number}").write_text("large")
             sandbox = OutputSandbox(folder, {"large": [(name, mode) for name in large]})
-            return stage_out(job, sandbox, outcome, self.store)
+            return stage_out(job, sandbox, outcome, self.store, SpoolQuota(None, None, None))
 
     def landed(self):
         """What is at home besides the program and the submit file. All else must be as it was."""
