@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -209,31 +209,35 @@ class HelperSession:
             self._apply(event)
 
     async def _salvage(self, end: events.StatusEvent) -> None:
-        try:
-            async with self._turns:
-                while (job := self._placed.get(end.tag)) and job.state in ACTIVE | STOPPING:
-                    if event := await salvaged(job, end, self.helper, self._context):
-                        self._context.changed.set()
-                        return self._apply(event)
-                    await asyncio.sleep(2)
-        except HelperDied:
-            pass
-        finally:
-            self._salvaging.pop(end.tag, None)
+        await self._bring(
+            end.tag,
+            self._salvaging,
+            lambda job: job.state in ACTIVE | STOPPING,
+            lambda job: salvaged(job, end, self.helper, self._context),
+        )
+        self._context.changed.set()
 
     async def _collect(self, tag: str) -> None:
+        await self._bring(tag, self._collecting, _awaits_outputs, self._fetch)
+
+    async def _bring(
+        self,
+        tag: str,
+        running: dict[str, asyncio.Task[None]],
+        is_due: Callable[[Job], bool],
+        fetch: Callable[[Job], Awaitable[events.AttemptEvent | None]],
+    ) -> None:
+        """Take a turn, and repeat a fetch until it gives an event to apply or is no longer due."""
         try:
             async with self._turns:
-                while (job := self._placed.get(tag)) and job.state is State.COLLECTING:
-                    if job.attempt and job.attempt.landed:
-                        return None
-                    if event := await self._fetch(job):
+                while (job := self._placed.get(tag)) and is_due(job):
+                    if event := await fetch(job):
                         return self._apply(event)
                     await asyncio.sleep(2)
         except HelperDied:
             pass
         finally:
-            self._collecting.pop(tag, None)
+            running.pop(tag, None)
 
     async def _fetch(self, job: Job) -> events.AttemptEvent | None:
         """None if the site cannot be reached just now."""
@@ -307,3 +311,7 @@ class HelperSession:
                 except Failure as failure:
                     log.info("%s: cannot tidy yet: %s", self._driver.name, failure)
             await asyncio.sleep(5)
+
+
+def _awaits_outputs(job: Job) -> bool:
+    return job.state is State.COLLECTING and not (job.attempt and job.attempt.landed)
