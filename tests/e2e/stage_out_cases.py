@@ -1,5 +1,8 @@
 """The launch contract's tests of what meets a job's files at home. `test_launch_contract` runs them."""
 
+import contextlib
+import shutil
+
 import pytest
 
 from tests.disks import fill, small_disk, umask
@@ -70,19 +73,31 @@ def test_outputs_are_no_more_open_than_the_umask_or_what_they_replace(route):
     assert grid.read("private/out") == "new\n"
 
 
-def test_jobs_go_on_by_themselves_once_there_is_room_for_their_results(route):
-    grid, case = route.grid, Case("echo said; mkdir d; seq 1000 >d/a", "initialdir = disk/$(Process)")
+def test_jobs_outlast_a_full_disk_at_home_and_a_purge_at_the_site(route):
+    grid, script = route.grid, "echo SITE $1; mkdir d; seq 1000 >d/a"
+    cases = {name: Case(script, f"initialdir = disk/{name}\narguments = {name}") for name in ("kept", "gone")}
     with small_disk(grid.folder / "disk") as disk:
-        for number in range(2):
-            (disk / str(number)).mkdir()
+        for name in cases:
+            (disk / name).mkdir()
         filler = fill(disk)
-        ids = route.submit({"full0": case, "full1": case}).values()
-        reasons = [until(lambda id=id: grid.job(id).get("HoldReason")) for id in ids]
+        ids = route.submit(cases)
+        reasons = [until(lambda id=id: grid.job(id).get("HoldReason")) for id in ids.values()]
         assert all(str(disk) in reason and "No space left" in reason for reason in reasons), reasons
+        if purged := route.name not in ("pool", "glide-in"):  # whose results are in our own spool by now
+            streams = (route.workdir / name for name in files_in(route.workdir) if name.endswith("/stdout"))
+            (stream,) = (path for path in streams if _has(path, f"{route.shared} gone\n"))
+            shutil.rmtree(stream.parent)
         filler.unlink()
-        for number, id in enumerate(ids):
-            assert grid.await_state(id, "completed")["NumJobStarts"] == 1
-            assert files_in(disk / str(number)) == ["d/a", "err", "out"]
+        # Releases only spare it the pauses before each of its tries.
+        until(lambda: grid.client.act("release", [ids["gone"]]) and (disk / "gone/d").exists())
+        starts = [grid.await_state(id, "completed")["NumJobStarts"] for id in ids.values()]
+        assert starts == [1, 1 + purged]
+        assert files_in(disk / "kept") == files_in(disk / "gone") == ["d/a", "err", "out"]
+
+
+def _has(path, text):
+    with contextlib.suppress(FileNotFoundError):  # the sandboxes of earlier jobs are being removed
+        return path.read_text() == text
 
 
 def test_a_job_returns_what_it_has_made_by_its_time_limit(route):

@@ -30,12 +30,15 @@ class Route:
     def __init__(self, name, grid, shared, request):
         self.name, self.grid, self.shared = name, grid, shared
         self.site = "local" if name == "pool" else "north"
+        self.workdir = grid.root / "home"
+        """Where the results of a job outside the pool wait to be fetched."""
         if name == "second manager":
             peer = request.getfixturevalue("peer")
             grid.env |= peer.env
             grid("site", "add", "north", peer.target, *peer.options)
+            self.workdir = peer.operator.home / "spool"
         elif name in ELSEWHERE:
-            grid.add_site("north", request.getfixturevalue("slurm"))
+            self.workdir = grid.add_site("north", request.getfixturevalue("slurm"))
         own = {"pool": f"max_jobs = {CORES}", "batch job here": 'batch = "fork"', "second manager": ""}
         grid.configure(self.site, own.get(name, 'relay_address = "127.0.0.1"'))
         with (grid.home / "config.toml").open("a") as config:
