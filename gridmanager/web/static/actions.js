@@ -16,7 +16,7 @@ const VERBS = {
   remove: {
     done: "removed",
     key: "d",
-    warning: "Jobs that are running are stopped, and their output is lost.",
+    warning: "Jobs that are running are stopped, and the files that they have made are lost.",
   },
 };
 const IDS_AT_ONCE = 2000;
