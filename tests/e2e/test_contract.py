@@ -42,7 +42,8 @@ def test_a_sweep_reports_every_ending_and_brings_back_every_output(grid, jobs):
     assert [ad.get("ExitSignal") for ad in ads] == [None] * 5 + [11, 9]
     assert [ad["GridState"] for ad in ads] == ["completed"] + ["failed"] * 6
     for n, ending in enumerate(endings):
-        assert grid.read(f"result.{n}") == f"shared\n{ending}\n"
+        folder = f"unfinished/{id}.{n}" if n else "."
+        assert grid.read(f"{folder}/result.{n}") == f"shared\n{ending}\n"
         assert (grid.read(f"out.{id}.{n}"), grid.read(f"err.{id}.{n}")) == (f"out {n}\n", f"err {n}\n")
     assert jobs.starts(id) == [1] * len(endings)
 
