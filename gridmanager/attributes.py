@@ -45,7 +45,7 @@ class JobAttribute(NamedTuple):
     name: str
     """Empty for a command that only takes part in a rule."""
     commands: str = ""
-    """The submit command's spellings, the usual one first. As in HTCondor, `name` is one more."""
+    """The submit command's spellings, the usual one first. As in HTCondor, `name` is mostly one more."""
     syntax: str = "text"
     """The function of `submit/values.py` that converts the command's text."""
     remote: ValueKind | None = None
@@ -68,9 +68,14 @@ class JobAttribute(NamedTuple):
     @property
     def keys(self) -> list[str]:
         """All the spellings of its command, in order of precedence."""
-        return f"{self.commands} {self.name}".lower().split() if self.commands else []
+        name = "" if self.name in _NO_SPELLINGS else self.name
+        return f"{self.commands} {name}".lower().split() if self.commands else []
 
 
+_NO_SPELLINGS = ("In", "Out", "Err", "TransferInput", "TransferOutput", "MaxHosts")
+"""To condor_submit, these names are macros."""
+CUSTOM_REQUESTS = "GridCustomRequests"
+"""What `request_NAME` asks for, as `NAME:COUNT,...`."""
 INHERITED = "GridInheritedEnvironment"
 """The variables that `getenv` takes, written as `Environment` is. The manager moves them to a file."""
 ENVIRONMENT_FILE = "GridEnvironmentFile"
@@ -93,11 +98,13 @@ ATTRIBUTES = (
     Row("GridSite", remote=TEXT),
     Row("MaxHosts", "machine_count node_count nodecount", "positive", NUMBER, rule="universe"),
     Row("MinHosts", remote=NUMBER),
-    Row("Requirements", "requirements", "expression", EXPRESSION),
+    Row("Requirements", "requirements", "requirements", EXPRESSION),
     Row("Rank", "rank preferences", "expression", EXPRESSION),
     Row("BatchQueue", "batch_queue", "unquoted", TEXT),
     Row("BatchProject", "batch_project", "unquoted", TEXT),
-    Row("BatchRuntime", "batch_runtime", "seconds", AMOUNT),
+    Row("BatchRuntime", "batch_runtime", "seconds", AMOUNT, rule="time_limit"),
+    Row("", "allowed_execute_duration", "seconds", rule="time_limit"),
+    Row("", "allowed_job_duration", "seconds", rule="time_limit"),
     Row("BatchExtraSubmitArgs", "batch_extra_submit_args", "shell_words", TEXT, literal=str,
         permission="batch_options"),
     # What it runs
@@ -115,6 +122,12 @@ ATTRIBUTES = (
     Row("RequestMemory", "request_memory", "mebibytes", AMOUNT),
     Row("RequestDisk", "request_disk", "kibibytes", AMOUNT),
     Row("RequestGPUs", "request_gpus", "amount", AMOUNT),
+    Row("RequireGPUs", "require_gpus", "expression", EXPRESSION, rule="gpus"),
+    Row("", "gpus_minimum_capability", "amount", rule="gpus"),
+    Row("", "gpus_maximum_capability", "amount", rule="gpus"),
+    Row("", "gpus_minimum_memory", "mebibytes", rule="gpus"),
+    Row("", "gpus_minimum_runtime cuda_version", "cuda_version", rule="gpus"),
+    Row(CUSTOM_REQUESTS, remote=TEXT),
     Row("ConcurrencyLimits", "concurrency_limits", "concurrency_limits", TEXT),
     # Its files
     Row("Iwd", "initialdir initial_dir job_iwd", "text", PATHS, rule="initial_directory", literal=str,
@@ -127,6 +140,8 @@ ATTRIBUTES = (
     Row("TransferIn", "transfer_input", "boolean", FLAG),
     Row("TransferOut", "transfer_output", "boolean", FLAG),
     Row("TransferErr", "transfer_error", "boolean", FLAG),
+    Row("StreamOut", "stream_output", "boolean", FLAG),
+    Row("StreamErr", "stream_error", "boolean", FLAG),
     Row("ShouldTransferFiles", "should_transfer_files", "whether_to_transfer", TEXT, rule="transfer"),
     Row("WhenToTransferOutput", "when_to_transfer_output", "when_to_transfer", TEXT, rule="transfer"),
     Row("TransferInput", "transfer_input_files transferinputfiles", "file_list", PATHS, READ, literal=str),
@@ -134,6 +149,7 @@ ATTRIBUTES = (
     Row("TransferOutput", "transfer_output_files transferoutputfiles", "sandbox_list", LONG_TEXT,
         literal=str),
     Row("TransferOutputRemaps", "transfer_output_remaps", "remaps", PATHS, WRITTEN, literal=str),
+    Row("OutputDirectory", "output_directory", "file_name", PATHS, WRITTEN, rule="transfer", literal=str),
     Row("GridUmask", remote=NUMBER),
     Row("GridStdout"),
     Row("GridStderr"),
@@ -168,6 +184,10 @@ ATTRIBUTES = (
     Row("JobStatus", remote=NUMBER, editable=False),
     Row("HoldReason", remote=TEXT, editable=False),
     Row("HoldReasonCode", remote=NUMBER, editable=False),
+    Row("DeferralTime", "deferral_time", "text", NUMBER, rule="deferral"),
+    Row("DeferralWindow", "deferral_window", "seconds", NUMBER),
+    Row("JobMaterializeMaxIdle", "max_idle materialize_max_idle", "positive", NUMBER),
+    Row("JobMaterializeLimit", "max_materialize", "integer", NUMBER),
     Row("TimerRemove", remote=NUMBER),
     Row("JobLeaseDuration", "job_lease_duration", "seconds", NUMBER),
     Row("JobMaxRetries", "max_retries", "count", NUMBER, rule="retries"),

@@ -50,18 +50,23 @@ def submit(
     require_wait(wait, timeout, "for the jobs' own time limit, set batch_runtime=SECONDS")
     pin = [f"+GridSite={classads.quote(site)}"] if site else []
     description = language.Description.read(file, [*(overrides or ()), *pin])
-    if dry_run:
-        if site:
-            _check_site(site)
-        jobs = list(language.dry_run(description))
-        output.warn(description.warnings)
-        if as_json:
-            return output.show_json_list(jobs)
-        commands = (shlex.join([str(job["ad"]["Cmd"]), *job["argv"]]) for job in jobs)
-        return output.show_table(["ID", "COMMAND"], ([f"1.{n}", line] for n, line in enumerate(commands)))
-    client = Client()
-    with submit_progress(client, lambda: f"submitting {output.plural(description.queued, 'job')}"):
-        queued = client.submit(description.jobs, site)
+    try:
+        if dry_run:
+            if site:
+                _check_site(site)
+            jobs = list(language.dry_run(description))
+            output.warn(description.warnings)
+            if as_json:
+                return output.show_json_list(jobs)
+            commands = (shlex.join([str(job["ad"]["Cmd"]), *job["argv"]]) for job in jobs)
+            return output.show_table(["ID", "COMMAND"], ([f"1.{n}", line] for n, line in enumerate(commands)))
+        client = Client()
+        with submit_progress(client, lambda: f"submitting {output.plural(description.queued, 'job')}"):
+            queued = client.submit(description.jobs, site)
+    except language.NoJobs as nothing:
+        output.warn([str(nothing)], "note")
+        result = "[]" if dry_run else '{"cluster": null, "count": 0}'
+        return print(result if as_json else "0 jobs submitted.")
     output.warn(description.warnings)
     report_queued(queued, "job", as_json)
     if wait:

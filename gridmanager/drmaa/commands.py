@@ -15,7 +15,7 @@ from gridmanager.submit.errors import SourceLine
 from gridmanager.submit.sources import Sources
 from gridmanager.submit.statements import macro_name
 from gridmanager.submit.translation import INDEX, Setting, Translation
-from gridmanager.submit.values import double_quoted
+from gridmanager.submit.values import double_quoted, literal
 
 from . import const, timestamps
 from .errors import ConflictingAttributeValuesException, InvalidAttributeValueException
@@ -134,7 +134,7 @@ def _times(template: JobTemplate) -> Iterator[Row]:
 
 def _labels(template: JobTemplate) -> Iterator[Row]:
     yield "jobName", "batch_name", template.jobName and f'"{template.jobName}"'
-    yield "jobCategory", "MY.JobCategory", template.jobCategory and classads.quote(template.jobCategory)
+    yield "jobCategory", "MY.JobCategory", template.jobCategory and literal(template.jobCategory)
     if template.email and not template.blockEmail:
         yield "email", "notify_user", ",".join(template.email)
         yield "email", "notification", "always"

@@ -2,8 +2,8 @@
 
 from .assignments import attributes, command_ad
 from .description import Description
-from .errors import SubmitError
+from .errors import NoJobs, SubmitError
 from .preview import dry_run
 from .revision import revise
 
-__all__ = ["Description", "SubmitError", "attributes", "command_ad", "dry_run", "revise"]
+__all__ = ["Description", "NoJobs", "SubmitError", "attributes", "command_ad", "dry_run", "revise"]

@@ -6,19 +6,22 @@ from collections.abc import Iterable, Sequence
 
 import classads
 from classads.arguments import join_arguments
-from gridmanager.attributes import BY_COMMAND, DEFAULTS, INHERITED
+from gridmanager.attributes import BY_COMMAND, BY_NAME, DEFAULTS, INHERITED
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.locations import absolute
 
 from . import rules, unhonoured, values
 from .checks import FileChecks
-from .description import COMMAND_LINE, report_unhonoured, split_assignment
+from .description import COMMAND_LINE, split_assignment
 from .errors import SourceLine
 from .job import Ad, JobCommands
 from .macros import Macros
+from .needs import is_custom_resource
+from .review import check_commands
 from .sources import Sources
-from .template import ATTRIBUTE_NAME, AdTemplate, is_custom_resource
+from .spelling import meant
+from .template import ATTRIBUTE_NAME, AdTemplate
 
 
 def attributes(assignments: Sequence[str]) -> Ad:
@@ -26,7 +29,7 @@ def attributes(assignments: Sequence[str]) -> Ad:
 
     An empty value gives the attribute's default, or None if it has none.
     """
-    job = _job(assignments)
+    job = _job(assignments, is_partial=True)
     given = (BY_COMMAND.get(key) for key in job.macros.definitions if not job.text(key))
     emptied = {row.name: row.default for row in given if row and row.name}
     for key, definition in job.macros.definitions.items():
@@ -80,15 +83,15 @@ def _ad(job: JobCommands, always: Iterable[rules.Rule], defaults: Ad) -> Ad:
     return ad
 
 
-def _job(assignments: Sequence[str]) -> JobCommands:
+def _job(assignments: Sequence[str], is_partial: bool = False) -> JobCommands:
     macros = Macros({"dollar": "$"}, Sources(os.getcwd(), os.environ))
     try:
         for name, value in map(split_assignment, assignments):
             macros.define(name if is_command(name) else "MY." + name, value, COMMAND_LINE)
     except Invalid as error:
         raise COMMAND_LINE.error(error) from None
-    job = JobCommands(macros, COMMAND_LINE, _refuse)
-    report_unhonoured(job)
+    job = JobCommands(macros, COMMAND_LINE, _refuse, is_partial)
+    check_commands(job)
     return job
 
 
@@ -103,10 +106,10 @@ def is_command(name: str) -> bool:
         or key in unhonoured.IGNORED | set(unhonoured.REFUSED)
     ):
         return True
-    if name == key and (hint := unhonoured.suggestion(key)):
-        raise Invalid(f"{name}: not a command{hint} To set an attribute of this name, write +{name}")
-    if unhonoured.in_ignored_family(key):
-        raise Invalid(f"{name}: not honoured; remove it")
+    if name == key and (other := meant(key)):
+        raise Invalid(f"{name}: not a command; did you mean '{other}'? To set an attribute, write +{name}")
+    if key not in BY_NAME and (mend := unhonoured.family_mend(key)):
+        raise Invalid(f"{name}: not supported; {mend}")
     if not ATTRIBUTE_NAME.fullmatch(name):
         raise Invalid(f"{shown(name)} is neither a command nor an attribute's name")
     return False

@@ -26,7 +26,7 @@ _DOLLAR = chr(_MASKS[ord("$")])
 _PLAIN = {mask: chr(code) for code, mask in _MASKS.items()} | {ord(EMPTY): "", ord(_DOUBTFUL_SPACE): " "}
 _RUN = re.compile(f"[{EMPTY}-{chr(_FIRST + 127)}]+")
 _MACRO = re.compile(r"(\$\$?\w*\([^()]*\))")
-_IN_EXPRESSION = re.compile(r'"(?:[^"\\]|\\.)*"')
+_IN_EXPRESSION = re.compile(r'"([^"]*(?:(?<=\\)"(?!\Z)[^"]*)*)"')
 _SHELL_TOKEN = re.compile(rf"\\[^{EMPTY}-{chr(_FIRST + 127)}]|\$\(|['\")]|{_RUN.pattern}", re.DOTALL)
 
 
@@ -56,7 +56,11 @@ def for_ad(text: str) -> str:
 
 def in_expression(text: str) -> str:
     """Between double quotes a cell is text. Elsewhere it is part of the expression."""
-    return for_ad(_IN_EXPRESSION.sub(lambda literal: _escaped(literal[0], '"\\'), text)).replace("\n", "\\n")
+
+    def filled(found: re.Match[str]) -> str:
+        return values.literal(for_ad(found[1].replace('\\"', '"')), found.end() == len(text))
+
+    return for_ad(_IN_EXPRESSION.sub(filled, text))
 
 
 def converted(command: str, syntax: str, text: str) -> Any:
@@ -73,7 +77,7 @@ def converted(command: str, syntax: str, text: str) -> Any:
         return {plain(name): for_ad(value) for name, value in values.environment(text).items()}
     if syntax in ("remaps", "input_remaps"):
         text = _escaped(text, ";=\\")
-    text = in_expression(text) if syntax == "expression" else for_ad(text)
+    text = in_expression(text) if syntax in ("expression", "requirements") else for_ad(text)
     return getattr(values, syntax)(text) if text else None
 
 

@@ -2,12 +2,15 @@
 
 import functools
 import os
+import re
 import stat
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from gridmanager.client.paths import sandbox_name, split_list, split_remaps
+from gridmanager.attributes import BY_NAME, WRITTEN, paths
+from gridmanager.client.paths import paths_in, sandbox_name, split_list, split_remaps
 from gridmanager.errors import shown
+from gridmanager.home import Home
 from gridmanager.jobs.lists import split_plugins
 from gridmanager.jobs.locations import Location, is_url
 
@@ -17,6 +20,8 @@ from .transfers import KEY_FILES
 _REMEMBERED = 100_000
 _PLACEMENT = ("Iwd", "ShouldTransferFiles", "GridResource", "GridSite", "RemoteIwd")
 _ARRIVAL = ("TransferInput", "TransferInputRemaps", "PreserveRelativePaths")
+_WRITTEN = paths(WRITTEN)
+_ELSEWHERE = re.compile(r"([\w.@-]+):(.*)")
 
 Check = Callable[[JobCommands, Ad], None]
 
@@ -72,6 +77,8 @@ class FileChecks:
         self._allows = remember(lambda path, mode: os.access(locate(path), mode))
         self._checks: list[tuple[Check, tuple[str, ...]]] = [
             (self._initial_directory, ("Iwd",)),
+            (self._destinations, _WRITTEN),
+            (self._output_directory, ("Iwd", "OutputDirectory")),
             (self._program, ("Cmd", "TransferExecutable")),
             (self._stdin, (*_PLACEMENT, "In", "TransferIn")),
             (self._inputs, (*_PLACEMENT, *_ARRIVAL, "Cmd", "In")),
@@ -96,6 +103,32 @@ class FileChecks:
     def _initial_directory(self, job: JobCommands, ad: Ad) -> None:
         if not stat.S_ISDIR(self._mode(ad["Iwd"])):
             raise job.error("initialdir", f"there is no folder {shown(ad['Iwd'])}; create it first")
+
+    @functools.cached_property
+    def _sites(self) -> Collection[str]:
+        from gridmanager.config import Config  # which is slow to import
+
+        return Config.read(Home.find().config).sites
+
+    def _destinations(self, job: JobCommands, ad: Ad) -> None:
+        """`site:path`, as scp and `grid data copy` take it, would name a file on this computer."""
+        for name in (name for name in _WRITTEN if ":" in (ad.get(name) or "")):
+            for path in paths_in(name, ad[name]):
+                parts = None if is_url(path) else _ELSEWHERE.match(path)
+                if parts and ("@" in parts[1] or parts[2].startswith(("/", "~")) or parts[1] in self._sites):
+                    raise job.error(
+                        BY_NAME[name.lower()].command,
+                        f"{shown(path)} would be a file on this computer; send it on with `grid data copy` "
+                        f"or a DAG's transfer, or write {shown('./' + path)} if you mean that",
+                    )
+
+    def _output_directory(self, job: JobCommands, ad: Ad) -> None:
+        """It is made when the first file arrives."""
+        if path := _local(ad, ad.get("OutputDirectory")):
+            while not self._mode(path):
+                path = os.path.dirname(path)
+            if not stat.S_ISDIR(self._mode(path)) or not self._allows(path, os.W_OK):
+                raise job.error("output_directory", f"cannot write in {shown(path)}; choose another folder")
 
     def _program(self, job: JobCommands, ad: Ad) -> None:
         path = ad.get("Cmd")

@@ -10,13 +10,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import classads
-from gridmanager.attributes import BY_COMMAND, DEFAULTS, Universe
+from gridmanager.attributes import DEFAULTS, Universe
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.locations import absolute
 
-from . import limits, rules, unhonoured
+from . import limits, review, rules
 from .checks import FileChecks
-from .errors import SourceLine
+from .errors import NoJobs, SourceLine
 from .job import Ad, JobCommands
 from .macros import Macros
 from .queueing import QueueStatement
@@ -178,7 +178,10 @@ class Description:
         first: Ad = {}
         queued = 0
         last: QueueStatement | None = None
+        variables: list[str] = []
         for last in self._statements(macros):
+            variables += last.table.variables
+            macros.used.update(filter(review.is_setting, macros.definitions))
             if queued + last.count * len(last.selected) > limits.JOBS:
                 raise last.place.error(
                     f"this is over the limit of {limits.JOBS:,} jobs; submit them in parts"
@@ -187,7 +190,7 @@ class Description:
             for _ in _advance(macros, last, cluster, queued):
                 if plan is None:
                     job = JobCommands(macros, last.place, self._warn)
-                    report_unhonoured(job)
+                    review.check_commands(job)
                     macros.built_in["node"] = _NODE if job["universe"] == Universe.PARALLEL else ""
                     plan = AdTemplate(job, rules.ALWAYS, defaults)
                     own = plan.own()
@@ -215,10 +218,9 @@ class Description:
                 "there is no 'queue' statement; add 'queue' as the last line"
             )
         if not queued:
-            raise last.place.error(
-                "no job is queued; check the count, and that the list or pattern has items"
-            )
-        self._report_unused(macros)
+            cause = "its count is 0" if last.selected else "its list or pattern has no items"
+            raise NoJobs(last.place.say(f"no job is queued, as {cause}"))
+        review.check_leftovers(macros, self.lines(), variables, self._source, self._warn)
 
     def _statements(self, macros: Macros) -> Iterator[QueueStatement]:
         """Define the macros, and stop at each `queue` statement."""
@@ -240,25 +242,6 @@ class Description:
         if len(self.warnings) < _WARNINGS and (warning := place.say(message)) not in self.warnings:
             self.warnings.append(warning)
 
-    def _report_unused(self, macros: Macros) -> None:
-        for key, (name, _, place) in macros.definitions.items():
-            if len(self.warnings) == _WARNINGS:
-                return
-            if key in macros.used:
-                continue
-            if key in BY_COMMAND or key.startswith("my."):
-                self._warn(place, f"{name}: has no effect; is it after the last 'queue', or given twice?")
-            elif unhonoured.in_ignored_family(key) and not unhonoured.suggestion(key):
-                self._warn(place, f"{name}: not honoured, so the job runs without it")
-            else:
-                self._warn(
-                    place, f"{name}: not a command, and not used as a macro{unhonoured.suggestion(key)}"
-                )
-        for name in sorted(macros.undefined):
-            self._warn(
-                SourceLine(self._source), f"$({name}) is not defined, so it is empty; $({name}:) says so"
-            )
-
     def _built_in(self, cluster: int) -> dict[str, str]:
         today = time.localtime(self._time)
         system = platform.system().upper().replace("DARWIN", "MACOS")
@@ -276,14 +259,6 @@ class Description:
             "islinux": str(int(system == "LINUX")),
             "iswindows": "0",
         }
-
-
-def report_unhonoured(job: JobCommands) -> None:
-    for key in (*job.macros.definitions, *job.macros.items):
-        if key in unhonoured.REFUSED and job.text(key).lower() not in unhonoured.NO_OPS:
-            raise job.error(key, f"not supported; {unhonoured.REFUSED[key]}")
-        if key in unhonoured.IGNORED and job.text(key).lower() not in unhonoured.NO_OPS:
-            job.warn(key, "not honoured, so the job runs without it")
 
 
 def _sources(directory: str | os.PathLike[str] | None, environ: Mapping[str, str] | None) -> Sources:

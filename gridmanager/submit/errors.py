@@ -9,6 +9,10 @@ class SubmitError(UserError):
     """A submit description that cannot be queued. The message has the file, line, cause and mend."""
 
 
+class NoJobs(SubmitError):
+    """Its lists have no items, or its counts are 0. The description itself is right."""
+
+
 class SourceLine(NamedTuple):
     source: str
     line: int = 0

@@ -76,7 +76,7 @@ def _string(macros: MacroSource, body: str) -> str:
 def _eval(macros: MacroSource, body: str) -> str:
     text = _argument(macros, body)
     try:
-        value = classads.parse(text).evaluate()
+        value = classads.parse(text, "old").evaluate()
     except classads.ParseError:
         return text
     return value if isinstance(value, str) else _printed(value)

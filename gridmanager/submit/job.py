@@ -17,8 +17,16 @@ Ad = dict[str, Any]
 class JobCommands:
     """The commands' values for the job that the macros stand at: `job["request_memory"]`."""
 
-    def __init__(self, macros: Macros, place: SourceLine, warn: Callable[[SourceLine, str], None]) -> None:
+    def __init__(
+        self,
+        macros: Macros,
+        place: SourceLine,
+        warn: Callable[[SourceLine, str], None],
+        is_partial: bool = False,
+    ) -> None:
         self.macros = macros
+        self.is_partial = is_partial
+        """They are changes to a job whose other commands are not known."""
         self.directory = macros.directory
         self.environ = macros.environ
         self.place = place
@@ -26,9 +34,23 @@ class JobCommands:
         self._keys: dict[str, str] = {}
         for key in (*macros.definitions, *macros.items):
             if row := BY_COMMAND.get(key):
-                self._keys[row.command] = min(
-                    key, self._keys.get(row.command, key), key=functools.partial(self._precedence, row)
+                spellings = (key, self._keys.get(row.command, key))
+                self._keys[row.command], other = sorted(
+                    spellings, key=functools.partial(self._precedence, row)
                 )
+                if other != self._keys[row.command]:
+                    self._check_twin(other, self._keys[row.command])
+
+    def _check_twin(self, key: str, chosen: str) -> None:
+        macros = self.macros
+        if (
+            chosen not in macros.overrides
+            and not macros.refers_to(key)
+            and self._masked(key) != self._masked(chosen)
+        ):
+            raise self.error(
+                key, f"this is another name for '{chosen}', which is given too; keep one of them"
+            )
 
     @property
     def given(self) -> list[JobAttribute]:
@@ -49,6 +71,10 @@ class JobCommands:
             return getattr(values, row.syntax)(text) if text else None
         except Invalid as error:
             raise self.error(key, error) from None
+
+    def is_macro(self, name: str) -> bool:
+        """Whether another definition refers to this command's, which may then be meant for that alone."""
+        return self.macros.refers_to(self._keys.get(name, name))
 
     def has(self, key: str) -> bool:
         return key in self.macros.definitions or key in self.macros.items

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import random
 import re
+import time
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -95,6 +96,7 @@ class Macros:
         self.undefined: set[str] = set()
         self.varied = False
         self.built_in = built_in
+        self.now = int(built_in.get("submit_time") or time.time())
         self._in_file: dict[str, str] = {}
         self._fixed: dict[str, str | None] = {}
         self._this_job: dict[str, str] = {}

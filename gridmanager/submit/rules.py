@@ -8,13 +8,14 @@ import os
 import re
 from collections.abc import Callable
 
+import classads
 from classads import arguments as v2
 from gridmanager.attributes import INHERITED, Universe
 from gridmanager.errors import UserError
 from gridmanager.imports import library
 from gridmanager.jobs.locations import absolute
 
-from . import transfers, values
+from . import needs, transfers, values
 from .job import JobCommands
 
 Attributes = dict[str, object]
@@ -41,11 +42,11 @@ def universe(job: JobCommands) -> Attributes:
     if resource and code in (Universe.GRID, Universe.PARALLEL):
         ad["GridResource"] = resource
     elif resource:
-        job.warn("grid_resource", "not honoured in this universe; write 'universe = grid'")
+        raise job.error("grid_resource", "a job of this universe would not go there; write 'universe = grid'")
     if code == Universe.PARALLEL:
         ad |= {"MinHosts": machines, "MaxHosts": machines}
-    elif machines:
-        job.warn("machine_count", "not honoured in this universe; write 'universe = parallel'")
+    elif machines and machines > 1 and not job.is_macro("machine_count"):
+        raise job.error("machine_count", "a job of this universe has one node; write 'universe = parallel'")
     return ad
 
 
@@ -54,9 +55,13 @@ def program(job: JobCommands) -> Attributes:
         return transfers.describe(job, _iwd(job))
     path, transfer = job["executable"], job["transfer_executable"]
     if line := job["shell"]:
+        for name in job.macros.undefined:
+            if f"$({name})" in job.definition("shell").text:
+                mend = f"for the shell's own, write $(DOLLAR)({name}), and for an empty value $({name}:)"
+                raise job.error("shell", f"$({name}) is a macro that is not defined; {mend}")
         for name in ("executable", "arguments"):
-            if job[name]:
-                job.warn(name, "not honoured beside 'shell'; keep one of them")
+            if not job.is_macro(name) and job[name]:
+                raise job.error(name, "not honoured beside 'shell'; keep one of them")
         return {"Cmd": "/bin/sh", "Arguments": v2.join_arguments(["-c", line]), "TransferExecutable": False}
     if transfer is None:
         elsewhere = job["grid_resource"] or job["remote_initialdir"] or job.has("my.gridsite")
@@ -109,12 +114,17 @@ def event_log(job: JobCommands) -> Attributes:
 def transfer(job: JobCommands) -> Attributes:
     whether, when = job["should_transfer_files"], job["when_to_transfer_output"]
     if whether == "NO":
-        for name in ("transfer_input_files", "transfer_output_files"):
+        for name in ("transfer_input_files", "transfer_output_files", "output_directory"):
             if job[name]:
                 raise job.error(name, "nothing is transferred with 'should_transfer_files = NO'; remove one")
     if when and (whether == "NO" or (whether, when) == ("IF_NEEDED", "ON_EXIT_OR_EVICT")):
         raise job.error("when_to_transfer_output", f"{when} needs 'should_transfer_files = YES'")
-    return _given({"ShouldTransferFiles": whether, "WhenToTransferOutput": when})
+    if folder := job["output_directory"]:
+        if job["output_destination"]:
+            raise job.error("output_directory", "'output_destination' is given too; keep one of them")
+        if not whether and job["universe"] in Universe.BESIDE_THE_MANAGER:
+            raise job.error("output_directory", "in this universe it needs 'should_transfer_files = YES'")
+    return _given({"ShouldTransferFiles": whether, "WhenToTransferOutput": when, "OutputDirectory": folder})
 
 
 def status(job: JobCommands) -> Attributes:
@@ -137,7 +147,7 @@ def retries(job: JobCommands) -> Attributes:
         {
             "JobMaxRetries": _DEFAULT_RETRIES if limit is None else limit,
             "JobSuccessExitCode": success,
-            "OnExitRemove": values.expression(" || ".join(endings)),
+            "OnExitRemove": classads.parse(" || ".join(endings)),
         }
     )
 
@@ -178,6 +188,8 @@ def _discovered_token(job: JobCommands) -> str:
 def _given(ad: Attributes) -> Attributes:
     return {name: value for name, value in ad.items() if value is not None}
 
+
+time_limit, deferral, gpus = needs.time_limit, needs.deferral, needs.gpus
 
 ALWAYS = (initial_directory, program, status)
 """The rules that every new job needs, whatever its description leaves out."""

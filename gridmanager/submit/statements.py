@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gridmanager.errors import Invalid, shown
 
-from . import limits, queueing, values
+from . import limits, queueing, use, values
 from .errors import SourceLine
 from .macros import Macros
 from .sources import Sources
@@ -74,6 +74,7 @@ class _Lines:
 
 @dataclass
 class _Branch:
+    place: SourceLine
     active: bool
     settled: bool
     in_else: bool = False
@@ -98,7 +99,7 @@ class Interpreter:
             active = not branches or branches[-1].active
             try:
                 if match := _CONDITION.fullmatch(line):
-                    self._branch(branches, match[1].lower(), match[2] or "")
+                    self._branch(branches, match[1].lower(), match[2] or "", place)
                 elif match := _ASSIGNMENT.fullmatch(line):
                     name, sign, value = match.groups()
                     if sign == "@=":
@@ -120,21 +121,23 @@ class Interpreter:
             except Invalid as error:
                 raise place.error(error) from None
         if branches:
-            self._warn(SourceLine(source), "an 'if' is still open at the end of the file; add 'endif'")
+            message = "an 'if' is still open at the end of the file; add 'endif'"
+            if skipped := next((branch for branch in branches if not branch.active), None):
+                raise skipped.place.error(message)
+            self._warn(SourceLine(source), message)
 
     def _define(self, name: str, value: str, place: SourceLine) -> None:
         if name.lower() == "queue":
             raise Invalid(f"'queue' takes no '='; write {shown('queue ' + value)}")
         if name.lower() in ("cluster", "process"):
-            self._warn(place, f"{name}: not honoured, because $({name}) is part of the job's id; rename it")
-            return
+            raise Invalid(f"{name}: $({name}) is part of the job's id, and cannot be set; rename it")
         self._macros.define(macro_name(self._macros.expand(name)), value, place)
 
-    def _branch(self, branches: list[_Branch], word: str, condition: str) -> None:
+    def _branch(self, branches: list[_Branch], word: str, condition: str, place: SourceLine) -> None:
         if word.startswith("else") and word.endswith("if"):
             word = "elif"
         if word == "if":
-            branches.append(_Branch(active=False, settled=bool(branches) and not branches[-1].active))
+            branches.append(_Branch(place, active=False, settled=bool(branches) and not branches[-1].active))
         elif not branches:
             raise Invalid(f"'{word}' has no 'if' before it; add one or remove this line")
         if word in ("else", "endif") and condition and not condition.startswith("#"):
@@ -183,11 +186,10 @@ class Interpreter:
     def _directive(
         self, word: str, options: str, text: str, place: SourceLine, depth: int
     ) -> Iterator[queueing.QueueStatement]:
-        text = self._macros.expand(text).strip()
+        if word != "use" or text.startswith("$"):  # a template's arguments expand when a job is made
+            text = self._macros.expand(text).strip()
         if word == "error":
             raise Invalid(text or "the file stops here with an 'error' statement")
-        if word == "use":
-            raise Invalid("'use' needs a pool's templates; put the commands in a file and 'include' it")
         if word == "warning":
             self._warn(place, text)
             return
@@ -197,7 +199,12 @@ class Interpreter:
                 f"includes go past the limit of {limits.INCLUDE_DEPTH} deep or {limits.INCLUDES:,} in all; "
                 "check whether a file includes itself"
             )
-        yield from self.run(self._included(self._macros.expand(options), text), text, depth + 1)
+        options = self._macros.expand(options)
+        if word == "use":
+            for path, lines in use.templates(options, text, self._sources):
+                yield from self.run(lines, path, depth + 1)
+        else:
+            yield from self.run(self._included(options, text), text, depth + 1)
 
     def _included(self, options: str, name: str) -> list[str]:
         match = _INCLUDE_OPTIONS.fullmatch(options)

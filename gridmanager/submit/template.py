@@ -5,16 +5,18 @@ import re
 from collections.abc import Callable, Iterable
 
 import classads
-from gridmanager.attributes import BY_COMMAND, BY_NAME, JobAttribute
+from gridmanager.attributes import BY_NAME, JobAttribute
 from gridmanager.errors import Invalid
 from gridmanager.jobs.locations import absolute
 
-from . import rules, values
+from . import needs, rules, values
 from .job import Ad, JobCommands
-from .unhonoured import suggestion
 
 ATTRIBUTE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
-_SET_BY_MANAGER = frozenset({"clusterid", "procid", "owner", "qdate", "jobstatus", "jobsubmitfile"})
+_SET_BY_MANAGER = frozenset({"clusterid", "procid", "owner", "qdate", "jobsubmitfile"})
+_RULES_OF_ATTRIBUTES = dict.fromkeys(needs.TIME_ATTRIBUTES, needs.time_limit) | {
+    "my.deferraltime": needs.deferral
+}
 _RAW_FORMS: dict[str, Callable[[str], object]] = {
     "Arguments": lambda text: values.arguments(values.double_quoted(text)),
     "Environment": lambda text: values.environment(values.double_quoted(text)) and text,
@@ -56,17 +58,14 @@ class AdTemplate:
 def _steps(job: JobCommands, always: Iterable[rules.Rule]) -> list[rules.Rule]:
     """The rules for the commands that are given. A later one overrides an earlier one's attributes."""
     keys = dict.fromkeys((*job.macros.definitions, *job.macros.items))
+    combined = [*always, *(getattr(rules, row.rule) for row in job.given if row.rule)]
+    combined += (_RULES_OF_ATTRIBUTES[key] for key in keys if key in _RULES_OF_ATTRIBUTES)
+    combined += (needs.custom_resources for key in keys if needs.is_custom_resource(key))
     return [
         *(functools.partial(_plain, row) for row in job.given if not row.rule),
-        *dict.fromkeys([*always, *(getattr(rules, row.rule) for row in job.given if row.rule)]),
-        *(functools.partial(_custom_resource, key) for key in keys if is_custom_resource(key)),
+        *dict.fromkeys(combined),
         *(functools.partial(_custom_attribute, key) for key in keys if key.startswith("my.")),
     ]
-
-
-def is_custom_resource(key: str) -> bool:
-    tag = key.removeprefix("request_")
-    return tag != key and len(tag) > 1 and key not in BY_COMMAND and bool(ATTRIBUTE_NAME.fullmatch(tag))
 
 
 def _plain(row: JobAttribute, job: JobCommands) -> Ad:
@@ -74,23 +73,16 @@ def _plain(row: JobAttribute, job: JobCommands) -> Ad:
     return {} if value is None else {row.name: value}
 
 
-def _custom_resource(key: str, job: JobCommands) -> Ad:
-    text = job.text(key)
-    try:
-        value = values.expression(text) if text else None
-    except Invalid as error:
-        raise job.error(key, f"{error}{suggestion(key)}") from None
-    if hint := suggestion(key):
-        job.warn(key, f"asks for a custom resource{hint}")
-    elif value is not None:
-        job.warn(key, "no site or slot counts this resource; to choose by it, name it in 'requirements'")
-    return {} if value is None else {"Request" + job.definition(key).name[len("request_") :]: value}
-
-
 def _custom_attribute(key: str, job: JobCommands) -> Ad:
     name, text = job.definition(key).name[len("MY.") :], job.text(key)
     if not ATTRIBUTE_NAME.fullmatch(name):
         raise job.error(key, "that is not an attribute's name; use letters, digits and underscores")
+    if key == "my.jobstatus":
+        raise job.error(key, "the queue sets this attribute; to queue the job held, write 'hold = true'")
+    if key == "my.deferraltime":  # which its rule settles
+        return {}
+    if key in needs.TIME_ATTRIBUTES and values.constant(text) is classads.ERROR:  # such as 90m
+        return {name: text}
     if name.lower() in _SET_BY_MANAGER:
         job.warn(key, "not honoured, because the queue sets this attribute")
         return {}

@@ -1,76 +1,127 @@
-"""HTCondor's commands that are not honoured, so that none of them passes in silence.
+"""HTCondor's commands and the well-known attributes that we do not honour, so that none passes in silence.
 
-A row in the table of attributes overrides these lists.
+One whose loss would change what runs is refused, with what to do instead. The others are ignored.
 """
 
-import difflib
-from functools import cache
+CONTAINERS = "give the site a route with an 'image', or start the container from the job's own script"
+_SCRIPT = "do that in the job's own script"
+_STOPPING = "a job is stopped by SIGTERM with a short wait, so trap that, or use 'checkpoint_exit_code'"
+_REPEATING = "use 'deferral_time' for one run, or have cron run `grid submit`"
+_INPUTS = "list the files in 'transfer_input_files'"
+_NOOP = "leave such jobs out of the queue statement, or mark a DAG's node NOOP"
+_GROWING = (
+    "write 'request_memory = ifThenElse(isUndefined(MemoryUsage), 2048, 2 * MemoryUsage)' "
+    "and 'periodic_release = HoldReasonCode == 34'"
+)
+_TOKENS = "name a token with 'scitokens_file'"
+_OPTIONS = "pass the site's own options in 'batch_extra_submit_args'"
+_CLOUDS = "run jobs on a host that you can log in to, added with `grid site add`"
 
-from gridmanager.attributes import ATTRIBUTES, BY_COMMAND
 
-_CONTAINERS = "start the container from the job's own script"
-_MOVE = "use transfer_output_remaps, or copy the files in the job"
-_LATER = "submit with 'hold = true' and release the job when it is due"
+def _by_name(mends: dict[str, str]) -> dict[str, str]:
+    return {name: mend for names, mend in mends.items() for name in names.lower().split()}
 
-# Running the job without these would give other results. Each has its mend.
-REFUSED = {
-    key: mend
-    for keys, mend in {
-        "container_image docker_image": _CONTAINERS,
-        "output_directory checkpoint_destination": _MOVE,
-        "deferral_time cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week": _LATER,
+
+REFUSED = _by_name(
+    {
+        "container_image docker_image mount_under_scratch": CONTAINERS,
+        "cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week cron_window": _REPEATING,
+        "kill_sig hold_kill_sig remove_kill_sig kill_sig_timeout": _STOPPING,
+        "job_max_vacate_time want_graceful_removal": _STOPPING,
+        "jar_files public_input_files transfer_common_input stream_input": _INPUTS,
+        "noop_job skip_if_dataflow": _NOOP,
+        "stack_size core_size coresize": "call ulimit in the job's own script",
+        "encrypt_execute_directory primary_unix_group want_job_networking suspend_job_at_exec": _SCRIPT,
+        "parallel_script_shadow parallel_script_starter": _SCRIPT,
+        "retry_request_memory retry_request_memory_increase retry_request_memory_max": _GROWING,
+        "retry_request_disk": "ask for enough in 'request_disk'",
+        "use_oauth_services useoauthservices send_credential": _TOKENS,
         "arguments2 environment2": "drop the 2 from its name",
-        "jar_files public_input_files transfer_common_input": "list the files in transfer_input_files",
-        "noop_job skip_if_dataflow": "leave such jobs out of the queue statement",
-        "encrypt_execute_directory": "encrypt the data in the job",
-        "exit_requirements": "use on_exit_remove",
-    }.items()
-    for key in keys.split()
-    if key not in BY_COMMAND
+        "checkpoint_destination": "checkpoints are kept on this computer; remove it",
+        "concurrency_limits_expr": "name the limits in 'concurrency_limits'",
+        "erase_output_and_error_on_restart": "a job that starts afresh has fresh streams; remove it",
+        "exit_requirements": "use 'on_exit_remove'",
+        "file_remaps append_files": "use 'transfer_input_remaps' and 'transfer_output_remaps'",
+        "max_transfer_input_mb max_transfer_output_mb": "name the files, or set the site's 'output_size'",
+        "next_job_start_delay": "space the jobs with 'deferral_time', or limit them with 'max_materialize'",
+        "periodic_vacate on_evict_checks": "use 'periodic_hold' with 'periodic_release'",
+        "run_as_owner": "a job runs as the user who logs in to its site; remove it",
+        "want_io_proxy": "there is no condor_chirp; use 'stream_output' or 'transfer_output_files'",
+    }
+)
+
+REFUSED_ATTRIBUTES = _by_name(
+    {
+        "SingularityImage ApptainerImage ContainerImage DockerImage WantContainer WantDocker": CONTAINERS,
+        "SingularityBind WantOS": CONTAINERS,
+        "REQUIRED_OS DESIRED_OpSyses": "write 'requirements = OpSysMajorVer == 9', or the like",
+        "DESIRED_Sites UNDESIRED_Sites": """write 'requirements = member(Site, {"a", "b"})' or the like""",
+        "CronMinute CronHour CronDayOfMonth CronMonth CronDayOfWeek": _REPEATING,
+        "KillSig HoldKillSig RemoveKillSig JobMaxVacateTime WantGracefulRemoval": _STOPPING,
+        "WantCheckpointSignal CheckpointSig SuccessCheckpointExitSignal CheckpointExitCode": _STOPPING,
+        "PreCmd PostCmd StackSize": _SCRIPT,
+        "IsNoopJob": _NOOP,
+        "Args": "use 'arguments'",
+        "Env": "use 'environment'",
+        "PeriodicVacate": REFUSED["periodic_vacate"],
+        "WantIOProxy": REFUSED["want_io_proxy"],
+        "OAuthServicesNeeded": _TOKENS,
+        "remote_queue remote_BatchQueue default_queue": "use 'batch_queue'",
+        "remote_NodeNumber NodeNumber remote_HostNumber HostNumber": "use 'machine_count' or 'request_cpus'",
+        "remote_SMPGranularity SMPGranularity xcount": "use 'request_cpus'",
+        "remote_GPUNumber GPUNumber": "use 'request_gpus'",
+        "maxMemory": "use 'request_memory'",
+        "remote_cerequirements CERequirements remote_GPUModel GPUModel": _OPTIONS,
+        "remote_WholeNodes WholeNodes WantWholeNode RequiresWholeMachine": _OPTIONS,
+    }
+)
+
+# A name of one of these families is taken for a command only if nothing refers to it as a macro.
+_REFUSED_BEGINNINGS = _by_name(
+    {
+        "container_ docker_ singularity_ apptainer_": CONTAINERS,
+        "azure_ cloud_label_ ec2_ gce_ vm_ xen_ wantnametag": _CLOUDS,
+        "arc_ nordugrid_ globus_ remote_": _OPTIONS,
+        "java_vm_ tool_daemon_": _SCRIPT,
+        "gs_": "use an HMAC key in 'aws_access_key_id_file' and 'aws_secret_access_key_file'",
+        "require_": "choose among machines with 'requirements'",
+        "transform_body_": REFUSED["on_evict_checks"],
+    }
+)
+_REFUSED_ENDINGS = _by_name(
+    {"_container_port _hostport": CONTAINERS, "_oauth_permissions _oauth_resource _oauth_options": _TOKENS}
+)
+
+# These ask for labels, records and tuning, or for what happens here anyway. The job runs the same without.
+_IGNORED = """
+    accounting_group accounting_group_user project_name nice_user batch_id jobset dagman_job_id dagman_log
+    allow_arguments_v1 allow_environment_v1 skip_filechecks copy_to_spool interactive_args
+    interactive_executable buffer_block_size buffer_files buffer_size compress_files fetch_files local_files
+    encrypt_input_files encrypt_output_files dont_encrypt_input_files dont_encrypt_output_files
+    cron_prep_time deferral_prep_time delegate_job_gsi_credentials_lifetime disk_usage image_size
+    memory_usage email_attributes job_ad_information_attrs job_machine_attrs job_machine_attrs_history_length
+    match_list_length keep_claim_idle leave_in_queue load_profile log_xml manifest manifest_dir
+    max_job_retirement_time noop_job_exit_code noop_job_exit_signal rendezvousdir starter_debug starter_log
+    submit_event_notes submit_event_notes_attrs submit_event_user_notes transfer_container ulog_execute_attrs
+    want_ads
+"""
+IGNORED = frozenset(_IGNORED.split())
+
+_NOTHING = ("false", "no", "never", "undefined", "any", '"any"', '""')
+# The values with which a command asks for what happens anyway, if they are not those.
+_USUAL = {
+    **dict.fromkeys(("kill_sig", "hold_kill_sig", "remove_kill_sig"), ("sigterm", "term", "15")),
+    **dict.fromkeys(("erase_output_and_error_on_restart", "want_job_networking", "run_as_owner"), ("true",)),
+    **dict.fromkeys(("core_size", "coresize", "next_job_start_delay"), ("0",)),
 }
 
-_IGNORED = """
-    accounting_group accounting_group_user allowed_execute_duration allowed_job_duration append_files
-    batch_id buffer_block_size buffer_files buffer_size compress_files concurrency_limits_expr copy_to_spool
-    core_size coresize cron_prep_time cron_window cuda_version dagman_job_id dagman_log deferral_prep_time
-    deferral_window delegate_job_gsi_credentials_lifetime disk_usage dont_encrypt_input_files
-    dont_encrypt_output_files email_attributes encrypt_input_files encrypt_output_files
-    erase_output_and_error_on_restart fetch_files file_remaps hold_kill_sig image_size interactive_args
-    interactive_executable job_ad_information_attrs job_machine_attrs job_machine_attrs_history_length
-    job_max_vacate_time jobset keep_claim_idle kill_sig kill_sig_timeout leave_in_queue load_profile
-    local_files log_xml manifest manifest_dir match_list_length materialize_max_idle max_idle
-    max_job_retirement_time max_materialize max_transfer_input_mb max_transfer_output_mb memory_usage
-    mount_under_scratch next_job_start_delay nice_user noop_job_exit_code noop_job_exit_signal
-    on_evict_checks parallel_script_shadow parallel_script_starter periodic_vacate
-    primary_unix_group project_name remove_kill_sig rendezvousdir run_as_owner stack_size starter_debug
-    starter_log stream_error stream_input stream_output suspend_job_at_exec transfer_container
-    ulog_execute_attrs use_oauth_services useoauthservices want_ads want_graceful_removal
-    want_io_proxy want_job_networking allow_arguments_v1 allow_environment_v1 skip_filechecks
-    require_gpus retry_request_disk retry_request_memory send_credential wantnametag
-"""
-IGNORED = frozenset(_IGNORED.split() - BY_COMMAND.keys())
 
-_IGNORED_BEGINNINGS = (
-    *("arc_", "aws_", "azure_", "cloud_label_", "container_", "docker_", "ec2_", "gce_", "gpus_m", "gs_"),
-    *("java_vm_", "remote_", "require_", "retry_request_", "s3_", "submit_event_", "tool_daemon_"),
-    *("transform_body_", "vm_", "xen_"),
-)
-_IGNORED_ENDINGS = ("_container_port", "_hostport", "_oauth_permissions", "_oauth_resource")
-
-# With these values, a command asks for nothing.
-NO_OPS = frozenset({"", "false", "never", "no"})
+def asks_nothing(key: str, text: str) -> bool:
+    return not text or text.lower() in _USUAL.get(key, _NOTHING)
 
 
-def in_ignored_family(key: str) -> bool:
-    """Whether a name that no macro refers to belongs to a cloud, container or other absent feature."""
-    return key.startswith(_IGNORED_BEGINNINGS) or key.endswith(_IGNORED_ENDINGS)
-
-
-@cache
-def suggestion(key: str) -> str:
-    """The end of a message about `key`, naming the command that it may be a slip for."""
-    prefix = "request_" if key.startswith("request_") else ""
-    known = (*(row.command for row in ATTRIBUTES if row.commands), *IGNORED, *REFUSED)
-    names = [name.removeprefix(prefix) for name in known if name.startswith(prefix)]
-    close = difflib.get_close_matches(key.removeprefix(prefix), names, 1, 0.66 if prefix else 0.78)
-    return f"; did you mean '{prefix}{close[0]}'?" if close else ""
+def family_mend(key: str) -> str | None:
+    """What to do instead, if the name belongs to a cloud, container or other absent feature."""
+    mends = [mend for start, mend in _REFUSED_BEGINNINGS.items() if key.startswith(start)]
+    mends += [mend for end, mend in _REFUSED_ENDINGS.items() if key.endswith(end)]
+    return mends[0] if mends else None

@@ -18,6 +18,9 @@ from gridmanager.jobs.lists import split_input_remaps, split_plugins
 from gridmanager.jobs.locations import Checksum, Location, is_url
 from gridmanager.jobs.notification import When, addresses
 
+from . import times
+from .unhonoured import CONTAINERS
+
 TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
@@ -26,6 +29,8 @@ _DOUBLE_QUOTED = re.compile(r'"((?:[^"]|"")*+)"')
 _BARE_QUOTE = re.compile(r'(?<!\\)"')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _LIMIT = re.compile(r"[a-z_]\w*(\.[a-z_]\w*)?(:[0-9]*\.?[0-9]+)?", re.ASCII)
+_FILE_NAME = re.compile(r"(?!(my|target)\.)[\w/-]+\.\w+", re.IGNORECASE)
+_VERSION = re.compile(r"([0-9]{1,6})(?:\.([0-9]{1,2}))?")
 _LOGIN = re.compile(r"([^\s@-][^\s]*@)?(\w[\w.-]*|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?")
 
 
@@ -41,18 +46,34 @@ def _refusing(mend: str = "") -> Iterator[None]:
 def constant(text: str) -> object:
     """The value of an expression outside any ad, or ERROR if it is not an expression."""
     try:
-        return classads.parse(text).evaluate()
+        return classads.parse(text, "old").evaluate()
     except classads.ParseError:
         return classads.ERROR
 
 
 def expression(text: str) -> object:
+    """As in condor_submit, a backslash escapes nothing but a double quote."""
     if _INTEGER.fullmatch(text) and text.lstrip("+-")[0] != "0":
         return int(text)
     try:
-        return classads.parse(text)
+        return classads.parse(text, "old")
     except classads.ParseError as error:
         raise Invalid(f"{shown(text)} is not an expression ({error}); text needs double quotes") from None
+
+
+def literal(text: str, is_last: bool = True) -> str:
+    """What `expression` reads as this text. Only at the expression's end can it close with a backslash."""
+    escaped = text.replace('"', '\\"')
+    return f'substr("{escaped} ", 0, -1)' if text.endswith("\\") and not is_last else f'"{escaped}"'
+
+
+def requirements(text: str) -> object:
+    if _FILE_NAME.fullmatch(unquoted(text)) and not isinstance(constant(text), float):
+        mend = "to send a file, list it in 'transfer_input_files', and install from it in the job's script"
+        raise Invalid(f"{shown(text)} is not a condition on machines; {mend}")
+    if isinstance(constant(text), str):
+        raise Invalid(f"{shown(text)} is text, which holds nowhere; remove the double quotes around it")
+    return expression(text)
 
 
 def number(text: str) -> float:
@@ -152,7 +173,18 @@ kibibytes, mebibytes = _size("K"), _size("M")
 
 
 def seconds(text: str) -> object:
-    return amount(text, "3600 (seconds) or 2 * 60 * 60")
+    if (typed := times.duration(text)) is not None:
+        return typed
+    bare = unquoted(text)
+    return int(bare) if re.fullmatch("[0-9]{1,18}", bare) else amount(text, "90m, 1:30:00 or 5400")
+
+
+def cuda_version(text: str) -> int:
+    """As NVIDIA encodes it: 12.1 is 12010."""
+    if not (version := _VERSION.fullmatch(unquoted(text))):
+        raise Invalid(f"{shown(text)} is not a version; write one such as 12.1")
+    major = int(version[1])
+    return major if major >= 1000 else 1000 * major + 10 * int(version[2] or 0)
 
 
 def unquoted(text: str) -> str:
@@ -256,7 +288,8 @@ def universe(text: str) -> int:
     for name, code in UNIVERSES.items():
         if text.lower() in (name, str(code)):
             return code
-    raise Invalid(f"the {shown(text)} universe is not supported; use {', '.join(UNIVERSES)}")
+    mend = CONTAINERS if text.lower() in ("container", "docker") else f"use {', '.join(UNIVERSES)}"
+    raise Invalid(f"the {shown(text)} universe is not supported; {mend}")
 
 
 def grid_resource(text: str) -> str:

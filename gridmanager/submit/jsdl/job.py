@@ -3,12 +3,11 @@
 import math
 from collections.abc import Iterator
 
-import classads
 from classads.arguments import join_arguments, join_environment
 from gridmanager.errors import shown
 
 from ..translation import Setting, Translation
-from ..values import double_quoted
+from ..values import double_quoted, literal
 from . import resources
 from .document import Element, parse
 from .files import JsdlFiles, Paths
@@ -44,7 +43,7 @@ def _labels(job: Element) -> Iterator[Setting]:
         yield Setting("batch_project", f'"{project.text}"', project.place)
     if (labels := job.find("JobIdentification")) and (notes := labels.all("JobAnnotation")):
         text = "\n".join(note.content.strip() for note in notes)
-        yield Setting("MY.JobAnnotation", classads.quote(text), notes[0].place)
+        yield Setting("MY.JobAnnotation", literal(text), notes[0].place)
 
 
 def _process(posix: Element, paths: Paths) -> Iterator[Setting]:

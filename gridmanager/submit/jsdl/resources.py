@@ -9,6 +9,7 @@ import classads
 from gridmanager.errors import shown
 
 from ..translation import Setting
+from ..values import literal
 from .document import Element
 
 _NUMBER = re.compile(r"\+?(?:(?:[0-9]{1,30}(?:\.[0-9]{0,30})?|\.[0-9]{1,30})(?:[eE][-+]?[0-9]{1,3})?|INF)")
@@ -66,7 +67,7 @@ def settings(resources: Element, memory_limit: Element | None) -> Iterator[Setti
 
 def _requirements(resources: Element) -> Iterator[str]:
     if hosts := resources.find("CandidateHosts"):
-        names = ", ".join(classads.quote(host.text) for host in hosts.all("HostName"))
+        names = ", ".join(literal(host.text, is_last=False) for host in hosts.all("HostName"))
         tests = (f'member(TARGET.{name} ?: "", {{{names}}})' for name in ("Site", "Host", "Machine"))
         yield f"({' || '.join(tests)})"
     if system := resources.find("OperatingSystem", "OperatingSystemType", "OperatingSystemName"):

@@ -30,7 +30,7 @@ def test_attributes(assignment, ad):
         ("request_memory", "KEY=VALUE"),
         ("request_memory=2 gigs", "not an amount"),
         ("batch_qeue=long", "did you mean 'batch_queue'"),
-        ("nice_user=true", "not honoured"),
+        ("nice_user=true", "has no effect"),
         ("JobStatus=4", "the queue sets this"),
         ("output=out.$(Process)", "outside a submit file"),
     ],

@@ -1,0 +1,80 @@
+"""Refuses the definitions that were meant to do something, and would do nothing."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable
+
+from gridmanager.attributes import BY_COMMAND
+
+from . import unhonoured
+from .errors import SourceLine
+from .job import JobCommands
+from .macros import Macros
+from .spelling import meant
+
+_MENTION = re.compile(r"\$\w*\(([^()]*)|\bdefined\s+([\w.]+)", re.IGNORECASE)
+_ABSENT_ATTRIBUTES = re.compile(r"\b(MachineAttr\w+\d|LastMatchName\d+)\b", re.IGNORECASE)
+
+
+def check_commands(job: JobCommands) -> None:
+    """Before the first job of a `queue` statement."""
+    macros = job.macros
+    for key in (*macros.definitions, *macros.items):
+        attribute = key.startswith("my.") and unhonoured.REFUSED_ATTRIBUTES.get(key.removeprefix("my."))
+        if mend := attribute or unhonoured.REFUSED.get(key):
+            macros.varied = False
+            if not unhonoured.asks_nothing(key, job.text(key)) or macros.varied:
+                raise job.error(key, f"not supported; {mend}")
+        elif key in unhonoured.IGNORED and not (
+            macros.refers_to(key) or unhonoured.asks_nothing(key, job.text(key))
+        ):
+            charged = key in ("accounting_group", "project_name")
+            job.warn(key, "has no effect here" + "; a site charges 'batch_project'" * charged)
+    if found := _ABSENT_ATTRIBUTES.search(str(job["requirements"])):
+        mend = "to stay off the last machine, write 'Machine =!= LastRemoteHost'"
+        raise job.error("requirements", f"{found[0]} is never set; {mend}")
+
+
+def check_leftovers(
+    macros: Macros,
+    lines: Iterable[str],
+    variables: Iterable[str],
+    source: str,
+    warn: Callable[[SourceLine, str], None],
+) -> None:
+    """After the last job. `lines` has all the text, and `variables` are those of the `queue` statements."""
+    unused = {key: given for key, given in macros.definitions.items() if key not in macros.used}
+    mentioned = _mentioned(lines) if unused or macros.undefined else set()
+    spare = [key for key in (*unused, *variables) if key not in mentioned and key not in BY_COMMAND]
+    for name in sorted(macros.undefined):
+        if close := difflib.get_close_matches(name.lower(), [*spare, *macros.built_in], 1, 0.82):
+            raise SourceLine(source).error(
+                f"$({name}) is not defined; did you mean $({close[0]})? For an empty value, write $({name}:)"
+            )
+        warn(SourceLine(source), f"$({name}) is not defined, so it is empty; $({name}:) says so")
+    for key, (name, text, place) in unused.items():
+        if is_setting(key):
+            if key not in mentioned:
+                raise place.error(f"{name}: no job gets this, as no 'queue' follows it; move it above one")
+        elif key in mentioned or key in unhonoured.IGNORED:
+            continue
+        elif command := meant(key):
+            raise place.error(f"{name}: not a command, and not used as a macro; did you mean '{command}'?")
+        elif mend := unhonoured.family_mend(key):
+            if not unhonoured.asks_nothing(key, text):
+                raise place.error(f"{name}: not supported; {mend}")
+        else:
+            warn(place, f"{name}: not a command, and not used as a macro")
+
+
+def is_setting(key: str) -> bool:
+    """Whether it is a command or an attribute, rather than only a macro."""
+    return key in BY_COMMAND or key.startswith(("my.", "request_")) or key in unhonoured.REFUSED
+
+
+def _mentioned(lines: Iterable[str]) -> set[str]:
+    """The names that may be macros' anywhere in the text, even in a branch that was not taken."""
+    text = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
+    return {
+        name.lower() for found in _MENTION.findall(text) for name in re.findall(r"[\w.]+", "".join(found))
+    }
