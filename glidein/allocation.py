@@ -15,6 +15,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from glidein.system import GPU_QUERY, distribution, gpu_properties
+
 _CPU_VARIABLES = ("SLURM_CPUS_ON_NODE", "NCPUS", "PBS_NUM_PPN")
 
 
@@ -64,6 +66,12 @@ class Allocation:
             "Memory": self.memory,
             "Disk": self.disk,
             "GPUs": len(self.gpus),
+            **distribution(_os_release()),
+            **(
+                gpu_properties(_output(*GPU_QUERY), _output("nvidia-smi", "-q"), self.gpus)
+                if self.gpus
+                else {}
+            ),
         }
 
 
@@ -84,6 +92,12 @@ def launchers(command: list[str]) -> list[list[str]]:
         hosts = _first_words(env["PE_HOSTFILE"])
         return [["qrsh", "-inherit", "-noshell", host, *command] for host in dict.fromkeys(hosts)]
     return [command]
+
+
+def _os_release() -> str:
+    with contextlib.suppress(OSError), open("/etc/os-release", errors="replace") as file:
+        return file.read()
+    return ""
 
 
 def _first_words(path: str) -> list[str]:

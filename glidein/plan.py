@@ -69,7 +69,7 @@ class _Required(TypedDict):
     outputs: list[str] | None
     """None stands for all that is new or changed in the sandbox."""
     request: dict[str, Any]
-    """cpus, memory_mb, gpus, nodes, seconds, queue, project, options, avoid."""
+    """cpus, memory_mb, gpus, nodes, seconds, queue, project, options, avoid; perhaps only and resources."""
     restart_code: int | None
     """An exit code by which the program says that it has saved its state, and is to be started again."""
     setup: str | None
@@ -88,6 +88,8 @@ class Launch(_Required, total=False):
     """The bytes and files of undeclared outputs that go home. The rest stays in the site's folder, if any."""
     checkpoint: dict[str, Any]
     """For the wrapper: the `files` to save, and whether also `on_evict`. CHECKPOINT may be among `inputs`."""
+    start_by: int
+    """The time after which it must not start."""
     fetches: bool
     """FETCH_FOLDER is among `inputs`."""
     wrapper: list[str]
@@ -136,7 +138,7 @@ def directory(launch: Launch, sandbox: str) -> str:
 def steps(launch: Launch) -> list[str]:
     wanted = {
         "fetch": launch.get("fetches"),
-        "prepare": _places_inputs(launch) or "hooks" in launch,
+        "prepare": _places_inputs(launch) or "hooks" in launch or "start_by" in launch,
         "start": True,
         "finish": launch.get("wrapper") or "hooks" in launch,
     }
@@ -248,6 +250,8 @@ def _fetch(launch: Launch) -> Iterator[str]:
 
 
 def _prepare(launch: Launch) -> Iterator[str]:
+    if "start_by" in launch:
+        yield f'[ "$(date +%s)" -le {launch["start_by"]:d} ] || gm_fail "it has missed its deferral_window"'
     yield _enter(launch)
     if _places_inputs(launch):
         program = launch["program"] if launch["program_is_input"] else launch["tag"]

@@ -185,7 +185,7 @@ ATTRIBUTES = (
     Row("HoldReason", remote=TEXT, editable=False),
     Row("HoldReasonCode", remote=NUMBER, editable=False),
     Row("DeferralTime", "deferral_time", "text", NUMBER, rule="deferral"),
-    Row("DeferralWindow", "deferral_window", "seconds", NUMBER),
+    Row("DeferralWindow", "deferral_window", "seconds", NUMBER, rule="deferral"),
     Row("JobMaterializeMaxIdle", "max_idle materialize_max_idle", "positive", NUMBER),
     Row("JobMaterializeLimit", "max_materialize", "integer", NUMBER),
     Row("TimerRemove", remote=NUMBER),

@@ -26,6 +26,7 @@ from gridmanager.sandbox.environments import Environments
 from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.snapshots import Snapshots
 from gridmanager.sandbox.spools import Spools
+from gridmanager.sandbox.streaming import Streamer
 from gridmanager.scheduling.blackholes import BlackHoleDetector
 from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.periodic import Periodic
@@ -99,6 +100,7 @@ class Manager:
             self.tasks.keep(work)
         self.tasks.keep(self.snapshots.collector.run)
         self.tasks.keep(self.environments.run)
+        self.tasks.keep(Streamer(self.queue, self.store, self.places.peek).run)
 
     def is_awaited(self, cluster: int) -> bool:
         return any(covers(cluster) for covers in self.waits)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,6 +16,7 @@ from typing import Any, ClassVar
 
 OVERTIME = "gridmanager: the job used up its time"
 """Ends a task's log, as the helper reads it, if the wrapper saw the time run out."""
+NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,11 @@ class Request:
     options: tuple[str, ...] = ()
     """Further words for the submit command."""
     avoid: tuple[str, ...] = ()
-    """Nodes that fail every job. A dialect that cannot exclude nodes ignores them."""
+    """Nodes to stay off. PBS cannot, and is given only those that fail every job, which it ignores."""
+    only: tuple[str, ...] = ()
+    """If any, the nodes to choose among. PBS is given exactly as many as it needs."""
+    resources: tuple[str, ...] = ()
+    """`NAME=COUNT` for each custom resource, on each node."""
     parked: bool = False
     """For the site's glide-ins to take, rather than for the scheduler."""
 
@@ -163,7 +169,7 @@ class Dialect(ABC):
         """Attributes for the site's ad, as many as the output gives.
 
         BatchVersion, Queues (a list), DefaultQueue, TotalCpus, IdleCpus, and the most that one node offers:
-        Cpus, Memory (MiB), GPUs. A dialect may add its own.
+        Cpus, Memory (MiB), GPUs. NodeGroups comes from `node_groups`. A dialect may add its own.
         """
 
     def explain(self, log: str) -> Ending | None:
@@ -198,10 +204,20 @@ class PatternDialect(Dialect):
         return next((ending for pattern, ending in self.endings if re.search(pattern, log)), None)
 
 
-def capacity(nodes: Collection[Sequence[int]]) -> dict[str, int]:
+def capacity(nodes: Mapping[str, Sequence[int]]) -> dict[str, Any]:
     """Attributes for the site's ad, from each node's cores, idle cores, MiB and GPUs."""
     if not nodes:
         return {}
-    cpus, idle, memory, gpus = zip(*nodes, strict=True)
+    cpus, idle, memory, gpus = zip(*nodes.values(), strict=True)
     largest = {"Cpus": max(cpus), "Memory": max(memory), "GPUs": max(gpus)}
-    return {"TotalCpus": sum(cpus), "IdleCpus": sum(idle), **largest}
+    sizes = {name: {"Cpus": each[0], "Memory": each[2], "GPUs": each[3]} for name, each in nodes.items()}
+    return {"TotalCpus": sum(cpus), "IdleCpus": sum(idle), **largest, **node_groups(sizes)}
+
+
+def node_groups(sizes: Mapping[str, Mapping[str, int]]) -> dict[str, Any]:
+    """NodeGroups: for each kind of node, its Cpus, Memory and GPUs where known, and its Names."""
+    groups = defaultdict(list)
+    for name in filter(NODE_NAME.fullmatch, sizes):
+        groups[tuple(sizes[name].items())].append(name)
+    listed = [dict(size) | {"Names": ",".join(names)} for size, names in groups.items()]
+    return {"NodeGroups": listed} if listed else {}

@@ -9,7 +9,16 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
-from backends.dialects.base import Ending, Entry, PatternDialect, Phase, Request, Submission, capacity
+from backends.dialects.base import (
+    NODE_NAME,
+    Ending,
+    Entry,
+    PatternDialect,
+    Phase,
+    Request,
+    Submission,
+    capacity,
+)
 from gahp.dialects import JOB_VARIABLES
 
 STATES = {
@@ -26,6 +35,7 @@ STATES = {
 HELD_ON_PURPOSE = {"1", "15"}
 HELD_AT_LIMIT = {"34": Ending.MEMORY_LIMIT, "46": Ending.TIME_LIMIT, "47": Ending.TIME_LIMIT}
 _ATTRIBUTES = "ClusterId,ProcId,JobStatus,JobBatchName,HoldReason,HoldReasonCode"
+_MACHINE_NAMES = ("TARGET.Machine", 'split(TARGET.Machine, ".")[0]')
 # A submit description expands macros in every value, and has no way to quote them.
 _PLAIN = re.compile(r"[\w.@:/+-]+( [\w.@:/+-]+)*", re.A)
 
@@ -100,8 +110,11 @@ class HTCondor(PatternDialect):
         if request.project:
             attribute, project = self.settings["project_attribute"], _plain(request.project)
             yield f'MY.{_plain(attribute)} = "{project}"' if attribute else f"accounting_group = {project}"
-        if nodes := ",".join(filter(_PLAIN.fullmatch, request.avoid)):
-            yield f'requirements = !stringListIMember(split(TARGET.Machine, ".")[0], "{nodes}")'
+        for name, _, count in (resource.partition("=") for resource in request.resources):
+            yield f"request_{_plain(name)} = {_plain(count)}"
+        if names := list(filter(NODE_NAME.fullmatch, request.only or request.avoid)):
+            tests = (f'stringListIMember({form}, "{",".join(names)}")' for form in _MACHINE_NAMES)
+            yield f"requirements = {'' if request.only else '!'}({' || '.join(tests)})"
 
     def parse_submit(self, output: str, count: int) -> list[str] | None:
         clusters = re.findall(r"^(\d+)\.0 - \d+\.\d+\s*$", output, re.M | re.A)
@@ -144,7 +157,7 @@ class HTCondor(PatternDialect):
         for name, state, cpus, total, memory, gpus in slots:
             idle[name] += int(cpus) if state == "Unclaimed" else 0
             machines[name] = (int(total), idle[name], int(memory), int(gpus))
-        return facts | capacity(machines.values())
+        return facts | capacity(machines)
 
 
 def _plain(text: str) -> str:

@@ -9,7 +9,16 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
 
-from backends.dialects.base import Ending, Entry, PatternDialect, Phase, Request, Submission
+from backends.dialects.base import (
+    NODE_NAME,
+    Ending,
+    Entry,
+    PatternDialect,
+    Phase,
+    Request,
+    Submission,
+    node_groups,
+)
 from gahp.dialects import JOB_VARIABLES
 
 # Left alone, LSF's commands retry for ever while the master is down or a job limit is reached.
@@ -92,11 +101,14 @@ class Lsf(PatternDialect):
 
     def _requirement(self, request: Request) -> str:
         sections = []
-        if nodes := [node for node in request.avoid if re.fullmatch(r"[\w.-]+", node, re.A)]:
-            sections.append("select[{}]".format(" && ".join(f"hname!='{node}'" for node in nodes)))
-        given = " ".join(request.options)
+        test, joint = ("==", " || ") if request.only else ("!=", " && ")
+        if nodes := list(filter(NODE_NAME.fullmatch, request.only or request.avoid)):
+            sections.append("select[{}]".format(joint.join(f"hname{test}'{node}'" for node in nodes)))
+        given, usage = " ".join(request.options), list(request.resources)
         if request.memory_mb and not re.search(r"rusage\[[^]]*\bmem=", given):
-            sections.append(f"rusage[mem={self._memory(request.memory_mb, request.cpus)}]")
+            usage.insert(0, f"mem={self._memory(request.memory_mb, request.cpus)}")
+        if usage:
+            sections.append(f"rusage[{':'.join(usage)}]")
         if "span[" not in given:
             sections.append("span[hosts=1]" if request.nodes == 1 else f"span[ptile={request.cpus}]")
         return " ".join(sections)
@@ -152,6 +164,12 @@ class Lsf(PatternDialect):
             facts["Cpus"] = max(int(slots) for _, slots, _ in hosts)
             facts["TotalCpus"] = sum(int(slots) for _, slots, _ in hosts)
             facts["IdleCpus"] = sum(max(int(n) - int(used), 0) for state, n, used in hosts if state == "ok")
-        if sizes := find(r"^host (?:\S+ +){5}(\d{1,12}(?:\.\d+)?)([KMGT])"):
-            facts["Memory"] = max(int(float(size) * _MEBIBYTES[unit]) for size, unit in sizes)
-        return facts
+        sizes = find(r"^host (\S+) +(?:\S+ +){4}(\d{1,12}(?:\.\d+)?)([KMGT])")
+        if memory := {name: int(float(size) * _MEBIBYTES[unit]) for name, size, unit in sizes}:
+            facts["Memory"] = max(memory.values())
+        nodes = {
+            name: ({"Cpus": int(slots)} if slots else {})
+            | ({"Memory": memory[name]} if name in memory else {})
+            for name, slots in find(r"^slots (?!HOST_NAME )(\S+) +\S+ +\S+ +(\d{0,9})")
+        }
+        return facts | node_groups(nodes)

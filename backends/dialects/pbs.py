@@ -66,6 +66,11 @@ class Pbs(PatternDialect):
             # The user's own way of asking should win.
             if not any(re.search(rf"(^|-l|,){resource.split('=')[0]}=", word) for word in request.options):
                 words += ["-l", resource]
+            elif resource.startswith(("select=", "nodes=")) and (request.only or request.resources):
+                raise ValueError(
+                    "a -l select or -l nodes of your own would replace the job's nodes and custom resources; "
+                    "remove one or the other"
+                )
         if request.queue:
             if "@" in request.queue:
                 raise ValueError(
@@ -94,7 +99,10 @@ class Pbs(PatternDialect):
 
     def _resources(self, request: Request) -> Iterator[str]:
         if self._torque:
-            yield f"nodes={request.nodes}:ppn={request.cpus}" + f":gpus={request.gpus}" * bool(request.gpus)
+            if request.resources:
+                raise ValueError("Torque has no custom resources; ask for them in batch_extra_submit_args")
+            each = f":ppn={request.cpus}" + f":gpus={request.gpus}" * bool(request.gpus)
+            yield "nodes=" + "+".join(f"{nodes}{each}" for nodes in request.only or [request.nodes])
             if request.memory_mb:
                 yield f"mem={request.memory_mb * request.nodes}mb"
         else:
@@ -103,7 +111,10 @@ class Pbs(PatternDialect):
                 "mem": request.memory_mb and f"{request.memory_mb}mb",
                 self.settings["gpu_resource"]: request.gpus,
             }
-            yield f"select={request.nodes}" + "".join(f":{key}={n}" for key, n in chunk.items() if n)
+            each = "".join(f":{key}={n}" for key, n in chunk.items() if n)
+            each += "".join(f":{resource}" for resource in request.resources)
+            chunks = [f"1:vnode={name}" for name in request.only] or [str(request.nodes)]
+            yield "select=" + "+".join(start + each for start in chunks)
             if request.nodes > 1:
                 yield "place=scatter"
         if seconds := request.seconds:
@@ -159,8 +170,12 @@ class Pbs(PatternDialect):
             facts["Queues"] = queues
         if default := re.search(r"^ +default_queue = (\S+)", output, re.M):
             facts["DefaultQueue"] = default[1]
-        records = map(_attributes, re.split(r"\n(?=\S)", output))
-        return facts | capacity([_resources_of(node) for node in records if "state" in node])
+        records = {
+            text.partition("\n")[0].strip(): _attributes(text) for text in re.split(r"\n(?=\S)", output)
+        }
+        return facts | capacity(
+            {name: _resources_of(node) for name, node in records.items() if "state" in node}
+        )
 
 
 def _attributes(record: str) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 from defusedxml import ElementTree
 
-from backends.dialects.base import Entry, PatternDialect, Phase, Request, Submission
+from backends.dialects.base import NODE_NAME, Entry, PatternDialect, Phase, Request, Submission, node_groups
 from gahp.dialects import JOB_VARIABLES
 
 _MEMORY = ("m_mem_free", "h_rss", "mem_free", "virtual_free", "h_vmem")
@@ -102,8 +102,11 @@ class GridEngine(PatternDialect):
             name = self.settings["gpu_resource"] or self._consumable(_GPUS) or "gpu"
             # Rounded down, or three thirds would come to more than one.
             yield f"{name}={request.gpus * 1000 // self._shares(name, request) / 1000:g}"
-        if nodes := [node for node in request.avoid if re.fullmatch(r"[\w.-]+", node, re.A)]:
-            yield "hostname=!({})".format("|".join(f"{node}|{node}.*" for node in nodes))
+        for name, _, count in (resource.partition("=") for resource in request.resources):
+            yield f"{name}={int(count) * 1000 // self._shares(name, request) / 1000:g}"
+        if nodes := list(filter(NODE_NAME.fullmatch, request.only or request.avoid)):
+            names = "|".join(f"{node}|{node}.*" for node in nodes)
+            yield f"hostname={names}" if request.only else f"hostname=!({names})"
 
     def _consumable(self, names: Sequence[str]) -> str | None:
         consumables = [*self.facts.get("SlotResources", ()), *self.facts.get("JobResources", ())]
@@ -169,9 +172,17 @@ class GridEngine(PatternDialect):
             facts["IdleCpus"] = sum(int(idle) for _, idle, _ in queues)
             facts["TotalCpus"] = sum(int(total) for _, _, total in queues)
         # Some versions put three columns of topology before the load.
-        if hosts := find(r"^host \S+ +\S+ +(\d{1,9}) (?:.* )?(\d{1,9}\.\d+)([MGT])(?: +\S+){3} *$"):
-            facts["Cpus"] = max(int(cpus) for cpus, _, _ in hosts)
-            facts["Memory"] = max(int(float(size) * 1024 ** "MGT".index(unit)) for _, size, unit in hosts)
+        hosts = find(r"^host (\S+) +\S+ +(\d{1,9}) (?:.* )?(\d{1,9}\.\d+)([MGT])(?: +\S+){3} *$")
+        sizes = {
+            name: {"Cpus": int(cpus), "Memory": int(float(size) * 1024 ** "MGT".index(unit))}
+            for name, cpus, size, unit in hosts
+        }
+        if sizes:
+            facts |= {key: max(size[key] for size in sizes.values()) for key in ("Cpus", "Memory")}
+        # One that is down has no sizes, and must still be known by name.
+        facts |= node_groups(
+            {name: sizes.get(name, {}) for name in find(r"^host (?!HOSTNAME |global )(\S+) ")}
+        )
         resources = find(r"^resource (\w+)(?: +\S+){3} +(?:YES|FORCED) +(YES|JOB|HOST) ")
         facts["SlotResources"] = [name for name, consumed in resources if consumed == "YES"]
         facts["JobResources"] = [name for name, consumed in resources if consumed != "YES"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import shlex
@@ -9,7 +10,16 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from backends.dialects.base import Ending, Entry, PatternDialect, Phase, Refusal, Submission, capacity
+from backends.dialects.base import (
+    Ending,
+    Entry,
+    PatternDialect,
+    Phase,
+    Refusal,
+    Request,
+    Submission,
+    capacity,
+)
 from gahp.dialects import JOB_VARIABLES
 
 _PENDING = {"PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_FED", "EXPEDITING"}
@@ -38,6 +48,7 @@ _BAD_LAUNCH = re.compile("launch.failed.requeued.held")
 _POLICY = re.compile(r"error: ((?:QOS|Assoc|Max)[A-Z]\w+)\s*$", re.M)
 # These would make other tasks than ours, make none, or keep sbatch from returning.
 _OURS = re.compile(r"--(array|wrap|wait|test-only)(=.*)?|-a.*|-W", re.S)
+_EXCLUDE = re.compile(r"(?:^|\0)(?:--exclude[=\0]|-x\0?)([^\0]+)")
 _ID = re.compile(r"^(?:(\d+)(?:;([\w.-]+))?|Submitted batch job (\d+)(?: on cluster ([\w.-]+))?)\s*$", re.M)
 _ROW = re.compile(r"^gm\|(\d+(?:_\d+)?)\|([^|]*)\|([^|]*)\|(.*)$")
 
@@ -83,11 +94,12 @@ class Slurm(PatternDialect):
             "ntasks-per-node": 1 if request.nodes > 1 else None,
             "cpus-per-task": request.cpus,
             "mem": request.memory_mb and f"{request.memory_mb}M",
-            "gres": request.gpus and f"gpu:{request.gpus}",
+            "gres": ",".join([f"gpu={request.gpus}"] * bool(request.gpus) + [*request.resources]).replace(
+                "=", ":"
+            ),
             "time": request.seconds and math.ceil(request.seconds / 60),
             "partition": request.queue,
             "account": request.project,
-            "exclude": ",".join(request.avoid),
         }
         # sbatch refuses two ways of asking for memory, and the user's own way should win.
         if any(option.startswith("--mem-per-") for option in request.options):
@@ -98,9 +110,19 @@ class Slurm(PatternDialect):
             log = "/dev/null"
         words = ["sbatch", f"--job-name={submission.name}"]
         words += [f"--{option}={value}" for option, value in wanted.items() if value]
-        words += [*request.options, "--parsable", f"--output={log}", f"--error={log}", "--open-mode=truncate"]
+        words += [*request.options, *self._nodes(request)]
+        words += ["--parsable", f"--output={log}", f"--error={log}", "--open-mode=truncate"]
         words += [f"--array=1-{submission.count}"] * array
         return shlex.join([*words, f"{submission.folder}/script"])  # --chdir would move a relative one
+
+    def _nodes(self, request: Request) -> list[str]:
+        """sbatch heeds the last --exclude, so ours repeats the user's. --nodelist means all that it names."""
+        known = (name for group in self.facts.get("NodeGroups", ()) for name in group["Names"].split(","))
+        theirs = _EXCLUDE.findall("\0".join(request.options))
+        if len(request.only) == request.nodes:
+            return [f"--nodelist={_host_list(request.only)}"]
+        others = sorted(set(known).difference(request.only)) if request.only else request.avoid
+        return [f"--exclude={','.join([*theirs, _host_list(others)])}"] if others else []
 
     def parse_submit(self, output: str, count: int) -> list[str] | None:
         if not (found := _ID.findall(output)):
@@ -174,7 +196,19 @@ class Slurm(PatternDialect):
             queues[queue.rstrip("*")] = None
             if queue.endswith("*"):
                 facts["DefaultQueue"] = queue.rstrip("*")
-        return facts | ({"Queues": list(queues)} if queues else {}) | capacity(nodes.values())
+        return facts | ({"Queues": list(queues)} if queues else {}) | capacity(nodes)
 
     def claimant(self, task_id: str, submitted: str) -> str:
         return task_id + "".join(submitted.partition(";")[1:])
+
+
+def _host_list(names: Collection[str]) -> str:
+    """As in `n[01-40],gpu7`, since one argument cannot hold the names of a large cluster."""
+    parts = sorted((name.rstrip("0123456789"), len(name), name) for name in names)
+    runs: list[str] = []
+    for (stem, _), alike in itertools.groupby(parts, lambda part: part[:2]):
+        numbers = [name.removeprefix(stem) for _, _, name in alike]
+        for _, run in itertools.groupby(enumerate(numbers), lambda each: int(each[1] or 0) - each[0]):
+            first, *rest = (number for _, number in run)
+            runs.append(f"{stem}[{first}-{rest[-1]}]" if rest else stem + first)
+    return ",".join(runs)

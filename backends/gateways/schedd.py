@@ -89,7 +89,7 @@ class Schedd(Gateway):
         "stream": True,
         "unconfined": False,
     }
-    honours = frozenset({"cpus", "memory_mb", "gpus", "seconds", "queue", "project", "options"})
+    honours = frozenset({"cpus", "memory_mb", "gpus", "seconds", "queue", "project", "options", "resources"})
     delegates = frozenset({base.PROXY})
 
     def __init__(self, place: GatewayContext) -> None:

@@ -38,6 +38,7 @@ _REQUESTS: dict[str, tuple[str, object]] = {
     "queue": ("batch_queue", None),
     "project": ("batch_project", None),
     "options": ("batch_extra_submit_args", []),
+    "resources": ("request_NAME", []),
 }
 """The submit command behind each, and its value when nothing is asked."""
 

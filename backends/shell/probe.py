@@ -13,6 +13,7 @@ from backends.shell.connection import SiteConnection
 from backends.shell.requests import ShellProfile
 from gahp.server import Failure
 from glidein.status import summary
+from glidein.system import distribution
 
 _TOOLS = ("tar", "find", "head", "tail", "xargs", "dd")
 _PYTHON = (
@@ -23,6 +24,8 @@ _PYTHONS = "python3 python3.13 python3.12 python3.11 python3.10 python3.9 python
 _MACHINE = f"""
 for tool in {" ".join(_TOOLS)}; do command -v $tool >/dev/null || echo "lacks $tool"; done
 echo "system $(uname -sm)"
+echo "node $(uname -n)"
+cat /etc/os-release 2>/dev/null; echo
 for python; do
     case $python in "~/"*) python=$HOME/${{python#??}} ;; esac
     "$python" -Ic '{_PYTHON}' 2>/dev/null </dev/null && break
@@ -55,7 +58,9 @@ async def describe_machine(connection: SiteConnection, dialect: Dialect, named: 
     text = (await connection.run(f"set -- {shlex.quote(named) if named else _PYTHONS}{_MACHINE}")).text
     if lacking := re.findall(r"^lacks (\w+)$", text, re.M):
         raise Failure(f"the host lacks the programs {', '.join(lacking)}")
-    facts: dict[str, Any] = {"BatchSystem": dialect.name, "HasFileTransfer": True}
+    facts: dict[str, Any] = {"BatchSystem": dialect.name, "HasFileTransfer": True, **distribution(text)}
+    if dialect.name == Processes.name and (node := re.search(r"^node ([\w.-]+)$", text, re.M | re.A)):
+        facts["Machine"] = node[1]
     if system := re.search(r"^system (\w+) (\w+)$", text, re.M | re.A):
         facts["OpSys"] = {"Darwin": "MACOS"}.get(system[1], system[1].upper())
         facts["Arch"] = {"x86_64": "X86_64"}.get(system[2], system[2])

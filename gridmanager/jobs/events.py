@@ -24,6 +24,7 @@ class HoldCode(IntEnum):
     OUTPUT = 12
     INPUT = 13
     HOOK = 19
+    MISSED_DEFERRAL = 20
     SYSTEM_POLICY = 26
     OUT_OF_RESOURCES = 34
     TOO_LONG = 46

@@ -17,6 +17,7 @@ from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import LOCAL, SNAPSHOT, SNAPSHOTS, Job
 from gridmanager.jobs.lists import split_input_remaps
 from gridmanager.jobs.locations import Location, is_url
+from gridmanager.jobs.policy import latest_start
 
 
 def launch_for(job: Job, tag: str) -> Launch:
@@ -51,6 +52,8 @@ def launch_for(job: Job, tag: str) -> Launch:
     )
     if staged and staged[-1]["name"] == FETCH_FOLDER:
         launch["fetches"] = True
+    if latest := latest_start(job):  # the manager may be away by then
+        launch["start_by"] = int(latest)
     if uses := credentials_of(job):
         launch["credentials"] = {use.variable: use.name for use in uses}
     if any("\0" in word for word in (program, *launch["argv"], *launch["env"].values())):
@@ -95,7 +98,8 @@ def joins_streams(job: Job) -> bool:
 def stream_destination(job: Job, stream: str) -> str | None:
     """Where `Out` or `Err` belongs on this computer."""
     path = _stream(job, stream)
-    return os.path.join(job.text("Iwd"), path) if path and transfers(job, stream) else None
+    folder = os.path.join(job.text("Iwd"), job.text("OutputDirectory"))
+    return os.path.join(folder, path) if path and transfers(job, stream) else None
 
 
 def input_remaps(job: Job) -> dict[str, str]:

@@ -12,7 +12,7 @@ _NAME = r"(?P<name>[A-Za-z_][\w.]*)(?::(?P<default>[^)]*))?"
 _REFERENCE = re.compile(rf"\$\$\((?:\[(?P<expression>.*?)\]|{_NAME})\)", re.DOTALL)
 _REMOTE_REFERENCE = re.compile(rf"\$\$\({_NAME}\)")
 """With no expression. Some of a remote user's text is never screened, such as the names of their outputs."""
-_OWN_FILES = {"in", "out", "err", "iwd", "transferinput", "transferoutputremaps"}
+_OWN_FILES = {"in", "out", "err", "iwd", "transferinput", "transferoutputremaps", "outputdirectory"}
 """These name files on this computer, which a startd must not be able to choose by what it advertises."""
 _LEADS_ELSEWHERE = re.compile(r"[/,;=\0]|^\s*(~|\.+\s*$)")
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from gridmanager.jobs.events import Event, Hold, HoldCode, Release, Remove
-from gridmanager.jobs.job import FINISHED, Job, State
+from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, State
 
-WATCHED = ("PeriodicHold", "PeriodicRemove", "TimerRemove")
+WATCHED = ("PeriodicHold", "PeriodicRemove", "TimerRemove", "DeferralWindow")
 WATCHED_IF_HELD = ("PeriodicRelease", "ReleaseAt", "PeriodicRemove", "TimerRemove")
 LONGEST_REASON = 4096
 """One that quotes the last would otherwise grow with every hold."""
@@ -45,9 +45,24 @@ def periodic(job: Job, now: float) -> Event | None:
             return Release("trying again after a pause")
         if job.flag("PeriodicRelease") and job.number("HoldReasonCode") != HoldCode.USER:
             return Release(_because(job, "PeriodicRelease"))
+    elif (job.state is State.IDLE or job.state in WAITING_AT_SITE) and missed_deferral(job, now):
+        mend = f"To run it all the same, `grid edit {job.id} deferral_window=`, then `grid release {job.id}`."
+        return Hold(
+            f"The job did not start within its deferral_window. {mend}", HoldCode.MISSED_DEFERRAL, gently=True
+        )
     elif job.state not in (State.HOLDING, State.REMOVING) and job.flag("PeriodicHold"):
         return _hold(job, "PeriodicHold")
     return Remove(_because(job, "PeriodicRemove")) if job.flag("PeriodicRemove") else None
+
+
+def latest_start(job: Job) -> float | None:
+    """The end of its deferral window, if it has one and has never started."""
+    start, window = job.number("DeferralTime"), job.number("DeferralWindow")
+    return start + window if start and window and not job.number("NumJobStarts") else None
+
+
+def missed_deferral(job: Job, now: float) -> bool:
+    return now > (latest_start(job) or now)
 
 
 def is_watched(job: Job) -> bool:

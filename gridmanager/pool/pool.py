@@ -217,7 +217,8 @@ class Pool(Place):
             for s in list(self._queue.counters.autoclusters)
             if probed or self.suitability.verdicts.get((s, LOCAL, spec), True)
         )
-        jobs = filter(None, map(self._queue.first_in_line, autoclusters))
+        heads = filter(None, map(self._queue.first_in_line, autoclusters))
+        jobs = (job for job in heads if self._broker.headroom(job) > 0)
         may_go, suits = self.negotiator.may_go, self.suitability.suits
         wanted = (may_go(job, LOCAL) if probed else suits(job, local, spec) for job in jobs)
         if rested and (self._local_fetches() or any(wanted)):

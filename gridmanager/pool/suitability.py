@@ -9,7 +9,7 @@ from typing import Any
 import classads
 from glidein.allocation import Allocation
 from gridmanager.home import Home
-from gridmanager.jobs import keywords
+from gridmanager.jobs import keywords, matching
 from gridmanager.jobs.job import Job
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
@@ -49,14 +49,14 @@ class Suitability:
         if key not in self.verdicts:
             ad = self.likely_ad(driver, spec)
             fits = needs_of(job).within(offered(ad)) and self._negotiator.may_go(job, driver.name)
-            self.verdicts[key] = fits and keywords.served(job.ad, ad) and classads.matches(job.ad, ad)
+            self.verdicts[key] = fits and keywords.served(job.ad, ad) and matching.agree(job, ad)
         return (self.verdicts[key] or self._probes_find(job, driver, spec)) and spec.has_time_for(
             self.run_time(job)
         )
 
     def _probes_find(self, job: Job, driver: Driver, spec: Spec) -> bool:
-        """What probes add is known only of the startds that are there."""
-        if not driver.config.probes:
+        """What probes add, and a node's name, are known only of the startds that are there."""
+        if not driver.config.probes and not matching.names_nodes(job):
             return False
         autocluster, glideins = self._queue.store.autoclusters.of(job), self._registry.live(driver.name)
         workers = (worker for one in glideins if one.spec == spec for worker in self._collector.of(one))
@@ -67,8 +67,8 @@ class Suitability:
         if job.cluster.remote_user or self._sites.remote.gives(driver.name):  # nor can they tell owners apart
             return False
         roomy = [spec for spec in specs if needs_of(job).within(offered(self.likely_ad(driver, spec)))]
-        agreed = all(classads.matches(job.ad, self.likely_ad(driver, spec)) for spec in roomy)
-        unlimited = self._broker.headroom(job) == math.inf
+        agreed = all(matching.agree(job, self.likely_ad(driver, spec)) for spec in roomy)
+        unlimited = self._broker.headroom(job) == math.inf and not matching.is_particular(job)
         return agreed and unlimited and any(self.suits(job, driver, spec) for spec in roomy)
 
     def run_time(self, job: Job) -> float:
@@ -78,6 +78,8 @@ class Suitability:
     def likely_ad(self, driver: Driver, spec: Spec) -> classads.ClassAd:
         if seen := self._seen.get(_kind(driver, spec)):
             ad = seen.copy()
+            if driver.batch != "fork":  # the next may start on any node
+                ad.pop("Machine", None)
         elif spec.link == "local":
             ad = classads.ClassAd(self._this_computer | ({"Cpus": spec.cpus} if spec.cpus else {}))
         else:

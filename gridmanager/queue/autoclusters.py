@@ -11,6 +11,8 @@ from weakref import WeakKeyDictionary
 import classads
 from gridmanager.jobs.job import FOR_SITES, Attributes, Cluster, Job
 
+_PER_BATCH = frozenset({"jobmaterializemaxidle", "jobmaterializelimit"})
+"""A batch that has reached such a limit must not keep another's jobs waiting behind its own."""
 _ALWAYS = (
     *("x509userproxy", "ScitokensFile"),
     *("Cmd", "Owner", "JobUniverse", "GridSite", "Requirements", "Rank", "ConcurrencyLimits", "MinHosts"),
@@ -49,7 +51,7 @@ class Autoclusters:
         given = []
         while waiting:
             if (value := values.get(name := waiting.pop())) is not None:
-                given.append((name, value))
+                given.append((name, (value, values.get("clusterid")) if name in _PER_BATCH else value))
                 if isinstance(value, str | list | dict):
                     found = _in_text(value) if isinstance(value, str) else _references({name: value})
                     waiting += found - names

@@ -126,6 +126,8 @@ class Destinations:
     @functools.cached_property
     def _top(self) -> Path:
         """Where an output goes that nothing sends elsewhere."""
+        if folder := self._job.text("OutputDirectory"):
+            return self.chosen(folder)
         return Path(self.outbox.get(self._job.text("OutputDestination")) or self.home)
 
     @functools.cached_property

@@ -37,6 +37,10 @@ class ProvisionalOutputs:
             return ProvisionalMark(job, failed == "1")
         return None
 
+    def remove(self, path: Path) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._place(path))
+
     def drop_old(self) -> None:
         with contextlib.suppress(OSError), os.scandir(self._folder) as marks:
             for mark in marks:

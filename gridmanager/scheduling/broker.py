@@ -9,11 +9,12 @@ from __future__ import annotations
 import asyncio
 import math
 import secrets
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import classads
-from gridmanager.jobs import keywords, limits
+from gridmanager.jobs import keywords, limits, matching
 from gridmanager.jobs.events import Assign, Hold, HoldCode, Recall, Record
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.jobs.matched import substitutions
@@ -22,8 +23,10 @@ from gridmanager.places import PlaceRouter
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.sandbox.quota import SpoolQuota
+from gridmanager.scheduling import pacing
 from gridmanager.scheduling.shares import Shares, Turns
 from gridmanager.sites.driver import LOAD_SECONDS, Driver, Exclusion
+from gridmanager.sites.nodes import LIVE
 from gridmanager.sites.registry import Sites
 from gridmanager.sites.routes import routing_for
 from gridmanager.tasks import pause
@@ -35,8 +38,6 @@ MOST_AT_ONCE = 2000
 MOST_PICKS = 50
 """How many passes the pool may make in a row before the sites get a turn."""
 REVIEW_SECONDS = 30
-_LIVE = frozenset({"state", "idlejobs", "runningjobs"})
-"""What `Driver.live_ad` adds. A match that reads any of it cannot be kept."""
 
 
 class Match(NamedTuple):
@@ -61,6 +62,8 @@ class Broker:
         """The autoclusters whose matches depend on the sites' load."""
         self._ads: list[object] = []
         self._reviewed = 0.0
+        self._deferred = math.inf
+        """The earliest time for which a job has been passed over."""
         queue.listeners.append(self._notice)
 
     def wake(self) -> None:
@@ -73,7 +76,7 @@ class Broker:
 
     async def run(self) -> None:
         while True:
-            began = self._queue.clock()
+            began, self._deferred = self._queue.clock(), math.inf
             self._forget_old_matches()
             await self._let_places_pick()
             if self._queue.failure is None and self._assign() == MOST_AT_ONCE:
@@ -87,11 +90,11 @@ class Broker:
         autocluster = self._queue.store.autoclusters.of(job)
         if (found := self._matches.get(autocluster)) is None:
             found, read = self._match(job), self._reads(job)
-            if read.isdisjoint(_LIVE):
+            if read.isdisjoint(LIVE):
                 self._matches[autocluster] = found
                 if not found:
                     self._unplaceable.add(autocluster)
-            if "idlecpus" in read or not read.isdisjoint(_LIVE):
+            if "idlecpus" in read or not read.isdisjoint(LIVE):
                 self._watching.add(autocluster)
         welcome = [match for match in found if not match.driver.avoids(autocluster)]
         if len(welcome) == len(found) or any(match.driver.condition[0] == "ready" for match in welcome):
@@ -103,14 +106,19 @@ class Broker:
         ]
 
     def headroom(self, job: Job) -> float:
-        """How many more such jobs the concurrency limits, and its owner's spool, allow."""
+        """How many more such jobs their own commands, the concurrency limits and the owner's spool allow."""
         if self._quota.is_full(job):
             return 0
+        own = self.allowances(job)
+        self._deferred = min([self._deferred, *(allowance.until for allowance in own)])
         used = self._queue.counters.limits
         limited = ((name, amount) for name, amount in limits.uses(job).items() if name in self.limits)
-        return min(
-            ((self.limits[n] * 1000 - used[n]) // round(a * 1000 or 1) for n, a in limited), default=math.inf
-        )
+        shared = ((self.limits[n] * 1000 - used[n]) // round(a * 1000 or 1) for n, a in limited)
+        return min([*shared, *(allowance.jobs for allowance in own)], default=math.inf)
+
+    def allowances(self, job: Job) -> list[pacing.Allowance]:
+        batch = self._queue.counters.clusters.get(job.id.cluster) or Counter()
+        return list(pacing.allowances(job, batch, self._queue.clock()))
 
     def assign(self, job: Job, site: str, tag: str, ad: classads.ClassAd, parked: bool = False) -> bool:
         """Give the job to a site or startd with this ad; or hold it, if it asks for what the ad lacks."""
@@ -160,13 +168,14 @@ class Broker:
             self._withheld.clear()
             self._watching.clear()
             expressions = (driver.config.requirements for driver in self._sites)
-            self._queue.ask_about(name for given in expressions if given for name in given.references())
+            read = (name for given in expressions if given for name in given.references())
+            self._queue.ask_about([*read, *matching.ATTRIBUTES, *pacing.ATTRIBUTES])
 
     def _reads(self, job: Job) -> set[str]:
         """The attributes that matching the job can read, in either ad."""
         ads = [job.ad, *(driver.ad for driver in self._sites.open_to(job))]
         read: set[str] = set()
-        names = set() if job.text("GridSite") else {"requirements", "rank"}
+        names = {"requirements"} if job.text("GridSite") else {"requirements", "rank"}
         while names:
             read |= names
             found = (ad.lookup(name) for ad in ads for name in names)
@@ -176,7 +185,13 @@ class Broker:
     def _match(self, job: Job) -> list[Match]:
         if name := job.text("GridSite"):
             pinned = self._sites.find(name)
-            return [Match(0, pinned)] if pinned and self._sites.permits(job, name) else []
+            if pinned is None or not self._sites.permits(job, name):
+                return []
+            if not pinned.facts and ("Requirements" in job.ad or matching.is_particular(job)):
+                if not self._places.withholds(job, name):
+                    pinned.want()
+                return []
+            return [Match(0, pinned)] if pinned.suits(job, pinned.live_ad) else []
         for driver in self._sites.open_to(job):
             if not driver.facts and not self._places.withholds(job, driver.name):
                 driver.want()  # its ad is not known yet
@@ -184,7 +199,7 @@ class Broker:
         willing = [
             driver
             for driver, ad in ads.items()
-            if keywords.served(job.ad, ad) and classads.matches(job.ad, ad)
+            if keywords.served(job.ad, ad) and matching.welcomes(ad, job) and driver.suits(job, ad)
         ]
         # If it seems to fit nowhere, a site will say exactly why, and the job is then held with that reason.
         chosen = [driver for driver in willing if _fits(job, driver)] or willing
@@ -268,6 +283,8 @@ class Broker:
         if driver.condition[0] != "ready" or _full(driver):
             return False
         if driver.batch == "fork":
+            if not matching.has_room(job, driver.ad, self._queue.placed[driver.name].values()):
+                return False
             used = self._queue.counters.cpus[driver.name]
             cores = driver.facts.get("Cpus", 1)
             return bool(driver.config.max_jobs) or not used or used + job.number("RequestCpus", 1) <= cores
@@ -321,6 +338,8 @@ class Broker:
                 key: exclusion for key, exclusion in driver.avoided.items() if exclusion.until > began
             }
             times += [driver.throttle.until, driver.answer_due, *(a.until for a in driver.avoided.values())]
+        if self._deferred < math.inf:  # a pause does not count the time for which this computer sleeps
+            times.append(min(self._deferred, now + REVIEW_SECONDS))
         if self._could_move():
             times.append(self._reviewed + self._review_seconds())
         return min((max(time - now, 0) + 0.001 for time in times if time >= began - 0.001), default=None)

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import classads
 from glidein.starter import Needs
 from gridmanager.attributes import Universe
-from gridmanager.jobs import keywords
+from gridmanager.jobs import keywords, matching
 from gridmanager.jobs.events import Recall
 from gridmanager.jobs.job import LOCAL, WAITING_AT_SITE, Job, State
 from gridmanager.jobs.placename import PlaceName
@@ -98,7 +98,7 @@ class Negotiator:
         stats = self.stats(autocluster, job)
         if autocluster not in offer.matches:
             fits = stats.needs.within(offer.total) and self._admits(job, offer)
-            agreed = fits and classads.matches(job.ad, offer.ad)
+            agreed = fits and matching.agree(job, offer.ad)
             offer.matches[autocluster] = classads.rank(job.ad, offer.ad) if agreed else None
         return offer.matches[autocluster] if self._queue.clock() + stats.expected < offer.ends else None
 
@@ -106,6 +106,8 @@ class Negotiator:
         """Whether the job may run on any startd of that site."""
         pinned, driver = job.text("GridSite"), self._sites.find(site)
         if not poolable(job) or not self._sites.permits(job, site):
+            return False
+        if driver and site != LOCAL and matching.custom_requests(job):  # a glide-in has not been granted them
             return False
         choosy = site == LOCAL or site in self._sites.remote.reserved
         if pinned != site if pinned else choosy and driver and driver not in self._sites.open_to(job):
@@ -159,6 +161,10 @@ class Negotiator:
     def _may_start(self, job: Job) -> bool:
         return self._broker.headroom(job) > 0
 
+    def _has_room(self, job: Job, offer: ResourceOffer) -> bool:
+        """Of its custom resources. Nothing is sent ahead of those."""
+        return matching.has_room(job, offer.ad, self._queue.placed[offer.name].values())
+
     def _serve_coreless(self, autoclusters: list[int]) -> None:
         first_in_line = self._queue.first_in_line
         for offer in (offer for offer in self._at_home() if offer.takes_work):
@@ -167,7 +173,8 @@ class Negotiator:
                 job = first_in_line(autocluster := heads.pop())
                 if job is None or not self._may_start(job) or self.rank(job, autocluster, offer) is None:
                     continue
-                if self.stats(autocluster, job).needs.within(Needs(*(max(room, 0) for room in offer.free))):
+                free = Needs(*(max(room, 0) for room in offer.free))
+                if self.stats(autocluster, job).needs.within(free) and self._has_room(job, offer):
                     self._give(job, autocluster, offer)
                     if job := first_in_line(autocluster):
                         heads.push(job, autocluster)
@@ -208,7 +215,9 @@ class Negotiator:
         ranks = {
             one: rank
             for one in self.open
-            if one not in blocked and (rank := self.rank(job, autocluster, one)) is not None
+            if one not in blocked
+            and (rank := self.rank(job, autocluster, one)) is not None
+            and self._has_room(job, one)
         }
         return sorted(ranks, key=lambda offer: -ranks[offer])
 
@@ -220,7 +229,7 @@ class Negotiator:
         stats, ranked = self.stats(autocluster, job), self._ranked(job, autocluster)
         for offer in ranked:
             while _beside(stats.needs, blocked.get(offer)).within(offer.free):
-                if not offer.serves(job):  # another has just taken it
+                if not offer.serves(job) or not self._has_room(job, offer):  # another has just taken it
                     break
                 offer.claim, stats.reserved = autocluster, None
                 yield offer
@@ -231,6 +240,7 @@ class Negotiator:
             stats.reserved is None
             or stats.reserved in spoken_for
             or not stats.reserved.takes_work
+            or not self._has_room(job, stats.reserved)
             or self.rank(job, autocluster, stats.reserved) is None
         ):
             stats.reserved = max(others, key=lambda offer: offer.free.cpus, default=None)
@@ -242,7 +252,9 @@ class Negotiator:
         self, job: Job, autocluster: int, blocked: Container[ResourceOffer]
     ) -> Iterator[ResourceOffer]:
         wanting = [offer for offer in self._ranked(job, autocluster, blocked) if offer.claim == autocluster]
-        while wanting := [offer for offer in wanting if self._wants_ahead(offer)]:
+        while wanting := [
+            offer for offer in wanting if self._wants_ahead(offer) and self._has_room(job, offer)
+        ]:
             yield from wanting
 
     def _wants_ahead(self, offer: ResourceOffer) -> bool:
@@ -263,7 +275,9 @@ class Negotiator:
             liked = [
                 (classads.rank(offer.ad, job.ad), -urgency(job), job, autocluster)
                 for job, autocluster in self._heads(self._queue.counters.autoclusters)
-                if self.rank(job, autocluster, offer) is not None and self._may_start(job)
+                if self.rank(job, autocluster, offer) is not None
+                and self._may_start(job)
+                and self._has_room(job, offer)
             ]
             if not liked:
                 return

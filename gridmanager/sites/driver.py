@@ -17,12 +17,13 @@ from gahp.server import Failure
 from glidein.backoff import backoff
 from glidein.plan import CHECKPOINT, Launch
 from gridmanager.config.sites import SiteConfig
-from gridmanager.jobs import keywords
+from gridmanager.jobs import keywords, matching
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.jobs.launch import checkpointing
 from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sites.context import SiteContext
+from gridmanager.sites.nodes import NodeChoice, SiteNodes
 from gridmanager.sites.routes import routed_launch
 from gridmanager.sites.session import HelperSession
 from gridmanager.sites.throttle import SubmitThrottle
@@ -157,7 +158,18 @@ class Driver:
         if nodes := {node for _, node in self.avoided if node}:
             autocluster = self.queue.store.autoclusters.of(job)
             launch["request"]["avoid"] = sorted(node for node in nodes if self.avoids(autocluster, node))
+        if not job.parked:
+            self.nodes.restrict(job, self.choice(job), launch["request"])
         return launch
+
+    def choice(self, job: Job) -> NodeChoice:
+        return self.nodes.choose(job, self.queue.store.autoclusters.of(job))
+
+    def suits(self, job: Job, ad: ClassAd) -> bool:
+        """Whether it has what the job requires, as a batch job. `ad` is its `live_ad`."""
+        clauses = (clause for clause in matching.clauses(job) if not self.nodes.decides(clause))
+        met = all(clause.holds(ad) for clause in clauses) and not any(matching.shortfalls(job, ad))
+        return met and not self.choice(job).obstacle
 
     async def call(self, command: str, **arguments: Any) -> Any:
         """Ask the helper something on a user's behalf. Raises Failure."""
@@ -294,6 +306,7 @@ class Driver:
             ad["HookKeywords"] = sorted(self.config.hooks)
         if self.config.requirements:
             ad["Requirements"] = self.config.requirements
+        self.nodes = SiteNodes(self.facts, self.config, ad)
         return ad
 
     def _usable_config(self) -> SiteConfig:

@@ -208,7 +208,8 @@ class FileChecks:
 
     def _stream(self, command: str, attribute: str, job: JobCommands, ad: Ad) -> None:
         path = _local(ad, ad[attribute])
-        if path and ad.get("Transfer" + attribute, True):
+        is_made = ad.get("OutputDirectory") and not os.path.isabs(ad[attribute])
+        if path and ad.get("Transfer" + attribute, True) and not is_made:
             self._writable(job, command, path)
 
     def _log(self, job: JobCommands, ad: Ad) -> None:

@@ -78,9 +78,18 @@ def deferral(job: JobCommands) -> Ad:
         (attribute, job.text(attribute)) if job.has(attribute) else ("deferral_time", job["deferral_time"])
     )
     try:
-        return {"DeferralTime": times.moment(text, job.macros.now)} if text else {}
+        ad: Ad = {"DeferralTime": times.moment(text, job.macros.now)} if text else {}
     except Invalid as error:
         raise job.error(name, error) from None
+    if (window := job["deferral_window"]) is not None:
+        if not (text or job.is_partial):
+            raise job.error("deferral_window", "it counts from a 'deferral_time'; add one")
+        if not isinstance(seconds := values.constant(str(window)), int | float) or seconds < 1:
+            raise job.error(
+                "deferral_window", "no job starts in no time; give a time such as 10m, or remove it"
+            )
+        ad["DeferralWindow"] = math.ceil(seconds)
+    return ad
 
 
 def gpus(job: JobCommands) -> Ad:
@@ -88,14 +97,15 @@ def gpus(job: JobCommands) -> Ad:
     if given and job["request_gpus"] is None and not job.has("my.requestgpus") and not job.is_partial:
         raise job.error(next(iter(given)), "the job asks for no GPU; add 'request_gpus = 1'")
     terms = [
-        f"({value})" if name == "require_gpus" else f"{_GPU_BOUNDS[name]} ({value})"
+        f"{_GPU_BOUNDS.get(name, '')} "
+        + (f"({value})" if isinstance(value, classads.Expr) and not _is_number(value) else str(value))
         for name, value in given.items()
     ]
-    return {"RequireGPUs": classads.parse(" && ".join(map(_bare, terms)))} if terms else {}
+    return {"RequireGPUs": classads.parse(" && ".join(terms))} if terms else {}
 
 
-def _bare(term: str) -> str:
-    return re.sub(r"(?<=[<>]= )\(([\d.]+)\)$", r"\1", term)
+def _is_number(value: classads.Expr) -> bool:
+    return str(value).replace(".", "").isdigit()
 
 
 def is_custom_resource(key: str) -> bool:

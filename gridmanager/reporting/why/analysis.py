@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from classads import ClassAd, Expr
-from gridmanager.jobs import keywords
+from classads import ClassAd, Expr, parse
+from gridmanager.jobs import keywords, matching
 from gridmanager.jobs.job import Job
 from gridmanager.pool.registry import Spec
 from gridmanager.scheduling.offers import needs_of, offered
+from gridmanager.sites.driver import Driver
 
 _UNITS = {"cpus": "cores", "memory": "MiB of memory", "disk": "KiB of disk", "gpus": "GPUs"}
 _COMPARISON = re.compile(r'((?:TARGET\.)?\w+) (>=?|<=?|==|=\?=|is) (-?[\d.]+|"[^"\\]*")', re.I)
@@ -53,13 +54,39 @@ def of_hooks(job: Job, ad: ClassAd) -> Iterator[MatchAnalysis]:
 
 
 def of_requirements(job: Job, ad: ClassAd) -> Iterator[MatchAnalysis]:
+    yield from _of_needs(job, ad, matching.clauses(job))
+    yield from of_policy(job, ad)
+
+
+def of_batch_site(job: Job, driver: Driver) -> Iterator[MatchAnalysis]:
+    clauses, ad = matching.clauses(job), driver.live_ad
+    by_node = list(filter(driver.nodes.decides, clauses))
+    yield from _of_needs(job, ad, (clause for clause in clauses if clause not in by_node))
+    if obstacle := driver.choice(job).obstacle:
+        # The site's ad has the sizes of its largest node, and so tells how far off a size is.
+        sizes = list(_of_clauses(job, ad, (clause for clause in by_node if "machine" not in clause.reads)))
+        yield from sizes or [
+            MatchAnalysis(obstacle, clause="" if by_node[1:] else str(by_node[0].expression))
+        ]
+    if not job.text("GridSite"):
+        yield from of_policy(job, ad)
+
+
+def _of_needs(job: Job, ad: ClassAd, clauses: Iterable[matching.Clause]) -> Iterator[MatchAnalysis]:
     yield from of_hooks(job, ad)
-    for clause in _clauses(job.ad):
-        if not clause.holds(job.ad, ad):
+    yield from map(MatchAnalysis, matching.shortfalls(job, ad))
+    yield from _of_clauses(job, ad, clauses)
+
+
+def _of_clauses(job: Job, ad: ClassAd, clauses: Iterable[matching.Clause]) -> Iterator[MatchAnalysis]:
+    for each in (each for each in clauses if not each.holds(ad)):
+        clause = each.expression
+        if "machine" in each.reads and "Machine" not in ad:
+            yield MatchAnalysis(f"it needs {clause}, and its node cannot be chosen there", clause=str(clause))
+        else:
             text = f"its requirement {clause} does not hold{_values(clause, ad, job.ad)}"
             instead, distance = _relaxed(clause, job, ad)
             yield MatchAnalysis(text, distance, clause=str(clause), instead=instead)
-    yield from of_policy(job, ad)
 
 
 def of_policy(job: Job, ad: ClassAd) -> Iterator[MatchAnalysis]:
@@ -74,7 +101,10 @@ def settings_for(job: Job, analyses: list[MatchAnalysis]) -> list[str]:
     if changed := {analysis.clause: analysis.instead for analysis in analyses if analysis.clause}:
         kept = [text for clause in map(str, _clauses(job.ad)) if (text := changed.get(clause, clause))]
         terms = [f"({text})" if kept[1:] and re.search(r"\|\||\? |\?:", text) else text for text in kept]
-        settings.append(f"requirements={' && '.join(terms) or 'true'}")
+        text = " && ".join(terms) or "true"
+        if "\\" in text:  # a submit command doubles no backslash
+            text = ClassAd({"x": parse(text)}).to_old().partition("=")[2].strip()
+        settings.append(f"requirements={text}")
     return settings
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from gridmanager.jobs.job import FOR_SITES, LOCAL, Job, State
 from gridmanager.jobs.launch import is_coreless
+from gridmanager.jobs.matching import custom_requests
 from gridmanager.jobs.placename import is_inner
 from gridmanager.manager import Manager
 from gridmanager.pool.factory import completed
@@ -43,6 +44,9 @@ def obstacle(manager: Manager, job: Job) -> str | None:
         return condition(drivers[0], bool(job.cluster.remote_user)).text if stuck else None
     if (site := job.text("GridSite")) and not manager.sites.find(site):
         return f"{job.id} waits for the site {site}, which is no longer set up"
+    for driver in _sites_for(manager, job) if site else ():
+        if not driver.facts and driver.condition[0] in TROUBLED:  # it cannot be matched until that answers
+            return condition(driver, bool(job.cluster.remote_user)).text
     if all(driver.facts or driver.name == LOCAL for driver in _sites_for(manager, job)):
         return f"{job.id} {UNMATCHED}; see `grid why {job.id}`"
     return None
@@ -87,6 +91,7 @@ def _at_site(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterat
         if pool.suitability.suits(job, driver, spec):
             waiting = "" if driver.condition[0] in TROUBLED else grid("wait", job.id)
             room = "a place among the jobs that take no core" if is_coreless(job) else f"room in {what}"
+            room += "".join(f", and for {count} {name}" for name, count in custom_requests(job).items())
             yield Verdict(name, Finding(f"{name}: it waits for {room}.", waiting))
             yield from (Verdict(name, finding) for finding in _pending_glideins(manager, driver, remote))
             continue
@@ -116,7 +121,7 @@ def _at_site(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterat
         if not specs and poolable(job):
             yield from (Verdict(name, finding) for finding in _how_to_start(manager, job, driver, remote))
         exclusion = None if remote else driver.avoids(manager.queue.store.autoclusters.of(job))
-        analyses = list(analysis.of_requirements(job, driver.live_ad))
+        analyses = list(analysis.of_batch_site(job, driver))
         yield _unfit(name, name, [MatchAnalysis(exclusion.why)] if exclusion and not analyses else analyses)
 
 
@@ -220,6 +225,8 @@ def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:
     pool, plan = manager.pool, manager.pool.provisioner.plan
     if driver.name == LOCAL:
         return [pool.local_spec]
+    if custom_requests(job):
+        return []
     planned = [completed(plan.spec, driver)] if plan and pool.provisioner.offers(driver) else []
     live = pool.registry.live(driver.name)
     return [*planned, *(glidein.spec for glidein in live if glidein.serves(job.cluster.remote_user))]

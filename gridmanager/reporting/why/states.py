@@ -59,6 +59,8 @@ def _held(job: Job) -> Iterator[Finding]:
     more = ""
     if code == HoldCode.TOO_LONG:
         more = _doubled("batch_runtime", job.number("BatchRuntime") or job.number("RemoteWallClockTime"))
+    elif code == HoldCode.MISSED_DEFERRAL:
+        more = "deferral_window="
     elif code == HoldCode.OUT_OF_RESOURCES and "request_disk=" in reason:
         more = _doubled("request_disk", job.number("RequestDisk"))
     elif code == HoldCode.OUT_OF_RESOURCES:
@@ -94,6 +96,9 @@ def _idle(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
     if manager.quota.is_full(job):
         text = "Its owner's spools have no room for the outputs of earlier jobs, so no more start."
         yield Finding(text, grid("fetch", "BATCH", "--remove"))
+    for allowance in manager.broker.allowances(job):
+        if allowance.jobs < 1:
+            yield Finding(allowance.why, grid("wait", job.id))
     for name, amount in limits.uses(job).items():
         most, used = manager.broker.limits.get(name, math.inf), manager.queue.counters.limits[name] / 1000
         if amount > most:

@@ -55,6 +55,7 @@ def test_the_id_is_found_among_other_text():
 
 def test_describe_counts_each_machine_once():
     facts = HTCondor().parse_describe("a Claimed 1 2 4000 0\na Unclaimed 1 2 4000 0\nb Unclaimed 5 8 900 2\n")
+    assert [group["Names"] for group in facts.pop("NodeGroups")] == ["a", "b"]
     assert facts == {"TotalCpus": 10, "IdleCpus": 6, "Cpus": 8, "Memory": 4000, "GPUs": 2}
 
 

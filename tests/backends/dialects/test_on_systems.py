@@ -284,6 +284,18 @@ def test_grid_engine_is_asked_in_the_sites_own_resources(make_cluster):
 
 
 @on("sge", "condor")
+def test_a_job_runs_only_on_the_nodes_that_it_names(site):
+    ((node,),) = (group["Names"].split(",") for group in site.dialect.facts["NodeGroups"])
+    [elsewhere], name = site.submit(only=("node7",)), site.name
+    site.submit(only=("node7", node))
+    site.started()
+    site.finish()
+    site.name = name
+    assert [entry.phase for entry in site.entries()] == [Phase.PENDING]
+    site.cancel([elsewhere])
+
+
+@on("sge", "condor")
 def test_a_job_waits_rather_than_run_on_a_node_that_it_avoids(site):
     node = site.cluster.batch.host if site.dialect.name == "sge" else "localhost"
     [avoiding], name = site.submit(avoid=("node7", node)), site.name

@@ -98,6 +98,7 @@ def test_describe_reads_hosts_without_topology_or_load():
     output += "host b lx24-amd64 64 - 1.0T - 2.0G -\nhost c - - - - - - -\n"
     facts = GridEngine().parse_describe(output)
     assert (facts["Cpus"], facts["Memory"]) == (64, 1024**2)
+    assert [group["Names"] for group in facts["NodeGroups"]] == ["a", "b", "c"]
 
 
 def test_cancel_passes_on_only_ids():

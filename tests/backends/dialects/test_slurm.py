@@ -24,7 +24,7 @@ def test_a_full_request():
     request = {"cpus": 4, "nodes": 2, "memory_mb": 500, "gpus": 1, "seconds": 61, "avoid": ("n1", "n2")}
     assert set(words(3, queue="a $(b)", project="it's", **request)) >= {
         *("--cpus-per-task=4", "--nodes=2", "--ntasks-per-node=1", "--mem=500M", "--gres=gpu:1", "--time=2"),
-        *("--partition=a $(b)", "--account=it's", "--exclude=n1,n2", "--array=1-3"),
+        *("--partition=a $(b)", "--account=it's", "--exclude=n[1-2]", "--array=1-3"),
     }
 
 
@@ -191,4 +191,8 @@ def test_a_node_in_two_partitions_counts_once():
         "Cpus": 32,
         "Memory": 500000,
         "GPUs": 5,
+        "NodeGroups": [
+            {"Cpus": 8, "Memory": 16000, "GPUs": 0, "Names": "n1"},
+            {"Cpus": 32, "Memory": 500000, "GPUs": 5, "Names": "g1"},
+        ],
     }
