@@ -65,6 +65,12 @@ class JobCommands:
         if key is None:
             return None
         row, text = BY_COMMAND[key], self._masked(key)
+        if (
+            (row.path or row.name == "Iwd")
+            and row.syntax != "remaps"
+            and self.definition(key).text[:1] == '"'
+        ):
+            text = values.unquoted(text)
         try:
             if cells.is_masked(text):
                 return cells.converted(row.command, row.syntax, text)

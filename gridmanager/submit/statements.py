@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from gridmanager.errors import Invalid, shown
 
-from . import limits, queueing, use, values
+from . import limits, queueing, slips, use, values
 from .errors import SourceLine
 from .macros import Macros
 from .sources import Sources
@@ -104,11 +104,14 @@ class Interpreter:
                     name, sign, value = match.groups()
                     if sign == "@=":
                         value = lines.until("@" + value)
+                    elif active:
+                        slips.check(name, value)
                     if active:
                         self._define(name, value, place)
                 elif not active:
                     continue
                 elif match := _QUEUE.fullmatch(line):
+                    slips.check("queue", match[1] or "")
                     self.before_queue()
                     arguments = self._macros.expand(match[1] or "").strip()
                     yield queueing.parse(

@@ -49,6 +49,11 @@ def test_a_matched_name_is_text_in_an_expression(describe, folder, name):
     assert (job["ad"]["A"], job["ad"]["B"]) == (f"names/{name}", f"names/{name}!")
 
 
+def test_quotes_around_a_path_are_dropped(ad, folder):
+    job = ad('output = "my out"\ninitialdir = "a"')
+    assert (job["Out"], job["Iwd"]) == ("my out", f"{folder}/a")
+
+
 def test_in_out_and_err_are_macros(ad):
     job = ad("in = a\nout = b\nerr = c\narguments = $(in) $(out) $(err)")
     assert [job[name] for name in ("In", "Out", "Err", "Arguments")] == [*[os.devnull] * 3, "a b c"]
