@@ -100,7 +100,7 @@ class Manager:
             self.tasks.keep(work)
         self.tasks.keep(self.snapshots.collector.run)
         self.tasks.keep(self.environments.run)
-        self.tasks.keep(Streamer(self.queue, self.store, self.places.peek).run)
+        self.tasks.keep(Streamer(self.queue, self.store, self.quota, self.places.peek).run)
 
     def is_awaited(self, cluster: int) -> bool:
         return any(covers(cluster) for covers in self.waits)

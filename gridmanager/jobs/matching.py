@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
-import classads
 from classads import ClassAd, Expr
 from gridmanager.attributes import CUSTOM_REQUESTS
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job
@@ -55,7 +54,7 @@ class Clause:
 
 
 def clauses(job: Job) -> list[Clause]:
-    requirements = job.ad.lookup("Requirements")
+    requirements = _given(job, "Requirements")
     return [Clause(each, job.ad) for each in requirements.clauses()] if requirements else []
 
 
@@ -67,8 +66,6 @@ def agree(job: Job, slot: ClassAd) -> bool:
     """Whether each meets the other's requirements, and the slot has the job's resources."""
     if any(shortfalls(job, slot)):
         return False
-    if not names_nodes(job):
-        return classads.matches(job.ad, slot)
     return all(clause.holds(slot) for clause in clauses(job)) and welcomes(slot, job)
 
 
@@ -122,10 +119,13 @@ def _amount(ad: ClassAd, name: str) -> float:
 
 
 def _gpu_condition(job: Job) -> Expr | None:
-    if not job.number("RequestGPUs"):
-        return None
-    condition = job.ad.lookup("RequireGPUs")
-    return None if condition is None or str(condition) == "undefined" else condition
+    return _given(job, "RequireGPUs") if job.number("RequestGPUs") else None
+
+
+def _given(job: Job, name: str) -> Expr | None:
+    """An attribute that an edit, or a later `queue`, has taken away reads as `undefined`."""
+    found = job.ad.lookup(name)
+    return None if found is None or str(found) == "undefined" else found
 
 
 def _gpus(ad: ClassAd) -> list[ClassAd]:

@@ -6,7 +6,6 @@ Each file is marked as the job's own provisional output, so that the stage-out p
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import logging
 import os
 import time
@@ -18,6 +17,7 @@ from gahp.messages import STAGING_PREFIX
 from gahp.server import Failure
 from gahp.store import Store
 from gridmanager.client import umask
+from gridmanager.errors import OverQuota
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job, JobId, State
 from gridmanager.queue.queue import Change, Queue
@@ -25,6 +25,7 @@ from gridmanager.sandbox.destinations import Destination, Destinations, RunOutco
 from gridmanager.sandbox.folders import OutputFolders
 from gridmanager.sandbox.installer import DraftFile, Installer
 from gridmanager.sandbox.provisional import ProvisionalMark, ProvisionalOutputs
+from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.tasks import pause
 
 log = logging.getLogger(__name__)
@@ -49,9 +50,10 @@ class _Copy:
 
 
 class Streamer:
-    def __init__(self, queue: Queue, store: Store, peek: Peek) -> None:
+    def __init__(self, queue: Queue, store: Store, quota: SpoolQuota, peek: Peek) -> None:
         self._queue = queue
         self._store = store
+        self._quota = quota
         self._peek = peek
         self._marks = ProvisionalOutputs(store.folder.parent)
         self._copies: dict[tuple[JobId, str], _Copy] = {}
@@ -64,8 +66,13 @@ class Streamer:
         while True:
             began = time.monotonic()
             for (id, stream), copy in list(self._copies.items()):
-                with contextlib.suppress(Failure):  # the site or the startd is away for now
+                try:
                     await self._catch_up(id, stream, copy)
+                except Failure:  # the site or the startd is away for now
+                    continue
+                except (OSError, OverQuota) as error:
+                    copy.is_given_up = True
+                    log.warning("%s: its %s comes home only at its end: %s", id, _STREAMS[stream], error)
             if self._copies:
                 await asyncio.sleep(max(SHORTEST_PAUSE, (time.monotonic() - began) / SHARE))
             else:
@@ -94,18 +101,16 @@ class Streamer:
         for _ in range(_MOST_PARTS):
             job = self._running(id, copy)
             data = await self._peek(job, _STREAMS[stream], copy.size) if job else None
+            if job and data and (user := job.cluster.remote_user):
+                await asyncio.to_thread(self._quota.take, user, len(data), len(data))
             # No await may come between this check and the write, or the stage-out could begin meanwhile.
             if not data or not (job := self._running(id, copy)):
                 return
-            try:
-                if copy.path:
-                    self._append(job, copy.path, data)
-                else:
-                    self._begin(job, stream, copy, data)
-                copy.size += len(data)
-            except OSError as error:
-                copy.is_given_up = True
-                log.warning("%s: its %s comes home only at its end: %s", id, _STREAMS[stream], error)
+            if copy.path:
+                self._append(job, copy.path, data)
+            else:
+                self._begin(job, stream, copy, data)
+            copy.size += len(data)
 
     def _begin(self, job: Job, stream: str, copy: _Copy, data: bytes) -> None:
         """The file takes its name as any output does, so nothing that is there is lost."""

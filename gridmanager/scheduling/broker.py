@@ -187,7 +187,7 @@ class Broker:
             pinned = self._sites.find(name)
             if pinned is None or not self._sites.permits(job, name):
                 return []
-            if not pinned.facts and ("Requirements" in job.ad or matching.is_particular(job)):
+            if not pinned.facts and (matching.clauses(job) or matching.is_particular(job)):
                 if not self._places.withholds(job, name):
                     pinned.want()
                 return []

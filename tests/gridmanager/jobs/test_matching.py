@@ -63,6 +63,10 @@ def test_where_the_node_is_unknown_a_requirement_must_hold_for_any():
         assert not matching.agree(job(requirements), ClassAd())
 
 
+def test_requirements_that_were_taken_away_ask_nothing():
+    assert matching.agree(job("false").overlaid({"Requirements": None}), ClassAd())
+
+
 def test_a_slot_is_known_without_its_domain():
     assert not matching.agree(
         job("Machine =!= LastRemoteHost", LastRemoteHost="n1"), ClassAd({"Machine": "n1.x"})
