@@ -39,13 +39,14 @@ def test_run(grid):
     done = grid(
         "run", "--", "sh", "-c", 'echo "$1"; echo err >&2; echo new >made; exit 7', "sh", "$(x) 'y'", code=7
     )
-    assert (done.stdout, done.stderr, grid.read("made")) == ("$(x) 'y'\n", "err\n", "new\n")
+    assert (done.stdout, grid.read("unfinished/1.0/made")) == ("$(x) 'y'\n", "new\n")
+    assert done.stderr == "err\ngrid: note: its files so far are in unfinished/1.0\n"
     assert grid("run", "--", "echo", "$$(OpSys)", "$$$([1])").stdout == "$$(OpSys) $$$([1])\n"
     grid.write("tool", "#!/bin/sh\necho $A; kill -SEGV $$\n", 0o755)
     assert grid("run", "-s", "environment=A=1", "./tool", code=128 + signal.SIGSEGV).stdout == "1\n"
     assert "not found" in grid("run", "--", "no-such-program", code=1).stderr
     assert grid("wait").stderr == "Finished: no jobs.\n"
-    assert list((grid.home / "spool").iterdir()) == []
+    assert [path.name for path in (grid.home / "spool").iterdir()] == ["provisional"]  # marks of failed runs
 
 
 def test_run_passes_on_what_is_piped_to_it(grid):

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tests.disks import unwritable
 from tests.e2e.pool_user import ONLY_IN_POOL, Site
 from tests.processes import Pid
 from tests.researcher import until
@@ -70,18 +71,15 @@ def test_commands_reach_jobs_in_a_glidein(grid, make_cluster):
         assert follower.stdout.read() == "late\n"
     north.await_state(followed, "completed")
 
-    # Its destination is gone when it ends, and its glide-in is gone when that is mended.
+    # Its destination cannot be written when it ends, and its glide-in is gone when that is mended.
     grid("release", held)
     until(lambda: len(north.marks("pids.0")) == 2)
-    (grid.folder / "results").rename(grid.folder / "aside")
-    grid.write("results", "a file, where a folder was")
-    north.open("go.0")
-    assert "results are kept" in north.await_state(held, "held")["HoldReason"]
-    grid("glidein", "stop")
-    north.await_nothing_left()
-    north.restart_manager()
-    (grid.folder / "results").unlink()
-    (grid.folder / "aside").rename(grid.folder / "results")
+    with unwritable(grid.folder / "results"):
+        north.open("go.0")
+        assert "results are kept" in north.await_state(held, "held")["HoldReason"]
+        grid("glidein", "stop")
+        north.await_nothing_left()
+        north.restart_manager()
     grid("release", held)
     grid("wait", held)
     assert (grid.read("results/0"), grid.read(f"out.{held}")) == ("0\n", "early\nlate\n")
