@@ -101,6 +101,7 @@ class _BatchParts(NamedTuple):
 class _BatchService:
     def __init__(self, site: SiteSettings, attempts: list[Tracked]) -> None:
         load(site["batch"])
+        os.environ.update(site["environment"])
         profile = probe.profile_for(DIALECTS.get(site["batch"] or ""), site["setup"])
         self.connection = SiteConnection(transport_for(site), profile)
         self._settings = site["settings"]
@@ -142,12 +143,11 @@ class _BatchService:
             await self.batch.tracker.fence()
         return facts
 
-    async def login(self, answers: list[str] | None, agent: str | None) -> Challenge | None:
+    async def login(self, answers: list[str] | None, environment: dict[str, str]) -> Challenge | None:
         if answers is None or self._login is None:
             if self._login:
                 self._login.abandon()
-            if agent:  # the agent that the manager inherited may be long gone
-                os.environ["SSH_AUTH_SOCK"] = agent
+            os.environ.update(environment)  # the agent that the manager inherited may be long gone
             self._login = InteractiveLogin(self.connection)
         challenge = await self._login.step(answers)
         if challenge is None and self._batch:

@@ -4,7 +4,7 @@
 |----------------|----------------------------|--------------------------------------------------|
 | `GRID_OPEN`    | site, attempts: [Tracked]  | nothing; comes first, once                       |
 | `GRID_PROBE`   | thorough, python           | attributes for the site's ad                     |
-| `GRID_LOGIN`   | answers, agent             | the next Challenge, or null when logged in       |
+| `GRID_LOGIN`   | answers, environment       | the next Challenge, or null when logged in       |
 | `GRID_SUBMIT`  | launches: [Launch]         | nothing; a tag is submitted once, ever           |
 | `GRID_COMMIT`  | tags                       | nothing; a gateway may start these, see below    |
 | `GRID_CANCEL`  | tags, gently, fate         | nothing                                          |
@@ -29,6 +29,7 @@ a job waits for `GRID_COMMIT`, which says that its `batch_id` is in the manager'
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import IntEnum
 from typing import Any, NotRequired, TypedDict
 
@@ -72,6 +73,8 @@ class SiteSettings(TypedDict):
     host: str | None
     transport: str
     ssh_config: str | None
+    environment: Mapping[str, str]
+    """That of the shell in which the user last logged in, which an SSH configuration may read."""
     setup: str | None
     folder: str
     """This queue's own, at the site. It may start with `~` and hold `$VARIABLES`."""

@@ -78,7 +78,7 @@ class GatewayService:
             self._follower.wake()
         return facts | {"BatchSystem": self._kind, "HasFileTransfer": True}
 
-    async def login(self, answers: list[str] | None, agent: str | None) -> None:
+    async def login(self, answers: list[str] | None, environment: dict[str, str]) -> None:
         """A gateway asks no questions, so this only tries again."""
         await self.probe(thorough=True)
 

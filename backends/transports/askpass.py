@@ -61,9 +61,9 @@ async def askpass(ask: Ask | None, private_dir: str) -> AsyncIterator[Askpass]:
         # "none" marks a notice, such as "touch your security key", which takes no answer.
         program.write_text(f'#!/bin/sh\n[ "$SSH_ASKPASS_PROMPT" = none ] || exec {command} "$1"\n')
         program.chmod(0o700)
-        result = Askpass(
-            {"SSH_ASKPASS": str(program), "SSH_ASKPASS_REQUIRE": "force"}, Path(folder, "errors")
-        )
+        # Before OpenSSH 8.4, it is used only if there is no terminal, and some DISPLAY.
+        environment = {"SSH_ASKPASS": str(program), "SSH_ASKPASS_REQUIRE": "force"}
+        result = Askpass(environment | {"DISPLAY": os.environ.get("DISPLAY", ":")}, Path(folder, "errors"))
         result.errors.touch()
         server = await asyncio.start_unix_server(
             lambda *streams: relays.append(asyncio.create_task(relay(*streams))), address

@@ -1,4 +1,4 @@
-"""SSH by asyncssh, following the user's OpenSSH configuration, agent and known hosts."""
+"""SSH by asyncssh, for a computer with no OpenSSH. It follows the usual settings, agent and known hosts."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ import shlex
 import socket
 import tempfile
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple
 
 import asyncssh
 
 from backends.transports import sshconfig
 from backends.transports.askpass import Askpass, askpass
-from backends.transports.base import Ask, ShellChannel, Transport, keys_refused, split_target
+from backends.transports.base import Ask, ShellChannel, Transport, keys_refused
 from backends.transports.hostkeys import HostKeys
 from gahp.messages import Challenge, Code
 from gahp.server import Failure
@@ -100,31 +100,27 @@ class BuiltinTransport(Transport):
         return self._hops[-1]
 
     async def _hop(self, target: str, files: contextlib.ExitStack) -> _Hop:
-        try:
-            text = await sshconfig.flatten(target, self._config)
-        except FileNotFoundError:  # with no ssh on this computer, asyncssh's own reading must do
-            usual = _existing([sshconfig.own_file(), sshconfig.SYSTEM_FILE])
-            return _Hop(target, [Path(self._config)] if self._config else usual)
+        settings = await sshconfig.chosen(target, self._config)
         file = files.enter_context(tempfile.NamedTemporaryFile("w", dir=self._private_dir))  # noqa: SIM115
-        print(text, file=file, flush=True)
-        return _Hop(target, [Path(file.name)])
+        print(sshconfig.flattened(settings), file=file, flush=True)
+        return _Hop(target, settings, file.name)
 
     async def _route(self, target: str, files: contextlib.ExitStack, depth: int = 0) -> list[_Hop]:
         """The jump hosts on the way to a target, and then the target."""
         if depth > _MAX_HOPS:
             raise Failure(f"the ProxyJump settings for {self._target} form a loop", Code.DENIED)
         hop = await self._hop(target, files)
-        if not isinstance(jumps := hop.options.tunnel, str):
+        if not (jumps := hop.get("proxyjump")):
             return [hop]
         first, *rest = jumps.split(",")
         route = await self._route(first, files, depth + 1)
         return [*route, *[await self._hop(jump, files) for jump in rest], hop]
 
     async def _log_in(self, hop: _Hop, ask: Ask | None, proxy: Askpass) -> asyncssh.SSHClientConnection:
-        target, host_keys = hop.target, HostKeys(hop.options)
-        identities = list(dict.fromkeys(_existing(hop.options.config.get("IdentityFile") or _KEYS)))
+        target, host_keys = hop.target, HostKeys(hop.settings)
+        identities = hop.files("identityfile", *_KEYS)
         while True:
-            client = _Client(target, ask, identities, self._unlocked)
+            client = _Client(target, ask, identities, hop.files("certificatefile"), self._unlocked)
             try:
                 return await self._handshake(hop, client, host_keys, proxy)
             except asyncssh.HostKeyNotVerifiable:
@@ -151,64 +147,77 @@ class BuiltinTransport(Transport):
     async def _handshake(
         self, hop: _Hop, client: _Client, host_keys: HostKeys, proxy: Askpass
     ) -> asyncssh.SSHClientConnection:
-        config = hop.options.config
-        command = None if self._hops else config.get("ProxyCommand")
+        command = None if self._hops else hop.get("proxycommand")
         environment = [f"{name}={value}" for name, value in proxy.environment.items()]
         # asyncssh would run it without a shell, read its errors as data, and hang up if that pipe closed.
         script = f"exec 9>&2 2>{shlex.quote(str(proxy.errors))}\n{command}\nexit"
-        patience = 600 if client.ask else cast(int, config.get("ConnectTimeout") or 30)
+        patience = 600 if client.ask else int(hop.get("connecttimeout") or 30)
         async with asyncio.timeout(patience):
             return await asyncssh.connect(
-                **hop.address,
+                hop.get("hostname"),
+                config=[hop.file],
+                agent_path=hop.agent(),
                 tunnel=self._hops[-1] if self._hops else None,
                 proxy_command=["env", *environment, "sh", "-c", script] if command else None,
                 client_factory=lambda: client,
                 known_hosts=host_keys.known(),
                 # Prefer the kinds of key on record, but take others, so that a change of kind is seen as one.
-                server_host_key_algs=() if config.get("HostKeyAlgorithms") else _HOST_KEY_KINDS,
+                server_host_key_algs=() if hop.get("hostkeyalgorithms") else _HOST_KEY_KINDS,
                 client_keys=client.plain_keys(),
-                agent_identities=client.public_keys() if config.get("IdentitiesOnly") else None,
+                agent_identities=client.public_keys() if hop.get("identitiesonly") else None,
                 agent_forwarding=False,
                 # ChaCha20, the usual first choice, is several times slower from Python.
                 encryption_algs=()
-                if config.get("Ciphers")
+                if hop.get("ciphers")
                 else "^aes128-gcm@openssh.com,aes256-gcm@openssh.com",
-                compression_algs=() if config.get("Compression") else ["none", "zlib@openssh.com"],
-                keepalive_interval=config.get("ServerAliveInterval") or 15,
+                compression_algs=() if hop.get("compression") else ["none", "zlib@openssh.com"],
+                keepalive_interval=int(hop.get("serveraliveinterval") or 0) or 15,
                 connect_timeout=None,
                 login_timeout=0,
             )
 
 
-class _Hop:
-    """One host on the way, with its settings."""
+class _Hop(NamedTuple):
+    """One host on the way."""
 
-    def __init__(self, target: str, configs: list[Path]) -> None:
-        user, host, port = split_target(target)
-        self.target = target
-        self.address: dict[str, Any] = {
-            "host": host,
-            "port": port or (),
-            "username": user or (),
-            "config": configs,
-        }
-        try:
-            self.options = asyncssh.SSHClientConnectionOptions(**self.address, client_keys=None)
-        except (OSError, ValueError) as error:
-            raise Failure(f"cannot use the SSH configuration for {target}: {error}", Code.DENIED) from None
+    target: str
+    settings: sshconfig.Settings
+    file: str
+    """It holds the settings that asyncssh follows by itself."""
+
+    def get(self, keyword: str) -> str:
+        """Empty if it is not set, or is switched off."""
+        value = self.settings.get(keyword, [""])[0]
+        return "" if value.lower() in ("no", "false", "none") else value
+
+    def files(self, keyword: str, *usual: str) -> list[Path]:
+        return [
+            path for path in dict.fromkeys(sshconfig.files(self.settings, keyword, *usual)) if path.is_file()
+        ]
+
+    def agent(self) -> str | None:
+        if self.settings.get("identityagent", ["SSH_AUTH_SOCK"]) == ["SSH_AUTH_SOCK"]:
+            return os.environ.get("SSH_AUTH_SOCK")
+        return os.path.expanduser(os.path.expandvars(self.get("identityagent"))) or None
 
 
 class _Client(asyncssh.SSHClient):
     """One try at logging in. It answers a prompt only with what the user has just typed."""
 
     def __init__(
-        self, target: str, ask: Ask | None, identities: list[Path], unlocked: dict[Path, asyncssh.SSHKey]
+        self,
+        target: str,
+        ask: Ask | None,
+        identities: list[Path],
+        certificates: list[Path],
+        unlocked: dict[Path, asyncssh.SSHKey],
     ) -> None:
         self.ask = ask
         self.offered_key: asyncssh.SSHKey | None = None
         self.answered = False
         self._target = target
         self._identities = identities
+        self._certificates = certificates
         self._unlocked = unlocked
         self._locked: list[Path] = []
         self._wanted: set[str | Path] = set()
@@ -218,17 +227,34 @@ class _Client(asyncssh.SSHClient):
         keys: list[Any] = []
         for path in self._identities:
             if path in self._unlocked:
-                keys.append(self._unlocked[path])
+                keys += self._with_certificates(self._unlocked[path], path)
                 continue
             try:
-                keys.extend(asyncssh.load_keypairs(path))
+                keys += self._with_certificates(asyncssh.read_private_key(path), path)
             except (OSError, ValueError) as error:
                 if "passphrase" in str(error).lower():
                     self._locked.append(path)
         return keys
 
     def public_keys(self) -> list[Any]:
-        return [key for path in self._identities for key in asyncssh.public_key.load_identities([path], True)]
+        """Those of the identities, by which the agent's keys are chosen."""
+        keys: list[Any] = []
+        for path in self._identities:
+            for source in (Path(f"{path}.pub"), path):
+                with contextlib.suppress(OSError, ValueError):
+                    keys.append(asyncssh.read_public_key(source))
+            keys += self._certificates_of(path)
+        return keys
+
+    def _certificates_of(self, path: Path) -> list[asyncssh.SSHCertificate]:
+        found = []
+        for source in (*self._certificates, Path(f"{path}-cert.pub")):
+            with contextlib.suppress(OSError, ValueError):
+                found.append(asyncssh.read_certificate(source))
+        return found
+
+    def _with_certificates(self, key: asyncssh.SSHKey, path: Path) -> list[asyncssh.SSHKeyPair]:
+        return list(asyncssh.load_keypairs([key], certlist=self._certificates_of(path)))
 
     def refusal(self) -> Failure:
         if self.answered:
@@ -246,7 +272,7 @@ class _Client(asyncssh.SSHClient):
             (passphrase,) = await self._put("", [(f"Passphrase for {path}: ", False)])
             with contextlib.suppress(ValueError):
                 self._unlocked[path] = asyncssh.read_private_key(path, passphrase)
-                return self._unlocked[path]
+                return self._with_certificates(self._unlocked[path], path)
         return None
 
     def kbdint_auth_requested(self) -> str | None:
@@ -273,10 +299,6 @@ class _Client(asyncssh.SSHClient):
         assert self.ask is not None
         self.answered = True
         return await self.ask(Challenge(instructions=instructions, prompts=prompts))
-
-
-def _existing(names: Any) -> list[Path]:
-    return [path for name in names if (path := Path(name).expanduser()).is_file()]
 
 
 def _reason(error: OSError | asyncssh.Error) -> str:

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from pathlib import Path
-from typing import cast
 
 import asyncssh
 
 from backends.transports.base import Ask
+from backends.transports.sshconfig import Settings, files
 from gahp.messages import Challenge, Code
 from gahp.server import Failure
 
 
 class HostKeys:
-    def __init__(self, options: asyncssh.SSHClientConnectionOptions) -> None:
-        def files(setting: str, *usual: str) -> list[Path]:
-            names = cast(list[str] | None, options.config.get(setting))
-            return [Path(name).expanduser() for name in (usual if names is None else names)]
-
-        self._own = files("UserKnownHostsFile", "~/.ssh/known_hosts", "~/.ssh/known_hosts2")
-        self._shared = files("GlobalKnownHostsFile", "/etc/ssh/ssh_known_hosts")
-        self._host = options.host_key_alias or options.host
-        self._port = None if options.port == 22 or options.host_key_alias else options.port
+    def __init__(self, settings: Settings) -> None:
+        self._own = files(settings, "userknownhostsfile", "~/.ssh/known_hosts", "~/.ssh/known_hosts2")
+        self._shared = files(settings, "globalknownhostsfile", "/etc/ssh/ssh_known_hosts")
+        (self._host,), (port,) = settings.get("hostkeyalias", settings["hostname"]), settings["port"]
+        self._port = None if port == "22" or "hostkeyalias" in settings else int(port)
         self._name = f"[{self._host}]:{self._port}" if self._port else self._host
         self._accepted: list[str] = []
 

@@ -1,7 +1,7 @@
-"""SSH by the system's `ssh`: for Kerberos, security keys, and logins that outlast the manager.
+"""SSH by the system's `ssh`, so that a login works just as the user's own does.
 
-All channels share one control connection, which stays when the helper ends. If the user's own
-configuration names a control socket and that is up, it is used instead.
+All channels share one control connection. One that took a person stays when the helper ends. If the user's
+own configuration names a control socket and that is up, it is used instead.
 """
 
 from __future__ import annotations
@@ -22,7 +22,15 @@ from backends.transports.base import Ask, ShellChannel, Transport, keys_refused,
 from gahp.messages import Code
 from gahp.server import Failure
 
-_SSH = ("ssh", "-T", "-x", "-a", "-oClearAllForwardings=yes", "-oRemoteCommand=none")
+_SSH = (
+    "ssh",
+    "-T",
+    "-x",
+    "-a",
+    "-oClearAllForwardings=yes",
+    "-oRemoteCommand=none",
+    "-oPermitLocalCommand=no",
+)
 _CHATTER = re.compile(r"^(debug\d|OpenSSH_|Authenticated |Transferred|Bytes per|kex_|$)|UNKNOWN port")
 
 
@@ -34,6 +42,7 @@ class OpenSshTransport(Transport):
         # Sites on one host do not share a login, which may allow one session only.
         name = hashlib.sha256(os.fsencode(f"{site} {config} {target}")).hexdigest()[:8]
         self._own_socket = self._socket = os.path.join(private_dir, name)
+        self._can_log_in_again = False
 
     async def connect(self, ask: Ask | None) -> None:
         try:
@@ -43,6 +52,7 @@ class OpenSshTransport(Transport):
                     return
             Path(self._own_socket).unlink(missing_ok=True)
             await self._log_in(ask)
+            self._can_log_in_again = ask is None
         except OSError as error:
             raise Failure(f"cannot use the system's ssh: {error}", Code.DENIED) from None
 
@@ -62,31 +72,31 @@ class OpenSshTransport(Transport):
         raise Failure(f"the connection to {self._target} was lost", Code.UNREACHABLE)
 
     async def close(self) -> None:
-        pass
+        if self._can_log_in_again and self._socket == self._own_socket:
+            await self._control("exit")
 
     def _address(self) -> list[str]:
         return ["-S", self._socket.replace("%", "%%"), *sshconfig.destination(self._target)]
 
     async def _log_in(self, ask: Ask | None) -> None:
+        usual, persist = await sshconfig.evaluate(self._target, os.devnull), "24h" if ask else "30s"
         async with askpass(ask, self._private_dir) as prompts:
             with tempfile.NamedTemporaryFile(dir=self._private_dir, buffering=0) as config:
-                config.write(self._login_config(attended=ask is not None))
+                config.write(self._login_config(ask is not None, usual["ciphers"][0].split(",")))
                 # With ControlPersist, ssh drops a jump host's errors unless it is verbose.
-                options = ["-F", config.name, "-vfN", "-oControlMaster=yes", "-oControlPersist=24h"]
+                options = ["-F", config.name, "-vfN", "-oControlMaster=yes", f"-oControlPersist={persist}"]
                 status, said = await self._run(*_SSH, *options, environment=prompts.environment)
         if status != 0:
             raise self._explain(said, prompts.asked, attended=ask is not None)
 
-    def _login_config(self, attended: bool) -> bytes:
+    def _login_config(self, attended: bool, ciphers: list[str]) -> bytes:
         """Unlike options, a file also governs the ssh that reaches a jump host. The first value wins."""
-        rules = (
-            f"BatchMode {'no' if attended else 'yes'}\n"
-            f"StrictHostKeyChecking {'ask' if attended else 'yes'}\n"
-            "NumberOfPasswordPrompts 1\n"
-        )
+        rules = f"BatchMode {'no' if attended else 'yes'}\nNumberOfPasswordPrompts 1\n"
         usual = os.fsencode(f'Include "{sshconfig.own_file()}" {sshconfig.SYSTEM_FILE}')
         theirs = Path(self._config).read_bytes() if self._config else usual
-        return rules.encode() + theirs + b"\nHost *\nServerAliveInterval 15\nConnectTimeout 30\n"
+        quick_first = ",".join(sorted(ciphers, key=lambda cipher: "-gcm" not in cipher))
+        defaults = f"\nHost *\nServerAliveInterval 15\nConnectTimeout 30\nCiphers {quick_first}\n"
+        return rules.encode() + theirs + defaults.encode()
 
     async def _control(self, request: str, *options: str) -> tuple[int, str]:
         # With the user's configuration, a request would carry the forwardings that it names.
@@ -125,9 +135,8 @@ class OpenSshTransport(Transport):
         if "REVOKED HOST KEY" in said:
             return Failure(f"the host key of {self._target} is revoked", Code.UNTRUSTED)
         if "Host key verification failed" in said:
-            unknown = re.search(r"host key is known for (\S+)", said)
             rest = ", and was not accepted" if attended else "; check it and accept it by logging in once"
-            name = unknown[1] if unknown else self._target
+            name = [self._target, *re.findall(r"Authenticating to (\S+) as", said)][-1].removesuffix(":22")
             return Failure(f"the host key of {name} is not known{rest}", Code.UNTRUSTED)
         refusal = re.search(r".*(Permission denied \(|Too many authentication failures).*", said)
         if refusal and asked and attended:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Mapping
-from typing import Any
+from typing import Annotated, Any
 
 from aiohttp import web
+from msgspec import Meta
 
 import classads
 from gahp.messages import Code
@@ -22,6 +23,11 @@ from gridmanager.jobs.job import LIVE, LOCAL, State
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import output
 from gridmanager.sites.driver import Driver
+
+_Environment = Annotated[
+    Mapping[Annotated[str, Meta(pattern=r"^[^=\x00]+$")], Annotated[str, Meta(pattern=r"^[^\x00]*$")]],
+    Meta(description="The variables of the user's shell, for ssh"),
+]
 
 routes = Routes()
 
@@ -39,7 +45,12 @@ async def listing(request: web.Request) -> list[Json]:
 
 @routes.add("PUT /v1/sites/{name}", AD)
 async def add(
-    request: web.Request, *, target: str, settings: Mapping[str, Any] = {}, without_login: bool = False
+    request: web.Request,
+    *,
+    target: str,
+    settings: Mapping[str, Any] = {},
+    without_login: bool = False,
+    environment: _Environment | None = None,
 ) -> Json:
     """Probe a site and add it.
 
@@ -55,6 +66,7 @@ async def add(
     except ValueError as error:
         raise UserError(str(error)) from None
     driver = manager.sites.try_out(name, config)
+    driver.environment = environment or {}
     try:
         await driver.probe(thorough=True)
     except Failure as failure:
@@ -142,10 +154,18 @@ async def clean(request: web.Request) -> Json:
 
 
 @routes.add("POST /v1/sites/{name}/login", noted(Json | None, "The next challenge, or null when logged in"))
-async def login(request: web.Request, *, answers: list[str] | None = None, agent: str | None = None) -> Any:
+async def login(
+    request: web.Request,
+    *,
+    answers: list[str] | None = None,
+    agent: str | None = None,
+    environment: _Environment | None = None,
+) -> Any:
     """Begin a login, or answer its prompts."""
     driver = request.app[MANAGER].sites.named(request.match_info["name"])
-    challenge = await driver.call("LOGIN", answers=answers, agent=agent)
+    if answers is None and driver.config.host:
+        driver.environment = {**(environment or {}), **({"SSH_AUTH_SOCK": agent} if agent else {})}
+    challenge = await driver.call("LOGIN", answers=answers, environment=driver.environment)
     if challenge is None:
         driver.throttle.resume()
         driver.recheck()

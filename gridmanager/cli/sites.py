@@ -34,7 +34,7 @@ def add(
     ssh_config: Annotated[str | None, option("Use this file instead of ~/.ssh/config.", "FILE")] = None,
     workdir: Annotated[str | None, option("Scratch space that the compute nodes share.", "FOLDER")] = None,
     setup: Annotated[str | None, option("Shell text that puts the scheduler on PATH.", "LINE")] = None,
-    transport: Annotated[str | None, option("asyncssh, or ssh for the system's own.", "NAME")] = None,
+    transport: Annotated[str | None, option("asyncssh, in place of the system's ssh.", "NAME")] = None,
     queue: Annotated[str | None, option("For jobs that name no batch_queue.", "NAME")] = None,
     project: Annotated[str | None, option("For jobs that name no batch_project.", "NAME")] = None,
     credential: Annotated[str | None, option("The proxy or token for a gateway.", "FILE")] = None,

@@ -290,7 +290,7 @@ class Client:
         self, name: str, target: str, settings: Mapping[str, Any], without_login: bool = False
     ) -> Json:
         body = {"target": target, "settings": settings, "without_login": without_login}
-        return self._object("PUT", f"sites/{_segment(name)}", body)
+        return self._object("PUT", f"sites/{_segment(name)}", body | self._shell())
 
     def remove_site(self, name: str, force: bool = False) -> Json:
         return self._object("DELETE", f"sites/{_segment(name)}", {"force": force})
@@ -303,7 +303,7 @@ class Client:
 
     def log_in(self, name: str, ask: Callable[[Json], list[str]]) -> None:
         """`ask` is given each challenge, and returns an answer for each of its prompts."""
-        body: Json = {"agent": os.environ.get("SSH_AUTH_SOCK")}
+        body = self._shell()
         while challenge := self.connection.call("POST", f"sites/{_segment(name)}/login", body):
             body = {"answers": ask(challenge)}
 
@@ -348,6 +348,11 @@ class Client:
                 time.sleep(LOOK_SECONDS / 100)
                 if not tries % 100:
                     silence.look()
+
+    def _shell(self) -> Json:
+        """What `ssh` would find in its environment here. A remote manager is told none of it."""
+        plain = {name: value for name, value in os.environ.items() if (name + value).isprintable()}
+        return {} if self.connection.url else {"environment": plain}
 
     def _object(self, method: str, path: str, body: Any = None) -> Json:
         return dict(self.connection.call(method, path, body))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -45,8 +47,21 @@ class Config(msgspec.Struct, frozen=True):
         try:
             document = with_produced(tomllib.loads(read_text(path, MAX_BYTES, missing_ok=True)), path.parent)
             return cls(**read_table(document, settings_of(cls)))
+        except tomllib.TOMLDecodeError as error:
+            raise UserError(
+                f"{path}: {error}{_odd_character(read_text(path, MAX_BYTES), str(error))}"
+            ) from None
         except (ValueError, RecursionError) as error:
             raise UserError(f"{path}: {error}") from None
+
+
+def _odd_character(text: str, error: str) -> str:
+    """Name the character at which reading stopped, if it is one that word processors and web pages put in."""
+    if place := re.search(r"line (\d+), column (\d+)", error):
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+        if not found.isascii():
+            return f"; that is a {unicodedata.name(found, 'character').lower()}, so type it again"
+    return ""
 
 
 def write_site(path: Path, name: str, table: Mapping[str, Any] | None) -> None:

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from msgspec import Meta
+from msgspec import Meta, field
 
 import classads
 from gahp.dialects import batch_systems, is_batch_system
@@ -76,7 +77,9 @@ class SiteConfig(Table, frozen=True):
     batch: Annotated[str, _batch] | None = None
     gateway: Annotated[str, _gateway] | None = None
     credential: WholePath | None = None
-    transport: Literal["asyncssh", "ssh"] = "asyncssh"
+    transport: Literal["asyncssh", "ssh"] = field(
+        default_factory=lambda: "ssh" if shutil.which("ssh") else "asyncssh"
+    )
     ssh_config: Annotated[str, _expanded] | None = None
     workdir: Line = "~/.gridmanager"
     setup: Script | None = None

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import re
 import ssl
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -30,8 +31,12 @@ class Proof(NamedTuple):
 
 
 def presented_chain(tls: ssl.SSLObject) -> bytes:
-    """The peer's verified chain, in PEM. The public method for this came only with Python 3.13."""
-    chain = tls._sslobj.get_verified_chain() if tls.getpeercert(binary_form=True) else None  # type: ignore[attr-defined]
+    """The peer's verified chain, in PEM."""
+    if not tls.getpeercert(binary_form=True):
+        return b""
+    if sys.version_info >= (3, 13):
+        return "".join(map(ssl.DER_cert_to_PEM_cert, tls.get_verified_chain())).encode()
+    chain = tls._sslobj.get_verified_chain()  # type: ignore[attr-defined]  # there is no public way yet
     return "".join(certificate.public_bytes() for certificate in chain or ()).encode()
 
 

@@ -7,7 +7,7 @@ import logging
 import shlex
 import shutil
 import zlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from classads import ClassAd
@@ -59,6 +59,8 @@ class Driver:
         self.answer_due = 0.0
         """Until this time, the broker waits for the site to report its load."""
         self.session: HelperSession | None = None
+        self.environment: Mapping[str, str] = {}
+        """That of the user's shell at the last `grid site add` or `login`. It is never stored."""
         self.capacity = 1
         """The cores that we could be using there, when last asked."""
         stored = self.queue.recall(self._key, {})
@@ -383,6 +385,7 @@ class Driver:
             host=config.host,
             transport=config.transport,
             ssh_config=config.ssh_config,
+            environment=self.environment if config.host else {},
             setup=config.setup,
             folder=self.folder,
             settings=dict(config.settings),

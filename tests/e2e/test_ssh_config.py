@@ -87,8 +87,9 @@ def test_the_configuration_in_the_home_folder(grid, sshd, transport):
 def test_a_computer_with_no_ssh_program(grid, sshd):
     grid.env["PATH"] = str(grid.folder)
     assert "cannot use the system's ssh" in grid(*adding(sshd, "ssh"), code=2).stderr
-    grid(*adding(sshd, "asyncssh"))
-    assert north(grid)["State"] == "ready"
+    config = grid.write("ssh_config", f"Host !other site*\nUser={sshd.user}\n{sshd.ssh_config.read_text()}")
+    grid("site", "add", "north", sshd.alias, "--ssh-config", config, "--workdir", sshd.workdir)
+    assert (north(grid)["State"], north(grid)["Transport"]) == ("ready", "asyncssh")
 
 
 @transports
@@ -159,11 +160,22 @@ def test_host_and_user_certificates(grid, make_sshd, transport):
 
 
 @transports
+def test_an_encrypted_key_with_a_certificate_of_another_name(grid, make_sshd, transport):
+    keygen("-t", "ed25519", "-N", "", "-f", authority := grid.root / "authority")
+    sshd = make_sshd(f"TrustedUserCAKeys {authority}.pub\nAuthorizedKeysFile none")
+    keygen("-s", authority, "-I", "user", "-n", sshd.user, f"{sshd.key}.pub")
+    signed = shutil.move(f"{sshd.key}-cert.pub", grid.root / "signed")
+    keygen("-p", "-a", "1", "-N", "open sesame", "-f", sshd.key)
+    config = edited(grid, sshd, "HostName", f"CertificateFile /absent\nCertificateFile {signed}\nHostName")
+    assert "Added north" in at_terminal(grid, adding(sshd, transport, config), (f"{sshd.key}", "open sesame"))
+
+
+@transports
 def test_an_unknown_host_key_is_accepted_only_at_a_prompt(grid, sshd, transport):
     known = sshd.folder / "known_hosts"
     key = known.read_text().split()[2]
     known.write_text("")
-    command = adding(sshd, transport, edited(grid, sshd, "HostName", "StrictHostKeyChecking no\nHostName"))
+    command = adding(sshd, transport)
     assert "in a terminal" in grid(*command, input="yes\n", code=2).stderr
     assert "not accepted" in at_terminal(grid, command, ("(yes/no", "no"), code=2)
     assert (known.read_text(), sshd.logins(), north(grid)) == ("", 0, None)
@@ -176,7 +188,7 @@ def test_an_unknown_host_key_is_accepted_only_at_a_prompt(grid, sshd, transport)
 def test_a_jump_hosts_unknown_key_is_not_accepted_silently(grid, sshd, make_sshd, transport):
     gate = make_sshd()
     (gate.folder / "known_hosts").write_text("")
-    text = f"StrictHostKeyChecking no\n{gate.ssh_config.read_text()}{sshd.ssh_config.read_text()}"
+    text = f"{gate.ssh_config.read_text()}{sshd.ssh_config.read_text()}"
     config = grid.write("ssh_config", f"{text}ProxyJump {gate.alias}\n")
     assert f"{gate.port} is not known" in grid(*adding(sshd, transport, config), code=2).stderr
     assert gate.logins() == 0

@@ -51,6 +51,7 @@ def test_files_as_people_save_them_are_read_and_edited(path, text):
     ("text", "phrase"),
     [
         (CLEAN + "queue = long", "line 7"),
+        (CLEAN + 'queue =\xa0"long"', "no-break space"),
         (CLEAN + "wrokdir = 'x'", "north: unknown setting 'wrokdir'; did you mean 'workdir'"),
         (CLEAN + "Host = 'x'", "given twice"),
         (CLEAN + "max_jobs = true", "max_jobs: must be a whole number"),
@@ -62,7 +63,7 @@ def test_files_as_people_save_them_are_read_and_edited(path, text):
         ("#" * (MAX_BYTES + 1), "larger than"),
         ("a = " + "[" * 5000, "config.toml"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_mistake_is_named(path, text, phrase):
     path.write_text(text)
