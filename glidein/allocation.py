@@ -85,7 +85,7 @@ def launchers(command: list[str]) -> list[list[str]]:
         return [["srun", *spread, "--kill-on-bad-exit=0", "--wait=0", "--no-kill", *command]]
     if "PBS_NODEFILE" in env:
         hosts = _first_words(env["PBS_NODEFILE"])
-        return [["pbsdsh", "-n", str(hosts.index(host)), *command] for host in dict.fromkeys(hosts)]
+        return [["pbsdsh", "-n", str(hosts.index(host)), "--", *command] for host in dict.fromkeys(hosts)]
     if "LSB_MCPU_HOSTS" in env:
         return [["blaunch", host, *command] for host in dict.fromkeys(env["LSB_MCPU_HOSTS"].split()[::2])]
     if "PE_HOSTFILE" in env:

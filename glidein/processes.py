@@ -3,17 +3,22 @@
 A job leads its own session. On Linux, whatever leaves that session is still found: orphans are handed
 to the startd, and every process inherits its job's mark. The mark is the soft limit on file locks, which
 Linux keeps but has not enforced since 2.4.25. A variable would be lost to `env -i` or a new process title.
+Where there is no /proc, as on macOS, `ps` lists and measures processes.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
 import resource
 import signal
+import subprocess
 import sys
+import time
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from glidein import files
 
@@ -21,6 +26,8 @@ ENDING_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, 
 _RLIMIT_LOCKS = 10
 _JOB_BITS = 24
 _PR_SET_CHILD_SUBREAPER = 36
+_HAS_PROC = os.path.exists("/proc/self/statm")
+_LISTING_SECONDS = 0.4
 _PAGE = os.sysconf("SC_PAGE_SIZE")
 
 
@@ -102,6 +109,8 @@ class Watchdog:
 
 def children(pid: int, threads: Iterable[object] = ()) -> list[int]:
     """Those of all its threads, unless some are named."""
+    if not _HAS_PROC:  # threads are named only to find orphans, and none is handed to us there
+        return [] if threads else [child for child, row in _listing().items() if row.parent == pid]
     found: list[int] = []
     with contextlib.suppress(OSError):
         for thread in threads or os.listdir(f"/proc/{pid}/task"):
@@ -119,6 +128,8 @@ def family(roots: Iterable[int]) -> list[int]:
 
 def memory_of(pids: Iterable[int]) -> int:
     """Bytes in use. Pages that a job's processes share count once where the kernel can tell."""
+    if not _HAS_PROC:
+        return sum(row.resident for row in map(_listing().get, pids) if row)
     total = 0
     for pid in pids:
         try:
@@ -132,6 +143,8 @@ def memory_of(pids: Iterable[int]) -> int:
 
 def cpu_seconds(pids: Iterable[int]) -> tuple[float, float]:
     """User and system time, with that of the children that they have reaped."""
+    if not _HAS_PROC:
+        return sum(row.seconds for row in map(_listing().get, pids) if row), 0
     user = system = 0
     for pid in pids:
         with contextlib.suppress(OSError), open(f"/proc/{pid}/stat", "rb") as file:
@@ -144,6 +157,30 @@ def send(pids: Iterable[int], number: int) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
+
+
+class _Row(NamedTuple):
+    parent: int
+    resident: int
+    seconds: float
+
+
+def _listing() -> dict[int, _Row]:
+    """Every process, by its id. One listing serves all the questions of a moment."""
+    return _listed(int(time.monotonic() / _LISTING_SECONDS))
+
+
+@functools.lru_cache(maxsize=1)
+def _listed(moment: int) -> dict[int, _Row]:
+    command = ["/bin/ps", "-A", "-o", "pid=", "-o", "ppid=", "-o", "rss=", "-o", "time="]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as ps:
+        lines = [line.split() for line in ps.communicate()[0].splitlines()]
+    rows = {}
+    for pid, parent, kib, used in lines:  # the time is [[days-]hours:]minutes:seconds
+        parts = zip(reversed(used.replace("-", ":").split(":")), (1, 60, 3600, 86400))
+        rows[int(pid)] = _Row(int(parent), int(kib) << 10, sum(float(part) * unit for part, unit in parts))
+    rows.pop(ps.pid, None)
+    return rows
 
 
 def _pin(cores: Iterable[int]) -> set[int] | None:

@@ -57,6 +57,9 @@ class Login(NamedTuple):
             context = ssl.create_default_context(cafile=None if folder else self.authorities, capath=folder)
         except OSError as error:
             raise UserError(f"cannot read the trusted CAs in {self.authorities}: {error.strerror}") from None
+        context.verify_flags &= (
+            ~ssl.VERIFY_X509_STRICT
+        )  # from 3.13 on, it refuses the CAs of `openssl req -x509`
         context.minimum_version = ssl.TLSVersion.TLSv1_3
         try:
             if self.certificate:

@@ -75,17 +75,18 @@ def _mail(sender: str, to: str, message: Message, line_end: str) -> bytes:
 
 
 def _send(smtp: Smtp, sender: str, to: str, mail: bytes) -> None:
-    place = smtp.host, smtp.port, socket.gethostname()
+    place, context = (smtp.host, smtp.port, socket.gethostname()), ssl.create_default_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # so that a private CA serves on every Python
     try:
         password = Path(smtp.password_file).read_text("utf-8-sig").strip("\r\n") if smtp.password_file else ""
         server = (
-            smtplib.SMTP_SSL(*place, timeout=TIMEOUT_SECONDS, context=ssl.create_default_context())
+            smtplib.SMTP_SSL(*place, timeout=TIMEOUT_SECONDS, context=context)
             if smtp.security == "tls"
             else smtplib.SMTP(*place, timeout=TIMEOUT_SECONDS)
         )
         with contextlib.closing(server):
             if smtp.security == "starttls":
-                server.starttls(context=ssl.create_default_context())
+                server.starttls(context=context)
             if smtp.user:
                 server.login(smtp.user, password)
             server.sendmail(sender, [to], mail)

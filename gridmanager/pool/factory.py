@@ -127,19 +127,17 @@ class Factory:
         command = [sys.executable, "-P", "-m", "gridmanager", "glidein.main", str(join)]
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd="/", env=env, start_new_session=True)
         self._children.append(child)
-        glidein.process = (child.pid, psutil.Process(child.pid).create_time())
+        glidein.process = (child.pid,)
         self._registry.save(glidein)
         return glidein
 
     def is_running(self, glidein: Glidein) -> bool:
         assert glidein.process
         self._children = [child for child in self._children if child.poll() is None]
-        try:
-            process = psutil.Process(glidein.process[0])
-            return (
-                abs(process.create_time() - glidein.process[1]) < 60
-                and process.status() != psutil.STATUS_ZOMBIE
-            )
+        if any(child.pid == glidein.process[0] for child in self._children):
+            return True
+        try:  # not by its time of creation, which moves with the clock and the time of the boot
+            return any(glidein.name in word for word in psutil.Process(glidein.process[0]).cmdline())
         except psutil.Error:
             return False
 

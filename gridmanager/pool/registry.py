@@ -49,8 +49,8 @@ class Glidein:
     auto: bool = False
     trusted: bool = False
     """Of an invitation. A site has its own setting."""
-    process: tuple[int, float] | None = None
-    """The pid and start time of the local startd."""
+    process: tuple[int, ...] | None = None
+    """It begins with the pid of the local startd."""
     joined: bool = False
     draining: bool = False
     """It gets no more work, and ends with its last job."""

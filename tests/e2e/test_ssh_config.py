@@ -98,6 +98,7 @@ def test_a_proxy_command(grid, sshd, make_sshd, transport):
     proxy = f"ProxyCommand=ssh -v -F $GATE_CONFIG -W %h:%p {gate.alias}\nHostName"
     grid.env["GATE_CONFIG"] = str(gate.ssh_config)
     grid(*adding(sshd, transport, edited(grid, sshd, "HostName", proxy)))
+    assert grid("run", "--", "id", "-un").stdout == f"{sshd.user}\n"
     assert (gate.logins(), sshd.logins()) == (1, 1)
 
 
