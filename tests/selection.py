@@ -25,8 +25,14 @@ def pytest_configure(config):
 
 def pytest_collection_modifyitems(items):
     """Slow files start first and quick ones fill the gaps at the end, so that no worker finishes alone."""
+    items[:] = [item for item in items if not _is_excepted(item)]
     rank = {name: place for place, name in enumerate(LONGEST)}
     items.sort(key=lambda item: (rank.get(item.path.stem, len(rank)), item.path.parent.name != "e2e"))
+
+
+def _is_excepted(item):
+    marker = item.get_closest_marker("but_for")
+    return marker and marker.kwargs.items() <= item.callspec.params.items()
 
 
 def pytest_runtest_setup(item):

@@ -100,9 +100,9 @@ def _has(path, text):
         return path.read_text() == text
 
 
+@pytest.mark.but_for(route="batch job")
 def test_a_job_returns_what_it_has_made_by_its_time_limit(route):
-    if route.name == "batch job":
-        pytest.skip("Slurm's shortest limit is a minute: test_contract_time waits for each scheduler's")
+    """Slurm's shortest limit is a minute, and test_contract_time waits for that."""
     grid, script = route.grid, "echo half >result; echo so far; exec sleep 600"
     (id,) = route.submit({"late": Case(script, f"batch_runtime = {slack(2)}")}).values()
     assert "reached its time limit" in grid("wait", id, code=1).stderr
