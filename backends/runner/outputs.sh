@@ -172,7 +172,11 @@ gm_may_exceed() {
 gm_write_lists() {
     gm_wary=$1 gm_lacking=
     shift
-    gm_list "$@" >"$gm_run/small" 4>"$gm_run/large"
+    gm_list "$@" >"$gm_run/small" 4>"$gm_run/large" || return
+    # A gateway keeps no sandbox in which a misspelt name could be put right later.
+    case ${gm_lacking:+lacking},$gm_at_gateway,$gm_directory,$gm_result, in
+        lacking,yes,,exit=0,*) gm_list all >>"$gm_run/small" 4>>"$gm_run/large" ;;
+    esac
 }
 
 gm_write_pack() {

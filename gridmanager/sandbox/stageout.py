@@ -296,7 +296,8 @@ class _StageOut:
                 self._errors.append(file.error)
             elif file.path:
                 self._report.has_written = True
-                self._placed[destination.base.joinpath(*destination.below)] = file.path
+                if not file.reserved:  # or a DAG's later nodes would take it for the user's own
+                    self._placed[destination.base.joinpath(*destination.below)] = file.path
                 self._report.written |= {name: file.path} if name else {}
                 self._report.renamed |= {file.path: wanted} if file.path != wanted else {}
             file.draft.unlink(missing_ok=True)

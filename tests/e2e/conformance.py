@@ -22,21 +22,21 @@ class Conformance:
         connection = client.connection
         call, lines, stream = connection.call, connection.lines, connection.stream
 
-        def checked_call(method, path, body=None, file=None, start=True):
+        def checked_call(method, path, body=None, *others, **options):
             with self._exchange(method, path, body) as content:
-                self.check(reply := call(method, path, body, file, start), content["application/json"])
+                self.check(reply := call(method, path, body, *others, **options), content["application/json"])
             return reply
 
-        def checked_lines(path, body=None, method="POST"):
+        def checked_lines(path, body=None, method="POST", **options):
             with self._exchange(method, path, body) as content:
-                for line in lines(path, body, method):
+                for line in lines(path, body, method, **options):
                     self.check(json.loads(line), content["application/x-ndjson"])
                     self.succeeded.add(self._name(method, path))
                     yield line
 
-        def checked_stream(method, path, body=None):
+        def checked_stream(method, path, body=None, *others, **options):
             with self._exchange(method, path, body):
-                yield from stream(method, path, body)
+                yield from stream(method, path, body, *others, **options)
 
         connection.call, connection.lines, connection.stream = checked_call, checked_lines, checked_stream
         return client

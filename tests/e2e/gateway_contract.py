@@ -103,7 +103,12 @@ def test_every_ending_is_reported_and_every_file_and_word_arrives(grid, gateway,
     unrunnable = grid.client.submit(lambda _: [ad | {"Cmd": "/no/such", "TransferExecutable": False}])[
         "cluster"
     ]
-    grid("wait", sweep, awkward, unrunnable, code=1)
+    misspelt = grid.submit("echo a >right; echo b >other", "transfer_output_files = rihgt, other")
+    grid("wait", sweep, awkward, unrunnable, misspelt, code=1)
+    grid("edit", misspelt, "transfer_output_files=right, other")
+    grid("release", misspelt)
+    grid("wait", misspelt)
+    assert (grid.read("right"), grid.read("other"), grid.job(misspelt)["NumJobStarts"]) == ("a\n", "b\n", 1)
 
     ads = grid.jobs(sweep)
     assert [ad.get("ExitCode") for ad in ads] == [0, 3, 137, None, None]

@@ -125,6 +125,10 @@ def test_every_operation_of_the_core_answers_as_described(grid, conformance, tmp
     client.act("edit", many, attributes={"TimerRemove": 1})
     assert client.wait(many)["counts"] == {"removed": 7}
     client.begin().roll_back()
+    result = grid.write("result", "old")
+    client.wait([str(grid.submit("echo new >result"))])
+    assert [file["path"] for file in client.replaced()] == [str(result)]
+    assert Path(client.recover(str(result))).read_text() == "old"
 
     client.add_site("here", "batch fork", {"workdir": str(tmp_path / "site")})
     client.probe_site("here")

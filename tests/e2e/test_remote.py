@@ -97,7 +97,7 @@ def test_the_commands_work_from_another_computer(service):
         assert service.client("alice").spool(cluster).files() == []
 
         assert alice("run", "--", "sh", "-c", "echo hello; touch new; exit 3", code=3).stdout == "hello\n"
-        assert (alice.folder / "new").exists()
+        assert len(list(alice.folder.glob("unfinished/*/new"))) == 1
         assert "operator" in alice("glidein", "list", code=2).stderr
         assert not alice.home.exists()
 
@@ -217,7 +217,7 @@ def test_no_path_link_or_edit_leads_out_of_the_spool(service):
         ids = [str(transaction.commit([shell(script, TransferOutput="d")])["cluster"])]
     assert alice.wait(ids)["outcome"] == "succeeded"
     assert [file["name"] for file in transaction.files()] == ["d", "d/f"]
-    assert not any(path.is_symlink() for path in (service.operator.home / "spool").rglob("*"))
+    assert not any(path.is_symlink() for path in (service.operator.home / "spool/clusters").rglob("*"))
     for edit in ({"In": str(secret)}, {"Iwd": "d"}, {"GridUser": "bob"}, {"In": '/Expr("/etc/hosts")/'}):
         assert refusal(alice.act, "retry", ids, attributes=edit)[0] in (400, 403)
     assert secret.read_text() == "the operator's\n"

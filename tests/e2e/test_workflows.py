@@ -235,7 +235,7 @@ def test_nodes_have_the_submitters_environment_and_cannot_replace_the_dags_files
     assert grid.client.wait([str(id)])["outcome"] == "succeeded"
     assert (grid.read("main.dag"), grid.read("note"), trace(grid)) == (text, NOTE, ["B", "post"])
     assert grid.read("c.out") == "mine\n" and not (grid.folder / "main.dag.rescue001").exists()
-    assert "not brought back: main.dag, main.dag.rescue001" in grid.client.dags.status(id + 1)["warnings"][0]
+    assert "kept under another name: main.dag as main.job-" in grid.client.dags.status(id + 1)["warnings"][0]
 
 
 def test_a_script_has_the_submitters_secrets_and_its_ad_does_not(grid):
