@@ -17,6 +17,7 @@ from backends.dialects import DIALECTS, load
 from backends.dialects.backlog import WithBacklog
 from backends.dialects.base import Dialect
 from backends.errors import checked_settings
+from backends.files.claim import Claim
 from backends.files.folder import Folder
 from backends.files.kept import KeptFolder
 from backends.files.outputs import OutputFetcher
@@ -25,6 +26,7 @@ from backends.files.store import SiteStore
 from backends.files.upload import Progress
 from backends.files.userfiles import UserFiles
 from backends.following import start_vital, wait_at_most
+from backends.runner.statefile import StateFile
 from backends.shell import probe
 from backends.shell.connection import SiteConnection
 from backends.shell.login import InteractiveLogin
@@ -34,6 +36,7 @@ from gahp.messages import (
     Challenge,
     Delivery,
     Fetch,
+    SiteRecords,
     SiteSettings,
     StatusReport,
     StoreBudget,
@@ -50,7 +53,7 @@ if TYPE_CHECKING:
 
 _COMMANDS = """
 open probe login submit commit cancel status fetch peek discard sweep delegate tunnel files read userfiles
-keep recover free checkpoint
+keep recover free checkpoint mark marks records
 """
 
 
@@ -105,7 +108,9 @@ class _BatchService:
         profile = probe.profile_for(DIALECTS.get(site["batch"] or ""), site["setup"])
         self.connection = SiteConnection(transport_for(site), profile)
         self._settings = site["settings"]
-        self._folder = Folder(self.connection, site["folder"], site["generation"])
+        self._claim = Claim(site["history"]) if "history" in site else None
+        self._folder = Folder(self.connection, site["folder"], site["generation"], self._claim)
+        self.marks = self._folder.marks
         self._batch: _BatchParts | None = None
         self._login: InteractiveLogin | None = None
         self._progress: Progress = {}
@@ -154,8 +159,22 @@ class _BatchService:
             self._batch.tracker.wake()
         return challenge
 
-    async def submit(self, launches: list[Launch]) -> None:
+    async def submit(self, launches: list[Launch], mark: str) -> None:
+        await self.mark(mark)
         await self.batch.submitter.submit(launches)
+
+    async def mark(self, mark: str) -> None:
+        if self._claim:
+            self._claim.mark = mark
+
+    async def records(self) -> SiteRecords:
+        listing = await self._folder.run('cd attempts && set -- * && cd .. && gm_states "$@"')
+        states = (
+            line.partition(" ") for line in listing.checked("read the queue's folder").text.splitlines()
+        )
+        tags = [tag for tag, _, name in states if StateFile.parse(name).state in ("ticket", "claim", "done")]
+        attempts = [Tracked(tag=tag, batch_id=None) for tag in tags]
+        return SiteRecords(attempts=attempts, cluster=self._claim.cluster if self._claim else 0)
 
     async def cancel(self, tags: list[str], gently: bool, fate: str) -> None:
         self.batch.tracker.cancel(tags, gently, fate)
@@ -164,8 +183,10 @@ class _BatchService:
         await self._ready.wait()
         tracker = self.batch.tracker
         before = dict(self._progress)
-        while not tracker.changed.is_set() and self._progress == before:
+        while not (tracker.changed.is_set() or self._progress != before or self._refusal):
             await wait_at_most(tracker.changed, 0.5 if tracker.attempts or before else 5)
+        if self._refusal:  # in place of the updates, which would send its jobs elsewhere
+            raise self._refusal
         report = tracker.take_report(*((name, *moved) for name, moved in self._progress.items()))
         return report | {"holds": self._store.holds} if self._store.holds else report
 
@@ -199,6 +220,10 @@ class _BatchService:
 
     async def delegate(self, credentials: dict[str, str | None]) -> None:
         self.batch.site.credentials.want(credentials)
+
+    @property
+    def _refusal(self) -> Failure | None:
+        return self._claim.refusal if self._claim else None
 
     def _follow(self, name: str, attempts: list[Tracked]) -> None:
         if self._batch:

@@ -8,7 +8,9 @@ import fcntl
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
 
 from . import certificates, files, myproxy, places, proxies, sources, status
 from .errors import CredentialError
@@ -97,6 +99,19 @@ def _owner(held: Held | None) -> list[str]:
     if isinstance(held, Credential):
         return [certificates.identity(held.chain), *(each.fqans[0] for each in attributes.find(held.chain))]
     return [str(held.claims[name]) for name in ("iss", "sub") if name in held.claims] if held else []
+
+
+def relocate_records(folder: Path, moved: Callable[[Any], Any]) -> None:
+    """Follow files to another computer. `moved` rewrites the paths in a JSON value."""
+    for path in list(folder.glob("*.json")):
+        with contextlib.suppress(ValueError, KeyError, TypeError):  # which its use reports
+            if (record := moved(before := json.loads(files.read(path)))) != before:
+                files.write(
+                    new := folder / CredentialFile(record["file"]).record_path.name,
+                    json.dumps(record).encode(),
+                )
+                if new != path:
+                    path.unlink()
 
 
 class CredentialFile:

@@ -5,7 +5,7 @@
 | `GRID_OPEN`    | site, attempts: [Tracked]  | nothing; comes first, once                       |
 | `GRID_PROBE`   | thorough, python           | attributes for the site's ad                     |
 | `GRID_LOGIN`   | answers, environment       | the next Challenge, or null when logged in       |
-| `GRID_SUBMIT`  | launches: [Launch]         | nothing; a tag is submitted once, ever           |
+| `GRID_SUBMIT`  | launches: [Launch], mark   | nothing; a tag is submitted once, ever           |
 | `GRID_COMMIT`  | tags                       | nothing; a gateway may start these, see below    |
 | `GRID_CANCEL`  | tags, gently, fate         | nothing                                          |
 | `GRID_STATUS`  |                            | a Report, as soon as there is something new      |
@@ -17,6 +17,9 @@
 | `GRID_PEEK`    | tag, stream, offset        | the next part of stdout or stderr, in base64     |
 | `GRID_DISCARD` | tags                       | nothing; their sandboxes are gone                |
 | `GRID_SWEEP`   | budget: StoreBudget        | the bytes and entries left in the site's store   |
+| `GRID_MARK`    | mark                       | nothing; it goes to the site with the next step  |
+| `GRID_MARKS`   |                            | the marks in the site's folder; nothing changes  |
+| `GRID_RECORDS` |                            | the SiteRecords, for a queue that was recovered  |
 | `GRID_DELEGATE`| credentials: {name: text}  | nothing; the site is to have these and no others |
 | `GRID_TUNNEL`  | see `PoolFolder.tunnel`    | nothing; the site's nodes can reach the manager  |
 | `GRID_FILES`   | write, remove, folders     | the sizes of the files in those folders          |
@@ -57,6 +60,17 @@ class Code(IntEnum):
     """A file on this computer could not be written."""
     PURGED = 7
     """The site no longer has all that a job left there."""
+    SUPERSEDED = 8
+    """The site's folder has a mark that is not in the queue's history, so nothing is done there."""
+
+
+class History(TypedDict):
+    """What tells this copy of the queue from others; see `gahp.marks`."""
+
+    mark: str
+    runs: list[tuple[str, int]]
+    take_over: bool
+    """The queue was recovered, and takes the site's folder whatever mark that has."""
 
 
 class GatewaySite(TypedDict):
@@ -85,6 +99,7 @@ class SiteSettings(TypedDict):
     """A folder on this computer, for control sockets."""
     store: str
     """The folder of the store on this computer."""
+    history: NotRequired[History]
     gateway: NotRequired[GatewaySite]
     """With this, only `settings` and `store` count besides."""
 
@@ -108,6 +123,13 @@ class Tracked(TypedDict):
     batch_id: str | None
     credentials: NotRequired[dict[str, str]]
     """As in its Launch."""
+
+
+class SiteRecords(TypedDict):
+    attempts: list[Tracked]
+    """All that are at the site, and are not revoked."""
+    cluster: int
+    """The highest cluster id in the marks that were taken over."""
 
 
 class StatusReport(TypedDict):

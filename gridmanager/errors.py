@@ -12,6 +12,10 @@ class StorageError(UserError):
     """The database cannot be used just now. The transaction left no trace."""
 
 
+class Damaged(StorageError):
+    """The database is missing, cut or corrupt."""
+
+
 class Unproven(UserError):
     """The caller has not shown who they are."""
 

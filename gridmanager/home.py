@@ -38,6 +38,10 @@ class Home(NamedTuple):
         return self.state / "queue.sqlite"
 
     @property
+    def backup(self) -> Path:
+        return self.state / "backup" / "queue.sqlite"
+
+    @property
     def log(self) -> Path:
         return self.state / "manager.log"
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from gahp.store import Store
 from glidein import files
@@ -80,6 +80,8 @@ class Manager:
         """For each wait that is under way, whether it covers a cluster."""
         self.tasks = Tasks()
         self.reconfigured: list[Callable[[], None]] = []
+        self.finishing: list[Callable[[], Awaitable[None]]] = []
+        """Called after the last commit."""
         self._reading: asyncio.Task[None] | None = None
         self._configure()
         self.pool = Pool(
@@ -126,6 +128,8 @@ class Manager:
         await self.sites.stop()
         with contextlib.suppress(StorageError):  # nothing has acted on what is not committed
             self.queue.commit()
+        for finish in self.finishing:
+            await finish()
         self.queue.store.database.close()
 
     async def _follow_config(self) -> None:

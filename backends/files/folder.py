@@ -8,21 +8,25 @@ import re
 import secrets
 import shlex
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 
+from backends.files.claim import Claim
 from backends.shell.connection import SiteConnection
 from backends.shell.requests import ShellReply
 from gahp.server import Failure
 from glidein import packs
 
-_NO_FOLDER = 76
+_NO_FOLDER, _OTHER_MARK = 76, 77
 
 Range = tuple[str, int, int]
 """A path, a start (negative: from the end) and a length."""
 
 
 class Folder:
-    def __init__(self, connection: SiteConnection, name: str, generation: int) -> None:
+    def __init__(
+        self, connection: SiteConnection, name: str, generation: int, claim: Claim | None = None
+    ) -> None:
+        self.claim = claim
         self.connection = connection
         self.epoch = generation * 1_000_000
         self.path = ""
@@ -30,21 +34,44 @@ class Folder:
         self._name = name
         self.word = _shell_word(self._name)
         self._fencing = asyncio.Lock()
+        self._taking_over = asyncio.Lock()
+        """It closes all gates, so whoever found the same mark opens none until it has ended."""
 
     async def fence(self) -> None:
         async with self._fencing:
             self.epoch += 1
-            reply = await self.connection.run(f"gm_fence {self.word} {self.epoch}")
+            reply = await self._marked(
+                lambda mark: self.connection.run(f"gm_fence {self.word} {self.epoch} {mark}")
+            )
             self.path = reply.checked(f"write in {self._name}").text.removesuffix("\n")
 
     async def run(self, command: str, data: bytes = b"", *, transfer: bool = False) -> ShellReply:
         """Run a command in the folder, which is made again if the site has purged it."""
         send = self.connection.transfer if transfer else self.connection.run
-        inside = f"cd {self.word} && gm_whole || exit {_NO_FOLDER}; {command}"
-        if (reply := await send(inside, data)).status == _NO_FOLDER:
+
+        def inside(mark: str) -> Awaitable[ShellReply]:
+            marking = f"gm_mark {mark} || exit {_OTHER_MARK}; " if mark else ""
+            return send(f"cd {self.word} && gm_whole || exit {_NO_FOLDER}; {marking}{command}", data)
+
+        if (reply := await self._marked(inside)).status == _NO_FOLDER:
             await self.fence()
-            reply = await send(inside, data)
+            reply = await self._marked(inside)
         return reply
+
+    async def marks(self) -> list[str]:
+        return (await self.connection.run(f"cd {self.word} && ls mark")).text.split()
+
+    async def _marked(self, request: Callable[[str], Awaitable[ShellReply]]) -> ShellReply:
+        """Make a request that begins with our mark. If an earlier run's is in its way, replace that."""
+        for _ in range(5):
+            reply = await request(self.claim.mark if self.claim else "")
+            if not (self.claim and reply.status == _OTHER_MARK and reply.text.startswith("mark/")):
+                return reply
+            self.claim.judge((found := reply.text.removesuffix("\n")).removeprefix("mark/"))
+            async with self._taking_over:
+                words = shlex.join([found, self.claim.mark])
+                await self.connection.run(f"cd {self.word} && gm_take_over {words}")
+        raise Failure(f"cannot write in {self._name}/mark")
 
     async def read(self, ranges: Sequence[Range], *, transfer: bool = False) -> list[bytes]:
         """Read parts of files. A part that is not there, or not all there, comes back short."""

@@ -21,7 +21,17 @@ from backends.gateways.follower import AT_ONCE, Follower
 from backends.gateways.identity import GatewayIdentity
 from backends.gateways.renewals import Renewals
 from gahp.gateways import KINDS
-from gahp.messages import PEEK_BYTES, Code, Delivery, Fetch, GatewaySite, StatusReport, StoreBudget, Tracked
+from gahp.messages import (
+    PEEK_BYTES,
+    Code,
+    Delivery,
+    Fetch,
+    GatewaySite,
+    SiteRecords,
+    StatusReport,
+    StoreBudget,
+    Tracked,
+)
 from gahp.server import Failure
 from gahp.store import Store
 from glidein.plan import Launch
@@ -82,9 +92,18 @@ class GatewayService:
         """A gateway asks no questions, so this only tries again."""
         await self.probe(thorough=True)
 
-    async def submit(self, launches: list[Launch]) -> None:
+    async def submit(self, launches: list[Launch], mark: str) -> None:
         for launch in launches:
             self._follower.submit(launch["tag"], functools.partial(self._pack, launch))
+
+    async def records(self) -> SiteRecords:
+        """A gateway's are on this computer."""
+        folders = (notes.parent for notes in self._gateway.place.folder.glob("*/notes"))
+        attempts = [GatewayAttempt(folder.name, folder) for folder in folders]
+        for attempt in attempts:
+            attempt.load()
+        alive = [Tracked(tag=one.tag, batch_id=one.id) for one in attempts if one.id and not one.verdict]
+        return SiteRecords(attempts=alive, cluster=0)
 
     async def commit(self, tags: list[str]) -> None:
         self._follower.commit(tags)

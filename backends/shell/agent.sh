@@ -12,6 +12,7 @@
 #   credentials/NAME.d/NAME     a delegated proxy or a token, in a folder that a container can be given
 #   inbox/TAG,STATE             a hint that a state file has changed
 #   gate/EPOCH/                 the only place from which tickets can enter attempts/
+#   mark/RUN-SERIAL-CLUSTER/    an empty folder that says how far the queue had come (see gahp/marks.py)
 #   tmp/                        uploads under way
 
 # Each request is a line "MARK SIZE COMMAND" and then SIZE bytes for the command's input. The reply is
@@ -54,10 +55,34 @@ gm_forget() {
     done
 }
 
+# Bring the folder's mark up to MARK. If it is that of another manager's run, print it and fail.
+gm_mark() {
+    for gm_found in mark/*-*-*; do
+        case $gm_found in
+        "mark/$1") ;;
+        'mark/*-*-*') mkdir -p "mark/$1" 2>/dev/null ;;
+        "mark/${1%%-*}"-*) gm_replace_mark "$gm_found" "$1" 2>/dev/null ;;
+        *) printf '%s\n' "$gm_found" && return 1 ;;
+        esac
+    done
+    return 0
+}
+
+# Replace another run's mark, unless somebody else did first, and close its gates: gm_take_over FOUND MARK
+gm_take_over() {
+    gm_replace_mark "$1" "$2" && rm -rf gate/*
+}
+
+gm_replace_mark() {
+    if [ -d "mark/$2" ]; then rm -r "$1"; else mv "$1" "mark/$2"; fi
+}
+
 # Make the folder ROOT, open the gate EPOCH and close all older ones. From then on no request of an
 # earlier helper or connection, however late it arrives, can make a ticket or evict an entry.
+# Status 77 says that the folder does not bear MARK: gm_fence ROOT EPOCH [MARK]
 gm_fence() {
     mkdir -p "${1%/*}" && umask 077 && mkdir -p "$1" && cd "$1" || return
+    [ -z "$3" ] || gm_mark "$3" || return 77
     mkdir -p attempts submissions store inbox tmp "gate/$2" || return
     for gate in gate/*; do
         epoch=${gate#gate/}

@@ -37,9 +37,10 @@ from gridmanager.api.access import CALLER, RATE_LIMITS, REMOTE_ACCESS, caller, i
 from gridmanager.api.base import MANAGER, STOPPING, TRANSACTIONS
 from gridmanager.api.bodies import LINES, MAX_REQUEST, send_lines
 from gridmanager.api.routing import Json, Routes, operation_of, record
-from gridmanager.errors import Forbidden, OverQuota, StorageError, Unproven, UserError
+from gridmanager.errors import Damaged, Forbidden, OverQuota, StorageError, Unproven, UserError
 from gridmanager.intake.transactions import Ended, Transactions
 from gridmanager.manager import Manager
+from gridmanager.queue.timeline import UNSURVEYED
 from gridmanager.remote.access import RemoteAccess
 from gridmanager.remote.ratelimit import RateLimit, TooMany
 
@@ -92,6 +93,7 @@ async def status(request: web.Request) -> Json:
         "log": str(manager.home.log),
         "jobs": manager.queue.counters.total,
         "helpers": {site.name: site.session.helper.pid for site in manager.sites if site.session},
+        "unsurveyed": list(manager.queue.store.settings(UNSURVEYED)),
         "trouble": manager.queue.failure and str(manager.queue.failure),
     }
 
@@ -134,7 +136,12 @@ async def answer_errors(request: web.Request, handler: Handler) -> web.StreamRes
         return await handler(request)
     except StorageError as error:
         cause = error if _is_operator(request) else "the manager cannot use its queue"
-        return await _refusal(request, 507, f"{cause}. Nothing is lost; make room and try again")
+        mend = "Nothing is lost; make room and try again"
+        if _is_operator(request) and (halted := request.app[MANAGER].queue.timeline.halted):
+            return await _refusal(request, 507, halted)
+        if _is_operator(request) and isinstance(error, Damaged):
+            mend = "Run `grid daemon stop`, and then `grid database recover`"
+        return await _refusal(request, 507, f"{cause}. {mend}")
     except UserError as error:
         return await _refusal(request, _STATUS.get(type(error), 400), str(error))
     except Failure as failure:

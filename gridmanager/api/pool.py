@@ -6,7 +6,6 @@ import asyncio
 import base64
 import math
 import re
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Annotated, Any, Literal
@@ -19,6 +18,7 @@ from gridmanager.api.routing import Fields, Json, JsonType, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import LOCAL, State
+from gridmanager.jobs.tags import new_tag
 from gridmanager.manager import Manager
 from gridmanager.pool.factory import completed, python_at
 from gridmanager.pool.provisioner import ProvisioningPlan
@@ -171,7 +171,7 @@ async def park(request: web.Request, body: JobChoice, *, site: str, limit: int |
     async for page in selection(request, body.ids, body.constraint).pages(manager.queue, {State.IDLE}):
         for job in page:
             if parked < (limit or math.inf) and pool.suitability.may_park(job, driver, specs):
-                tag = secrets.token_hex(10)
+                tag = new_tag(job)
                 parked += manager.broker.assign(job, driver.name, tag, driver.ad, parked=True)
     manager.queue.commit()
     return {"changed": parked, "notes": []}

@@ -35,7 +35,7 @@ class LeaderLock:
         if home.database.exists():
             raise UserError(
                 f"the queue is still in {home.database}; `grid database move` takes it to {config.url}. "
-                "To start with an empty one instead, rename that file"
+                "To start with an empty one instead, rename the folder that it is in"
             )
         self._mark()
         self.place = _await_lock(config, role, tell)

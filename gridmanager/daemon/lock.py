@@ -68,6 +68,10 @@ class Lock:
             if self._holder() == self._here:
                 os.ftruncate(self._descriptor, 0)
 
+    def close(self) -> None:
+        self.sign_off()
+        os.close(self._descriptor)
+
     def _holder(self) -> str:
         return os.pread(self._descriptor, 300, 0).decode(errors="replace").partition("\n\n")[0]
 

@@ -25,7 +25,8 @@ from gridmanager.home import Home
 from gridmanager.hooks import service as hooks
 from gridmanager.manager import Manager
 from gridmanager.notifications import service as notifications
-from gridmanager.queue.database import Database
+from gridmanager.state.checks import admit
+from gridmanager.state.guard import Guard
 from gridmanager.web import service as page
 from gridmanager.workflows import service as workflows
 
@@ -68,7 +69,8 @@ async def _serve(home: Home, lock: Lock | LeaderLock, ready: Callable[[], None])
     stopping = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stopping.set)
-    manager = Manager(home, Database(lock.place, declared=True, spool=home.spool))
+    manager = Manager(home, await admit(home, lock.place))
+    Guard(manager, stopping.set)
     app = make_app(manager, stopping)
     for install in EXTRAS:
         install(app)

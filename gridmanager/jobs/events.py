@@ -86,6 +86,20 @@ class Retry(Event, frozen=True):
     snapshot: Attributes = {}
 
 
+class Doubt(Event, frozen=True):
+    """The queue was recovered from an older copy, so the job may have done more than it knows."""
+
+
+class Found(Event, frozen=True):
+    """A place has a later attempt of a job that is in doubt. The rest is as in Assign."""
+
+    site: str
+    tag: str
+    batch_id: str | None = None
+    attributes: Attributes = {}
+    routing: Attributes | None = None
+
+
 # From whatever drives an attempt. They may repeat, and those about an earlier attempt are ignored.
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from glidein.status import Cause
-from gridmanager.jobs import failures, policy, urls
+from gridmanager.jobs import doubt, failures, policy, urls
 from gridmanager.jobs.draft import Draft
 from gridmanager.jobs.events import (
     Assign,
@@ -14,6 +14,7 @@ from gridmanager.jobs.events import (
     Cancel,
     Collect,
     Collected,
+    Doubt,
     Edit,
     Effect,
     Event,
@@ -21,6 +22,7 @@ from gridmanager.jobs.events import (
     Finalized,
     Finished,
     Forget,
+    Found,
     Gone,
     Hold,
     HoldCode,
@@ -55,6 +57,8 @@ def step(job: Job, event: Event, now: int) -> tuple[Job, list[Effect]]:
     if isinstance(event, StatusEvent):
         draft.catch_up(event)
     transition(draft, event)
+    if doubt.IN_DOUBT in job.own or isinstance(event, Doubt):
+        doubt.heed(draft, job, event)
     after = draft.job
     return (job, []) if after == job else (after, draft.effects)
 
@@ -373,6 +377,8 @@ _ROWS: list[tuple[Iterable[State], tuple[type[Event], ...], Transition]] = [
     (LIVE,                                      (Forget,),          _remove),
     (LIVE,                                      (Edit,),            _edit),
     (FINISHED,                                  (Retry,),           _retry),
+    (LIVE,                                      (Doubt,),           doubt.begin),
+    (ACTIVE | {State.COLLECTING, State.HELD},   (Found,),           doubt.take_up),
 ]
 # fmt: on
 TABLE = {

@@ -181,6 +181,8 @@ class Collector:
         budget = self._budget_of(worker.glidein)
         budget["size"] = min(budget["size"], worker.total.disk * 1024 // 4)
         worker.sender, worker.store = sender, StartdStore(sender, held, budget, queue.clock)
+        for tag in theirs - queue.placed[worker.name].keys():
+            self._results.pick_up(worker, tag)
         wanted = set()
         for tag, job in list(queue.placed[worker.name].items()):
             if job.state not in ACTIVE | STOPPING or job.attempt is None:

@@ -29,6 +29,7 @@ from gridmanager.pool.registry import Glidein, GlideinRegistry
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Change, Queue
+from gridmanager.queue.timeline import RECOVERED
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import Tasks, pause
@@ -158,7 +159,8 @@ class GlideinMonitor:
             if any(worker.sender or self._attempts(worker) for worker in collector.of(glidein)):
                 return
         try:
-            if any(map(self._attempts, collector.of(glidein))):
+            recovered = glidein.created < self._queue.recall(RECOVERED, 0)  # it may have had more attempts
+            if recovered or any(map(self._attempts, collector.of(glidein))):
                 await self._take_leftovers(glidein)
             grace = (
                 driver.config.settings.get("grace", GRACE_SECONDS) if driver and driver.batch != "fork" else 0

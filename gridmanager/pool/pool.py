@@ -39,6 +39,7 @@ from gridmanager.queue.queue import Change, Queue
 from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.negotiator import Negotiator, poolable
+from gridmanager.scheduling.pickup import pick_up
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 from gridmanager.sites.routes import routed_launch
@@ -78,6 +79,7 @@ class Pool(Place):
         identity = PoolKey(home.state / "pool")
         self.registry = registry = GlideinRegistry(queue)
         self.results = results = Results(queue, home.spool, store, quota, tasks, self._ended)
+        results.pick_up = self._pick_up
         self.collector = collector = Collector(
             queue,
             registry,
@@ -180,6 +182,13 @@ class Pool(Place):
     def _launch(self, job: Job, tag: str, worker: Worker) -> Launch:
         driver = self._sites.find(worker.glidein.site)
         return routed_launch(job, tag, driver.config if driver else _NO_ROUTES, worker.ad)
+
+    def _pick_up(self, worker: Worker, tag: str) -> Job | None:
+        """An invited computer is not believed, for it could claim any job."""
+        if worker.glidein.kind == "invited":
+            return None
+        driver = self._sites.find(worker.glidein.site)
+        return pick_up(self._queue, driver, worker.name, worker.ad, tag, serves=worker.serves)
 
     def _configure(self, worker: Worker) -> None:
         """An invited computer has its owner's hooks, and none of ours."""

@@ -64,6 +64,8 @@ class Results:
         tasks: Tasks,
         ended: Callable[[Worker, str, events.StatusEvent], None],
     ) -> None:
+        self.pick_up: Callable[[Worker, str], Job | None] = lambda worker, tag: None
+        """Gives an attempt that the queue does not know to its job, if that is in doubt."""
         self.kept = Kept(spool)
         self.checkpoints = Checkpoints(store)
         self._store = store
@@ -94,7 +96,8 @@ class Results:
         placed, received = self._queue.placed[worker.name], self._claim(worker, message)
         for update in message["news"]:
             event = _status_of(update)
-            job, final = placed.get(event.tag), isinstance(event, events.Finished | events.Gone)
+            job = placed.get(event.tag) or self.pick_up(worker, event.tag)
+            final = isinstance(event, events.Finished | events.Gone)
             if job is None or job.state not in ACTIVE | STOPPING:
                 self._queue.commit()  # this may repeat a result that is applied, and not yet durable
                 worker.send({"op": "forget", "tags": [event.tag]})

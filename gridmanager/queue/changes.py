@@ -20,6 +20,8 @@ from gridmanager.queue.schema import clusters, discards, events, history, jobs, 
 
 Row = dict[str, Any]
 Write = tuple[Statement, Parameters]
+SERIAL = "serial"
+"""The setting that numbers the commits."""
 
 
 @dataclass
@@ -59,6 +61,7 @@ class Changes:
     submissions: dict[str, NewCluster] = field(default_factory=dict)
     """By token."""
     writes: list[Write] = field(default_factory=list)
+    serial: int = 0
 
     def __bool__(self) -> bool:
         return any((self.jobs, self.events, self.discards, self.settings, self.submissions, self.writes))
@@ -117,6 +120,7 @@ _ADD_DISCARD = Prepared(insert(discards))
 _DROP_DISCARD = Prepared(delete(discards).where(discards.c.tag == bindparam("t")))
 _ADD_SETTING = Prepared(insert(settings))
 _DROP_SETTING = Prepared(delete(settings).where(settings.c.name == bindparam("n")))
+_SET_SERIAL = Prepared(update(settings).where(settings.c.name == bindparam("n")))
 _MORE = {state: f"more_{state}" for state in FINISHED}
 _COUNT_ENDINGS = Prepared(
     update(clusters)
@@ -145,6 +149,8 @@ def write(database: Database, autoclusters: Autoclusters, changes: Changes) -> N
     if named := changes.settings.items():
         run(_DROP_SETTING, ({"n": name} for name, _ in named))
         run(_ADD_SETTING, ({"name": n, "value": encode(value)} for n, value in named if value is not None))
+    if changes.serial:
+        run(_SET_SERIAL, [{"n": SERIAL, "value": str(changes.serial)}])
     for _, alike in itertools.groupby(writes, lambda write: (id(write[0]), list(write[1]))):
         statements, rows = zip(*alike, strict=True)
         run(statements[0], rows)

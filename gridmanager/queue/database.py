@@ -16,7 +16,8 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import Connection, Dialect, Executable, NullPool, Table, create_engine, inspect, text
 from sqlalchemy.exc import DBAPIError
 
-from gridmanager.errors import StorageError, UserError
+from gridmanager.errors import Damaged, StorageError, UserError
+from gridmanager.queue import sqlitefile
 from gridmanager.queue.schema import REVISION, metadata
 
 if TYPE_CHECKING:
@@ -56,16 +57,27 @@ class Database:
     """One connection, on which a read takes no transaction of its own."""
 
     def __init__(
-        self, place: Path | PostgresSession | None, declared: bool = False, spool: Path | None = None
+        self,
+        place: Path | PostgresSession | None,
+        declared: bool = False,
+        spool: Path | None = None,
+        expected: bool = False,
     ) -> None:
         """With no place, the queue lives in memory. `declared` says that the extras' tables have all been
-        imported, so that a new queue can be made without Alembic. A migration may write in `spool`."""
+        imported, so that a new queue can be made without Alembic. A migration may write in `spool`.
+        If a queue is `expected`, none is made, and one that is not whole raises Damaged."""
+        self.path = place if isinstance(place, Path) else None
+        self._descriptor: int | None = None
+        """Of the file. To close any descriptor of it would end SQLite's lock, so this one stays open."""
         self.name = str(place or "the queue")
         self._session = None if place is None or isinstance(place, Path) else place
         self._driver: Any
         self._failure: type[Exception]
         if place is None or isinstance(place, Path):
             url, style, self._failure = "sqlite://", "named", sqlite3.Error
+            if place and expected and not (place.exists() and place.stat().st_size):
+                raise Damaged(f"{place} is {'empty' if place.exists() else 'missing'}, and it held a queue")
+            self._descriptor = os.open(place, os.O_CREAT | os.O_RDWR, 0o600) if place else None
             with self._translating():
                 self._driver = _open_sqlite(place)
         else:
@@ -85,7 +97,10 @@ class Database:
             self._connection = engine.connect()
             self._connection.begin()  # for good, so that neither SQLAlchemy nor Alembic ends one of ours
         try:
-            if self._migrate(declared, spool) and not self._session:
+            with self._translating():
+                if self.path and expected and (fault := sqlitefile.verify(self._driver)):
+                    raise Damaged(f"{self.name} is damaged: {fault}")
+            if self._migrate(declared, spool, expected) and not self._session:
                 with self._translating():  # free pages still hold what the migration took out
                     self._driver.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
         except BaseException:
@@ -147,10 +162,35 @@ class Database:
         )
         return replacing
 
+    @property
+    def size(self) -> int:
+        """Of an SQLite database, in bytes."""
+        return int(
+            self.rows(text("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"))[0][0]
+        )
+
+    @contextmanager
+    def frozen(self) -> Iterator[int]:
+        """A descriptor of the SQLite file, which is whole and does not change during the block.
+
+        Commits go on meanwhile, into the write-ahead log.
+        """
+        assert self._descriptor is not None
+        with self._translating():
+            (usual,) = self._driver.execute("PRAGMA wal_autocheckpoint").fetchone()
+            self._driver.executescript("PRAGMA wal_checkpoint(RESTART); PRAGMA wal_autocheckpoint=0")
+        try:
+            yield self._descriptor
+        finally:
+            self._driver.execute(f"PRAGMA wal_autocheckpoint={usual}").close()
+
     def close(self) -> None:
         if self._session:
             self._session.close()
         self._connection.invalidate()  # closes it with no rollback, which a lost one would refuse
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
 
     @contextmanager
     def _translating(self) -> Iterator[None]:
@@ -164,9 +204,11 @@ class Database:
     def _translated(self, error: BaseException | None) -> StorageError:
         if self._session:
             self._session.check()
+        if sqlitefile.is_corruption(error):
+            return Damaged(f"{self.name} is damaged: {error}")
         return StorageError(f"cannot use {self.name}: {str(error).splitlines()[0]}")
 
-    def _migrate(self, declared: bool, spool: Path | None) -> bool:
+    def _migrate(self, declared: bool, spool: Path | None, expected: bool) -> bool:
         """Returns whether it upgraded an older queue."""
         with self.transaction() as connection:
             stamped = inspect(connection).has_table("alembic_version")
@@ -175,6 +217,8 @@ class Database:
                 return False
             if found and found > REVISION:
                 raise UserError(f"{self.name} was written by a newer gridmanager; install that version")
+            if expected and not stamped:
+                raise Damaged(f"{self.name} is empty, and it held a queue")
             if declared and not stamped:
                 metadata.create_all(connection, checkfirst=False)
                 connection.execute(text(_VERSION_TABLE))
@@ -196,11 +240,13 @@ def _row_maker(*names: str) -> Callable[[Any], Any]:
 
 
 def _open_sqlite(path: Path | None) -> sqlite3.Connection:
-    if path:
-        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))
     connection = sqlite3.connect(path or ":memory:", isolation_level=None)
     # With an exclusive lock the write-ahead log needs no shared memory, so it is safe on NFS and Lustre.
-    for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL", "fullfsync=ON"):
-        connection.execute(f"PRAGMA {pragma}")
+    try:
+        for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL", "fullfsync=ON"):
+            connection.execute(f"PRAGMA {pragma}")
+    except sqlite3.Error:
+        connection.close()
+        raise
     connection.execute(f"PRAGMA journal_size_limit={64 << 20}")
     return connection

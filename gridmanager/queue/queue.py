@@ -27,7 +27,8 @@ from gridmanager.queue.changes import Changes, NewCluster, Write, event_row
 from gridmanager.queue.counters import Counters
 from gridmanager.queue.database import Database, Parameters, Statement, encode
 from gridmanager.queue.lines import LONGEST, Heads, Lines
-from gridmanager.queue.store import SET_CLUSTER_AD, QueueStore
+from gridmanager.queue.store import SET_CLUSTER_AD, SKIPPED, QueueStore
+from gridmanager.queue.timeline import Timeline
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +52,7 @@ Listener = Callable[[list[Change]], None]
 class Queue:
     def __init__(self, database: Database, clock: Callable[[], float] = time.time) -> None:
         self.store = QueueStore(database)
+        self.timeline = Timeline(self.store)
         self.clock = clock
         self.counters = Counters()
         self.listeners: list[Listener] = []
@@ -96,6 +98,12 @@ class Queue:
         """An id for a new cluster."""
         self._last_reserved = max(self._last_reserved, self._last_used) + 1
         return self._last_reserved
+
+    def skip_to(self, id: int) -> None:
+        """Give no new cluster this id or a lower one."""
+        if id > self._last_used:
+            self._last_used = id
+            self.remember(SKIPPED, id)
 
     def unreserve(self, id: int) -> None:
         """Give back an id that was not used, so that a mistake leaves no gap in the numbers."""
@@ -264,7 +272,7 @@ class Queue:
             self._unsaved.settings["write_probe"] = secrets.token_hex(6)
         start = self.clock()
         try:
-            self.store.write(self._unsaved)
+            self.timeline.write(self._unsaved, self._last_used)
         except StorageError as error:
             if self.failure is None:
                 log.error("%s", error)

@@ -41,6 +41,8 @@ from gridmanager.queue.schema import (
 
 LAST = 1 << 62
 """Beyond every cluster id."""
+SKIPPED = "skipped"
+"""The setting that has the highest cluster id that a lost part of the queue's history used."""
 _CLUSTERS_KEPT = 1024
 _STATES = {state.value: state for state in State}
 
@@ -300,7 +302,7 @@ class QueueStore:
         return [id for (id,) in self.database.rows(query.order_by(clusters.c.id).limit(most))]
 
     def last_cluster(self) -> int:
-        return max(0, *(id or 0 for (id,) in self.database.rows(_LAST_CLUSTER)))
+        return max(int(self.setting(SKIPPED, 0)), *(id or 0 for (id,) in self.database.rows(_LAST_CLUSTER)))
 
     def discards(self, site: str | None = None) -> Mapping[str, str]:
         """The site of each attempt whose folder may still be there, by its tag."""

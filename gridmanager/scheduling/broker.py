@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import asyncio
 import math
-import secrets
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -19,6 +18,7 @@ from gridmanager.jobs.events import Assign, Hold, HoldCode, Recall, Record
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.jobs.matched import substitutions
 from gridmanager.jobs.placename import PlaceName
+from gridmanager.jobs.tags import new_tag
 from gridmanager.places import PlaceRouter
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change, Queue
@@ -229,7 +229,7 @@ class Broker:
                 for match in matches:
                     owed.setdefault(match.driver, urgency(job))
                 continue
-            self.assign(job, driver.name, secrets.token_hex(10), driver.ad)
+            self.assign(job, driver.name, new_tag(job), driver.ad)
             filling.add(driver)
             assigned += 1
             if job := queue.first_in_line(autocluster):

@@ -7,7 +7,6 @@ through in a few round trips, so a slot never waits for one. That is taken back 
 from __future__ import annotations
 
 import math
-import secrets
 from collections.abc import Callable, Container, Iterable, Iterator
 from dataclasses import dataclass
 
@@ -18,6 +17,7 @@ from gridmanager.jobs import keywords, matching
 from gridmanager.jobs.events import Recall
 from gridmanager.jobs.job import LOCAL, WAITING_AT_SITE, Job, State
 from gridmanager.jobs.placename import PlaceName
+from gridmanager.jobs.tags import new_tag
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Queue
 from gridmanager.scheduling.broker import Broker
@@ -292,7 +292,7 @@ class Negotiator:
             self._give(job, autocluster, offer)
 
     def _give(self, job: Job, autocluster: int, offer: ResourceOffer) -> None:
-        tag = secrets.token_hex(10)
+        tag = new_tag(job)
         self._given += 1
         self._dedicate(job, offer.place)
         if self._broker.assign(job, offer.name, tag, offer.ad):

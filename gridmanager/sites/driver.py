@@ -6,13 +6,12 @@ import asyncio
 import logging
 import shlex
 import shutil
-import zlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from classads import ClassAd
 from gahp.client import HelperDied
-from gahp.messages import NO_BUDGET, Code, GatewaySite, SiteSettings
+from gahp.messages import NO_BUDGET, Code, History
 from gahp.server import Failure
 from glidein.backoff import backoff
 from glidein.plan import CHECKPOINT, Launch
@@ -21,9 +20,11 @@ from gridmanager.jobs import keywords, matching
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.jobs.launch import checkpointing
+from gridmanager.queue.timeline import UNSURVEYED, superseded
 from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.nodes import NodeChoice, SiteNodes
+from gridmanager.sites.opening import folder_of, site_settings
 from gridmanager.sites.routes import routed_launch
 from gridmanager.sites.session import HelperSession
 from gridmanager.sites.throttle import SubmitThrottle
@@ -235,11 +236,7 @@ class Driver:
 
     @property
     def folder(self) -> str:
-        """Ours at the site. Two sites may share one home folder, so the name has the site's in it."""
-        site = "".join(c if c.isalnum() or c in ".-" else f"_{ord(c):x}" for c in self.name)
-        if self._in_use.gateway:  # then it is on this computer, and the name may be a long address
-            return f"{self.home.spool}/gateway-{site[:64]}-{zlib.crc32(self.name.encode()):08x}"
-        return f"{self._in_use.workdir.rstrip('/')}/{self.queue.id}-{site}"
+        return folder_of(self.name, self._in_use, self.queue.id, self.home)
 
     @property
     def condition(self) -> tuple[str, str]:
@@ -353,6 +350,8 @@ class Driver:
                 if deaths >= 3 and not self._opened.is_set():
                     self._failure = (Code.FAULT, f"its helper fails as it starts; see {self.home.log}")
             except Failure as failure:
+                if failure.code == Code.SUPERSEDED:
+                    self.queue.timeline.halt(superseded(f"the site {self.name}"))
                 self._failure = (Code.FAULT, str(failure))
                 self._misconfigured = not self._opened.is_set() and not self._configured.is_set()
             finally:
@@ -380,23 +379,10 @@ class Driver:
         self.queue.remember("generation", generation)
         self._save()
         self.queue.commit()
-        site = SiteSettings(
-            batch=config.batch or self.facts.get("BatchSystem"),
-            host=config.host,
-            transport=config.transport,
-            ssh_config=config.ssh_config,
-            environment=self.environment if config.host else {},
-            setup=config.setup,
-            folder=self.folder,
-            settings=dict(config.settings),
-            generation=generation,
-            private_dir=str(self.home.sockets()),
-            store=str(self.home.store),
-        )
-        if config.gateway:
-            site["gateway"] = GatewaySite(
-                resource=config.gateway, credential=config.credential, folder=self.folder
-            )
+        batch, timeline = config.batch or self.facts.get("BatchSystem"), self.queue.timeline
+        site = site_settings(self.name, config, batch, self.queue.id, self.home, generation, self.environment)
+        recovered = self.queue.recall(UNSURVEYED + self.name, False)
+        site["history"] = History(mark=str(timeline.head), runs=timeline.runs, take_over=recovered)
         opening = session.open(site)
         self.session = session
         await opening

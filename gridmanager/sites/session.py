@@ -155,7 +155,7 @@ class HelperSession:
                 self._collecting[tag] = self._tasks.start(self._collect(tag))
         self.credentials.flush()
         if launches:
-            self._tasks.start(self._command("SUBMIT", launches=launches))
+            self._tasks.start(self._command("SUBMIT", launches=launches, mark=str(self._queue.timeline.head)))
         for (gently, fate), tags in cancels.items():
             self._tasks.start(self._command("CANCEL", tags=list(tags), gently=gently, fate=fate))
 

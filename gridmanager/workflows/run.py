@@ -19,6 +19,7 @@ from typing import Any
 from gridmanager.attributes import Universe
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Receipt
+from gridmanager.jobs.doubt import IN_DOUBT
 from gridmanager.jobs.events import Forget, Hold, HoldCode, Remove
 from gridmanager.jobs.job import FOR_SITES, JOB_STATUS, LIVE, SNAPSHOT, Job, JobId, State
 from gridmanager.manager import Manager
@@ -103,7 +104,8 @@ class DagRun:
         self._dirty: dict[int, None] = {}
         self._idle = self._holds_running = 0
         self._activities: Counter[str] = Counter()
-        self._paused = self._forgotten = False
+        self._paused = self.dag_job.job.flag(IN_DOUBT)  # a recovery holds the DAG, and lets its nodes run on
+        self._forgotten = False
         self._described: tuple[dict[str, Any], float] = {}, 0.0
         self._saved = repr(progress.summary)
         self._wake = asyncio.Event()

@@ -197,7 +197,7 @@ class Helper:
     async def _probe(self, thorough, python):
         return {"BatchSystem": "slurm", "IdleCpus": 4}
 
-    async def _submit(self, launches):
+    async def _submit(self, launches, mark):
         await self._submitter.submit(launches)
 
     async def _cancel(self, tags, gently, fate):
