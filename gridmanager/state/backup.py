@@ -45,10 +45,12 @@ class Backups:
         if self._taking:
             await asyncio.wait([self._taking])
         with contextlib.suppress(StorageError):
+            self._queue.timeline.check()
             if self._queue.store.database.size < AT_STOP_BYTES:
                 await self.take()
 
     async def take(self) -> None:
+        self._queue.timeline.check()
         if self._serial != self._queue.timeline.head.serial and not self._queue.timeline.halted:
             self._taking = asyncio.create_task(self._take())
             await asyncio.shield(self._taking)  # its thread cannot be cancelled
@@ -66,7 +68,7 @@ class Backups:
             with replacing(path) as draft:
                 with database.frozen() as descriptor:
                     await asyncio.to_thread(copy_from, descriptor, draft)
-                if fault := await asyncio.to_thread(verify_file, draft):
+                if fault := await asyncio.to_thread(verify_file, draft, serial):
                     raise Damaged(f"{database.name} is damaged: {fault}")
                 await asyncio.to_thread(sync, draft)
             await asyncio.to_thread(sync_folders, [path.parent])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import os
 from collections.abc import Callable
 from functools import partial
 
@@ -16,6 +17,7 @@ from glidein.backoff import backoff
 from gridmanager.errors import Damaged, listed
 from gridmanager.jobs.tags import job_of
 from gridmanager.manager import Manager
+from gridmanager.queue.sqlitefile import OverwriteWatch
 from gridmanager.queue.timeline import UNSURVEYED, superseded
 from gridmanager.scheduling.pickup import pick_up
 from gridmanager.sites.driver import Driver
@@ -35,7 +37,9 @@ class Guard:
         self._queue = queue = manager.queue
         self._stop = stop
         self._files = MarkFile.inside(manager.home), MarkFile.outside(queue.id)
-        self._backups = Backups(manager.home, queue) if queue.store.database.path else None
+        file = queue.store.database.path
+        self._backups = Backups(manager.home, queue) if file else None
+        self._watch = OverwriteWatch(file) if file else None
         queue.timeline.check, queue.timeline.advanced = self._check, self._advance
         queue.timeline.on_halt = self._halted
         if self._backups:
@@ -54,7 +58,12 @@ class Guard:
         manager.notes.append(self._notes)
 
     def _check(self) -> None:
-        """Another copy on this computer may have been recovered while we run."""
+        """While we run, the file may be overwritten, or another copy on this computer be recovered."""
+        if self._watch and self._watch.overwritten():
+            log.error("%s was overwritten while it was open", self._manager.home.database)
+            os._exit(
+                1
+            )  # to close it would mix the write-ahead log into it, and hide that from the next start
         outside, timeline = self._files[1], self._queue.timeline
         if (mark := outside.read()) and not timeline.includes(mark):
             timeline.halt(superseded(str(outside.path)))

@@ -72,7 +72,7 @@ def test_damage_is_named_and_the_backup_mends_it(grid):
     assert "nothing to recover" in grid("database", "recover", code=2).stderr
 
 
-@pytest.mark.parametrize("restored", ["database", "database under a log", "folder"])
+@pytest.mark.parametrize("restored", ["database", "open database", "folder"])
 def test_a_restored_queue_runs_no_local_job_again(grid, restored):
     grid.configure("local", "max_jobs = 1")
     cluster, runs = counted(grid, "sweep", 3, "periodic_release = true", wait="go")
@@ -86,17 +86,15 @@ def test_a_restored_queue_runs_no_local_job_again(grid, restored):
     grid("wait")
     later, _ = counted(grid, "later")
     grid("wait", later)
-    if restored == "database under a log":
-        until(lambda: grid.client.home.backup.read_bytes() != (old / "backup/queue.sqlite").read_bytes())
+    grid.stop()
+    if restored == "open database":  # whose write-ahead log then has the latest serial number
         grid("retry", later)
-        grid.kill_manager()
-    else:
-        grid.stop()
     if restored == "folder":
         grid.home.rename(grid.root / "newer")
         copy(old, grid.home)
     else:
         shutil.copyfile(old / "queue.sqlite", grid.client.home.database)
+    until(lambda: not grid.manager()["running"])
     assert "grid database recover" in grid("q", code=2).stderr
     said = grid("database", "recover", "--from", old / "queue.sqlite").stdout
     assert f"not used again: {later}." in said
@@ -247,3 +245,42 @@ def test_a_queue_moves_while_its_jobs_run(grid, slurm):
         assert "Traceback" not in other.log()
     assert (jobs.starts(cluster), (home / "study").exists()) == ([1, 1, 1], False)
     assert MOVED in grid("q", code=2).stderr
+
+
+def test_a_job_at_a_gateway_is_picked_up(grid, peer):
+    grid.env |= peer.env
+    grid("site", "add", "far", peer.target, *peer.options, "--set", "poll=1")
+    cluster, runs = counted(grid, "far", commands="hold = true", wait="go")
+    grid.stop()
+    old = grid.client.home.database.read_bytes()
+    grid("release", cluster)
+    until(runs)
+    grid.stop()
+    grid.client.home.database.write_bytes(old)
+    grid.client.home.backup.unlink()
+    assert "is an older copy" in grid("q", code=2).stderr
+    grid("database", "recover")
+    (grid.root / "go").touch()
+    grid("wait")
+    assert (runs(), grid.read(f"out.{cluster}.0")) == (["0"], "0\n")
+
+
+def test_a_restored_postgresql_queue_is_recovered(grid, postgres):
+    def use(url):
+        grid.stop()
+        (grid.home / "config.toml").write_text(f'[database]\nurl = "{url}"\n')
+
+    grid.home.mkdir()
+    use(url := postgres.database())
+    cluster, runs = counted(grid, "one", commands="hold = true")
+    grid.stop()
+    name = url.rpartition("/")[2].partition("?")[0]
+    postgres.sql(f"CREATE DATABASE {name}_old TEMPLATE {name} OWNER grid")
+    grid("release", cluster)
+    grid("wait")
+    use(postgres.database())
+    assert "is empty, and it held a queue" in grid("q", code=2).stderr
+    use(url.replace(name, f"{name}_old"))
+    assert "is an older copy" in grid("q", code=2).stderr
+    grid("database", "recover")
+    assert (in_doubt(grid), runs()) == ([f"{cluster}.0"], ["0"])
