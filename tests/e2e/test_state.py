@@ -104,7 +104,7 @@ def test_a_restored_queue_runs_no_local_job_again(grid, restored):
     assert (fresh, runs()) == (later + 1, ["0", "1", "2"])
 
 
-def test_a_crash_a_new_host_name_and_new_permissions_are_no_damage(grid):
+def test_a_crash_and_new_permissions_are_no_damage(grid):
     cluster, runs = counted(grid, "one", wait="go")
     grid.await_state(f"{cluster}.0", "running")
     marks = [grid.home / "mark", *(grid.root / "home/.cache/gridmanager/marks").iterdir()]

@@ -223,4 +223,23 @@ def test_no_sequence_of_events_breaks_an_invariant():
         assert "started started" not in runs
         assert "exited exited" not in runs
         assert job.number("NumJobStarts") == kinds.count("started")
-    assert taken >= TABLE.keys()
+    assert taken >= {row for row in TABLE if row[1] not in (e.Doubt, e.Found)}
+
+
+def test_no_sequence_of_events_makes_a_job_in_doubt_idle():
+    taken = set()
+    for seed in range(150):
+        dice, (job, _) = random.Random(seed), after()
+        for _ in range(100):
+            recovery = [e.Found("south", f"t{dice.random()}")] if job.flag("InDoubt") else []
+            before = job
+            event = dice.choice([e.Doubt(), *recovery]) if dice.random() < 0.2 else any_event(dice, job)
+            job, effects = step(before, event, 100)
+            taken.add((before.state, type(event)))
+            if not isinstance(event, e.Found):
+                check(before, event, job, effects)
+            if before.flag("InDoubt"):
+                assert not any(isinstance(effect, e.Submit) for effect in effects)
+                told = isinstance(event, e.Release) and "may have run" in before.text("HoldReason")
+                assert job.state is not State.IDLE or told
+    assert taken >= {row for row in TABLE if row[1] in (e.Doubt, e.Found)}
