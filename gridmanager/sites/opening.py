@@ -19,7 +19,13 @@ def folder_of(name: str, config: SiteConfig, queue: str, home: Home) -> str:
 
 
 def site_settings(
-    name: str, config: SiteConfig, batch: str | None, queue: str, home: Home, generation: int, environment: Mapping[str, str]
+    name: str,
+    config: SiteConfig,
+    batch: str | None,
+    queue: str,
+    home: Home,
+    generation: int,
+    environment: Mapping[str, str],
 ) -> SiteSettings:
     site = SiteSettings(
         batch=batch,

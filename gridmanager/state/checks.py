@@ -88,7 +88,7 @@ async def _ask_sites(home: Home, store: QueueStore) -> str | None:
         try:
             with contextlib.suppress(Failure, HelperDied, TimeoutError):
                 async with asyncio.timeout(ASK_SECONDS):
-                    site = site_settings(name, config, None, store.setting("id"), home, generation=0)
+                    site = site_settings(name, config, None, store.setting("id"), home, 0, {})
                     await helper.call("OPEN", site=site, attempts=[])
                     marks = filter(None, map(Mark.parse, await helper.call("MARKS")))
                     if not all(map(timeline.includes, marks)):
