@@ -36,7 +36,8 @@ _TO_RUN_AGAIN = frozenset(
     """Cmd TransferExecutable Arguments Environment Iwd RemoteIwd In Out Err ContainerImage JobSuccessExitCode
     TransferIn TransferOut TransferErr TransferInput TransferInputRemaps TransferPlugins PreserveRelativePaths
     TransferOutput TransferOutputRemaps OutputDestination CatalogStore x509userproxy ScitokensFile
-    RequestCpus RequestMemory RequestDisk RequestGPUs MinHosts Requirements GridSite
+    RequestCpus RequestMemory RequestDisk RequestGPUs RequireGPUs GridCustomRequests MinHosts Requirements
+    GridSite OutputDirectory
     BatchQueue BatchProject BatchRuntime BatchExtraSubmitArgs TokenServers""".lower().split()
 )
 """The attributes that are kept with a derived file, so that `grid data remake` can repeat its job."""

@@ -13,6 +13,7 @@ from gridmanager.client.quoting import unexpanded
 from gridmanager.errors import UserError
 from gridmanager.planner.concrete import transfer
 from gridmanager.planner.survey import Json, check, good_replicas, path_of, query, require_own_manager
+from gridmanager.submit.values import written
 
 
 def ancestry(client: Client, paths: Sequence[str]) -> dict[str, Json]:
@@ -93,5 +94,5 @@ def _node(made: Json) -> str:
 def _commands(ad: Json) -> dict[str, object]:
     """The attributes override the commands, so this is the same job."""
     parsed = classads.ClassAd.from_json(ad)
-    attributes = {f"+{name}": unexpanded(parsed.lookup(name)) for name in ad}
+    attributes = {f"+{name}": unexpanded(written(found)) for name in ad if (found := parsed.lookup(name))}
     return {"executable": "program", "+TransferExecutable": True} | attributes

@@ -13,6 +13,8 @@ from .macros import Macros
 from .spelling import meant
 
 _MENTION = re.compile(r"\$\w*\(([^()]*)|\bdefined\s+([\w.]+)", re.IGNORECASE)
+_IN_FAMILIES = ("require_gpus", "remote_initialdir")
+"""Commands of ours whose names begin as those of a refused family do."""
 _ABSENT_ATTRIBUTES = re.compile(r"\b(MachineAttr\w+\d|LastMatchName\d+)\b", re.IGNORECASE)
 
 
@@ -58,13 +60,20 @@ def check_leftovers(
                 raise place.error(f"{name}: no job gets this, as no 'queue' follows it; move it above one")
         elif key in mentioned or key in unhonoured.IGNORED:
             continue
-        elif command := meant(key):
-            raise place.error(f"{name}: not a command, and not used as a macro; did you mean '{command}'?")
-        elif mend := unhonoured.family_mend(key):
+        elif (mend := unhonoured.family_mend(key)) and meant(key) not in _IN_FAMILIES:
             if not unhonoured.asks_nothing(key, text):
                 raise place.error(f"{name}: not supported; {mend}")
+        elif other := _meant(key, macros, mentioned, is_shared=place.source != source):
+            raise place.error(f"{name}: not a command, and not used as a macro; did you mean '{other}'?")
         else:
             warn(place, f"{name}: not a command, and not used as a macro")
+
+
+def _meant(key: str, macros: Macros, mentioned: set[str], is_shared: bool) -> str | None:
+    """An included file may define macros for other files. An override may be meant for a macro."""
+    if key in macros.overrides:
+        return next(iter(difflib.get_close_matches(key, mentioned, 1, 0.75)), None) or meant(key)
+    return meant(key, surely=is_shared)
 
 
 def is_setting(key: str) -> bool:

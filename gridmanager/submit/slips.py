@@ -13,7 +13,8 @@ _INVISIBLE = re.compile("[\u00a0\u2007\u202f\u200b\ufeff]")
 
 def check(name: str, text: str) -> None:
     """The value on a line that defines `name`, or what follows `queue`."""
-    key = name.lower()
+    if (key := name.lower()).startswith(("+", "my.")):  # its parser will say
+        return
     if "#" in text and key not in _FREE_TEXT and (comment := _COMMENT.search(_QUOTED.sub("", text))):
         raise Invalid(
             f"{name}: {shown(comment[0].strip())} would be part of the value; a comment needs a line of its "

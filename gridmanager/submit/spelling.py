@@ -23,6 +23,8 @@ _OTHER_NAMES = {
         "machine_count": "nodes",
         "input": "in",
         "output": "out",
+        "output_directory": "output_dir",
+        "batch_project": "account",
         "error": "err",
         "retry_until": "retry_unless",
         "max_retries": "retries",
@@ -34,8 +36,12 @@ _ACCELERATOR = re.compile(r"request_[a-z]pus")
 
 
 @cache
-def meant(key: str) -> str | None:
-    """For a name in lower case that is no command."""
+def meant(key: str, surely: bool = False) -> str | None:
+    """For a name in lower case that is no command. With `surely`, only a slip of the keys counts."""
+    if surely:
+        likely = meant(key) or ""
+        is_slip = difflib.SequenceMatcher(None, key, likely).ratio() > 0.8 and not key.startswith(likely)
+        return likely if is_slip else None
     prefix = _REQUEST if key.startswith(_REQUEST) else ""
     if command := _OTHER_NAMES.get(key.removeprefix(prefix)):
         return command

@@ -67,6 +67,17 @@ def literal(text: str, is_last: bool = True) -> str:
     return f'substr("{escaped} ", 0, -1)' if text.endswith("\\") and not is_last else f'"{escaped}"'
 
 
+def written(parsed: classads.Expr) -> str:
+    """One line that `expression` reads as this expression, or else as one with its value."""
+    if "\\" not in (text := str(parsed)):
+        return text
+    old = classads.ClassAd({"x": parsed}).to_old().partition("=")[2].strip()
+    with contextlib.suppress(classads.ParseError):
+        if old.isprintable() and classads.parse(old, "old") == parsed:
+            return old
+    return f"eval({literal(text, is_last=False)})"
+
+
 def requirements(text: str) -> object:
     if _FILE_NAME.fullmatch(unquoted(text)) and not isinstance(constant(text), float):
         mend = "to send a file, list it in 'transfer_input_files', and install from it in the job's script"

@@ -1,9 +1,11 @@
 """Commands that decide where and when a job runs and where its output goes, in the pool and on real Slurm."""
 
+import subprocess
 import time
 
 import pytest
 
+from glidein import plan
 from glidein.system import distribution
 from tests.researcher import until
 
@@ -108,6 +110,23 @@ def test_deferral(grid, site):
     grid("release", missed)
     grid("wait", missed)
     assert grid.job(later)["NumJobStarts"] == 0
+
+
+def test_a_node_keeps_the_deferral_window_too(tmp_path):
+    """The manager may be away when a scheduler starts the job."""
+    for seconds, code in (-60, 1), (3600, 0):
+        launch = plan.bare_launch("/bin/true", {}) | {"start_by": int(time.time()) + seconds}
+        step = [
+            "sh",
+            "-c",
+            plan.script(launch, "out", "err"),
+            "sh",
+            plan.steps(launch)[0],
+            tmp_path,
+            tmp_path,
+        ]
+        done = subprocess.run(step, capture_output=True, text=True)
+        assert (done.returncode, "deferral_window" in done.stderr) == (code, bool(code))
 
 
 def test_custom_resources_are_counted_and_gpus_described(grid):

@@ -116,12 +116,12 @@ def test_a_bad_dag_starts_nothing(grid):
 
 def test_a_mistake_in_an_inline_description_is_shown_at_its_line(grid):
     id = start(
-        grid, "# Two nodes\nJOB A {\nshell = true\n\nrequest_cpus = (\n}\nJOB B {\nshell = true\nouput = o\n}"
+        grid, "# Two nodes\nJOB A {\nshell = true\n\nrequest_cpus = (\n}\nJOB B {\nshell = true\ncolor = o\n}"
     )
     grid.client.wait([id])
     status = grid.client.dags.status(id)
     assert status["failed"][0]["reason"].startswith("could not be submitted: main.dag, line 5: request_cpus")
-    assert status["warnings"][0].startswith("main.dag, line 9: ouput")
+    assert status["warnings"][0].startswith("main.dag, line 9: color")
 
 
 def test_a_folder_in_place_of_a_file_to_write_is_left_alone(grid):

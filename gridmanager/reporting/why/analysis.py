@@ -13,6 +13,7 @@ from gridmanager.jobs.job import Job
 from gridmanager.pool.registry import Spec
 from gridmanager.scheduling.offers import needs_of, offered
 from gridmanager.sites.driver import Driver
+from gridmanager.submit.values import written
 
 _UNITS = {"cpus": "cores", "memory": "MiB of memory", "disk": "KiB of disk", "gpus": "GPUs"}
 _COMPARISON = re.compile(r'((?:TARGET\.)?\w+) (>=?|<=?|==|=\?=|is) (-?[\d.]+|"[^"\\]*")', re.I)
@@ -101,10 +102,7 @@ def settings_for(job: Job, analyses: list[MatchAnalysis]) -> list[str]:
     if changed := {analysis.clause: analysis.instead for analysis in analyses if analysis.clause}:
         kept = [text for clause in map(str, _clauses(job.ad)) if (text := changed.get(clause, clause))]
         terms = [f"({text})" if kept[1:] and re.search(r"\|\||\? |\?:", text) else text for text in kept]
-        text = " && ".join(terms) or "true"
-        if "\\" in text:  # a submit command doubles no backslash
-            text = ClassAd({"x": parse(text)}).to_old().partition("=")[2].strip()
-        settings.append(f"requirements={text}")
+        settings.append(f"requirements={written(parse(' && '.join(terms) or 'true'))}")
     return settings
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import classads
-from gridmanager.submit import Description, NoJobs, attributes, dry_run, revise
+from gridmanager.submit import Description, NoJobs, attributes, dry_run, revise, values
 
 
 @pytest.fixture
@@ -47,6 +47,13 @@ def test_a_matched_name_is_text_in_an_expression(describe, folder, name):
     (folder / "names" / name).touch()
     (job,) = dry_run(describe('+A = "$(f)"\n+B = strcat("$(f)", "!")\nqueue f matching names/*'))
     assert (job["ad"]["A"], job["ad"]["B"]) == (f"names/{name}", f"names/{name}!")
+
+
+@pytest.mark.parametrize("text", ["a\\=b", "a\\", 'say \\"hi"', "two\nlines\t"])
+def test_an_expression_can_be_written_as_a_command(ad, text):
+    alone, joined = (classads.parse(form.format(classads.quote(text))) for form in ("{}", 'strcat({}, "!")'))
+    job = ad(f"+A = {values.written(alone)}\n+B = {values.written(joined)}")
+    assert (job["A"], job["B"]) == (text, f"{text}!")
 
 
 def test_quotes_around_a_path_are_dropped(ad, folder):

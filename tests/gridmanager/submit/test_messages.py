@@ -49,6 +49,8 @@ CHAIN = "\n".join(f"m{n + 1} = $(m{n})" for n in range(500))
         ("+JobStatus = 5", "hold = true"),
         ("kill_sig = SIGUSR1", "SIGTERM"),
         ("want_job_networking = false", "not supported"),
+        ("docker_send_credentials = true", "a route with an 'image'"),
+        ("require_gpu = true", "did you mean 'require_gpus'?"),
         ("arc_rte = ENV/X", "batch_extra_submit_args"),
         ("box_oauth_permissions = read", "scitokens_file"),
         ("deferral_time = 3600", "not a time"),
@@ -163,6 +165,20 @@ def test_accepted_in_silence(describe, text):
     description = describe(text + "\nqueue 2")
     assert len(list(description.jobs(1))) == 2
     assert description.warnings == []
+
+
+def test_an_include_may_define_macros_for_other_files(describe, folder):
+    (folder / "common").write_text("memory = 4GB\ninputs = a\n")
+    description = describe("include : common\nqueue")
+    assert len(list(description.jobs(1))) == 1
+    (folder / "common").write_text("ouput = o\n")
+    with pytest.raises(SubmitError, match="did you mean 'output'"):
+        list(describe("include : common\nqueue").jobs(1))
+
+
+def test_a_misspelt_override_of_a_macro_is_refused(describe):
+    with pytest.raises(SubmitError, match="did you mean 'seed'"):
+        list(describe("seed = 1\narguments = $(seed)\nqueue", "sed=2").jobs(1))
 
 
 def test_a_skipped_heading_needs_no_warning(describe):
