@@ -20,7 +20,6 @@ QUERY_SECONDS = (5.0, 60.0)
 HURRIED_QUERY_SECONDS = 0.5
 
 _REFUSALS = {Refusal.BUSY: Cause.BUSY, Refusal.UNSURE: Cause.UNSENT, Refusal.INVALID: Cause.REFUSED}
-_SUBMISSION = re.compile("g[0-9a-f]{12}")
 
 
 class SchedulerPoll:
@@ -65,11 +64,19 @@ class SchedulerPoll:
         receipts = await self._read_receipts(doubts) if doubts else {}
         await self._learn_submissions()
         # An answer says nothing of an id or a state file that came after the question.
-        asked = [(a, a.batch_id, a.state_file) for a in self._following() if a.batch_id]
+        asked = [
+            (a, a.batch_id, a.state_file)
+            for a in self._following()
+            if a.batch_id and a.submission is not None
+        ]
         entries = await self._site.query([batch_id for _, batch_id, _ in asked if batch_id])
         self._adopt([attempt for attempt in doubts if attempt.stage is AttemptStage.DOUBT], receipts, entries)
         by_id = {entry.id: entry for entry in entries}
-        listed = {a.tag: entry for a, id, _ in asked if (entry := by_id.get(id or "")) and _is_of(a, entry)}
+        listed = {
+            a.tag: entry
+            for a, id, _ in asked
+            if (entry := by_id.get(id or "")) and entry.submission == a.submission
+        }
         active = {tag: entry.id for tag, entry in listed.items() if entry.phase is not Phase.ENDED}
         gone = [attempt for attempt, _, _ in asked if attempt.tag not in active]
         unexplained = [
@@ -82,7 +89,7 @@ class SchedulerPoll:
         if self._ledger.stale:
             self._ledger.look.set()
         await self._cancel([a for a, id, _ in asked if a.to_cancel and a.tag in active and a.batch_id == id])
-        if orphans := [e.id for e in entries if e.name in self._abandoned and e.phase is Phase.STUCK]:
+        if orphans := [e.id for e in entries if e.submission in self._abandoned and e.phase is Phase.STUCK]:
             await self._site.cancel(orphans)
 
     async def _learn_submissions(self) -> None:
@@ -92,7 +99,7 @@ class SchedulerPoll:
                 attempt.submission = receipts[attempt.tag].name if attempt.tag in receipts else ""
 
     async def _cancel(self, attempts: Sequence[BatchAttempt]) -> None:
-        """Cancel attempts that the scheduler has just listed. An older id may by now be another job's."""
+        """Cancel attempts that the scheduler has just listed under their own submissions' names."""
         if attempts:
             await self._site.cancel([attempt.batch_id for attempt in attempts if attempt.batch_id])
             if not all(attempt.cancels for attempt in attempts):
@@ -155,20 +162,12 @@ class SchedulerPoll:
             ledger.look.set()
 
 
-def _is_of(attempt: BatchAttempt, entry: Entry) -> bool:
-    """Whether the entry is this attempt's: a scheduler that crashes can give its last ids out again.
-
-    Only another submission's name proves that, because users and sites may rename a job.
-    """
-    return not attempt.submission or entry.name == attempt.submission or not _SUBMISSION.fullmatch(entry.name)
-
-
 def _arrays(entries: Sequence[Entry]) -> dict[tuple[str, int], list[str]]:
-    """The ids of each array's tasks, by its name and how many are listed.
+    """The ids of each array's tasks, by its submission and how many are listed.
 
     A duplicate has the same name, so arrays are told apart by the number that begins their tasks' ids.
     """
     tasks = defaultdict(list)
     for entry in entries:
-        tasks[entry.name, re.split(r"\D", entry.id)[0]].append(entry.id)
+        tasks[entry.submission or "", re.split(r"\D", entry.id)[0]].append(entry.id)
     return {(name, len(ids)): ids for (name, _), ids in tasks.items()}

@@ -70,16 +70,20 @@ class WithBacklog:
 
     def parse_query(self, output: str) -> list[Entry]:
         entries = self._batch.parse_query(_FILE.sub("", output))
-        alive = {entry.id.partition(";")[0] for entry in entries if entry.phase is Phase.RUNNING}
+        alive = {
+            entry.id.partition(";")[0]
+            for entry in entries
+            if entry.phase is Phase.RUNNING and entry.submission
+        }
         for name, number, state, value in _FILE.findall(output):
             id = f"parked.{name}.{number}"
             if not state:
-                entries.append(Entry(id, "", Phase.PENDING, "parked"))
+                entries.append(Entry(id, name, Phase.PENDING, "parked"))
             elif state == "by" and value in alive:
-                entries.append(Entry(id, "", Phase.RUNNING, "in a glide-in"))
+                entries.append(Entry(id, name, Phase.RUNNING, "in a glide-in"))
             else:
                 ending = _ENDINGS.get(value, Ending.EVICTED) if state == "ended" else Ending.EVICTED
-                entries.append(Entry(id, "", Phase.ENDED, "its glide-in stopped it", ending=ending))
+                entries.append(Entry(id, name, Phase.ENDED, "its glide-in stopped it", ending=ending))
         return entries
 
     def cancel(self, ids: Sequence[str]) -> str:

@@ -10,13 +10,14 @@ import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 
 OVERTIME = "gridmanager: the job used up its time"
 """Ends a task's log, as the helper reads it, if the wrapper saw the time run out."""
 NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_SUBMISSION = re.compile(r"(?:^|submissions/|-N |\|)(g[0-9a-f]{12})\b")
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,14 @@ class Entry:
     """In the scheduler's own words."""
     reason: str = ""
     ending: Ending | None = None
+    origin: str = field(default="", compare=False)
+    """Any text with the path of its script, its log or the folder of its submit. It outlasts a new name."""
+
+    @property
+    def submission(self) -> str | None:
+        """The name of our submission that made it, if any. An id proves nothing, as ids are used again."""
+        found = _SUBMISSION.search(self.name) or _SUBMISSION.search(self.origin)
+        return found[1] if found else None
 
 
 class Refusal(StrEnum):
@@ -149,7 +158,7 @@ class Dialect(ABC):
     def query(self, ids: Collection[str]) -> str:
         """One command that lists all the user's jobs, and fails if the list may be incomplete.
 
-        It does not grow with `ids`, which serve only to name further clusters to ask.
+        `ids` are those that are followed, in case some are in another cluster or need a closer look.
         """
 
     @abstractmethod

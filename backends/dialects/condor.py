@@ -34,7 +34,7 @@ STATES = {
 # Values of HoldReasonCode.
 HELD_ON_PURPOSE = {"1", "15"}
 HELD_AT_LIMIT = {"34": Ending.MEMORY_LIMIT, "46": Ending.TIME_LIMIT, "47": Ending.TIME_LIMIT}
-_ATTRIBUTES = "ClusterId,ProcId,JobStatus,JobBatchName,HoldReason,HoldReasonCode"
+_ATTRIBUTES = "ClusterId,ProcId,JobStatus,JobBatchName,Iwd,HoldReason,HoldReasonCode"
 _MACHINE_NAMES = ("TARGET.Machine", 'split(TARGET.Machine, ".")[0]')
 # A submit description expands macros in every value, and has no way to quote them.
 _PLAIN = re.compile(r"[\w.@:/+-]+( [\w.@:/+-]+)*", re.A)
@@ -167,10 +167,10 @@ def _plain(text: str) -> str:
 
 
 def _entry(id: str, ad: Mapping[str, object]) -> Entry:
-    status, name = str(ad.get("JobStatus")), str(ad.get("JobBatchName", ""))
+    status, name, folder = str(ad.get("JobStatus")), str(ad.get("JobBatchName", "")), str(ad.get("Iwd"))
     state, phase = STATES.get(status, (status, Phase.RUNNING))
     if phase is not Phase.STUCK:
-        return Entry(id, name, phase, state)
+        return Entry(id, name, phase, state, origin=folder)
     code = str(ad.get("HoldReasonCode"))
     phase = Phase.PENDING if code in HELD_ON_PURPOSE else phase
-    return Entry(id, name, phase, state, str(ad.get("HoldReason", "")), HELD_AT_LIMIT.get(code))
+    return Entry(id, name, phase, state, str(ad.get("HoldReason", "")), HELD_AT_LIMIT.get(code), folder)

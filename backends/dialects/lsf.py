@@ -30,10 +30,10 @@ _PHASES = {
 }
 _NO_JOBS = re.compile(r"^No (unfinished )?job found", re.M)
 # A pending reason may run over several lines, so it comes last.
-_ROW = re.compile(r"^(\d{1,18})\|(\d{1,9}|-)\|([^|\n]*)\|([^|\n]*)\|(.*)\|(.*)", re.M | re.A)
+_ROW = re.compile(r"^(\d{1,18})\|(\d{1,9}|-)\|([^|\n]*)\|([^|\n]*)\|([^|\n]*)\|(.*)\|(.*)", re.M | re.A)
 # Some versions report an empty list as a failure.
 _QUERY = f"""(
-jobs=$({_ONCE} bjobs -a -o "jobid jobindex stat exit_reason job_name pend_reason delimiter='|'" 2>&1)
+jobs=$({_ONCE} bjobs -a -o "jobid jobindex stat exit_reason sub_cwd job_name pend_reason delimiter='|'" 2>&1)
 status=$?
 case $jobs in 'No job found' | 'No unfinished job found') status=0 ;; esac
 [ $status = 0 ] || exec >&2
@@ -134,13 +134,13 @@ class Lsf(PatternDialect):
         if not re.search(r"^JOBID\|", output, re.M) and not _NO_JOBS.search(output):
             raise ValueError(f"bjobs printed no list of jobs: {output.strip()[:200]}")
         entries = {}
-        for job, index, state, why_ended, name, why_pending in _ROW.findall(output):
+        for job, index, state, why_ended, folder, name, why_pending in _ROW.findall(output):
             task = int(index.replace("-", "0"))
             phase = _PHASES.get(state, Phase.RUNNING)
             reason = {Phase.PENDING: why_pending, Phase.ENDED: why_ended}.get(phase, "").strip("-; \r")
             ending = self.parse_log(reason) if phase is Phase.ENDED else None
             id, name = (f"{job}[{task}]", name.partition("[")[0]) if task else (job, name)
-            entries[int(job), task] = Entry(id, name, phase, state, reason, ending)
+            entries[int(job), task] = Entry(id, name, phase, state, reason, ending, folder)
         return [entries[key] for key in sorted(entries)]
 
     def cancel(self, ids: Sequence[str]) -> str:

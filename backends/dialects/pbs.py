@@ -26,7 +26,8 @@ ids=$(qselect -u "$(id -un)") || exit
 """
 _TORQUE_LIST = 'qstat -f -t -u "$(id -un)"'
 # A job's record takes kilobytes, nearly all of no use here. A line that starts with a tab continues a value.
-_TRIM = r"awk '!/^\t/ { keep = /^Job Id:|^ +(Job_Name|job_state|comment|[Ee]xit_status) = / } keep'"
+_KEPT = "Job_Name|job_state|comment|[Ee]xit_status|Output_Path|Submit_arguments|submit_args"
+_TRIM = rf"awk '!/^\t/ {{ keep = /^Job Id:|^ +({_KEPT}) = / }} keep'"
 _DESCRIBE = (
     "qstat --version 2>&1 && qstat -B -f && qstat -Q -f | grep '^Queue:' && { pbsnodes -a | "
     r"grep -E '^[^[:space:]]|^ +(state|np|gpus|jobs|status|resources_a[a-z]*\.(ncpus|mem|ngpus)) = '; true; }"
@@ -152,7 +153,8 @@ class Pbs(PatternDialect):
                 phase = Phase.ENDED if state in _ENDED else Phase.RUNNING
             ending = endings.get(job.get("exit_status", "")) if phase is Phase.ENDED else None
             name = name.removesuffix(f"-{id[3]}") if id[3] else name
-            entries[int(id[1]), int(id[3] or 0)] = Entry(id[0], name, phase, state, reason, ending)
+            origin = " ".join(job.get(key, "") for key in ("output_path", "submit_arguments", "submit_args"))
+            entries[int(id[1]), int(id[3] or 0)] = Entry(id[0], name, phase, state, reason, ending, origin)
         return [entries[key] for key in sorted(entries)]
 
     def cancel(self, ids: Sequence[str]) -> str:

@@ -17,13 +17,16 @@ from gahp.dialects import JOB_VARIABLES
 _MEMORY = ("m_mem_free", "h_rss", "mem_free", "virtual_free", "h_vmem")
 _GPUS = ("gpu", "gpus", "ngpus", "gpu_card")
 _WAITING = re.compile(r"(E?)[hR]*(qw|wq|q)")
-# The list does not say why a job is in an error state, so those jobs alone get a second question.
+# The list does not say why a job is in an error state, nor where one that bears another name came from. So
+# those jobs alone get a second question. The numbers of the jobs that we follow come first.
 _QUERY = r"""(
 jobs=$(qstat -xml -s a -u "$(id -un)") || exit
 printf '%s\n' "$jobs"
-failed=$(printf '%s\n' "$jobs" | awk -F '[<>]' '$2 == "JB_job_number" { job = $3 }
-    $2 == "state" && $3 ~ /E/ && !seen[job]++ { printf "%s%s", comma, job; comma = "," }')
-[ -z "$failed" ] || qstat -j "$failed" | grep -E '^(job_number|error reason)' || true
+odd=$(printf '%s\n' NUMBERS "$jobs" | awk -F '[<>]' 'NF == 1 { followed[$1] }
+    $2 == "JB_job_number" { job = $3 }
+    $2 == "JB_name" && $3 !~ /^g[0-9a-f]+$/ && job in followed || $2 == "state" && $3 ~ /E/ {
+        if (!seen[job]++) { printf "%s%s", comma, job; comma = "," } }')
+[ -z "$odd" ] || qstat -j "$odd" | grep -E '^(job_number|error reason|sge_o_workdir)' || true
 )"""
 _DESCRIBE = r"""(
 qstat -help 2>&1 | sed 's/^/version /; q'
@@ -122,7 +125,8 @@ class GridEngine(PatternDialect):
         return [f"{jobs[-1]}.{number}" for number in range(1, count + 1)] if jobs else None
 
     def query(self, ids: Collection[str]) -> str:
-        return _QUERY
+        numbers = sorted({number for id in ids if (number := id.partition(".")[0]).isdecimal()})
+        return _QUERY.replace("NUMBERS", " ".join(numbers))
 
     def parse_query(self, output: str) -> list[Entry]:
         start, end = output.find("<job_info"), output.rfind("</job_info>") + len("</job_info>")
@@ -131,6 +135,7 @@ class GridEngine(PatternDialect):
         except ElementTree.ParseError as error:
             raise ValueError(f"qstat printed no list of jobs: {error}") from None
         reasons = _error_reasons(output[end:])
+        folders = dict(re.findall(r"^job_number: *(\d+)\s*^sge_o_workdir: *(.*)", output[end:], re.M))
         entries = {}
         for row in listing.iter("job_list"):
             job, name, state = (
@@ -143,7 +148,7 @@ class GridEngine(PatternDialect):
             for task in self._tasks(row.findtext("tasks")):
                 id = f"{job}.{task}" if task else job
                 reason = reasons.get(id) or reasons.get(job, "") if phase is Phase.STUCK else ""
-                entries[int(job), task] = Entry(id, name, phase, state, reason)
+                entries[int(job), task] = Entry(id, name, phase, state, reason, origin=folders.get(job, ""))
         return [entries[key] for key in sorted(entries)]
 
     def _tasks(self, ranges: str | None) -> Iterator[int]:

@@ -50,7 +50,7 @@ _POLICY = re.compile(r"error: ((?:QOS|Assoc|Max)[A-Z]\w+)\s*$", re.M)
 _OURS = re.compile(r"--(array|wrap|wait|test-only)(=.*)?|-a.*|-W", re.S)
 _EXCLUDE = re.compile(r"(?:^|\0)(?:--exclude[=\0]|-x\0?)([^\0]+)")
 _ID = re.compile(r"^(?:(\d+)(?:;([\w.-]+))?|Submitted batch job (\d+)(?: on cluster ([\w.-]+))?)\s*$", re.M)
-_ROW = re.compile(r"^gm\|(\d+(?:_\d+)?)\|([^|]*)\|([^|]*)\|(.*)$")
+_ROW = re.compile(r"^gm\|(\d+(?:_\d+)?)\|([^|]*)\|([^|]*)\|(.*?)(?:\|from\|(.*))?$")
 
 
 class Slurm(PatternDialect):
@@ -137,7 +137,8 @@ class Slurm(PatternDialect):
         return super().refusal(output)
 
     def query(self, ids: Collection[str]) -> str:
-        squeue = "squeue --noheader --all --array --states=all --sort=i -u \"$(id -un)\" -o 'gm|%i|%T|%r|%j'"
+        squeue = 'squeue --noheader --all --array --states=all --sort=i -u "$(id -un)"'
+        squeue += " -o 'gm|%i|%T|%r|%j|from|%o'"
         commands = [squeue]
         for cluster in sorted({name for id in ids if (name := id.partition(";")[2])}):
             commands.append(f"echo {shlex.quote(f'on|{cluster}')} && {squeue} -M {shlex.quote(cluster)}")
@@ -149,7 +150,7 @@ class Slurm(PatternDialect):
             if line.startswith("on|"):
                 suffix = ";" + line[3:]
             elif row := _ROW.match(line):
-                id, state, reason, name = row.groups()
+                id, state, reason, name, script = row.groups("")
                 if (state, reason) == ("FAILED", "BadConstraints"):
                     continue  # Slurm lists some requests that sbatch refused, and these were never jobs
                 reason = "" if reason == "None" else reason
@@ -162,7 +163,7 @@ class Slurm(PatternDialect):
                     phase = Phase.STUCK if _HOPELESS.fullmatch(reason) else Phase.PENDING
                 else:
                     phase = Phase.RUNNING
-                entries.append(Entry(id + suffix, name, phase, state, reason, ending))
+                entries.append(Entry(id + suffix, name, phase, state, reason, ending, script))
         return sorted(entries, key=lambda entry: [int(n) for n in entry.id.partition(";")[0].split("_")])
 
     def cancel(self, ids: Sequence[str]) -> str:

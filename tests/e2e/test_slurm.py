@@ -89,6 +89,24 @@ def test_endings_are_told_truly_after_slurm_has_forgotten_them(grid, make_cluste
     assert cluster.calls("sacct") == 0
 
 
+def test_a_job_of_the_users_own_that_gets_our_id_is_neither_cancelled_nor_followed(grid, make_cluster):
+    cluster = make_cluster("slurm")
+    grid.add_site("north", cluster)
+    grid.configure("north", "settings = { grace = 1 }")
+    ours, ids = [], []
+    for _ in range(2):
+        ours.append(grid.submit("true", "batch_extra_submit_args = --hold"))
+        ids.append(grid.await_state(ours[-1], "queued")["GridJobId"])
+    grid.kill_manager()
+    cluster.batch.lose_state()
+    by_hand = cluster.sshd.run("for n in 1 2; do sbatch --parsable --hold --wrap true; done")
+    assert by_hand.stdout.split() == ids
+    grid("rm", ours[0])
+    grid.await_state(ours[0], "removed")
+    until(lambda: grid.job(ours[1]).get("GridJobId") not in (None, ids[1]), what="the other to be sent again")
+    assert cluster.batch.run("squeue", "-h", "-n", "wrap", "-o", "%T").stdout.split() == ["PENDING"] * 2
+
+
 def test_a_warning_for_the_batch_script_alone_reaches_the_program(grid, slurm):
     """As `--signal=B:USR1@60` does, for a job that saves a checkpoint."""
     grid.add_site("north", slurm)

@@ -14,6 +14,7 @@ from glidein.status import Cause
 GRACE = 4.0
 """The site's setting. NFS never lags for longer."""
 
+BY_HAND = "/home/me/job.sh"
 _KILLS = {
     "requeue": ("NODE_FAIL", Ending.EVICTED, ""),
     "eviction": ("PREEMPTED", Ending.EVICTED, "DUE TO PREEMPTION"),
@@ -51,6 +52,9 @@ class BatchJob:
     listed_until: float = float("inf")
     state_file: str = ""
     """The name that its wrapper last gave the state file."""
+    renamed: bool = False
+    id_reused: bool = False
+    """Once it is no longer listed, a job that the user submitted by hand has its id."""
     task: asyncio.Task | None = field(default=None, repr=False)
 
 
@@ -164,8 +168,14 @@ class Cluster:
     def query(self):
         if self.world.fault("failed query"):
             raise Failure("cannot ask the scheduler")
-        listed = (job for job in self.jobs.values() if self.world.now < job.listed_until)
-        return [Entry(job.id, job.name, job.phase, job.state, ending=job.ending) for job in listed]
+        entries = []
+        for job in self.jobs.values():
+            if self.world.now < job.listed_until:
+                name, script = "mine" if job.renamed else job.name, f"/w/submissions/{job.name}/script"
+                entries.append(Entry(job.id, name, job.phase, job.state, "", job.ending, script))
+            elif job.id_reused:
+                entries.append(Entry(job.id, "mine", Phase.RUNNING, "RUNNING", origin=BY_HAND))
+        return entries
 
     def cancel(self, ids):
         if not self.world.fault("failed cancel"):
@@ -205,6 +215,7 @@ class Cluster:
             for task, tag in enumerate(tags, 1):
                 id = f"{number}_{task}" if len(tags) > 1 else str(number)
                 job = self.jobs[id] = BatchJob(id, name, tag, duplicated, stray=duplicated)
+                job.renamed, job.id_reused = world.fault("renamed job"), world.fault("reused id")
                 self.start(job)
         return "sbatch: error: Socket timed out" if world.fault("accept, then fail") else f"{number}\n"
 

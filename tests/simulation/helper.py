@@ -13,7 +13,7 @@ from backends.files.store import SiteStore
 from gahp.client import HelperDied
 from gahp.messages import Code
 from gahp.server import Failure
-from tests.simulation.cluster import GRACE
+from tests.simulation.cluster import BY_HAND, GRACE
 from tests.simulation.loop import alive
 from tests.simulation.store import PIECE, home
 
@@ -91,9 +91,12 @@ class Link:
         return {}
 
     async def query(self, ids):
-        return await self._ask(self.cluster.query)
+        self._listed = await self._ask(self.cluster.query)
+        return self._listed
 
     async def cancel(self, ids):
+        foreign = [entry.id for entry in self._listed if entry.origin == BY_HAND and entry.id in ids]
+        self._world.promise.require(not foreign, f"the user's own job {foreign} was cancelled")
         await self._ask(self.cluster.cancel, list(ids))
 
     async def discard(self, tags):

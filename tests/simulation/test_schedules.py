@@ -73,6 +73,11 @@ class NoFence(Cluster):
         self.gates.add(epoch)
 
 
+class IdsAlone(Cluster):
+    def query(self):
+        return [replace(entry, name=self.jobs[entry.id].name) for entry in super().query()]
+
+
 class NoChecksum(StoreFolder):
     def is_whole(self, name):
         return True
@@ -101,6 +106,12 @@ def violations(cluster, faults, seeds=range(20), **more):
 def test_without_the_ticket_a_duplicate_runs_the_program_again():
     assert "started twice" in violations(NoTicket, {"duplicate": 1})
     assert not violations(Cluster, {"duplicate": 1})
+
+
+def test_without_the_submissions_name_the_users_own_job_is_cancelled():
+    faults = {"reused id": 1, "vanish": 0.5, "remove": 0.05}
+    assert "the user's own job" in violations(IdsAlone, faults)
+    assert not violations(Cluster, faults)
 
 
 def test_without_the_fence_a_late_request_runs_an_attempt_that_was_given_up():

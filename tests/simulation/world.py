@@ -65,7 +65,7 @@ FAULTS = {
     **dict.fromkeys(["failed commit", "slow staging", "full disk", "slow submit", "killed submit"], 0.3),
     **dict.fromkeys(["busy", "refusal", "scheduler down", "vanish", "stuck", "long wait", "long run"], 0.3),
     **dict.fromkeys(["eviction", "time limit", "dead node", "out of memory"], 0.3),
-    "failed cancel": 1,
+    **dict.fromkeys(["failed cancel", "renamed job", "reused id"], 1),
     "no room at home": 0.5,
     **dict.fromkeys(["duplicate", "accept, then fail", "requeue", "failed query"], 0.7),
     **dict.fromkeys(["NFS lag", "lost hint", "no token shows"], 0.7),

@@ -99,6 +99,13 @@ class Slurm(Batch):
             self._controller.wait()
             self._controller = None
 
+    def lose_state(self):
+        """Start the controller again with no jobs, and with its ids from the beginning."""
+        self.kill_controller()
+        for path in self.folder.glob("**/job_state*"):
+            path.unlink()
+        self.start_controller()
+
     def repair(self):
         """Do as an administrator would after a crash.
 

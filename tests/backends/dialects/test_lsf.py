@@ -5,7 +5,7 @@ import pytest
 from backends.dialects.base import Ending, Phase, Request, Submission
 from backends.dialects.lsf import Lsf
 
-HEADER = "JOBID|JOBINDEX|STAT|EXIT_REASON|JOB_NAME|PEND_REASON\n"
+HEADER = "JOBID|JOBINDEX|STAT|EXIT_REASON|SUB_CWD|JOB_NAME|PEND_REASON\n"
 
 
 def command(settings=None, **request):
@@ -53,16 +53,16 @@ def test_the_id_is_found_among_other_text():
     ],
 )
 def test_states(phase, states):
-    rows = "".join(f"{n}|0|{state}|-|g1|-\n" for n, state in enumerate(states.split()))
+    rows = "".join(f"{n}|0|{state}|-|/w|g1|-\n" for n, state in enumerate(states.split()))
     entries = Lsf().parse_query(HEADER + rows)
     assert [(entry.state, entry.phase) for entry in entries] == [(state, phase) for state in states.split()]
 
 
 def test_rows_survive_long_reasons_and_odd_names():
     rows = (
-        "7|10|PEND|-|g1[10]|New job is waiting for scheduling;\n Not enough hosts;\n"
-        "7|2|EXIT|job killed after reaching LSF memory usage limit|g1[2]|-\n"
-        "8|0|RUN|-|sort | uniq|-\n"
+        "7|10|PEND|-|/w|g1[10]|New job is waiting for scheduling;\n Not enough hosts;\n"
+        "7|2|EXIT|job killed after reaching LSF memory usage limit|/w|g1[2]|-\n"
+        "8|0|RUN|-|/w|sort | uniq|-\n"
     )
     ended, pending, other = Lsf().parse_query(HEADER + rows)
     assert (ended.id, ended.name, ended.ending) == ("7[2]", "g1", Ending.MEMORY_LIMIT)

@@ -1,5 +1,6 @@
 """Each dialect's commands, run over SSH on real Grid Engine and HTCondor, and on the fakes of PBS and LSF."""
 
+import dataclasses
 import secrets
 import shlex
 from pathlib import Path
@@ -37,7 +38,7 @@ class Site:
     def offer(self, body="", count=1, label="", **request):
         """Submit a script that records its id in N.id, runs `body`, and waits until the file `go` exists."""
         self.name = "g" + secrets.token_hex(6)
-        self.folder = Path(self.cluster.sshd.workdir, self.name + label)
+        self.folder = Path(self.cluster.sshd.workdir, "submissions", self.name + label)
         folder = shlex.quote(str(self.folder))
         script = f"""#!/bin/sh
             cd {folder} || exit
@@ -47,7 +48,7 @@ class Site:
             until [ -e go ]; do sleep 0.2; done
         """
         command = self.dialect.submit(Submission(self.name, str(self.folder), count, Request(**request)))
-        prepare = f"mkdir {folder} && cd {folder} && printf %s {shlex.quote(script)} >script"
+        prepare = f"mkdir -p {folder} && cd {folder} && printf %s {shlex.quote(script)} >script"
         return self.run(f"{prepare} && ({command}) 2>&1", check=False).stdout
 
     def submit(self, body="", count=1, label="", **request):
@@ -305,3 +306,14 @@ def test_a_job_waits_rather_than_run_on_a_node_that_it_avoids(site):
     site.name = name
     assert [entry.phase for entry in site.entries()] == [Phase.PENDING]
     site.cancel([avoiding])
+
+
+@on(*SYSTEMS)
+def test_a_job_is_known_by_more_than_its_name(site):
+    """A site may rename it. LSF heeds our name, which comes last."""
+    naming = {"condor": "-batch-name", "lsf": "-J"}.get(site.dialect.name, "-N")
+    ids = site.submit(options=(naming, "mine"))
+    site.started()
+    (entry,) = (e for e in site.dialect.parse_query(site.run(site.dialect.query(ids)).stdout) if e.id in ids)
+    assert dataclasses.replace(entry, name="mine").submission == site.name
+    (site.folder / "go").touch()

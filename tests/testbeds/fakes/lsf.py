@@ -116,6 +116,7 @@ class Lsf(Scheduler):
             "jobindex": str(task.index or 0),
             "stat": state,
             "queue": job.queue,
+            "sub_cwd": str(job.call.cwd),
             "job_name": f"{job.name}[{task.index}]" if task.index else job.name,
             "exit_reason": REASONS.get(task.cause, "-") if state == "EXIT" else "-",
             "pend_reason": waiting.get(state, "-"),
