@@ -52,8 +52,8 @@ if TYPE_CHECKING:
 
 
 _COMMANDS = """
-open probe login submit commit cancel status fetch peek discard sweep delegate tunnel files read userfiles
-keep recover free checkpoint mark marks records
+open probe ping login submit commit cancel status fetch peek discard sweep delegate tunnel files read
+userfiles keep recover free checkpoint mark marks records
 """
 
 
@@ -147,6 +147,9 @@ class _BatchService:
         if thorough:
             await self.batch.tracker.fence()
         return facts
+
+    async def ping(self) -> None:
+        await self.connection.run("true")
 
     async def login(self, answers: list[str] | None, environment: dict[str, str]) -> Challenge | None:
         if answers is None or self._login is None:

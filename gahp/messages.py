@@ -4,6 +4,7 @@
 |----------------|----------------------------|--------------------------------------------------|
 | `GRID_OPEN`    | site, attempts: [Tracked]  | nothing; comes first, once                       |
 | `GRID_PROBE`   | thorough, python           | attributes for the site's ad                     |
+| `GRID_PING`    |                            | nothing, once a shell at the site has answered   |
 | `GRID_LOGIN`   | answers, environment       | the next Challenge, or null when logged in       |
 | `GRID_SUBMIT`  | launches: [Launch], mark   | nothing; a tag is submitted once, ever           |
 | `GRID_COMMIT`  | tags                       | nothing; a gateway may start these, see below    |

@@ -11,7 +11,7 @@ from tests.testbeds import machine
 LONGEST = """
     test_on_systems test_glideins test_outages test_ssh_links test_launch_contract test_chaos test_schedules
     test_pool_owner test_gateway_arc_ce test_glidein_survival test_upgrade test_web test_testbeds
-    test_gram test_arc
+    test_site_state test_gram test_arc
 """.split()  # noqa: SIM905
 
 

@@ -127,7 +127,7 @@ class SiteConnection:
     def _failed(self, failure: Failure) -> None:
         self._failure = failure
         self._failures += 1
-        pause = backoff(self._failures, 0.25, 60) * random.uniform(0.7, 1)
+        pause = backoff(self._failures, 0.25, 30) * random.uniform(0.7, 1)
         never = failure.code in _NEEDS_A_PERSON
         self._retry_at = float("inf") if never else asyncio.get_running_loop().time() + pause
 

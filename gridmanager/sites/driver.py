@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 import shlex
 import shutil
@@ -16,6 +17,7 @@ from gahp.server import Failure
 from glidein.backoff import backoff
 from glidein.plan import CHECKPOINT, Launch
 from gridmanager.config.sites import SiteConfig
+from gridmanager.errors import timestamp
 from gridmanager.jobs import keywords, matching
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
@@ -25,6 +27,7 @@ from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.nodes import NodeChoice, SiteNodes
 from gridmanager.sites.opening import folder_of, site_settings
+from gridmanager.sites.prober import Prober
 from gridmanager.sites.routes import routed_launch
 from gridmanager.sites.session import HelperSession
 from gridmanager.sites.throttle import SubmitThrottle
@@ -71,11 +74,10 @@ class Driver:
         self._in_use = SiteConfig.read(stored["table"]) if stored else config
         """The settings of the present helper, and of the folder where our attempts are."""
         self._probed: float | None = None
-        self._failure: tuple[int, str] | None = None
+        self._prober = Prober(self.queue.clock, context.changed)
         self._misconfigured = False
         self._configured = asyncio.Event()
         self._wanted = asyncio.Event()
-        self._probe_wanted = asyncio.Event()
         self._opened = asyncio.Event()
         self._tasks = Tasks()
         self.ad = self._describe()
@@ -107,9 +109,9 @@ class Driver:
             fresh_load
             and self._probed
             and now > self._probed + LOAD_SECONDS
-            and not self._probe_wanted.is_set()
+            and not self._prober.wanted.is_set()
         ):
-            self._probe_wanted.set()
+            self._prober.wanted.set()
             self.answer_due = now + ANSWER_SECONDS
 
     def avoids(self, autocluster: int, node: str = "") -> Exclusion | None:
@@ -118,7 +120,7 @@ class Driver:
 
     def recheck(self) -> None:
         """Find out soon whether it answers."""
-        self._probe_wanted.set()
+        self._prober.wanted.set()
 
     async def tidy(self) -> bool:
         """Leave nothing of ours at the site, if that can be done now."""
@@ -187,21 +189,22 @@ class Driver:
             return await self.session.helper.call(command, **arguments)
         except (HelperDied, TimeoutError):
             raise Failure(
-                self._failure[1] if self._failure else f"its helper failed; see {self.home.log}"
+                self._prober.failure[1] if self._prober.failure else f"its helper failed; see {self.home.log}"
             ) from None
 
     async def probe(self, thorough: bool) -> None:
         try:
             self.facts = await self.call("PROBE", thorough=thorough, python=self.config.python)
         except Failure as failure:
-            self._failure = (failure.code, str(failure))
+            self._prober.note(failure)
             raise
         else:
-            self._probed, self._failure = self.queue.clock(), None
+            self._probed = self.queue.clock()
+            self._prober.note(None)
             self.capacity = self.facts.get("IdleCpus", 1) + self.count(State.RUNNING)
             self.ad = self._describe()
             self._save()
-            self._probe_wanted.clear()
+            self._prober.wanted.clear()
             if thorough:  # the user is trying the site afresh
                 self.avoided.clear()
         finally:
@@ -241,7 +244,7 @@ class Driver:
     @property
     def condition(self) -> tuple[str, str]:
         """One of ready, connecting, unused, set aside, unreachable, needs login or faulty; and why."""
-        if trouble := self._failure or (self.session and self.session.trouble):
+        if trouble := self._prober.failure or (self.session and self.session.trouble):
             code, message = trouble
             if code in (Code.UNTRUSTED, Code.DENIED) and self.config.gateway:
                 return "needs login", message
@@ -252,9 +255,10 @@ class Driver:
             return "connecting" if self._wanted.is_set() else "unused", ""
         if (now := self.queue.clock()) < self.throttle.until:
             return "set aside", self.throttle.why
-        return "ready", next(
-            (exclusion.why for exclusion in self.avoided.values() if exclusion.until > now), ""
-        )
+        notes = [exclusion.why for exclusion in self.avoided.values() if exclusion.until > now]
+        if self.config.gateway and not self.occupied and now > self._prober.answered + LOAD_SECONDS:
+            notes.append(f"it was last asked at {timestamp(self._prober.answered)}")
+        return "ready", next(iter(notes), "")
 
     @property
     def unswept(self) -> bool:
@@ -348,11 +352,11 @@ class Driver:
             except HelperDied:
                 log.warning("%s: the helper ended; starting another", self.name)
                 if deaths >= 3 and not self._opened.is_set():
-                    self._failure = (Code.FAULT, f"its helper fails as it starts; see {self.home.log}")
+                    self._prober.failure = (Code.FAULT, f"its helper fails as it starts; see {self.home.log}")
             except Failure as failure:
                 if failure.code == Code.SUPERSEDED:
                     self.queue.timeline.halt(superseded(f"the site {self.name}"))
-                self._failure = (Code.FAULT, str(failure))
+                self._prober.failure = (Code.FAULT, str(failure))
                 self._misconfigured = not self._opened.is_set() and not self._configured.is_set()
             finally:
                 self.session, self._probed = None, None
@@ -386,19 +390,12 @@ class Driver:
         opening = session.open(site)
         self.session = session
         await opening
-        self._failure = None
+        self._prober.failure = None
         self._opened.set()
 
     async def _keep_probed(self) -> None:
-        failures = 0
-        while True:
-            try:
-                await self.probe(thorough=False)
-                failures = 0
-                await self._probe_wanted.wait()
-            except Failure:
-                failures += 1
-                await pause(self._probe_wanted, backoff(failures, 0.25, 30))
+        ping = functools.partial(self.call, "PING") if self.config.host else None
+        await self._prober.run(functools.partial(self.probe, thorough=False), ping)
 
     def _link(self, config: SiteConfig) -> tuple[object, ...]:
         """The settings that a helper is started with."""

@@ -197,6 +197,9 @@ class Helper:
         self._submitter = Submitter(self.link, self.tracker)
         self._world.watch(asyncio.create_task(self.tracker.run()))
 
+    async def _ping(self):
+        pass
+
     async def _probe(self, thorough, python):
         return {"BatchSystem": "slurm", "IdleCpus": 4}
 

@@ -174,16 +174,21 @@ class Sshd(System):
         """SIGKILL the server and its connections. What was started through them lives on."""
         if not self._listener:
             return
+        kill_all(self.freeze())
+        self._listener.wait()
+        self._listener = None
+
+    def freeze(self):
+        """SIGSTOP the server and its connections, and return those processes."""
         listener = psutil.Process(self._listener.pid)
         listener.suspend()
-        doomed = [listener]
+        frozen = [listener]
         for process in listener.children(recursive=True):
             with contextlib.suppress(psutil.NoSuchProcess):
                 if process.name().startswith(("sshd", "nsenter")):
-                    doomed.append(process)
-        kill_all(doomed)
-        self._listener.wait()
-        self._listener = None
+                    process.suspend()
+                    frozen.append(process)
+        return frozen
 
     def logins(self):
         """How many logins were accepted so far, those of `run` included."""
