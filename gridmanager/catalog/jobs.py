@@ -99,6 +99,10 @@ class Jobs:
             self._check_vacant(job, place := folder.child(names.split(_path(url))[1]), _path(url))
             return place
 
+    def expected(self, job: Job, url: Location) -> Checksum | None:
+        file = self._store.get(_path(url)) if job.flag(names.REMAKE) else None
+        return Checksum.parse(file.checksum) if file else None
+
     def stored(self, tag: str, outputs: list[StoredFile]) -> None:
         self._made[tag] = outputs
 

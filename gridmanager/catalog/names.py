@@ -19,6 +19,8 @@ BUILT_IN = ("Collection", "Name", "Size", "Checksum", "Replicas", "Sites", "Deri
 MOST_FILES = 100_000
 """The limit for one registration, which is one transaction."""
 MOST_ATTRIBUTES, LONGEST_VALUE, LONGEST_NAME = 100, 4096, 1024
+REMAKE = "CatalogRemake"
+"""True of a job whose outputs must have the content that the catalog has on record."""
 
 _KEYWORDS = ("true", "false", "undefined", "error", "is", "isnt")
 TAKEN = frozenset({*map(str.lower, BUILT_IN), *RESERVED, *SCOPE_NAMES, *_KEYWORDS})

@@ -243,6 +243,7 @@ def remake(
     wait: Wait = False,
     timeout: Timeout = None,
     dry_run: Annotated[bool, flag("Print the DAG, and run nothing.", "--dry-run")] = False,
+    replace: Annotated[bool, flag("Accept files that come out with other content.", "--replace")] = False,
 ) -> None:
     """Make derived files that have no replica again, with any of their inputs that are lost too.
 
@@ -255,7 +256,7 @@ def remake(
 
     require_wait(wait, timeout)
     client = Client()
-    if (dag := remaking(client, files, dry_run)) is None:
+    if (dag := remaking(client, files, dry_run, replace)) is None:
         return print("Nothing to do: each has a good replica.")
     if dry_run:
         return print(dag, end="")

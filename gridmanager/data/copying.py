@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import time
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 
 from glidein.backoff import backoff
 from gridmanager.data.endpoints.base import FileEntry, Hasher, PartialFile, TransferError, changed
 from gridmanager.data.progress import CopyProgress, Unfinished
+from gridmanager.data.replacing import InTheWay, Writer
 from gridmanager.data.work import NeedsLogin, Stopped, Work
 from gridmanager.jobs.locations import Checksum, Location
 from gridmanager.submit.transfers import limited_endpoints
@@ -33,8 +33,10 @@ class Copy:
     overwrite: bool = True
     """Otherwise a file that is in the way must have the checksum that is wanted, or the `outdated` one."""
     outdated: Checksum | None = None
-    asked_at: float | None = None
-    """A file that has changed since then is not what the user meant to replace."""
+    writer: Writer | None = None
+    """Decides which files it may replace. With none, it replaces any."""
+    charge: Callable[[int, int], None] = lambda now, in_all: None
+    """Counts the bytes that are about to be written. It raises unless there is room for all that is left."""
 
     def __post_init__(self) -> None:
         self._draft: PartialFile | None = None
@@ -120,6 +122,7 @@ class Copy:
             self.work.check()
             source = folder.child(entry.name)
             if entry.folder:
+                self.charge(0, 0)
                 target.make_folder(self.destination.child(entry.name), self._umask_for(entry))
             elif self.again and there and self._is_there(source, entry):
                 self._count(entry.size or 0)
@@ -142,23 +145,47 @@ class Copy:
         return had is not None and had == self.work.endpoint(source).own_checksum(source, had.algorithm)
 
     def _file(self, source: Location, entry: FileEntry, name: str, needed: int | None) -> Checksum:
-        origin, target = self.work.endpoint(source), self.work.endpoint(self.destination)
+        """Copy it to its place or, if the writer allows, to the first of its other names that is free."""
+        wanted, refusals = self.destination.child(name), []
+        for place, writer in self.writer.places(wanted) if self.writer else [(wanted, None)]:
+            try:
+                checksum = self._send(source, entry, name, needed, place, writer)
+            except InTheWay as error:
+                refusals.append(error)
+                self._discard()
+                continue
+            if place != wanted:
+                self.progress.renamed[wanted] = place
+            return checksum
+        raise refusals[0]
+
+    def _send(
+        self,
+        source: Location,
+        entry: FileEntry,
+        name: str,
+        needed: int | None,
+        place: Location,
+        writer: Writer | None,
+    ) -> Checksum:
+        origin, target = self.work.endpoint(source), self.work.endpoint(place)
         wanted = self.checksum or entry.checksum
         algorithm = wanted.algorithm if wanted else "sha256"
-        self._check_vacant(self.destination.child(name), wanted)
-        if (entry.size or 0) > RESUMABLE:  # so that it does not travel in vain
-            self._check_unchanged(self.destination.child(name), entry.size, wanted)
-        draft, hasher = self._begin(source, entry, name, algorithm)
+        self._check_vacant(place, wanted)
+        if writer and (entry.size or 0) > RESUMABLE:
+            writer.check_early(target, self.work.writes, place, entry.size)
+        draft, hasher = self._begin(source, entry, name, place, algorithm)
         if needed and draft.free is not None and needed - draft.offset > draft.free:
             raise TransferError(
                 f"{self.destination} has {draft.free:,} bytes free, and needs {needed - draft.offset:,}"
             )
-        position = draft.offset
+        self.charge(0, (needed or 0) - (position := draft.offset))
 
         def chunks() -> Generator[bytes]:
             nonlocal position
             for chunk in origin.read(source, entry, draft.offset):
                 self.work.check()
+                self.charge(len(chunk), len(chunk))
                 if hasher:
                     hasher.update(chunk)
                 position += len(chunk)
@@ -178,15 +205,17 @@ class Copy:
         if got is None or sent not in (None, got):
             raise self._damaged(f"{draft.target} did not store what it was sent", passing=True)
         doubt = sent is None
-        wanted = wanted or (origin.own_checksum(source, algorithm) if doubt else None)
+        # Nothing here has seen the part that was kept, so a source with no checksum is read once more.
+        wanted = wanted or (origin.checksum(source, algorithm) if doubt else None)
         if wanted and got != wanted:
             # If what was kept from before is at fault, a fresh start will show it.
             once_more = bool(draft.offset) or (doubt and not self.checksum)
             raise self._damaged(f"{source} has the wrong checksum: {got}, not {wanted}", once_more)
         self._check_vacant(draft.target, wanted)  # a file may have come there meanwhile
-        self._check_unchanged(draft.target, position, got)
-        self.work.check()
-        target.publish(draft)
+        naming = writer and writer.naming(target, self.work.writes, place, position, got)
+        with naming or contextlib.nullcontext():
+            self.work.check()
+            target.publish(draft)
         self._draft = self.progress.unfinished = None
         self._count(position)
         self._advanced, self._furthest = True, 0
@@ -197,31 +226,13 @@ class Copy:
         if not self.overwrite and all(endpoint.holds_other(place, checksum) for checksum in allowed):
             raise TransferError(f"{place} already holds something else; move that away, and try again")
 
-    def _check_unchanged(self, place: Location, size: int | None, checksum: Checksum | None) -> None:
-        """A file that changed since the copy was asked for may only be replaced by the same content."""
-        if self.asked_at is None or place.scheme not in ("", "file"):  # no server tells when that was
-            return
-        endpoint = self.work.endpoint(place)
-        for _ in range(3):  # a site's slow answer makes the change seem that much older
-            began, there = time.monotonic(), endpoint.stat(place)
-            if not there or time.monotonic() - began < 1:
-                break
-        if not there or (there.changed_after or 0) <= self.asked_at:
-            return
-        if there.size != size or (checksum and endpoint.holds_other(place, checksum)):
-            raise TransferError(
-                f"{place} has changed since the submit, so it is kept; "
-                "move it away and retry, or submit again to replace it"
-            )
-
     def _begin(
-        self, source: Location, entry: FileEntry, name: str, algorithm: str
+        self, source: Location, entry: FileEntry, name: str, target: Location, algorithm: str
     ) -> tuple[PartialFile, Hasher | None]:
         """Start a draft, or resume one whose key shows that it was made from the same content.
 
         The hasher has seen all that the draft holds. It is None if reading that back would be slow.
         """
-        target = self.destination.child(name)
         identity = self.checksum or (entry.version and (str(source), entry.version))
         resumable = bool(identity) and (entry.size or 0) > RESUMABLE
         # Copies take turns only if their destinations are the same, so no others may share a draft.

@@ -32,5 +32,8 @@ class ReplicaCatalog(Protocol):
     def place(self, job: Job, url: Location) -> Location:
         """Where an output is to be kept."""
 
+    def expected(self, job: Job, url: Location) -> Checksum | None:
+        """What an output must add up to, if the job is run to make a lost file again."""
+
     def stored(self, tag: str, outputs: list[StoredFile]) -> None:
         """The attempt's outputs are in their places, and it is about to end."""

@@ -22,6 +22,7 @@ from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.logical import Resolved
 from gridmanager.data.progress import CopyProgress, Unfinished
 from gridmanager.data.reach import Access
+from gridmanager.data.replacing import Writer
 from gridmanager.data.work import Stopped, TransferRuntime, Work
 from gridmanager.errors import Invalid
 from gridmanager.intake.admission import Occasion
@@ -208,9 +209,8 @@ class Mover(Place):
         retries = int(job.number("DataRetries", self._manager.config.data.retries))
         overwrite = job.flag("DataOverwrite", True)
         outdated, asked = logical.outdated if logical else None, job.number(_ASKED, job.number("QDate") + 1)
-        return Copy(
-            sources, destination, work, retries, checksum, again, progress, overwrite, outdated, asked
-        )
+        rules = overwrite, outdated, Writer(asked), self._runtime.charger(job, destination)
+        return Copy(sources, destination, work, retries, checksum, again, progress, *rules)
 
     def _note(self, tag: str, progress: CopyProgress, **more: Any) -> None:
         values = {

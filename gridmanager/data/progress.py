@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gridmanager.jobs.locations import Checksum, Location
@@ -34,3 +34,5 @@ class CopyProgress:
     checksum: Checksum | None = None
     """Of a single file, once it is in place."""
     unfinished: Unfinished | None = None
+    renamed: dict[Location, Location] = field(default_factory=dict)
+    """Where each file is that took its other name, by the place that it wanted."""

@@ -9,7 +9,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import hashlib
-import os
 import secrets
 import shutil
 from collections.abc import Awaitable, Callable
@@ -22,15 +21,17 @@ from glidein.status import Cause
 from gridmanager.data import nodefetch
 from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
-from gridmanager.data.endpoints.local import Local, doing
-from gridmanager.data.logical import Resolved, StoredFile
+from gridmanager.data.endpoints.local import doing
+from gridmanager.data.logical import Resolved
 from gridmanager.data.progress import CopyProgress
 from gridmanager.data.reach import Access
+from gridmanager.data.replacing import Writer
+from gridmanager.data.uploading import OutputUpload
 from gridmanager.data.work import TransferRuntime, Work
 from gridmanager.errors import Invalid
 from gridmanager.jobs import events, launch, urls
 from gridmanager.jobs.events import Discard, Stage, Upload
-from gridmanager.jobs.job import LOCAL, SNAPSHOT_TIME, Job, State
+from gridmanager.jobs.job import LOCAL, Job, State
 from gridmanager.jobs.launch import checkpointing
 from gridmanager.jobs.locations import LOGICAL, Location
 from gridmanager.queue.queue import Change
@@ -73,20 +74,20 @@ class Stager:
                 shutil.rmtree(folder, ignore_errors=True)
 
     def _notice(self, changes: list[Change]) -> None:
-        batches = set()
+        batches = {}
         for before, after, effects in changes:
             if not after.own.get("UsesUrls"):
                 continue
-            batches.add(after.id.cluster)
+            batches[after.id.cluster] = after
             for effect in effects:
                 self._steps.obey(effect)
                 if isinstance(effect, Discard):
                     self._tidy(before, effect.attempt.tag)
             if after.state is State.HELD and before.attempt and before.attempt.landed:
                 self._steps.stop(before.attempt.tag)
-        for cluster in batches:
+        for cluster, job in batches.items():
             if cluster not in self._queue.counters.clusters:
-                self._forget_batch(cluster)
+                self._forget_batch(job)
 
     def _tidy(self, job: Job, tag: str) -> None:
         self._release(tag)
@@ -160,6 +161,8 @@ class Stager:
         return driver.config.fetch_urls and not driver.config.gateway
 
     def _folder(self, job: Job) -> Path:
+        if user := job.cluster.remote_user:  # where the quota sees it, and its user does not
+            return self._runtime.manager.spools.of(user, job.id.cluster).place / "fetched"
         return self._runtime.folder / str(job.id.cluster)
 
     def _fetch(self, job: Job, tag: str, source: Resolved, access: Access) -> Path:
@@ -167,7 +170,7 @@ class Stager:
         path = self._folder(job) / hashlib.sha256(ascii((source, access)).encode()).hexdigest()[:32]
         known = self._fetched.get(path)
         if known is None or (known.task.done() and known.task.result()):
-            task = self._tasks.start(self._download(job, source, path, access))
+            task = self._tasks.start(self._download(job, source, path))
             known = self._fetched.setdefault(path, _Fetched(task, job.id.cluster))
             known.task = task
         if known.expiry:
@@ -176,13 +179,11 @@ class Stager:
         self._used.setdefault(tag, []).append(path)
         return path
 
-    async def _download(
-        self, job: Job, source: Resolved, folder: Path, access: Access
-    ) -> TransferError | None:
+    async def _download(self, job: Job, source: Resolved, folder: Path) -> TransferError | None:
         """A failure is returned rather than raised, because nobody may be waiting any more."""
         try:
             if not (whole := folder / "whole").exists():
-                await self._copy(job, source, Location("file", "", str(folder / "data")), access)
+                await self._copy(job, source, Location("file", "", str(folder / "data")))
                 with doing("write", whole):
                     whole.touch()
         except TransferError as error:
@@ -203,10 +204,10 @@ class Stager:
             known.expiry.cancel()
         self._remove(path)
 
-    def _forget_batch(self, cluster: int) -> None:
-        for path in [path for path, known in self._fetched.items() if known.cluster == cluster]:
+    def _forget_batch(self, job: Job) -> None:
+        for path in [path for path, known in self._fetched.items() if known.cluster == job.id.cluster]:
             self._drop(path)
-        self._remove(self._runtime.folder / str(cluster))
+        self._remove(self._folder(job))
 
     def _remove(self, folder: Path) -> None:
         """Delete in the background. It is renamed first, so that its name is free at once."""
@@ -215,49 +216,19 @@ class Stager:
             self._tasks.start(asyncio.to_thread(shutil.rmtree, renamed, ignore_errors=True))
 
     async def _upload(self, job: Job, tag: str) -> events.AttemptEvent:
-        access = Access.of(job)
-        if not os.path.isdir(urls.outbox(job)):
-            raise TransferError(f"{urls.outbox(job)}, where they waited, was deleted")
-        stored: list[StoredFile] = []
-        for url, path in urls.outputs(job).items():
-            if os.path.lexists(path):  # a job that failed may not have made it
-                source, destination = Location("file", "", path), Location.parse(url)
-                if destination.scheme == LOGICAL:
-                    stored += await self._store(job, source, destination, access)
-                else:
-                    await self._copy(job, Resolved((source,)), destination, access)
-        if stored:
-            self._runtime.catalog().stored(tag, stored)
-        return events.Collected(tag)
+        return await OutputUpload(self._runtime, job, self._copy).run()
 
-    async def _store(self, job: Job, source: Location, url: Location, access: Access) -> list[StoredFile]:
-        """Upload a logical output, unless the job failed: it must not replace a good replica."""
-        result = (job.attempt and job.attempt.result) or {}
-        if result.get("exit_code") != job.number("JobSuccessExitCode"):
-            return []
-        entries = await asyncio.to_thread(Local().tree, source) if os.path.isdir(source.path) else None
-        stored = []
-        for name in [""] if entries is None else [entry.name for entry in entries if not entry.folder]:
-            place = self._runtime.catalog().place(job, url.child(name))
-            done = await self._copy(job, Resolved((source.child(name),)), place, access)
-            stored.append(StoredFile(url.child(name), place, done.bytes, done.checksum))
-        return stored
-
-    async def _copy(self, job: Job, source: Resolved, destination: Location, access: Access) -> CopyProgress:
+    async def _copy(
+        self, job: Job, source: Resolved, destination: Location, writer: Writer | None = None
+    ) -> CopyProgress:
         retries = int(job.number("DataRetries", self._runtime.manager.config.data.retries))
         async with self._turns:
-            work = Work(self._runtime, access)
+            work = Work(self._runtime, Access.of(job))
             work.keep_drafts = False  # no ad records them
-            copy = Copy(source.sources, destination, work, retries, source.checksum, asked_at=_asked_at(job))
+            copy = Copy(source.sources, destination, work, retries, source.checksum, writer=writer)
+            if writer is None:  # outputs were counted as they came home
+                copy.charge = self._runtime.charger(job, destination)
             return await work.run(copy.run)
-
-
-def _asked_at(job: Job) -> float | None:
-    """An upload may replace a file that is older. A job that runs again by its policy replaces its own."""
-    if job.state is not State.COLLECTING:
-        return None
-    again = job.number("JobCurrentStartDate") + 1 if job.number("NumJobCompletions") else 0
-    return max(job.number(SNAPSHOT_TIME, job.number("QDate") + 1), again)
 
 
 def _failure(job: Job, tag: str, why: str) -> events.AttemptEvent:

@@ -26,7 +26,9 @@ from gridmanager.data.endpoints.base import Endpoint, TransferError
 from gridmanager.data.logical import ReplicaCatalog
 from gridmanager.data.progress import CopyProgress
 from gridmanager.data.reach import Access, Reach
-from gridmanager.errors import UserError
+from gridmanager.data.replacing import WriteLog
+from gridmanager.errors import OverQuota, UserError
+from gridmanager.jobs.job import Job
 from gridmanager.jobs.locations import Location
 from gridmanager.manager import Manager
 from gridmanager.sandbox import replaced
@@ -57,6 +59,7 @@ class TransferRuntime:
         self.folder = manager.home.spool / "data"
         shutil.rmtree(self.folder / "scratch", ignore_errors=True)
         self.reach = Reach(lambda: manager.config.data, self.folder / "scratch", self._call, self._keep)
+        self.writes = WriteLog(manager.home.spool / "writes")
         self.taken: Counter[str] = Counter()
         self.freed = threading.Condition()
 
@@ -71,6 +74,25 @@ class TransferRuntime:
                 return question(work.endpoint(location))
 
         return await work.run(answer)
+
+    def charger(self, job: Job, destination: Location) -> Callable[[int, int], None]:
+        """What counts a copy toward the quota, if it goes to a remote user's spool. That blocks."""
+        user, spools, quota = job.cluster.remote_user, self.manager.spools, self.manager.quota
+        spool = os.path.realpath(spools.of(user, job.id.cluster).place.parent)
+        here = destination.scheme == "file" and Path(os.path.realpath(destination.path)).is_relative_to(spool)
+
+        def charge(now: int, in_all: int) -> None:
+            if not (user and here):
+                return None
+            with contextlib.suppress(OverQuota):
+                return quota.take(user, now, in_all)
+            spools.last_discard = time.monotonic()  # the count may include drafts and inputs that are gone
+            try:
+                quota.take(user, now, in_all)
+            except OverQuota as error:
+                raise TransferError(str(error)) from None
+
+        return charge
 
     def _keep(self, path: str) -> None:
         """Put a file that is about to be replaced in the store, if there is room for it."""
@@ -112,6 +134,7 @@ class Work:
         self.access = access
         self.salt = runtime.manager.queue.id
         """Keeps apart the drafts of two queues that write the same file."""
+        self.writes = runtime.writes
         self.keep_drafts = True
         self._runtime = runtime
         self._listener = listener

@@ -29,8 +29,11 @@ def ancestry(client: Client, paths: Sequence[str]) -> dict[str, Json]:
     return found
 
 
-def remaking(client: Client, paths: Sequence[str], dry_run: bool) -> Dag | None:
-    """A DAG that makes the lost files again and restores their replicas, or None if none is lost."""
+def remaking(client: Client, paths: Sequence[str], dry_run: bool, replace: bool = False) -> Dag | None:
+    """A DAG that makes the lost files again and restores their replicas, or None if none is lost.
+
+    A job whose outputs come out with other content is held, unless they may `replace` the old.
+    """
     require_own_manager(client)
     asked = {path_of(file): file for file in query(client, {"files": list(paths), "provenance": True})}
     states = check(client, list(asked), dry_run, quick=False)
@@ -61,7 +64,8 @@ def remaking(client: Client, paths: Sequence[str], dry_run: bool) -> Dag | None:
     dag = Dag()
     try:
         for node in graphlib.TopologicalSorter(parents).static_order():
-            dag.job(node, _commands(jobs[node]["ad"]), after=sorted(parents[node]))
+            commands = _commands(jobs[node]["ad"]) | {f"+{names.REMAKE}": not replace}
+            dag.job(node, commands, after=sorted(parents[node]))
     except graphlib.CycleError:
         raise UserError("these files were made from each other, and all of them are lost") from None
     copies = [(path, at) for path in asked if path in lost for at in lost[path]["replicas"]]

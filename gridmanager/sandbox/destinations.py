@@ -16,6 +16,7 @@ from gridmanager.client.paths import split_remaps
 from gridmanager.jobs import launch, urls
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import Job
+from gridmanager.jobs.locations import LOGICAL
 from gridmanager.sandbox import protected
 from gridmanager.sandbox.delivery import Output
 from gridmanager.sandbox.names import ReservedNames
@@ -92,14 +93,17 @@ class Destinations:
         if not named and self._sent.is_unchanged(name, output):
             return []
         judged_later = self._job.flag(POST_SCRIPT)
+        unfinished = Destination(self.home, (*self.unfinished, *_parts(name)))
         if self._outcome is RunOutcome.STOPPED or (
             self._outcome is RunOutcome.FAILED and not (named or judged_later)
         ):
-            return [Destination(self.home, (*self.unfinished, *_parts(name)))]
+            return [unfinished]
         found = named or [self._undeclared(name)]
         if output.source is not None:  # as when `name/` was declared, and the job made a file
             inside = Destination(self._top, (posixpath.basename(name),))
             found = [inside if each == Destination(self._top) else each for each in found]
+        if self._outcome is RunOutcome.FAILED:  # which registers nothing in the catalog
+            found = [unfinished if self._is_logical(each.base) else each for each in found]
         return [each for each in dict.fromkeys(found) if str(each.base) != os.devnull]
 
     def chosen(self, path: str | Path) -> Path:
@@ -138,6 +142,10 @@ class Destinations:
             return self.chosen(path if self._top == self.home else self._top / path)
 
         return functools.cache(base)
+
+    def _is_logical(self, path: Path) -> bool:
+        boxes = (box for url, box in self.outbox.items() if url.lower().startswith(f"{LOGICAL}://"))
+        return any(self.chosen(path).is_relative_to(self.chosen(box)) for box in boxes)
 
     def _declared(self, name: str) -> Iterator[Destination]:
         assert self.declared is not None

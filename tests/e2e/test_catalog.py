@@ -198,8 +198,8 @@ def test_a_job_goes_to_its_input_and_registers_its_output(grid, far):
         assert grid.read(f"{site}.twice") == site * 2
     assert files(grid.client, "times == 2 && Derived").keys() == {"near/north.twice", "near/south.twice"}
 
-    grid("wait", submit("north", "echo half >twice; exit 1"), code=1)
-    assert grid.read("north.twice") == "northnorth"
+    grid("wait", failed := submit("north", "echo half >twice; exit 1"), code=1)
+    assert (grid.read("north.twice"), grid.read(f"unfinished/{failed}.0/twice")) == ("northnorth", "half\n")
 
     grid("data", "replicate", "near/north.txt", "--to", "spare", "--wait")
     write_file(far / "north.txt", "NORTH")
@@ -209,6 +209,22 @@ def test_a_job_goes_to_its_input_and_registers_its_output(grid, far):
 
     grid.write("lacking.sub", "executable = /bin/true\ntransfer_input_files = lfn://near/none\nqueue")
     assert "no file near/none" in grid("submit", "lacking.sub", code=2).stderr
+
+
+def test_a_file_that_is_remade_with_other_content_does_not_pass_for_the_old(grid):
+    grid.write("setting", "old")
+    commands = 'transfer_input_files = setting\ntransfer_output_remaps = "made = lfn://remade/made"'
+    grid("wait", grid.submit("cp setting made", commands))
+    before = files(grid.client)["remade/made"]["checksum"]
+    (grid.folder / "made").unlink()
+    grid.write("setting", "new")
+    waited = grid("data", "remake", "remade/made", "--wait", code=1)
+    assert "remade/made came out with other content" in waited.stdout + waited.stderr
+    assert files(grid.client)["remade/made"]["checksum"] == before and not (grid.folder / "made").exists()
+    grid("rm", dag := waited.stdout.split()[1])
+    grid.await_state(dag, "removed")
+    grid("data", "remake", "remade/made", "--replace", "--wait")
+    assert files(grid.client)["remade/made"]["checksum"] != before and grid.read("made") == "new"
 
 
 def test_remote_users_get_only_what_a_collection_allows(grid, service):

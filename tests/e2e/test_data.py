@@ -487,6 +487,47 @@ def test_a_job_is_held_while_its_input_is_fetched_and_another_has_only_outputs(w
     write_file(config, config.read_text().replace("fetch_urls = false", ""))
 
 
+@pytest.mark.parametrize("kind", ["web", "s3", "gridftp", "file"])
+def test_outputs_that_meet_at_a_url_are_all_kept_and_a_new_sweep_replaces_the_old(world, kind):
+    grid = world.grid
+    store = world.stores.get(kind) or Store(url=f"file://{grid.folder}", root=grid.folder)
+    commands = f"""
+        output_destination = {store.url}/sweep
+        transfer_output_files = result.txt
+        environment = N=$(Process)
+    """
+
+    def sweep(script, count=1):
+        id = grid.submit(script, commands, "--site", "local", count=count)
+        grid.client.wait([str(id)], 240)
+        return id
+
+    id, found = sweep("echo $N >result.txt", 3), []
+    for job in (f"{id}.{n}" for n in range(3)):
+        name = f"result.job-{job}.txt" if (moved := grid.job(job).get("OutputMoved")) else "result.txt"
+        assert not moved or moved.endswith(f"/sweep/result.txt as {name}")
+        found.append(store.get(f"sweep/{name}"))
+    assert found == [b"0\n", b"1\n", b"2\n"]
+    sweep("echo new >result.txt")
+    id = sweep("echo half >result.txt; exit 1")
+    assert store.get("sweep/result.txt") == b"new\n"
+    assert store.get(f"sweep/result.unfinished-{id}.0.txt") == b"half\n"
+
+
+@pytest.mark.parametrize("kind", ["web", "s3", "gridftp"])
+def test_a_transfer_keeps_what_came_to_a_server_after_its_submit(world, kind):
+    grid, store = world.grid, world.stores[kind]
+    grid.write("ours", "ours")
+    late = str(grid.json("data", "copy", "ours", f"{store.url}/late", "-s", "hold=true")["cluster"])
+    store.put("late", b"theirs")
+    grid.client.act("release", [late])
+    assert "has changed since the submit" in ended(grid, late, "failed")["DataError"]
+    assert (store.get("late"), store.drafts()) == (b"theirs", [])
+    # The server's whole seconds leave doubt about a file that is this new.
+    until(lambda: grid.client.wait([queue(grid, "ours", f"{store.url}/late")], 240)["outcome"] == "succeeded")
+    assert store.get("late") == b"ours"
+
+
 def test_a_remote_user_needs_permissions_and_gets_none_of_the_operators_secrets(world, grid):
     grid.env |= {"X509_USER_PROXY": str(world.proxy), "AWS_EC2_METADATA_DISABLED": "true"}
     grid.write("../home/.netrc", f"machine 127.0.0.1 login reader password {world.web.password}\n", 0o600)
@@ -517,6 +558,12 @@ def test_a_remote_user_needs_permissions_and_gets_none_of_the_operators_secrets(
         assert "401" in ended(grid, submit(f"{web}/private/plan"), "failed")["DataError"]
         grid_url = world.stores["gridftp"].url
         assert "needs a proxy" in ended(grid, submit(f"{grid_url}/small"), "failed")["DataError"]
+        service.configure('sites = ["local"]\npermissions = ["urls"]\nmax_spool = "1M"')
+        assert "would pass the limit" in ended(grid, submit(f"{web}/big"), "failed")["DataError"]
+        reading = {"Cmd": "/bin/true", "TransferExecutable": False, "TransferInput": f"{web}/big"}
+        held = ended(grid, alice.submit_ads([reading])["cluster"], "held")
+        assert "would pass the limit" in held["HoldReason"]
+        ended(grid, alice.submit_ads([reading | {"TransferInput": f"{web}/small"}])["cluster"])
         service.configure('sites = ["local"]\npermissions = ["paths"]')
         assert ended(grid, submit(mine))["DataBytes"] == 14
         assert "north" in refusal("north:file")

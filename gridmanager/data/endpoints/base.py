@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import calendar
+import email.utils
 import hashlib
 import re
+import time
 import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
@@ -55,6 +58,22 @@ class FileEntry:
     """A time on our clock, no later than its last change. Setting its mtime back does not hide that."""
     stamp: str = ""
     """With an `identity`: what no write leaves as it is. Empty so soon after a change that one could."""
+    modified_by: float | None = None
+    """At a server: a time on our clock, no earlier than its modification."""
+
+
+UNSEEN = FileEntry()
+"""Stands for whatever has a name at an endpoint that cannot be asked, if anything does."""
+
+
+def on_our_clock(modified: float, server_now: float | None) -> float:
+    """The latest that a time can be, given in whole seconds by a server that has just told its clock."""
+    return modified + 1 + (0 if server_now is None else time.time() - server_now)
+
+
+def http_time(text: str) -> float | None:
+    parts = email.utils.parsedate_tz(text)
+    return calendar.timegm(parts[:6]) - (parts[9] or 0) if parts else None
 
 
 @dataclass
@@ -132,6 +151,10 @@ class Endpoint(ABC):
     @abstractmethod
     def delete(self, location: Location, folder: bool = False) -> None:
         """A file, or a folder that is empty. It is no error if it is not there."""
+
+    def occupant(self, location: Location) -> FileEntry | None:
+        """What a file of this name would replace, with its size and the time of its change; or `UNSEEN`."""
+        return self.stat(location)
 
     def delete_tree(self, folder: Location) -> None:
         """A folder and all in it. An endpoint that has links must not follow them."""

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import calendar
 import contextlib
 import re
+import time
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -24,11 +27,19 @@ class GridFtpEndpoint(Endpoint):
         self._client = GridFtpClient(
             address.hostname or "", address.port, lambda: keys.load(path, path), timeout
         )
+        self._behind: float | None = None
+        """The most that the server's clock is behind ours. Only the time of a new file shows that."""
 
     def stat(self, location: Location) -> FileEntry | None:
         with self._session(location) as session:
             reply = session.ask_if_there(f"MLST {_path(location)}")
         return None if reply is None else _entry(reply.partition("\n")[2].partition("\n")[0])
+
+    def occupant(self, location: Location) -> FileEntry | None:
+        there = self.stat(location)
+        if there is None or self._behind is None or (modified := _modified(there)) is None:
+            return there
+        return replace(there, modified_by=base.on_our_clock(modified, time.time() - self._behind))
 
     def children(self, folder: Location) -> Iterator[FileEntry]:
         with self._session(folder) as session:
@@ -68,6 +79,8 @@ class GridFtpEndpoint(Endpoint):
                 with contextlib.suppress(FtpRefusal):  # a server that counts space refuses the STOR
                     session.ask(f"ALLO {draft.source.size}")
             session.store(_path(draft.location), chunks, draft.offset)
+        if (now := _modified(self.existing(draft.location))) is not None:
+            self._behind = time.time() - now
 
     def publish(self, draft: PartialFile) -> None:
         with self._session(draft.target) as session:
@@ -102,6 +115,13 @@ class GridFtpEndpoint(Endpoint):
 
 def _path(location: Location) -> str:
     return (location.plain_path + location.query).rstrip("/") or "/"
+
+
+def _modified(entry: FileEntry) -> float | None:
+    """From the `modify` fact of RFC 3659, with which its version ends."""
+    with contextlib.suppress(ValueError):
+        return calendar.timegm(time.strptime(entry.version.partition(" ")[2][:14], "%Y%m%d%H%M%S"))
+    return None
 
 
 def _entry(line: str) -> FileEntry:

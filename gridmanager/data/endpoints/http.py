@@ -100,6 +100,9 @@ class Http(Endpoint):
         checksum = next(iter(_digests(response.headers).values()), None)
         return FileEntry("", False, _number(size), _version(response.headers), checksum)
 
+    def occupant(self, location: Location) -> FileEntry | None:
+        return next(iter(self._properties(location, depth=0)), None)
+
     def children(self, folder: Location) -> Iterator[FileEntry]:
         inside = folder.plain_path.rstrip("/") + "/"
         for entry in self._properties(_as_folder(folder), depth=1):
@@ -142,9 +145,9 @@ class Http(Endpoint):
         self.make_folder(draft.target.parent)
         self._refuse_folder(draft.target)
         if resume:  # which only large files do, and only for them is the room worth a question
-            quota = b'<propfind xmlns="DAV:"><prop><quota-available-bytes/></prop></propfind>'
+            quota = b"<quota-available-bytes/>"
             with contextlib.suppress(TransferError):
-                tree = self._find(_as_folder(draft.target.parent), 0, quota)
+                tree, _ = self._find(_as_folder(draft.target.parent), 0, quota)
                 free = "" if tree is None else tree.findtext(".//{DAV:}quota-available-bytes", "")
                 draft.free = _number(free)
 
@@ -177,30 +180,35 @@ class Http(Endpoint):
 
     def _properties(self, location: Location, depth: int) -> list[FileEntry]:
         """Each is named by its whole path."""
-        wanted = b'<propfind xmlns="DAV:"><prop><resourcetype/><getcontentlength/></prop></propfind>'
-        tree, entries = self._find(location, depth, wanted), []
+        wanted = b"<resourcetype/><getcontentlength/><getlastmodified/>"
+        (tree, now), entries = self._find(location, depth, wanted), []
         for item in () if tree is None else tree.iterfind("{DAV:}response"):
             path = unquote(urlsplit(item.findtext("{DAV:}href", "").strip()).path, errors="surrogateescape")
             size = item.findtext(".//{DAV:}getcontentlength", "").strip()
             folder = item.find(".//{DAV:}collection") is not None
-            entries.append(FileEntry(path.rstrip("/"), folder, None if folder else _number(size)))
+            modified = base.http_time(item.findtext(".//{DAV:}getlastmodified", ""))
+            by = None if modified is None else base.on_our_clock(modified, now)
+            entries.append(
+                FileEntry(path.rstrip("/"), folder, None if folder else _number(size), modified_by=by)
+            )
         return entries
 
-    def _find(self, location: Location, depth: int, question: bytes) -> Element | None:
+    def _find(self, location: Location, depth: int, wanted: bytes) -> tuple[Element | None, float | None]:
+        """The answer to PROPFIND, if there is anything of that name, and the server's clock."""
+        question = b'<propfind xmlns="DAV:"><prop>%b</prop></propfind>' % wanted
         headers = {"Depth": str(depth), "Content-Type": "application/xml"}
         # Servers redirect a folder's name to one with a slash, and `requests` would follow with a GET.
         with self._ask(
             "PROPFIND", location, headers, (*_ABSENT, 301), data=question, allow_redirects=False
         ) as response:
             if response.status_code in _ABSENT:
-                return None
+                return None, None
             text = response.raw.read(_LONGEST_LISTING, decode_content=True)
         if response.status_code == 301 and not location.path.endswith("/"):
-            return self._find(_as_folder(location), depth, question)
+            return self._find(_as_folder(location), depth, wanted)
         try:
             if response.status_code == 207:
-                tree: Element = ElementTree.fromstring(text)
-                return tree
+                return ElementTree.fromstring(text), base.http_time(response.headers.get("Date", ""))
         except (ParseError, ValueError):
             pass
         raise TransferError(f"{location} gave no WebDAV listing")

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import classads
-from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
+from gridmanager.data.endpoints.base import CHUNK, UNSEEN, Endpoint, FileEntry, PartialFile, TransferError
 from gridmanager.data.endpoints.local import doing
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -58,7 +58,7 @@ class Plugin(Endpoint):
         self._check = check
 
     def stat(self, location: Location) -> FileEntry:
-        return FileEntry()
+        return UNSEEN
 
     def holds_other(self, location: Location, wanted: Checksum | None) -> bool:
         """The only way to look is to fetch the file."""

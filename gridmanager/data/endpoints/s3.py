@@ -16,7 +16,16 @@ from botocore import UNSIGNED, exceptions
 from botocore.config import Config
 
 from gridmanager.config.data import EndpointConfig
-from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError, regrouped
+from gridmanager.data.endpoints import base
+from gridmanager.data.endpoints.base import (
+    CHUNK,
+    UNSEEN,
+    Endpoint,
+    FileEntry,
+    PartialFile,
+    TransferError,
+    regrouped,
+)
 from gridmanager.jobs.locations import Checksum, Location
 
 PART = 8 << 20
@@ -81,6 +90,21 @@ class S3(Endpoint):
                 if listed.get("Contents") or not name["Key"]:
                     return FileEntry(folder=True)
         return None
+
+    def occupant(self, location: Location) -> FileEntry | None:
+        with _talking(location):
+            try:
+                found = self._client.head_object(**self._name(location))
+            except exceptions.ClientError as error:
+                # Keys that may not read get 403, and so do those that may not list, for an absent object.
+                if (status := error.response["ResponseMetadata"]["HTTPStatusCode"]) not in (403, 404):
+                    raise
+                return UNSEEN if status == 403 else None
+        now = base.http_time(found["ResponseMetadata"]["HTTPHeaders"].get("date", ""))
+        modified = found.get("LastModified")
+        return FileEntry(
+            size=found["ContentLength"], modified_by=modified and base.on_our_clock(modified.timestamp(), now)
+        )
 
     def walk(self, folder: Location, **options: str) -> Iterator[FileEntry]:
         name, lister = self._name(folder), self._client.get_paginator("list_objects_v2")

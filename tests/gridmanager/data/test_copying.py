@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import email.utils
 import hashlib
 import http.server
 import os
@@ -18,8 +19,10 @@ from gridmanager.config.data import DataConfig
 from gridmanager.data import nodefetch
 from gridmanager.data.copying import Copy
 from gridmanager.data.endpoints.base import TransferError
+from gridmanager.data.endpoints.local import Local
 from gridmanager.data.progress import CopyProgress
 from gridmanager.data.reach import Access, Reach
+from gridmanager.data.replacing import InTheWay, WriteLog, Writer
 from gridmanager.jobs.locations import Checksum, Location
 
 MIB = 1 << 20
@@ -72,6 +75,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
         with contextlib.suppress(OSError):
             self.wfile.write(content[start:][:most])
 
+    def date_time_string(self, timestamp=None):
+        return super().date_time_string(time.time() + self.server.ahead)
+
     def log_message(self, *_):
         pass
 
@@ -79,7 +85,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 @pytest.fixture
 def server():
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        vars(server).update(content=OLD, turns=[], ranges=True, status=None, more={})
+        vars(server).update(content=OLD, turns=[], ranges=True, status=None, more={}, ahead=0)
         server.url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
@@ -87,10 +93,11 @@ def server():
 
 
 @pytest.fixture
-def copy(tmp_path):
+def copy(tmp_path, tmp_path_factory):
     reach, pauses = Reach(DataConfig, tmp_path, None), []
     work = SimpleNamespace(salt="", keep_drafts=True, pause=pauses.append, check=lambda: None)
     work.access = Access(umask=0o022)
+    work.writes = WriteLog(tmp_path_factory.mktemp("writes"))
     work.turn = work.alone_at = contextlib.nullcontext
     work.report = lambda *_, **__: None
     work.endpoint = lambda location: reach.endpoint(location, Access(operator=False), work.check)
@@ -145,7 +152,7 @@ def test_a_file_that_is_edited_during_a_copy_is_kept(server, copy, tmp_path):
     time.sleep(0.05)  # a file's clock ticks coarsely
     copy.work.report = lambda *_, **__: mine.write_text("edited")
     with pytest.raises(TransferError, match="has changed since"):
-        copy(f"{server.url}/file", asked_at=asked)
+        copy(f"{server.url}/file", writer=Writer(asked))
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("copy", "edited")]
 
 
@@ -259,3 +266,55 @@ def test_a_redirected_deletion_is_not_taken_as_done(server, copy):
     server.turns, file = [(b"please log in", None)], Location.parse(f"{server.url}/file")
     with pytest.raises(TransferError, match="DELETE got 302"):
         copy.work.endpoint(file).delete(file)
+
+
+@pytest.mark.parametrize("ahead", [-3600, 0, 3600])
+@pytest.mark.parametrize(("age", "kept"), [(1000, False), (10, True), (None, True)])
+def test_a_servers_times_are_read_by_its_own_clock(server, copy, ahead, age, kept):
+    date = email.utils.formatdate(time.time() + ahead - age, usegmt=True) if age else ""
+    facts = f"<getcontentlength>3</getcontentlength><getlastmodified>{date}</getlastmodified>"
+    server.ahead, server.listing = ahead, [("/file", facts)]
+    file, writer = Location.parse(f"{server.url}/file"), Writer(time.time() - 100)
+    outcome = pytest.raises(InTheWay) if kept else contextlib.nullcontext()
+    with outcome, writer.naming(copy.work.endpoint(file), copy.work.writes, file, len(OLD), OLD_SUM):
+        pass
+
+
+def test_a_kept_part_that_cannot_be_read_here_is_still_checked(server, copy, tmp_path):
+    class Far(Local):
+        faithful = False
+
+        def kept(self, draft):
+            return None
+
+    near = copy.work.endpoint
+    copy.work.endpoint = lambda location: Far() if location.scheme == "file" else near(location)
+    server.turns, progress = [(OLD, 2 * MIB), (OLD, 0), (OLD, 0)], CopyProgress()
+    with pytest.raises(TransferError, match="cut in mid-file"):
+        copy(f"{server.url}/file", retries=1, progress=progress)
+    (draft,) = tmp_path.iterdir()
+    with draft.open("r+b") as file:
+        file.write(b"damage")
+    server.turns = [(OLD, None)] * 3
+    copy(f"{server.url}/file", retries=1, progress=CopyProgress(unfinished=progress.unfinished))
+    assert (tmp_path / "copy").read_bytes() == OLD
+
+
+def test_outputs_through_a_plugin_that_meet_are_both_kept(copy, tmp_path):
+    plugin, source = tmp_path / "plugin", tmp_path / "source"
+    plugin.write_text(PLUGIN)
+    plugin.chmod(0o755)
+    reach, access = Reach(DataConfig, tmp_path, None), Access(plugins=(("own", str(plugin)),))
+    copy.work.endpoint = lambda location: reach.endpoint(location, access, copy.work.check)
+
+    def upload(text, job, asked, failed=False):
+        source.write_text(text)
+        places = [Location.parse(str(source))], Location.parse("own://store/r.txt")
+        done = Copy(*places, copy.work, 0, writer=Writer(asked, job, failed, f"job-{job}")).run()
+        return [place.name for place in done.renamed.values()]
+
+    asked = time.time()
+    assert upload("first", "1.0", asked) == upload("its second run", "1.0", asked) == []
+    assert upload("other", "1.1", asked) == ["r.job-1.1.txt"]
+    assert upload("half", "2.0", time.time(), failed=True) == ["r.job-2.0.txt"]
+    assert upload("again", "3.0", time.time()) == []
