@@ -21,7 +21,7 @@ def begin(job: Draft, event: Doubt) -> None:
     job.set(**{IN_DOUBT: True})
     attempt = job.job.attempt
     # A transfer or a DAG would go on by itself, with no site to say how far it had come.
-    if attempt and attempt.place.kind is PlaceKind.INNER and job.state is not State.REMOVING:
+    if attempt and attempt.place.kind is PlaceKind.INNER:
         job.log_eviction("the queue was recovered")
         job.end_attempt()
         job.go(State.HELD)

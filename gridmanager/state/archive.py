@@ -12,9 +12,10 @@ import time
 from pathlib import Path
 
 from glidein.durable import replacing, sync, sync_all, sync_folders, write_whole
+from gridmanager.config.sites import SiteConfig
 from gridmanager.errors import Damaged, UserError, listed, timestamp
 from gridmanager.home import Home
-from gridmanager.jobs.job import ACTIVE, LOCAL, STOPPING
+from gridmanager.jobs.job import ACTIVE, LOCAL, STOPPING, Job
 from gridmanager.queue.changes import Changes
 from gridmanager.queue.database import Database
 from gridmanager.queue.store import QueueStore
@@ -90,12 +91,19 @@ def import_queue(home: Home, file: Path, paths: list[str]) -> list[str]:
 
 
 def _refuse_local_jobs(store: QueueStore) -> None:
+    """A site with no host is on this computer too."""
+    configs = {name: SiteConfig.read(site["table"]) for name, site in store.settings("site:").items()}
+    local = {LOCAL, *(name for name, config in configs.items() if not (config.host or config.gateway))}
     attempts = ((job, job.attempt) for job in store.with_attempts() if job.state in ACTIVE | STOPPING)
-    if here := [str(job.id) for job, attempt in attempts if attempt and attempt.place.site == LOCAL]:
+    if here := [_name(job) for job, attempt in attempts if attempt and attempt.place.site in local]:
         raise UserError(
             f"jobs that run on this computer cannot move with the queue ({listed(here)}); "
             "wait for them, or `grid hold` them"
         )
+
+
+def _name(job: Job) -> str:
+    return f"the glide-in g{-job.id.cluster}" if job.id.is_glidein else str(job.id)
 
 
 def _pack(home: Home, file: Path) -> None:

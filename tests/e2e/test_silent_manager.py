@@ -1,9 +1,11 @@
 """No command waits for the manager without a word."""
 
+import socket
+
 import psutil
 import pytest
 
-from gridmanager.client import Client, Unresponsive, silence
+from gridmanager.client import Client, Login, Unresponsive, remote, silence
 from tests.researcher import until
 
 
@@ -59,3 +61,11 @@ def test_a_long_request_is_not_cut_off(grid, monkeypatch):
     monkeypatch.setattr(silence, "STUCK_SECONDS", 2)
     body = {"after": grid.client.feed(None)["last"], "timeout": 3.5}
     assert grid.client.connection.call("POST", "events/query", body)["events"] == []
+
+
+def test_a_timeout_holds_for_a_remote_manager(monkeypatch):
+    monkeypatch.setattr(remote, "OVERTIME_SECONDS", 0.1)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        url = f"https://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(Unresponsive, match=f"timed out: {url}"):
+            Client(url=url, login=Login(token_text="unused")).wait(timeout=0.1)

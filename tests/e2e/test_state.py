@@ -51,6 +51,7 @@ DAMAGE = {
 def test_damage_is_named_and_the_backup_mends_it(grid):
     done, _ = counted(grid, "done")
     grid("wait", done)
+    until(grid.client.home.backup.exists)
     held, runs = counted(grid, "held", commands="hold = true")
     grid.stop()
     database = grid.client.home.database
@@ -245,6 +246,16 @@ def test_a_queue_moves_while_its_jobs_run(grid, slurm):
         assert "Traceback" not in other.log()
     assert (jobs.starts(cluster), (home / "study").exists()) == ([1, 1, 1], False)
     assert MOVED in grid("q", code=2).stderr
+
+
+def test_a_job_at_a_site_with_no_host_cannot_move(grid):
+    grid.configure("here", f'batch = "fork"\nworkdir = "{grid.root}/here"')
+    cluster, runs = counted(grid, "one", wait="go")
+    until(runs)
+    assert f"({cluster}.0)" in grid("database", "export", "queue.tar", code=2).stderr
+    (grid.root / "go").touch()
+    grid("wait")
+    assert not (grid.folder / "queue.tar").exists()
 
 
 def test_a_job_at_a_gateway_is_picked_up(grid, peer):
