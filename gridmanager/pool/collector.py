@@ -119,11 +119,15 @@ class Collector:
     async def write_off(
         self, worker: Worker, why: str, known: Callable[[str], bool] = lambda tag: True
     ) -> None:
-        """The startd is certainly gone. Whatever it may have started is evicted."""
+        """The startd is gone. What it may have started is evicted, or held if it may still be running."""
+        if elsewhere := worker.glidein.host not in ("", os.uname().nodename):
+            why = f"it may still be running on {worker.glidein.host}, where the manager was"
         await self._results.settled(worker)
         for tag, job in list(self._queue.placed[worker.name].items()):
             if job.state in ACTIVE | STOPPING:
-                cause, runs = (Cause.EVICTED, 1) if known(tag) else (Cause.UNSENT, 0)
+                cause, runs = (
+                    (Cause.LOST if elsewhere else Cause.EVICTED, 1) if known(tag) else (Cause.UNSENT, 0)
+                )
                 self._queue.apply(job, events.Gone(tag, cause=cause, detail=why, runs=runs))
         self.forget(worker)
         worker.draining = True

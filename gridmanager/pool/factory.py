@@ -127,7 +127,7 @@ class Factory:
         command = [sys.executable, "-P", "-m", "gridmanager", "glidein.main", str(join)]
         child = subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd="/", env=env, start_new_session=True)
         self._children.append(child)
-        glidein.process = (child.pid,)
+        glidein.process, glidein.host = (child.pid,), os.uname().nodename
         self._registry.save(glidein)
         return glidein
 

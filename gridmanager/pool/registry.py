@@ -51,6 +51,8 @@ class Glidein:
     """Of an invitation. A site has its own setting."""
     process: tuple[int, ...] | None = None
     """It begins with the pid of the local startd."""
+    host: str = ""
+    """The computer of the local startd, which a standby manager may not share."""
     joined: bool = False
     draining: bool = False
     """It gets no more work, and ends with its last job."""

@@ -61,7 +61,8 @@ class OutputFolders:
                     if (now := path.stat().st_mode) & mode != mode:  # the manager's umask is narrower
                         path.chmod(stat.S_IMODE(now) | mode)
             except OSError as error:
-                if error.errno not in BAD_NAME or name != wanted:
+                is_too_deep = len(os.fsencode(path)) >= os.pathconf("/", "PC_PATH_MAX")
+                if error.errno not in BAD_NAME or name != wanted or is_too_deep:
                     raise
                 name, number = portable(name), 1
                 continue

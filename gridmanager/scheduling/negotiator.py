@@ -34,6 +34,7 @@ MOST_CORELESS = 200
 """Jobs that run beside the manager at once. HTCondor's local universe has the same limit."""
 WORTH_SENDING_AHEAD = 50
 """A job that runs longer than this many times `_horizon` is not sent ahead: it would gain under 1%."""
+_OPTIONS = "BatchExtraSubmitArgs"
 
 
 def poolable(job: Job) -> bool:
@@ -70,6 +71,7 @@ class Negotiator:
         self.open: dict[ResourceOffer, None] = {}
         """The startds that may take more jobs, now or sent ahead. A pass drops the others."""
         self.overfull: dict[ResourceOffer, None] = {}
+        queue.ask_about([_OPTIONS])
         self._queue = queue
         self._sites = sites
         self._broker = broker
@@ -107,8 +109,8 @@ class Negotiator:
         pinned, driver = job.text("GridSite"), self._sites.find(site)
         if not poolable(job) or not self._sites.permits(job, site):
             return False
-        if driver and site != LOCAL and matching.custom_requests(job):  # a glide-in has not been granted them
-            return False
+        if driver and site != LOCAL and (matching.custom_requests(job) or job.text(_OPTIONS)):
+            return False  # a glide-in has not been granted those
         choosy = site == LOCAL or site in self._sites.remote.reserved
         if pinned != site if pinned else choosy and driver and driver not in self._sites.open_to(job):
             return False

@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 
-from gridmanager.attributes import BY_COMMAND
+from gridmanager.attributes import BY_COMMAND, Universe
 
 from . import unhonoured
 from .errors import SourceLine
@@ -15,6 +15,7 @@ from .spelling import meant
 _MENTION = re.compile(r"\$\w*\(([^()]*)|\bdefined\s+([\w.]+)", re.IGNORECASE)
 _IN_FAMILIES = ("require_gpus", "remote_initialdir")
 """Commands of ours whose names begin as those of a refused family do."""
+_READ_BY_THE_PROGRAM = {"arguments", "shell", "environment", "input", "transfer_input_files"}
 _ABSENT_ATTRIBUTES = re.compile(r"\b(MachineAttr\w+\d|LastMatchName\d+)\b", re.IGNORECASE)
 
 
@@ -32,6 +33,11 @@ def check_commands(job: JobCommands) -> None:
         ):
             charged = key in ("accounting_group", "project_name")
             job.warn(key, "has no effect here" + "; a site charges 'batch_project'" * charged)
+    if job["universe"] == Universe.PARALLEL and job["machine_count"] != 1:
+        for key in macros.definitions.keys() & _READ_BY_THE_PROGRAM:
+            if "$(node)" in macros.definitions[key].text.lower():
+                mend = "the program runs on the first node only; start the others with mpirun or srun"
+                raise job.error(key, f"$(Node) would always be 0, as {mend}")
     if found := _ABSENT_ATTRIBUTES.search(str(job["requirements"])):
         mend = "to stay off the last machine, write 'Machine =!= LastRemoteHost'"
         raise job.error("requirements", f"{found[0]} is never set; {mend}")

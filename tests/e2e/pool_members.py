@@ -68,7 +68,7 @@ class FakeStartd:
         context = ssl.create_default_context(cadata=join["certificate"])
         context.check_hostname = False
         self.socket = context.wrap_socket(socket.create_connection(tuple(join["addresses"][0]), 60))
-        self.orders = []
+        self.orders, self.data = [], b""
         own = {"op": "hello", "version": wire.VERSION, "worker": os.urandom(6).hex(), "link": "tls"}
         self.send(own | {"glidein": join["glidein"], "secret": join["secret"]} | hello)
 
@@ -118,7 +118,8 @@ class FakeStartd:
     def _read(self):
         try:
             text, data = struct.unpack("!II", self._exactly(8))
-            self.orders += json.loads(self._exactly(text + data)[:text])
+            self.orders += json.loads(self._exactly(text))
+            self.data += self._exactly(data)
         except (EOFError, ConnectionError, ssl.SSLError):
             return False
         return True

@@ -94,6 +94,9 @@ def test_the_outcomes_are_dagmans(runs, name):
 def test_each_resumes_from_the_others_rescue_file(runs, name):
     before, (real, ours) = runs[0][name][0], runs[1][name]
     assert "main.dag.rescue001" in before.rescues
+    if real.exit_code == 0:  # DAGMan leaves them, and its next submit would skip nodes
+        retired = {name + ".old" * (".rescue" in name): lines for name, lines in real.rescues.items()}
+        real = real._replace(rescues=retired)
     assert_same(real, ours)
     done = {node for node, state in before.nodes.items() if state == "done"} - {"last"}
     assert ours.trace and not done & {line.split()[1] for line in ours.trace}

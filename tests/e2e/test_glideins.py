@@ -87,6 +87,14 @@ def test_commands_reach_jobs_in_a_glidein(grid, make_cluster):
     assert not (grid.folder / "results/1").exists()
 
 
+def test_a_job_with_options_for_the_scheduler_gets_them_as_a_batch_job(grid, slurm):
+    Site(grid, "north", slurm).start("--cpus", "2")
+    options = "batch_extra_submit_args = --comment=asked"
+    id = grid.submit('squeue -h -j "$SLURM_JOB_ID" -o %k', options, "--wait")
+    assert grid.read(f"out.{id}.0") == "asked\n"
+    grid("glidein", "stop")
+
+
 def test_checkpoints_move_between_sites_and_mpi_spans_nodes(grid, make_cluster):
     north = Site(grid, "north", make_cluster("slurm", nodes=2, cpus=4))
     south = Site(grid, "south", make_cluster("slurm"))

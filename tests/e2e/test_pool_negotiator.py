@@ -1,5 +1,7 @@
 """The real manager's matchmaking. The startds are fakes, so that each test decides when a job ends."""
 
+import gzip
+
 import pytest
 
 from gridmanager.scheduling.negotiator import MOST_AT_ONCE
@@ -85,9 +87,9 @@ def test_the_slot_fills_in_a_job_but_cannot_choose_its_files(grid, lab):
     first, second = (ad["HoldReason"] for ad in ads(grid, unknown, prying))
     assert "$$(Absent) has no value" in first
     assert "not a plain file name" in second
-    sent = {order["name"] for order in startd.pending("file")}
-    assert "data.LINUX" in sent
-    assert "private" not in sent
+    assert startd.pending("whole")
+    sent = gzip.decompress(startd.data)
+    assert (b"public" in sent, b"private" in sent) == (True, False)
 
 
 def test_short_jobs_are_sent_ahead_and_taken_back(grid, lab):

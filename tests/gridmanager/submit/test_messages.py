@@ -51,6 +51,7 @@ CHAIN = "\n".join(f"m{n + 1} = $(m{n})" for n in range(500))
         ("want_job_networking = false", "not supported"),
         ("docker_send_credentials = true", "a route with an 'image'"),
         ("require_gpu = true", "did you mean 'require_gpus'?"),
+        ("arguments = $(Node)\nuniverse = parallel\nmachine_count = 2", "first node only"),
         ("arc_rte = ENV/X", "batch_extra_submit_args"),
         ("box_oauth_permissions = read", "scitokens_file"),
         ("deferral_time = 3600", "not a time"),
