@@ -62,7 +62,7 @@ class Manager:
                 self.quota,
                 self.credential_monitor,
                 self.places.changed,
-                self._has_elsewhere,
+                self._elsewhere,
             )
         )
         self.broker = Broker(self.queue, self.sites, self.places, self.quota)
@@ -145,8 +145,8 @@ class Manager:
             except UserError as error:
                 log.warning("%s; going on with the earlier settings", error)
 
-    def _has_elsewhere(self, job: Job, site: str) -> bool:
-        return self.broker.has_elsewhere(job, site)
+    def _elsewhere(self, job: Job, site: str) -> list[str]:
+        return self.broker.elsewhere(job, site)
 
     def _configure(self) -> None:
         self.sites.remote = self.config.remote

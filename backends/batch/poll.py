@@ -19,7 +19,14 @@ QUERY_SECONDS = (5.0, 60.0)
 """The pause between queries doubles from the first to the second."""
 HURRIED_QUERY_SECONDS = 0.5
 
-_REFUSALS = {Refusal.BUSY: Cause.BUSY, Refusal.UNSURE: Cause.UNSENT, Refusal.INVALID: Cause.REFUSED}
+_REFUSALS = {
+    Refusal.BUSY: Cause.BUSY,
+    Refusal.UNSURE: Cause.UNSENT,
+    Refusal.INVALID: Cause.REFUSED,
+    Refusal.CLOSED: Cause.CLOSED,
+    Refusal.ARRAY: Cause.DECLINED,  # if it was a single job, or an earlier helper's array
+    Refusal.UNKNOWN: Cause.DECLINED,
+}
 
 
 class SchedulerPoll:
@@ -139,7 +146,7 @@ class SchedulerPoll:
             elif receipt and receipt.output is not None:
                 if ids := dialect.parse_submit(receipt.output, receipt.count):
                     ledger.placed(attempt, ids[receipt.number - 1])
-                else:
+                elif attempt.verdict[0] is not Cause.MISSHAPEN:
                     attempt.verdict = (_REFUSALS[dialect.refusal(receipt.output)], summary(receipt.output))
         ledger.look.set()
         return receipts

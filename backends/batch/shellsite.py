@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from backends.batch.site import FolderScan, SubmitReceipt
@@ -30,12 +30,19 @@ def request_of(launch: Launch) -> Request:
     return Request(**wanted)
 
 
+def _kind(request: Request) -> Hashable:
+    """What a site's rules on the form of a request are likely to depend on."""
+    return request.queue, request.project, request.options, bool(request.gpus)
+
+
 class ShellSite:
     def __init__(self, folder: Folder, dialect: Dialect, store: SiteStore) -> None:
         self.dialect = dialect
         self.store = store
         self.credentials = CredentialFolder(folder)
         self._folder = folder
+        self._forms: dict[Hashable, str] = {}
+        """The form that the site takes for each kind of request, once it has refused another."""
 
     async def fence(self) -> None:
         await self._folder.fence()
@@ -55,15 +62,17 @@ class ShellSite:
         self.store.forget(tag)
 
     async def submit(self, name: str, launches: Sequence[Launch]) -> str:
-        folder, tags = f"{self._folder.path}/submissions/{name}", [launch["tag"] for launch in launches]
+        tags = [launch["tag"] for launch in launches]
+        submission = self._submission(name, launches[0], len(tags))
         try:
-            command = self.dialect.submit(Submission(name, folder, len(tags), request_of(launches[0])))
+            command = self.dialect.submit(submission)
         except ValueError as error:
             raise NotSubmitted(Cause.REFUSED, str(error)) from None
         archive = Archive()
         for file, content in jobfile.submission_files(launches).items():
             archive.add(f"submission/{file}", content)
-        archive.add("submission/script", os.fsencode(jobfile.batch_script(folder, tags, self.dialect)), 0o700)
+        script = jobfile.batch_script(submission, tags, self.dialect)
+        archive.add("submission/script", os.fsencode(script), 0o700)
         for number, launch in enumerate(launches, 1):
             tag = launch["tag"]
             text = jobfile.job_file(
@@ -80,6 +89,21 @@ class ShellSite:
                 Cause.SITE_FAULT, f"cannot write in {self._folder.path}: {summary(reply.errors)}"
             )
         return reply.checked("submit").text
+
+    async def reword(self, name: str, launch: Launch) -> bool:
+        submission = self._submission(name, launch, 1)
+        trials = dict(self.dialect.trials(submission))
+
+        async def passes(trial: str) -> bool:
+            return (await self._folder.run(trial)).status == 0
+
+        if len(trials) < 2 or await passes(trials.pop(submission.form)):  # then the form was not at fault
+            return False
+        for form, trial in trials.items():
+            if await passes(trial):
+                self._forms[_kind(submission.request)] = form
+                return True
+        return False
 
     async def survey(self, tags: Collection[str]) -> FolderScan:
         return await self._state_files("gm_survey", list(tags))
@@ -127,6 +151,10 @@ class ShellSite:
 
     async def discard(self, tags: Collection[str]) -> None:
         await self._folder.remove([f"attempts/{tag}" for tag in tags])
+
+    def _submission(self, name: str, launch: Launch, count: int) -> Submission:
+        folder, request = f"{self._folder.path}/submissions/{name}", request_of(launch)
+        return Submission(name, folder, count, request, self._forms.get(_kind(request), ""))
 
     async def _state_files(self, command: str, words: Sequence[str]) -> FolderScan:
         state_files = {}

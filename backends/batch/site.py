@@ -54,6 +54,9 @@ class BatchSite(Protocol):
     async def submit(self, name: str, launches: Sequence[Launch]) -> str:
         """Make the tickets, run the submit command, and return what it printed. May raise NotSubmitted."""
 
+    async def reword(self, name: str, launch: Launch) -> bool:
+        """After a refusal, look for a form in which the request would be taken, and use that from now on."""
+
     async def survey(self, tags: Collection[str]) -> FolderScan:
         """Empty the inbox, and read the state files of the attempts named there and here."""
 

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from backends.batch.attempts import AttemptStage
 from backends.batch.site import BatchSite
 from backends.batch.tracker import Tracker
+from backends.dialects.base import Refusal
 from backends.errors import NotSubmitted
 from backends.runner.statefile import TICKET
 from gahp.server import Failure
@@ -25,6 +26,8 @@ class Submitter:
         self._ready: defaultdict[str, list[Launch]] = defaultdict(list)
         """Staged launches by their request. Those that arrive during a submission share the next one."""
         self._one_at_a_time = asyncio.Lock()
+        self._largest: dict[str | None, int] = {}
+        """For each queue that has refused an array, the size to try."""
 
     async def submit(self, launches: Sequence[Launch]) -> None:
         tracker = self._tracker
@@ -41,6 +44,7 @@ class Submitter:
             while self._ready:
                 request, size = next(iter(self._ready)), self._site.dialect.max_array
                 waiting = self._ready.pop(request)
+                size = min(size, self._largest.get(waiting[0]["request"].get("queue"), size))
                 if waiting[size:]:
                     self._ready[request] = waiting[size:]
                 await self._submit_array(waiting[:size])
@@ -68,13 +72,23 @@ class Submitter:
         name = f"g{secrets.token_hex(6)}"
         for attempt in attempts:
             attempt.stage, attempt.submission = AttemptStage.SUBMITTING, name
+        verdict = (Cause.UNSENT, "")
         try:
             output = await self._site.submit(name, launches)
-            ids, detail = self._site.dialect.parse_submit(output, len(launches)), ""
+            ids = self._site.dialect.parse_submit(output, len(launches))
+            if not ids and await self._adapt(name, launches, self._site.dialect.refusal(output)):
+                verdict = (Cause.MISSHAPEN, "")
         except Failure as failure:
-            ids, detail = None, str(failure)
+            ids, verdict = None, (Cause.UNSENT, str(failure))
         for number, attempt in enumerate(attempts):
             if ids:
                 self._tracker.placed(attempt, ids[number], TICKET)
             else:
-                self._tracker.doubt(attempt, (Cause.UNSENT, detail))
+                self._tracker.doubt(attempt, verdict)
+
+    async def _adapt(self, name: str, launches: list[Launch], refusal: Refusal) -> bool:
+        """Learn from a refusal. Returns whether the same jobs would now be submitted in another way."""
+        if refusal is Refusal.ARRAY and len(launches) > 1:
+            self._largest[launches[0]["request"].get("queue")] = len(launches) // 2
+            return True
+        return refusal in (Refusal.INVALID, Refusal.UNKNOWN) and await self._site.reword(name, launches[0])

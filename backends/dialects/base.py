@@ -17,6 +17,7 @@ from typing import Any, ClassVar
 OVERTIME = "gridmanager: the job used up its time"
 """Ends a task's log, as the helper reads it, if the wrapper saw the time run out."""
 NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_NEVER = "(?!)"
 _SUBMISSION = re.compile(r"(?:^|submissions/|-N |\|)(g[0-9a-f]{12})\b")
 
 
@@ -27,7 +28,7 @@ class Request:
     cpus: int = 1
     """On each node."""
     memory_mb: int | None = None
-    """On each node, for all its cores together."""
+    """On each node, for all its cores together. 0 is all that the node has, where that can be asked for."""
     gpus: int = 0
     nodes: int = 1
     seconds: int | None = None
@@ -59,6 +60,8 @@ class Submission:
     """An absolute path, which may hold any character."""
     count: int
     request: Request
+    form: str = ""
+    """How to word the request: in the usual way, or as a key of `Dialect.trials` says."""
 
 
 class Phase(StrEnum):
@@ -110,6 +113,12 @@ class Refusal(StrEnum):
     """The scheduler is down or slow, and may have taken the job all the same."""
     INVALID = "invalid"
     """The request itself is wrong, so trying again is useless."""
+    CLOSED = "closed"
+    """The job's queue takes no jobs for now, though others may."""
+    ARRAY = "array"
+    """The array is too large, or arrays are forbidden. Its jobs go in smaller ones, or singly."""
+    UNKNOWN = "unknown"
+    """None of these, so it is tried again for a while."""
 
 
 class Dialect(ABC):
@@ -181,6 +190,17 @@ class Dialect(ABC):
         Cpus, Memory (MiB), GPUs. NodeGroups comes from `node_groups`. A dialect may add its own.
         """
 
+    def trials(self, submission: Submission) -> Mapping[str, str]:
+        """For each form of a refused request, a command that succeeds if the site would take it so.
+
+        They submit nothing. The best form comes first, and the submission's own is among them.
+        """
+        return {}
+
+    def preamble(self, request: Request) -> str:
+        """Shell text that the batch script runs first, to set the scheduler's variables as a job needs."""
+        return ""
+
     def explain(self, log: str) -> Ending | None:
         """Read the end of a task's log, which outlives the scheduler's memory of the job."""
         return self.parse_log(log) or (Ending.TIME_LIMIT if OVERTIME in log else None)
@@ -199,15 +219,29 @@ class PatternDialect(Dialect):
 
     busy: ClassVar[str]
     unsure: ClassVar[str]
-    """What the submit command prints for each kind of Refusal, in any letter case."""
+    array: ClassVar[str] = _NEVER
+    closed: ClassVar[str] = _NEVER
+    invalid: ClassVar[str] = ""
+    """What the submit command prints for each kind of Refusal, in any letter case. Anything else is UNKNOWN.
+
+    The empty pattern matches everything.
+    """
     endings: ClassVar[Sequence[tuple[str, Ending]]] = ()
     """What a task's log says for each Ending. The first that matches counts."""
 
     def refusal(self, output: str) -> Refusal:
-        if re.search(self.busy, output, re.I):
-            return Refusal.BUSY
-        unsure = re.search(self.unsure, output, re.I) or not output.strip()
-        return Refusal.UNSURE if unsure else Refusal.INVALID
+        if not output.strip():
+            return Refusal.UNSURE
+        patterns = {
+            Refusal.ARRAY: self.array,
+            Refusal.CLOSED: self.closed,
+            Refusal.BUSY: self.busy,
+            Refusal.UNSURE: self.unsure,
+            Refusal.INVALID: self.invalid,
+        }
+        return next(
+            (kind for kind, said in patterns.items() if re.search(said, output, re.I)), Refusal.UNKNOWN
+        )
 
     def parse_log(self, log: str) -> Ending | None:
         return next((ending for pattern, ending in self.endings if re.search(pattern, log)), None)

@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterator, Sequence
 from shlex import quote
 
-from backends.dialects.base import Dialect
+from backends.dialects.base import Dialect, Submission
 from backends.shell.requests import script
 from glidein import plan
 from glidein.bundle import bundle
@@ -33,11 +33,12 @@ def outputs_script() -> str:
     return f"gm_caches={quote(caches)}\n{script('runner/outputs.sh')}"
 
 
-def batch_script(folder: str, tags: Sequence[str], dialect: Dialect) -> str:
+def batch_script(submission: Submission, tags: Sequence[str], dialect: Dialect) -> str:
     """What the scheduler runs. It names the attempts and holds nothing of the user's."""
     return (
         f"#!/bin/sh\nset -- {shlex.join(tags)}\nshift $(({dialect.task_number} - 1))\n"
-        f'exec sh {quote(folder)}/wrapper run "$1" "{dialect.task_id}"\n'
+        f"{dialect.preamble(submission.request)}\n"
+        f'exec sh {quote(submission.folder)}/wrapper run "$1" "{dialect.task_id}"\n'
     )
 
 

@@ -138,6 +138,8 @@ class Finished(StatusEvent, kw_only=True, frozen=True):
 
 class Gone(StatusEvent, kw_only=True, frozen=True):
     cause: Cause
+    elsewhere: bool = False
+    """The site will not run the job, and another that has not refused it could."""
 
 
 class Translated(AttemptEvent, frozen=True):

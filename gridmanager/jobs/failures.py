@@ -19,6 +19,12 @@ MAX_QUICK_EVICTIONS = 20
 """So many in a row, each within QUICK_SECONDS of the start, are likely the job's own doing."""
 MAX_RESUMES = 100
 """How often a job goes on by itself from a checkpoint after its time limit. One that never ends must stop."""
+MAX_DECLINES = 8
+"""How often a refusal that we do not know is tried again, which takes about six minutes."""
+REFUSED_BY = "RefusedBy"
+"""The sites that a job keeps away from, since they have refused it."""
+PUT_OFF = (Cause.DECLINED, Cause.CLOSED)
+"""The site may take the job later."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,9 @@ _AGAIN = {
     Cause.REVOKED: "it was taken back from {site}",
     Cause.UNSENT: "it did not reach {site}",
     Cause.BUSY: "{site} takes no more jobs for now",
+    Cause.DECLINED: "{site} refused it, and will be asked again",
+    Cause.CLOSED: "its queue at {site} is closed for now",
+    Cause.MISSHAPEN: "{site} takes it only in another form",
     Cause.EVICTED: "{site} evicted it",
     Cause.NOT_FETCHED: "its URLs will go through this computer, as {site} could not fetch one",
 }
@@ -105,15 +114,35 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
         )
     if gone.resumes:
         return FailurePolicy(f"it reached its time limit at {site}, and goes on from its checkpoint")
-    if gone.cause in _AGAIN:
+    refused = is_refusal(gone, job)
+    if gone.cause in _AGAIN and not refused:
         return FailurePolicy(_AGAIN[gone.cause].format(site=site) + detail)
-    code, what, mend = _HOLDS[gone.cause]
+    code, what, mend = _HOLDS[Cause.REFUSED if gone.cause is Cause.DECLINED else gone.cause]
     what = what.format(site=site) + detail
+    if gone.elsewhere:
+        return FailurePolicy(what)
+    if refused and (others := [name for name in refusers(job) if name != site]):
+        what = f"{what.rstrip('.')}. It was refused by {', '.join(others)} too"
     fault = gone.cause in _FAULTS
     if fault and job.number("NumSiteFaults") < MAX_FAULTS:
         return FailurePolicy(what, fault=True)
     mend = f"{mend}, {_RELEASE}".format(site=site, id=job.id)
     return FailurePolicy(f"{what.rstrip('.')}. {mend}.", code, fault, passing=gone.cause in _PASSING)
+
+
+def is_refusal(gone: Gone, job: Job) -> bool:
+    """Whether it is of no use to offer the job to that site again."""
+    if gone.cause is Cause.DECLINED:
+        return job.number("NumDeclines") >= MAX_DECLINES
+    return gone.cause in (Cause.REFUSED, Cause.STUCK) and not gone.runs
+
+
+def refusers(job: Job) -> list[str]:
+    return job.text(REFUSED_BY).splitlines()
+
+
+def pause_after_decline(job: Job) -> float:
+    return backoff(job.number("NumDeclines"), 2, 120)
 
 
 def send(job: Job, tag: str, hand_over: Callable[[], None]) -> Gone | None:

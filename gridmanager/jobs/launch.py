@@ -179,7 +179,7 @@ def _input(job: Job, path: str, names: dict[str, str], keep_path: bool = False) 
 def _request(job: Job) -> dict[str, Any]:
     return {
         "cpus": amount(job, "RequestCpus") or 1,
-        "memory_mb": amount(job, "RequestMemory"),
+        "memory_mb": 0 if job.value("RequestMemory") == 0 else amount(job, "RequestMemory"),
         "gpus": amount(job, "RequestGPUs") or 0,
         "nodes": amount(job, "MinHosts") or 1,
         "seconds": amount(job, "BatchRuntime"),

@@ -137,6 +137,7 @@ def _lose(job: Draft, event: Gone) -> None:
         job.set(NumQuickEvictions=before + 1 if quick else None)
     failure = failures.judge(event, job.attempt.place.site, job.job)
     job.log_eviction(failure.reason)
+    _count_refusal(job, event, held=failure.code is not None)
     if event.cause is Cause.NOT_FETCHED:
         job.set(UrlsFailedAt=job.attempt.place.site)
     if failure.fault:
@@ -162,6 +163,18 @@ def _lose(job: Draft, event: Gone) -> None:
     if not event.runs or event.notes is not None or event.cause is Cause.NODE_FAULT:
         job.end_attempt()  # otherwise the sandbox stays, for `grid logs`
     return job.go(State.HELD)
+
+
+def _count_refusal(job: Draft, event: Gone, held: bool) -> None:
+    """A job that is released from a hold tries every site afresh."""
+    if held:
+        job.set(RefusedBy=None, NumDeclines=None)
+    elif event.elsewhere:
+        sites = dict.fromkeys([*failures.refusers(job.job), job.attempt.place.site])
+        job.set(RefusedBy="\n".join(sites), NumDeclines=None)
+    elif event.cause in failures.PUT_OFF:  # a long closure leaves one more try for an unknown refusal
+        most = failures.MAX_DECLINES - (event.cause is Cause.CLOSED)
+        job.set(NumDeclines=min(job.job.number("NumDeclines") + 1, most))
 
 
 def _hold_unsaved(job: Draft, event: Gone) -> None:
@@ -341,7 +354,7 @@ def _edit(job: Draft, event: Edit) -> None:
 
 
 def _retry(job: Draft, event: Retry) -> None:
-    counts = ("NumJobCompletions", "NumSiteFaults", "NumResumes")
+    counts = ("NumJobCompletions", "NumSiteFaults", "NumResumes", "NumDeclines", failures.REFUSED_BY)
     job.set(**dict.fromkeys((*_EXIT_ATTRIBUTES, "RemoveReason", *counts)))
     job.clear_hold()
     job.add("NumRetries")

@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import classads
-from gridmanager.jobs import keywords, limits, matching
+from gridmanager.jobs import failures, keywords, limits, matching
 from gridmanager.jobs.events import Assign, Hold, HoldCode, Recall, Record
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.jobs.matched import substitutions
@@ -88,14 +88,7 @@ class Broker:
     def matches(self, job: Job) -> list[Match]:
         """The sites where the job may run, best rank first."""
         autocluster = self._queue.store.autoclusters.of(job)
-        if (found := self._matches.get(autocluster)) is None:
-            found, read = self._match(job), self._reads(job)
-            if read.isdisjoint(LIVE):
-                self._matches[autocluster] = found
-                if not found:
-                    self._unplaceable.add(autocluster)
-            if "idlecpus" in read or not read.isdisjoint(LIVE):
-                self._watching.add(autocluster)
+        found = self._candidates(job, autocluster)
         welcome = [match for match in found if not match.driver.avoids(autocluster)]
         if len(welcome) == len(found) or any(match.driver.condition[0] == "ready" for match in welcome):
             return welcome
@@ -138,10 +131,26 @@ class Broker:
         self._queue.apply(job, Assign(site, tag, attributes, routing))
         return True
 
-    def has_elsewhere(self, job: Job, site: str) -> bool:
-        """Whether a site other than this one is ready for the job."""
-        drivers = (match.driver for match in self.matches(job))
-        return any(driver.name != site and driver.condition[0] == "ready" for driver in drivers)
+    def elsewhere(self, job: Job, site: str) -> list[str]:
+        """The state of each other site that may run the job, and has not refused it."""
+        autocluster, tried = self._queue.store.autoclusters.of(job), (site, *failures.refusers(job))
+        drivers = (match.driver for match in self._candidates(job, autocluster))
+        return [
+            "set aside" if driver.avoids(autocluster) else driver.condition[0]
+            for driver in drivers
+            if driver.name not in tried
+        ]
+
+    def _candidates(self, job: Job, autocluster: int) -> list[Match]:
+        if (found := self._matches.get(autocluster)) is None:
+            found, read = self._match(job), self._reads(job)
+            if read.isdisjoint(LIVE):
+                self._matches[autocluster] = found
+                if not found:
+                    self._unplaceable.add(autocluster)
+            if "idlecpus" in read or not read.isdisjoint(LIVE):
+                self._watching.add(autocluster)
+        return found
 
     async def _let_places_pick(self) -> None:
         for _ in range(MOST_PICKS):
@@ -169,7 +178,7 @@ class Broker:
             self._watching.clear()
             expressions = (driver.config.requirements for driver in self._sites)
             read = (name for given in expressions if given for name in given.references())
-            self._queue.ask_about([*read, *matching.ATTRIBUTES, *pacing.ATTRIBUTES])
+            self._queue.ask_about([*read, *matching.ATTRIBUTES, *pacing.ATTRIBUTES, failures.REFUSED_BY])
 
     def _reads(self, job: Job) -> set[str]:
         """The attributes that matching the job can read, in either ad."""
@@ -203,6 +212,7 @@ class Broker:
         ]
         # If it seems to fit nowhere, a site will say exactly why, and the job is then held with that reason.
         chosen = [driver for driver in willing if _fits(job, driver)] or willing
+        chosen = [driver for driver in chosen if driver.name not in failures.refusers(job)] or chosen
         found = [Match(classads.rank(job.ad, ads[driver]), driver) for driver in chosen]
         return sorted(found, key=lambda match: -match.rank)
 
@@ -347,7 +357,11 @@ class Broker:
 
 def _fits(job: Job, driver: Driver) -> bool:
     queues, wanted = driver.facts.get("Queues"), job.text("BatchQueue")
-    if wanted and queues and not set(wanted.split(",")) & set(queues):
+    if (
+        wanted
+        and queues
+        and set(wanted.split(",")).isdisjoint([*queues, *driver.facts.get("HiddenQueues", ())])
+    ):
         return False
     if driver.batch == "fork" and job.number("MinHosts") > 1:
         return False

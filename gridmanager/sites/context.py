@@ -23,7 +23,7 @@ class SiteContext(NamedTuple):
     credential_monitor: CredentialMonitor
     changed: asyncio.Event
     """To set when a site may have more room, or a new ad."""
-    has_elsewhere: Callable[[Job, str], bool]
-    """Whether a site other than this one is ready for the job."""
+    elsewhere: Callable[[Job, str], list[str]]
+    """The state of each site, other than this one, where the job may run."""
     start_helper: Callable[[], Awaitable[Helper]] = HelperProcess.start
     in_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread

@@ -18,7 +18,7 @@ from glidein.backoff import backoff
 from glidein.plan import CHECKPOINT, Launch
 from gridmanager.config.sites import SiteConfig
 from gridmanager.errors import timestamp
-from gridmanager.jobs import keywords, matching
+from gridmanager.jobs import failures, keywords, matching
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.jobs.launch import checkpointing
@@ -117,6 +117,15 @@ class Driver:
     def avoids(self, autocluster: int, node: str = "") -> Exclusion | None:
         exclusion = self.avoided.get((autocluster, node))
         return exclusion if exclusion and exclusion.until > self.queue.clock() else None
+
+    def put_off(self, job: Job, said: str) -> None:
+        """Keep this job and its like away for a while, after a refusal that may pass."""
+        autocluster = self.queue.store.autoclusters.of(job)
+        if not self.avoids(autocluster):
+            until = self.queue.clock() + failures.pause_after_decline(job)
+            self.avoided[autocluster, ""] = Exclusion(
+                until, f"it takes no jobs like {job.id} for now: {said}"
+            )
 
     def recheck(self) -> None:
         """Find out soon whether it answers."""

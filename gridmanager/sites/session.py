@@ -13,6 +13,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Protocol
 
+from msgspec.structs import replace
+
 from gahp.arrivals import ArrivalCache
 from gahp.client import HelperDied
 from gahp.messages import Code, Fetch, SiteSettings, StatusReport, Tracked
@@ -61,6 +63,8 @@ class SessionOwner(Protocol):
     holds: Sequence[int]
 
     def launch(self, job: Job, tag: str) -> Launch: ...
+
+    def put_off(self, job: Job, said: str) -> None: ...
 
     def recheck(self) -> None: ...
 
@@ -145,7 +149,7 @@ class HelperSession:
                 continue
             elif isinstance(order, Submit) and tag not in self._told:
                 if gone := failures.send(job, tag, partial(self._add_launch, launches, job, tag)):
-                    self._apply(gone)
+                    self._apply(self._redirected(gone))
             elif isinstance(order, Cancel) and job.state in STOPPING and job.attempt.unsaved:
                 self._hear(events.Gone(tag, cause=Cause.REVOKED))
             elif isinstance(order, Cancel) and job.state in STOPPING:
@@ -182,15 +186,20 @@ class HelperSession:
         fields: dict[str, Any] = {key: value for key, value in update.items() if key != "state"}
         if "cause" in update:
             fields["cause"] = Cause(update["cause"])
-            job = self._placed.get(update["tag"])
-            if (
-                fields["cause"] is Cause.SITE_FAULT
-                and job
-                and self._context.has_elsewhere(job, self._driver.name)
-            ):
-                fields["cause"] = Cause.UNSENT
         event: events.StatusEvent = _STATUS_EVENTS[update["state"]](**fields)
-        return event
+        return self._redirected(event) if isinstance(event, events.Gone) else event
+
+    def _redirected(self, gone: events.Gone) -> events.Gone:
+        """A job that this site cannot take is held only if no other site could."""
+        if (job := self._placed.get(gone.tag)) is None:
+            return gone
+        if failures.is_refusal(gone, job):
+            return replace(gone, elsewhere=bool(self._context.elsewhere(job, self._driver.name)))
+        if gone.cause in failures.PUT_OFF:
+            self._driver.put_off(job, gone.detail)
+        elif gone.cause is Cause.SITE_FAULT and "ready" in self._context.elsewhere(job, self._driver.name):
+            return replace(gone, cause=Cause.UNSENT)
+        return gone
 
     def _apply(self, event: events.AttemptEvent) -> None:
         if job := self._placed.get(event.tag):

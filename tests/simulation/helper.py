@@ -75,6 +75,9 @@ class Link:
         # Nothing between a helper and `sh` repeats a submission, and the promise rests on that.
         return await self._ask(self.cluster.submit, self.epoch, name, recipes, once=True)
 
+    async def reword(self, name, launch):
+        return False
+
     async def survey(self, tags):
         return await self._ask(self.cluster.survey, list(tags))
 

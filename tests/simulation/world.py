@@ -283,8 +283,8 @@ class World:
         queue.store.write = functools.partial(self._commit, queue, queue.store.write)
         places, credentials = PlaceRouter(), CredentialMonitor(queue, lambda: 3600)
 
-        def has_elsewhere(job, site):
-            return broker.has_elsewhere(job, site)
+        def elsewhere(job, site):
+            return broker.elsewhere(job, site)
 
         sites = self.sites = Sites(
             SiteContext(
@@ -294,7 +294,7 @@ class World:
                 quota := SpoolQuota(queue, None, None),
                 credentials,
                 places.changed,
-                has_elsewhere,
+                elsewhere,
                 self._start_helper,
                 self._in_thread,
             )
