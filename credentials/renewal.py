@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from . import certificates, files, myproxy, places, proxies, sources, status
+from . import certificates, files, lifetimes, myproxy, places, proxies, sources, status
 from .errors import CredentialError
 from .keys import Credential
 from .sources import LongTermKey, Source
@@ -88,6 +88,7 @@ def destroy(path: files.StrPath) -> bool:
     with place.locked():
         place.check_replaceable()
         present = [each for each in (place.record_path, place.path) if os.path.exists(each)]
+        lifetimes.forget(place.path)
         for each in present:
             with files.doing("remove", each):
                 each.unlink()
@@ -173,6 +174,8 @@ class CredentialFile:
 
     def put(self, held: Held, source: Source | None) -> None:
         self.check_replaceable()
+        if isinstance(held, Token):  # first, so that whoever sees the new token finds its lifetime
+            lifetimes.note(self.path, held)
         files.write(self.path, f"{held.value}\n".encode() if isinstance(held, Token) else held.pem())
         if source:
             self.record(source, held)

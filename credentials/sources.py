@@ -134,7 +134,8 @@ class RefreshToken:
             save(dataclasses.replace(self, refresh_token=rotated))
         if not isinstance(token := answer.get("access_token"), str):
             raise CredentialError(f"the answer of {self.endpoint} holds no access token")
-        return tokens.parse(token.encode(errors="replace"), f"the answer of {self.endpoint}")
+        made = tokens.parse(token.encode(errors="replace"), f"the answer of {self.endpoint}")
+        return dataclasses.replace(made, lifetime=tokens.lifetime_in(answer))
 
 
 def _agent_variables() -> dict[str, str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from . import certificates, files, places, proxies, tokens, trust
+from . import certificates, files, lifetimes, places, proxies, tokens, trust
 from .certificates import Chain
 from .errors import CredentialError
 from .keys import Credential
@@ -19,7 +19,7 @@ Kind = Literal["proxy", "token"]
 
 @dataclass(frozen=True)
 class Status:
-    """Times are seconds since 1970. `expires` is the earliest expiry, or None for an opaque token."""
+    """Times are seconds since 1970. `expires` is the earliest expiry, or None if a token's is unknown."""
 
     kind: Kind
     issued: float
@@ -34,7 +34,8 @@ def inspect(path: files.StrPath) -> Status:
     with files.doing("read", path):
         written = path.stat().st_mtime
     if isinstance(held, Token):
-        return Status("token", held.claims.get("iat", held.claims.get("nbf", written)), held.expires, {})
+        issued = held.noted[0] if held.noted else held.claims.get("iat", held.claims.get("nbf", written))
+        return Status("token", issued, held.expires, {})
     # Proxies are backdated, and the file's age tells by how much.
     start, end = certificates.starts(held.chain[:1]), _earliest_expiry(held.chain)
     issued = min(max(start, written), start + proxies.BACKDATING, end)
@@ -52,7 +53,8 @@ def delegate(path: files.StrPath, lifetime: float, *, limited: bool = False) -> 
 
 
 def load(path: Path) -> Credential | Token:
-    return parse(files.read(path), path)
+    held = parse(files.read(path), path)
+    return lifetimes.recall(held) if isinstance(held, Token) else held
 
 
 def parse(data: bytes, source: object) -> Credential | Token:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -30,10 +31,14 @@ class Token:
     value: str = field(repr=False)
     claims: dict[str, Any]
     path: Path | None = None
+    lifetime: float | None = None
+    """The `expires_in` of the answer that it came in."""
+    noted: tuple[float, float] | None = None
+    """When it was issued and when it expires, from `lifetimes`."""
 
     @property
     def expires(self) -> float | None:
-        return self.claims.get("exp")
+        return self.noted[1] if self.noted else self.claims.get("exp")
 
     def check_times(self) -> None:
         if self.expires is not None and time.time() >= self.expires:
@@ -45,9 +50,11 @@ class Token:
 def parse(data: bytes, source: object) -> Token:
     """A bare token, or an OAuth server's JSON answer, of which only the access token is kept."""
     value = files.text(data, source).strip()
+    lifetime = None
     if value.startswith("{"):
         try:
-            value = json.loads(value)["access_token"].strip()
+            answer = json.loads(value)
+            value, lifetime = answer["access_token"].strip(), lifetime_in(answer)
         except (ValueError, KeyError, AttributeError, RecursionError):
             raise CredentialError(f"{source} is not a token, nor JSON with an access_token") from None
     if not value:
@@ -57,7 +64,15 @@ def parse(data: bytes, source: object) -> Token:
             "more than one line" if "\n" in value else "spaces, quotes or other characters that no token has"
         )
         raise CredentialError(f"{source} must hold one token and nothing else, but has {flaw}")
-    return Token(value, _claims(value, source), source if isinstance(source, Path) else None)
+    return Token(value, _claims(value, source), source if isinstance(source, Path) else None, lifetime)
+
+
+def lifetime_in(answer: Mapping[str, Any]) -> float | None:
+    """Some servers give the seconds as text, and some give 0 for a token that does not expire."""
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        if 0 < (seconds := float(answer.get("expires_in", 0))) < _LAST_SECOND / 100:
+            return seconds
+    return None
 
 
 def _claims(value: str, source: object) -> dict[str, Any]:

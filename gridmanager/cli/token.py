@@ -81,13 +81,14 @@ def info(file: File = None, as_json: AsJson = False) -> None:
     Example: grid token info --json
     """
     with library():
-        from credentials import Token, discover_token, status
+        from credentials import Token, discover_token, lifetimes, status
 
         token = status.load(file.absolute()) if file else discover_token()
         if token is None:
             raise UserError("no token was found; set BEARER_TOKEN_FILE, or get one with `grid token init`")
         if not isinstance(token, Token):
             raise UserError(f"{file} is a proxy; use `grid proxy info`")
+        token = lifetimes.recall(token)
         kind, path = "JWT" if token.claims else "opaque", token.path and str(token.path)
         facts = {"path": path, "type": kind, **life(token.path, token.expires)}
         if as_json:

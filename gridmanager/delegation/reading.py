@@ -26,7 +26,7 @@ class Reading:
     renewable: bool
     issued: float = 0
     expires: float | None = None
-    """Infinite for an opaque token, and None if the file holds no credential."""
+    """Infinite for a token that does not tell, and None if the file holds no credential."""
     attributes: Mapping[str, str | int] = field(default_factory=dict)
     copy: DelegatedCopy | None = None
     problem: str = ""

@@ -9,6 +9,9 @@ import pytest
 
 import credentials
 from credentials import CredentialError, keys, oauth, renewal, sources
+from gridmanager.delegation import reading
+from gridmanager.delegation.credential import WatchedCredential
+from gridmanager.jobs.credentials import JobCredential
 from tests.credentials.peers import FakeIssuer, make_token
 from tests.processes import Pid
 from tests.testbeds.machine import wait_until
@@ -185,3 +188,21 @@ def test_a_record_that_others_could_change_is_not_obeyed(path):
     record.write_text("[]")
     with pytest.raises(CredentialError, match="is damaged"):
         credentials.renew(path)
+
+
+@pytest.mark.parametrize("seconds", [300, "300"])
+def test_an_opaque_token_is_renewed_by_the_lifetime_that_it_came_with(issuer, path, seconds):
+    issuer.answer = (200, {}, {"access_token": "opaque", "expires_in": seconds})
+    by_refresh_token(path, issuer)
+    seen = reading.read(use := JobCredential("token", str(path)), 3600)
+    watched = WatchedCredential(use, seen, seen.issued)
+    assert (seen.expires - seen.issued, path.read_text()) == (300, "opaque\n")
+    assert [watched.is_due(seen.issued + later) for later in (149, 150)] == [False, True]
+    path.write_text("another")
+    assert credentials.inspect(path).expires is None
+
+
+def test_a_command_can_tell_an_opaque_tokens_lifetime(path):
+    renewal.set_up(path, sources.Command("token", """echo '{"access_token": "opaque", "expires_in": 60}'"""))
+    summary = credentials.inspect(path)
+    assert summary.expires - summary.issued == 60
