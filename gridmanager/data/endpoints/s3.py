@@ -8,7 +8,7 @@ import hashlib
 import itertools
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import botocore.session
 import urllib3
@@ -30,9 +30,45 @@ from gridmanager.jobs.locations import Checksum, Location
 
 PART = 8 << 20
 _MOST_PARTS = 10_000
-_AT_AMAZON = re.compile(r"(.+)\.s3[.-](?:([a-z0-9-]+)\.)?amazonaws\.com", re.I)
+_AT_AMAZON = re.compile(
+    r"""(?:(?P<bucket>.+)\.)? s3 (?P<kind>-accelerate|-fips|-external-1|-website)? (?P<dualstack>\.dualstack)?
+    (?:[.-](?P<region>[a-z]+(?:-[a-z]+)+-\d+))? \.amazonaws\.com(?:\.cn)? (?::443)?""",
+    re.I | re.X,
+)
+_PRIVATE_LINK = re.compile(
+    r"(?:(.+)\.)?(bucket\.vpce-[\w-]+\.s3\.([\w-]+)\.vpce\.amazonaws\.com(?:\.cn)?)", re.I
+)
+_ACCESS_POINT = re.compile(
+    r"([\w-]+)-(\d{12})\.s3-accesspoint(-fips)?(\.dualstack)?\.([\w-]+)\.amazonaws\.com(?:\.cn)?", re.I
+)
 _PASSING = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
 _PASSING_CODES = ("BadDigest", "NoSuchUpload", "PreconditionFailed", "RequestTimeout", "SlowDown")
+
+
+class _Address(NamedTuple):
+    bucket: str
+    """Empty if paths begin with it."""
+    region: str = ""
+    url: str | None = None
+    variants: tuple[str, ...] = ()
+    """Of Amazon's endpoints: `accelerate`, `dualstack` or `fips`."""
+
+
+def _address(host: str) -> _Address:
+    def variants(*parts: str | None) -> tuple[str, ...]:
+        return tuple(part[1:].lower() for part in parts if part)
+
+    if found := _AT_AMAZON.fullmatch(host):
+        region = found["region"] or ("us-east-1" if found["kind"] == "-external-1" else "")
+        return _Address(found["bucket"] or "", region, None, variants(found["kind"], found["dualstack"]))
+    if found := _PRIVATE_LINK.fullmatch(host):
+        return _Address(found[1] or "", found[3], f"https://{found[2]}")
+    if found := _ACCESS_POINT.fullmatch(host):
+        name, account, fips, dualstack, region = found.groups()
+        partition = botocore.session.Session().get_partition_for_region(region)
+        arn = f"arn:{partition}:s3:{region}:{account}:accesspoint/{name}"
+        return _Address(arn, region, None, variants(fips, dualstack))
+    return _Address("", url=f"https://{host}") if "." in host or ":" in host else _Address(host)
 
 
 class S3(Endpoint):
@@ -42,11 +78,10 @@ class S3(Endpoint):
         self, host: str, config: EndpointConfig, keys: list[str], ambient: bool, region: str, timeout: float
     ) -> None:
         """`host` is a bucket, a bucket's host at Amazon, or a server whose paths begin with a bucket."""
-        url, self._bucket = config.url, host
-        if amazon := _AT_AMAZON.fullmatch(host):
-            self._bucket, region = amazon[1], amazon[2] or region
-        elif "." in host or ":" in host:
-            url, self._bucket = url or f"https://{host}", ""
+        with _talking(f"s3://{host}"):
+            address = _address(host)
+        url, self._bucket, region = config.url or address.url, address.bucket, address.region or region
+        variants = {} if url else dict.fromkeys(address.variants, True)
         self._small: dict[str, bytes] = {}
         self._parts: dict[str, list[dict[str, Any]]] = {}
         with _talking(f"s3://{host}"):
@@ -63,7 +98,12 @@ class S3(Endpoint):
                 read_timeout=timeout,
                 retries={"total_max_attempts": 1},
                 max_pool_connections=32,
-                s3={"addressing_style": "path" if url else "auto"},
+                s3={
+                    "addressing_style": "path" if url else "virtual" if address.region else "auto",
+                    "use_accelerate_endpoint": "accelerate" in variants,
+                },
+                use_dualstack_endpoint=variants.get("dualstack"),
+                use_fips_endpoint=variants.get("fips"),
                 request_checksum_calculation="when_required",
                 response_checksum_validation="when_required",
             )
