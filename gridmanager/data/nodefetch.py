@@ -27,7 +27,7 @@ here={FETCH_FOLDER}
 part=$here/part
 fail() {{ echo "$1: $2" >&2; rm -rf "$here"; exit 1; }}
 keep() {{ mkdir -p "./$2" && mv -f "$part" "./$1" || fail "$1" "it cannot be put in the sandbox"; }}
-# web NAME URL [secure [token]]
+# web NAME URL [secure [token] | onward]
 web() {{
     command -v curl >/dev/null || fail "$1" "the node has no curl"
     for pause in 0 1 3; do
@@ -37,17 +37,23 @@ web() {{
             [ -z "$4" ] || echo 'proto-redir = "=https"'
             [ -z "$4" ] || [ -z "$BEARER_TOKEN_FILE" ] ||
                 printf 'header = "Authorization: Bearer %s"\\n' "$(tr -d ' \\r\\n' <"$BEARER_TOKEN_FILE")"
-            [ -z "$3" ] || [ -z "$X509_USER_PROXY" ] || printf 'cert = "%s"\\n' "$X509_USER_PROXY"
+            [ "$3" != secure ] || [ -z "$X509_USER_PROXY" ] || printf 'cert = "%s"\\n' "$X509_USER_PROXY"
             [ -z "$3" ] || [ -z "$X509_CERT_DIR" ] || printf 'capath = "%s"\\n' "$X509_CERT_DIR"
-        }} | curl -q -K - -fsgL --connect-timeout 20 --speed-time 120 --speed-limit 1 \\
-            -o "$part" -w '%{{http_code}} %{{url_effective}}')
+            # curl would show the proxy to every server on the way.
+            [ "$3" = secure ] && [ -n "$X509_USER_PROXY" ] || echo location
+        }} | curl -q -K - -fsg --connect-timeout 20 --speed-time 120 --speed-limit 1 \\
+            -o "$part" -w '%{{http_code}} %{{url_effective}} %{{redirect_url}}')
         status=$?
         # These mean a cut in mid-file.
         case $status in 18 | 52 | 56) ;; *) break ;; esac
     done
     [ $status = 0 ] || fail "$1" "curl exited with $status"
+    case $3:$reached in secure:30[12378]\\ *\\ https://*)
+        web "$1" "$(printf %s "${{reached##* }}" | sed 's/[\\\\"]/\\\\&/g')" onward
+        return ;;
+    esac
     [ "${{reached%% *}}" = 200 ] || fail "$1" "the server answered ${{reached%% *}}"
-    case $reached in */) fail "$1" "it is a folder" ;; esac
+    case $reached in *"/ ") fail "$1" "it is a folder" ;; esac
     true >>"$part"
 }}
 # held NAME PATH ALGORITHM DIGITS

@@ -9,7 +9,7 @@ import ssl
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 from urllib.parse import urlsplit
 
 from gridmanager.client import umask
@@ -24,6 +24,10 @@ from gridmanager.jobs.job import REMOTE_USER, Job
 from gridmanager.jobs.lists import split_plugins
 from gridmanager.jobs.locations import Location
 from gridmanager.submit.transfers import KEY_FILES
+
+if TYPE_CHECKING:
+    from gridmanager.data.endpoints.http import Http
+    from gridmanager.data.endpoints.webserver import WebServer
 
 WEB = ("http", "https", "dav", "davs")
 _KEPT = 64
@@ -94,10 +98,19 @@ class Reach:
         if program := self.plugin(location, access):
             named = {"X509_USER_PROXY": access.proxy, "BEARER_TOKEN_FILE": access.token_for(location)}
             return plugin.Plugin(program, {k: v for k, v in named.items() if v}, self._folder(), check)
+        return self._built_in(location, access)
+
+    def _built_in(self, location: Location, access: Access, ca_file: str | None = None) -> Endpoint:
         config = self.config()
-        settings = config.of(location.endpoint)
-        if not access.operator:
-            settings = EndpointConfig(ca_file=settings.ca_file, url=settings.url, region=settings.region)
+        own = config.of(location.endpoint)
+        settings = EndpointConfig(
+            ca_file=own.ca_file or ca_file,
+            url=own.url,
+            region=own.region,
+            profile=own.profile if access.operator else None,
+            token_file=own.token_file if access.operator else None,
+            use_proxy=own.use_proxy and access.operator,
+        )
         # A connection keeps the credential that it was opened with, and botocore the keys that it found.
         files = (access.proxy, *access.keys, *([_aws_credentials()] if location.scheme == "s3" else []))
         token = access.token_for(location)
@@ -130,6 +143,15 @@ class Reach:
         except (OSError, netrc.NetrcParseError):
             return False
 
+    def _redirected(
+        self, origin: Location, settings: EndpointConfig, access: Access, to: Location
+    ) -> WebServer:
+        """A server that another has chosen gets no credential unless the user has chosen it too."""
+        named = audience.names(to, (urlsplit(str(origin)).hostname or "", *access.token_servers))
+        proxy = _proxy(settings, access) if named else ""
+        onward = access._replace(proxy=proxy, token=access.token or settings.token_file or "")
+        return cast("Http", self._built_in(to, onward, settings.ca_file)).server
+
     def _folder(self) -> Path:
         with doing("make the folder", self._scratch):
             self._scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -142,7 +164,8 @@ class Reach:
         if not is_url:
             return AtSite(functools.partial(self._call, endpoint.removesuffix(":")), self._scratch)
         if scheme in WEB:
-            return _http(scheme == "https", host, settings, access, token, timeout)
+            other = functools.partial(self._redirected, Location(scheme, host, ""), settings, access)
+            return _http(endpoint, settings, access, token, timeout, other)
         if scheme == "s3":
             return _s3(host, settings, access, timeout)
         if scheme == "gsiftp":
@@ -156,11 +179,26 @@ class Reach:
         )
 
 
+def _proxy(settings: EndpointConfig, access: Access) -> str:
+    if access.proxy or not settings.use_proxy:
+        return access.proxy
+    with library():
+        from credentials import places
+    return str(places.default_proxy_path())
+
+
 def _http(
-    secure: bool, host: str, settings: EndpointConfig, access: Access, token: str, timeout: float
+    endpoint: str,
+    settings: EndpointConfig,
+    access: Access,
+    token: str,
+    timeout: float,
+    other: Callable[[Location], WebServer],
 ) -> Endpoint:
     from gridmanager.data.endpoints.http import Http
+    from gridmanager.data.endpoints.webserver import WebServer
 
+    secure, host = endpoint.startswith("https:"), endpoint.partition("://")[2]
     context, proxy = None, None
     if secure:
         with library():
@@ -170,11 +208,11 @@ def _http(
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many grid CAs are older than its rules
         if places.ca_folder().is_dir():
             context.load_verify_locations(capath=places.ca_folder())
-        proxy = access.proxy or (str(places.default_proxy_path()) if settings.use_proxy else None)
+        proxy = _proxy(settings, access) or None
     token_file = token or settings.token_file
     secret = functools.partial(_secret, token_file) if token_file else None
     advice = audience.ADVICE.format(host) if secure and access.token and not token_file else ""
-    return Http(timeout, context, proxy, secret, access.operator, advice)
+    return Http(WebServer(endpoint, timeout, context, proxy, secret, access.operator, other, advice))
 
 
 def _s3(host: str, settings: EndpointConfig, access: Access, timeout: float) -> Endpoint:

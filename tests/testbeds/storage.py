@@ -1,4 +1,4 @@
-"""Real servers of data, on loopback: lighttpd for HTTP and WebDAV, SeaweedFS for S3, and Globus GridFTP."""
+"""Real servers of data, on loopback: lighttpd and XRootD for WebDAV, SeaweedFS for S3, and Globus GridFTP."""
 
 import contextlib
 import json
@@ -166,4 +166,52 @@ class GridFtpServer(System):
         wait_until(
             lambda: any(f":{self.ports[0]:04X} " in path.read_text() for path in sockets if path.exists()),
             "the GridFTP server",
+        )
+
+
+class Xrootd(System):
+    """XRootD's WebDAV with no checksums set up. `ports` are a redirector's, and its two data servers'.
+
+    The first of those serves all of `root`. The second has only /spread, under `other_root`.
+    They listen on every address, so they have a network namespace. Reach them through
+    `Cutter(*ports, namespace=namespace)`.
+    """
+
+    def __init__(self):
+        self._programs = Path(find_program(str(PREFIX / "xrootd/bin/xrootd"), "XRootD")).parent
+        if not ROOT or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
+            raise Missing("XRootD needs a network namespace: run the tests as root, with CAP_SYS_ADMIN")
+        super().__init__()
+        self.ports = self.reserve_ports()[:3]
+        self.account = account()
+        self.other_root = make_folder(self.folder / "other", self.account)
+        self.root = make_folder(self.folder / "root", self.account)
+
+    def start(self):
+        own = make_folder(self.folder / "own", self.account)
+        lines = []
+        for name, port in zip(("redirector", "first", "second"), self.ports, strict=True):
+            config = f"""
+                all.role {"manager" if name == "redirector" else "server"}
+                all.manager 127.0.0.1:1213
+                all.export {"/spread" if name == "second" else "/"}
+                all.adminpath {own}
+                all.pidpath {own}
+                oss.localroot {self.other_root if name == "second" else self.root}
+                cms.delay startup 1 servers 2 lookup 1 qdl 1
+                cms.space min 1m 1m
+                if exec xrootd
+                xrd.port {port}
+                xrd.protocol http:{port} libXrdHttp.so
+                fi
+            """
+            options = f"-I v4 -n {name} -R {self.account.pw_name} -c {write_file(self.folder / name, config)}"
+            lines += [f"{self._programs}/{program} {options} &" for program in ("cmsd", "xrootd")]
+        script = "\n".join(["ip link set lo up", "hostname localhost", *lines, "wait"])
+        shell = self.spawn("xrootd", ["unshare", "--net", "--uts", "sh", "-ec", script])
+        self.namespace = f"/proc/{shell.pid}/ns/net"
+        log = self.folder / "xrootd.log"
+        signs = {"Manager localhost resumed": 1, "HTTP protocol initialization completed": 3}
+        wait_until(
+            lambda: all(log.read_text(errors="replace").count(s) >= n for s, n in signs.items()), "XRootD"
         )

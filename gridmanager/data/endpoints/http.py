@@ -6,41 +6,38 @@ import base64
 import binascii
 import contextlib
 import re
-import ssl
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 from xml.etree.ElementTree import Element, ParseError
 
 import requests
-import urllib3
 from defusedxml import ElementTree
-from requests.adapters import HTTPAdapter
 
 from gridmanager.data.endpoints import base
 from gridmanager.data.endpoints.base import CHUNK, Endpoint, FileEntry, PartialFile, TransferError
+from gridmanager.data.endpoints.webserver import WebServer, url_of
 from gridmanager.jobs.locations import DIGITS, Checksum, Location
 
-_NOT_YET = 202
-"""Archives answer so while they prepare a file, with a body that is not the file."""
-_PASSING = (_NOT_YET, 408, 423, 425, 429, 500, 502, 503, 504)
 _ABSENT = (404, 410)
+_NOT_SO = (400, 403, 405, 501)
+"""The answers of a server that does not take a question in that form."""
+_NOT_EMPTY = 409
+"""XRootD deletes only an empty folder."""
+_MOST_SERVERS = 64
 _LONGEST_LISTING = 256 << 20
 _DIGESTS = {"sha-256": "sha256", "sha-512": "sha512", "sha": "sha1", "md5": "md5", "adler32": "adler32"}
-_ADVICE = dict.fromkeys((405, 501), "; to list, write or delete, the server must speak WebDAV")
+_FACTS = b"<resourcetype/><getcontentlength/><getlastmodified/>"
 
 
-class _Trusting(HTTPAdapter):
-    def __init__(self, context: ssl.SSLContext) -> None:
-        self._context = context
-        super().__init__(pool_maxsize=32)
+class _Listing(NamedTuple):
+    """The answer to a PROPFIND."""
 
-    def init_poolmanager(self, *arguments: Any, **options: Any) -> None:
-        super().init_poolmanager(*arguments, **options, ssl_context=self._context)
-
-    def proxy_manager_for(self, *arguments: Any, **options: Any) -> Any:
-        return super().proxy_manager_for(*arguments, **options, ssl_context=self._context)
+    tree: Element
+    server: str
+    now: float | None
+    """By that server's clock."""
 
 
 class _Sized:
@@ -54,48 +51,33 @@ class _Sized:
 
 
 class Http(Endpoint):
-    def __init__(
-        self,
-        timeout: float,
-        context: ssl.SSLContext | None,
-        proxy: str | None,
-        token: Callable[[], str] | None,
-        ambient: bool,
-        if_refused: str = "",
-    ) -> None:
-        """With `ambient`, `requests` reads ~/.netrc. It gives no password or token to another host."""
-        self._advice = _ADVICE | dict.fromkeys(
-            (401, 403), if_refused or "; check your token, proxy or ~/.netrc"
-        )
-        self._timeout = timeout
-        self._session = requests.Session()
-        self._session.headers.update({"Accept-Encoding": "identity", "User-Agent": "gridmanager"})
-        self._session.cert, self._session.trust_env = proxy, ambient
-        if context:
-            self._session.mount("https://", _Trusting(context))
-        if token:
-
-            def bearer(request: requests.PreparedRequest) -> requests.PreparedRequest:
-                request.headers["Authorization"] = f"Bearer {token()}"
-                return request
-
-            self._session.auth = bearer
+    def __init__(self, server: WebServer) -> None:
+        self.server = server
+        self._ask = server.ask
+        self._has_looked = False
 
     def stat(self, location: Location) -> FileEntry | None:
+        found = []
         if location.path.endswith("/") or location.scheme.startswith("dav"):
             found = self._properties(location, depth=0)
             if not found or found[0].folder:
                 return FileEntry(folder=True) if found else None
-        headers = {"Want-Digest": "sha-256, adler32;q=0.5, md5;q=0.3", "Want-Repr-Digest": "sha-256=10"}
-        # A redirect to a signed URL is often good for GET alone.
-        for method, accepted in (("HEAD", (*_ABSENT, 400, 403, 405, 501)), ("GET", _ABSENT)):
+        digests = {"Want-Digest": "sha-256, adler32;q=0.5, md5;q=0.3", "Want-Repr-Digest": "sha-256=10"}
+        # XRootD with no checksums refuses to be asked for one. A signed URL is often good for GET alone.
+        for method, headers in (("HEAD", digests), ("HEAD", {}), ("GET", digests)):
+            accepted = _ABSENT if method == "GET" else (*_ABSENT, *_NOT_SO)
             with self._ask(method, location, headers, accepted) as response:
                 if response.status_code in (200, *_ABSENT):
                     break
         if not response.ok:
             return None
-        if response.history and urlsplit(response.url).path == f"{location.path}/":
+        if urlsplit(response.url).path == f"{location.path}/":
             return FileEntry(folder=True)
+        if not found and self._is_xrootd:  # whose HEAD shows a folder as a file
+            with contextlib.suppress(TransferError):
+                found = self._properties(location, depth=0)
+            if found and found[0].folder:
+                return FileEntry(folder=True)
         size = response.headers.get("Content-Length", "")
         checksum = next(iter(_digests(response.headers).values()), None)
         return FileEntry("", False, _number(size), _version(response.headers), checksum)
@@ -105,7 +87,8 @@ class Http(Endpoint):
 
     def children(self, folder: Location) -> Iterator[FileEntry]:
         inside = folder.plain_path.rstrip("/") + "/"
-        for entry in self._properties(_as_folder(folder), depth=1):
+        entries = {entry.name: entry for part in self._parts(folder, 1) for entry in self._entries(part)}
+        for entry in entries.values():
             if not f"{entry.name}/".startswith(inside):
                 raise TransferError(f"{folder} lists {entry.name!r}, which is not in it")
             if name := entry.name[len(inside) :]:
@@ -128,7 +111,7 @@ class Http(Endpoint):
 
     def own_checksum(self, location: Location, algorithm: str) -> Checksum | None:
         name = next(name for name, ours in _DIGESTS.items() if ours == algorithm)
-        with self._ask("HEAD", location, {"Want-Digest": name}, (400, 403, 405, 501)) as response:
+        with self._ask("HEAD", location, {"Want-Digest": name}, _NOT_SO) as response:
             return _digests(response.headers).get(algorithm) if response.ok else None
 
     def make_folder(self, location: Location, umask: int = 0) -> None:
@@ -144,104 +127,135 @@ class Http(Endpoint):
     def begin(self, draft: PartialFile, resume: bool) -> None:
         self.make_folder(draft.target.parent)
         self._refuse_folder(draft.target)
+        if not self._has_looked:  # at something that exists, which shows whether it redirects
+            self._has_looked = True
+            with contextlib.suppress(TransferError):
+                self._properties(_as_folder(draft.target.parent), depth=0)
+        self._destination(draft.target)
         if resume:  # which only large files do, and only for them is the room worth a question
             quota = b"<quota-available-bytes/>"
             with contextlib.suppress(TransferError):
-                tree, _ = self._find(_as_folder(draft.target.parent), 0, quota)
-                free = "" if tree is None else tree.findtext(".//{DAV:}quota-available-bytes", "")
+                listing = self._find(_as_folder(draft.target.parent), 0, quota)
+                free = "" if listing is None else listing.tree.findtext(".//{DAV:}quota-available-bytes", "")
                 draft.free = _number(free)
 
     def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         size = draft.source.size
         body = b"".join(chunks) if size == 0 else chunks if size is None else _Sized(chunks, size)
-        with self._ask("PUT", draft.location, {}, data=body, allow_redirects=False):
+        with self._ask("PUT", draft.location, {}, data=body):
             pass
 
     def publish(self, draft: PartialFile) -> None:
         self._refuse_folder(draft.target)
-        headers = {"Destination": requests.utils.requote_uri(_url(draft.target)), "Overwrite": "T"}
-        with self._ask("MOVE", draft.location, headers, allow_redirects=False):
+        # Servers behind a redirector may each have their own disk, and would then each have a version.
+        if self.server.redirects_writes:
+            old = self._holder(draft.target)
+            if old and old != self._holder(draft.location):
+                self.delete(draft.target)
+        with self._ask(
+            "MOVE", draft.location, {"Destination": self._destination(draft.target), "Overwrite": "T"}
+        ):
             pass
+        if self._is_xrootd and "%" in draft.target.path and not self.occupant(draft.target):
+            raise TransferError(f"the server has given {draft.target} another name; choose a plainer one")
 
     def delete(self, location: Location, folder: bool = False) -> None:
-        target = _as_folder(location) if folder else location
-        # `requests` would follow a redirect with a GET, whose success says nothing.
-        with self._ask("DELETE", target, {}, _ABSENT, allow_redirects=False) as response:
-            if response.status_code == 207:
-                raise TransferError(f"{location} could be deleted only in part")
+        self._delete(_as_folder(location) if folder else location)
 
     def delete_tree(self, folder: Location) -> None:
-        self.delete(folder, folder=True)
+        for _ in range(_MOST_SERVERS):  # behind a redirector, each may have a part of it
+            if self._delete(_as_folder(folder), _NOT_EMPTY) == _NOT_EMPTY:
+                for entry in self.tree(folder, recursive=False, drafts=True):
+                    (self.delete_tree if entry.folder else self.delete)(folder.child(entry.name))
+                self.delete(folder, folder=True)
+            if not (self.server.redirects_writes and any(self._parts(folder, 0))):
+                return
+        raise TransferError(f"{folder} could be deleted only in part")
+
+    @property
+    def _is_xrootd(self) -> bool:
+        return self.server.software.startswith("xrootd")
+
+    def _delete(self, location: Location, *accepted: int) -> int:
+        with self._ask("DELETE", location, {}, (*_ABSENT, *accepted)) as response:
+            if response.status_code == 207:
+                raise TransferError(f"{location} could be deleted only in part")
+            return response.status_code
+
+    def _destination(self, target: Location) -> str | bytes:
+        """The header of a MOVE."""
+        if not self.server.has_plain_paths:
+            return requests.utils.requote_uri(url_of(target))
+        if "?" in (path := target.plain_path) or not path.isprintable() or path.endswith(" "):
+            raise TransferError(
+                f"{target}: XRootD takes no name with a ?, a control character or a final space"
+            )
+        if " " in path and self.server.redirects_writes:  # it is not told of the new name
+            raise TransferError(f"{target}: XRootD's redirector would not find a name with a space")
+        return f"{target.endpoint}{path}{target.query}".encode()
+
+    def _holder(self, location: Location) -> str | None:
+        """The server that has the file, if any does."""
+        with self._ask("HEAD", location, {}, (*_ABSENT, *_NOT_SO)) as response:
+            return urlsplit(response.url).netloc if response.ok else None
 
     def _refuse_folder(self, target: Location) -> None:
         """Raise if the target is a folder, which MOVE would delete with all that it holds."""
         if any(entry.folder for entry in self._properties(target, depth=0)):
             raise TransferError(f"{target} is a folder; to copy into it, end its name with /")
 
+    def _parts(self, folder: Location, depth: int) -> Iterator[_Listing]:
+        """A listing from each server. A redirector takes them roughly in turn, and has no way to name all."""
+        seen: set[str] = set()
+        repeats = 0
+        while repeats < len(seen) + 4 and len(seen) < _MOST_SERVERS:
+            listing, repeats = self._find(_as_folder(folder), depth, _FACTS), repeats + 1
+            if listing and listing.server not in seen:
+                seen.add(listing.server)
+                repeats = 0
+                yield listing
+            if not self.server.redirects_writes:
+                return
+
     def _properties(self, location: Location, depth: int) -> list[FileEntry]:
+        return self._entries(self._find(location, depth, _FACTS))
+
+    def _entries(self, listing: _Listing | None) -> list[FileEntry]:
         """Each is named by its whole path."""
-        wanted = b"<resourcetype/><getcontentlength/><getlastmodified/>"
-        (tree, now), entries = self._find(location, depth, wanted), []
-        for item in () if tree is None else tree.iterfind("{DAV:}response"):
-            path = unquote(urlsplit(item.findtext("{DAV:}href", "").strip()).path, errors="surrogateescape")
+        if listing is None:
+            return []
+        entries = []
+        for item in listing.tree.iterfind("{DAV:}response"):
+            path = item.findtext("{DAV:}href", "")
+            if not self.server.has_plain_paths:
+                path = unquote(urlsplit(path.strip()).path, errors="surrogateescape")
             size = item.findtext(".//{DAV:}getcontentlength", "").strip()
             folder = item.find(".//{DAV:}collection") is not None
             modified = base.http_time(item.findtext(".//{DAV:}getlastmodified", ""))
-            by = None if modified is None else base.on_our_clock(modified, now)
+            by = None if modified is None else base.on_our_clock(modified, listing.now)
             entries.append(
                 FileEntry(path.rstrip("/"), folder, None if folder else _number(size), modified_by=by)
             )
         return entries
 
-    def _find(self, location: Location, depth: int, wanted: bytes) -> tuple[Element | None, float | None]:
-        """The answer to PROPFIND, if there is anything of that name, and the server's clock."""
+    def _find(self, location: Location, depth: int, wanted: bytes) -> _Listing | None:
+        """None if there is nothing of that name."""
         question = b'<propfind xmlns="DAV:"><prop>%b</prop></propfind>' % wanted
         headers = {"Depth": str(depth), "Content-Type": "application/xml"}
-        # Servers redirect a folder's name to one with a slash, and `requests` would follow with a GET.
-        with self._ask(
-            "PROPFIND", location, headers, (*_ABSENT, 301), data=question, allow_redirects=False
-        ) as response:
+        # Servers redirect a folder's name to one with a slash, by a status that is only followed for GET.
+        with self._ask("PROPFIND", location, headers, (*_ABSENT, 301), data=question) as response:
             if response.status_code in _ABSENT:
-                return None, None
+                return None
             text = response.raw.read(_LONGEST_LISTING, decode_content=True)
         if response.status_code == 301 and not location.path.endswith("/"):
             return self._find(_as_folder(location), depth, wanted)
         try:
             if response.status_code == 207:
-                return ElementTree.fromstring(text), base.http_time(response.headers.get("Date", ""))
+                now = base.http_time(response.headers.get("Date", ""))
+                return _Listing(ElementTree.fromstring(text), urlsplit(response.url).netloc, now)
         except (ParseError, ValueError):
             pass
         raise TransferError(f"{location} gave no WebDAV listing")
-
-    @contextlib.contextmanager
-    def _ask(
-        self,
-        method: str,
-        location: Location,
-        headers: dict[str, str],
-        accepted: Iterable[int] = (),
-        **options: Any,
-    ) -> Iterator[requests.Response]:
-        try:
-            with self._session.request(
-                method, _url(location), headers=headers, stream=True, timeout=self._timeout, **options
-            ) as response:
-                status = response.status_code
-                if (status >= 300 and status not in accepted) or (status, method) == (_NOT_YET, "GET"):
-                    said = (
-                        f"{location}: {method} got {status} {response.reason}{self._advice.get(status, '')}"
-                    )
-                    raise TransferError(said, status in _PASSING)
-                yield response
-                if method != "GET":
-                    response.raw.drain_conn()  # or the connection could not be used again
-        except (OSError, urllib3.exceptions.HTTPError) as error:
-            lasting = isinstance(error, ValueError | requests.TooManyRedirects) or "CERTIFICATE" in str(error)
-            raise TransferError(f"{location}: {_cause(error)}", not lasting) from None
-
-
-def _url(location: Location) -> str:
-    return f"{location.endpoint}{location.path}{location.query}"
 
 
 def _number(text: str) -> int | None:
@@ -270,12 +284,3 @@ def _digests(headers: Mapping[str, str]) -> dict[str, Checksum]:
             if len(digits) == DIGITS[algorithm]:
                 found[algorithm] = Checksum(algorithm, digits)
     return found
-
-
-def _cause(error: BaseException) -> str:
-    """The innermost error, which `requests` wraps in three of its own."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    if isinstance(error, urllib3.exceptions.IncompleteRead):
-        return "the connection was cut in mid-file"
-    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -21,6 +21,8 @@ STORE = "https://store.example.org:2880/a"
         ("[", "store.example.org", STORE, True),
         (None, "store.example.org:443", "https://store.example.org/a", True),
         (None, "example.org", STORE, False),
+        (None, "*.example.org", STORE, True),
+        (None, "*.ample.org", STORE, False),
         (None, "", "osdf:///lab/a", True),
         (None, "", "pelican://store.example.org/a", False),
     ],
