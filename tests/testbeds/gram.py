@@ -62,7 +62,7 @@ class Gatekeeper(Enclosure):
 
     def kill_job_manager(self):
         """As in a crash. Its jobs go on."""
-        managers = [each for each in self.processes() if each.name().startswith("globus-job-man")]
+        managers = self.processes_named("globus-job-man")
         assert managers
         kill_all(managers)
 

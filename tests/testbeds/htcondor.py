@@ -106,7 +106,7 @@ class HTCondor(Batch):
         wait_until(lambda: self._ask("condor_q").returncode == 0, "the schedd")
 
     def _has_schedd(self):
-        return any(process.name() == "condor_schedd" for process in self.processes())
+        return bool(self.processes_named("condor_schedd"))
 
     def kill_controller(self):
         """Stop the schedd at once. The master would restart one that was killed behind its back."""

@@ -170,6 +170,14 @@ class System:
         spawned = {child.pid for child in self._children if child.poll() is None}
         return processes.find(self._made, lambda pid: pid in spawned or self.owns(pid))
 
+    def processes_named(self, start):
+        named = []
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.name().startswith(start):
+                    named.append(process)
+        return named
+
     def spawn(self, name, command, environment=None, **options):
         """Start a daemon that stays in the foreground, with its output in NAME.log."""
         with open(self.folder / f"{name}.log", "ab") as log:
