@@ -12,7 +12,7 @@ from gridmanager.queue import eventlog
 from gridmanager.queue.database import Database
 from gridmanager.queue.queue import Queue
 
-htcondor = pytest.importorskip("htcondor2", reason="HTCondor's wheel exists only for Linux")
+htcondor = pytest.importorskip("htcondor2", reason="HTCondor has no wheel for this system")
 
 AWKWARD = "two\nlines\n...\n005 (001.000.000) é..."
 HOLD_AND_RELEASE = (events.Hold("why"), events.Release("why not"))
