@@ -49,8 +49,10 @@ class HTCondor(PatternDialect):
     task_number = "$GRID_TASK_NUMBER"
     # The other _CONDOR_ variables are configuration.
     job_variables = JOB_VARIABLES[name]
-    busy = "MAX_JOBS_(PER_OWNER|PER_SUBMISSION|SUBMITTED)"
+    array = "MAX_JOBS_PER_SUBMISSION"
+    busy = "MAX_JOBS_(PER_OWNER|SUBMITTED)"
     unsure = "(find|locate) (the )?address|failed to connect|timed? ?out|CEDAR|SECMAN"
+    invalid = "parse error|failed to parse|on line|invalid|not a valid|submit requirement|usage:"
     endings = (
         ("(?i)over (cgroup )?memory limit|out.of.memory", Ending.MEMORY_LIMIT),
         ("PeriodicRemove expression .*EnteredCurrentStatus", Ending.TIME_LIMIT),

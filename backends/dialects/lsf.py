@@ -60,10 +60,16 @@ class Lsf(PatternDialect):
     task_id = '$LSB_JOBID$([ "${LSB_JOBINDEX:-0}" = 0 ] || echo "[$LSB_JOBINDEX]")'
     task_number = "$((${LSB_JOBINDEX:-0} > 0 ? ${LSB_JOBINDEX:-0} : 1))"
     job_variables = JOB_VARIABLES[name]
-    busy = "pending job threshold|job array index too large"
+    array = "job array index too large"
+    closed = "queue has been closed|queue windows are closed"
+    busy = "pending job threshold|reached its job limit|no job id can be used now"
     unsure = (
-        "LSF is (down|processing)|cannot connect|not responding|timed? ?out|try (again )?later|"
-        "LSF library call|communication|internal library error"
+        "(LSF|LIM) is (down|processing)|cannot connect|connection refused|not responding|timed? ?out|"
+        "try (again )?later|LSF library call|communication|internal (library )?error"
+    )
+    invalid = (
+        r"no such (queue|host)|cannot use the queue|\bbad |too many (processors|tasks)|cannot exceed|"
+        "aborted by esub|illegal|usage:"
     )
     endings = (
         ("TERM_MEMLIMIT|TERM_SWAP|LSF (memory|swap) usage limit", Ending.MEMORY_LIMIT),

@@ -14,8 +14,11 @@ _PENDING = {"Q", "H", "W", "T"}
 _ENDED = {"C", "F", "X"}
 _HOPELESS = re.compile("Can Never Run|too many failed attempts", re.I)
 # The two families give the same negative exit statuses different meanings.
-_PRO_ENDINGS = {"-26": Ending.MEMORY_LIMIT, "-27": Ending.MEMORY_LIMIT, "-29": Ending.TIME_LIMIT}
-_TORQUE_ENDINGS = {"-10": Ending.MEMORY_LIMIT, "-11": Ending.TIME_LIMIT}
+_PRO_ENDINGS = {
+    **dict.fromkeys(("-26", "-27"), Ending.MEMORY_LIMIT),
+    **dict.fromkeys(("-28", "-29"), Ending.TIME_LIMIT),
+}
+_TORQUE_ENDINGS = {"-10": Ending.MEMORY_LIMIT, "-11": Ending.TIME_LIMIT, "-12": Ending.TIME_LIMIT}
 # `qstat -u` makes PBS Professional print a table. A job may end between qselect and qstat.
 _PRO_LIST = r"""
 set -f
@@ -44,13 +47,20 @@ class Pbs(PatternDialect):
     task_id = "${PBS_JOBID%%.*}"
     task_number = "${PBS_ARRAY_INDEX:-${PBS_ARRAYID:-1}}"
     job_variables = JOB_VARIABLES[name]
-    busy = "maximum number of jobs|would exceed|exceeds server or queue size|array too large"
+    array = "exceeds server or queue size|array (size )?too large|not allow job arrays|arrays are not allowed"
+    closed = "queue is (not enabled|currently not available)"
+    busy = "maximum number of jobs|would exceed"
     unsure = (
-        "cannot connect|connection (refused|reset)|timed? ?out|end of file|communication|protocol|"
-        "server.* (shut|busy)|invalid credential|pbs_iff|trqauthd"
+        "cannot connect|connection (refused|reset|table full)|timed? ?out|end of file|communication|protocol|"
+        "server.* shut|too busy|server.* busy|invalid credential|pbs_iff|trqauthd|temporarily unavailable|"
+        "internal error"
+    )
+    invalid = (
+        "unknown (queue|resource)|no default queue|access to queue is denied|illegal|invalid|usage:|"
+        "(violates|exceeds) queue|rejected by all possible destinations|does not allow"
     )
     endings = (
-        ("PBS: job killed: p?v?mem ", Ending.MEMORY_LIMIT),
+        ("PBS: job killed: p?v?mem |Cgroup mem(sw)? limit exceeded", Ending.MEMORY_LIMIT),
         ("PBS: job killed: (walltime|cput) ", Ending.TIME_LIMIT),
     )
     defaults: ClassVar[Mapping[str, Any]] = {"flavour": "", "project_option": "-A", "gpu_resource": "ngpus"}

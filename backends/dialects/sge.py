@@ -48,8 +48,10 @@ class GridEngine(PatternDialect):
     task_id = "$JOB_ID.$SGE_TASK_ID"
     task_number = "$SGE_TASK_ID"
     job_variables = JOB_VARIABLES[name]
-    busy = r"jobs are allowed per|jobs per (user|cluster)|with more than \d+ tasks"
+    array = r"with more than \d+ tasks"
+    busy = "jobs are allowed per|jobs per (user|cluster)"
     unsure = "commlib|qmaster|gdi request|timed? ?out|try again"
+    invalid = "rejected|denied|unknown (resource|option)|invalid|no suitable queues"
     # Sent at a soft limit (s_rt). At the hard one, the job is killed without a word.
     time_signal = "USR1"
     defaults: ClassVar[Mapping[str, Any]] = {

@@ -2,7 +2,7 @@ import shlex
 
 import pytest
 
-from backends.dialects.base import Ending, Phase, Request, Submission
+from backends.dialects.base import Ending, Phase, Refusal, Request, Submission
 from backends.dialects.lsf import Lsf
 
 HEADER = "JOBID|JOBINDEX|STAT|EXIT_REASON|SUB_CWD|JOB_NAME|PEND_REASON\n"
@@ -37,6 +37,21 @@ def test_the_users_options_win_but_cannot_undo_the_array():
     line = command(seconds=60, options=("-W", "5", "-R", "span[ptile=1]", "-J", "mine"))
     assert (line.count("-W"), line.count("span[")) == (1, 1)
     assert "-J mine -J g1[1-3]" in line
+
+
+@pytest.mark.parametrize(
+    ("output", "refusal"),
+    [
+        ("night: Not activated because queue windows are closed", Refusal.CLOSED),
+        ("Master batch daemon internal error", Refusal.UNSURE),
+        ("Connection refused by server", Refusal.UNSURE),
+        ("No job Id can be used now", Refusal.BUSY),
+        ("RUNLIMIT: Cannot exceed queue's hard limit(s)", Refusal.INVALID),
+        ("The accounts database is being rebuilt", Refusal.UNKNOWN),
+    ],
+)
+def test_refusals(output, refusal):
+    assert Lsf().refusal(f"{output}. Job not submitted.") is refusal
 
 
 def test_the_id_is_found_among_other_text():

@@ -82,7 +82,11 @@ def test_a_table_is_not_an_empty_list():
     ("output", "refusal"),
     [
         ("qsub: Maximum number of jobs for user ann already in queue workq", Refusal.BUSY),
-        ("qsub: Array job exceeds server or queue size limit", Refusal.BUSY),
+        ("qsub: Array job exceeds server or queue size limit", Refusal.ARRAY),
+        ("qsub: submit error (Bad Job Array Request MSG=Requested array size too large)", Refusal.ARRAY),
+        ("qsub: Queue is not enabled", Refusal.CLOSED),
+        ("qsub: Resource temporarily unavailable", Refusal.UNSURE),
+        ("qsub: the accounts database is being rebuilt", Refusal.UNKNOWN),
         ("qsub: Job violates queue and/or server resource limits", Refusal.INVALID),
         ("qsub: End of File", Refusal.UNSURE),
         ("", Refusal.UNSURE),
@@ -92,8 +96,16 @@ def test_refusals(output, refusal):
     assert Pbs().refusal(output) is refusal
 
 
-def test_explain_reads_a_memory_kill():
-    assert Pbs().explain("=>> PBS: job killed: vmem 9kb exceeded limit 8kb\n") is Ending.MEMORY_LIMIT
+@pytest.mark.parametrize(
+    "log",
+    [
+        "=>> PBS: job killed: vmem 9kb exceeded limit 8kb",
+        "Cgroup mem limit exceeded: oom-kill:constraint=CONSTRAINT_MEMCG",
+        "Cgroup memsw limit exceeded: Killed process 7 (a.out)",
+    ],
+)
+def test_explain_reads_a_memory_kill(log):
+    assert Pbs().explain(f"{log}\n") is Ending.MEMORY_LIMIT
 
 
 def test_describe_counts_torque_cores():

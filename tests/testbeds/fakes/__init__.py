@@ -12,13 +12,14 @@ from . import lsf, pbs
 class Fake(Batch):
     """One host with `cpus` cores, and the queues `queue` and `long`.
 
-    `max_jobs` limits the unfinished jobs. An ended job stays listed for `history` seconds. `minute` is the
-    length in seconds of a minute of time limit, so that a test need not wait for a real one.
+    `max_jobs` limits the unfinished jobs, and `max_array` the tasks of an array. An ended job stays listed
+    for `history` seconds. `minute` is the length in seconds of a minute of time limit, so that a test need
+    not wait for a real one.
     """
 
     real = False
 
-    def __init__(self, scheduler, *, cpus=16, max_jobs=None, history=300, minute=60):
+    def __init__(self, scheduler, *, cpus=16, max_jobs=None, max_array=1000, history=300, minute=60):
         # The test account may be unable to read this checkout or the Python that runs it.
         self._python = find_program("/usr/bin/python3", "The system's Python")
         super().__init__()
@@ -27,7 +28,7 @@ class Fake(Batch):
         self._state = make_folder(self.folder / "state", self.account)
         self._arguments = [
             f"fakes.{scheduler.__module__.rpartition('.')[2]}:{scheduler.__name__}",
-            json.dumps({"cpus": cpus, "max_jobs": max_jobs, "history": history, "minute": minute}),
+            json.dumps([cpus, max_jobs, max_array, history, minute]),
         ]
         package = make_folder(self.folder / "fakes")
         for source in Path(__file__).parent.glob("[a-z]*.py"):
@@ -49,6 +50,12 @@ class Fake(Batch):
 
     def start_controller(self):
         (self._state / "down").unlink(missing_ok=True)
+
+    def close_queue(self, name):
+        (self._state / f"{name}.closed").touch()
+
+    def open_queue(self, name):
+        (self._state / f"{name}.closed").unlink()
 
 
 class FakePbs(Fake):

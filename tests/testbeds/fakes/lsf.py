@@ -39,6 +39,8 @@ class Lsf(Scheduler):
         queue = last.get("-q", self.queues[0])
         if queue not in self.queues:
             raise _reject(f"{queue}: No such queue")
+        if self.is_closed(queue):
+            raise _reject(f"{queue}: Queue has been closed")
         for option, form in {"-n": r"\d+", "-M": AMOUNT, "-W": r"(\d+:)?\d+", "-gpu": r"num=\d+"}.items():
             if option in last and not re.fullmatch(form, last[option]):
                 raise _reject(f"{last[option]}: Bad argument for option {option}")
@@ -54,7 +56,7 @@ class Lsf(Scheduler):
             name, indices = array[1], range(int(array[2]), int(array[3]) + 1)
             if not indices or indices[0] < 1:
                 raise _reject("Bad job name")
-            if indices[-1] > 1000:
+            if indices[-1] > self.max_array:
                 raise _reject("Job array index too large")
         if not self.has_room(len(indices)):
             raise self.give_up(call, f"User <{self.user}>: Pending job threshold reached. Job not submitted.")

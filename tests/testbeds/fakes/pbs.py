@@ -44,6 +44,8 @@ class Pbs(Scheduler):
         queue = last.get("-q", self.queues[0])
         if queue not in self.queues:
             raise Refused("qsub: Unknown queue", 170)
+        if self.is_closed(queue):
+            raise Refused(self.closed_message.format(queue=queue), 175)
         indices = self.indices(last[self.array_option]) if self.array_option in last else [None]
         if not self.has_room(len(indices)):
             raise Refused(self.limit_message.format(queue=queue), 174)
@@ -71,6 +73,8 @@ class Pbs(Scheduler):
         found = re.fullmatch(r"(\d+)-(\d+)", text)
         if not found or int(found[2]) - int(found[1]) + 1 < self.smallest_array:
             raise Refused(f"qsub: illegal {self.array_option} value", 2)
+        if int(found[2]) > self.max_array:
+            raise Refused(self.array_message, 204)
         return range(int(found[1]), int(found[2]) + 1)
 
     def job_id(self, job):
@@ -198,6 +202,8 @@ class Professional(Pbs):
     long_format_by_user = False
     unknown_message = "Unknown Job Id"
     limit_message = "qsub: would exceed queue {queue}'s per-user limit"
+    closed_message = "qsub: Queue is not enabled"
+    array_message = "qsub: Array job exceeds server or queue size limit"
 
     @property
     def resources(self):
@@ -259,6 +265,8 @@ class Torque(Pbs):
     long_format_by_user = True
     unknown_message = "Unknown Job Id Error"
     limit_message = "qsub: submit error (Maximum number of jobs already in queue for user MSG=queue {queue})"
+    closed_message = "qsub: submit error (Queue is not enabled MSG=queue is disabled: queue {queue})"
+    array_message = "qsub: submit error (Queue does not allow job arrays MSG=job arrays are not allowed)"
 
     @property
     def resources(self):

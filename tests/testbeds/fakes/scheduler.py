@@ -87,8 +87,8 @@ class Scheduler:
     queues = ()
     host = "node1"
 
-    def __init__(self, folder, cpus, max_jobs, history, minute):
-        self.folder = folder
+    def __init__(self, folder, cpus, max_jobs, max_array, history, minute):
+        self.folder, self.max_array = folder, max_array
         self.cpus, self.max_jobs, self.history, self.minute = cpus, max_jobs, history, minute
         self.user = getpass.getuser()
         self.jobs = {}
@@ -97,6 +97,9 @@ class Scheduler:
     @property
     def down(self):
         return (self.folder / "down").exists()
+
+    def is_closed(self, queue):
+        return (self.folder / f"{queue}.closed").exists()
 
     def answer(self, command, call):
         try:

@@ -29,7 +29,7 @@ class Server(socketserver.UnixStreamServer):
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    scheduler = pkgutil.resolve_name(sys.argv[2])(folder, **json.loads(sys.argv[3]))
+    scheduler = pkgutil.resolve_name(sys.argv[2])(folder, *json.loads(sys.argv[3]))
     with Server(str(folder / "socket"), Handler) as server:
         (folder / "ready").touch()
         server.serve_forever(poll_interval=0.05)
