@@ -116,7 +116,7 @@ def recover(
     print(
         "Jobs that a site or a glide-in still has are picked up. The rest are held, as they may have run:\n"
         "  grid q --constraint InDoubt          lists them\n"
-        "  grid release --constraint InDoubt    runs them"
+        "  grid release --constraint InDoubt    runs them, even those that you held yourself"
     )
 
 

@@ -42,10 +42,11 @@ def take_up(job: Draft, event: Found) -> None:
 def heed(job: Draft, before: Job, event: Event) -> None:
     """Follows every transition of a job that is in doubt."""
     reason = _DAG if before.text("DAGFile") else _JOB
-    released = isinstance(event, Release) and before.text("HoldReason") == reason
+    released = isinstance(event, Release) and before.text("HoldReason").startswith(reason)
     if released or isinstance(event, Queued | Running | Finished) or job.state in FINISHED:
         job.set(**{IN_DOUBT: None})
     elif job.state is State.IDLE or (job.state is State.HELD and not job.has_result):
-        if job.job.text("HoldReason") != reason:
-            job.mark_held(reason, HoldCode.USER)  # which no policy releases
+        if not (other := job.job.text("HoldReason")).startswith(reason):
+            both = f"{reason} It was held already: {other}" if other else reason
+            job.mark_held(both, HoldCode.USER)  # which no policy releases
         job.go(State.HELD)

@@ -106,6 +106,17 @@ async def test_a_job_in_doubt_runs_again_only_when_its_user_says(doubted, cause)
     assert (job.state, job.flag("InDoubt")) == (State.IDLE, False)
 
 
+async def test_a_held_job_in_doubt_still_says_why_it_was_held():
+    queue = Queue(Database(None))
+    queue.add(7, "a", {"QDate": 1_800_000_000}, [{}])
+    job = queue.apply(queue.get(JobId(7, 0)), events.Hold("wrong input", events.HoldCode.USER))
+    for _ in range(2):
+        job = queue.apply(job, events.Doubt())
+    assert job.text("HoldReason").endswith("release it. It was held already: wrong input")
+    job = queue.apply(job, events.Release("by its user"))
+    assert (job.state, job.flag("InDoubt")) == (State.IDLE, False)
+
+
 async def test_an_attempt_that_is_seen_alive_ends_the_doubt(doubted):
     queue, job = doubted
     job = queue.apply(job, events.Running("tag", runs=1))
