@@ -21,6 +21,7 @@ _REMEMBERED = 100_000
 _PLACEMENT = ("Iwd", "ShouldTransferFiles", "GridResource", "GridSite", "RemoteIwd")
 _ARRIVAL = ("TransferInput", "TransferInputRemaps", "PreserveRelativePaths")
 _WRITTEN = paths(WRITTEN)
+_NO_TILDE = "~ is not expanded here, so write $ENV(HOME)"
 _ELSEWHERE = re.compile(r"([\w.@-]+):(.*)")
 
 Check = Callable[[JobCommands, Ad], None]
@@ -36,6 +37,13 @@ def _local(ad: Ad, name: Any) -> str | None:
     if not name or name == "/dev/null" or "$$(" in name or _at_site(ad):
         return None
     return str(name) if name[0] == "/" else f"{ad['Iwd']}/{name}"
+
+
+def _mend(path: str, otherwise: str) -> str:
+    """What to do about a path that is not there, and that a shell might have found."""
+    if "/~/" in f"{path}/":
+        return _NO_TILDE
+    return "* is not expanded here, so name the files or their folder" if "*" in path else otherwise
 
 
 def _mode(path: str) -> int:
@@ -102,7 +110,8 @@ class FileChecks:
 
     def _initial_directory(self, job: JobCommands, ad: Ad) -> None:
         if not stat.S_ISDIR(self._mode(ad["Iwd"])):
-            raise job.error("initialdir", f"there is no folder {shown(ad['Iwd'])}; create it first")
+            mend = _mend(ad["Iwd"], "create it first")
+            raise job.error("initialdir", f"there is no folder {shown(ad['Iwd'])}; {mend}")
 
     @functools.cached_property
     def _sites(self) -> Collection[str]:
@@ -111,7 +120,11 @@ class FileChecks:
         return Config.read(Home.find().config).sites
 
     def _destinations(self, job: JobCommands, ad: Ad) -> None:
-        """`site:path`, as scp and `grid data copy` take it, would name a file on this computer."""
+        """`site:path`, as scp takes it, would name a file on this computer, and `~/path` a folder `~`."""
+        for name in (name for name in _WRITTEN if "~/" in f"{ad.get(name)}/"):
+            for path in paths_in(name, ad[name]):
+                if f"{path}/".startswith("~/") and ad.get("Transfer" + name, True) and not _at_site(ad):
+                    raise job.error(BY_NAME[name.lower()].command, f"{shown(path)}: {_NO_TILDE}")
         for name in (name for name in _WRITTEN if ":" in (ad.get(name) or "")):
             for path in paths_in(name, ad[name]):
                 parts = None if is_url(path) else _ELSEWHERE.match(path)
@@ -138,7 +151,7 @@ class FileChecks:
             return
         mend = "correct the path, or add 'transfer_executable = false' if the program is at the site"
         if not stat.S_ISREG(self._mode(path)):
-            raise job.error("executable", f"there is no file {shown(path)}; {mend}")
+            raise job.error("executable", f"there is no file {shown(path)}; {_mend(path, mend)}")
         line = self._first_line(path)
         if line is None:
             raise job.error("executable", f"cannot read {shown(path)}; change its permissions")
@@ -152,7 +165,8 @@ class FileChecks:
         mode = self._mode(path)
         if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
             commas = ", with commas between names" if command.endswith("_files") and " " in path else ""
-            raise job.error(command, f"there is no file {shown(path)}; create it or correct the path{commas}")
+            mend = _mend(path, f"create it or correct the path{commas}")
+            raise job.error(command, f"there is no file {shown(path)}; {mend}")
         if not self._allows(path, os.R_OK):
             raise job.error(command, f"cannot read {shown(path)}; change its permissions")
         return mode
@@ -220,7 +234,9 @@ class FileChecks:
         folder, _, name = path.rpartition("/")
         folder = folder or "/"
         if not stat.S_ISDIR(self._mode(folder)):
-            raise job.error(command, f"there is no folder {shown(folder)}; create it first")
+            raise job.error(
+                command, f"there is no folder {shown(folder)}; {_mend(folder, 'create it first')}"
+            )
         # One listing of the folder saves a stat for every job's output, but costs more than a few.
         many = self.expected > 100
         if not name or (self._entries(folder).get(name) if many else stat.S_ISDIR(self._mode(path))):

@@ -114,7 +114,7 @@ class Macros:
         self._fixed.clear()
 
     def override(self, name: str, text: str, place: SourceLine) -> None:
-        """Define a macro that later definitions do not replace."""
+        """Define a macro that neither later definitions nor the variables of `queue` replace."""
         key = name.lower()
         if earlier := self.overrides.get(key):
             text = self._with_earlier(key, text, earlier.text)
@@ -122,11 +122,19 @@ class Macros:
         self.definitions[key] = Definition(name, self._with_earlier(key, text, None), place)
 
     def refers_to(self, key: str) -> bool:
-        """Whether any definition so far has it as `$(key)`, or as a function's argument."""
+        """Whether any definition so far has it as `$(key)`, or as a function's argument.
+
+        One that is overridden counts too, so that an override does not change how a table is read.
+        """
         use = re.compile(rf"\$\w*\((?:[^()]*,)?\s*{re.escape(key)}\s*[):,]", re.IGNORECASE)
-        return any(use.search(definition.text) for definition in self.definitions.values())
+        texts = (*(definition.text for definition in self.definitions.values()), *self._in_file.values())
+        return any(map(use.search, texts))
 
     def start_job(self, counters: dict[str, str], items: Mapping[str, str]) -> None:
+        if self.overrides and (keys := self.overrides.keys() & items.keys()):
+            self._this_job, self.items = dict(counters), items  # what the overrides may build on
+            given = {key: self._with_earlier(key, self.overrides[key].text, items[key]) for key in keys}
+            items = {**items, **given}
         self._this_job, self.items = counters, items
 
     def forget(self) -> None:

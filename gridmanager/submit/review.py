@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 
-from gridmanager.attributes import BY_COMMAND, Universe
+from gridmanager.attributes import BY_COMMAND, BY_NAME, Universe
 
 from . import unhonoured
 from .errors import SourceLine
@@ -17,6 +17,12 @@ _IN_FAMILIES = ("require_gpus", "remote_initialdir")
 """Commands of ours whose names begin as those of a refused family do."""
 _READ_BY_THE_PROGRAM = {"arguments", "shell", "environment", "input", "transfer_input_files"}
 _ABSENT_ATTRIBUTES = re.compile(r"\b(MachineAttr\w+\d|LastMatchName\d+)\b", re.IGNORECASE)
+_AMOUNTS = ("amount", "kibibytes", "mebibytes", "seconds")
+_WORD = re.compile(r"[a-z_]\w*")
+_DEFINED_ELSEWHERE = re.compile(
+    r"undefined|true|false|(total|totalslot|detected)?(cpus|memory|disk|gpus)(usage)?|(image|residentset)size"
+)
+"""The language's own words, a slot's sizes, and what is measured of a job."""
 
 
 def check_commands(job: JobCommands) -> None:
@@ -33,6 +39,9 @@ def check_commands(job: JobCommands) -> None:
         ):
             charged = key in ("accounting_group", "project_name")
             job.warn(key, "has no effect here" + "; a site charges 'batch_project'" * charged)
+    for row in job.given:
+        if row.syntax in _AMOUNTS and not job.is_partial:
+            _check_amount(job, row.command)
     if job["universe"] == Universe.PARALLEL and job["machine_count"] != 1:
         for key in macros.definitions.keys() & _READ_BY_THE_PROGRAM:
             if "$(node)" in macros.definitions[key].text.lower():
@@ -41,6 +50,17 @@ def check_commands(job: JobCommands) -> None:
     if found := _ABSENT_ATTRIBUTES.search(str(job["requirements"])):
         mend = "to stay off the last machine, write 'Machine =!= LastRemoteHost'"
         raise job.error("requirements", f"{found[0]} is never set; {mend}")
+
+
+def _check_amount(job: JobCommands, command: str) -> None:
+    """A lone word is an expression. If it names no attribute, the job would run as if it asked nothing."""
+    word = job.text(job.definition(command).name.lower())
+    if not _WORD.fullmatch(key := word.lower()) or job.has(f"my.{key}") or key in BY_NAME:
+        return
+    if job.has(key):
+        raise job.error(command, f"{word} is a macro, and not an attribute; write $({word})")
+    if not _DEFINED_ELSEWHERE.fullmatch(key):
+        raise job.error(command, f"'{word}' is not a number; for an attribute of that name, write MY.{word}")
 
 
 def check_leftovers(
@@ -52,7 +72,7 @@ def check_leftovers(
 ) -> None:
     """After the last job. `lines` has all the text, and `variables` are those of the `queue` statements."""
     unused = {key: given for key, given in macros.definitions.items() if key not in macros.used}
-    mentioned = _mentioned(lines) if unused or macros.undefined else set()
+    mentioned = macros_in(lines) if unused or macros.undefined else set()
     spare = [key for key in (*unused, *variables) if key not in mentioned and key not in BY_COMMAND]
     for name in sorted(macros.undefined):
         if close := difflib.get_close_matches(name.lower(), [*spare, *macros.built_in], 1, 0.82):
@@ -87,7 +107,7 @@ def is_setting(key: str) -> bool:
     return key in BY_COMMAND or key.startswith(("my.", "request_")) or key in unhonoured.REFUSED
 
 
-def _mentioned(lines: Iterable[str]) -> set[str]:
+def macros_in(lines: Iterable[str]) -> set[str]:
     """The names that may be macros' anywhere in the text, even in a branch that was not taken."""
     text = "\n".join(line for line in lines if not line.lstrip().startswith("#"))
     return {

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from gridmanager.attributes import BY_COMMAND, INHERITED, OVERRIDES
+from gridmanager.attributes import BY_COMMAND, BY_NAME, INHERITED, OVERRIDES
 from gridmanager.errors import Invalid
 
 from .assignments import attributes, is_command
 from .description import COMMAND_LINE, Description, split_assignment
 from .job import Ad
+from .review import macros_in
 
 
 def revise(
@@ -56,9 +58,24 @@ def _as_in_a_file(word: str, description: Description) -> str:
     if name.lower() not in BY_COMMAND and any(map(use.search, description.lines())):
         return word
     try:
-        return word if is_command(name) else f"MY.{name}={value}"
+        if is_command(name):
+            return word
     except Invalid as error:
         raise COMMAND_LINE.error(error) from None
+    if macro := _misspelt_macro(name.lower(), list(description.lines())):
+        raise COMMAND_LINE.error(
+            f"{name}: the submit file has no such macro; did you mean '{macro}'? "
+            f"To set an attribute, write +{name}"
+        )
+    return f"MY.{name}={value}"
+
+
+def _misspelt_macro(key: str, lines: list[str]) -> str | None:
+    """The macro that a name resembles, unless it is a known attribute or one that the file sets."""
+    setting = re.compile(rf"\s*(\+|my\.){re.escape(key)}\s*=", re.IGNORECASE)
+    if key in BY_NAME or any(map(setting.match, lines)):
+        return None
+    return next(iter(difflib.get_close_matches(key, macros_in(lines), 1, 0.8)), None)
 
 
 def _outlasting(earlier: Sequence[str], words: Sequence[str]) -> list[str]:

@@ -138,3 +138,29 @@ def test_a_mistake_is_refused(folder, word, phrase):
 def test_with_no_description_nothing_can_be_built_on():
     with pytest.raises(SubmitError, match="has no submit file"):
         revise(None, 7, {0: {}}, ["arguments=$(arguments) -v"], False)
+
+
+@pytest.mark.parametrize(
+    ("used", "word", "expected"),
+    [
+        ("$(file) $(rate)", "rate=7", ["a.txt 7", "'b c.txt' 7"]),
+        ("$(file) $(rate)", "rate=$(rate)0", ["a.txt 10", "'b c.txt' 20"]),
+        ("$(file) $(rate)", "file=$Fn(file).bak", ["a.bak 1", "'b c.bak' 2"]),
+        ("$(file) $(rate)", "arguments=--help", ["--help", "--help"]),
+    ],
+)
+def test_an_override_wins_over_a_table_and_leaves_its_rows(folder, used, word, expected):
+    (folder / "t.csv").write_text("file,rate\na.txt,1\nb c.txt,2\n")
+    (folder / "job.sub").write_text(f"executable = /bin/echo\narguments = {used}\nqueue from t.csv\n")
+    ads = whole(description := Description.read("job.sub"))
+    assert [ad["Arguments"] for ad in edited(description.record(), ads, [0, 1], [word])] == expected
+    assert [ad["Arguments"] for ad in whole(Description.read("job.sub", [word]))] == expected
+
+
+def test_a_misspelt_macro_does_not_pass_for_an_attribute(folder):
+    text = "executable = /bin/echo\narguments = $(learning_rate)\n+LearningRate = 1\nlearning_rate = 1\nqueue"
+    (folder / "job.sub").write_text(text)
+    ads = whole(description := Description.read("job.sub"))
+    with pytest.raises(SubmitError, match="did you mean 'learning_rate'"):
+        edited(description.record(), ads, [0], ["lerning_rate=2"])
+    assert edited(description.record(), ads, [0], ["LearningRate=2"])[0]["LearningRate"] == 2
