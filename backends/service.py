@@ -16,6 +16,7 @@ from backends.batch.tracker import Tracker
 from backends.dialects import DIALECTS, load
 from backends.dialects.backlog import WithBacklog
 from backends.dialects.base import Dialect
+from backends.dialects.process import Processes
 from backends.errors import checked_settings
 from backends.files.claim import Claim
 from backends.files.folder import Folder
@@ -29,6 +30,7 @@ from backends.following import start_vital, wait_at_most
 from backends.runner.statefile import StateFile
 from backends.shell import probe
 from backends.shell.connection import SiteConnection
+from backends.shell.environment import LoginEnvironment
 from backends.shell.login import InteractiveLogin
 from backends.transports import transport_for
 from gahp.messages import (
@@ -107,7 +109,7 @@ class _BatchService:
         os.environ.update(site["environment"])
         profile = probe.profile_for(DIALECTS.get(site["batch"] or ""), site["setup"])
         self.connection = SiteConnection(transport_for(site), profile)
-        self._settings = site["settings"]
+        self._settings, self._remote = site["settings"], bool(site["host"])
         self._claim = Claim(site["history"]) if "history" in site else None
         self._folder = Folder(self.connection, site["folder"], site["generation"], self._claim)
         self.marks = self._folder.marks
@@ -146,6 +148,7 @@ class _BatchService:
         facts = self._machine | await probe.describe_scheduler(self.connection, self.batch.dialect)
         if thorough:
             await self.batch.tracker.fence()
+            await probe.check_execution(self.connection, self._folder.word)
         return facts
 
     async def ping(self) -> None:
@@ -234,7 +237,10 @@ class _BatchService:
         kind = DIALECTS[name]
         settings = checked_settings(name, self._settings, {"grace": kind.grace, **kind.defaults}, zero=True)
         grace, dialect = settings.pop("grace"), kind(settings)
-        site = ShellSite(self._folder, cast(Dialect, WithBacklog(dialect, self._folder.word)), self._store)
+        login = LoginEnvironment(self.connection) if self._remote or name != Processes.name else None
+        site = ShellSite(
+            self._folder, cast(Dialect, WithBacklog(dialect, self._folder.word)), self._store, login
+        )
         tracker = Tracker(site, grace, attempts)
         start_vital(tracker.run())
         fetcher = OutputFetcher(self._folder, self._progress, grace)

@@ -219,6 +219,8 @@ gm_not_executed() {
     127) set -- "it, or the interpreter on its #! line, was not found" ;;
     *) set -- "it is not executable, or was built for another kind of machine" ;;
     esac
+    [ -x "$_gm_path" ] || [ -z "$(command -p find "$_gm_path" -prune -type f -perm -111 -o -prune -type f \\
+        -perm -100 -user "$(command -p id -u)" 2>/dev/null)" ] || set -- "its file system is mounted noexec"
     printf '%s: %s\\n' "$_gm_program" "$1" >"$_gm_run/log"
     command -p rm "$_gm_run/started"
 }"""

@@ -156,6 +156,8 @@ class Starter:
         node = {name: f"{self.work}.credentials/{name}" for name in self.order.get("credentials", ())}
         if self.gpus or plan.NODE_VARIABLE in inherited:
             node[plan.NODE_VARIABLE] = ",".join(self.gpus)
+        if inherited.get("SLURM_JOB_NUM_NODES") == "1":  # MPI launchers count their slots by it
+            node["SLURM_TASKS_PER_NODE"] = str(self.launch["request"]["cpus"])
         self.step, process = step, None
         with _on_node():
             if not self._run and plan.is_plain(self.launch):

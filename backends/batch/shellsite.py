@@ -16,6 +16,7 @@ from backends.files.folder import Archive, Folder
 from backends.files.store import SiteStore
 from backends.runner import jobfile
 from backends.runner.statefile import StateFile
+from backends.shell.environment import LoginEnvironment
 from gahp.server import Failure
 from glidein.plan import Launch
 from glidein.status import Cause, summary
@@ -36,11 +37,14 @@ def _kind(request: Request) -> Hashable:
 
 
 class ShellSite:
-    def __init__(self, folder: Folder, dialect: Dialect, store: SiteStore) -> None:
+    def __init__(
+        self, folder: Folder, dialect: Dialect, store: SiteStore, login: LoginEnvironment | None = None
+    ) -> None:
         self.dialect = dialect
         self.store = store
         self.credentials = CredentialFolder(folder)
         self._folder = folder
+        self._login = login
         self._forms: dict[Hashable, str] = {}
         """The form that the site takes for each kind of request, once it has refused another."""
 
@@ -69,7 +73,11 @@ class ShellSite:
         except ValueError as error:
             raise NotSubmitted(Cause.REFUSED, str(error)) from None
         archive = Archive()
-        for file, content in jobfile.submission_files(launches).items():
+        files = jobfile.submission_files(launches)
+        if self._login and not submission.request.parked:
+            files |= await self._login.files()
+            command = self._login.around(command)
+        for file, content in files.items():
             archive.add(f"submission/{file}", content)
         script = jobfile.batch_script(submission, tags, self.dialect)
         archive.add("submission/script", os.fsencode(script), 0o700)
@@ -95,7 +103,10 @@ class ShellSite:
         trials = dict(self.dialect.trials(submission))
 
         async def passes(trial: str) -> bool:
-            return (await self._folder.run(trial)).status == 0
+            # It needs the environment as the submit command did, for SBATCH_ACCOUNT and the like.
+            setting = (await self._login.files()).get("environment", b"") if self._login else b""
+            command = f'cd submissions/{name} && {{ eval "$(cat)"; {trial}; }}'
+            return (await self._folder.run(command, setting)).status == 0
 
         if len(trials) < 2 or await passes(trials.pop(submission.form)):  # then the form was not at fault
             return False

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import re
 import shlex
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from backends.dialects import sbatch
 from backends.dialects.base import (
     Ending,
     Entry,
@@ -35,22 +35,27 @@ _ENDED: dict[str, Ending | None] = {
     "NODE_FAIL": Ending.EVICTED,
     "BOOT_FAIL": Ending.EVICTED,
 }
-# Slurm accepts these requests and then leaves them pending for ever. InvalidAccount is not among them:
-# sbatch refuses a wrong account, and a controller without accounting can show it for jobs that then run.
-_HOPELESS = re.compile(
-    r"Partition(Time|Node)Limit|PartitionConfig|InvalidQOS|(QOS|Account)NotAllowed|BadConstraints"
-    r"|(QOS|Assoc)Max\w*Per(Job|Node)(Limit)?|QOSMin\w+|MaxMemPerLimit|DependencyNeverSatisfied"
-    r"|JobHoldMaxRequeue"
+# Slurm has given up on a job that is pending for one of these reasons.
+_GIVEN_UP = re.compile("DependencyNeverSatisfied|JobHoldMaxRequeue")
+# The job breaks a rule of one partition or QOS. If it names several, the reason may be that of any of them.
+# InvalidAccount and InvalidQOS are not here: sbatch refuses a wrong name, so they show accounting trouble.
+_FORBIDDEN = re.compile(
+    r"PartitionTimeLimit|(QOS|Account)NotAllowed|BadConstraints|MaxMemPerLimit"
+    r"|(QOS|Assoc)Max\w*Per(Job|Node)(Limit)?|QOSMin\w+"
 )
+# The job is too large for its partition, or only for those of its nodes that are not down or drained.
+_TOO_LARGE = re.compile("PartitionNodeLimit|PartitionConfig")
 # Held through a node's fault, so the same request may well run.
 _BAD_LAUNCH = re.compile("launch.failed.requeued.held")
 # One message serves all of a site's policies. The line before it names the one that was broken.
 _POLICY = re.compile(r"error: ((?:QOS|Assoc|Max)[A-Z]\w+)\s*$", re.M)
-# These would make other tasks than ours, make none, or keep sbatch from returning.
-_OURS = re.compile(r"--(array|wrap|wait|test-only)(=.*)?|-a.*|-W", re.S)
-_EXCLUDE = re.compile(r"(?:^|\0)(?:--exclude[=\0]|-x\0?)([^\0]+)")
 _ID = re.compile(r"^(?:(\d+)(?:;([\w.-]+))?|Submitted batch job (\d+)(?: on cluster ([\w.-]+))?)\s*$", re.M)
-_ROW = re.compile(r"^gm\|(\d+(?:_\d+)?)\|([^|]*)\|([^|]*)\|(.*?)(?:\|from\|(.*))?$")
+_ROW = re.compile(r"^gm\|(\d+(?:_\d+)?)\|([^|]*)\|([^|]*)\|(?:asks ([^|]*)\|)?(.*?)(?:\|from\|(.*))?$", re.A)
+_ASKS = re.compile(r"(\S+) (\S*) (\d{1,9})\S* (\d{1,9})", re.A)
+_NODE = re.compile(r"^node\|([^|]+)\|([^|]+)\|\d+/(\d{1,9})/\d+/(\d{1,9})\|(\d{1,12})\+?\|(.*)$", re.M)
+_PARTITION = re.compile(
+    r"^partition\|([^|]+)\|\d+(?:-(\d{1,9})|-infinite)?\|(\d{1,9})\|\d+/\d+/\d+/(\d{1,9})$", re.M
+)
 
 
 class Slurm(PatternDialect):
@@ -61,7 +66,7 @@ class Slurm(PatternDialect):
     task_id = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
     task_number = "${SLURM_ARRAY_TASK_ID:-1}"
     # The SQUEUE_ and SCANCEL_ variables would filter what we see and cancel.
-    job_variables = JOB_VARIABLES[name]
+    job_variables = (*JOB_VARIABLES[name], "SBATCH_ARRAY_INX", "SBATCH_WAIT")
     kept_variables = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
     busy = (
         "job submit limit, user's size|temporarily unable to accept|job queue full|MaxJobCount"
@@ -73,6 +78,17 @@ class Slurm(PatternDialect):
         "|message (send|receive) failure|rate limit|quiesce|header lengths|error writing script"
         "|not connected|broken pipe|insane message"
     )
+    array = "invalid job array specification"
+    closed = "partition not available|partition in DOWN state|configuration not available now"
+    invalid = (
+        "invalid (partition|account|qos|wckey|license|feature|preferred|generic|gres|trackable|node name)"
+        "|invalid (time|extra|mcs|numeric|--)|invalid .*specification"
+        "|(specification|reservation|limit|request) (is )?invalid|no partition specified"
+        "|(not|than) permitted|(permission|access) denied|not in this partition|dependency problem"
+        "|node configuration is not available|can not be satisfied|memory required by task"
+        "|duplicate generic|option unsupported|needs to be provided|too long|mutually exclusive"
+        "|(unrecognized|invalid) option|is ambiguous|(requires|allow) an argument"
+    )
     endings = (
         ("(?i)oom.kill|exceeded (job |virtual )?memory limit", Ending.MEMORY_LIMIT),
         ("DUE TO TIME LIMIT", Ending.TIME_LIMIT),
@@ -83,46 +99,45 @@ class Slurm(PatternDialect):
     @property
     def max_array(self) -> int:
         # Task numbers must stay below MaxArraySize, and ours start at 1.
-        return max(min(int(self.facts.get("MaxArraySize", 1001)) - 1, 1000), 1)
+        size, tasks = int(self.facts.get("MaxArraySize", 1001)), int(self.facts.get("MaxArrayTasks", 1000))
+        return max(min(size - 1, tasks, 1000), 1)
 
     def submit(self, submission: Submission) -> str:
-        request = submission.request
-        if option := next(filter(_OURS.fullmatch, request.options), None):
-            raise ValueError(f"sbatch cannot be given {option}; remove it from batch_extra_submit_args")
-        wanted = {
-            "nodes": request.nodes,
-            "ntasks-per-node": 1 if request.nodes > 1 else None,
-            "cpus-per-task": request.cpus,
-            "mem": request.memory_mb and f"{request.memory_mb}M",
-            "gres": ",".join([f"gpu={request.gpus}"] * bool(request.gpus) + [*request.resources]).replace(
-                "=", ":"
-            ),
-            "time": request.seconds and math.ceil(request.seconds / 60),
-            "partition": request.queue,
-            "account": request.project,
-        }
-        # sbatch refuses two ways of asking for memory, and the user's own way should win.
-        if any(option.startswith("--mem-per-") for option in request.options):
-            del wanted["mem"]
         array = submission.count > 1
         log = submission.folder.replace("%", "%%") + ("/%a.log" if array else "/1.log")
         if "\\" in log:  # Slurm drops a backslash, and then expands nothing
             log = "/dev/null"
-        words = ["sbatch", f"--job-name={submission.name}"]
-        words += [f"--{option}={value}" for option, value in wanted.items() if value]
-        words += [*request.options, *self._nodes(request)]
-        words += ["--parsable", f"--output={log}", f"--error={log}", "--open-mode=truncate"]
-        words += [f"--array=1-{submission.count}"] * array
-        return shlex.join([*words, f"{submission.folder}/script"])  # --chdir would move a relative one
+        words = ["--parsable", f"--output={log}", f"--error={log}", "--open-mode=truncate"]
+        return self._sbatch(submission, *words, *[f"--array=1-{submission.count}"] * array)
 
-    def _nodes(self, request: Request) -> list[str]:
-        """sbatch heeds the last --exclude, so ours repeats the user's. --nodelist means all that it names."""
-        known = (name for group in self.facts.get("NodeGroups", ()) for name in group["Names"].split(","))
-        theirs = _EXCLUDE.findall("\0".join(request.options))
-        if len(request.only) == request.nodes:
-            return [f"--nodelist={_host_list(request.only)}"]
-        others = sorted(set(known).difference(request.only)) if request.only else request.avoid
-        return [f"--exclude={','.join([*theirs, _host_list(others)])}"] if others else []
+    def trials(self, submission: Submission) -> Mapping[str, str]:
+        """Memory goes unsaid only where no amount is accepted, as on nodes that have no RealMemory."""
+        request = submission.request
+        if not sbatch.words_memory(request):
+            return {}
+
+        def trial(form: str, request: Request = request) -> str:
+            return self._sbatch(replace(submission, request=request, form=form), "--test-only")
+
+        forms = ("", sbatch.PER_CPU)
+        none_will_do = [f"! {trial(form, replace(request, memory_mb=2 * request.cpus))}" for form in forms]
+        unsaid = " && ".join([*none_will_do, trial(sbatch.NO_MEMORY)])
+        return {form: trial(form) for form in forms} | {sbatch.NO_MEMORY: unsaid}
+
+    def _sbatch(self, submission: Submission, *words: str) -> str:
+        known = [name for group in self.facts.get("NodeGroups", ()) for name in group["Names"].split(",")]
+        options = sbatch.options(submission.request, submission.form, known)
+        script = f"{submission.folder}/script"  # --chdir would move a relative one
+        return shlex.join(["sbatch", f"--job-name={submission.name}", *options, *words, script])
+
+    def preamble(self, request: Request) -> str:
+        # After --export=NONE, which sites also set through SBATCH_EXPORT, srun would pass on not even PATH.
+        lines = ['[ -z "$SLURM_EXPORT_ENV" ] || export SLURM_EXPORT_ENV=ALL']
+        if request.cpus > 1 and not sbatch.lays_out_tasks(request):
+            # The cores belong to one task, as threads need. MPI launchers count slots by this variable.
+            slots = f"{request.cpus}(x{request.nodes})" if request.nodes > 1 else str(request.cpus)
+            lines.append(f"export SLURM_TASKS_PER_NODE={shlex.quote(slots)}")
+        return "\n".join(lines)
 
     def parse_submit(self, output: str, count: int) -> list[str] | None:
         if not (found := _ID.findall(output)):
@@ -138,7 +153,7 @@ class Slurm(PatternDialect):
 
     def query(self, ids: Collection[str]) -> str:
         squeue = 'squeue --noheader --all --array --states=all --sort=i -u "$(id -un)"'
-        squeue += " -o 'gm|%i|%T|%r|%j|from|%o'"
+        squeue += " -o 'gm|%i|%T|%r|asks %P %q %D %C|%j|from|%o'"
         commands = [squeue]
         for cluster in sorted({name for id in ids if (name := id.partition(";")[2])}):
             commands.append(f"echo {shlex.quote(f'on|{cluster}')} && {squeue} -M {shlex.quote(cluster)}")
@@ -150,7 +165,7 @@ class Slurm(PatternDialect):
             if line.startswith("on|"):
                 suffix = ";" + line[3:]
             elif row := _ROW.match(line):
-                id, state, reason, name, script = row.groups("")
+                id, state, reason, asks, name, script = row.groups("")
                 if (state, reason) == ("FAILED", "BadConstraints"):
                     continue  # Slurm lists some requests that sbatch refused, and these were never jobs
                 reason = "" if reason == "None" else reason
@@ -160,11 +175,22 @@ class Slurm(PatternDialect):
                 elif state in _PENDING and _BAD_LAUNCH.fullmatch(reason):
                     phase, ending = Phase.STUCK, Ending.EVICTED
                 elif state in _PENDING:
-                    phase = Phase.STUCK if _HOPELESS.fullmatch(reason) else Phase.PENDING
+                    phase = Phase.STUCK if self._can_never_start(reason, asks) else Phase.PENDING
                 else:
                     phase = Phase.RUNNING
                 entries.append(Entry(id + suffix, name, phase, state, reason, ending, script))
         return sorted(entries, key=lambda entry: [int(n) for n in entry.id.partition(";")[0].split("_")])
+
+    def _can_never_start(self, reason: str, asks: str) -> bool:
+        if _GIVEN_UP.fullmatch(reason):
+            return True
+        if not (asked := _ASKS.fullmatch(asks)):
+            return False
+        partitions, nodes, cpus = asked[1].split(","), int(asked[3]), int(asked[4])
+        if _TOO_LARGE.fullmatch(reason):
+            sizes = self.facts.get("QueueSizes", ())
+            return {s["Name"] for s in sizes if nodes > s["Nodes"] or cpus > s["Cpus"]}.issuperset(partitions)
+        return bool(_FORBIDDEN.fullmatch(reason)) and len(partitions) == 1 and "," not in asked[2]
 
     def cancel(self, ids: Sequence[str]) -> str:
         clusters = defaultdict(list)
@@ -179,7 +205,8 @@ class Slurm(PatternDialect):
     def describe(self) -> str:
         return (
             "sinfo --version && sinfo --noheader --Node -o 'node|%N|%P|%C|%m|%G' && "
-            "{ scontrol show config | grep '^MaxArraySize'; true; }"
+            "sinfo --noheader --all -o 'partition|%R|%s|%D|%C' && "
+            "{ scontrol show config | grep -E '^(MaxArraySize|SchedulerParameters)'; true; }"
         )
 
     def parse_describe(self, output: str) -> dict[str, Any]:
@@ -188,28 +215,27 @@ class Slurm(PatternDialect):
             facts["BatchVersion"] = version[1]
         if size := re.search(r"^MaxArraySize\s*=\s*(\d{1,9})", output, re.M):
             facts["MaxArraySize"] = int(size[1])
+        if tasks := re.search(r"^SchedulerParameters.*\bmax_array_tasks=(\d{1,9})", output, re.M | re.I):
+            facts["MaxArrayTasks"] = int(tasks[1])
         nodes = {}
         queues: dict[str, None] = {}
-        row = r"^node\|([^|]+)\|([^|]+)\|\d+/(\d{1,9})/\d+/(\d{1,9})\|(\d{1,12})\+?\|(.*)$"
-        for node, queue, idle, cpus, memory, gres in re.findall(row, output, re.M):
+        for node, queue, idle, cpus, memory, gres in _NODE.findall(output):
             gpus = sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d{1,9})", gres)))
             nodes[node] = (int(cpus), int(idle), int(memory), gpus)
             queues[queue.rstrip("*")] = None
             if queue.endswith("*"):
                 facts["DefaultQueue"] = queue.rstrip("*")
-        return facts | ({"Queues": list(queues)} if queues else {}) | capacity(nodes)
+        sizes = [
+            {"Name": name, "Nodes": min(int(most or count), int(count)), "Cpus": int(cpus)}
+            for name, most, count, cpus in _PARTITION.findall(output)
+        ]
+        hidden = [size["Name"] for size in sizes if size["Name"] not in queues]
+        lists = {"Queues": list(queues), "HiddenQueues": hidden, "QueueSizes": sizes}
+        facts |= {name: values for name, values in lists.items() if values} | capacity(nodes)
+        for described in (facts, *facts.get("NodeGroups", ())):
+            if described.get("Memory") == 1:  # the default of RealMemory, which says nothing
+                del described["Memory"]
+        return facts
 
     def claimant(self, task_id: str, submitted: str) -> str:
         return task_id + "".join(submitted.partition(";")[1:])
-
-
-def _host_list(names: Collection[str]) -> str:
-    """As in `n[01-40],gpu7`, since one argument cannot hold the names of a large cluster."""
-    parts = sorted((name.rstrip("0123456789"), len(name), name) for name in names)
-    runs: list[str] = []
-    for (stem, _), alike in itertools.groupby(parts, lambda part: part[:2]):
-        numbers = [name.removeprefix(stem) for _, _, name in alike]
-        for _, run in itertools.groupby(enumerate(numbers), lambda each: int(each[1] or 0) - each[0]):
-            first, *rest = (number for _, number in run)
-            runs.append(f"{stem}[{first}-{rest[-1]}]" if rest else stem + first)
-    return ",".join(runs)

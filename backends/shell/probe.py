@@ -76,6 +76,18 @@ async def describe_folder(connection: SiteConnection, word: str) -> dict[str, An
     return {"Disk": int(free[1])} if (free := re.search(r" (\d{1,18}) +\d+% ", text)) else {}
 
 
+async def check_execution(connection: SiteConnection, word: str) -> None:
+    """Raises Failure if programs cannot run from the queue's folder, which is where jobs' are put."""
+    trial = "f=tmp/trial.$$; echo '#!/bin/sh' >$f && chmod u+x $f && { ./$f || df -P .; }; rm -f $f"
+    if mount := re.search(
+        r" \d+% +(/.*)$", (await connection.run(f"cd {word} && {{ {trial}; }}")).text, re.M
+    ):
+        raise Failure(
+            f"no program can run in its workdir, because {summary(mount[1])} is mounted noexec; "
+            "choose a `workdir` on another file system"
+        )
+
+
 async def describe_scheduler(connection: SiteConnection, dialect: Dialect) -> dict[str, Any]:
     reply = await connection.run(dialect.describe(), seconds=120)
     dialect.facts = dialect.parse_describe(reply.checked(f"ask {dialect.name} for its queues").text)

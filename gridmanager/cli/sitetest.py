@@ -17,6 +17,10 @@ from gridmanager.submit import command_ad
 
 _REACH = "log in and write in the site's folder"
 _SHOWN = ("GridState", "GridJobId", "GridJobStatus", "GridMessage", "HoldReason", "ExitCode", "NumJobStarts")
+_AT_REST = ("completed", "failed", "removed", "held")
+_LOOK_SECONDS = 2
+_DECLINES = 2
+"""After so many refusals the site's words are shown, though the manager would try for longer."""
 _AWKWARD = "two  words, 'single' \"double\" $HOME `id` \\ ;\nsecond line é"
 _SCRIPT = """#!/bin/sh
 case $1 in
@@ -101,8 +105,12 @@ class SiteTest:
             self._client.wait([str(cluster)], 30)
 
     def _check(self, name: str, id: str, holds: Callable[[dict[str, Any]], object]) -> None:
-        self._client.wait([id], max(self._deadline - time.monotonic(), 0))
-        (ad,) = self._client.jobs([id], scope="all")
+        while True:
+            (ad,) = self._client.jobs([id], scope="all")
+            left = self._deadline - time.monotonic()
+            if left <= 0 or ad["GridState"] in _AT_REST or ad.get("NumDeclines", 0) >= _DECLINES:
+                break
+            self._client.wait([id], min(left, _LOOK_SECONDS))
         self._note(
             name, None if holds(ad) else ", ".join(f"{key} = {ad[key]}" for key in _SHOWN if key in ad)
         )

@@ -99,7 +99,7 @@ def _send(job: Draft, event: Staged) -> None:
 
 
 def _progress(job: Draft, event: Queued | Running) -> None:
-    job.set(GridJobStatus=event.detail or None)
+    job.set(GridJobStatus=event.detail or None, NumDeclines=None)
     if isinstance(event, Queued):
         job.log_eviction("the scheduler requeued it")
     job.go(State.RUNNING if isinstance(event, Running) else State.QUEUED)

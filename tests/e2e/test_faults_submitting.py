@@ -179,7 +179,7 @@ def test_a_manager_inside_an_allocation_passes_none_of_it_on(grid, cluster):
 @REAL
 def test_options_that_rename_the_job_do_not_lose_it(regular, cluster, jobs):
     """Not even when the id is lost too, and the name was the way to find the job."""
-    options = {"slurm": "-J mine -D /tmp -o /dev/null", "sge": "-N mine"}[cluster.dialect]
+    options = {"slurm": "-J mine -D /tmp", "sge": "-N mine"}[cluster.dialect]
     options = f"batch_extra_submit_args = {options}"
     removed = jobs.submit("sleep 300", options)
     jobs.await_starts(removed)

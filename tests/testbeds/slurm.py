@@ -10,30 +10,52 @@ import time
 from tests.processes import folder_of
 
 from .batch import Batch
-from .machine import find_program, make_folder, wait_until, write_file
+from .machine import PREFIX, Missing, find_program, make_folder, wait_until, write_file
 
 COMMANDS = ("sacct", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 ROLL_CALL_SECONDS = 8
+NEWER = PREFIX / "slurm/usr"
 
 
 class Slurm(Batch):
-    """Nodes `node1`... with `cpus` each. `config` holds slurm.conf lines, which override the defaults."""
+    """Nodes `node1`... with `cpus` each. `config` holds slurm.conf lines, which override the defaults.
+
+    `node_config` adds to each node's line in turn, and `files` go beside slurm.conf. It is Debian 12's Slurm,
+    or with `newer` Debian 13's.
+    """
 
     dialect = "slurm"
     queue = "main"
 
-    def __init__(self, config="", *, cpus=16, min_job_age=300, nodes=1):
+    def __init__(
+        self, config="", *, cpus=16, min_job_age=300, nodes=1, node_config=(), files=(), newer=False
+    ):
         self._daemons = {name: find_program(name, "Slurm") for name in ("munged", "slurmctld", "slurmd")}
         programs = {name: find_program(name, "Slurm") for name in COMMANDS}
+        self._node_prefix = []
+        if newer:
+            programs = {name: find_program(str(NEWER / "bin" / name), "Slurm 24.11") for name in COMMANDS}
+            if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
+                raise Missing("a second Slurm needs root, for a mount namespace")
+            # The path of slurmstepd is compiled in.
+            mount = f'mount --bind {NEWER}/sbin/slurmstepd-wlm /usr/sbin/slurmstepd && exec "$@"'
+            self._node_prefix = ["unshare", "--mount", "sh", "-c", mount, "sh"]
+            config += f"\nPluginDir={next(NEWER.glob('lib/*/slurm-wlm'))}"
+            files = {"cgroup.conf": "CgroupPlugin=disabled\n", **dict(files)}
         super().__init__()
+        for name in ("slurmctld", "slurmd") if newer else ():  # each tells what it is by its name
+            self._daemons[name] = self.folder / name
+            self._daemons[name].symlink_to(NEWER / f"sbin/{name}-wlm")
         self.programs = programs
         self.nodes = [f"node{number + 1}" for number in range(nodes)]
         self.environment = {"SLURM_CONF": str(self.folder / "slurm.conf")}
         self._controller = None
         self._roll_called = 0.0
-        self._configure(config, cpus, min_job_age)
+        self._configure(config, cpus, min_job_age, dict(zip(self.nodes, node_config, strict=False)))
+        for name, text in dict(files).items():
+            write_file(self.folder / name, text)
 
-    def _configure(self, config, cpus, min_job_age):
+    def _configure(self, config, cpus, min_job_age, node_config):
         ports, folder = self.reserve_ports(), self.folder
         host = socket.gethostname().split(".")[0]
         defaults = {
@@ -66,7 +88,8 @@ class Slurm(Batch):
         given = {line.partition("=")[0].strip().lower() for line in config.splitlines()}
         lines = [f"{key}={value}" for key, value in defaults.items() if key.lower() not in given]
         lines += [
-            f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={port} CPUs={cpus} RealMemory=16000"
+            f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={port} CPUs={cpus} "
+            + node_config.get(node, "RealMemory=16000")
             for node, port in zip(self.nodes, ports[1:], strict=False)
         ]
         lines.append(f"PartitionName={self.queue} Nodes=ALL Default=YES MaxTime=INFINITE State=UP")
@@ -83,7 +106,9 @@ class Slurm(Batch):
         self.start_controller()
         for node in self.nodes:
             make_folder(self.folder / f"spool-{node}")
-            self.spawn(node, [self._daemons["slurmd"], "-D", "-N", node], self.environment)
+            self.spawn(
+                node, [*self._node_prefix, self._daemons["slurmd"], "-D", "-N", node], self.environment
+            )
         wait_until(lambda: self.run("sinfo", "-h", "-o", "%t").stdout.split() == ["idle"], "idle Slurm nodes")
 
     def start_controller(self):

@@ -15,8 +15,12 @@ def words(count=1, **request):
     return shlex.split(Slurm().submit(Submission("g1", "/work", count, Request(**request))))
 
 
-def entry(state, reason="None"):
-    [entry] = Slurm().parse_query(f"gm|7|{state}|{reason}|g1\n")
+def entry(state, reason="None", asks="main normal 1 1"):
+    dialect = Slurm()
+    dialect.facts = dialect.parse_describe(
+        "partition|main|1-2|9|0/72/0/72\npartition|big|1-infinite|4|0/0/64/64"
+    )
+    [entry] = dialect.parse_query(f"gm|7|{state}|{reason}|asks {asks}|g1\n")
     return entry
 
 
@@ -30,6 +34,32 @@ def test_a_full_request():
 
 def test_the_users_own_way_to_ask_for_memory_wins():
     assert "--mem=500M" not in words(memory_mb=500, options=("--mem-per-cpu=1G",))
+
+
+@pytest.mark.parametrize(
+    ("options", "gres"),
+    [
+        ("--gpus=a100:1", None),
+        ("-G 1", None),
+        ("--gpus-per-node 1", None),
+        ("--tres-per-task=gres/gpu=1", None),
+        ("--gres gpu:a100:1", None),
+        ("--gres=scratch:5", "--gres=scratch:5,gpu:2"),
+        ("--gres-flags=enforce-binding", "--gres=gpu:2"),
+    ],
+)
+def test_the_users_own_way_to_ask_for_gpus_wins(options, gres):
+    assert (
+        next((word for word in words(gpus=2, options=tuple(options.split())) if "gpu:2" in word), None)
+        == gres
+    )
+
+
+@pytest.mark.parametrize("option", ["-o", "-elog", "--output=log", "--error", "--out=log"])
+def test_options_that_would_get_no_stream_are_refused(option):
+    with pytest.raises(ValueError, match="`output` and `error`"):
+        words(options=(option,))
+    assert words(options=("--overcommit", "-O", "--exclusive", "--export=NONE"))
 
 
 @pytest.mark.parametrize("option", ["--array=1-9", "-a", "-a1-9", "--wrap", "--wait", "-W", "--test-only"])
@@ -82,7 +112,15 @@ REFUSALS = {
         FAILED + "Invalid authentication credential",
         FAILED + "I/O error writing script/environment to file",
     ],
+    Refusal.ARRAY: [FAILED + "Invalid job array specification"],
+    Refusal.CLOSED: [FAILED + "Required partition not available (inactive or drain)"],
+    Refusal.UNKNOWN: [f"sbatch: error: the allocation database is away\n{FAILED}Unspecified error"],
     Refusal.INVALID: [
+        FAILED + "Requested node configuration is not available",
+        FAILED + "Invalid generic resource (gres) specification",
+        FAILED + "Node count specification invalid",
+        FAILED + "User's group not permitted to use this partition",
+        "sbatch: error: Invalid --time specification",
         f"sbatch: error: QOSMaxWallDurationPerJobLimit\n{POLICY}",
         f"sbatch: error: AssocGrpCPUMinutesLimit\n{POLICY}",
         f"sbatch: error: MaxCpuPerAccount\n{POLICY}",
@@ -119,14 +157,32 @@ def test_states(states, phase, ending):
 
 
 def test_only_a_reason_that_waiting_cannot_mend_is_stuck():
-    hopeless = """PartitionTimeLimit PartitionConfig QOSNotAllowed QOSMaxWallDurationPerJobLimit QOSMinGRES
+    hopeless = """PartitionTimeLimit BadConstraints QOSNotAllowed QOSMaxWallDurationPerJobLimit QOSMinGRES
         AssocMaxMemPerNode DependencyNeverSatisfied JobHoldMaxRequeue"""
     passing = """Priority Resources JobHeldAdmin PartitionDown InvalidAccount QOSMaxJobsPerUserLimit
-        QOSMaxCpuPerUserLimit AssocGrpCpuLimit AssocMaxJobsLimit MaxJobsPerAccount ReqNodeNotAvail,"""
+        QOSMaxCpuPerUserLimit AssocGrpCpuLimit AssocMaxJobsLimit MaxJobsPerAccount ReqNodeNotAvail,
+        InvalidQOS PartitionConfig PartitionNodeLimit"""
     assert {entry("PENDING", reason).phase for reason in hopeless.split()} == {Phase.STUCK}
     assert {entry("PENDING", reason).phase for reason in passing.split()} == {Phase.PENDING}
     parked = entry("PENDING", "launch failed requeued held")
     assert (parked.phase, parked.ending) == (Phase.STUCK, Ending.EVICTED)
+
+
+@pytest.mark.parametrize(
+    ("reason", "asks", "phase"),
+    [
+        ("PartitionTimeLimit", "main,big normal 1 1", Phase.PENDING),
+        ("QOSMaxWallDurationPerJobLimit", "main short,long 1 1", Phase.PENDING),
+        ("DependencyNeverSatisfied", "main,big normal 1 1", Phase.STUCK),
+        ("PartitionNodeLimit", "big (null) 4 4", Phase.PENDING),
+        ("PartitionNodeLimit", "main (null) 3 3", Phase.STUCK),
+        ("PartitionNodeLimit", "main,big (null) 3 3", Phase.PENDING),
+        ("PartitionConfig", "main,big (null) 1 73", Phase.STUCK),
+        ("PartitionConfig", "new (null) 1 73", Phase.PENDING),
+    ],
+)
+def test_a_job_is_stuck_only_if_none_of_its_partitions_could_run_it(reason, asks, phase):
+    assert entry("PENDING", reason, asks).phase is phase
 
 
 def test_a_refused_request_is_no_job():

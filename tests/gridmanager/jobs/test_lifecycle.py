@@ -226,6 +226,14 @@ def test_no_sequence_of_events_breaks_an_invariant():
     assert taken >= {row for row in TABLE if row[1] not in (e.Doubt, e.Found)}
 
 
+def test_an_unknown_refusal_is_held_in_the_end_and_a_closed_queue_never():
+    declines = [ASSIGN, e.Gone("t", cause=Cause.DECLINED, detail="no")] * failures.MAX_DECLINES
+    assert after(*declines)[0].state is State.IDLE
+    assert after(*declines, *declines[:2])[0].text("HoldReason").startswith("north refused the job: no.")
+    assert after(*declines, *declines[:2], RELEASE, *declines)[0].state is State.IDLE
+    assert after(*[ASSIGN, e.Gone("t", cause=Cause.CLOSED)] * 50)[0].state is State.IDLE
+
+
 def test_no_sequence_of_events_makes_a_job_in_doubt_idle():
     taken = set()
     for seed in range(150):
