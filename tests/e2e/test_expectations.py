@@ -53,9 +53,10 @@ def test_what_comes_back_and_where_jobs_run(grid):
 
 
 def test_an_edit_keeps_what_it_does_not_name(grid):
-    cluster = grid.submit("exit 3", "success_exit_code = 3\nhold = true")
+    cluster = grid.submit('exit "$CODE"', "success_exit_code = 3\nhold = true")
     grid("edit", cluster, "max_retries=2")
-    assert "whole environment" in grid("edit", cluster, "getenv=HOME", code=2).stderr
+    grid.env["CODE"] = "3"
+    grid("edit", cluster, "getenv=CODE")
     grid("release", cluster)
     grid("wait", cluster)
     assert grid.job(cluster)["NumJobStarts"] == 1

@@ -17,7 +17,7 @@ def test_a_default_checkpoint_has_folders_and_dotfiles(grid):
         cat state/x .seed data/log
     """
     cluster = grid.submit(script, "checkpoint_exit_code = 85\ntransfer_input_files = data")
-    until(lambda: matching(grid.home, "spool/checkpoints/*/[!.]*/work/.seed"))
+    until(lambda: matching(grid.home, f"store/roots/checkpoints/{cluster}.0"))
     grid("hold", cluster)
     grid.await_state(cluster, "held")
     (grid.folder / "go").touch()

@@ -213,12 +213,8 @@ def test_an_output_bound_for_a_url_spares_a_file_that_changed_after_the_submit(g
     time.sleep(0.05)
     target.write_text("edited\n")
     grid("release", 2)
-    assert "has changed since the submit" in grid("wait", code=1).stderr
-    assert target.read_text() == "edited\n"
-    target.unlink()
-    grid("release", 2)
-    grid("wait")
-    assert target.read_text() == "second\n"
+    assert "kept under another name" in grid("wait").stderr
+    assert (target.read_text(), grid.read("result.job-2.0")) == ("edited\n", "second\n")
 
 
 def test_a_long_submit_shows_its_progress_on_a_terminal(grid):

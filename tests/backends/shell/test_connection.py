@@ -32,10 +32,10 @@ async def tries_in_ten_minutes(code, monkeypatch):
     return tries
 
 
-async def test_pauses_grow_to_a_minute(monkeypatch):
+async def test_pauses_grow_to_half_a_minute(monkeypatch):
     pauses = [b - a for a, b in itertools.pairwise(await tries_in_ten_minutes(Code.UNREACHABLE, monkeypatch))]
-    assert pauses[0] == 1 and pauses[:8] == sorted(pauses[:8])
-    assert len(pauses) > 8 and all(42 <= pause <= 60 for pause in pauses[7:])
+    assert pauses[0] == 1 and pauses[:7] == sorted(pauses[:7])
+    assert len(pauses) > 8 and all(21 <= pause <= 30 for pause in pauses[6:])
 
 
 @pytest.mark.parametrize("code", [Code.NEEDS_LOGIN, Code.DENIED])

@@ -26,7 +26,7 @@ SETTINGS = """
 def admission(settings=SETTINGS, site=None, **grants):
     caller = Caller("alice", Grants(**grants)) if grants else Caller.operator()
     rules = [Rules(SubmitConfig.read(tomllib.loads(settings)))]
-    sites = SimpleNamespace(named=lambda name: SimpleNamespace(name=name))
+    sites = SimpleNamespace(named=lambda name: SimpleNamespace(name=name), others=lambda user: [])
     return Admission(sites, site, caller, rules, lambda cluster: "/spool")
 
 
