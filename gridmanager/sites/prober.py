@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -40,14 +41,15 @@ class Prober:
     async def run(
         self, probe: Callable[[], Awaitable[Any]], ping: Callable[[], Awaitable[Any]] | None
     ) -> None:
-        """`probe` notes its own outcome."""
+        """`probe` notes its own outcome, and clears `wanted` if it succeeds."""
         failures = 0
         while True:
             try:
                 await probe()
                 failures = 0
                 while not self.wanted.is_set():
-                    await pause(self.wanted, ping and PING_SECONDS)
+                    with contextlib.suppress(TimeoutError):
+                        await asyncio.wait_for(self.wanted.wait(), ping and PING_SECONDS)
                     if ping and not self.wanted.is_set():
                         await self._ping(ping)
             except Failure:
