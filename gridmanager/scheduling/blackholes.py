@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from gridmanager.errors import StorageError
-from gridmanager.jobs import policy
+from gridmanager.jobs import failures, policy
 from gridmanager.jobs.events import Hold, HoldCode, Recall, Release, Retry
 from gridmanager.jobs.job import ACTIVE, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.jobs.placename import PlaceName
@@ -30,7 +30,7 @@ QUICK_SECONDS = 60
 PROOF = 3
 """Successes elsewhere that show a suspect place to be at fault."""
 STAGING_FAULTS = 3
-"""Sandboxes that a place fails to make before it is set aside. No mistake in a job explains those."""
+"""Jobs that a place refuses, or makes no sandbox for, before it is set aside."""
 EXCLUSION_SECONDS = 1800
 
 _UNDER_WAY = ACTIVE | {State.COLLECTING}
@@ -105,6 +105,8 @@ class BlackHoleDetector:
             self._count_success(self._batches[job.id.cluster], places)
         elif job.own.get("NumSiteFaults") not in (None, before.own.get("NumSiteFaults")):
             self._count_staging_fault(self._batches[job.id.cluster], job, places)
+        elif site in failures.refusers(job) and site not in failures.refusers(before):
+            self._count_staging_fault(self._batches[job.id.cluster], before, places)
         elif (
             job.state is State.FAILED or code in _OWN_FAILURES or refused or _failed_into_policy(before, job)
         ):
