@@ -1,7 +1,7 @@
 """Which tests run, and in what order.
 
-With `--quick`, a test is left out as soon as it or one of its fixtures looks for a real system's program,
-which every testbed does through `find_program`.
+`--quick` leaves out the longest files, and any test as soon as it or one of its fixtures looks for a real
+system's program, which every testbed does through `find_program`.
 """
 
 import pytest
@@ -9,14 +9,14 @@ import pytest
 from tests.testbeds import machine
 
 LONGEST = """
-    test_on_systems test_glideins test_outages test_ssh_links test_launch_contract test_chaos test_schedules
-    test_pool_owner test_gateway_arc_ce test_glidein_survival test_upgrade test_web test_testbeds
-    test_site_state test_gram test_arc
+    test_schedules test_on_systems test_launch_contract test_ssh_links test_glideins test_outages test_chaos
+    test_gateway_arc_ce test_glidein_survival test_contract test_contract_time test_upgrade test_pool_owner
+    test_web test_catalog test_examples test_slurm_sites test_site_state test_testbeds test_gram test_arc
 """.split()  # noqa: SIM905
 
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out the tests that need a real system")
+    parser.addoption("--quick", action="store_true", help="leave out long tests and real systems")
 
 
 def pytest_configure(config):
@@ -36,7 +36,7 @@ def _is_excepted(item):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("testbed") and not machine.real_systems:
+    if not machine.real_systems and (item.get_closest_marker("testbed") or item.path.stem in LONGEST):
         pytest.skip(machine.LEFT_OUT)
 
 

@@ -1,7 +1,5 @@
 """What every batch system must do, through the `grid` command. PBS, Torque and LSF are fakes."""
 
-import os
-
 import pytest
 
 from classads.arguments import join_arguments, join_environment
@@ -66,21 +64,21 @@ def check_awkward_text(grid, cluster, label):
     grid.write(f"{AWKWARD}/-in {AWKWARD}", "data")
     script = '#!/bin/sh\nprintf "%s|" "$@" "$VALUE"; cp ./-in* "./-made $1"\n'
     grid.write(f"{AWKWARD}/run {AWKWARD}", script, 0o755)
-
-    def quoted(text):
-        return '"' + text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
-
     lines = [
         f"initialdir = {AWKWARD}",
         f"executable = {AWKWARD}/run {AWKWARD}",
         f"transfer_input_files = -in {AWKWARD}",
         f"output = out $(Process) {AWKWARD}",
-        f"+Arguments = {quoted(join_arguments(words))}",
-        f"+Environment = {quoted(join_environment({'VALUE': os.linesep + AWKWARD}))}",
+        "hold = true",
         "queue 2",
     ]
     grid.write("job.sub", "\n".join(lines))
-    grid("submit", "job.sub", "--site", "odd", "--wait")
+    id = str(grid.json("submit", "job.sub", "--site", "odd")["cluster"])
+    # No submit file can hold a line break.
+    text = {"Arguments": join_arguments(words), "Environment": join_environment({"VALUE": f"\n{AWKWARD}"})}
+    grid.client.act("edit", [id], attributes=text)
+    grid("release", id)
+    grid("wait", id)
     for n in range(2):
         assert grid.read(f"{AWKWARD}/out {n} {AWKWARD}") == "|".join([*words, f"\n{AWKWARD}", ""])
     assert grid.read(f"{AWKWARD}/-made {AWKWARD}") == "data"

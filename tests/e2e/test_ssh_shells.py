@@ -65,15 +65,13 @@ def test_a_scheduler_that_needs_a_setup_line(grid, make_cluster):
     cluster = make_cluster("slurm")
     sshd, hidden = cluster.sshd, hide_scheduler(cluster)
     with (sshd.home / ".profile").open("a") as profile:
-        print(
-            f'module() {{ [ "$2" = slurm ] && PATH={hidden}:$PATH || ! echo "No module $2"; }}', file=profile
-        )
+        print(f'use() {{ [ "$1" = slurm ] && PATH={hidden}:$PATH || ! echo "No module $1"; }}', file=profile)
     command = adding(sshd, "asyncssh")
     command[3] = f"batch slurm {sshd.alias}"
     assert "`setup` line" in grid(*command, code=2).stderr
-    assert "No module slrum" in grid(*command, "--setup", "module load slrum", code=2).stderr
-    assert "unexpected EOF" in grid(*command, "--setup", "module load 'slurm", code=2).stderr
-    grid(*command, "--setup", "module load slurm")
+    assert "No module slrum" in grid(*command, "--setup", "use slrum", code=2).stderr
+    assert "unexpected EOF" in grid(*command, "--setup", "use 'slurm", code=2).stderr
+    grid(*command, "--setup", "use slurm")
     round_trip(grid)
 
 

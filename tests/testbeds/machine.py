@@ -26,7 +26,7 @@ SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 ROOT = os.geteuid() == 0
 RUNNING = weakref.WeakSet()
 """The systems inside their `with` blocks, for the report of a failed test."""
-LEFT_OUT = "it needs a real system, and this run is --quick"
+LEFT_OUT = "it is long or needs a real system, and this run is --quick"
 real_systems = True
 """Whether this run may use them."""
 
