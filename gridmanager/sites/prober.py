@@ -49,7 +49,8 @@ class Prober:
                 failures = 0
                 while not self.wanted.is_set():
                     with contextlib.suppress(TimeoutError):
-                        await asyncio.wait_for(self.wanted.wait(), ping and PING_SECONDS)
+                        async with asyncio.timeout(ping and PING_SECONDS):
+                            await self.wanted.wait()
                     if ping and not self.wanted.is_set():
                         await self._ping(ping)
             except Failure:
