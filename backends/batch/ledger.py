@@ -84,9 +84,10 @@ class Ledger(StatusReporter):
             self.stale.add(attempt.tag)
             self.wake()
 
-    def observe(self, state_files: Mapping[str, StateFile]) -> None:
+    def observe(self, state_files: Mapping[str, StateFile], asked: float) -> None:
+        """Take the answer to a request that was sent at the time `asked`."""
         for tag, state_file in state_files.items():
-            if tag in self.open and self._is_newer(attempt := self.attempts[tag], state_file):
+            if tag in self.open and self._is_newer(attempt := self.attempts[tag], state_file, asked):
                 if state_file.runs > (attempt.state_file.runs if attempt.state_file else 0):
                     self._forget_ending(attempt)
                 attempt.state_file, attempt.state_since, attempt.entry = state_file, self.now(), None
@@ -114,13 +115,13 @@ class Ledger(StatusReporter):
                     self._fenced = False
                     raise
 
-    def _is_newer(self, attempt: BatchAttempt, state_file: StateFile) -> bool:
+    def _is_newer(self, attempt: BatchAttempt, state_file: StateFile, asked: float) -> bool:
         """Whether this is a new name of the state file, rather than a late reply or a stale cache."""
         if state_file.state != "unreadable":
             attempt.unseen_since = None
         else:  # a folder that is listed during a rename, or from NFS's cache, can show no state file at all
             attempt.unseen_since = attempt.unseen_since or self.now()
-            if self.now() < attempt.unseen_since + self.grace:
+            if asked < attempt.unseen_since + self.grace:
                 return False
         return attempt.state_file is None or state_file.follows(attempt.state_file)
 

@@ -80,7 +80,8 @@ class Tracker(Ledger):
             for attempt in attempts:
                 attempt.log = logs.get(attempt.tag, "") if attempt.tag in faults else None
         if moves := self._judge(attempts):
-            self.observe(await self.site.rename(moves))
+            asked = self.now()
+            self.observe(await self.site.rename(moves), asked)
             self._judge(attempts)
 
     async def _survey(self, tags: Sequence[str]) -> Mapping[str, StateFile]:
@@ -88,6 +89,7 @@ class Tracker(Ledger):
         unfenced = {
             tag for tag in tags if tag in self.open and self.attempts[tag].stage is not AttemptStage.PLACED
         }
+        asked = self.now()
         try:
             survey = await self.site.survey(tags)
         except Failure:
@@ -102,7 +104,7 @@ class Tracker(Ledger):
             if tag in self.open:
                 self.attempts[tag].awaited = (state, self.now() + self.grace)
                 self.stale.add(tag)
-        self.observe(state_files)
+        self.observe(state_files, asked)
         return state_files
 
     def _judge(self, attempts: Iterable[BatchAttempt]) -> list[tuple[str, str, str]]:
