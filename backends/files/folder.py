@@ -29,6 +29,8 @@ class Folder:
         self.claim = claim
         self.connection = connection
         self.epoch = generation * 1_000_000
+        self.last_epoch = self.epoch + 999_999
+        """Any later one is another helper's."""
         self.path = ""
         """Absolute; known after the first fence."""
         self._name = name

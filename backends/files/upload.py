@@ -53,7 +53,7 @@ class Upload:
                     sent[entry.key] = unreadable(error)
             names = "".join(f"{name}\n" for name in sent.values() if isinstance(name, str))
             self._archive.add("names", names.encode())
-            await self._request(f"gm_enter {self._place}", self._archive.finish())
+            await self._request(f"gm_enter {self._place} {self._folder.last_epoch}", self._archive.finish())
             await self._arrived()
         except Failure:
             self._abandon()

@@ -198,10 +198,21 @@ gm_held() {
     return 0
 }
 
+# Fail if a fence has opened a gate later than EPOCH.
+gm_in_time() {
+    for gate in gate/*; do
+        if [ "${gate#gate/}" -gt "$1" ] 2>/dev/null; then
+            echo "the request came too late" >&2
+            return 1
+        fi
+    done
+}
+
 # Unpack the last archive of an upload into the folder PLACE, and move the entries that its file `names`
 # lists into the store. One that came in pieces has only its key for a name. A repeat finds some moved.
+# After EPOCH nothing enters, as a later helper may have swept some of the pieces: gm_enter PLACE EPOCH
 gm_enter() {
-    mkdir -p "$1" && gm_unpack "$1" && cd "$1" || return
+    mkdir -p "$1" && gm_unpack "$1" && gm_in_time "$2" && cd "$1" || return
     while read -r name; do
         [ ! -e "${name%%-*}" ] || { chmod 400 "${name%%-*}" && mv "${name%%-*}" "$name"; }
         [ ! -e "$name" ] || echo "$name"
@@ -226,12 +237,7 @@ gm_inventory() {
 
 # Remove what a sweep has chosen, unless a later fence has overtaken the request: gm_evict EPOCH PATH...
 gm_evict() {
-    for gate in gate/*; do
-        if [ "${gate#gate/}" -gt "$1" ] 2>/dev/null; then
-            echo "the request came too late" >&2
-            return 1
-        fi
-    done
+    gm_in_time "$1" || return
     shift
     gm_remove "$@"
 }

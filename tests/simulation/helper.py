@@ -24,6 +24,7 @@ class Link:
     def __init__(self, world, helper, cluster, generation):
         self.dialect = Slurm()
         self.epoch = generation * 1_000_000
+        self.last_epoch = self.epoch + 999_999
         self.connection = SimpleNamespace(piece=world.random.choice([1, 2, 32]) * PIECE)
         self.store = SiteStore(self, {}, home()[0], lambda: helper.tracker)
         self.staged = {}

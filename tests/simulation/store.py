@@ -107,7 +107,10 @@ class StoreFolder:
     def gm_unpack(self, data, place):
         self.uploads[place] |= _members(data)
 
-    def gm_enter(self, data, place):
+    def gm_enter(self, data, place, epoch):
+        if self.is_overtaken(int(epoch)):
+            self.gm_unpack(data, place)
+            return ShellReply(1, b"", "the request came too late")
         files = self.uploads.pop(place, {}) | _members(data)
         for name in files["names"].decode().split():
             if (content := files.get(_key(name), files.get(name))) is not None:

@@ -44,6 +44,18 @@ def test_random_schedules_keep_the_promise_and_meet_every_fault():
 
 
 @pytest.mark.parametrize(
+    ("seed", "faults"),
+    [
+        pytest.param(2485, {"paused helper"}, id="an old helper ends an upload that was swept in part"),
+        pytest.param(2572, {"lost request", "helper crash"}, id="a helper dies as a probe falls due"),
+        pytest.param(9894, {"no token shows", "slow reply"}, id="a slow reply shows no state file"),
+    ],
+)
+def test_a_rare_race(seed, faults):
+    assert faults <= run(Schedule.random(seed)).seen.keys()
+
+
+@pytest.mark.parametrize(
     "strike", [*CRASHES, *(name for name in ACTIONS if name not in ("release", "retry"))]
 )
 def test_a_strike_at_every_step_of_a_job(strike):
