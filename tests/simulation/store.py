@@ -119,6 +119,7 @@ class StoreFolder:
                 if place in self._entered:  # a repeat, which may have found only some of the pieces
                     self.lost.add(_key(name))
         self._entered.add(place)
+        return _reply()
 
     def gm_inventory(self, data, minutes):
         for name in sorted(self.entries.keys() & data.decode().split()):
