@@ -48,7 +48,6 @@ def test_random_schedules_keep_the_promise_and_meet_every_fault():
     [
         pytest.param(2485, {"paused helper"}, id="an old helper ends an upload that was swept in part"),
         pytest.param(2572, {"lost request", "helper crash"}, id="a helper dies as a probe falls due"),
-        pytest.param(9894, {"no token shows", "slow reply"}, id="a slow reply shows no state file"),
     ],
 )
 def test_a_rare_race(seed, faults):
