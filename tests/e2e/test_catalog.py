@@ -136,6 +136,7 @@ def test_replicating_keeps_a_file_that_the_catalog_does_not_know(grid, far):
     assert [path.read_text() for path in there.iterdir()] == ["ours", "ours"]
 
 
+@pytest.mark.soak
 def test_a_thousand_files_are_replicated_through_a_kill_and_a_damaged_source(grid, far):
     names = [f"{number:04}.dat" for number in range(1100)]
     for name in names:

@@ -48,6 +48,7 @@ def environment(tmp_path_factory):
     return folder
 
 
+@pytest.mark.soak
 @pytest.mark.testbed
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_hello_from_a_fresh_installation(grid, repository, environment, source):

@@ -2,12 +2,15 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.disks import unwritable
 from tests.e2e.pool_user import ONLY_IN_POOL, Site
 from tests.processes import Pid
 from tests.researcher import until
 
 
+@pytest.mark.soak
 def test_ten_thousand_jobs_survive_cancelled_glideins_and_a_killed_manager(grid, make_cluster):
     total = 10_000
     brief = "settings = { grace = 2 }"

@@ -87,6 +87,7 @@ def test_removing_a_site_ends_its_jobs_and_keeps_the_rest_of_the_file(grid, slur
     grid("wait", jobs.submit())
 
 
+@pytest.mark.soak
 def test_600_jobs_on_three_sites_finish_once_though_one_site_stops_halfway(grid, make_cluster, slurm, sge):
     failing = make_cluster("slurm")
     for name, cluster in {"north": failing, "south": slurm, "west": sge}.items():

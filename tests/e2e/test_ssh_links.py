@@ -28,7 +28,10 @@ def test_it_reconnects_by_itself(grid, make_sshd, make_relay, transport, fault):
     assert sshd.logins() >= 2
 
 
-@pytest.mark.parametrize(("transport", "sessions"), [("asyncssh", 1), ("asyncssh", 10), ("ssh", 1)])
+@pytest.mark.parametrize(
+    ("transport", "sessions"),
+    [pytest.param("asyncssh", 1, marks=pytest.mark.soak), ("asyncssh", 10), ("ssh", 1)],
+)
 def test_a_large_transfer_lets_others_pass_and_survives_a_cut(
     grid, make_cluster, make_relay, transport, sessions
 ):
@@ -62,6 +65,7 @@ def test_a_large_transfer_lets_others_pass_and_survives_a_cut(
     assert max(relay.sent, relay.received) < 1.5 * len(data), "a transfer began again"
 
 
+@pytest.mark.soak
 def test_thirty_clients_at_once(grid, make_sshd):
     sshd = make_sshd()
     grid(*adding(sshd, "asyncssh"))
