@@ -219,13 +219,10 @@ class PatternDialect(Dialect):
 
     busy: ClassVar[str]
     unsure: ClassVar[str]
+    invalid: ClassVar[str]
     array: ClassVar[str] = _NEVER
     closed: ClassVar[str] = _NEVER
-    invalid: ClassVar[str] = ""
-    """What the submit command prints for each kind of Refusal, in any letter case. Anything else is UNKNOWN.
-
-    The empty pattern matches everything.
-    """
+    """What the submit command prints for each kind of Refusal, in any letter case. The rest is UNKNOWN."""
     endings: ClassVar[Sequence[tuple[str, Ending]]] = ()
     """What a task's log says for each Ending. The first that matches counts."""
 
