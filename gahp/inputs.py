@@ -14,8 +14,9 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gahp.projects import members_of
 from gahp.store import Store
-from gahp.trees import Member, Tree, id_of, identity, walk
+from gahp.trees import Member, Tree, id_of, identity
 from glidein import packs
 from glidein.packs import Recipe
 from glidein.plan import Input
@@ -51,7 +52,7 @@ class InputSet:
         except OSError:
             raise OSError(0, "its snapshot is no longer in the store", self.source) from None
         self.is_stored = tree is not None
-        self._tree = tree or tuple(walk(self.source))
+        self._tree = tree or members_of(self.source)
         self.id = stored or id_of(ascii(self._tree).encode())
         self._pins = [member for member in self._tree if member.pinned and self.is_stored]
         self.check_pins()

@@ -22,6 +22,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from gahp.projects import is_project, members_of
 from gahp.trees import ID_DIGITS, Member, Tree, id_of, identity, walk
 from glidein import files
 from glidein.durable import replacing, sync_all, sync_folders
@@ -179,14 +180,14 @@ class StoreWriter:
         A file is pinned if it is past `largest` bytes, or if copying it would take this writer past `in_all`;
         but not where the file system can clone it, which costs nothing.
         """
-        members = list(walk(source) if only is None else only)
+        members = list(members_of(source) if only is None else only)
         total = sum(member.size or 0 for member in members)
         memo = Path(self._store.folder, "seen", id_of(os.fsencode(source)))
         worthwhile = total > SMALL or len(members) > 16
         seen: dict[str, str] = {}
         with contextlib.suppress(OSError, ValueError):
             seen = json.loads(memo.read_bytes()) if worthwhile else {}
-        settled, known, done = time.time_ns() - _SETTLED_NS, {}, 0
+        settled, known, done, gone = time.time_ns() - _SETTLED_NS, {}, 0, set[str]()
         for number, member in enumerate(members):
             if member.size is None:
                 continue
@@ -195,7 +196,12 @@ class StoreWriter:
                 members[number] = Member(*member[:4], id)
             else:
                 may_copy = member.size <= max(min(largest, in_all - self.copied), SMALL)
-                members[number] = self._add_file(source + member.name, member, may_copy)
+                try:
+                    members[number] = self._add_file(source + member.name, member, may_copy)
+                except FileNotFoundError:
+                    if not is_project(source) or os.path.exists(source + member.name):
+                        raise
+                    gone.add(member.name)  # a project is in use while it is read
             if not members[number].pinned and int(member.content.rpartition("x")[2], 16) < settled:
                 known[member.content] = members[number].content
         self.progress = None
@@ -203,7 +209,7 @@ class StoreWriter:
             memo.parent.mkdir(parents=True, exist_ok=True)
             with replacing(memo) as draft:
                 draft.write_text(json.dumps(known if only is None else seen | known))
-        return tuple(members)
+        return tuple(member for member in members if member.name not in gone)
 
     def take(self, path: str) -> Tree:
         """Add a file that is about to be replaced or deleted, without copying it if that can be done."""
@@ -256,7 +262,7 @@ class StoreWriter:
         if not files.clone(path, draft):
             if not may_copy:
                 os.close(os.open(path, os.O_RDONLY))  # it is better to hear now that it cannot be read
-                self.pinned.append(path)
+                self.pinned.append(os.path.normpath(path))
                 return member
             shutil.copyfile(path, draft)
             self.copied += member.size

@@ -40,21 +40,28 @@ def identity(status: os.stat_result) -> str:
     return f"{status.st_ino:x}x{status.st_size:x}x{mtime:x}x{status.st_ctime_ns:x}"
 
 
+def member_for(name: str, status: os.stat_result) -> Member:
+    """A folder, or a file that is pinned."""
+    mode = status.st_mode & 0o777
+    if stat.S_ISDIR(status.st_mode):
+        return Member(name, mode | 0o700, status.st_mtime_ns, None)
+    return Member(name, mode | 0o400, status.st_mtime_ns, status.st_size, identity(status), True)
+
+
 def walk(source: str, name: str = "", above: tuple[tuple[int, int], ...] = ()) -> Iterator[Member]:
     """The members as they are now, all pinned. Raises OSError, with the name of the file at fault.
 
     Links are followed, because what they point to would not be at a site.
     """
     status = os.stat(source)
-    mode = status.st_mode & 0o777
     if stat.S_ISREG(status.st_mode):
-        yield Member(name, mode | 0o400, status.st_mtime_ns, status.st_size, identity(status), True)
+        yield member_for(name, status)
     elif not stat.S_ISDIR(status.st_mode):
         raise OSError(0, "it is neither a file nor a folder", source)
     elif (inode := (status.st_dev, status.st_ino)) in above:
         raise OSError(0, "it is a link to a folder that holds it", source)
     else:
-        yield Member(name, mode | 0o700, status.st_mtime_ns, None)
+        yield member_for(name, status)
         folder, within = os.path.join(source, ""), (*above, inode)
         for child in sorted(os.listdir(source)):
             if not child.startswith(STAGING_PREFIX):

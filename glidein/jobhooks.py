@@ -114,7 +114,8 @@ class JobHooks:
         launch, saved = self._launch, self._run / "ad"
         ad = classads.ClassAd.from_json(json.loads(saved.read_text()) if saved.exists() else launch["hooked"])
         if not saved.exists():
-            ad["Iwd"] = plan.directory(launch, self._sandbox)
+            start = f"{self._sandbox}/{launch.get('subfolder', '')}".rstrip("/")
+            ad["Iwd"] = plan.directory(launch, start)
             if launch["program_is_input"]:
                 ad["Cmd"] = f"{self._sandbox}/{launch['program']}"
         ad.update(more)

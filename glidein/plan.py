@@ -80,6 +80,8 @@ class _Required(TypedDict):
 class Launch(_Required, total=False):
     """One attempt, with every choice already made."""
 
+    subfolder: str
+    """The folder of the sandbox in which it starts. Inputs and outputs are still named from the top."""
     default_env: dict[str, str]
     """Variables that `setup` and `env` may override."""
     credentials: dict[str, str]
@@ -319,6 +321,8 @@ def _container(launch: Launch, image: str) -> list[str]:
 
 
 def _enter(launch: Launch) -> str:
+    if subfolder := launch.get("subfolder"):
+        return f'mkdir -p "$gm_work"/{quote(subfolder)} && cd "$gm_work"/{quote(subfolder)} || exit'
     if not launch["directory"]:
         return 'cd "$gm_work" || exit'
     folder = quote(launch["directory"].removeprefix("~/"))

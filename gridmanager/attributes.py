@@ -132,11 +132,13 @@ ATTRIBUTES = (
     # Its files
     Row("Iwd", "initialdir initial_dir job_iwd", "text", PATHS, rule="initial_directory", literal=str,
         editable=False),
+    Row("ProjectDir", "project_dir", "unquoted", rule="project", literal=str, editable=False),
     Row("RemoteIwd", "remote_initialdir", "text", TEXT, literal=str),
     Row("In", "input stdin", "file_name", PATHS, READ, "/dev/null", literal=str),
     Row("Out", "output stdout", "file_name", PATHS, WRITTEN, "/dev/null", literal=str),
     Row("Err", "error stderr", "file_name", PATHS, WRITTEN, "/dev/null", literal=str),
     Row("UserLog", "log", "file_name", PATHS, WRITTEN, rule="event_log", literal=str, editable=False),
+    Row("OpenMode", "open_mode", "open_mode", TEXT, literal=str),
     Row("TransferIn", "transfer_input", "boolean", FLAG),
     Row("TransferOut", "transfer_output", "boolean", FLAG),
     Row("TransferErr", "transfer_error", "boolean", FLAG),

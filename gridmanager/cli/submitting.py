@@ -56,6 +56,7 @@ def submit(
                 _check_site(site)
             jobs = list(language.dry_run(description))
             output.warn(description.warnings)
+            output.warn(description.notes, "note")
             if as_json:
                 return output.show_json_list(jobs)
             commands = (shlex.join([str(job["ad"]["Cmd"]), *job["argv"]]) for job in jobs)
@@ -68,6 +69,7 @@ def submit(
         result = "[]" if dry_run else '{"cluster": null, "count": 0}'
         return print(result if as_json else "0 jobs submitted.")
     output.warn(description.warnings)
+    output.warn(description.notes, "note")
     report_queued(queued, "job", as_json)
     if wait:
         code = wait_for(client, [str(queued["cluster"])], timeout)

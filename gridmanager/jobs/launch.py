@@ -10,6 +10,7 @@ from typing import Any
 from classads import UNDEFINED
 from classads.arguments import split_arguments, split_environment
 from gahp.dialects import without_job_variables
+from gahp.projects import project_source
 from glidein.plan import FETCH_FOLDER, Input, Launch, thread_counts
 from gridmanager.attributes import ENVIRONMENT_FILE, Universe
 from gridmanager.client.paths import sandbox_name, split_list
@@ -18,6 +19,7 @@ from gridmanager.jobs.job import LOCAL, SNAPSHOT, SNAPSHOTS, Job
 from gridmanager.jobs.lists import split_input_remaps
 from gridmanager.jobs.locations import Location, is_url
 from gridmanager.jobs.policy import latest_start
+from gridmanager.jobs.project import PROGRAM_FOLDER, STDIN_FOLDER, ProjectLayout, from_top
 
 
 def launch_for(job: Job, tag: str) -> Launch:
@@ -25,10 +27,13 @@ def launch_for(job: Job, tag: str) -> Launch:
     if not (program := job.text("Cmd")):
         raise ValueError("its Cmd is empty, or is not a string")
     inputs, travels, stdin = inputs_of(job), transfers(job), _stream(job, "In")
+    if (project := ProjectLayout.of(job)) and (job.text("RemoteIwd") or not travels):
+        raise ValueError("its project_dir needs a sandbox, and it runs in a folder of its own")
     if send_program := _sends_program(job):
         program = inputs[0]["name"]
     if stdin and transfers(job, "In"):
         stdin = inputs[send_program]["name"]
+        stdin = project.from_start(stdin) if project else stdin
     staged = job.attempt.staged if job.attempt else None
     inputs += staged or ()
     out, err = _stream(job, "Out"), _stream(job, "Err")
@@ -50,6 +55,8 @@ def launch_for(job: Job, tag: str) -> Launch:
         setup=None,
         image=None,
     )
+    if project and project.start:
+        launch["subfolder"] = project.start
     if staged and staged[-1]["name"] == FETCH_FOLDER:
         launch["fetches"] = True
     if latest := latest_start(job):  # the manager may be away by then
@@ -62,13 +69,15 @@ def launch_for(job: Job, tag: str) -> Launch:
 
 
 def inputs_of(job: Job) -> list[Input]:
-    """What it sends from this computer: its program, its standard input, and then the rest."""
+    """What it sends from this computer: its program, its standard input, its project, and the rest."""
     if not transfers(job):
         return []
     names = {_source(job, path): name for path, name in input_remaps(job).items()}
     stdin = _stream(job, "In") if transfers(job, "In") else None
-    single = [job.text("Cmd") if _sends_program(job) else None, stdin]
-    inputs = [_input(job, path, names) for path in single if path]
+    single = {PROGRAM_FOLDER: job.text("Cmd") if _sends_program(job) else None, STDIN_FOLDER: stdin}
+    inputs = [_input(job, path, names, apart=folder) for folder, path in single.items() if path]
+    if project := ProjectLayout.of(job):
+        inputs.append(Input(source=project_source(project.folder), name="."))
     keep_paths, paths = job.flag("PreserveRelativePaths"), split_list(job.text("TransferInput"))
     inputs += [_input(job, path, names, keep_paths) for path in paths if not is_url(path)]
     for item in inputs if (snapshot := job.text(SNAPSHOT)) else ():
@@ -110,7 +119,7 @@ def input_remaps(job: Job) -> dict[str, str]:
 def url_name(job: Job, url: str) -> str:
     """An input's name in the sandbox. As with a path, a final slash stands for what a folder holds."""
     if name := input_remaps(job).get(url) or ("." if url.endswith("/") else Location.parse(url).name):
-        return name
+        return from_top(job, name)
     raise ValueError(f"{url} does not end in a file's name")
 
 
@@ -119,7 +128,7 @@ def declared_outputs(job: Job) -> list[str] | None:
     if not transfers(job):
         return []
     if isinstance(declared := job.value("TransferOutput"), str):
-        return split_list(declared)
+        return [from_top(job, name) for name in split_list(declared)]
     return [] if job.text("RemoteIwd") else None
 
 
@@ -129,7 +138,7 @@ def checkpointing(job: Job) -> dict[str, Any] | None:
     on_evict = job.text("WhenToTransferOutput").upper() == "ON_EXIT_OR_EVICT"
     if not isinstance(code, int) and not on_evict:
         return None
-    files = split_list(job.text("TransferCheckpoint")) or None
+    files = [from_top(job, name) for name in split_list(job.text("TransferCheckpoint"))] or None
     return {"files": files, "on_evict": on_evict}
 
 
@@ -169,10 +178,14 @@ def _source(job: Job, path: str) -> str:
     return os.path.normpath(os.path.join(job.text("Iwd"), path))
 
 
-def _input(job: Job, path: str, names: dict[str, str], keep_path: bool = False) -> Input:
-    name = sandbox_name(path, keep_path)
-    if names:
-        name = names.get(_source(job, path), name)
+def _input(job: Job, path: str, names: dict[str, str], keep_path: bool = False, apart: str = "") -> Input:
+    """Beside a project, what is not part of it goes in the folder `apart`, or where the job starts."""
+    remapped = names.get(_source(job, path)) if names else None
+    name = remapped or sandbox_name(path, keep_path)
+    if project := ProjectLayout.of(job):
+        if remapped or not (own := project.name_of(path)):
+            own = f"{apart}/{name}" if apart and not remapped else project.from_top(name)
+        name = own
     return Input(source=os.path.join(job.text("Iwd"), path), name=name)
 
 

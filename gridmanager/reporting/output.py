@@ -10,7 +10,9 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gridmanager.errors import amount as amount
 from gridmanager.errors import plain as plain
+from gridmanager.errors import plural as plural
 
 _MEASURED_ROWS = 2000
 """Columns take their widths from this many rows, so that a long listing streams."""
@@ -80,16 +82,6 @@ def batch_table(
     yield from table(heads, rows, "The queue is empty.")
     if remarks := [*causes(overview["causes"]), *overview["notes"]]:
         yield from ["", *map(plain, remarks)]
-
-
-def plural(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def amount(size: float) -> str:
-    """Bytes, in the binary units of `request_memory`."""
-    power = min(max(int(size).bit_length() - 1, 0) // 10, 4)
-    return f"{size / 1024**power:.{min(power, 1)}f} {('B', 'KiB', 'MiB', 'GiB', 'TiB')[power]}"
 
 
 def some_jobs(ids: Sequence[object]) -> str:

@@ -17,6 +17,7 @@ from gridmanager.jobs import launch, urls
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.locations import LOGICAL
+from gridmanager.jobs.project import ProjectLayout, from_top
 from gridmanager.sandbox import protected
 from gridmanager.sandbox.delivery import Output
 from gridmanager.sandbox.names import ReservedNames
@@ -47,8 +48,9 @@ class Destination(NamedTuple):
 class Destinations:
     def __init__(self, job: Job, outcome: RunOutcome, store: Store) -> None:
         self.asked = Path(job.text("Iwd"))
-        self.home = Path(os.path.realpath(self.asked))
-        """The job's folder or, if that is gone, the one that stands for it."""
+        self._project = ProjectLayout.of(job)
+        self.home = Path(os.path.realpath(self._project.folder if self._project else self.asked))
+        """The job's project or else its folder or, if that is gone, the one that stands for it."""
         self._state = store.folder.parent
         self.is_gone = not self.home.is_dir() and not self.home.is_relative_to(self._state)
         self._former = self.home
@@ -125,7 +127,10 @@ class Destinations:
     @functools.cached_property
     def _remaps(self) -> dict[str, str]:
         remaps = split_remaps(self._job.text("TransferOutputRemaps"))
-        return {posixpath.normpath(name): self.outbox.get(to, to) for name, to in remaps.items()}
+        return {
+            from_top(self._job, posixpath.normpath(name)): self.outbox.get(to, to)
+            for name, to in remaps.items()
+        }
 
     @functools.cached_property
     def _top(self) -> Path:
@@ -137,6 +142,8 @@ class Destinations:
     @functools.cached_property
     def _base(self) -> functools._lru_cache_wrapper[Path]:
         def base(name: str, remap: bool) -> Path:
+            if self._project and self._top == self.home and name not in self._remaps:
+                return self.chosen(Path(self._project.folder, name))
             target = self._remaps.get(name, name) if remap else name
             path = os.path.join(target, posixpath.basename(name)) if target.endswith("/") else target
             return self.chosen(path if self._top == self.home else self._top / path)
@@ -153,7 +160,12 @@ class Destinations:
             below = _parts(posixpath.relpath(name, root))
             if name in self._remaps:
                 yield Destination(self._base(name, True))
-            elif root in self._remaps or root == "." or self._job.flag("PreserveRelativePaths"):
+            elif (
+                root in self._remaps
+                or root == "."
+                or self._project
+                or self._job.flag("PreserveRelativePaths")
+            ):
                 yield Destination(self._base(root, True), below)
             elif self.declared[root]:
                 yield Destination(self._top, below)

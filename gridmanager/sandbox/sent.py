@@ -9,6 +9,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from gahp.projects import is_project
 from gahp.store import Store
 from gahp.trees import ID_DIGITS, Member
 from glidein.plan import Input
@@ -33,6 +34,11 @@ class SentInputs:
         if (found := self._find(name)) is None:
             return None
         source = Path(found[0]["source"])
+        if is_project(found[0]["source"]):  # whose links were followed, and so are followed back
+            folder = found[1]
+            while folder and not self._has(found[0], folder, folder=True):
+                folder = folder.rpartition("/")[0]
+            return Path(os.path.realpath(f"{source}{folder}")), found[1][len(folder) + 1 :]
         is_folder = bool(found[1]) or source.is_dir()
         return Path(os.path.realpath(source)) if is_folder else in_real_folder(source), found[1][1:]
 

@@ -25,6 +25,7 @@ _SOURCES = frozenset(
     {
         "cmd",
         "iwd",
+        "projectdir",
         "in",
         "transferinput",
         "transferexecutable",

@@ -13,11 +13,14 @@ from gridmanager.errors import shown
 from gridmanager.home import Home
 from gridmanager.jobs.lists import split_plugins
 from gridmanager.jobs.locations import Location, is_url
+from gridmanager.jobs.project import ProjectLayout
 
+from . import projects
 from .job import Ad, JobCommands
 from .transfers import KEY_FILES
 
 _REMEMBERED = 100_000
+_NOTES = 3
 _PLACEMENT = ("Iwd", "ShouldTransferFiles", "GridResource", "GridSite", "RemoteIwd")
 _ARRIVAL = ("TransferInput", "TransferInputRemaps", "PreserveRelativePaths")
 _WRITTEN = paths(WRITTEN)
@@ -76,7 +79,11 @@ class FileChecks:
     def __init__(self, look: bool = True, locate: Callable[[str], str] = str) -> None:
         self.expected = 1
         """How many jobs are about to be checked."""
+        self.notes: list[str] = []
+        """What the user should know of the files that are sent."""
         self._look = look
+        self._projects: dict[str, set[str]] = {}
+        """The names of the files of each project."""
         remember = functools.lru_cache(_REMEMBERED)
         self._mode = remember(lambda path: _mode(locate(path)))
         self._entries = remember(_entries)
@@ -85,11 +92,12 @@ class FileChecks:
         self._allows = remember(lambda path, mode: os.access(locate(path), mode))
         self._checks: list[tuple[Check, tuple[str, ...]]] = [
             (self._initial_directory, ("Iwd",)),
+            (self._project, ("ProjectDir",)),
             (self._destinations, _WRITTEN),
             (self._output_directory, ("Iwd", "OutputDirectory")),
             (self._program, ("Cmd", "TransferExecutable")),
             (self._stdin, (*_PLACEMENT, "In", "TransferIn")),
-            (self._inputs, (*_PLACEMENT, *_ARRIVAL, "Cmd", "In")),
+            (self._inputs, (*_PLACEMENT, *_ARRIVAL, "Cmd", "In", "ProjectDir")),
             (functools.partial(self._stream, "output", "Out"), (*_PLACEMENT, "Out", "TransferOut")),
             (functools.partial(self._stream, "error", "Err"), (*_PLACEMENT, "Err", "TransferErr")),
             (self._log, ("UserLog",)),
@@ -112,6 +120,12 @@ class FileChecks:
         if not stat.S_ISDIR(self._mode(ad["Iwd"])):
             mend = _mend(ad["Iwd"], "create it first")
             raise job.error("initialdir", f"there is no folder {shown(ad['Iwd'])}; {mend}")
+
+    def _project(self, job: JobCommands, ad: Ad) -> None:
+        if (folder := ad.get("ProjectDir")) and folder not in self._projects:
+            found, note = projects.examine(job, folder)
+            self._projects[folder] = {member.name[1:] for member in found.members if member.size is not None}
+            self.notes += [note][: len(self.notes) < _NOTES]
 
     @functools.cached_property
     def _sites(self) -> Collection[str]:
@@ -179,12 +193,13 @@ class FileChecks:
     def _inputs(self, job: JobCommands, ad: Ad) -> None:
         stdin = ad.get("TransferIn", True) and _local(ad, ad["In"])
         program = ad["TransferExecutable"] and ad["Cmd"]
+        project = ProjectLayout(ad["ProjectDir"], ad["Iwd"]) if ad.get("ProjectDir") else None
         remaps = split_remaps(ad.get("TransferInputRemaps") or "")
         renamed = {os.path.normpath(os.path.join(ad["Iwd"], old)): new for old, new in remaps.items()}
         taken = {
             renamed.get(os.path.normpath(path), path.rpartition("/")[2]): path
             for path in (stdin, program)
-            if path
+            if path and not project
         }
         for name in split_list(ad.get("TransferInput") or ""):
             if not (path := _local(ad, name)):
@@ -197,6 +212,8 @@ class FileChecks:
             else:
                 self._readable(job, "transfer_input_files", path)
                 keep, new = bool(ad.get("PreserveRelativePaths")), renamed.get(os.path.normpath(path))
+                if project and not new and project.name_of(name):
+                    continue
                 if keep and not new and name[0] != "/" and ".." in name.split("/"):
                     said = f"{shown(name)} would leave the sandbox with preserve_relative_paths"
                     raise job.error("transfer_input_files", f"{said}; give its absolute path")
@@ -204,6 +221,8 @@ class FileChecks:
                 if target == ".":
                     arrivals = [(entry, os.path.join(path, entry)) for entry in self._entries(path)]
             for target, source in arrivals:
+                if project and (own := project.from_top(target)) in self._projects[project.folder]:
+                    taken.setdefault(target, f"{project.folder}/{own}")
                 other = taken.setdefault(target, source)
                 if other != source and self._collide(other, source):
                     raise job.error(

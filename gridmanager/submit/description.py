@@ -55,6 +55,8 @@ class Description:
         is_file: bool = True,
     ) -> None:
         self.warnings: list[str] = list(lines.warnings) if isinstance(lines, Translation) else []
+        self.notes: list[str] = []
+        """What `jobs` has found out about the files that they send."""
         self.queued = 0
         """How many jobs `jobs` has yielded so far."""
         self.undefined: set[str] = set()
@@ -175,6 +177,7 @@ class Description:
         if self._is_file:
             defaults["JobSubmitFile"] = classads.to_json(absolute(self._sources.directory, self._source))
         files = FileChecks(self._sources.is_here, self._sources.locate)
+        self.notes = files.notes
         first: Ad = {}
         queued = 0
         last: QueueStatement | None = None

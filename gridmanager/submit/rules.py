@@ -15,7 +15,7 @@ from gridmanager.errors import UserError
 from gridmanager.imports import library
 from gridmanager.jobs.locations import absolute
 
-from . import needs, transfers, values
+from . import needs, projects, transfers, values
 from .job import JobCommands
 
 Attributes = dict[str, object]
@@ -68,7 +68,8 @@ def program(job: JobCommands) -> Attributes:
         transfer = not (job["should_transfer_files"] == "NO" and elsewhere)
     if not path:
         return {"TransferExecutable": transfer}
-    return {"Cmd": absolute(job.directory, path) if transfer else path, "TransferExecutable": transfer}
+    path = projects.respelled(job, absolute(job.directory, path)) if transfer else path
+    return {"Cmd": path, "TransferExecutable": transfer}
 
 
 def environment(job: JobCommands) -> Attributes:
@@ -100,7 +101,7 @@ def _matches(name: str, patterns: list[str]) -> bool:
 
 
 def _iwd(job: JobCommands) -> str:
-    return absolute(job.directory, job["initialdir"] or "")
+    return projects.respelled(job, absolute(job.directory, job["initialdir"] or ""))
 
 
 def initial_directory(job: JobCommands) -> Attributes:
@@ -190,6 +191,7 @@ def _given(ad: Attributes) -> Attributes:
 
 
 time_limit, deferral, gpus = needs.time_limit, needs.deferral, needs.gpus
+project = projects.project
 
 ALWAYS = (initial_directory, program, status)
 """The rules that every new job needs, whatever its description leaves out."""

@@ -236,6 +236,12 @@ def environment(text: str) -> dict[str, str]:
         return v2.split_environment_v1(text)
 
 
+def open_mode(text: str) -> str:
+    if (mode := unquoted(text).lower()) not in ("append", "truncate"):
+        raise Invalid(f"{shown(text)} is not a mode; write append or truncate")
+    return mode
+
+
 def file_name(text: str) -> str:
     if is_url(text):
         mend = "URLs belong in transfer_input_files, transfer_output_remaps and output_destination"

@@ -10,8 +10,9 @@ import os
 import stat
 from collections.abc import Iterator, Mapping
 
+from gahp.projects import members_of
 from gahp.store import Store, StoreWriter
-from gahp.trees import Member, Tree, walk
+from gahp.trees import Member, Tree
 from gridmanager.sandbox.snapshots import Snapshots
 from gridmanager.sandbox.written import WriteLog
 from gridmanager.workflows.graph import DagNode, NodeKind
@@ -51,7 +52,7 @@ class Overlay:
             return self._recorder(writer, changed) if changed else tree
         if not self._log.outputs and not self._log.periods:
             return tree
-        now = {member.name: member for member in walk(source)}
+        now = {member.name: member for member in members_of(source)}
         members = {
             member.name: member for member in tree if member.name in now or not self._deleted(source, member)
         }

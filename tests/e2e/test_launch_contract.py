@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.e2e.launch_cases import CASES, CONTAINER, HOOKS, SETTINGS, USUAL, WRAPPED, Case
+from tests.e2e.project_cases import *  # noqa: F403
 from tests.e2e.stage_out_cases import *  # noqa: F403
 from tests.processes import Pid
 from tests.researcher import Researcher, until
