@@ -174,7 +174,7 @@ ATTRIBUTES = (
     Row("DataRegister", "data_register", "boolean", FLAG, editable=False),
     Row("DataRetries", "data_retries", "count", NUMBER),
     Row("DataEndpoints", remote=TEXT, editable=False),
-    Row("DataOverwrite", remote=FLAG, editable=False),
+    Row("DataOverwrite", "data_overwrite", "boolean", FLAG),
     Row("DataAskedTime", editable=False),
     # Its life in the queue
     Row("JobPrio", "priority prio", "integer", NUMBER, default=0, literal=int),

@@ -25,6 +25,10 @@ _QUICK_BYTES = 256 << 20
 # GNU and BusyBox take the first form, and the BSDs the second.
 _STAT = 'stat -L -c "%i %s %Y %Z %A" "$@" 2>/dev/null || stat -L -f "%i %z %m %c %Sp" "$@"'
 _MODE = 'stat -L -c %a "$2" 2>/dev/null || stat -L -f %Lp "$2"'
+_CHANGED = 'LC_ALL=C stat -L -c %.9Z "$@" 2>/dev/null || LC_ALL=C stat -L -f %Fc "$@"'
+_TIME = re.compile(r"[0-9]{1,18}(\.[0-9]{1,9})?")
+_TICK_SECONDS = 0.011
+"""By how much a kernel's times of files lag behind its clock."""
 _STATUS = re.compile(r"[0-9]{1,20} ([0-9]{1,18}) (-?[0-9]{1,18}) (-?[0-9]{1,18}) (\S{10,})")
 _LAST_SECOND = 2**33
 """A later time of a file is not believed."""
@@ -35,7 +39,10 @@ _SUMS = {
     "sha1": ("sha1sum", "shasum"),
     "md5": ("md5sum", "md5"),
 }
-OPERATIONS = ("stat", "walk", "read", "checksum", "make_folder", "begin", "write", "publish", "delete")
+OPERATIONS = (
+    *("stat", "occupant", "walk", "read", "checksum"),
+    *("make_folder", "begin", "write", "publish", "delete"),
+)
 
 Entry = dict[str, Any]
 
@@ -60,20 +67,32 @@ class UserFiles:
     async def stat(self, path: str) -> Entry | None:
         # A name under a folder that cannot be searched is not known to be absent.
         absent = f'LC_ALL=C ls -dL "$1" 2>&1 | grep -q "No such file" && exit {_ABSENT}; ls -dL "$1"; exit 1'
-        asked = time.time()
         reply = await self._run(f'[ -e "$1" ] || {{ {absent}; }}; date +%s; {_STAT}', path)
         if reply.status == _ABSENT:
             return None
         now, _, line = reply.checked(f"read {path}").text.partition("\n")
-        return _entry(line.strip(), path, _clocks(now, asked))
+        return _entry(line.strip(), path, now)
+
+    async def occupant(self, path: str, probe: str) -> Entry | None:
+        """As `stat`, with the latest time on our clock at which the file can have changed.
+
+        A file server has its own clock, which is read by making the file `probe` in the same folder.
+        """
+        if (entry := await self.stat(path)) is None or entry.get("folder"):
+            return entry
+        script = f'true >"$2" || exit; {_CHANGED}; status=$?; rm -f "$2"; exit $status'
+        times = (await self._run(script, path, probe)).checked(f"write {path}").text.split()
+        if len(times) == 2 and all(map(_TIME.fullmatch, times)):
+            changed, now = map(float, times)
+            entry["modified_by"] = time.time() - (now - changed) + (_TICK_SECONDS if changed % 1 else 1)
+        return entry
 
     async def walk(self, path: str, deep: bool) -> list[Entry]:
         each = shlex.quote(f'{_STAT} || exit; printf "\\0"; printf "%s\\0" "$@"; printf "\\0"')
         find = f"find -L . ! -name . {'' if deep else '-prune'} -exec sh -c {each} sh {{}} +"
-        asked = time.time()
         reply = await self._run(f'date +%s; cd "$1" && {find}', path)
         now, _, blocks = reply.checked(f"list {path}").output.partition(b"\n")
-        entries, clocks = [], _clocks(now.decode(errors="replace"), asked)
+        entries, date = [], now.decode(errors="replace")
         for block in blocks.split(b"\0\0")[:-1]:
             lines, *names = block.decode(errors="surrogateescape").split("\0")
             if lines.count("\n") != len(names):
@@ -81,7 +100,7 @@ class UserFiles:
             for line, name in zip(lines.splitlines(), names, strict=True):
                 special = not re.search(r" [-d]\S+$", line)  # which is listed, and cannot be copied
                 entries.append(
-                    ({} if special else _entry(line, name, clocks)) | {"name": name.removeprefix("./")}
+                    ({} if special else _entry(line, name, date)) | {"name": name.removeprefix("./")}
                 )
         return entries
 
@@ -178,13 +197,8 @@ def _mkdir(umask: int) -> str:
     return f'(umask "$(printf %o $((0$(umask) | {umask & 0o077:d})))" && mkdir -p "$1")'
 
 
-def _clocks(date: str, asked: float) -> tuple[int, float] | None:
-    """What the site's clock showed, and our own just before."""
-    return (int(date), asked) if re.fullmatch("[0-9]{1,18}", date) else None
-
-
-def _entry(line: str, path: str, clocks: tuple[int, float] | None = None) -> Entry:
-    """The fields of the manager's `FileEntry`."""
+def _entry(line: str, path: str, date: str = "") -> Entry:
+    """The fields of the manager's `FileEntry`. `date` is what the site's clock showed."""
     if not (status := _STATUS.fullmatch(line)) or status[4][0] not in "-d":
         raise Failure(f"{path} is neither a file nor a folder")
     size, mtime, ctime = map(int, status.group(1, 2, 3))
@@ -198,7 +212,6 @@ def _entry(line: str, path: str, clocks: tuple[int, float] | None = None) -> Ent
         "mtime_ns": mtime * 10**9 if abs(mtime) < _LAST_SECOND else None,
         "identity": line[: status.end(2)],
     }
-    if clocks:  # Only the file's age is used, so the two clocks need not agree.
-        age = clocks[0] - ctime
-        entry |= {"changed_after": clocks[1] - age - 1, "stamp": line[: status.end(3)] if age > 1 else ""}
+    if _TIME.fullmatch(date):
+        entry["stamp"] = line[: status.end(3)] if float(date) - ctime > 1 else ""
     return entry

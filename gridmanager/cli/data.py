@@ -36,6 +36,10 @@ def copy(
     retries: Annotated[
         int | None, option("Further tries that get no further.", "N", min=0, max=1_000_000)
     ] = None,
+    overwrite: Annotated[
+        bool,
+        flag("Replace a file that cannot be looked at: behind a plugin, or write-only keys.", "--overwrite"),
+    ] = False,
     token: Token = None,
     proxy: Proxy = None,
     settings: Commands = None,
@@ -58,6 +62,8 @@ def copy(
     first = ad["DataSource"]
     if first.startswith("/") and not fallbacks and not os.path.exists(classads.from_json(first)):
         raise UserError(f"there is no file or folder {source!r}")
+    if overwrite:
+        ad["DataOverwrite"] = True
     files = {"ScitokensFile": _file(token), "x509userproxy": _file(proxy)}
     if token and len(servers := _servers(source, destination, *(fallbacks or ()))) == 1:
         ad["TokenServers"] = servers.pop()

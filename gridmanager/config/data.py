@@ -19,6 +19,7 @@ class EndpointConfig(Table, frozen=True):
     url: Annotated[str, _url] | None = None
     profile: Line | None = None
     region: Line | None = None
+    data_servers: tuple[Annotated[str, _url], ...] = ()
 
 
 class DataConfig(Table, frozen=True):

@@ -8,9 +8,9 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field, replace
 
 from glidein.backoff import backoff
-from gridmanager.data.endpoints.base import FileEntry, Hasher, PartialFile, TransferError, changed
+from gridmanager.data.endpoints.base import FileEntry, Hasher, InTheWay, PartialFile, TransferError, changed
 from gridmanager.data.progress import CopyProgress, Unfinished
-from gridmanager.data.replacing import InTheWay, Writer
+from gridmanager.data.replacing import Writer
 from gridmanager.data.work import NeedsLogin, Stopped, Work
 from gridmanager.jobs.locations import Checksum, Location
 from gridmanager.submit.transfers import limited_endpoints
@@ -213,7 +213,7 @@ class Copy:
             raise self._damaged(f"{source} has the wrong checksum: {got}, not {wanted}", once_more)
         self._check_vacant(draft.target, wanted)  # a file may have come there meanwhile
         naming = writer and writer.naming(target, self.work.writes, place, position, got)
-        with naming or contextlib.nullcontext():
+        with naming or contextlib.nullcontext(False) as draft.only_if_absent:
             self.work.check()
             target.publish(draft)
         self._draft = self.progress.unfinished = None

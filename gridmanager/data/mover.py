@@ -209,7 +209,8 @@ class Mover(Place):
         retries = int(job.number("DataRetries", self._manager.config.data.retries))
         overwrite = job.flag("DataOverwrite", True)
         outdated, asked = logical.outdated if logical else None, job.number(_ASKED, job.number("QDate") + 1)
-        rules = overwrite, outdated, Writer(asked), self._runtime.charger(job, destination)
+        writer = Writer(asked, unseen=job.flag("DataOverwrite"))
+        rules = overwrite, outdated, writer, self._runtime.charger(job, destination)
         return Copy(sources, destination, work, retries, checksum, again, progress, *rules)
 
     def _note(self, tag: str, progress: CopyProgress, **more: Any) -> None:

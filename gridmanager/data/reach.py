@@ -107,6 +107,7 @@ class Reach:
             ca_file=own.ca_file or ca_file,
             url=own.url,
             region=own.region,
+            data_servers=own.data_servers,
             profile=own.profile if access.operator else None,
             token_file=own.token_file if access.operator else None,
             use_proxy=own.use_proxy and access.operator,
@@ -212,7 +213,8 @@ def _http(
     token_file = token or settings.token_file
     secret = functools.partial(_secret, token_file) if token_file else None
     advice = audience.ADVICE.format(host) if secure and access.token and not token_file else ""
-    return Http(WebServer(endpoint, timeout, context, proxy, secret, access.operator, other, advice))
+    server = WebServer(endpoint, timeout, context, proxy, secret, access.operator, other, advice)
+    return Http(server, lambda: [other(Location.parse(url)) for url in settings.data_servers])
 
 
 def _s3(host: str, settings: EndpointConfig, access: Access, timeout: float) -> Endpoint:

@@ -18,14 +18,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gridmanager.client.othernames import other_paths
-from gridmanager.data.endpoints.base import UNSEEN, Endpoint, FileEntry, TransferError
+from gridmanager.data.endpoints.base import OVERWRITE, UNSEEN, Endpoint, FileEntry, InTheWay
 from gridmanager.jobs.locations import Checksum, Location
 
 MOST_RECORDS = 20_000
-
-
-class InTheWay(TransferError):
-    """A file that must be kept has the name."""
 
 
 class Write(NamedTuple):
@@ -81,6 +77,8 @@ class Writer:
     """The output of a failed run replaces only that of another."""
     label: str = ""
     """For the other name that an output takes if its own is taken. With none, the copy fails."""
+    unseen: bool = False
+    """It may replace a file at an endpoint that cannot be asked about it."""
 
     def places(self, wanted: Location) -> Iterator[tuple[Location, Writer]]:
         """The places to try in turn, each with the rule that holds there."""
@@ -92,22 +90,27 @@ class Writer:
 
     def check_early(self, at: Endpoint, log: WriteLog, place: Location, size: int | None) -> None:
         """Raise InTheWay if that is plain before the file has travelled."""
-        there = _look(at, place)
+        there = self._look(at, place, "sha256")
         differs = there and there.size not in (None, size) and _changed(there) < math.inf
         if there and differs and not self._may_replace(at, place, there, log.get(place)):
-            raise self._in_the_way(place)
+            raise _in_the_way(place, there)
 
     @contextlib.contextmanager
     def naming(
         self, at: Endpoint, log: WriteLog, place: Location, size: int, checksum: Checksum
-    ) -> Iterator[None]:
-        """The block gives a file its name. Raises InTheWay unless that loses nothing which is wanted."""
+    ) -> Iterator[bool]:
+        """The block gives a file its name, and is told whether the endpoint must refuse to replace one.
+
+        Raises InTheWay unless that loses nothing which is wanted.
+        """
         with log.lock(place):
-            there, last = _look(at, place), log.get(place)
+            there, last = self._look(at, place, checksum.algorithm), log.get(place)
+            if only_if_absent := there is UNSEEN and not self.unseen:
+                there = None
             shared = there is not None and not self._may_replace(at, place, there, last)
             if there and shared and not _is_same(at, place, there, last, size, checksum):
-                raise self._in_the_way(place)
-            yield
+                raise _in_the_way(place, there)
+            yield only_if_absent
             if shared and last and (last.job, last.checksum) == (self.job, checksum):
                 return
             if self.job or place.scheme != "file":  # a file here tells its own time exactly
@@ -121,27 +124,33 @@ class Writer:
             return False
         if there is UNSEEN or (not self.failed and _changed(there) <= self.asked_at):
             return True
-        return last is not None and not at.holds_other(place, last.checksum)
+        return last is not None and _holds(at, place, there, last.checksum)
 
-    def _in_the_way(self, place: Location) -> InTheWay:
-        return InTheWay(
-            f"{place} has changed since the submit, so it is kept; "
-            "move it away and retry, or submit again to replace it"
-        )
+    def _look(self, at: Endpoint, place: Location, algorithm: str) -> FileEntry | None:
+        for _ in range(3):  # a slow answer blurs the time of the change
+            began, there = time.monotonic(), at.occupant(place)
+            if not there or time.monotonic() - began < 1:
+                break
+        return at.probe(place, algorithm) if there is UNSEEN and not self.unseen else there
 
 
-def _look(at: Endpoint, place: Location) -> FileEntry | None:
-    for _ in range(3):  # a slow answer blurs the time of the change
-        began, there = time.monotonic(), at.occupant(place)
-        if not there or time.monotonic() - began < 1:
-            break
-    return there
+def _in_the_way(place: Location, there: FileEntry) -> InTheWay:
+    if there.checksum and there.modified_by is None:
+        return InTheWay(f"{place} exists and its age is not known, so it is kept; to replace it, {OVERWRITE}")
+    return InTheWay(
+        f"{place} has changed since the submit, or too shortly before it to tell, so it is kept; "
+        "move it away and retry, or submit again to replace it"
+    )
+
+
+def _holds(at: Endpoint, place: Location, there: FileEntry, checksum: Checksum) -> bool:
+    if there.checksum and there.checksum.algorithm == checksum.algorithm:
+        return there.checksum == checksum
+    return not at.holds_other(place, checksum)
 
 
 def _changed(there: FileEntry) -> float:
     """A file whose server gives no time may have changed just now."""
-    if there.changed_after is not None:
-        return there.changed_after
     return math.inf if there.modified_by is None else there.modified_by
 
 
@@ -150,4 +159,4 @@ def _is_same(
 ) -> bool:
     if there is UNSEEN:
         return last is not None and last.checksum == checksum
-    return there.size in (None, size) and not at.holds_other(place, checksum)
+    return there.size in (None, size) and _holds(at, place, there, checksum)

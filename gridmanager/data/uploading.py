@@ -36,7 +36,8 @@ class OutputUpload:
         self._copy = copy
         failed = (job.attempt.result or {}).get("exit_code") != job.number("JobSuccessExitCode")
         asked_at = job.number(SNAPSHOT_TIME, job.number("QDate") + 1)
-        self._writer = Writer(asked_at, str(job.id), failed, f"{UNFINISHED if failed else 'job'}-{job.id}")
+        label = f"{UNFINISHED if failed else 'job'}-{job.id}"
+        self._writer = Writer(asked_at, str(job.id), failed, label, job.flag("DataOverwrite"))
 
     async def run(self) -> events.Collected:
         job, logical, renamed = self._job, dict[Location, Location](), dict[Location, Location]()

@@ -62,6 +62,11 @@ def edit_in_disguise(path, text):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
 
+def settle(there):
+    """At a site, a file counts as changed if it is younger than an answer from there takes."""
+    time.sleep(1.1 if ":" in there.url else 0)
+
+
 def test_a_copy_keeps_times_and_is_never_more_open(grid, there):
     files = {"private": 0o600, "plain": 0o644, "fixed": 0o444, "run": 0o755, "closed/file": 0o644}
     for name, mode in files.items():
@@ -89,10 +94,11 @@ def test_a_copy_replaces_only_what_was_there_at_its_submit(grid, there):
     source, names = grid.write("source", "first"), ("untouched", "edited", "same", "appeared")
     for name in names[:3]:
         (there.folder / name).write_text("older")
+    settle(there)
     lines = ["data_source = source", f"data_destination = {there.url}/$(n)", "hold = true"]
     grid.write("t.sub", "\n".join([*lines, f"queue n in ({', '.join(names)})"]))
     id = grid.json("submit", "t.sub")["cluster"]
-    time.sleep(3.1 if ":" in there.url else 0.1)  # a site tells its time, and a file's, in whole seconds
+    time.sleep(0.02)  # a kernel's times of files lag by a tick
     edit_in_disguise(there.folder / "edited", "mine!")
     (there.folder / "same").write_text("first")
     (there.folder / "appeared").write_text("new")
@@ -106,6 +112,7 @@ def test_a_copy_replaces_only_what_was_there_at_its_submit(grid, there):
     grid("retry", id)
     grid("wait", id, code=1)
     assert [(there.folder / name).read_text() for name in names] == ["second", "mine!", "second", "new"]
+    settle(there)
     grid("data", "copy", "source", f"{there.url}/edited", "--wait")
     assert (there.folder / "edited").read_text() == "second"
 

@@ -7,7 +7,6 @@ import pytest
 
 from tests.credentials.peers import running
 from tests.folders import files_in
-from tests.researcher import until
 from tests.testbeds.cutter import Cutter
 from tests.testbeds.storage import Xrootd
 
@@ -15,9 +14,17 @@ BIG = random.Random(1).randbytes(3 << 20)
 ODD = "it's$(name)&100%41ü#.txt"
 
 
+def name_data_servers(grid, host, *ports):
+    redirector, *others = (f"http://{host}:{port}" for port in ports)
+    with (grid.home / "config.toml").open("a") as config:
+        config.write(f'\n[data.endpoints."{redirector}"]\ndata_servers = {others}\n')
+
+
 @pytest.fixture(scope="module")
-def xrootd():
+def xrootd(module_grid):
     with running(Xrootd) as server, Cutter(*server.ports, namespace=server.namespace):
+        module_grid.home.mkdir(exist_ok=True)
+        name_data_servers(module_grid, "localhost", *server.ports[:2])
         yield server
 
 
@@ -47,11 +54,13 @@ def test_a_folder_goes_there_and_back_and_is_replaced_and_deleted(module_grid, x
 
 def test_servers_with_their_own_disks_show_one_folder_and_one_version(module_grid, xrootd):
     grid, roots = module_grid, (xrootd.root, xrootd.other_root)
-    url, *servers = (f"dav://localhost:{port}/spread" for port in xrootd.ports)
+    url, *servers = (f"dav://127.0.0.1:{port}/spread" for port in xrootd.ports)
     for name, server in zip("ab", servers, strict=True):
         grid("data", "copy", grid.write(name, "old"), f"{server}/", "--wait")
-    # The redirector answers as soon as the first server has.
-    until(lambda: [entry["name"] for entry in grid.json("data", "ls", url)] == ["a", "b"])
+    for command in (["ls", url], ["rm", "-r", url], ["copy", url, "part", "--wait"]):
+        assert "data_servers = " in grid("data", *command, code=None).stderr
+    name_data_servers(grid, "127.0.0.1", *xrootd.ports)
+    assert [entry["name"] for entry in grid.json("data", "ls", url)] == ["a", "b"]
     for name in "ab":
         # It is new enough that its whole seconds would leave doubt.
         os.utime(next(path for root in roots for path in root.glob(f"spread/{name}")), (0, 0))

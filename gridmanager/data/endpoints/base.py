@@ -35,6 +35,13 @@ class TransferError(UserError):
         self.passing = passing
 
 
+class InTheWay(TransferError):
+    """A file that must be kept has the name."""
+
+
+OVERWRITE = "add --overwrite, or `data_overwrite = true` in a submit file"
+
+
 def changed(location: Location) -> TransferError:
     return TransferError(f"{location} changed while it was being read", passing=True)
 
@@ -54,12 +61,10 @@ class FileEntry:
     mtime_ns: int | None = None
     identity: str = ""
     """`INODE SIZE SECONDS`, which is the same through any link and on any host that mounts it; or empty."""
-    changed_after: float | None = None
-    """A time on our clock, no later than its last change. Setting its mtime back does not hide that."""
     stamp: str = ""
     """With an `identity`: what no write leaves as it is. Empty so soon after a change that one could."""
     modified_by: float | None = None
-    """At a server: a time on our clock, no earlier than its modification."""
+    """A time on our clock, no earlier than its last change."""
 
 
 UNSEEN = FileEntry()
@@ -93,6 +98,8 @@ class PartialFile:
     """The room that there is for it, if the endpoint can tell."""
     umask: int = 0o077
     """Of whoever asked for the copy."""
+    only_if_absent: bool = False
+    """An endpoint whose `probe` gave `UNSEEN` must then refuse to replace a file."""
 
     @property
     def location(self) -> Location:
@@ -155,6 +162,11 @@ class Endpoint(ABC):
     def occupant(self, location: Location) -> FileEntry | None:
         """What a file of this name would replace, with its size and the time of its change; or `UNSEEN`."""
         return self.stat(location)
+
+    def probe(self, location: Location, algorithm: str) -> FileEntry | None:
+        """Look harder at an occupant that is `UNSEEN`: None if there is none, or else an entry with its
+        checksum. It is `UNSEEN` again if `publish` will heed `only_if_absent`."""
+        raise TransferError(f"cannot tell whether {location} exists; to write it anyway, {OVERWRITE}")
 
     def delete_tree(self, folder: Location) -> None:
         """A folder and all in it. An endpoint that has links must not follow them."""

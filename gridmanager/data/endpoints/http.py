@@ -6,7 +6,7 @@ import base64
 import binascii
 import contextlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
@@ -25,7 +25,6 @@ _NOT_SO = (400, 403, 405, 501)
 """The answers of a server that does not take a question in that form."""
 _NOT_EMPTY = 409
 """XRootD deletes only an empty folder."""
-_MOST_SERVERS = 64
 _LONGEST_LISTING = 256 << 20
 _DIGESTS = {"sha-256": "sha256", "sha-512": "sha512", "sha": "sha1", "md5": "md5", "adler32": "adler32"}
 _FACTS = b"<resourcetype/><getcontentlength/><getlastmodified/>"
@@ -51,8 +50,10 @@ class _Sized:
 
 
 class Http(Endpoint):
-    def __init__(self, server: WebServer) -> None:
+    def __init__(self, server: WebServer, data_servers: Callable[[], list[WebServer]] = list) -> None:
+        """A redirector's `data_servers` are each asked for their part of a folder."""
         self.server = server
+        self._data_servers = data_servers
         self._ask = server.ask
         self._has_looked = False
 
@@ -87,7 +88,8 @@ class Http(Endpoint):
 
     def children(self, folder: Location) -> Iterator[FileEntry]:
         inside = folder.plain_path.rstrip("/") + "/"
-        entries = {entry.name: entry for part in self._parts(folder, 1) for entry in self._entries(part)}
+        parts = [at._listed(there, depth=1) for at, there in self._parts(folder)]
+        entries = {entry.name: entry for part in parts for entry in part}
         for entry in entries.values():
             if not f"{entry.name}/".startswith(inside):
                 raise TransferError(f"{folder} lists {entry.name!r}, which is not in it")
@@ -163,14 +165,12 @@ class Http(Endpoint):
         self._delete(_as_folder(location) if folder else location)
 
     def delete_tree(self, folder: Location) -> None:
-        for _ in range(_MOST_SERVERS):  # behind a redirector, each may have a part of it
-            if self._delete(_as_folder(folder), _NOT_EMPTY) == _NOT_EMPTY:
-                for entry in self.tree(folder, recursive=False, drafts=True):
-                    (self.delete_tree if entry.folder else self.delete)(folder.child(entry.name))
-                self.delete(folder, folder=True)
-            if not (self.server.redirects_writes and any(self._parts(folder, 0))):
-                return
-        raise TransferError(f"{folder} could be deleted only in part")
+        for at, there in self._parts(folder):
+            at._listed(there, depth=0)  # which refuses at a redirector
+            if at._delete(_as_folder(there), _NOT_EMPTY) == _NOT_EMPTY:
+                for entry in at.tree(there, recursive=False, drafts=True):
+                    (at.delete_tree if entry.folder else at.delete)(there.child(entry.name))
+                at.delete(there, folder=True)
 
     @property
     def _is_xrootd(self) -> bool:
@@ -204,18 +204,25 @@ class Http(Endpoint):
         if any(entry.folder for entry in self._properties(target, depth=0)):
             raise TransferError(f"{target} is a folder; to copy into it, end its name with /")
 
-    def _parts(self, folder: Location, depth: int) -> Iterator[_Listing]:
-        """A listing from each server. A redirector takes them roughly in turn, and has no way to name all."""
-        seen: set[str] = set()
-        repeats = 0
-        while repeats < len(seen) + 4 and len(seen) < _MOST_SERVERS:
-            listing, repeats = self._find(_as_folder(folder), depth, _FACTS), repeats + 1
-            if listing and listing.server not in seen:
-                seen.add(listing.server)
-                repeats = 0
-                yield listing
-            if not self.server.redirects_writes:
-                return
+    def _parts(self, folder: Location) -> list[tuple[Http, Location]]:
+        """The servers that together hold all of a folder, each with its address there."""
+        return [
+            (Http(server), Location.parse(f"{server.endpoint}{folder.path}{folder.query}"))
+            for server in self._data_servers()
+        ] or [(self, folder)]
+
+    def _listed(self, folder: Location, depth: int) -> list[FileEntry]:
+        """XRootD's redirector passes the question to one server of its choice, and cannot name the rest."""
+        listing = self._find(_as_folder(folder), depth, _FACTS)
+        if self._is_xrootd and self.server.redirects_writes:
+            name = folder.endpoint
+            example = f"{name.partition(':')[0]}://{listing.server if listing else 'HOST:PORT'}"
+            raise TransferError(
+                f"{name} is an XRootD redirector, which shows only one server's part of a folder. "
+                f'Name the files, or list its servers in config.toml, under [data.endpoints."{name}"], '
+                f'as in data_servers = ["{example}"]; one is enough if they share a file system'
+            )
+        return self._entries(listing)
 
     def _properties(self, location: Location, depth: int) -> list[FileEntry]:
         return self._entries(self._find(location, depth, _FACTS))

@@ -143,7 +143,7 @@ def _entry(path: str, name: str) -> FileEntry:
         mode=status.st_mode & 0o777,
         mtime_ns=status.st_mtime_ns,
         identity=f"{status.st_ino} {status.st_size} {status.st_mtime_ns // 10**9}",
-        changed_after=status.st_ctime,
+        modified_by=status.st_ctime,
         stamp=f"{_version(status)} {status.st_ctime_ns}" if settled else "",
     )
 

@@ -14,7 +14,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import classads
-from gridmanager.data.endpoints.base import CHUNK, UNSEEN, Endpoint, FileEntry, PartialFile, TransferError
+from gridmanager.data.endpoints.base import (
+    CHUNK,
+    OVERWRITE,
+    UNSEEN,
+    Endpoint,
+    FileEntry,
+    PartialFile,
+    TransferError,
+)
 from gridmanager.data.endpoints.local import doing
 from gridmanager.jobs.locations import Checksum, Location
 
@@ -61,17 +69,22 @@ class Plugin(Endpoint):
         return UNSEEN
 
     def holds_other(self, location: Location, wanted: Checksum | None) -> bool:
+        advice = "if none is, use `grid data copy --overwrite` and then `grid data register`"
+        there = self._fetched(location, wanted.algorithm if wanted else "sha256", advice)
+        return there is not None and there.checksum != wanted
+
+    def probe(self, location: Location, algorithm: str) -> FileEntry | None:
+        return self._fetched(location, algorithm, f"to write it anyway, {OVERWRITE}")
+
+    def _fetched(self, location: Location, algorithm: str, advice: str) -> FileEntry | None:
         """The only way to look is to fetch the file."""
         try:
-            return self.checksum(location, wanted.algorithm if wanted else "sha256") != wanted
+            return FileEntry(checksum=self.checksum(location, algorithm))
         except _Absent:
-            return False
+            return None
         except TransferError as error:
-            raise TransferError(
-                f"cannot tell whether a file is in the way ({error}); "
-                "if none is, use `grid data copy` and then `grid data register`",
-                error.passing,
-            ) from None
+            said = f"cannot tell whether a file is in the way ({str(error)[:600]}); {advice}"
+            raise TransferError(said, error.passing) from None
 
     def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
         with doing("fetch", location), tempfile.TemporaryDirectory(dir=self._scratch) as folder:

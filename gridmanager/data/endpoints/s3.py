@@ -42,7 +42,14 @@ _ACCESS_POINT = re.compile(
     r"([\w-]+)-(\d{12})\.s3-accesspoint(-fips)?(\.dualstack)?\.([\w-]+)\.amazonaws\.com(?:\.cn)?", re.I
 )
 _PASSING = (exceptions.ConnectionError, exceptions.HTTPClientError, exceptions.IncompleteReadError)
-_PASSING_CODES = ("BadDigest", "NoSuchUpload", "PreconditionFailed", "RequestTimeout", "SlowDown")
+_PASSING_CODES = (
+    "BadDigest",
+    "ConditionalRequestConflict",
+    "NoSuchUpload",
+    "PreconditionFailed",
+    "RequestTimeout",
+    "SlowDown",
+)
 
 
 class _Address(NamedTuple):
@@ -146,6 +153,11 @@ class S3(Endpoint):
             size=found["ContentLength"], modified_by=modified and base.on_our_clock(modified.timestamp(), now)
         )
 
+    def probe(self, location: Location, algorithm: str) -> FileEntry | None:
+        """Amazon refuses a conditional write. Another server may ignore the condition, and say nothing."""
+        at_amazon = re.search(r"\.amazonaws\.com(\.cn)?$", self._client.meta.endpoint_url)
+        return UNSEEN if at_amazon else super().probe(location, algorithm)
+
     def walk(self, folder: Location, **options: str) -> Iterator[FileEntry]:
         name, lister = self._name(folder), self._client.get_paginator("list_objects_v2")
         with _talking(folder):
@@ -204,7 +216,8 @@ class S3(Endpoint):
 
     def publish(self, draft: PartialFile) -> None:
         name, parts = self._name(draft.target), self._parts.pop(draft.key)
-        with _talking(draft.target):
+        name |= {"IfNoneMatch": "*"} if draft.only_if_absent else {}
+        with _talking(draft.target), _unless_taken(draft.target):
             if draft.handle:
                 self._client.complete_multipart_upload(
                     **name, UploadId=draft.handle, MultipartUpload={"Parts": parts}
@@ -246,6 +259,18 @@ def _unless_absent() -> Iterator[None]:
     except exceptions.ClientError as error:
         if error.response["ResponseMetadata"]["HTTPStatusCode"] != 404:
             raise
+
+
+@contextlib.contextmanager
+def _unless_taken(target: Location) -> Iterator[None]:
+    try:
+        yield
+    except exceptions.ClientError as error:
+        if error.response["ResponseMetadata"]["HTTPStatusCode"] != 412:
+            raise
+        raise base.InTheWay(
+            f"{target} exists and your keys may not read it, so it is kept; to replace it, {base.OVERWRITE}"
+        ) from None
 
 
 @contextlib.contextmanager

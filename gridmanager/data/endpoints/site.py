@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import secrets
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -23,6 +24,11 @@ class AtSite(Endpoint):
 
     def stat(self, location: Location) -> FileEntry | None:
         found = self._call("stat", path=location.path)
+        return FileEntry(**found) if found else None
+
+    def occupant(self, location: Location) -> FileEntry | None:
+        probe = location.parent.child(base.DRAFT_PREFIX + secrets.token_hex(12))
+        found = self._call("occupant", path=location.path, probe=probe.path)
         return FileEntry(**found) if found else None
 
     def walk(self, folder: Location) -> Iterator[FileEntry]:

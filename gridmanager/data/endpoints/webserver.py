@@ -55,7 +55,7 @@ class WebServer:
         self.redirects_writes = False
         self.software = ""
         """Its last `Server` header, in lower case."""
-        self._endpoint = endpoint
+        self.endpoint = endpoint
         self._other = other
         self._advice = _ADVICE | dict.fromkeys(
             (401, 403), if_refused or "; check your token, proxy or ~/.netrc"
@@ -94,7 +94,7 @@ class WebServer:
             with response:
                 status = response.status_code
                 if (status >= 300 and status not in accepted) or (status, method) == (_NOT_YET, "GET"):
-                    where = "" if server is self else f" from {server._endpoint}"
+                    where = "" if server is self else f" from {server.endpoint}"
                     said = f"{method} got {status} {response.reason}{where}{server._advice.get(status, '')}"
                     if where and status in (401, 403) and "token_servers" not in said:
                         said += "; after a redirect, only a host in `token_servers` is shown them"
@@ -133,16 +133,16 @@ class WebServer:
                 if server.has_plain_paths and "%" in location.plain_path:
                     url = urlsplit(url)._replace(path=location.path).geturl()
                 place = _server_of(url)
-                if method not in _READING and place.endpoint != server._endpoint:
+                if method not in _READING and place.endpoint != server.endpoint:
                     server.redirects_writes = True
-                if method == "PUT" and self._endpoint.startswith("https:") and place.scheme != "https":
+                if method == "PUT" and self.endpoint.startswith("https:") and place.scheme != "https":
                     raise TransferError(
                         f"{location} redirects to {place}, where the file would not be encrypted"
                     )
                 if method == "PUT" and not asking and data:
                     server.redirects_writes = True
                     raise TransferError(f"{location} redirected the upload", passing=True)
-                server = self if place.endpoint == self._endpoint else self._other(place)
+                server = self if place.endpoint == self.endpoint else self._other(place)
             elif asking and response.ok:
                 response.close()
                 asked = True

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import time
 
 import pytest
 
@@ -53,6 +54,14 @@ async def test_a_draft_is_private_from_its_first_byte(perform, tmp_path, resume,
 
 async def test_a_file_has_a_stamp_only_once_a_write_would_change_it():
     line = "7 5 1000 2000 -rwsr-S---"
-    fresh, settled = (userfiles._entry(line, "file", (now, 50.0)) for now in (2001, 2010))
+    fresh, settled = (userfiles._entry(line, "file", now) for now in ("2001", "2010"))
     assert (fresh["stamp"], settled["stamp"]) == ("", "7 5 1000 2000")
-    assert (settled["changed_after"], settled["mode"]) == (39, 0o740)
+    assert settled["mode"] == 0o740
+
+
+async def test_a_change_is_never_dated_before_it_happened(perform, tmp_path):
+    before = time.time()
+    (tmp_path / "file").write_text("mine")
+    entry = (await perform("occupant", path=f"{tmp_path}/file", probe=f"{tmp_path}/probe"))["value"]
+    assert before <= entry["modified_by"] <= time.time() + 0.02
+    assert os.listdir(tmp_path) == ["file"]

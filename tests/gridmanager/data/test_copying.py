@@ -13,16 +13,18 @@ import time
 from types import SimpleNamespace
 
 import pytest
+from botocore.awsrequest import AWSResponse
 
 from glidein.plan import FETCH_FOLDER
-from gridmanager.config.data import DataConfig
+from gridmanager.config.data import DataConfig, EndpointConfig
 from gridmanager.data import nodefetch
 from gridmanager.data.copying import Copy
-from gridmanager.data.endpoints.base import TransferError
+from gridmanager.data.endpoints.base import InTheWay, TransferError
 from gridmanager.data.endpoints.local import Local
+from gridmanager.data.endpoints.s3 import S3
 from gridmanager.data.progress import CopyProgress
 from gridmanager.data.reach import Access, Reach
-from gridmanager.data.replacing import InTheWay, WriteLog, Writer
+from gridmanager.data.replacing import WriteLog, Writer
 from gridmanager.jobs.locations import Checksum, Location
 
 MIB = 1 << 20
@@ -31,7 +33,8 @@ OLD_SUM = Checksum("sha256", hashlib.sha256(OLD).hexdigest())
 PLUGIN = r"""#!/bin/sh
 cd "$(dirname "$0")"
 file=$(sed 's/.*LocalFileName = "\(.*\)".*/\1/' "$2")
-if [ "$5" = -upload ]; then cp "$file" stored; else cp stored "$file"; fi &&
+name=$(sed 's/.*Url = "[^"]*[/]\([^"]*\)".*/\1/' "$2")
+if [ "$5" = -upload ]; then cp "$file" "$name"; else cp "$name" "$file"; fi &&
     echo '[TransferSuccess = true]' >"$4" ||
     echo '[TransferError = "no"; TransferErrorData = {[ErrorType = "KIND"]}]' >"$4"
 """
@@ -189,7 +192,7 @@ def test_a_careful_copy_through_a_plugin_needs_its_word_that_nothing_is_there(co
     def upload(kind):
         plugin.write_text(PLUGIN.replace("KIND", kind))
         plugin.chmod(0o755)
-        places = [Location.parse(str(source))], Location.parse("own://store/file")
+        places = [Location.parse(str(source))], Location.parse("own://store/stored")
         Copy(*places, copy.work, 0, OLD_SUM, overwrite=False).run()
 
     upload("Specification")
@@ -300,21 +303,75 @@ def test_a_kept_part_that_cannot_be_read_here_is_still_checked(server, copy, tmp
     assert (tmp_path / "copy").read_bytes() == OLD
 
 
-def test_outputs_through_a_plugin_that_meet_are_both_kept(copy, tmp_path):
+@pytest.fixture
+def by_plugin(copy, tmp_path):
     plugin, source = tmp_path / "plugin", tmp_path / "source"
-    plugin.write_text(PLUGIN)
-    plugin.chmod(0o755)
     reach, access = Reach(DataConfig, tmp_path, None), Access(plugins=(("own", str(plugin)),))
     copy.work.endpoint = lambda location: reach.endpoint(location, access, copy.work.check)
 
-    def upload(text, job, asked, failed=False):
+    def upload(text, writer, absence="Specification"):
+        plugin.write_text(PLUGIN.replace("KIND", absence))
+        plugin.chmod(0o755)
         source.write_text(text)
         places = [Location.parse(str(source))], Location.parse("own://store/r.txt")
-        done = Copy(*places, copy.work, 0, writer=Writer(asked, job, failed, f"job-{job}")).run()
-        return [place.name for place in done.renamed.values()]
+        return [place.name for place in Copy(*places, copy.work, 0, writer=writer).run().renamed.values()]
+
+    return upload
+
+
+@pytest.mark.parametrize("unseen", [False, True])
+def test_outputs_through_a_plugin_that_meet_are_both_kept(by_plugin, unseen):
+    def upload(text, job, asked, failed=False):
+        return by_plugin(text, Writer(asked, job, failed, f"job-{job}", unseen))
 
     asked = time.time()
     assert upload("first", "1.0", asked) == upload("its second run", "1.0", asked) == []
     assert upload("other", "1.1", asked) == ["r.job-1.1.txt"]
     assert upload("half", "2.0", time.time(), failed=True) == ["r.job-2.0.txt"]
     assert upload("again", "3.0", time.time()) == []
+
+
+def test_a_strangers_file_behind_a_plugin_is_replaced_only_on_request(by_plugin, tmp_path):
+    with pytest.raises(TransferError, match=r"cannot tell whether.*--overwrite"):
+        by_plugin("ours", Writer(time.time()), absence="Authorization")
+    by_plugin("ours", Writer(time.time()))
+    (tmp_path / "r.txt").write_text("theirs")
+    with pytest.raises(TransferError, match=r"age is not known.*--overwrite"):
+        by_plugin("new", Writer(time.time()))
+    assert by_plugin("new", Writer(time.time(), "1.0", label="job-1.0")) == ["r.job-1.0.txt"]
+    assert (tmp_path / "r.txt").read_text() == "theirs"
+    by_plugin("new", Writer(time.time(), unseen=True))
+    assert (tmp_path / "r.txt").read_text() == "new"
+
+
+@pytest.mark.parametrize(
+    ("host", "unseen", "conditions", "refusal"),
+    [
+        ("lab", False, [b"*"], "exists"),
+        ("s3.example.org", False, [], "cannot tell"),
+        ("lab", True, [None], ""),
+    ],
+)
+def test_keys_that_may_only_write_replace_an_object_only_on_request(
+    copy, tmp_path, monkeypatch, host, unseen, conditions, refusal
+):
+    """No request leaves botocore: each is answered as by a bucket that has the object."""
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "none"))
+    bucket, seen = S3(host, EndpointConfig(), ["id", "secret"], False, "eu-west-1", 1), []
+
+    def answer(request, **_):
+        status = 403
+        if request.method == "PUT":
+            seen.append(request.headers.get("If-None-Match"))
+            status = 412 if seen[-1] else 200
+        return AWSResponse(request.url, status, {}, SimpleNamespace(stream=lambda: [b""]))
+
+    bucket._client.meta.events.register("before-send", answer)
+    copy.work.endpoint = lambda location: bucket if location.scheme == "s3" else Local()
+    (tmp_path / "source").write_text("ours")
+    places = [Location.parse(f"{tmp_path}/source")], Location.parse(f"s3://{host}/lab/key")
+    with (
+        pytest.raises(TransferError, match=f"{refusal}.*--overwrite") if refusal else contextlib.nullcontext()
+    ):
+        Copy(*places, copy.work, 0, writer=Writer(time.time(), unseen=unseen)).run()
+    assert seen == conditions
