@@ -48,7 +48,7 @@ _BY_MEMBER = {
     "manager.lock": Exclusion.STATE,
 }
 _SECRET_NAME = re.compile(r"\.env\.(?!example$|sample$|template$).+|.+\.(p12|pfx|keytab)|(x509up|bt)_u\d+")
-_KEY_NAME = re.compile(r"[^.]*|.*\.(pem|key|ppk|jwt|token)|.*(key|secret|credential|account).*\.json")
+_KEY_NAME = re.compile(r"[^.]*|.*\.(pem|key|ppk|jwt)|.*token.*|.*(key|secret|credential|account).*\.json")
 """Only these are opened. The name alone says too little: `.key` is also the input of some simulations."""
 _KEY = re.compile(
     rb"-----BEGIN [A-Z ]*PRIVATE KEY-----(\r?\n|\\n)[\w+/-]{9}"
@@ -78,6 +78,16 @@ class IgnoreRules:
             ) is not None:
                 return Exclusion.IGNORED if ignored else None
         return Exclusion.EARLIER_RUN if _EARLIER_RUN.search(name) else None
+
+
+class SpoolRules(IgnoreRules):
+    """For a remote user's copy of a project. Their client has applied the patterns, which may be slow."""
+
+    def within(self, path: str, name: str, children: Collection[str]) -> IgnoreRules:
+        return self
+
+    def exclusion(self, name: str, is_folder: bool) -> Exclusion | None:
+        return Exclusion.IGNORED if name == "/_elsewhere" else None  # their files from outside it
 
 
 def is_transient(name: str) -> bool:

@@ -14,24 +14,26 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from gahp import exclusions
-from gahp.exclusions import Exclusion, IgnoreRules
+from gahp.exclusions import Exclusion, IgnoreRules, SpoolRules
 from gahp.trees import Member, Tree, member_for, walk
 
 MOST_FILES, MOST_BYTES = 50_000, 10 << 30
-_MARK = "/.//."
+_MARK, _SPOOLED_MARK = "/.//.", "/.///."
 
 
-def project_source(folder: str) -> str:
-    return folder + _MARK
+def project_source(folder: str, is_spooled: bool = False) -> str:
+    return folder + (_SPOOLED_MARK if is_spooled else _MARK)
 
 
 def is_project(source: str) -> bool:
-    return source.endswith(_MARK)
+    return source.endswith((_MARK, _SPOOLED_MARK))
 
 
 def members_of(source: str) -> Tree:
     """What a source holds now, all pinned. Raises OSError."""
-    return Project(source.removesuffix(_MARK)).members if is_project(source) else tuple(walk(source))
+    if not is_project(source):
+        return tuple(walk(source))
+    return Project(os.path.normpath(source), SpoolRules() if source.endswith(_SPOOLED_MARK) else None).members
 
 
 class Part(NamedTuple):
@@ -55,7 +57,7 @@ class TooLarge(OSError):
 class Project:
     """A folder as it is now. Links are followed, as they are in any input."""
 
-    def __init__(self, folder: str) -> None:
+    def __init__(self, folder: str, rules: IgnoreRules | None = None) -> None:
         """Raises OSError, with the name of the file at fault."""
         self.left_out: dict[str, Exclusion] = {}
         """By relative path. Nothing is listed of what lies in a folder that is left out."""
@@ -65,7 +67,7 @@ class Project:
         top, names = os.stat(folder), sorted(os.listdir(folder))
         if exclusions.of_contents(names) is Exclusion.STATE:
             raise OSError(errno.EINVAL, "it is a manager's state folder", folder)
-        rules, above = IgnoreRules().within(folder, "", names), ((top.st_dev, top.st_ino),)
+        rules, above = (rules or IgnoreRules()).within(folder, "", names), ((top.st_dev, top.st_ino),)
         parts: dict[str, list[Member]] = {name: [] for name in names}
         # The parts are read in turns, so the largest are known even if the count is given up.
         turns = _in_turns([self._visit(f"/{name}", rules, above) for name in names])

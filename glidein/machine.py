@@ -311,7 +311,7 @@ class Machine:
 
     def _end(self, starter: Starter) -> None:
         observer = self._release(starter)
-        starter.confirm_start()
+        starter.confirm_result()
         if starter.stop:
             self._loop.call_soon(self._refill)  # it may be `start_waiting` that called us
             observer.gone(starter, *starter.stop)

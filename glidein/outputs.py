@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from glidein import files
@@ -40,10 +40,14 @@ Outputs = list[FoundOutput]
 
 
 class OutputFinder:
-    def __init__(self, launch: Launch, work: str, directory: str, beside: Container[str]) -> None:
+    def __init__(
+        self, launch: Launch, work: str, directory: str, beside: Container[str], shared: Mapping[str, int]
+    ) -> None:
+        """`shared` has the inode of each file that other jobs have too."""
         self.left: list[str] = []
         """What the job made and cannot be sent."""
         self._launch, self._work, self._directory, self._beside = launch, work, directory, beside
+        self._shared = shared
         self._given: dict[str, object] = {}
         self._contents: dict[str, bytes] = {}
         """Of the inputs that were written last: a change in the same tick of the clock leaves no trace."""
@@ -104,6 +108,8 @@ class OutputFinder:
 
     def _changes(self) -> Iterator[FoundOutput]:
         for found in self._walk(self._work, "work"):
+            if self._shared.get(found.name.removeprefix("work/")) == found.status.st_ino:
+                continue
             if self._given.get(found.name) != _stamp(found.status) or (
                 found.name in self._contents and self._contents[found.name] != _content(found)
             ):

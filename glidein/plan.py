@@ -82,6 +82,10 @@ class Launch(_Required, total=False):
 
     subfolder: str
     """The folder of the sandbox in which it starts. Inputs and outputs are still named from the top."""
+    sharing: dict[str, Any]
+    """Inputs `above` this many bytes are shared read-only, but for what lies in the `private` names."""
+    appends: bool
+    """Streams that are paths at the site are not emptied first."""
     default_env: dict[str, str]
     """Variables that `setup` and `env` may override."""
     credentials: dict[str, str]
@@ -104,7 +108,7 @@ class Launch(_Required, total=False):
     """The interpreter that runs those hooks in a batch job."""
 
 
-_PLAIN = {*_Required.__annotations__, "default_env", "credentials", "budget"} - {"setup", "image"}
+_PLAIN = {*_Required.__annotations__, "default_env", "credentials", "budget", "sharing"} - {"setup", "image"}
 
 
 def bare_launch(program: str, request: dict[str, Any]) -> Launch:
@@ -151,6 +155,8 @@ def start_failure(step: str, code: float | None, log: str) -> tuple[Cause, str]:
     """Why the program never ran, from the step that failed, its exit code and the end of the log."""
     if step == "fetch":
         return Cause.NOT_FETCHED, log
+    if step == "sharing":
+        return Cause.INPUT_ALTERED, log
     if step == "checkpoint":
         return Cause.CANNOT_RUN, f"its checkpoint could not be saved: {log}"
     if step == "prepare" and code in (HOOK_FAILED, HOOK_DECLINED):
@@ -278,8 +284,9 @@ def _start(launch: Launch, stdout: str, stderr: str) -> Iterator[str]:
     yield _enter(launch)
     yield from () if launch["setup"] else _exports(launch.get("default_env", {}))
     yield from _stream("6<", launch["stdin"] or False, "")
-    yield from _stream("7>", launch["stdout"], stdout)
-    yield from ["exec 8>&7"] if launch["stderr"] is None else _stream("8>", launch["stderr"], stderr)
+    keep = launch.get("appends", False)
+    yield from _stream("7>", launch["stdout"], stdout, keep)
+    yield from ["exec 8>&7"] if launch["stderr"] is None else _stream("8>", launch["stderr"], stderr, keep)
     yield "exec 3>&- 9>&-"
     if "update_job_info" in launch.get("hooks", ()):
         every = math.ceil(launch["hooks"].get("update_every", _UPDATE_SECONDS))
@@ -329,14 +336,14 @@ def _enter(launch: Launch) -> str:
     return f'{{ cd "$gm_home" && cd {folder}; }} 2>/dev/null || gm_fail "cannot enter the folder "{folder}'
 
 
-def _stream(opening: str, stream: str | bool, captured: str) -> Iterator[str]:
-    """Open it on a spare descriptor. A file is emptied only at the first start."""
+def _stream(opening: str, stream: str | bool, captured: str, keep: bool = False) -> Iterator[str]:
+    """Open it on a spare descriptor. A file is emptied only at the first start, and never with `keep`."""
     if not isinstance(stream, str):
         yield f"exec {opening}{captured if stream else '/dev/null'}"
         return
     path, refusal = _from_home(stream), f"2>/dev/null || gm_fail {quote(f'cannot open {stream}')}"
     if opening.endswith(">"):
-        yield f'[ -e "$gm_run/started" ] || {{ true >{path}; }} {refusal}'
+        yield f'[ -e "$gm_run/started" ] || {{ true {">>" if keep else ">"}{path}; }} {refusal}'
         opening += ">"
     yield f"{{ command exec {opening}{path}; }} {refusal}"
 

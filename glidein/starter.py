@@ -22,6 +22,7 @@ from glidein import files, packs, plan, processes
 from glidein.durable import replacing
 from glidein.messages import Run
 from glidein.outputs import OutputFinder, Outputs
+from glidein.sharing import SharedFiles
 from glidein.status import Cause, Result, summary
 from glidein.store import NodeStore
 
@@ -99,7 +100,8 @@ class Starter:
         """The private folder of its script, if it needs one."""
         self._has_folder = False
         self._beside: set[str] = set()
-        self.outputs = OutputFinder(self.launch, self.work, self.directory, self._beside)
+        self._shared = SharedFiles(self.launch, lambda: self.beside("shared"))
+        self.outputs = OutputFinder(self.launch, self.work, self.directory, self._beside, self._shared.inodes)
 
     @property
     def warning(self) -> str:
@@ -123,7 +125,7 @@ class Starter:
         with _on_node():
             self._make_folder()
             for recipe in self.order.get("inputs", ()):
-                store.fill(self.work, recipe)
+                store.fill(self.work, recipe, self._shared)
             if self.entries:
                 self.outputs.note_inputs()
             if restore := self.order.get("restore"):
@@ -190,10 +192,12 @@ class Starter:
             with contextlib.suppress(OSError, ValueError), open(f"{self._run}/ad") as file:
                 self.ad.update(classads.ClassAd.from_json(json.load(file)))  # for the owner's policy
 
-    def confirm_start(self) -> None:
-        """After the last step, check that the program ran, and so that the exit code is its own."""
+    def confirm_result(self) -> None:
+        """After the last step, check that the exit code is the program's, and its inputs as they came."""
         if self._run and not self.stop and not os.path.exists(f"{self._run}/started"):
             self.stop = plan.start_failure("start", None, self._tail("log"))
+        elif not self.stop and (name := self._shared.altered()):
+            self.stop = (Cause.INPUT_ALTERED, name)
 
     def note_memory(self, used: int) -> None:
         self.usage["memory_mb"] = max(self.usage["memory_mb"], -(-used >> 20))

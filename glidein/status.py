@@ -57,6 +57,8 @@ class Cause(str, Enum):
     TIME_LIMIT = "time-limit"
     MEMORY_LIMIT = "memory-limit"
     DISK_LIMIT = "disk-limit"
+    INPUT_ALTERED = "input-altered"
+    """While it ran, some job wrote to a file that they shared. The detail is the file's name."""
     CANCELLED = "cancelled"
     """By somebody at the site."""
     LOST = "lost"

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 
-from glidein import files, packs
+from glidein import files, packs, sharing
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +50,7 @@ class NodeStore:
             table.pop(key, None)
         with contextlib.suppress(OSError):
             os.unlink(f"{self._folder}/{key}")
+            sharing.drop_copies(f"{self._folder}/{key}")
 
     def drop_unfinished(self) -> None:
         for key in list(self._arriving):
@@ -58,7 +60,7 @@ class NodeStore:
         """Those that something else has removed or written to."""
         return [key for key in keys if files.version(f"{self._folder}/{key}") != self._versions[key]]
 
-    def fill(self, sandbox: str, recipe: packs.Recipe) -> None:
+    def fill(self, sandbox: str, recipe: packs.Recipe, shared: sharing.SharedFiles | None = None) -> None:
         """Raises OSError. It may run in a thread."""
         for pack in recipe["packs"]:
             packs.unpack(f"{self._folder}/{pack}", sandbox)
@@ -67,11 +69,19 @@ class NodeStore:
                 (files.remove if os.path.isdir(path) else os.unlink)(path)
         for key, name, mode in recipe["large"]:
             source, target = f"{self._folder}/{key}", f"{sandbox}/{name}"
-            with _keeping_time(os.path.dirname(target)), _keeping_time(target):
-                os.unlink(target)
-                if not files.clone(source, target):
-                    shutil.copyfile(source, target)
-                os.chmod(target, mode)
+            with _keeping_time(os.path.dirname(target)):
+                if shared and sharing.is_shared(shared.launch, name, os.path.getsize(source)):
+                    shared.place(source, name, target, mode, functools.partial(_copy, source, target))
+                else:
+                    _copy(source, target, mode)
+
+
+def _copy(source: str, target: str, mode: int) -> None:
+    with _keeping_time(target):
+        os.unlink(target)
+        if not files.clone(source, target):
+            shutil.copyfile(source, target)
+        os.chmod(target, mode)
 
 
 @contextlib.contextmanager

@@ -132,7 +132,7 @@ ATTRIBUTES = (
     # Its files
     Row("Iwd", "initialdir initial_dir job_iwd", "text", PATHS, rule="initial_directory", literal=str,
         editable=False),
-    Row("ProjectDir", "project_dir", "unquoted", rule="project", literal=str, editable=False),
+    Row("ProjectDir", "project_dir", "unquoted", PATHS, rule="project", literal=str, editable=False),
     Row("RemoteIwd", "remote_initialdir", "text", TEXT, literal=str),
     Row("In", "input stdin", "file_name", PATHS, READ, "/dev/null", literal=str),
     Row("Out", "output stdout", "file_name", PATHS, WRITTEN, "/dev/null", literal=str),
@@ -219,8 +219,8 @@ ATTRIBUTES = (
 BY_NAME = {row.name.lower(): row for row in ATTRIBUTES if row.name}
 BY_COMMAND = {key: row for row in ATTRIBUTES for key in row.keys}
 DEFAULTS = {row.name: row.default for row in ATTRIBUTES if row.default is not None}
-OUTPUT_NOTES = ("OutputMoved", "OutputSkipped")
-"""The manager's words on those of a job's files that are not where its user expects them."""
+OUTPUT_NOTES = ("FailureHint", "OutputMoved", "OutputSkipped")
+"""The manager's words on those of a job's files that are not where it or its user expects them."""
 
 
 def output_note(text_of: Callable[[str], object]) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import os
 import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
@@ -10,18 +11,20 @@ from shlex import quote
 
 from backends.dialects.base import Dialect, Submission
 from backends.shell.requests import script
+from gahp.trees import id_of
 from glidein import plan
 from glidein.bundle import bundle
 from glidein.outputs import CACHES
 from glidein.packs import Recipe, entries_of
+from glidein.sharing import is_shared
+
+_PARTS = ("checkpoints", "sharing", "wrapper")
 
 
 def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
     """The programs that these attempts need in their submission's folder."""
     files = {
-        "wrapper": (
-            outputs_script() + script("runner/checkpoints.sh") + script("runner/wrapper.sh")
-        ).encode(),
+        "wrapper": (outputs_script() + "".join(script(f"runner/{name}.sh") for name in _PARTS)).encode(),
         "supervisor": script("runner/supervisor.pl").encode(),
     }
     return files | {"glidein.pyz": bundle()} if any("hooks" in launch for launch in launches) else files
@@ -59,7 +62,7 @@ def job_file(
         f"# {header} {entries}",
         f"gm_entries={quote(entries)}",
         "gm_inputs() {",
-        *(f"{shlex.join(words)} || return" for recipe in recipes for words in _commands(recipe)),
+        *(f"{shlex.join(words)} || return" for recipe in recipes for words in _commands(launch, recipe)),
         "true; }",
         f"gm_directory={quote((launch['directory'] or '').removeprefix('~/'))}",
         f"gm_executable={quote(launch['program'] if launch['program_is_input'] else '')}",
@@ -91,11 +94,16 @@ def outputs_words(outputs: Sequence[str] | None) -> str:
     return "all" if outputs is None else shlex.join(["these", *outputs])
 
 
-def _commands(recipe: Recipe) -> Iterator[list[str]]:
+def _commands(launch: plan.Launch, recipe: Recipe) -> Iterator[list[str]]:
     yield from (["gm_extract", pack] for pack in recipe["packs"])
     removed = sorted((f"./{name}" for name in recipe["removed"]), key=posixpath.dirname)
     yield from (["gm_unlink", folder, *own] for folder, own in itertools.groupby(removed, posixpath.dirname))
-    yield from (["gm_copy", entry, f"{mode:o}", f"./{name}"] for entry, name, mode in recipe["large"])
+    for entry, name, mode in recipe["large"]:
+        if "sharing" in launch and is_shared(launch, name, int(entry.split("-")[1])):
+            key = id_of(os.fsencode(f"{mode} {name}"))[:8]
+            yield ["gm_share", entry, f"{mode & 0o555:o}", f"./{name}", key]
+        else:
+            yield ["gm_copy", entry, f"{mode:o}", f"./{name}"]
 
 
 def _nearly(seconds: int | None) -> str:

@@ -45,10 +45,17 @@ gm_changes() {
             awk '{ sub(/^ +/, "") } NR == FNR { given[$0]; next } $0 in given { print "-o -inum", $1 }' \
                 "$gm_run/given" -
     )
+    # Each job's link changes the status of a shared file. One counts only if it has another name, or a further one.
+    gm_linked=
+    [ ! -s "$gm_run/linked" ] || gm_linked=$(
+        find . -type f -links +1 -exec ls -dib {} + |
+            awk '{ sub(/^ +/, "") } NR == FNR { given[$0]; next } { names[$1]++ } $0 in given { stayed[$1] }
+                END { for (inode in stayed) if (names[inode] == 1) print "! -inum", inode }' "$gm_run/linked" -
+    )
     gm_start=$1
     shift
     find "$gm_start" -mindepth 1 -type d \( $gm_caches \) -prune -o \
-        -cnewer "$gm_run/given" ! \( -type d \( -false $gm_stayed \) \) -prune "$@"
+        -cnewer "$gm_run/given" $gm_linked ! \( -type d \( -false $gm_stayed \) \) -prune "$@"
 }
 
 # Print the paths for pack.tar, each followed by NUL, and describe the rest: gm_list all | gm_list these NAME...

@@ -3,7 +3,7 @@
 #
 #   wrapper run TAG ID                claim the attempt as batch job ID, run it and record how it ended
 #
-# outputs.sh and checkpoints.sh are put in front of this file. The first has its other commands.
+# outputs.sh, checkpoints.sh and sharing.sh are put in front of this file. The first has its other commands.
 # The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_entries,
 # gm_directory, gm_executable, gm_budget, gm_steps, gm_seconds, gm_restart_code and gm_time_signal, and
 # defines gm_inputs and gm_outputs.
@@ -238,6 +238,7 @@ gm_command_run() {
     [ -n "$gm_result" ] || gm_signal=${gm_signal:-KILL}
     [ -z "$gm_signal" ] || gm_finish
     gm_conclude
+    gm_check_shared || gm_finish fault=sharing
     gm_ending=fault=start
     [ ! -e "$gm_run/started" ] || gm_ending=sizes=$(gm_outputs gm_pack)
     [ -n "$gm_signal" ] || [ ! -e "$gm_attempt/overtime" ] || rm "$gm_attempt/overtime"

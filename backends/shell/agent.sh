@@ -9,6 +9,7 @@
 #   kept/TAG/                   outputs that passed their budget; only their user frees them
 #   submissions/NAME/           the batch script, the wrapper, the receipt and the scheduler's logs
 #   store/KEY-SIZE-CRC          a pack of small inputs, or one large one (see files/store.py)
+#   shared/                     the copies of large files that running jobs share (see runner/sharing.sh)
 #   credentials/NAME.d/NAME     a delegated proxy or a token, in a folder that a container can be given
 #   inbox/TAG,STATE             a hint that a state file has changed
 #   gate/EPOCH/                 the only place from which tickets can enter attempts/
@@ -231,6 +232,7 @@ gm_inventory() {
     ls -t store | sed 's/^/entry /'
     find store -type f -mmin "+$minutes" | sed 's/^store./old /'
     ls -d cache/* submissions/* tmp/* 2>/dev/null
+    [ ! -d shared ] || find shared \( -type f -links 1 -o -type l -mtime +0 \) -exec rm -f {} +
     rmdir cache 2>/dev/null
     return 0
 }
@@ -264,5 +266,5 @@ gm_credentials() {
 
 # A job may leave folders that it cannot write itself.
 gm_remove() {
-    rm -rf "$@" 2>/dev/null || { chmod -R u+rwx "$@" 2>/dev/null; rm -rf "$@"; }
+    rm -rf "$@" 2>/dev/null || { find "$@" -type d ! -perm -700 -exec chmod u+rwx {} \; 2>/dev/null; rm -rf "$@"; }
 }

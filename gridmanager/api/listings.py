@@ -12,7 +12,6 @@ from typing import Annotated, Literal
 from aiohttp import web
 from msgspec import Meta
 
-from glidein.files import read_range
 from gridmanager.api.access import caller
 from gridmanager.api.base import (
     AD,
@@ -140,7 +139,7 @@ async def output(request: web.Request) -> Json:
         data = base64.b64encode(part).decode()
     elif job.number("NumJobCompletions") or job.text(streams.RECORDS[name]):
         if own := await asyncio.to_thread(streams.find, job, name, request.app[MANAGER].store):
-            data = await asyncio.to_thread(_read, str(own), offset)
+            data = await asyncio.to_thread(_read, own, offset)
         elif path.startswith(f"{request.app[MANAGER].home.spool}/") and not os.path.exists(path):
             raise UserError(f"the output of {job.id} was shown when it ran, and is not kept")
         else:
@@ -151,8 +150,8 @@ async def output(request: web.Request) -> Json:
     return {"data": data, "kept": path is not None, "settled": settled, "starts": job.number("NumJobStarts")}
 
 
-def _read(path: str, offset: int) -> str:
+def _read(stream: streams.StoredStream, offset: int) -> str:
     try:
-        return base64.b64encode(read_range(path, offset)).decode()
+        return base64.b64encode(stream.read(offset)).decode()
     except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
+        raise UserError(f"cannot read {stream.path}: {error.strerror}") from None

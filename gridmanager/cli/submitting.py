@@ -13,6 +13,7 @@ import typer
 from gridmanager.cli.fetching import bring_back, note_other_names
 from gridmanager.cli.options import AsJson, Commands, SiteOption, Timeout, argument, flag, require_wait
 from gridmanager.cli.progress import submit_progress
+from gridmanager.cli.requests import Cpus, Gpus, Memory, ProjectDir, TimeLimit, requests
 from gridmanager.cli.waiting import print_streams, report_queued, wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
@@ -83,6 +84,11 @@ def submit(
 def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", show_default=False)],
     site: SiteOption = None,
+    project_dir: ProjectDir = None,
+    cpus: Cpus = None,
+    memory: Memory = None,
+    gpus: Gpus = None,
+    time: TimeLimit = None,
     settings: Commands = None,
     no_stdin: Annotated[bool, flag("Leave standard input unread.", "--no-stdin", "-n")] = False,
 ) -> None:
@@ -92,7 +98,7 @@ def run(
 
     A program given as ./name is sent to the site; any other must be there. New files come back here.
 
-    Example: grid run --site north -s request_gpus=1 -- nvidia-smi
+    Example: grid run --project-dir . --gpus 1 --time 2h -- python3 train.py
     """
     import shutil
     import signal
@@ -101,7 +107,9 @@ def run(
     import classads
     from gridmanager.submit import command_ad
 
-    client, ad = Client(), command_ad(command, settings or ())
+    asked, notes = requests(project_dir, cpus, memory, gpus, time), list[str]()
+    client, ad = Client(), command_ad(command, [*asked, *(settings or ())], notes)
+    output.warn(notes, "note")
     client.status()
     remote = bool(client.connection.url)
     folder = tempfile.mkdtemp(prefix="run-", dir=None if remote else client.home.spool)
@@ -137,8 +145,7 @@ def run(
     finally:
         if remote or job.get("HoldReasonCode") != _OUTPUTS_KEPT:
             shutil.rmtree(folder, ignore_errors=True)
-    if "OutputMoved" in job:
-        output.warn([job["OutputMoved"]], "note")
+    output.warn([job[name] for name in ("FailureHint", "OutputMoved") if name in job], "note")
     if job["JobStatus"] == 4:
         if "OutputSkipped" in job:
             output.warn([f"{job['OutputSkipped']}; name them with -s transfer_output_files=..."], "note")

@@ -13,6 +13,8 @@ CREDENTIALS = attributes.paths(attributes.CREDENTIAL)
 READ = attributes.paths(attributes.READ, attributes.CREDENTIAL)
 WRITTEN = attributes.paths(attributes.WRITTEN)
 NOTHING = ("", "/dev/null")
+ELSEWHERE = "_elsewhere"
+"""In a spool it stands for the root, for the files that are outside the folder that the spool stands for."""
 
 _REMAP_TOKEN = re.compile(r"\\[;=\\]|[^;=\\]+|.")
 _SENT_IF = {"Cmd": "TransferExecutable", "In": "TransferIn"}

@@ -91,6 +91,7 @@ class SiteConfig(Table, frozen=True):
     store_keep: Duration = 7 * 86400
     store_size: Size = 5 << 30
     store_files: Annotated[int, Meta(ge=0)] = 2000
+    share_above: Size = 256 << 20
     output_size: Size = 1 << 30
     output_files: Count = 10_000
     python: Line | None = None

@@ -252,7 +252,8 @@ def _unfinished(job: Job) -> Unfinished | None:
 
 def _write_streams(job: Job, error: str, umask: int) -> None:
     opener = functools.partial(os.open, mode=0o666 & ~umask)
+    mode = "a" if launch.appends(job) else "w"
     for stream, text in (("Out", ""), ("Err", error)):
         if path := launch.stream_destination(job, stream):
-            with contextlib.suppress(OSError), open(path, "w", encoding="utf-8", opener=opener) as file:
+            with contextlib.suppress(OSError), open(path, mode, encoding="utf-8", opener=opener) as file:
                 file.write(text)  # the ad has it too

@@ -107,7 +107,7 @@ class Authorisation:
         if name == "GridSite" or (name == "JobUniverse" and value in Universe.BESIDE_THE_MANAGER):
             self.check_site(value if name == "GridSite" else LOCAL)
         if kind is ValueKind.PATHS and name != "Cmd":
-            for path in paths.paths_in(name, value) if name != "Iwd" else [value]:
+            for path in paths.paths_in(name, value) if name not in ("Iwd", "ProjectDir") else [value]:
                 self._check_path(name, path)
         if name in _LOCATIONS:
             for text in split_arguments(value) if name == "DataFallbacks" else [value]:

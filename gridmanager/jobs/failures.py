@@ -91,6 +91,11 @@ _HOLDS = {
         "The job went over its disk limit at {site}",
         "Ask for more with `grid edit {id} request_disk=SIZE`",
     ),
+    Cause.INPUT_ALTERED: (
+        HoldCode.INPUT,
+        "The job's results may be wrong, as it or another at {site} overwrote a large file that they shared",
+        "Name that in transfer_input_files of the jobs that write it",
+    ),
     Cause.CANCELLED: (HoldCode.OTHER, "The job was cancelled at {site}", "To run it again, find out why"),
     Cause.LOST: (
         HoldCode.OTHER,

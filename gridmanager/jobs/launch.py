@@ -10,8 +10,8 @@ from typing import Any
 from classads import UNDEFINED
 from classads.arguments import split_arguments, split_environment
 from gahp.dialects import without_job_variables
-from gahp.projects import project_source
-from glidein.plan import FETCH_FOLDER, Input, Launch, thread_counts
+from gahp.projects import is_project, project_source
+from glidein.plan import CHECKPOINT, FETCH_FOLDER, Input, Launch, thread_counts
 from gridmanager.attributes import ENVIRONMENT_FILE, Universe
 from gridmanager.client.paths import sandbox_name, split_list
 from gridmanager.jobs.credentials import credentials_of
@@ -57,6 +57,8 @@ def launch_for(job: Job, tag: str) -> Launch:
     )
     if project and project.start:
         launch["subfolder"] = project.start
+    if appends(job) and str in (type(launch["stdout"]), type(launch["stderr"])):
+        launch["appends"] = True
     if staged and staged[-1]["name"] == FETCH_FOLDER:
         launch["fetches"] = True
     if latest := latest_start(job):  # the manager may be away by then
@@ -77,7 +79,7 @@ def inputs_of(job: Job) -> list[Input]:
     single = {PROGRAM_FOLDER: job.text("Cmd") if _sends_program(job) else None, STDIN_FOLDER: stdin}
     inputs = [_input(job, path, names, apart=folder) for folder, path in single.items() if path]
     if project := ProjectLayout.of(job):
-        inputs.append(Input(source=project_source(project.folder), name="."))
+        inputs.append(Input(source=project_source(project.folder, project.is_spooled), name="."))
     keep_paths, paths = job.flag("PreserveRelativePaths"), split_list(job.text("TransferInput"))
     inputs += [_input(job, path, names, keep_paths) for path in paths if not is_url(path)]
     for item in inputs if (snapshot := job.text(SNAPSHOT)) else ():
@@ -102,6 +104,11 @@ def is_coreless(job: Job) -> bool:
 def joins_streams(job: Job) -> bool:
     out, err = _stream(job, "Out"), _stream(job, "Err")
     return bool(out and err and os.path.normpath(out) == os.path.normpath(err))
+
+
+def appends(job: Job) -> bool:
+    """Whether its streams are added to their files."""
+    return job.text("OpenMode").lower() == "append"
 
 
 def stream_destination(job: Job, stream: str) -> str | None:
@@ -140,6 +147,13 @@ def checkpointing(job: Job) -> dict[str, Any] | None:
         return None
     files = [from_top(job, name) for name in split_list(job.text("TransferCheckpoint"))] or None
     return {"files": files, "on_evict": on_evict}
+
+
+def private_names(job: Job) -> list[str]:
+    """What its submit file names in the sandbox. It has its own copy of these, however large they are."""
+    inputs = [item["name"] for item in inputs_of(job) if not is_project(item["source"])]
+    saved = (checkpointing(job) or {}).get("files")
+    return [*inputs, *(declared_outputs(job) or ()), *(saved or ()), CHECKPOINT]
 
 
 def amount(job: Job, name: str) -> int | None:

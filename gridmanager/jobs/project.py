@@ -6,6 +6,7 @@ import os
 import posixpath
 from typing import NamedTuple
 
+from gridmanager.client.paths import ELSEWHERE
 from gridmanager.jobs.job import Job
 
 ATTRIBUTE = "ProjectDir"
@@ -17,12 +18,18 @@ class ProjectLayout(NamedTuple):
     folder: str
     """The project on this computer."""
     initialdir: str
+    is_spooled: bool = False
+    """It is a remote user's, who has sent only what is not left out."""
 
     @classmethod
     def of(cls, job: Job) -> ProjectLayout | None:
         if not (folder := job.text(ATTRIBUTE)):
             return None
-        return cls(os.path.normpath(os.path.join(job.text("Iwd"), folder)), job.text("Iwd"))
+        return cls(
+            os.path.normpath(os.path.join(job.text("Iwd"), folder)),
+            job.text("Iwd"),
+            bool(job.cluster.remote_user),
+        )
 
     @property
     def start(self) -> str:
@@ -32,7 +39,7 @@ class ProjectLayout(NamedTuple):
     def name_of(self, path: str) -> str | None:
         """The place in the sandbox of a path of the submit file. None if that is outside the project."""
         name = os.path.relpath(os.path.join(self.initialdir, path), self.folder)
-        return None if name.partition("/")[0] == ".." else name
+        return None if name.partition("/")[0] in ("..", ELSEWHERE * self.is_spooled) else name
 
     def from_top(self, name: str) -> str:
         """The path in the sandbox for one that starts where the job does."""

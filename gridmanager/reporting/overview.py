@@ -121,8 +121,7 @@ def cause_of(job: Job) -> tuple[str, str]:
         return "failed", error
     if not job.flag("ExitBySignal"):
         code = int(job.number("ExitCode"))
-        return "failed", f"exit code {code}" + (
-            f", or else signal {code - 128}" if job.flag("ExitUnsure") else ""
-        )
+        unsure = f", or else signal {code - 128}" if job.flag("ExitUnsure") else ""
+        return "failed", "; ".join(filter(None, (f"exit code {code}{unsure}", job.text("FailureHint"))))
     number = int(job.number("ExitSignal"))
     return "failed", f"signal {number}" + (f" ({signal.strsignal(number)})" if 0 < number < 32 else "")

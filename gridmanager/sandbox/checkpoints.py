@@ -41,6 +41,11 @@ class Checkpoints:
         """Whether the job's checkpoint is one that this attempt saved."""
         return any(label.startswith(_label(id, tag)) for label in self._root(id))
 
+    def stream_size(self, id: JobId, stream: str) -> int:
+        """How much of `Out` or `Err` the job's checkpoint holds."""
+        members = (member for tree in self._root(id).values() for member in self._store.tree(tree))
+        return next((member.size or 0 for member in members if member.name == f"/std{stream.lower()}"), 0)
+
     def put(self, job: Job, tag: str, taken: float, sandbox: OutputSandbox) -> None:
         """Keep it, unless this attempt has a later one. It blocks.
 

@@ -20,6 +20,7 @@ from gridmanager.sandbox.stageout import StageOutError, StageOutReport, stage_ou
 
 _MOST_NAMED = 20
 _LONGEST_NAME = 300
+_TABLES = (".csv", ".tsv", ".jsonl", ".txt", ".dat", ".log")
 
 
 def conclude(
@@ -76,7 +77,11 @@ def notes_of(report: StageOutReport) -> Attributes:
     if report.renamed:
         pairs = (f"{_short(places.shown(old))} as {places.shown(new)}" for new, old in report.renamed.items())
         moved.append(f"kept under another name: {_some(pairs, len(report.renamed))}")
+        if places.project and any(old.suffix in _TABLES for old in report.renamed.values()):
+            moved.append("lines that jobs add with >> are joined if the file is there at the submit")
     notes = dict(report.streams)
+    if report.hint:
+        notes["FailureHint"] = printable(report.hint)
     if moved:
         notes["OutputMoved"] = printable("; ".join(moved))
     if skipped := report.skipped:

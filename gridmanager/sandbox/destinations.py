@@ -48,8 +48,8 @@ class Destination(NamedTuple):
 class Destinations:
     def __init__(self, job: Job, outcome: RunOutcome, store: Store) -> None:
         self.asked = Path(job.text("Iwd"))
-        self._project = ProjectLayout.of(job)
-        self.home = Path(os.path.realpath(self._project.folder if self._project else self.asked))
+        self.project = ProjectLayout.of(job)
+        self.home = Path(os.path.realpath(self.project.folder if self.project else self.asked))
         """The job's project or else its folder or, if that is gone, the one that stands for it."""
         self._state = store.folder.parent
         self.is_gone = not self.home.is_dir() and not self.home.is_relative_to(self._state)
@@ -92,7 +92,7 @@ class Destinations:
             return None if self._outcome is RunOutcome.SUCCEEDED else []
         if name == "." and not named:
             return []
-        if not named and self._sent.is_unchanged(name, output):
+        if not named and self.sent.is_unchanged(name, output):
             return []
         judged_later = self._job.flag(POST_SCRIPT)
         unfinished = Destination(self.home, (*self.unfinished, *_parts(name)))
@@ -121,7 +121,7 @@ class Destinations:
         return str(path.relative_to(self.home) if path.is_relative_to(self.home) else path)
 
     @functools.cached_property
-    def _sent(self) -> SentInputs:
+    def sent(self) -> SentInputs:
         return SentInputs(self._job, self._store)
 
     @functools.cached_property
@@ -142,8 +142,8 @@ class Destinations:
     @functools.cached_property
     def _base(self) -> functools._lru_cache_wrapper[Path]:
         def base(name: str, remap: bool) -> Path:
-            if self._project and self._top == self.home and name not in self._remaps:
-                return self.chosen(Path(self._project.folder, name))
+            if self.project and self._top == self.home and name not in self._remaps:
+                return self.chosen(Path(self.project.folder, name))
             target = self._remaps.get(name, name) if remap else name
             path = os.path.join(target, posixpath.basename(name)) if target.endswith("/") else target
             return self.chosen(path if self._top == self.home else self._top / path)
@@ -161,10 +161,7 @@ class Destinations:
             if name in self._remaps:
                 yield Destination(self._base(name, True))
             elif (
-                root in self._remaps
-                or root == "."
-                or self._project
-                or self._job.flag("PreserveRelativePaths")
+                root in self._remaps or root == "." or self.project or self._job.flag("PreserveRelativePaths")
             ):
                 yield Destination(self._base(root, True), below)
             elif self.declared[root]:
@@ -177,7 +174,7 @@ class Destinations:
             yield Destination(self._base(root, True), _parts(posixpath.relpath(name, root)))
 
     def _undeclared(self, name: str) -> Destination:
-        found = self._sent.source_of(name) if self._top == self.home else None
+        found = self.sent.source_of(name) if self._top == self.home else None
         if found is None:
             return Destination(self._top, _parts(name))
         source, below = found

@@ -42,10 +42,7 @@ class ProvisionalOutputs:
             os.unlink(self._place(path))
 
     def drop_old(self) -> None:
-        with contextlib.suppress(OSError), os.scandir(self._folder) as marks:
-            for mark in marks:
-                if mark.stat(follow_symlinks=False).st_mtime < time.time() - KEEP_SECONDS:
-                    os.unlink(mark)
+        drop_old_links(self._folder)
 
     def _place(self, path: Path) -> str:
         status = path.lstat()
@@ -53,12 +50,24 @@ class ProvisionalOutputs:
         return f"{self._folder}/{status.st_ino:x}-{status.st_mtime_ns:x}-{content}"
 
 
-def fingerprint(source: Path | bytes) -> str:
-    """Tells versions of a file apart by its size and its two ends, which is quick however large it is."""
+def drop_old_links(folder: Path | str) -> None:
+    with contextlib.suppress(OSError), os.scandir(folder) as links:
+        for link in links:
+            if link.stat(follow_symlinks=False).st_mtime < time.time() - KEEP_SECONDS:
+                os.unlink(link)
+
+
+def fingerprint(source: Path | bytes, start: int = 0, size: int | None = None) -> str:
+    """Tells versions of a file apart by its size and its two ends, which is quick however large it is.
+
+    A file's part from `start` on, of at most `size` bytes, can stand for a whole file.
+    """
     if isinstance(source, bytes):
         size, ends = len(source), source[:_END_BYTES] + source[-_END_BYTES:]
     else:
         with open(source, "rb", buffering=0) as file:
-            size = os.fstat(file.fileno()).st_size
-            ends = b"".join(os.pread(file.fileno(), _END_BYTES, at) for at in (0, max(size - _END_BYTES, 0)))
+            left = max(os.fstat(file.fileno()).st_size - start, 0)
+            size = left if size is None else min(size, left)
+            end = min(size, _END_BYTES)
+            ends = b"".join(os.pread(file.fileno(), end, start + at) for at in (0, size - end))
     return f"{size}-{zlib.crc32(ends):x}"

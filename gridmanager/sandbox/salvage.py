@@ -27,7 +27,8 @@ from gridmanager.sandbox.stageout import stage_out
 
 End = TypeVar("End", bound=StatusEvent)
 
-_CUT_SHORT = (Cause.TIME_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT, Cause.CANCELLED, Cause.LOST)
+_LIMITS = (Cause.TIME_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT)
+_CUT_SHORT = (*_LIMITS, Cause.INPUT_ALTERED, Cause.CANCELLED, Cause.LOST)
 
 
 class Remains(Enum):

@@ -42,12 +42,16 @@ class SentInputs:
         is_folder = bool(found[1]) or source.is_dir()
         return Path(os.path.realpath(source)) if is_folder else in_real_folder(source), found[1][1:]
 
+    def member(self, name: str) -> Member | None:
+        """What its snapshot has under this name."""
+        found = self._find(name)
+        return (self._members(found[0]) or {}).get(found[1]) if found else None
+
     def is_unchanged(self, name: str, output: Output) -> bool:
         """Whether it is a folder that came with the inputs, or a file with the content that it came with."""
         if output.source is None and name in self._above:
             return True
-        found = self._find(name)
-        if found is None or (member := (self._members(found[0]) or {}).get(found[1])) is None:
+        if (member := self.member(name)) is None:
             return False
         if member.size is None or not isinstance(output.source, Path) or output.link is not None:
             return member.size is None and output.source is None

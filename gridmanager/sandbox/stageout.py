@@ -14,14 +14,13 @@ import posixpath
 import secrets
 import shutil
 import tarfile
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gahp.messages import STAGING_PREFIX
 from gahp.store import Store
-from glidein.durable import sync_all, sync_folders
+from glidein.durable import sync_folders
 from gridmanager.client import umask
 from gridmanager.client.othernames import BAD_NAME, portable
 from gridmanager.errors import OverQuota
@@ -30,14 +29,16 @@ from gridmanager.jobs.job import SNAPSHOT_TIME, Job
 from gridmanager.sandbox import streams, written
 from gridmanager.sandbox.delivery import Output, OutputSandbox, unpack
 from gridmanager.sandbox.destinations import UNFINISHED, Destination, Destinations, RunOutcome
+from gridmanager.sandbox.drafts import OWN_UMASK, set_time, sync_drafts, write_draft
 from gridmanager.sandbox.folders import OutputFolders
+from gridmanager.sandbox.hints import hint_for
 from gridmanager.sandbox.installer import DraftFile, Installer
+from gridmanager.sandbox.joining import Joiner
 from gridmanager.sandbox.provisional import ProvisionalMark, ProvisionalOutputs
 from gridmanager.sandbox.quota import SpoolQuota
 
 _PERMITTED = 0o775
 """A site never makes a file that is setuid or that anybody can write."""
-_OWN_UMASK = umask.current()
 _FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
@@ -65,6 +66,8 @@ class StageOutReport:
     """How many files, links and folders came."""
     streams: dict[str, str] = field(default_factory=dict)
     """The attributes by which `streams.find` knows them."""
+    hint: str = ""
+    """Why the job may have failed."""
 
 
 @contextlib.contextmanager
@@ -127,8 +130,10 @@ def stage_out(
         quota.take_outputs(
             job, (one.lstat().st_size if isinstance(one, Path) else len(one or b"") for one in sources)
         )
+        failed = outcome is RunOutcome.FAILED
+        hint = hint_for(job, (given["stderr"], given["stdout"]), work.destinations.sent) if failed else ""
         report = work.run(items, {"Out": given["stdout"], "Err": given["stderr"]} if with_streams else {})
-        report.delivered = len(items)
+        report.delivered, report.hint = len(items), hint
         left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there and with_files else []
     except OSError as error:
         raise _trouble(error, error.filename2 or error.filename or folder) from None
@@ -154,13 +159,14 @@ class _StageOut:
         self._changed = changed
         self._failed = outcome is not RunOutcome.SUCCEEDED
         self._label = f"job-{job.id}"
-        self._permitted = _PERMITTED & ~int(job.number(umask.ATTRIBUTE, _OWN_UMASK))
+        self._permitted = _PERMITTED & ~int(job.number(umask.ATTRIBUTE, OWN_UMASK))
         self._report = StageOutReport(self.destinations)
         self._folders = OutputFolders(self.destinations, self._label, self._permitted)
         self._installer = Installer(store, str(job.id), job.number(SNAPSHOT_TIME) or job.number("QDate"))
         self._spool = store.folder.parent / "spool"
         self._provisional = ProvisionalOutputs(store.folder.parent)
         self._is_provisional = self._failed or policy.runs_again_after_success(job)
+        self._joiner = Joiner(job, store, 0o666 & self._permitted | 0o600)
         self._numbers = itertools.count()
         self._drafts: dict[DraftFile, tuple[str, str, Destination]] = {}
         """The name in the sandbox of each, the one that it wants here, and its destination."""
@@ -197,7 +203,7 @@ class _StageOut:
                 report.streams[streams.RECORDS[stream]] = streams.record(given[stream], path)
         for name, path in report.written.items():
             if path in self._folders.made:
-                _set_time(path, items[name].mtime)
+                set_time(path, items[name].mtime)
         report.renamed |= self._folders.renamed
         return report
 
@@ -230,6 +236,10 @@ class _StageOut:
             reserved = reserved or self.destinations.reserved.covers(folder, leaf, is_folder=False)
         else:
             folder, leaf, reserved = self._folders.reach(Destination(base.parent)), base.name, False
+        if name and not reserved and self._join(name, item, folder / leaf):
+            self._report.written[name] = self._placed[base.joinpath(*below)] = folder / leaf
+            self._report.has_written = True
+            return None
         # The name is the same at each try, so what a manager left when it was killed is replaced.
         key = self._job.attempt.tag if self._job.attempt else self._job.id
         draft = folder / f"{STAGING_PREFIX}{key}.{next(self._numbers)}"
@@ -237,7 +247,7 @@ class _StageOut:
         file = DraftFile(draft, leaf, label, reserved, self._failed, destination.is_input)
         self._drafts[file] = (name, leaf, destination)
         try:
-            _write(item, draft, (0o666 if item.mode is None else item.mode) & self._permitted | 0o400)
+            write_draft(item, draft, (0o666 if item.mode is None else item.mode) & self._permitted | 0o400)
         except OSError as error:
             file.error, error.filename = error, error.filename or draft  # a failed write names no file
             raise
@@ -245,8 +255,17 @@ class _StageOut:
             self._provisional.add(draft, ProvisionalMark(str(self._job.id), self._failed))
         return file
 
+    def _join(self, name: str, item: Output, path: Path) -> bool:
+        """Whether it is an input that goes back to its own file, and that has now gained the job's lines."""
+        if self._is_provisional or item.link is not None or not isinstance(item.source, Path):
+            return False
+        sent = self.destinations.sent
+        if not (member := sent.member(name)) or not (origin := sent.source_of(name)):
+            return False
+        return origin[0] / origin[1] == path and self._joiner.add_lines(name, item.source, member, path)
+
     def _add_stream(self, stream: str, source: Path | bytes) -> tuple[Path | None, DraftFile | None]:
-        """Returns its usual path, if it is wanted at all, and its file if one is to be written."""
+        """Returns its usual path, if that remains to be noted, and its file if one is to be written."""
         wanted, joined = launch.stream_destination(self._job, stream), launch.joins_streams(self._job)
         if wanted is None or (joined and stream == "Err"):
             return None, None
@@ -258,6 +277,13 @@ class _StageOut:
                 return usual, None
         if str(path) == os.devnull:
             return None, None
+        if launch.appends(self._job):
+            self._folders.reach(Destination(path.parent))
+            if piece := self._joiner.add_stream(stream, source, path, self._outcome is RunOutcome.STOPPED):
+                record = streams.record_piece(streams.StoredStream(path, *piece), path == usual)
+                self._report.streams[streams.RECORDS[stream]] = record
+                self._placed[path], self._report.has_written = path, True
+                return None, None
         if file := self._add("", Output(source), Destination(path)):
             # Standard output may be the job's result. Its errors are only ever a log.
             file.is_stream, file.failed = True, self._failed and stream == "Out" and not joined
@@ -285,7 +311,7 @@ class _StageOut:
     def _install(self) -> None:
         """Make the new drafts durable, as the site's copies are deleted next, and give them their names."""
         files = [file for file in self._drafts if not file.error]
-        _sync(file.draft for file in files)
+        sync_drafts(file.draft for file in files)
         self._folders.sync()
         self._installer.install(files)
         for file in files:
@@ -302,42 +328,3 @@ class _StageOut:
                 self._report.renamed |= {file.path: wanted} if file.path != wanted else {}
             file.draft.unlink(missing_ok=True)
             del self._drafts[file]
-
-
-def _write(item: Output, draft: Path, mode: int) -> None:
-    """The draft is never more open than `mode`."""
-    source = item.source
-    assert source is not None
-    draft.unlink(missing_ok=True)
-    if item.link is not None:
-        return draft.symlink_to(os.path.relpath(item.link, draft.parent))
-    if isinstance(source, Path) and source.stat().st_nlink == 1:  # else its twin would change along with it
-        with contextlib.suppress(OSError):  # another file system, or one with no hard links
-            source.chmod(mode)
-            os.link(source, draft)
-            return _set_time(draft, item.mtime)
-    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        if isinstance(source, bytes):
-            file.write(source)
-        else:
-            with source.open("rb") as content:
-                shutil.copyfileobj(content, file, 1 << 20)
-        if mode & _OWN_UMASK:
-            with contextlib.suppress(PermissionError):  # a file system with no modes
-                os.fchmod(file.fileno(), mode)
-    return _set_time(draft, item.mtime)
-
-
-def _set_time(path: Path, mtime: float | None) -> None:
-    if mtime is not None:
-        with contextlib.suppress(PermissionError):  # on some mounts, all files are another user's
-            os.utime(path, (path.stat().st_atime, mtime))
-
-
-def _sync(drafts: Iterable[Path]) -> None:
-    by_device = defaultdict(list)
-    for draft in drafts:
-        if not draft.is_symlink() and (status := draft.stat()).st_size:
-            by_device[status.st_dev].append(draft)
-    for paths in by_device.values():
-        sync_all(paths)

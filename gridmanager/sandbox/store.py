@@ -21,6 +21,7 @@ from gridmanager.config.store import StoreConfig
 from gridmanager.jobs.job import LIVE, SNAPSHOT, SNAPSHOTS
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
+from gridmanager.sandbox.appends import AppendJournal
 from gridmanager.sandbox.provisional import ProvisionalOutputs
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,7 @@ class StoreCollector:
     async def collect(self, room: int) -> bool:
         """Free what is not needed, leaving `room` bytes to finished jobs. False if now is not the time."""
         await asyncio.to_thread(ProvisionalOutputs(self._store.folder.parent).drop_old)
+        await asyncio.to_thread(AppendJournal(self._store.folder.parent).drop_old)
         await asyncio.to_thread(arrivals.trim, self._store.folder.parent / "spool")
         roots = await asyncio.to_thread(self._store.roots)
         if self._paused:

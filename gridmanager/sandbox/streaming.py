@@ -22,6 +22,7 @@ from gridmanager.jobs import launch
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job, JobId, State
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.sandbox.destinations import Destination, Destinations, RunOutcome
+from gridmanager.sandbox.drafts import OWN_UMASK
 from gridmanager.sandbox.folders import OutputFolders
 from gridmanager.sandbox.installer import DraftFile, Installer
 from gridmanager.sandbox.provisional import ProvisionalMark, ProvisionalOutputs
@@ -35,7 +36,6 @@ SHARE = 0.2
 """Of the time, at most, is spent asking. With very many such jobs, each is asked less often."""
 _MOST_PARTS = 16
 _STREAMS = {"Out": "stdout", "Err": "stderr"}
-_OWN_UMASK = umask.current()
 
 Peek = Callable[[Job, str, int], Awaitable[bytes | None]]
 
@@ -118,7 +118,7 @@ class Streamer:
         path, label = places.chosen(launch.stream_destination(job, stream) or os.devnull), f"job-{job.id}"
         if str(path) == os.devnull:
             raise OSError(f"it goes to {path}")
-        permitted = 0o775 & ~int(job.number(umask.ATTRIBUTE, _OWN_UMASK))
+        permitted = 0o775 & ~int(job.number(umask.ATTRIBUTE, OWN_UMASK))
         folder = OutputFolders(places, label, permitted).reach(Destination(path.parent))
         file = DraftFile(folder / f"{STAGING_PREFIX}{copy.run[0]}.{stream}", path.name, label, is_stream=True)
         try:
@@ -150,7 +150,7 @@ def _mark(job: Job) -> ProvisionalMark:
 
 
 def _is_streamed(job: Job, stream: str) -> bool:
-    if not (job.flag("StreamOut") or job.flag("StreamErr")):
+    if not (job.flag("StreamOut") or job.flag("StreamErr")) or launch.appends(job):  # which is one piece
         return False
     wanted = stream == "Out" if launch.joins_streams(job) else job.flag(f"Stream{stream}")
     return wanted and launch.stream_destination(job, stream) is not None

@@ -6,8 +6,10 @@ import contextlib
 import os
 import stat
 from pathlib import Path
+from typing import NamedTuple
 
 from gahp.store import Store
+from glidein.files import read_range
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import Job
 from gridmanager.sandbox import replaced
@@ -15,8 +17,24 @@ from gridmanager.sandbox.names import in_real_folder
 from gridmanager.sandbox.provisional import fingerprint
 
 RECORDS = {"Out": "GridStdout", "Err": "GridStderr"}
-"""The attribute that has each stream's fingerprint, and then its path unless that is the usual one."""
+"""The attribute that has each stream's fingerprint, with @OFFSET if it was added to a file, and then its path
+unless that is the usual one."""
 _EMPTY = "0"
+_MOST_READ = 1 << 20
+
+
+class StoredStream(NamedTuple):
+    """A file, or a piece of one."""
+
+    path: Path
+    start: int = 0
+    size: int | None = None
+
+    def read(self, offset: int) -> bytes:
+        """Its next part. A negative offset counts from its end. Raises OSError."""
+        size = self.path.stat().st_size if self.size is None else self.size
+        offset = max(size + offset, 0) if offset < 0 else min(offset, size)
+        return read_range(str(self.path), self.start + offset, min(size - offset, _MOST_READ))
 
 
 def record(source: Path | bytes, path: Path | None) -> str:
@@ -26,20 +44,27 @@ def record(source: Path | bytes, path: Path | None) -> str:
     return f"{mark} {path}" if path else mark
 
 
-def find(job: Job, stream: str, store: Store) -> Path | None:
-    """The file with the `Out` or `Err` of its last run. None if it was changed or deleted. It blocks."""
+def record_piece(piece: StoredStream, is_usual: bool) -> str:
+    """The same, for one that was added to a file."""
+    return f"{fingerprint(*piece)}@{piece.start}{f' {piece.path}' * (not is_usual)}" if piece.size else _EMPTY
+
+
+def find(job: Job, stream: str, store: Store) -> StoredStream | None:
+    """The `Out` or `Err` of its last run. None if it was changed or deleted. It blocks."""
     stream = "Out" if launch.joins_streams(job) else stream
     mark, _, other = job.text(RECORDS[stream]).partition(" ")
     usual = launch.stream_destination(job, stream)
     if mark == _EMPTY or usual is None:
-        return Path(os.devnull)
+        return StoredStream(Path(os.devnull))
     path = Path(other or os.path.realpath(usual))
+    mark, _, start = mark.partition("@")
+    part = (int(start), int(mark.partition("-")[0])) if start else (0, None)
     with contextlib.suppress(OSError):
-        if path.is_file() and (not mark or fingerprint(path) == mark):
-            return path
+        if path.is_file() and (not mark or fingerprint(path, *part) == mark):
+            return StoredStream(path, *part)
     for version in replaced.versions(store, str(in_real_folder(path))) if mark else ():
         with contextlib.suppress(OSError):
             kept = Path(store.path(version.member.content))
-            if not stat.S_ISLNK(version.member.mode) and fingerprint(kept) == mark:
-                return kept
+            if not stat.S_ISLNK(version.member.mode) and fingerprint(kept, *part) == mark:
+                return StoredStream(kept, *part)
     return None

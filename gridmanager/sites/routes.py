@@ -10,7 +10,8 @@ from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
 from gridmanager.jobs import kept, keywords
 from gridmanager.jobs.job import Attributes, Job
-from gridmanager.jobs.launch import launch_for
+from gridmanager.jobs.launch import launch_for, private_names
+from gridmanager.jobs.project import ProjectLayout
 
 
 def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd) -> Launch:
@@ -28,6 +29,8 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
     if not job.id.is_glidein:  # the rest is for the jobs that a glide-in runs, and not for itself
         if launch["outputs"] is None and kept.has_budget(job):
             launch["budget"] = (max(config.output_size, 1), config.output_files)
+        if ProjectLayout.of(job):
+            launch["sharing"] = {"above": config.share_above, "private": private_names(job)}
         if config.wrapper:
             launch["wrapper"] = config.wrapper
         if keyword := keywords.of(job.ad):

@@ -11,7 +11,7 @@ from gridmanager.client.quoting import unmatched
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.locations import absolute
 
-from . import rules, unhonoured, values
+from . import projects, rules, unhonoured, values
 from .checks import FileChecks
 from .description import COMMAND_LINE, split_assignment
 from .errors import SourceLine
@@ -51,8 +51,11 @@ def attributes(assignments: Sequence[str]) -> Ad:
     return ad
 
 
-def command_ad(argv: Sequence[str], assignments: Sequence[str] = ()) -> Ad:
-    """The ad of a job that runs `argv` word for word. A relative path with a slash is transferred."""
+def command_ad(argv: Sequence[str], assignments: Sequence[str] = (), notes: list[str] | None = None) -> Ad:
+    """The ad of a job that runs `argv` word for word. A relative path with a slash is transferred.
+
+    What its user should know of the files that it sends is added to `notes`.
+    """
     if not argv or not argv[0]:
         raise COMMAND_LINE.error("there is no command to run; give one after '--'")
     for word in argv:
@@ -65,13 +68,15 @@ def command_ad(argv: Sequence[str], assignments: Sequence[str] = ()) -> Ad:
     transfer = job["transfer_executable"]
     if transfer is None:
         transfer = "/" in argv[0] and not os.path.isabs(argv[0])
-    program = absolute(job.directory, argv[0]) if transfer else argv[0]
+    program = projects.respelled(job, absolute(job.directory, argv[0])) if transfer else argv[0]
     ad = _ad(job, rules.ALWAYS, DEFAULTS) | {
         "Cmd": classads.to_json(unmatched(program)),
         "Arguments": classads.to_json(unmatched(join_arguments(argv[1:]))),
         "TransferExecutable": transfer,
     }
-    FileChecks().check(job, ad, ad)
+    (files := FileChecks()).check(job, ad, ad)
+    if notes is not None:
+        notes += files.notes
     return ad
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from gridmanager.attributes import BY_NAME, WRITTEN, paths
 from gridmanager.client.paths import paths_in, sandbox_name, split_list, split_remaps
-from gridmanager.errors import shown
+from gridmanager.errors import Invalid, shown
 from gridmanager.home import Home
 from gridmanager.jobs.lists import split_plugins
 from gridmanager.jobs.locations import Location, is_url
@@ -20,7 +20,6 @@ from .job import Ad, JobCommands
 from .transfers import KEY_FILES
 
 _REMEMBERED = 100_000
-_NOTES = 3
 _PLACEMENT = ("Iwd", "ShouldTransferFiles", "GridResource", "GridSite", "RemoteIwd")
 _ARRIVAL = ("TransferInput", "TransferInputRemaps", "PreserveRelativePaths")
 _WRITTEN = paths(WRITTEN)
@@ -102,7 +101,7 @@ class FileChecks:
             (functools.partial(self._stream, "error", "Err"), (*_PLACEMENT, "Err", "TransferErr")),
             (self._log, ("UserLog",)),
             (self._for_urls, ("TransferPlugins", *KEY_FILES.values())),
-            (self._credentials, ("x509userproxy", "ScitokensFile")),
+            (self._credentials, ("x509userproxy", "ScitokensFile", "ProjectDir")),
         ]
         self._concerned: dict[tuple[str, ...], list[Check]] = {}
 
@@ -123,9 +122,13 @@ class FileChecks:
 
     def _project(self, job: JobCommands, ad: Ad) -> None:
         if (folder := ad.get("ProjectDir")) and folder not in self._projects:
-            found, note = projects.examine(job, folder)
+            try:
+                found, note = projects.examine(folder)
+            except Invalid as error:
+                raise job.error("project_dir", error) from None
             self._projects[folder] = {member.name[1:] for member in found.members if member.size is not None}
-            self.notes += [note][: len(self.notes) < _NOTES]
+            if len(self.notes) < projects.MOST_NOTES:
+                self.notes.append(note)
 
     @functools.cached_property
     def _sites(self) -> Collection[str]:
@@ -275,3 +278,7 @@ class FileChecks:
         for command, attribute in (("x509userproxy", "x509userproxy"), ("scitokens_file", "ScitokensFile")):
             if isinstance(path := ad.get(attribute), str):
                 self._readable(job, command, path)
+                if (top := ad.get("ProjectDir")) and os.path.relpath(path, top) in self._projects[top]:
+                    raise job.error(
+                        command, f"{shown(path)} would be copied with the project; name it in .gridignore"
+                    )

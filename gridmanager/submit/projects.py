@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import TYPE_CHECKING
 
 from gridmanager.attributes import Universe
-from gridmanager.errors import amount, listed, plural, shown
+from gridmanager.errors import Invalid, amount, listed, plural, shown
 from gridmanager.jobs.locations import absolute
 
 from .job import Ad, JobCommands
@@ -15,6 +15,7 @@ from .job import Ad, JobCommands
 if TYPE_CHECKING:
     from gahp.projects import Project, TooLarge
 
+MOST_NOTES = 3
 _MANY_FILES = 5000
 
 
@@ -41,19 +42,19 @@ def _folder(job: JobCommands) -> str | None:
     return os.path.realpath(absolute(job.directory, path)) if (path := job["project_dir"]) else None
 
 
-def examine(job: JobCommands, folder: str) -> tuple[Project, str]:
-    """What it holds, and a note that says so. Raises SubmitError if it cannot be sent."""
+def examine(folder: str) -> tuple[Project, str]:
+    """What it holds, and a note that says so. Raises Invalid if it cannot be sent."""
     from gahp.projects import Project, TooLarge
 
     if "$$(" in folder:
-        raise job.error("project_dir", "it is copied at the submit, so it cannot use $$(…)")
+        raise Invalid("it is copied at the submit, so it cannot use $$(…)")
     try:
         found = Project(folder)
     except TooLarge as error:
-        raise job.error("project_dir", _too_large(error)) from None
+        raise Invalid(_too_large(error)) from None
     except OSError as error:
         mend = "; give the project a folder of its own" * (error.filename == folder and os.path.isdir(folder))
-        raise job.error("project_dir", f"{shown(error.filename)}: {error.strerror}{mend}") from None
+        raise Invalid(f"{shown(error.filename)}: {error.strerror}{mend}") from None
     return found, _note(folder, found)
 
 

@@ -99,7 +99,7 @@ async def ending(queue: Queue, store: Store, cluster: int, size: int, tolerance:
 def _last_errors(job: Job, store: Store) -> str:
     if launch.stream_destination(job, "Err") is None:  # it ran here, and wrote the file itself
         return tail(os.path.join(job.text("Iwd"), job.text("Err")))
-    return tail(str(streams.find(job, "Err", store) or ""))
+    return tail(stream) if (stream := streams.find(job, "Err", store)) else ""
 
 
 def _code(job: Job) -> int:

@@ -26,6 +26,7 @@ from gridmanager.jobs.launch import transfers
 from gridmanager.sandbox import protected, written
 from gridmanager.sandbox.destinations import POST_SCRIPT
 from gridmanager.sandbox.fileclock import FileClock
+from gridmanager.sandbox.streams import StoredStream
 from gridmanager.submit import Description, values
 from gridmanager.submit.sources import Sources, split_lines
 from gridmanager.workflows.graph import DagNode, Inline, NodeKind, Script
@@ -234,14 +235,13 @@ def log_of(id: int, spool: Path) -> Path:
     return spool / "dags" / f"{id}{written.SUFFIX}"
 
 
-def tail(path: str) -> str:
+def tail(source: str | StoredStream) -> str:
     """The last few lines of a file, or nothing if there is none to read."""
-    if not os.path.isfile(path):
+    stream = StoredStream(Path(source)) if isinstance(source, str) else source
+    if not os.path.isfile(stream.path):
         return ""
     try:
-        with open(path, "rb") as file:
-            file.seek(max(os.fstat(file.fileno()).st_size - TAIL_BYTES, 0))
-            return "\n".join(file.read(TAIL_BYTES).decode(errors="replace").splitlines()[-TAIL_LINES:])
+        return "\n".join(stream.read(-TAIL_BYTES).decode(errors="replace").splitlines()[-TAIL_LINES:])
     except OSError:
         return ""
 

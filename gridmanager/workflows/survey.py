@@ -9,9 +9,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from gahp.projects import is_project
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.sandbox.snapshots import names_sources, sources_of
+from gridmanager.submit import projects
 from gridmanager.workflows.graph import DagNode, NodeKind
 from gridmanager.workflows.plan import DagPlan
 from gridmanager.workflows.progress import DagProgress
@@ -50,6 +52,14 @@ def survey(plan: DagPlan, locate: Callable[[str], str] = str, depth: int = 0) ->
             with contextlib.suppress(UserError):
                 found.update(_sources(steps.preview(node, reading)))
     return found
+
+
+def project_notes(sources: Iterable[str]) -> list[str]:
+    """What the nodes' projects hold, if they are there yet. Raises Invalid if one cannot be sent."""
+    folders = sorted(os.path.normpath(source) for source in sources if is_project(source))
+    return [projects.examine(folder)[1] for folder in folders if os.path.exists(folder)][
+        : projects.MOST_NOTES
+    ]
 
 
 def _is_uniform(steps: Steps, node: DagNode, locate: Callable[[str], str]) -> bool:

@@ -30,7 +30,7 @@ from gridmanager.workflows.progress import DagProgress, Summary
 from gridmanager.workflows.run import DagRun
 from gridmanager.workflows.steps import Ad, Steps
 from gridmanager.workflows.store import DagStore
-from gridmanager.workflows.survey import survey
+from gridmanager.workflows.survey import project_notes, survey
 from gridmanager.workflows.tables import SITE
 
 
@@ -64,8 +64,10 @@ class Workflows:
         plan, progress, packed = await asyncio.to_thread(_prepare, request, locate)
         with snapshots.collector.paused():
             sources = await asyncio.to_thread(survey, plan, locate)
+            warnings = progress.summary.warnings
+            warnings += await asyncio.to_thread(project_notes, sources)
             snapshot = await snapshots.take(
-                sources, recorder=outer.record if outer else None, warnings=plan.dag.warnings
+                sources, recorder=outer.record if outer else None, warnings=warnings
             )
             return await self._admit(plan, progress, packed, token, marks or {}, snapshot)
 
@@ -94,7 +96,7 @@ class Workflows:
             await self._queue.submit(id, token, {**ad, **snapshot, "GridSite": SITE}, [{}], writes)
             self._ids.add(id)
             self._start(id, plan, progress)
-        return Receipt(id, 1, plan.dag.warnings)
+        return Receipt(id, 1, list(progress.summary.warnings))
 
     async def resume(self, ids: Iterable[int]) -> None:
         """Take up DAGs that were running when the manager ended, or whose jobs have been retried."""

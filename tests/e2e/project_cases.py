@@ -2,6 +2,7 @@
 
 import os
 
+from gridmanager.submit import command_ad
 from tests.folders import files_in
 
 LOOK = """#!/bin/sh
@@ -57,3 +58,59 @@ def test_a_job_runs_in_a_copy_of_its_project(route):
     files = {name: (home / name).read_text() for name in files_in(home) if (home / name).is_file()}
     assert files == PROJECT | made | {"runs/out.0": inside, "runs/out.1": outside}, files
     assert grid.read("outside/b") == "2\n"
+
+
+def test_jobs_share_a_large_file_and_join_their_lines(route):
+    grid, home, large = route.grid, route.grid.folder / "shared", "x" * (1 << 20) + "\n"
+    grid.configure(route.site, 'share_above = "1MB"')
+    script = """
+        stat -c '%i %a %Y' large >"SITE/shares.$1"
+        until [ -s SITE/shares.0 ] && [ -s SITE/shares.1 ]; do sleep 0.1; done
+        mv moved moved.$1; echo more >>own.$1; echo $1 >>rows; echo "from $1"
+    """
+    names = ("large", "moved", "own.0", "own.1")
+    for name, text in {
+        "job": route.fill(script),
+        "rows": "head\n",
+        "log": "old\n",
+        **dict.fromkeys(names, large),
+    }.items():
+        os.utime(grid.write(f"shared/{name}", text), (0, 1_000_000_000))
+    before = (home / "large").stat().st_ctime_ns
+    text = """
+        project_dir = shared
+        initialdir = shared
+        executable = shared/job
+        arguments = $(Process)
+        transfer_input_files = own.$(Process)
+        output = log
+        open_mode = append
+        queue 2
+    """
+    with route.taken():
+        cluster = grid.json("submit", grid.write("shared.sub", text), "--site", route.site)["cluster"]
+    assert "another name" not in grid("wait", cluster).stderr
+
+    (one, *seen), (other, *_) = ((route.shared / f"shares.{number}").read_text().split() for number in (0, 1))
+    assert seen == ["444", "1000000000"]
+    assert (one == other) == route.shares
+    assert (home / "large").stat().st_ctime_ns == before
+    assert grid.read("shared/moved.0") == large and grid.read("shared/own.1") == large + "more\n"
+    assert grid.read("shared/rows") in ("head\n0\n1\n", "head\n1\n0\n")
+    assert grid.read("shared/log") in ("old\nfrom 0\nfrom 1\n", "old\nfrom 1\nfrom 0\n")
+    assert grid("logs", f"{cluster}.1").stdout == "from 1\n"
+    if not route.shares:
+        return
+
+    def run(script):
+        ad = command_ad(["sh", "-c", script], [f"project_dir={home}", f"initialdir={home}", "error=errors"])
+        with route.taken():
+            id = f"{grid.client.submit_ads([ad], route.site)['cluster']}.0"
+        return id, grid.await_state(id, "completed", "failed", "held")
+
+    id, _ = run("echo >>large")
+    assert "write large, which is so large that jobs share it read-only" in grid("why", id).stdout
+    _, forced = run("chmod u+w large; echo >>large")
+    assert "overwrote a large file that they shared: large. " in forced["HoldReason"]
+    _, later = run("touch large; [ $(wc -c <large) = 1048577 ]")
+    assert later["GridState"] == "completed"

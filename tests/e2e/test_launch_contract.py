@@ -54,6 +54,11 @@ class Route:
             grid("glidein", "start", "north", "--cpus", CORES, "--time", "20m")
             until(grid.client.slots)
 
+    @property
+    def shares(self):
+        """Whether its jobs share large files. They do not at a gateway, or as root, whom no mode stops."""
+        return self.name != "second manager" and (self.name not in HERE or os.getuid() != 0)
+
     def fill(self, text):
         return text.replace("SITE", str(self.shared))
 

@@ -102,6 +102,34 @@ def test_the_commands_work_from_another_computer(service):
         assert not alice.home.exists()
 
 
+def test_a_project_is_sent_less_what_it_leaves_out(service):
+    with Researcher() as alice:
+        alice.env |= service.environment("alice")
+        far = alice.write("../far", "far\n")
+        for name, text in {
+            ".env": "",
+            "sub/rows": "head\n",
+            "a.raw": "",
+            ".gridignore": "*.raw",
+            "log": "old\n",
+        }.items():
+            alice.write(name, text)
+        script = "cat far; find .. -type f | sort; echo row >>rows"
+        settings = ["initialdir=sub", f"transfer_input_files={far}", "output=../log", "open_mode=append"]
+        alice("run", "--project-dir", ".", *(f"-s{each}" for each in settings), "--", "sh", "-c", script)
+        assert alice.read("log").split() == [
+            "old",
+            "far",
+            "../.gridignore",
+            "../log",
+            "../sub/far",
+            "../sub/rows",
+        ]
+        assert alice.read("sub/rows") == "head\nrow\n"
+    outside = [HELD | {"ProjectDir": str(alice.root)}]
+    assert "outside the job's spool" in refusal(service.client("alice").submit_ads, outside)[1]
+
+
 def test_a_caller_with_no_credential_or_an_unmapped_one_gets_nothing(service):
     stranger = service.authority.issue(f"{ORGANISATION}/CN=Stranger").save(service.folder / "stranger.pem")
     callers = [(401, {}), (403, {"certificate": stranger}), (403, {"token_text": service.token("stranger")})]

@@ -232,3 +232,37 @@ def test_a_long_submit_shows_its_progress_on_a_terminal(grid):
             rows.write("a\n")
         assert run.stdout.read() == b"3 jobs submitted to cluster 1.\n"
     os.close(screen)
+
+
+def test_a_node_gets_its_dags_project_with_what_its_ancestors_made(grid):
+    grid.write("node.sub", "project_dir = .\nshell = $(line)\nqueue")
+    grid.write("rows", "head\n")
+    grid.write(".env", "")
+    lines = {
+        "A": "mkdir made; echo a >made/a; echo a >>rows",
+        "B": "test ! -e .env && cat made/a rows >made/b",
+    }
+    nodes = "".join(f'JOB {name} node.sub\nVARS {name} line="{line}"\n' for name, line in lines.items())
+    told = grid("dag", "submit", grid.write("two.dag", f"{nodes}PARENT A CHILD B\n"), "--wait").stderr
+    assert "Left out: .env (secret)" in told
+    assert grid.read("made/b") == "a\nhead\na\n"
+
+
+def test_a_command_runs_in_a_project_with_its_requests_and_hears_what_it_missed(grid):
+    grid.write(".gridignore", "data\n")
+    grid.write("data", "")
+    told = grid(
+        "run", "--project-dir", ".", "--cpus", 1, "--memory", "64MB", "--time", "5m", "cat", "data", code=1
+    )
+    for text in (
+        told.stderr,
+        grid("why", "1.0").stdout,
+        grid("wait", 1, code=1).stderr,
+        grid("history", "1.0").stdout,
+    ):
+        assert "add `transfer_input_files = data`" in text
+    assert [grid.job("1.0")[name] for name in ("RequestCpus", "RequestMemory", "BatchRuntime")] == [
+        1,
+        64,
+        300,
+    ]

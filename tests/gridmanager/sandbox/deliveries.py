@@ -51,7 +51,7 @@ class SubmitFolder:
         ad = {"Iwd": str(self.home), "Cmd": f"{self.home}/run.sh", "JobSubmitFile": f"{self.home}/job.sub"}
         ad |= {"GridUmask": 0, SNAPSHOT_TIME: time.time(), SNAPSHOT: os.urandom(4).hex()} | attributes
         job = Job(JobId(1, proc), Cluster(1, ad), State.COLLECTING, {})
-        if "TransferInput" in ad:
+        if "TransferInput" in ad or "ProjectDir" in ad:
             with self.store.writing() as writer:
                 trees = {source: writer.put_tree(writer.record(source)) for source in sources_of(job)}
                 writer.keep(f"{SNAPSHOTS}/{ad[SNAPSHOT]}", trees)

@@ -114,7 +114,7 @@ def test_a_failed_job_replaces_no_good_result_and_its_retry_gets_the_plain_names
         "new": "bad",
         "err": "bad",
     }
-    assert streams.find(job.overlaid(report.streams), "Out", place.store) == place.home / "out.job-1.0"
+    assert streams.find(job.overlaid(report.streams), "Out", place.store).path == place.home / "out.job-1.0"
     place.deliver(dict.fromkeys(names, "well"), job=job)
     assert place.landed() == aside | dict.fromkeys(["good", "new", "other", "out", "err"], "well")
 
@@ -137,7 +137,7 @@ def test_each_job_finds_its_own_stream_in_a_shared_file(place):
     jobs = [job.overlaid(place.deliver({"/stderr": texts[job.id.proc]}, job=job).streams) for job in jobs]
     assert place.landed() == {"err": "one", "err.job-1.2": "two"}
     place.deliver({"/stderr": "a later sweep's"}, Err="err")
-    assert [streams.find(job, "Err", place.store).read_text() for job in jobs] == texts
+    assert [streams.find(job, "Err", place.store).read(0).decode() for job in jobs] == texts
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,86 @@
+"""Explains a failure that came of running in a copy of a project, from the last words of the job."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from gahp.exclusions import IGNORE_FILE, Exclusion
+from gahp.inputs import LARGE
+from gahp.projects import exclusion_of
+from glidein.files import read_range
+from gridmanager.jobs.job import Job
+from gridmanager.jobs.launch import private_names
+from gridmanager.jobs.project import ProjectLayout
+from gridmanager.sandbox.sent import SentInputs
+
+_TAIL, _MOST_NAMES = 8192, 200
+_MISSING = re.compile(
+    r"no such file|not found|not exist|no module named|(not|n't|unable to|failed to) (open|find|read|load)",
+    re.I,
+)
+_DENIED = re.compile(r"permission denied|read-?only|errno = 13|cannot be opened|cannot open", re.I)
+_QUOTES = "'\"`\u2018\u2019\u201c\u201d"
+_WORDS = re.compile(rf"[^\s{_QUOTES}:,;()<>\[\]=]+")
+_QUOTED = re.compile(rf"[{_QUOTES}]([^{_QUOTES}]+)[{_QUOTES}]|: ([^:{_QUOTES}]+)(?=: |$)")
+
+
+def hint_for(job: Job, streams: Iterable[Path | bytes], sent: SentInputs) -> str:
+    """Empty unless an error names a file that was left out, or one that was read-only. It blocks."""
+    if (project := ProjectLayout.of(job)) is None:
+        return ""
+    lines = [line for stream in streams for line in reversed(_tail(stream).splitlines())]
+    for name in _names(filter(_MISSING.search, () if project.is_spooled else lines), project):
+        with contextlib.suppress(OSError):
+            is_here = os.path.lexists(f"{project.folder}/{name}")
+            if is_here and not sent.member(name) and (found := exclusion_of(project.folder, name)):
+                return _left_out(project, name, *found)
+    private = private_names(job)
+    for name in _names(filter(_DENIED.search, lines), project):
+        is_private = any(f"{name}/".startswith(f"{own}/") for own in private)
+        member = sent.member(name)
+        if member and (member.size or 0) > LARGE and member.mode & 0o200 and not is_private:
+            return (
+                f"it may have tried to write {name}, which is so large that jobs share it read-only; add "
+                f"`transfer_input_files = {project.from_start(name)}` for a copy of its own, or name it in "
+                f"{IGNORE_FILE} if the job makes it anew"
+            )
+    return ""
+
+
+def _left_out(project: ProjectLayout, name: str, left: str, reason: Exclusion) -> str:
+    path = os.path.relpath(f"{project.folder}/{name}", project.initialdir)
+    mend = {
+        Exclusion.ENVIRONMENT: "that works only on this computer, so name what the job needs with `software`",
+        Exclusion.UNREADABLE: "mend that, then `grid retry`",
+        Exclusion.BAD_LINK: "mend that, then `grid retry`",
+        Exclusion.SPECIAL: "it cannot be sent",
+    }.get(reason, f"to send it, add `transfer_input_files = {path}`")
+    what = "which" if left == name else f"and {left}"
+    return f"it looked for {name}, {what} was left out of its project ({reason}); {mend}"
+
+
+def _tail(stream: Path | bytes) -> str:
+    if isinstance(stream, Path):
+        stream = read_range(str(stream), max(stream.stat().st_size - _TAIL, 0), _TAIL)
+    return stream[-_TAIL:].replace(b"\0", b" ").decode(errors="replace")
+
+
+def _names(lines: Iterable[str], project: ProjectLayout) -> list[str]:
+    """The paths in the project that these lines may mean. They are untrusted, and none leads out of it."""
+    names = (name for line in lines for name in _meanings(line, project))
+    inside = (name for name in names if name.partition("/")[0] not in ("", ".", ".."))
+    return list(dict.fromkeys(inside))[:_MOST_NAMES]
+
+
+def _meanings(line: str, project: ProjectLayout) -> Iterator[str]:
+    for word in (*map("".join, _QUOTED.findall(line)), *_WORDS.findall(line)):
+        if word.startswith("/"):  # a sandbox is `work`, or under a startd is named after its attempt
+            yield from map(os.path.normpath, re.findall(r"/(?:run\.\d+/work|[0-9a-f]{16,})/(.+)", word))
+        elif "No module named" in line:
+            yield from (project.from_top(word.replace(".", "/") + ending) for ending in (".py", ""))
+        else:
+            yield from (project.from_top(word), project.from_top(word.rstrip(".")), os.path.normpath(word))
