@@ -13,6 +13,7 @@ from gridmanager.config import Config
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import StorageError, UserError
 from gridmanager.home import Home
+from gridmanager.intake.dependencies import DependencyRule
 from gridmanager.intake.submission import Submissions
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.placename import PlaceKind
@@ -27,8 +28,11 @@ from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.snapshots import Snapshots
 from gridmanager.sandbox.spools import Spools
 from gridmanager.sandbox.streaming import Streamer
+from gridmanager.scheduling.ancestors import Ancestors
 from gridmanager.scheduling.blackholes import BlackHoleDetector
 from gridmanager.scheduling.broker import Broker
+from gridmanager.scheduling.dependencies import Dependencies
+from gridmanager.scheduling.handover import Handover
 from gridmanager.scheduling.periodic import Periodic
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.kept import KeptIndex
@@ -79,6 +83,11 @@ class Manager:
         self.waits: list[Callable[[int], bool]] = []
         """For each wait that is under way, whether it covers a cluster."""
         self.tasks = Tasks()
+        ancestors = Ancestors(self.queue)
+        handover = Handover(self.queue, self.store, self.snapshots, self.kept, self.tasks)
+        self.dependencies = Dependencies(self.queue, ancestors, handover)
+        self.submissions.rules.append(DependencyRule(ancestors, handover.logs))
+        self.waits.append(self.dependencies.needs)
         self.reconfigured: list[Callable[[], None]] = []
         self.finishing: list[Callable[[], Awaitable[None]]] = []
         """Called after the last commit."""
@@ -102,6 +111,7 @@ class Manager:
             self.tasks.keep(work)
         self.tasks.keep(self.snapshots.collector.run)
         self.tasks.keep(self.environments.run)
+        self.tasks.keep(self.dependencies.run)
         self.tasks.keep(Streamer(self.queue, self.store, self.quota, self.places.peek).run)
 
     def is_awaited(self, cluster: int) -> bool:

@@ -90,6 +90,7 @@ class AccountingService:
             return any(spool.files.glob("*"))
 
         await forget(manager.queue, before, spared)
+        manager.dependencies.handover.logs.drop(lambda id: not manager.queue.store.tallies([id]))
 
     async def _serve_metrics(self) -> None:
         manager, changed = self._manager, self._reconfigured()

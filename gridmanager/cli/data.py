@@ -60,14 +60,16 @@ def copy(
         source, destination, os.getcwd(), fallbacks=fallbacks or (), checksum=checksum, retries=retries
     )
     first = ad["DataSource"]
-    if first.startswith("/") and not fallbacks and not os.path.exists(classads.from_json(first)):
+    more = attributes(settings or ())
+    is_awaited = fallbacks or more.get("GridDependency")
+    if first.startswith("/") and not is_awaited and not os.path.exists(classads.from_json(first)):
         raise UserError(f"there is no file or folder {source!r}")
     if overwrite:
         ad["DataOverwrite"] = True
     files = {"ScitokensFile": _file(token), "x509userproxy": _file(proxy)}
     if token and len(servers := _servers(source, destination, *(fallbacks or ()))) == 1:
         ad["TokenServers"] = servers.pop()
-    ad |= attributes(settings or ()) | {name: classads.to_json(path) for name, path in files.items() if path}
+    ad |= more | {name: classads.to_json(path) for name, path in files.items() if path}
     client = Client()
     queued = client.submit(lambda cluster: [ad])
     report_queued(queued, "transfer", as_json)

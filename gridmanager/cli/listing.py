@@ -116,6 +116,8 @@ def _job_row(ad: dict[str, Any]) -> list[str]:
     }
     if (detail := details.get(ad["JobStatus"])) and (note := output_note(ad.get)):
         detail = f"{str(detail).rstrip('.')}; {note}"
+    if state == "idle" and ad.get("GridWaiting"):
+        detail = f"waits for {ad.get('GridDependency')}"
     detail = detail or ad.get("GridJobStatus") or ad.get("GridMessage") or ""
     return [
         f"{ad['ClusterId']}.{ad['ProcId']}",

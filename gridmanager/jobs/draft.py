@@ -6,6 +6,7 @@ from typing import Any
 
 from classads import to_json
 from gridmanager.attributes import OUTPUT_NOTES
+from gridmanager.jobs import dependency
 from gridmanager.jobs.events import Discard, Effect, Order, Record, StatusEvent
 from gridmanager.jobs.job import JOB_STATUS, SNAPSHOT, Attempt, Attributes, Job, State
 
@@ -58,6 +59,17 @@ class Draft:
     def edit(self, attributes: Attributes) -> None:
         if attributes:
             self._own = dict(self.job.overlaid(attributes).own)
+
+    def revise(self, attributes: Attributes) -> None:
+        """An edit after which a job waits again, if it has another dependency or needs another overlay."""
+        self.edit(attributes)
+        telling = (name for name in (SNAPSHOT, dependency.ATTRIBUTE) if name in attributes)
+        if any(self._before.text(name) != (attributes[name] or "") for name in telling):
+            self.await_dependency()
+
+    def await_dependency(self) -> None:
+        if self.job.text(dependency.ATTRIBUTE):
+            self.set(**{dependency.WAITING: True})
 
     def add(self, name: str, amount: float = 1) -> float:
         before = self._own.get(name)

@@ -23,11 +23,14 @@ class HoldCode(IntEnum):
     CANNOT_START = 6
     OUTPUT = 12
     INPUT = 13
+    SUBMITTED_ON_HOLD = 15
     HOOK = 19
     MISSED_DEFERRAL = 20
     SYSTEM_POLICY = 26
     OUT_OF_RESOURCES = 34
     TOO_LONG = 46
+    DEPENDENCY = 100
+    """Ours."""
 
 
 class Event(Struct, frozen=True):
@@ -84,6 +87,13 @@ class Edit(Event, frozen=True):
 class Retry(Event, frozen=True):
     reason: str
     snapshot: Attributes = {}
+
+
+class Unblock(Event, frozen=True):
+    """Its dependency is met."""
+
+    snapshot: Attributes = {}
+    """The attributes of one that has its ancestors' outputs."""
 
 
 class Doubt(Event, frozen=True):

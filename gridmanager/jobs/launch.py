@@ -95,6 +95,12 @@ def transfers(job: Job, stream: str | None = None) -> bool:
     )
 
 
+def works_in_place(job: Job) -> bool:
+    """Whether it may write in the user's folders by itself, as a script does."""
+    elsewhere = job.text("RemoteIwd") or job.flag("UsesUrls") or job.number("JobUniverse") == Universe.DATA
+    return bool(elsewhere) or not transfers(job)
+
+
 def is_coreless(job: Job) -> bool:
     """Such jobs often wait for others, as a DAG's scripts and services do, so they must not keep them out."""
     beside = job.number("JobUniverse") in Universe.BESIDE_THE_MANAGER and job.text("GridSite") == LOCAL

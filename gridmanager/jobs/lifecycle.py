@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from glidein.status import Cause
-from gridmanager.jobs import doubt, failures, policy, urls
+from gridmanager.jobs import dependency, doubt, failures, policy, urls
 from gridmanager.jobs.draft import Draft
 from gridmanager.jobs.events import (
     Assign,
@@ -40,6 +40,7 @@ from gridmanager.jobs.events import (
     Submit,
     Translate,
     Translated,
+    Unblock,
     Upload,
 )
 from gridmanager.jobs.job import ACTIVE, FINISHED, LIVE, STOPPING, WAITING_AT_SITE, Attempt, Job, State
@@ -306,7 +307,7 @@ def _keep_held(job: Draft, event: Hold) -> None:
 
 def _release(job: Draft, event: Release) -> None:
     job.mark_released(event.reason)
-    job.edit(event.snapshot)
+    job.revise(event.snapshot)
     if job.state is State.HOLDING:
         job.go(State.VACATING)
     elif job.has_result and job.attempt.finalizing:
@@ -348,7 +349,7 @@ def _leave(job: Draft, end: StatusEvent | None = None) -> None:
 
 
 def _edit(job: Draft, event: Edit) -> None:
-    job.edit(event.attributes)
+    job.revise(event.attributes)
     if not event.quietly:
         job.record("edited", names=sorted(event.attributes))
 
@@ -359,8 +360,13 @@ def _retry(job: Draft, event: Retry) -> None:
     job.clear_hold()
     job.add("NumRetries")
     job.edit(event.snapshot)
+    job.await_dependency()
     job.record("retried", reason=event.reason)
     job.go(State.IDLE)
+
+
+def _unblock(job: Draft, event: Unblock) -> None:
+    job.edit({**event.snapshot, dependency.WAITING: None})
 
 
 Transition = Callable[[Draft, Any], None]
@@ -369,6 +375,7 @@ _AT_REST = {State.IDLE, State.COLLECTING, State.HELD}
 # fmt: off
 _ROWS: list[tuple[Iterable[State], tuple[type[Event], ...], Transition]] = [
     ({State.IDLE},                              (Assign,),          _assign),
+    ({State.IDLE},                              (Unblock,),         _unblock),
     ({State.SUBMITTING},                        (Translated,),      _translated),
     ({State.SUBMITTING},                        (Staged,),          _send),
     (ACTIVE,                                    (Queued, Running),  _progress),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from gridmanager.jobs.dependency import HeldAs
 from gridmanager.jobs.events import Event, Hold, HoldCode, Release, Remove
 from gridmanager.jobs.job import FINISHED, WAITING_AT_SITE, Job, State
 
@@ -43,7 +44,10 @@ def periodic(job: Job, now: float) -> Event | None:
     if job.state is State.HELD:
         if 0 < job.number("ReleaseAt") <= now:
             return Release("trying again after a pause")
-        if job.flag("PeriodicRelease") and job.number("HoldReasonCode") != HoldCode.USER:
+        if job.flag("PeriodicRelease") and job.number("HoldReasonCode") not in (
+            HoldCode.USER,
+            HoldCode.DEPENDENCY,
+        ):
             return Release(_because(job, "PeriodicRelease"))
     elif (job.state is State.IDLE or job.state in WAITING_AT_SITE) and missed_deferral(job, now):
         mend = f"To run it all the same, `grid edit {job.id} deferral_window=`, then `grid release {job.id}`."
@@ -76,6 +80,8 @@ def may_release(job: Job) -> bool:
     """Whether the job's present hold could end with no word from its user."""
     if job.number("HoldReasonCode") in (HoldCode.CREDENTIAL, HoldCode.SYSTEM_POLICY):
         return True
+    if job.number("HoldReasonCode") == HoldCode.DEPENDENCY:
+        return job.number("HoldReasonSubCode") == HeldAs.STUCK
     names = ("PeriodicRelease", "ReleaseAt")
     return job.number("HoldReasonCode") != HoldCode.USER and any(_may_hold(job, name) for name in names)
 

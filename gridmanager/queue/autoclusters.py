@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import classads
+from gridmanager.jobs.dependency import WAITING
 from gridmanager.jobs.job import FOR_SITES, Attributes, Cluster, Job
 
 _PER_BATCH = frozenset({"jobmaterializemaxidle", "jobmaterializelimit"})
@@ -17,12 +18,13 @@ _ALWAYS = (
     *("x509userproxy", "ScitokensFile"),
     *("Cmd", "Owner", "JobUniverse", "GridSite", "Requirements", "Rank", "ConcurrencyLimits", "MinHosts"),
     *("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs"),
-    *("BatchQueue", "BatchProject", "BatchRuntime", "GridUser", "HookKeyword", FOR_SITES),
+    *("BatchQueue", "BatchProject", "BatchRuntime", "GridUser", "HookKeyword", WAITING, FOR_SITES),
 )
 
 
 class Measure(NamedTuple):
     autocluster: int
+    """Negative for a job that waits for its dependency. No place looks at those."""
     names: frozenset[str]
     """The attributes that went into it, given or not, in lower case."""
 
@@ -57,7 +59,8 @@ class Autoclusters:
                     waiting += found - names
                     names |= found
         digest = hashlib.blake2b(ascii(sorted(given)).encode(), digest_size=7).digest()
-        return Measure(int.from_bytes(digest), _interned(frozenset(names)))
+        number = int.from_bytes(digest)
+        return Measure(~number if values.get(WAITING.lower()) else number, _interned(frozenset(names)))
 
 
 def _references(ad: Mapping[str, Any]) -> frozenset[str]:

@@ -30,14 +30,18 @@ class Counters:
         self.limits: Counter[str] = Counter()
         """In thousandths, what the attempts use of each concurrency limit."""
         self.autoclusters: Counter[int] = Counter()
-        """Of idle jobs."""
+        """Of idle jobs that may be placed."""
+        self.waiting: Counter[int] = Counter()
+        """By cluster, the idle jobs that wait for their dependencies."""
         self.moved: set[int] = set()
         """The autoclusters that have gained or lost one since this was emptied."""
 
     def count(
         self, state: State, autocluster: int, cluster: int, number: int, owner: str | None = None
     ) -> None:
-        if state is State.IDLE:
+        if state is State.IDLE and autocluster < 0:
+            _add(self.waiting, cluster, number)
+        elif state is State.IDLE:
             _add(self.autoclusters, autocluster, number)
             self.moved.add(autocluster)
         if state in FINISHED or not is_users(cluster):

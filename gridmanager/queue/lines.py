@@ -19,6 +19,8 @@ class Lines(dict[int, deque[Job]]):
     def join(self, autocluster: int, job: Job, waiting: int) -> None:
         """The job has become idle, and `waiting` others of its autocluster were."""
         line = self.get(autocluster)
+        if autocluster < 0:
+            return
         if not waiting:
             self[autocluster] = deque([job])
         elif not line or _turn(job) < _turn(line[-1]):

@@ -235,7 +235,7 @@ class Queue:
             self.counters.moved.update(self.counters.autoclusters)
             self.counters.autoclusters.clear()
             for state, autocluster, _, number in self.store.counters():
-                if state is State.IDLE:
+                if state is State.IDLE and autocluster >= 0:
                     self.counters.autoclusters[autocluster] += number
                     self.counters.moved.add(autocluster)
 

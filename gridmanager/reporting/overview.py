@@ -14,6 +14,8 @@ import msgspec
 
 from gridmanager.attributes import OUTPUT_NOTES, output_note
 from gridmanager.intake.callers import Caller
+from gridmanager.jobs.dependency import ATTRIBUTE as DEPENDENCY
+from gridmanager.jobs.dependency import WAITING
 from gridmanager.jobs.job import FINISHED, Job, State
 from gridmanager.manager import Manager
 from gridmanager.queue.selection import Selection
@@ -24,6 +26,7 @@ from gridmanager.reporting.why import obstacle
 MOST_EXAMINED = 5000
 """Jobs read to group failures. The counts of a larger set are those of its first jobs."""
 MOST_CAUSES = 10
+_MOST_WAITING = 5
 TROUBLED = frozenset({State.FAILED, State.HELD, State.HOLDING})
 
 
@@ -105,6 +108,11 @@ def _obstacles(manager: Manager, clusters: Collection[int], caller: Caller) -> l
             continue
         if job.id.cluster not in blocked and (text := obstacle(manager, job)):
             blocked[job.id.cluster] = text
+    waiting = (id for id in queue.counters.waiting if not clusters or id in clusters)
+    for cluster in itertools.islice(waiting, 0 if queue.failure else _MOST_WAITING):
+        job = next(manager.dependencies.ancestors.jobs(cluster, [State.IDLE], 1), None)
+        if job and job.flag(WAITING) and caller.owns(job):
+            blocked.setdefault(cluster, f"{cluster} waits for {job.text(DEPENDENCY)[:200]}")
     return list(blocked.values())
 
 

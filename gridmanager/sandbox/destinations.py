@@ -43,6 +43,12 @@ class Destination(NamedTuple):
     is_input: bool = False
     aside: bool = False
     """The first of `below` takes its other name."""
+    instead_of: Path | None = None
+    """For a file of a run that did not succeed: where it would have gone otherwise."""
+
+    @property
+    def path(self) -> Path:
+        return self.base.joinpath(*self.below)
 
 
 class Destinations:
@@ -95,12 +101,14 @@ class Destinations:
         if not named and self.sent.is_unchanged(name, output):
             return []
         judged_later = self._job.flag(POST_SCRIPT)
+        found = named or [self._undeclared(name)]
         unfinished = Destination(self.home, (*self.unfinished, *_parts(name)))
+        if self._outcome is not RunOutcome.SUCCEEDED:
+            unfinished = unfinished._replace(instead_of=found[0].path)
         if self._outcome is RunOutcome.STOPPED or (
             self._outcome is RunOutcome.FAILED and not (named or judged_later)
         ):
             return [unfinished]
-        found = named or [self._undeclared(name)]
         if output.source is not None:  # as when `name/` was declared, and the job made a file
             inside = Destination(self._top, (posixpath.basename(name),))
             found = [inside if each == Destination(self._top) else each for each in found]

@@ -11,7 +11,7 @@ import contextlib
 import os
 import stat
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,6 +21,8 @@ from gridmanager.client.othernames import BAD_NAME, other_name, portable
 from gridmanager.sandbox import replaced
 from gridmanager.sandbox.fileclock import FileClock
 from gridmanager.sandbox.provisional import ProvisionalOutputs
+
+Judge = Callable[[Path, os.stat_result], bool]
 
 _renaming = threading.Lock()
 
@@ -54,8 +56,10 @@ class DraftFile:
 
 
 class Installer:
-    def __init__(self, store: Store, job: str, since: float) -> None:
-        """`since` is the time of the job's submit, by this computer's clock."""
+    def __init__(self, store: Store, job: str, since: float, is_inherited: Judge = lambda *_: False) -> None:
+        """`since` is the time of the job's submit, by this computer's clock. An output of one of the job's
+        ancestors `is_inherited`, and counts as if it had been there then."""
+        self._is_inherited = is_inherited
         self._store = store
         self._job = job
         self._since = since
@@ -130,7 +134,7 @@ class Installer:
         mark = self._provisional.get(file.candidate)
         if file.failed and not (mark and mark.failed):
             return False
-        if mark and mark.job == self._job:
+        if (mark and mark.job == self._job) or self._is_inherited(file.candidate, there):
             return True
         if there.st_dev not in self._clocks:
             self._clocks[there.st_dev] = FileClock.of(file.draft.parent)

@@ -14,6 +14,8 @@ from gahp.trees import Member
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
 from gridmanager.sandbox.appends import AppendJournal, chunks
 from gridmanager.sandbox.checkpoints import Checkpoints
+from gridmanager.sandbox.provisional import fingerprint
+from gridmanager.sandbox.written import Piece
 
 _DOCUMENTS = (".json", ".xml", ".html", ".svg", ".yaml", ".yml", ".toml", ".ipynb")
 """One after another, two of these are not one. So an empty input of such a name was filled, not added to."""
@@ -48,22 +50,25 @@ class Joiner:
             journal.note(run, f"{saved} {_digest(chunks(source, 0, saved))}")
         return offset, size - skipped
 
-    def add_lines(self, name: str, source: Path, sent: Member, path: Path) -> bool:
+    def add_lines(self, name: str, source: Path, sent: Member, path: Path) -> Piece | None:
         """If the job added whole lines to the input `sent`, add them to its file. Raises OSError."""
         if sent.size is None or sent.pinned or (not sent.size and path.suffix.lower() in _DOCUMENTS):
-            return False
+            return None
         before, key = Path(self._store.path(sent.content)), f"{self._attempt} /{name}"
         if not (_has_further_lines(source, sent.size) and _begins_with(source, before)):
-            return False
+            return None
         with self._journal.lock:
             if not _can_add_to(path):
-                return False
+                return None
             self._journal.settle(path)
             is_there = path.exists()
             if self._journal.recall(key) is None and is_there and not self._continues(path, before):
-                return False
-            self._journal.append(key, path, chunks(source, sent.size * is_there), self._mode & sent.mode)
-        return True
+                return None
+            start = self._journal.append(
+                key, path, chunks(source, sent.size * is_there), self._mode & sent.mode
+            )
+        lines = b"".join(chunks(source, sent.size))
+        return Piece(sent.content, start if is_there else sent.size, len(lines), fingerprint(lines))
 
     def _continues(self, path: Path, before: Path) -> bool:
         """Whether the file has only gained whole lines since the submit."""

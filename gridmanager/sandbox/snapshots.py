@@ -89,6 +89,22 @@ class Snapshots:
                 )
         return attributes
 
+    def add(self, writer: StoreWriter, sources: Collection[str], over: str, recorder: Recorder) -> str:
+        """What `take` does in a thread, for one of several snapshots that share a writer. Returns its id."""
+        trees: dict[str, str] = {}
+        with contextlib.suppress(OSError):
+            trees |= self._store.root(f"{SNAPSHOTS}/{over}") if over else {}
+        for source in sorted(sources):
+            try:
+                trees[source] = writer.put_tree(recorder(writer, source))
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT) or self._is_ours(error):
+                    raise
+                trees.pop(source, None)
+        id = id_of(json.dumps(trees, sort_keys=True).encode())[:ID_DIGITS]
+        writer.keep(f"{SNAPSHOTS}/{id}", trees)
+        return id
+
     def record(self, writer: StoreWriter, source: str, members: Iterable[Member] | None = None) -> Tree:
         """The usual Recorder. It can take only some members, and leaves half of the disk's free room."""
         config, room = self._config(), shutil.disk_usage(self._store.folder.parent).free
@@ -148,19 +164,7 @@ class Snapshots:
     def _take(self, sources: Collection[str], over: str, recorder: Recorder | None) -> tuple[str, list[str]]:
         """Returns its id, and the files that are pinned."""
         with self._store.writing() as writer:
-            trees: dict[str, str] = {}
-            with contextlib.suppress(OSError):
-                trees |= self._store.root(f"{SNAPSHOTS}/{over}") if over else {}
-            for source in sorted(sources):
-                try:
-                    trees[source] = writer.put_tree((recorder or self.record)(writer, source))
-                except OSError as error:
-                    if error.errno in (errno.ENOSPC, errno.EDQUOT) or self._is_ours(error):
-                        raise
-                    trees.pop(source, None)
-            id = id_of(json.dumps(trees, sort_keys=True).encode())[:ID_DIGITS]
-            writer.keep(f"{SNAPSHOTS}/{id}", trees)
-        return id, writer.pinned
+            return self.add(writer, sources, over, recorder or self.record), writer.pinned
 
     def _is_ours(self, error: OSError) -> bool:
         return str(error.filename).startswith(f"{self._store.folder}/")

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import itertools
 import os
 import posixpath
@@ -24,9 +25,10 @@ from glidein.durable import sync_folders
 from gridmanager.client import umask
 from gridmanager.client.othernames import BAD_NAME, portable
 from gridmanager.errors import OverQuota
-from gridmanager.jobs import launch, policy
+from gridmanager.jobs import dependency, launch, policy
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
 from gridmanager.sandbox import streams, written
+from gridmanager.sandbox.ancestry import BatchLogs
 from gridmanager.sandbox.delivery import Output, OutputSandbox, unpack
 from gridmanager.sandbox.destinations import UNFINISHED, Destination, Destinations, RunOutcome
 from gridmanager.sandbox.drafts import OWN_UMASK, set_time, sync_drafts, write_draft
@@ -162,7 +164,10 @@ class _StageOut:
         self._permitted = _PERMITTED & ~int(job.number(umask.ATTRIBUTE, OWN_UMASK))
         self._report = StageOutReport(self.destinations)
         self._folders = OutputFolders(self.destinations, self._label, self._permitted)
-        self._installer = Installer(store, str(job.id), job.number(SNAPSHOT_TIME) or job.number("QDate"))
+        self._installer = Installer(
+            store, str(job.id), job.number(SNAPSHOT_TIME) or job.number("QDate"), self._is_inherited
+        )
+        self._logs = BatchLogs(store)
         self._spool = store.folder.parent / "spool"
         self._provisional = ProvisionalOutputs(store.folder.parent)
         self._is_provisional = self._failed or policy.runs_again_after_success(job)
@@ -172,6 +177,9 @@ class _StageOut:
         """The name in the sandbox of each, the one that it wants here, and its destination."""
         self._placed: dict[Path, Path] = {}
         """Where each file is, by where it was meant to be."""
+        self._for_dependents: dict[Path, Path] = {}
+        """Besides those: its folders, and its unfinished files by the places of a finished job's."""
+        self._pieces: dict[Path, written.Piece] = {}
         self._errors: list[OSError] = []
 
     def run(self, items: Mapping[str, Output], given: Mapping[str, Path | bytes]) -> StageOutReport:
@@ -196,7 +204,8 @@ class _StageOut:
                     file.draft.unlink()
         if self._errors:
             raise self._errors[0]
-        written.note_outputs(self._job, self._placed)
+        written.note_outputs(self._job, self._placed, self._pieces)
+        self._logs.note_outputs(self._job, self._placed | self._for_dependents, self._pieces, self._changed)
         for stream, (usual, draft) in own.items():
             if usual:
                 path = draft.path if draft and draft.path != usual else None
@@ -206,6 +215,14 @@ class _StageOut:
                 set_time(path, items[name].mtime)
         report.renamed |= self._folders.renamed
         return report
+
+    @functools.cached_property
+    def _inherited(self) -> Mapping[str, written.Written]:
+        outputs = self._logs.inherited(self._job).latest() if self._job.text(dependency.ATTRIBUTE) else {}
+        return {output.path: output for output in outputs.values()}
+
+    def _is_inherited(self, path: Path, status: os.stat_result) -> bool:
+        return (output := self._inherited.get(str(path))) is not None and output.is_still(status)
 
     def _add(self, name: str, item: Output, destination: Destination) -> DraftFile | None:
         try:
@@ -229,6 +246,7 @@ class _StageOut:
             self._report.unfinished = self._folders.reach(Destination(base, below[:2]))
         if item.source is None:
             self._report.written[name] = self._folders.reach(destination, item.mode)
+            self._for_dependents[destination.instead_of or destination.path] = self._report.written[name]
             return None
         if below:
             folder, leaf = self._folders.reach(destination._replace(below=below[:-1])), below[-1]
@@ -262,7 +280,11 @@ class _StageOut:
         sent = self.destinations.sent
         if not (member := sent.member(name)) or not (origin := sent.source_of(name)):
             return False
-        return origin[0] / origin[1] == path and self._joiner.add_lines(name, item.source, member, path)
+        if origin[0] / origin[1] == path and (
+            piece := self._joiner.add_lines(name, item.source, member, path)
+        ):
+            self._pieces[path] = piece
+        return path in self._pieces
 
     def _add_stream(self, stream: str, source: Path | bytes) -> tuple[Path | None, DraftFile | None]:
         """Returns its usual path, if that remains to be noted, and its file if one is to be written."""
@@ -323,7 +345,8 @@ class _StageOut:
             elif file.path:
                 self._report.has_written = True
                 if not file.reserved:  # or a DAG's later nodes would take it for the user's own
-                    self._placed[destination.base.joinpath(*destination.below)] = file.path
+                    placed = self._for_dependents if destination.instead_of else self._placed
+                    placed[destination.instead_of or destination.path] = file.path
                 self._report.written |= {name: file.path} if name else {}
                 self._report.renamed |= {file.path: wanted} if file.path != wanted else {}
             file.draft.unlink(missing_ok=True)

@@ -66,7 +66,7 @@ class StoreCollector:
             return False
         if roots:
             self._queue.commit()
-            await asyncio.to_thread(self._collect, roots, await self._named(), room)
+            await asyncio.to_thread(self._collect, roots, await self._named() | self._awaited(roots), room)
         return True
 
     async def _named(self) -> set[str]:
@@ -80,6 +80,13 @@ class StoreCollector:
         async for page in Selection().pages(queue, LIVE, mentioning=SNAPSHOT):
             ids.update(job.own.get(SNAPSHOT) for job in page)
         return {f"{SNAPSHOTS}/{id}" for id in ids if id}
+
+    def _awaited(self, roots: dict[str, float]) -> set[str]:
+        """What was replaced since a waiting job's submit may be an output that it is to get."""
+        if not (waiting := self._queue.counters.waiting):
+            return set()
+        since = self._queue.store.cluster(min(waiting)).attributes["QDate"]
+        return {name for name, when in roots.items() if name.startswith(f"{REPLACED}/") and when >= since}
 
     def _collect(self, roots: dict[str, float], named: set[str], room: int) -> None:
         for name in named & roots.keys():

@@ -27,6 +27,10 @@ from gridmanager.sites.registry import Sites
 _SETTING = "kept/"
 
 
+class Loss(str):
+    """A note that some files did not come home."""
+
+
 class KeptIndex:
     """The jobs' ads say what is kept. This has a copy, so that nothing need search the history for it."""
 
@@ -71,7 +75,7 @@ class KeptIndex:
                     notes += said
                     if not whole:
                         notes.append(
-                            f"{id}: nothing is freed at {record.site} until `grid fetch {id} --discard`"
+                            Loss(f"{id}: nothing is freed at {record.site} until `grid fetch {id} --discard`")
                         )
                         continue
                 left = await driver.call("FREE", tag=record.tag, paths=paths)
@@ -99,7 +103,7 @@ class KeptIndex:
         notes = [f"{id}: {text}" for text in notes_of(report).values()]
         if not paths and (absent := record.files - report.delivered) > 0 and whole:
             notes.append(
-                f"{id}: {record.site} no longer had at least {absent:,} of the {record.files:,} files"
+                Loss(f"{id}: {record.site} no longer had at least {absent:,} of the {record.files:,} files")
             )
         return notes, whole
 

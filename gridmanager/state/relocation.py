@@ -54,7 +54,7 @@ def _relocate_files(home: Home, moved: PathMap) -> None:
             times = path.stat()
             write_whole(path, json.dumps(trees, sort_keys=True).encode())
             os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
-    for path in (home.spool / "dags").glob(f"*{written.SUFFIX}"):
+    for path in home.spool.glob(f"*/*{written.SUFFIX}"):
         write_whole(path, moved(path.read_text()).encode())
     relocate_records(home.state / "credentials", moved)
     if home.config.exists():

@@ -164,7 +164,7 @@ class FileChecks:
         path = ad.get("Cmd")
         if not path:
             raise job.place.error("the job has no program; add 'executable = FILE' before this line")
-        if not ad["TransferExecutable"] or "$$(" in path:
+        if not ad["TransferExecutable"] or "$$(" in path or self._is_awaited(ad, path):
             return
         mend = "correct the path, or add 'transfer_executable = false' if the program is at the site"
         if not stat.S_ISREG(self._mode(path)):
@@ -178,6 +178,14 @@ class FileChecks:
                 "executable", f"{shown(path)} has {cause}, so it cannot start; run dos2unix on it"
             )
 
+    def _is_awaited(self, ad: Ad, path: str) -> bool:
+        """Whether it is missing, and a job that this one depends on may yet make it."""
+        if awaited := bool(ad.get("GridDependency")) and not self._mode(path):
+            note = f"{shown(path)} does not exist yet; a job that this one waits for must make it"
+            if len(self.notes) < projects.MOST_NOTES and note not in self.notes:
+                self.notes.append(note)
+        return awaited
+
     def _readable(self, job: JobCommands, command: str, path: str) -> int:
         mode = self._mode(path)
         if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
@@ -190,7 +198,9 @@ class FileChecks:
 
     def _stdin(self, job: JobCommands, ad: Ad) -> None:
         path = _local(ad, ad["In"])
-        if path and ad.get("TransferIn", True) and stat.S_ISDIR(self._readable(job, "input", path)):
+        if not path or not ad.get("TransferIn", True) or self._is_awaited(ad, path):
+            return
+        if stat.S_ISDIR(self._readable(job, "input", path)):
             raise job.error("input", f"{shown(path)} is a folder; list it in transfer_input_files")
 
     def _inputs(self, job: JobCommands, ad: Ad) -> None:
@@ -213,7 +223,8 @@ class FileChecks:
                     raise job.error("transfer_input_files", f"{shown(name)} does not end in a file's name")
                 arrivals = [] if name.endswith("/") else [(target, name)]
             else:
-                self._readable(job, "transfer_input_files", path)
+                if not self._is_awaited(ad, path):
+                    self._readable(job, "transfer_input_files", path)
                 keep, new = bool(ad.get("PreserveRelativePaths")), renamed.get(os.path.normpath(path))
                 if project and not new and project.name_of(name):
                     continue

@@ -14,6 +14,7 @@ from gahp.gateways import forms, gateway_named
 from gridmanager.attributes import UNIVERSES
 from gridmanager.client.paths import split_list, split_remaps
 from gridmanager.errors import Invalid, shown
+from gridmanager.jobs.dependency import parse as parse_dependency
 from gridmanager.jobs.lists import split_input_remaps, split_plugins
 from gridmanager.jobs.locations import Checksum, Location, is_url
 from gridmanager.jobs.notification import When, addresses
@@ -130,6 +131,13 @@ def _one_of(*words: str, **synonyms: str) -> Callable[[str], str]:
 
 whether_to_transfer = _one_of("YES", "NO", "IF_NEEDED", TRUE="YES", FALSE="NO")
 when_to_transfer = _one_of("ON_EXIT", "ON_EXIT_OR_EVICT", "ON_SUCCESS")
+
+
+dependency_failure = _one_of("HOLD", "REMOVE")
+
+
+def dependency(text: str) -> str:
+    return str(parse_dependency(unquoted(text)))
 
 
 def notification(text: str) -> int:

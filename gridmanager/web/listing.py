@@ -154,6 +154,8 @@ def _row(job: Job) -> dict[str, Any]:
         command = f"{job.text('Cmd').rpartition('/')[2]} {job.text('Arguments')}"
     if job.state in overview.TROUBLED or job.state is State.REMOVED:
         detail = overview.cause_of(job)[1]
+    elif job.state is State.IDLE and job.flag("GridWaiting"):
+        detail = f"waits for {job.text('GridDependency')}"
     else:
         detail = job.text("GridJobStatus") or job.text("GridMessage") or output_note(job.text)
     site = (job.state is not State.IDLE and job.text("AssignedSite")) or job.text("GridSite")

@@ -19,18 +19,21 @@ from typing import Any
 from gridmanager.attributes import Universe
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Receipt
+from gridmanager.jobs.dependency import WAITING
 from gridmanager.jobs.doubt import IN_DOUBT
 from gridmanager.jobs.events import Forget, Hold, HoldCode, Remove
 from gridmanager.jobs.job import FOR_SITES, JOB_STATUS, LIVE, SNAPSHOT, Job, JobId, State
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
+from gridmanager.sandbox.overlay import Overlay
 from gridmanager.sandbox.snapshots import sources_of
+from gridmanager.sandbox.written import ANYONE, as_they_are
 from gridmanager.tasks import pause
 from gridmanager.workflows import endings, rescue, views
 from gridmanager.workflows.dagjob import DagJob
 from gridmanager.workflows.graph import MOST_WARNINGS, DagNode, NodeKind, Script
-from gridmanager.workflows.overlay import ANYONE, Overlay
 from gridmanager.workflows.plan import DagPlan, DagRequest
+from gridmanager.workflows.precedence import Precedence
 from gridmanager.workflows.progress import (
     JOB_REMOVED,
     NOT_SUBMITTED,
@@ -122,9 +125,10 @@ class DagRun:
         elif step := self.steps.get(job.id.cluster):
             self._dirty[step.cluster] = None
             step.troubled |= job.state in (State.FAILED, State.REMOVED)
-            if job.own.get(SNAPSHOT) != before.own.get(SNAPSHOT):  # the user has mended its files
+            renewed = job.own.get(SNAPSHOT) != before.own.get(SNAPSHOT)
+            if renewed and job.flag(WAITING) >= before.flag(WAITING):  # by the user, and not by a dependency
                 with contextlib.suppress(OSError):
-                    self._builder.log.add(ANYONE, {source: source for source in sources_of(job)})
+                    self._builder.log.add(ANYONE, as_they_are({source: source for source in sources_of(job)}))
             newly_held = job.state in _HELD and before.state not in _HELD
             if newly_held and step.kind == "JOB" and step.node.hold and not self.dag_job.paused:
                 token = f"dag:{self.id}:hold:{job.id}:{job.number('NumHolds')}"
@@ -295,9 +299,9 @@ class DagRun:
 
     def _prepare(self, snapshot: str, step: NodeStep, cluster: int) -> _Prepared | UserError:
         try:
-            files = Overlay(
-                step.node, self._manager.store, self._manager.snapshots, snapshot, self._builder.log
-            )
+            manager, log = self._manager, self._builder.log
+            log.update()
+            files = Overlay(manager.store, manager.snapshots, snapshot, log, Precedence(step.node))
             if step.script:
                 return [self._builder.script(step.node, step.script, step.kind, cluster)], [], files
             ads, warnings = (

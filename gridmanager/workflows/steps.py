@@ -22,7 +22,7 @@ from gridmanager.attributes import DEFAULTS, DESCRIPTION, ENVIRONMENT_FILE, Univ
 from gridmanager.client.quoting import unmatched
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
-from gridmanager.jobs.launch import transfers
+from gridmanager.jobs.launch import works_in_place
 from gridmanager.sandbox import protected, written
 from gridmanager.sandbox.destinations import POST_SCRIPT
 from gridmanager.sandbox.fileclock import FileClock
@@ -48,7 +48,7 @@ _QUEUE = re.compile(r"^\s*queue\b", re.IGNORECASE | re.MULTILINE)
 class Steps:
     def __init__(self, id: int, plan: DagPlan, progress: DagProgress, spool: Path) -> None:
         self.folder = spool / "dags" / str(id)
-        self.log = written.WriteLog(log_of(id, spool))
+        self.log = written.WriteLog(written.dag_log(spool, id))
         self._id = id
         self._request = plan.request
         self._dag = plan.dag
@@ -169,7 +169,9 @@ class Steps:
     def note_end(self, node: DagNode, job: Job) -> None:
         """Log what a step may have written other than by a stage-out. `job` is the first of the step."""
         if "DAGFile" in job.ad:
-            self.log.add_all(node.name, written.WriteLog(log_of(job.id.cluster, self.folder.parent.parent)))
+            self.log.add_all(
+                node.name, written.WriteLog(written.dag_log(self.folder.parent.parent, job.id.cluster))
+            )
         elif works_in_place(job):
             clock, start = FileClock.of(self._dag.directory), job.number(SNAPSHOT_TIME, job.number("QDate"))
             self.log.add(node.name, {}, (start + clock.ahead - clock.tick, time.time() + clock.ahead))
@@ -222,17 +224,6 @@ class Steps:
             "$EXIT_CODE_COUNTS": ",".join(f"{code}:{count}" for code, count in tally),
             "$EXIT_CODE_LIST": ",".join("" if code is None else str(code) for code in codes),
         }
-
-
-def works_in_place(job: Job) -> bool:
-    """Whether it may write in the user's folders by itself, as a script does."""
-    elsewhere = job.text("RemoteIwd") or job.flag("UsesUrls") or job.number("JobUniverse") == Universe.DATA
-    return bool(elsewhere) or not transfers(job)
-
-
-def log_of(id: int, spool: Path) -> Path:
-    """It outlasts the DAG's folder, for the DAG around it or for `grid retry --same-files`."""
-    return spool / "dags" / f"{id}{written.SUFFIX}"
 
 
 def tail(source: str | StoredStream) -> str:

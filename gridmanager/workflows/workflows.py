@@ -21,10 +21,10 @@ from gridmanager.jobs.launch import inherited_environment
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
 from gridmanager.sandbox import written
+from gridmanager.sandbox.overlay import Overlay
 from gridmanager.submit import values
 from gridmanager.workflows import rescue, views
 from gridmanager.workflows.dagjob import DagJob
-from gridmanager.workflows.overlay import Overlay
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import DagProgress, Summary
 from gridmanager.workflows.run import DagRun

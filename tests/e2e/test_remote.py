@@ -196,6 +196,9 @@ def test_another_users_job_is_as_if_it_did_not_exist(service):
         hers = transaction.commit([HELD | {"JobBatchName": "hers"}])["cluster"]
     operators = operator.submit_ads([HELD])["cluster"]
     assert bob.find("same") is None
+    for other in (hers, f"{operators}.0", "name=hers"):
+        status, said = refusal(bob.submit_ads, [HELD | {"GridDependency": f"afterok:{other}"}])
+        assert (status, re.match("dependency: (there is no job|no batch)", said) is not None) == (400, True)
 
     def attempts(id):
         there = bob.spool(id)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gridmanager.attributes import output_note
 from gridmanager.delegation.monitor import WARN_SECONDS
 from gridmanager.intake.callers import Caller
-from gridmanager.jobs import limits, policy
+from gridmanager.jobs import dependency, limits, policy
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.events import HoldCode
 from gridmanager.jobs.job import FINISHED, LOCAL, STOPPING, Job, State
@@ -33,7 +33,9 @@ def explain(manager: Manager, job: Job, caller: Caller) -> list[Finding]:
     if job.state in (State.HELD, State.HOLDING):
         found += _held(job)
     found += _credentials(manager, job, remote)
-    if job.state is State.IDLE:
+    if job.state is State.IDLE and job.flag(dependency.WAITING):
+        found.append(Finding(f"It waits for {manager.dependencies.awaited_by(job)}.", grid("wait", job.id)))
+    elif job.state is State.IDLE:
         found += _idle(manager, job, remote)
     elif job.state is not State.HELD:
         found += _placed(manager, job, remote)
@@ -66,10 +68,16 @@ def _held(job: Job) -> Iterator[Finding]:
     elif code == HoldCode.OUT_OF_RESOURCES:
         more = _doubled("request_memory", max(job.number("RequestMemory"), job.number("MemoryUsage")))
     command = f"{grid('edit', job.id, more)} && {release}" if more else release
-    yield Finding(reason or "It is held.", "" if code == HoldCode.CREDENTIAL else command)
+    yield Finding(
+        reason or "It is held.", "" if code in (HoldCode.CREDENTIAL, HoldCode.DEPENDENCY) else command
+    )
     if job.number("ReleaseAt"):
         yield Finding("It will be released by itself after a pause.")
-    elif policy.may_release(job) and (when := job.ad.lookup("PeriodicRelease")) is not None:
+    elif (
+        code != HoldCode.DEPENDENCY
+        and policy.may_release(job)
+        and (when := job.ad.lookup("PeriodicRelease")) is not None
+    ):
         yield Finding(f"It will be released by itself when {when} holds.")
 
 

@@ -153,6 +153,7 @@ def any_event(dice, job):
             *[e.Assign("north", f"t{dice.random()}", routing=routing)] * 3,
             *([e.Translated(tag, {}), e.Finalized(tag, {})] if routing else []),
             *[HOLD, PAUSE, RELEASE, RELEASE, RECALL, e.Edit({"X": dice.random()}), e.Retry("again")],
+            e.Unblock({"GridSnapshot": str(dice.random())}),
             dice.choice([REMOVE, e.Forget("now")]),
             e.Queued(tag, **seen),
             e.Running(tag, **started),
