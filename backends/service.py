@@ -32,12 +32,14 @@ from backends.shell import probe
 from backends.shell.connection import SiteConnection
 from backends.shell.environment import LoginEnvironment
 from backends.shell.login import InteractiveLogin
+from backends.shell.lookup import look_up
 from backends.transports import transport_for
 from gahp.messages import (
     PEEK_BYTES,
     Challenge,
     Delivery,
     Fetch,
+    LookupAnswer,
     SiteRecords,
     SiteSettings,
     StatusReport,
@@ -55,7 +57,7 @@ if TYPE_CHECKING:
 
 _COMMANDS = """
 open probe ping login submit commit cancel status fetch peek discard sweep delegate tunnel files read
-userfiles keep recover free checkpoint mark marks records
+userfiles keep recover free checkpoint mark marks records lookup word
 """
 
 
@@ -115,6 +117,7 @@ class _BatchService:
         self.marks = self._folder.marks
         self._batch: _BatchParts | None = None
         self._login: InteractiveLogin | None = None
+        self._environment: LoginEnvironment | None = None
         self._progress: Progress = {}
         self._store = SiteStore(
             self._folder, self._progress, Store(Path(site["store"])), lambda: self.batch.tracker
@@ -150,6 +153,17 @@ class _BatchService:
             await self.batch.tracker.fence()
             await probe.check_execution(self.connection, self._folder.word)
         return facts
+
+    async def lookup(self, modules: list[list[str]], paths: list[str], projects: bool) -> LookupAnswer:
+        if self._batch is None:
+            await self.probe(thorough=False)
+        return await look_up(self.connection, self._environment, self.batch.dialect, modules, paths, projects)
+
+    async def word(self, request: dict[str, Any], count: int) -> str:
+        try:
+            return self.batch.site.wording(request, count)
+        except ValueError as error:
+            raise Failure(str(error)) from None
 
     async def ping(self) -> None:
         await self.connection.run("true")
@@ -237,7 +251,9 @@ class _BatchService:
         kind = DIALECTS[name]
         settings = checked_settings(name, self._settings, {"grace": kind.grace, **kind.defaults}, zero=True)
         grace, dialect = settings.pop("grace"), kind(settings)
-        login = LoginEnvironment(self.connection) if self._remote or name != Processes.name else None
+        login = self._environment = (
+            LoginEnvironment(self.connection) if self._remote or name != Processes.name else None
+        )
         site = ShellSite(
             self._folder, cast(Dialect, WithBacklog(dialect, self._folder.word)), self._store, login
         )

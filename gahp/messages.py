@@ -5,6 +5,8 @@
 | `GRID_OPEN`    | site, attempts: [Tracked]  | nothing; comes first, once                       |
 | `GRID_PROBE`   | thorough, python           | attributes for the site's ad                     |
 | `GRID_PING`    |                            | nothing, once a shell at the site has answered   |
+| `GRID_LOOKUP`  | modules, paths, projects   | a LookupAnswer: which of these the site has      |
+| `GRID_WORD`    | request, count             | the command that would submit so many such jobs  |
 | `GRID_LOGIN`   | answers, environment       | the next Challenge, or null when logged in       |
 | `GRID_SUBMIT`  | launches: [Launch], mark   | nothing; a tag is submitted once, ever           |
 | `GRID_COMMIT`  | tags                       | nothing; a gateway may start these, see below    |
@@ -124,6 +126,15 @@ class Tracked(TypedDict):
     batch_id: str | None
     credentials: NotRequired[dict[str, str]]
     """As in its Launch."""
+
+
+class LookupAnswer(TypedDict):
+    modules: int
+    """How many of the `module` commands worked, before one failed."""
+    paths: list[int | None]
+    """How many names at the end of each do not exist. None if no part of it does."""
+    projects: list[str] | None
+    """None if the site cannot tell."""
 
 
 class SiteRecords(TypedDict):

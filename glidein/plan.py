@@ -4,7 +4,8 @@ The manager resolves a plan from the job's ad, and the two runners only carry it
 script that `script` writes. A runner makes the sandbox, and then runs `sh SCRIPT STEP RUN SANDBOX` for each
 of the plan's `steps`, with its output going to RUN/log. RUN is an empty, private folder.
 
-    fetch    brings the job's URLs. What the sandbox holds after this step counts as input
+    fetch    brings the job's URLs, and adapts its batch script to the site.
+             What the sandbox holds after this step counts as input
     prepare  copies the inputs to the job's own directory, and runs PREPARE_JOB
     start    becomes the program. It is repeated while the program exits with `restart_code`
     finish   runs JOB_EXIT, even if the job was stopped. It also gets FATE, ENDING and REASON: see `jobhooks`
@@ -24,6 +25,7 @@ from collections.abc import Iterator, Mapping
 from shlex import quote
 from typing import Any, TypedDict, cast
 
+from glidein import batchscript, jobvariables
 from glidein.status import Cause
 
 FETCH_FOLDER = ".grid-fetch"
@@ -86,6 +88,9 @@ class Launch(_Required, total=False):
     """Inputs `above` this many bytes are shared read-only, but for what lies in the `private` names."""
     appends: bool
     """Streams that are paths at the site are not emptied first."""
+    name: str
+    """The job's, for a scheduler's variables."""
+    script: batchscript.ScriptLaunch
     default_env: dict[str, str]
     """Variables that `setup` and `env` may override."""
     credentials: dict[str, str]
@@ -108,7 +113,8 @@ class Launch(_Required, total=False):
     """The interpreter that runs those hooks in a batch job."""
 
 
-_PLAIN = {*_Required.__annotations__, "default_env", "credentials", "budget", "sharing"} - {"setup", "image"}
+_PLAIN = {*_Required.__annotations__, "name", "default_env", "credentials", "budget", "sharing"}
+_PLAIN -= {"setup", "image"}
 
 
 def bare_launch(program: str, request: dict[str, Any]) -> Launch:
@@ -143,7 +149,7 @@ def directory(launch: Launch, sandbox: str) -> str:
 
 def steps(launch: Launch) -> list[str]:
     wanted = {
-        "fetch": launch.get("fetches"),
+        "fetch": launch.get("fetches") or ("script" in launch and launch["script"]["renames"]),
         "prepare": _places_inputs(launch) or "hooks" in launch or "start_by" in launch,
         "start": True,
         "finish": launch.get("wrapper") or "hooks" in launch,
@@ -201,6 +207,8 @@ def command(launch: Launch) -> Iterator[str]:
     if launch["image"]:
         yield 'mkdir -p "$gm_run/container"'
         words += _container(launch, launch["image"])
+    if "script" in launch and launch["script"]["interpreter"]:
+        words.append(quote(launch["script"]["interpreter"]))
     yield f'set -- {" ".join(words)} "$gm_program" {shlex.join(launch["argv"])}'
     yield f"gm_before_exec {quote(program)}"
     yield from _environment(launch)
@@ -255,8 +263,11 @@ main()"""
 def _fetch(launch: Launch) -> Iterator[str]:
     """With the job's environment, which may name an HTTP proxy."""
     yield 'cd "$gm_work" || exit'
-    yield from _environment(launch)
-    yield f"exec /bin/sh {FETCH_FOLDER}/run"
+    if "script" in launch:
+        yield from batchscript.renaming(launch["script"], launch["program"], launch.get("subfolder", ""))
+    if launch.get("fetches"):
+        yield from _environment(launch)
+        yield f"exec /bin/sh {FETCH_FOLDER}/run"
 
 
 def _prepare(launch: Launch) -> Iterator[str]:
@@ -283,18 +294,19 @@ def _setup(launch: Launch, setup: str) -> Iterator[str]:
 def _start(launch: Launch, stdout: str, stderr: str) -> Iterator[str]:
     yield _enter(launch)
     yield from () if launch["setup"] else _exports(launch.get("default_env", {}))
-    yield from _stream("6<", launch["stdin"] or False, "")
-    keep = launch.get("appends", False)
-    yield from _stream("7>", launch["stdout"], stdout, keep)
-    yield from ["exec 8>&7"] if launch["stderr"] is None else _stream("8>", launch["stderr"], stderr, keep)
+    yield from jobvariables.in_batch_job(launch["name"]) if "name" in launch else ()
+    yield from _stream(launch, "6<", launch["stdin"] or False, "")
+    yield from _stream(launch, "7>", launch["stdout"], stdout)
+    yield from ["exec 8>&7"] if launch["stderr"] is None else _stream(launch, "8>", launch["stderr"], stderr)
     yield "exec 3>&- 9>&-"
+    yield from batchscript.starting(launch["script"]) if "script" in launch else ()
     if "update_job_info" in launch.get("hooks", ()):
         every = math.ceil(launch["hooks"].get("update_every", _UPDATE_SECONDS))
         loop = f"while kill -0 $$; do gm_hook update $$; sleep {every}; done"
         yield f"({{ sleep {min(every, _FIRST_UPDATE_SECONDS)}; {loop}; }} &) 6<&- 7>&- 8>&-"
     if "hooks" in launch:
         yield '[ ! -e "$gm_run/command" ] || . "$gm_run/command"'
-    yield from command(launch)
+    yield from map(batchscript.with_folder, command(launch)) if "script" in launch else command(launch)
 
 
 def _finish(launch: Launch) -> Iterator[str]:
@@ -336,14 +348,19 @@ def _enter(launch: Launch) -> str:
     return f'{{ cd "$gm_home" && cd {folder}; }} 2>/dev/null || gm_fail "cannot enter the folder "{folder}'
 
 
-def _stream(opening: str, stream: str | bool, captured: str, keep: bool = False) -> Iterator[str]:
-    """Open it on a spare descriptor. A file is emptied only at the first start, and never with `keep`."""
+def _stream(launch: Launch, opening: str, stream: str | bool, captured: str) -> Iterator[str]:
+    """Open it on a spare descriptor. A file is emptied only at the first start, if at all."""
     if not isinstance(stream, str):
         yield f"exec {opening}{captured if stream else '/dev/null'}"
         return
     path, refusal = _from_home(stream), f"2>/dev/null || gm_fail {quote(f'cannot open {stream}')}"
+    if "script" in launch:
+        path = batchscript.with_job_id(launch["script"], path)
+        if opening.endswith(">") and "/" in stream:
+            yield f'mkdir -p "$(dirname {path})" 2>/dev/null'
     if opening.endswith(">"):
-        yield f'[ -e "$gm_run/started" ] || {{ true {">>" if keep else ">"}{path}; }} {refusal}'
+        first = ">>" if launch.get("appends") else ">"
+        yield f'[ -e "$gm_run/started" ] || {{ true {first}{path}; }} {refusal}'
         opening += ">"
     yield f"{{ command exec {opening}{path}; }} {refusal}"
 

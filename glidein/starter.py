@@ -18,7 +18,7 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 import classads
-from glidein import files, packs, plan, processes
+from glidein import files, jobvariables, packs, plan, processes
 from glidein.durable import replacing
 from glidein.messages import Run
 from glidein.outputs import OutputFinder, Outputs
@@ -160,6 +160,9 @@ class Starter:
             node[plan.NODE_VARIABLE] = ",".join(self.gpus)
         if inherited.get("SLURM_JOB_NUM_NODES") == "1":  # MPI launchers count their slots by it
             node["SLURM_TASKS_PER_NODE"] = str(self.launch["request"]["cpus"])
+        cores, memory, _, gpus = self.needs
+        name = self.launch.get("name", self.tag)
+        inherited = jobvariables.in_glidein(inherited, name, self.directory, cores, memory, gpus)
         self.step, process = step, None
         with _on_node():
             if not self._run and plan.is_plain(self.launch):

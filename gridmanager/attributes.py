@@ -84,6 +84,10 @@ DESCRIPTION = "GridDescription"
 """In a submit's first ad: all that is needed to make its jobs again. The manager keeps it apart."""
 OVERRIDES = "GridOverrides"
 """The KEY=VALUE words with which a job has been edited, in order."""
+SCRIPT = "GridScript"
+"""What else its batch script says, as JSON: see `jobs/script.py`."""
+ARRAY_INDEX = "ArrayTaskId"
+MODULES = "Modules"
 
 Row = JobAttribute
 FLAG, NUMBER, TEXT, LONG_TEXT, PATHS, _, AMOUNT, EXPRESSION = ValueKind
@@ -116,6 +120,9 @@ ATTRIBUTES = (
     Row("", "getenv get_env", rule="environment"),
     Row(INHERITED, remote=LONG_TEXT),
     Row(OVERRIDES, remote=LONG_TEXT),
+    Row(MODULES, "modules", "modules", TEXT, literal=str),
+    Row(SCRIPT, remote=LONG_TEXT, permission="batch_options"),
+    Row(ARRAY_INDEX, remote=NUMBER),
     Row("HookKeyword", remote=TEXT, permission="hooks"),
     # What it needs
     Row("RequestCpus", "request_cpus", "amount", AMOUNT, default=1),
@@ -188,7 +195,6 @@ ATTRIBUTES = (
     Row("HoldReasonCode", remote=NUMBER, editable=False),
     Row("GridDependency", "dependency", "dependency", LONG_TEXT, literal=str),
     Row("GridDependencyFailure", "dependency_failure", "dependency_failure", TEXT, literal=str),
-    Row("ArrayTaskId", remote=NUMBER),
     Row("DeferralTime", "deferral_time", "text", NUMBER, rule="deferral"),
     Row("DeferralWindow", "deferral_window", "seconds", NUMBER, rule="deferral"),
     Row("JobMaterializeMaxIdle", "max_idle materialize_max_idle", "positive", NUMBER),

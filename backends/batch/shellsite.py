@@ -26,11 +26,6 @@ _LOG_TAIL = 4096
 _HEADER = re.compile(r"^(\w+) (g[0-9a-f]{12}) (\d{1,9})/(\d{1,9})\b", re.M | re.A)
 
 
-def request_of(launch: Launch) -> Request:
-    wanted: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in launch["request"].items()}
-    return Request(**wanted)
-
-
 def _kind(request: Request) -> Hashable:
     """What a site's rules on the form of a request are likely to depend on."""
     return request.queue, request.project, request.options, bool(request.gpus)
@@ -98,6 +93,14 @@ class ShellSite:
             )
         return reply.checked("submit").text
 
+    def wording(self, request: Mapping[str, Any], count: int) -> str:
+        """The command for the first array of so many jobs, with our names left open. Raises ValueError."""
+        wanted = Request.of(request)
+        size = 1 if wanted.goes_alone else min(count, self.dialect.max_array)
+        return self.dialect.submit(
+            Submission("NAME", "FOLDER", size, wanted, self._forms.get(_kind(wanted), ""))
+        )
+
     async def reword(self, name: str, launch: Launch) -> bool:
         submission = self._submission(name, launch, 1)
         trials = dict(self.dialect.trials(submission))
@@ -164,7 +167,7 @@ class ShellSite:
         await self._folder.remove([f"attempts/{tag}" for tag in tags])
 
     def _submission(self, name: str, launch: Launch, count: int) -> Submission:
-        folder, request = f"{self._folder.path}/submissions/{name}", request_of(launch)
+        folder, request = f"{self._folder.path}/submissions/{name}", Request.of(launch["request"])
         return Submission(name, folder, count, request, self._forms.get(_kind(request), ""))
 
     async def _state_files(self, command: str, words: Sequence[str]) -> FolderScan:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from backends.batch.attempts import AttemptStage
 from backends.batch.site import BatchSite
 from backends.batch.tracker import Tracker
-from backends.dialects.base import Refusal
+from backends.dialects.base import Refusal, Request
 from backends.errors import NotSubmitted
 from backends.runner.statefile import TICKET
 from gahp.server import Failure
@@ -45,6 +45,7 @@ class Submitter:
                 request, size = next(iter(self._ready)), self._site.dialect.max_array
                 waiting = self._ready.pop(request)
                 size = min(size, self._largest.get(waiting[0]["request"].get("queue"), size))
+                size = 1 if Request.of(waiting[0]["request"]).goes_alone else size
                 if waiting[size:]:
                     self._ready[request] = waiting[size:]
                 await self._submit_array(waiting[:size])

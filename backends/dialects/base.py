@@ -42,8 +42,23 @@ class Request:
     """If any, the nodes to choose among. PBS is given exactly as many as it needs."""
     resources: tuple[str, ...] = ()
     """`NAME=COUNT` for each custom resource, on each node."""
+    worded: tuple[str, ...] = ()
+    """Those of "cores" (with the nodes), "memory" and "gpus" that `options` ask for, in our stead."""
+    alone: bool = False
+    """It must not be a task of an array."""
     parked: bool = False
     """For the site's glide-ins to take, rather than for the scheduler."""
+
+    @classmethod
+    def of(cls, request: Mapping[str, Any]) -> Request:
+        """From that of a launch."""
+        wanted: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in request.items()}
+        return cls(**wanted)
+
+    @property
+    def goes_alone(self) -> bool:
+        """Launchers find a job's other nodes by its place in its array, which we hide from its program."""
+        return self.alone or self.nodes > 1
 
 
 @dataclass(frozen=True)
@@ -138,6 +153,8 @@ class Dialect(ABC):
     """The signal by which the scheduler says that the time is up, if it sends that one for nothing else."""
     grace: ClassVar[float] = 90
     """Seconds for which the login node may not see what a job wrote. NFS caches a folder for up to 60."""
+    list_projects: ClassVar[str] = ""
+    """A command that prints those to which the user may charge jobs, or fails if it cannot tell."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """The settings that a site may give, with their default values."""
 

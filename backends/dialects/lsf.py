@@ -95,7 +95,8 @@ class Lsf(PatternDialect):
             "-q": request.queue,
             "-P": request.project,
         }
-        words = ["bsub", "-r"]
+        words = ["bsub"] if "-rn" in request.options else ["bsub", "-r"]
+        wanted |= {"-M": None} if "memory" in request.worded else {}
         for option, value in wanted.items():
             # bsub joins several -R, but for the rest the user's own option should be the only one.
             if value and (option == "-R" or option not in request.options):
@@ -111,11 +112,12 @@ class Lsf(PatternDialect):
         if nodes := list(filter(NODE_NAME.fullmatch, request.only or request.avoid)):
             sections.append("select[{}]".format(joint.join(f"hname{test}'{node}'" for node in nodes)))
         given, usage = " ".join(request.options), list(request.resources)
-        if request.memory_mb and not re.search(r"rusage\[[^]]*\bmem=", given):
+        has_memory = "memory" in request.worded or re.search(r"rusage\[[^]]*\bmem=", given)
+        if request.memory_mb and not has_memory:
             usage.insert(0, f"mem={self._memory(request.memory_mb, request.cpus)}")
         if usage:
             sections.append(f"rusage[{':'.join(usage)}]")
-        if "span[" not in given:
+        if "span[" not in given and "cores" not in request.worded:
             sections.append("span[hosts=1]" if request.nodes == 1 else f"span[ptile={request.cpus}]")
         return " ".join(sections)
 

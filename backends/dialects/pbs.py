@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from backends.dialects.base import Ending, Entry, PatternDialect, Phase, Request, Submission, capacity
@@ -73,7 +74,11 @@ class Pbs(PatternDialect):
     def submit(self, submission: Submission) -> str:
         request, count = submission.request, submission.count
         words = ["qsub", "-N", submission.name, "-r", "y", "-m", "n"]
+        if self._torque and request.worded:
+            request = _without_select(request)
         for resource in self._resources(request):
+            if "cores" in request.worded and not resource.startswith("walltime="):
+                continue
             # The user's own way of asking should win.
             if not any(re.search(rf"(^|-l|,){resource.split('=')[0]}=", word) for word in request.options):
                 words += ["-l", resource]
@@ -211,3 +216,11 @@ def _resources_of(node: Mapping[str, str]) -> tuple[int, int, int, int]:
     memory = int(size[1]) * 1024 ** "kmgt".index(size[2]) // 1024 if size else 0
     idle = max(cpus - busy, 0) if node["state"] == "free" else 0
     return cpus, idle, memory, number("resources_available.ngpus", "gpus")
+
+
+def _without_select(request: Request) -> Request:
+    """Torque does not know PBS Professional's way to ask, so a script's plain chunk is replaced by ours."""
+    for place, word in enumerate(request.options):
+        if re.fullmatch(r"select=1(:(ncpus|mem|ngpus|mpiprocs|ompthreads)=\w+)*", word) and request.options[place - 1] == "-l":
+            return replace(request, worded=(), options=request.options[: place - 1] + request.options[place + 1 :])
+    return request

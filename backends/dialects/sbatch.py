@@ -14,6 +14,7 @@ PER_CPU, NO_MEMORY = "memory per core", "no memory"
 
 # These would make other tasks than ours, make none, or keep sbatch from returning.
 _OURS = re.compile(r"--(array|wrap|wait|test-only)(=.*)?|-a.*|-W", re.S)
+_SIGNALS = {"1": "HUP", "2": "INT", "3": "QUIT", "10": "USR1", "12": "USR2", "14": "ALRM", "15": "TERM"}
 _STREAMS = re.compile(r"--(out(p|pu|put)?|err(o|or)?)(=.*)?|-[oe].*", re.S)
 
 
@@ -38,6 +39,8 @@ def options(request: Request, form: str, known_nodes: Collection[str]) -> list[s
         "partition": request.queue,
         "account": request.project,
     }
+    if "cores" in request.worded:
+        wanted |= dict.fromkeys(("nodes", "ntasks-per-node", "cpus-per-task"))
     ours = [f"--{option}={value}" for option, value in wanted.items() if value]
     return [*ours, *_memory(request, form), *request.options, *_gres(request), *_nodes(request, known_nodes)]
 
@@ -49,7 +52,14 @@ def words_memory(request: Request) -> bool:
 
 def lays_out_tasks(request: Request) -> bool:
     """Whether the user's options say how many tasks or cores there are."""
-    return bool(_given(request, r"--ntasks[\w-]*|--cpus-per-\w+|--tres-per-task", "-[nc]"))
+    given = _given(request, r"--ntasks[\w-]*|--cpus-per-\w+|--tres-per-task", "-[nc]")
+    return bool(given) or "cores" in request.worded
+
+
+def warning_signal(request: Request) -> str | None:
+    """The name of the signal that the user wants sent to the batch script alone, before its time is up."""
+    found = re.match(r"R?BR?:(?:SIG)?(\w+)", "".join(_given(request, "--signal")[-1:]).upper(), re.ASCII)
+    return _SIGNALS.get(found[1], found[1]) if found else None
 
 
 def _given(request: Request, long: str, short: str = "(?!)") -> list[str]:

@@ -52,6 +52,7 @@ class GridEngine(PatternDialect):
     busy = "jobs are allowed per|jobs per (user|cluster)"
     unsure = "commlib|qmaster|gdi request|timed? ?out|try again"
     invalid = "rejected|denied|unknown (resource|option)|invalid|no suitable queues"
+    list_projects = "qconf -sprjl"
     # Sent at a soft limit (s_rt). At the hard one, the job is killed without a word.
     time_signal = "USR1"
     defaults: ClassVar[Mapping[str, Any]] = {
@@ -100,10 +101,10 @@ class GridEngine(PatternDialect):
     def _resources(self, request: Request) -> Iterator[str]:
         if request.seconds:
             yield f"h_rt={request.seconds}"
-        if request.memory_mb:
+        if request.memory_mb and "memory" not in request.worded:
             name = self.settings["memory_resource"] or self._consumable(_MEMORY) or "mem_free"
             yield f"{name}={math.ceil(request.memory_mb / self._shares(name, request))}M"
-        if request.gpus:
+        if request.gpus and "gpus" not in request.worded:
             name = self.settings["gpu_resource"] or self._consumable(_GPUS) or "gpu"
             # Rounded down, or three thirds would come to more than one.
             yield f"{name}={request.gpus * 1000 // self._shares(name, request) / 1000:g}"

@@ -68,6 +68,7 @@ class Slurm(PatternDialect):
     # The SQUEUE_ and SCANCEL_ variables would filter what we see and cancel.
     job_variables = (*JOB_VARIABLES[name], "SBATCH_ARRAY_INX", "SBATCH_WAIT")
     kept_variables = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
+    list_projects = 'sacctmgr --noheader --parsable2 show associations user="$(id -un)" format=account'
     busy = (
         "job submit limit, user's size|temporarily unable to accept|job queue full|MaxJobCount"
         "|submissions disabled|creation temporarily disabled"
@@ -137,6 +138,8 @@ class Slurm(PatternDialect):
             # The cores belong to one task, as threads need. MPI launchers count slots by this variable.
             slots = f"{request.cpus}(x{request.nodes})" if request.nodes > 1 else str(request.cpus)
             lines.append(f"export SLURM_TASKS_PER_NODE={shlex.quote(slots)}")
+        if warning := sbatch.warning_signal(request):
+            lines.append(f"export GRID_WARNING={warning}")
         return "\n".join(lines)
 
     def parse_submit(self, output: str, count: int) -> list[str] | None:

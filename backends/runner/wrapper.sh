@@ -180,16 +180,22 @@ gm_dismiss_witness() {
 
 # Most schedulers signal all the processes of a job. HTCondor, and Slurm on request, signal only the first,
 # and then the signal is passed on. A program that gets one twice may cut its own clean-up short.
+# gm_warning is one that the user has asked for. If it comes to the wrapper alone, it does not stop the job.
 gm_hear() {
     gm_warned=1
     case $1 in
     "$gm_time_signal") gm_signal=$1 && true >"$gm_attempt/overtime" ;;
     USR?) ;;
+    "$gm_warning") [ -n "$gm_witness" ] || gm_signal=$1 ;;
     *) gm_signal=$1 ;;
     esac
     [ -n "$gm_witness" ] || return 0
     sleep 1
-    gm_dismiss_witness && read -r gm_process <"$gm_run/process" && kill -s "$1" "$gm_process"
+    if gm_dismiss_witness; then
+        read -r gm_process <"$gm_run/process" && kill -s "$1" "$gm_process"
+    else
+        case $1 in USR?) ;; *) gm_signal=$1 ;; esac
+    fi
     gm_call_witness
 } 2>/dev/null
 
@@ -220,6 +226,10 @@ gm_command_run() {
     trap 'gm_signal=INT' INT
     trap 'gm_signal=XCPU' XCPU
     trap 'gm_warned=1' CONT
+    gm_warning=$GRID_WARNING
+    unset GRID_WARNING
+    # shellcheck disable=SC2064
+    [ -z "$gm_warning" ] || trap "gm_hear $gm_warning" "$gm_warning" 2>/dev/null
     gm_claim "$1" "$2" || exit 0
     { [ -n "$gm_steps" ] && gm_make_sandbox; } || gm_finish fault=sandbox
     gm_step prepare || gm_finish "exit=$?,fault=prepare$gm_preparing"

@@ -25,6 +25,7 @@ _MACHINE = f"""
 for tool in {" ".join(_TOOLS)}; do command -v $tool >/dev/null || echo "lacks $tool"; done
 echo "system $(uname -sm)"
 echo "node $(uname -n)"
+echo "user $(id -un)"
 cat /etc/os-release 2>/dev/null; echo
 for python; do
     case $python in "~/"*) python=$HOME/${{python#??}} ;; esac
@@ -61,6 +62,8 @@ async def describe_machine(connection: SiteConnection, dialect: Dialect, named: 
     facts: dict[str, Any] = {"BatchSystem": dialect.name, "HasFileTransfer": True, **distribution(text)}
     if dialect.name == Processes.name and (node := re.search(r"^node ([\w.-]+)$", text, re.M | re.A)):
         facts["Machine"] = node[1]
+    if user := re.search(r"^user (\w[\w.@-]*)$", text, re.M | re.A):
+        facts["LoginName"] = user[1]
     if system := re.search(r"^system (\w+) (\w+)$", text, re.M | re.A):
         facts["OpSys"] = {"Darwin": "MACOS"}.get(system[1], system[1].upper())
         facts["Arch"] = {"x86_64": "X86_64"}.get(system[2], system[2])

@@ -13,6 +13,7 @@ from gridmanager.api.access import caller
 from gridmanager.api.base import AD, CHANGED, MANAGER, JobChoice, selection
 from gridmanager.api.bodies import MAX_REMOTE_AD, MAX_REMOTE_SUBMIT
 from gridmanager.api.routing import Json, Routes
+from gridmanager.attributes import MODULES, SCRIPT
 from gridmanager.errors import Forbidden, StorageError, UserError
 from gridmanager.intake.authorisation import LONGEST_TEXT
 from gridmanager.jobs import keywords
@@ -206,6 +207,12 @@ async def _bound_edit(size: int, pages: AsyncIterator[list[Job]]) -> None:
 def _submission(job: Job) -> object:
     """All that a site was told of the job."""
     try:
-        return job.text("GridSite"), keywords.of(job.ad), launch_for(job, "")
+        return (
+            job.text("GridSite"),
+            job.text(MODULES),
+            job.text(SCRIPT),
+            keywords.of(job.ad),
+            launch_for(job, ""),
+        )
     except ValueError:
         return None

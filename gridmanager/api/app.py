@@ -25,6 +25,7 @@ from gridmanager.api import (
     listings,
     openapi,
     pool,
+    preview,
     recovery,
     sites,
     slots,
@@ -72,6 +73,7 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
         app.add_routes(module.routes)
     app.add_routes(kept.routes)
     app.add_routes(recovery.routes)
+    app.add_routes(preview.routes)
     return app
 
 

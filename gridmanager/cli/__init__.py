@@ -15,6 +15,7 @@ from gridmanager.reporting.output import plain
 
 COMMANDS = {
     **dict.fromkeys(("submit", "run"), "submitting"),
+    "sbatch": "sbatch",
     **dict.fromkeys(("q", "history"), "listing"),
     **dict.fromkeys(("wait", "logs"), "waiting"),
     **dict.fromkeys(("rm", "hold", "release", "edit", "retry", "reschedule"), "actions"),

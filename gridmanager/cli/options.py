@@ -7,10 +7,31 @@ import time
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from gridmanager.client import Client
 from gridmanager.client.silence import Silence
 from gridmanager.errors import UserError
+
+
+class VerbatimCommand(TyperCommand):
+    """Leaves all its words in `context.args`, for a command that has another program's options."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        super().parse_args(ctx, args[:1] if args[:1] in (["-h"], ["--help"]) else [])
+        ctx.args = args
+        return args
+
+
+class DividedCommand(TyperCommand):
+    """Leaves the words after `--` in `context.args`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        end = args.index("--", 1) if "--" in args[1:] else len(args)
+        rest = args[end + 1 :]
+        super().parse_args(ctx, args[:end])
+        ctx.args = rest
+        return rest
 
 
 def argument(help: str, **settings: Any) -> Any:

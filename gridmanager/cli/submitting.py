@@ -4,14 +4,26 @@ from __future__ import annotations
 
 import errno
 import os
+import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gridmanager.cli.fetching import bring_back, note_other_names
-from gridmanager.cli.options import AsJson, Commands, SiteOption, Timeout, argument, flag, require_wait
+from gridmanager.cli.options import (
+    AsJson,
+    Commands,
+    DividedCommand,
+    SiteOption,
+    Timeout,
+    argument,
+    flag,
+    require_wait,
+)
+from gridmanager.cli.preview import show_dry_run
 from gridmanager.cli.progress import submit_progress
 from gridmanager.cli.requests import Cpus, Gpus, Memory, ProjectDir, TimeLimit, requests
 from gridmanager.cli.waiting import print_streams, report_queued, wait_for
@@ -19,19 +31,28 @@ from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
+if TYPE_CHECKING:
+    from gridmanager.submit import Description
+
 app = typer.Typer()
 
+_ASSIGNMENT = re.compile(r"\s*\+?[A-Za-z_][\w.]*\s*=")
 _STREAMS = {"Out": ".run.out", "Err": ".run.err"}
 _STDIN_NOTICE_SECONDS = 3
 _OUTPUTS_KEPT = 12
 """The HoldReasonCode of a job whose results wait at its site."""
 
 
-@app.command()
+@app.command(cls=DividedCommand)
 def submit(
-    file: Annotated[str, argument("A submit file or JSDL document, or - for standard input.")],
-    overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="KEY=VALUE", help="Commands that override the file's.")
+    context: typer.Context,
+    file: Annotated[str, argument("A batch script, submit file or JSDL document, or - for standard input.")],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[ARG | KEY=VALUE]... [-- ARG...]",
+            help="A script's arguments, and commands that override the file's. After --, all are arguments.",
+        ),
     ] = None,
     site: SiteOption = None,
     wait: Annotated[bool, flag("Wait for the jobs, and exit as `grid wait` does.", "--wait")] = False,
@@ -39,45 +60,51 @@ def submit(
     dry_run: Annotated[bool, flag("Show the jobs, and queue nothing.", "--dry-run")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Queue the jobs of a submit file, all or none.
+    """Queue the jobs of a batch script or a submit file, all or none.
 
-    Example: grid submit sweep.sub request_memory=4GB --site north --wait
+    Example: grid submit job.sbatch input.dat request_memory=4GB --site north --wait
     """
-    import shlex
-
     import classads
     from gridmanager import submit as language
 
     require_wait(wait, timeout, "for the jobs' own time limit, set batch_runtime=SECONDS")
+    overrides = [word for word in words or () if _ASSIGNMENT.match(word)]
+    call = language.ScriptCall([*(word for word in words or () if word not in overrides), *context.args])
     pin = [f"+GridSite={classads.quote(site)}"] if site else []
-    description = language.Description.read(file, [*(overrides or ()), *pin])
+    description = language.Description.read(file, [*overrides, *pin], call=call)
+    dry_run = dry_run or "test-only" in description.switches
     try:
         if dry_run:
-            if site:
-                _check_site(site)
-            jobs = list(language.dry_run(description))
-            output.warn(description.warnings)
-            output.warn(description.notes, "note")
-            if as_json:
-                return output.show_json_list(jobs)
-            commands = (shlex.join([str(job["ad"]["Cmd"]), *job["argv"]]) for job in jobs)
-            return output.show_table(["ID", "COMMAND"], ([f"1.{n}", line] for n, line in enumerate(commands)))
-        client = Client()
-        with submit_progress(client, lambda: f"submitting {output.plural(description.queued, 'job')}"):
-            queued = client.submit(description.jobs, site)
+            return show_dry_run(description, site, as_json)
+        queued = queue_jobs(client := Client(), description, site)
     except language.NoJobs as nothing:
         output.warn([str(nothing)], "note")
         result = "[]" if dry_run else '{"cluster": null, "count": 0}'
         return print(result if as_json else "0 jobs submitted.")
-    output.warn(description.warnings)
-    output.warn(description.notes, "note")
-    report_queued(queued, "job", as_json)
-    if wait:
-        code = wait_for(client, [str(queued["cluster"])], timeout)
-        if client.connection.url:
-            bring_back(client, queued["cluster"], Path())
-        raise typer.Exit(code)
+    report_queued({**queued, "warnings": []}, "job", as_json)
+    if wait or "wait" in description.switches:
+        raise typer.Exit(wait_for_cluster(client, queued["cluster"], timeout))
     return None
+
+
+def queue_jobs(
+    client: Client, description: Description, site: str | None, with_notes: bool = True
+) -> Mapping[str, Any]:
+    """Submit them, and print the warnings."""
+    with submit_progress(client, lambda: f"submitting {output.plural(description.queued, 'job')}"):
+        queued = client.submit(description.jobs, site)
+    output.warn(description.warnings)
+    output.warn(description.notes if with_notes else (), "note")
+    output.warn(queued["warnings"])
+    return queued
+
+
+def wait_for_cluster(client: Client, cluster: int, timeout: float | None) -> int:
+    """Returns the exit code of `grid wait`. A remote manager's results are fetched."""
+    code = wait_for(client, [str(cluster)], timeout)
+    if client.connection.url:
+        bring_back(client, cluster, Path())
+    return code
 
 
 @app.command(context_settings={"allow_interspersed_args": False})
@@ -181,15 +208,3 @@ def _save_stdin(path: str) -> bool:
         raise UserError(f"cannot keep standard input in {path}: {error.strerror}") from None
     finally:
         notice.cancel()
-
-
-def _check_site(name: str) -> None:
-    """Check the name against config.toml, because a dry run starts no manager."""
-    from gridmanager.config import Config
-    from gridmanager.config.sites import is_resource
-    from gridmanager.home import Home
-    from gridmanager.jobs.job import LOCAL
-
-    known = dict.fromkeys([*Config.read(Home.find().config).sites, LOCAL])
-    if name not in known and not is_resource(name):
-        raise UserError(f"there is no site {name!r}; you have {', '.join(known)}")

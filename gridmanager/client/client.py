@@ -115,6 +115,10 @@ class Client:
                 raise
         return None
 
+    def preview(self, ad: Mapping[str, Any], count: int, site: str | None = None) -> list[Json]:
+        """For each `site` of so many such jobs: the `command` that would submit them, or the `obstacle`."""
+        return list(self.connection.safe_call("POST", "preview", {"ad": ad, "count": count, "site": site}))
+
     def recording(self) -> list[tuple[str, int, int]]:
         """The source, bytes so far and bytes in all of each input that is going into a snapshot."""
         return list(self.connection.call("GET", "store/recording", start=False))

@@ -41,6 +41,8 @@ from gridmanager.jobs.job import LOCAL
 
 _SITE_NAME = re.compile(r"\w[\w.-]{0,63}", re.A)
 _HOST = re.compile(r"(?:[^\s@-][^\s]*@)?[\w\[][\w.:%\[\]-]*", re.A)
+_NAME = re.compile(r"[\w./+@=,:%~${}-]*(?<!/)")
+_Name = Annotated[str, text("a name or path with no spaces and no final /", _NAME.fullmatch)]
 _OUR_ATTRIBUTES = ("name", "site", "requirements", "state", "reason", "folder", "idlejobs", "runningjobs")
 _FOR_LOGINS = (
     "host",
@@ -68,6 +70,30 @@ class Route(Table, frozen=True):
     translate: Command | None = None
     finalize: Command | None = None
     timeout: Interval | None = None
+
+
+class SiteNames(Table, frozen=True):
+    """The site's own names for what jobs name. An empty one is left out there."""
+
+    queue: Mapping[str, _Name] = {}
+    project: Mapping[str, _Name] = {}
+    node: Mapping[str, _Name] = {}
+    module: Mapping[str, _Name] = {}
+    path: Mapping[str, _Name] = {}
+
+    def queues(self, names: str) -> list[str]:
+        return list(filter(None, (self.queue.get(name, name) for name in names.split(","))))
+
+    def renamed(self, name: str, is_path: bool = False) -> str:
+        """A module, or a path. A folder's new name also counts for all below it."""
+        above = max((old for old in self.path if f"{name}/".startswith(f"{old}/")), key=len, default=None)
+        return (
+            self.path[above] + name[len(above) :]
+            if above
+            else name
+            if is_path
+            else self.module.get(name, name)
+        )
 
 
 class SiteConfig(Table, frozen=True):
@@ -102,6 +128,7 @@ class SiteConfig(Table, frozen=True):
     requirements: Expression | None = None
     attributes: Annotated[Mapping[str, Any], attributes(_plain, _check_site_attribute)] = {}
     settings: Mapping[str, Annotated[Any, _plain]] = {}
+    names: SiteNames = SiteNames()
     routes: tuple[Route, ...] = ()
     wrapper: Command | None = None
     hooks: Annotated[Mapping[str, Any], read_hooks] = {}

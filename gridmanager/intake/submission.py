@@ -25,6 +25,7 @@ from gridmanager.intake.admission import Admission, Rule
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.credentials import ATTRIBUTES, JobCredential, credentials_of
 from gridmanager.jobs.job import Attributes, Cluster, Job, JobId, State
+from gridmanager.jobs.script import is_bound
 from gridmanager.queue.changes import Write
 from gridmanager.queue.database import Prepared
 from gridmanager.queue.queue import AT_ONCE, Queue
@@ -39,6 +40,8 @@ Ads = Callable[[int], Iterable[Any]]
 """Given the cluster's id, it yields the first job's ad and then each other job's differences, in JSON
 form. It may be called more than once."""
 
+ANSWER_SECONDS = 20
+"""How long a submit waits for sites to say whether they have what its jobs name."""
 _CREDENTIALS = frozenset(map(str.lower, ATTRIBUTES.values()))
 _CIRCUMSTANCES = (DESCRIPTION, INHERITED, umask.ATTRIBUTE)
 """They may differ when a program is run again, from another shell, and submits the same jobs."""
@@ -171,6 +174,7 @@ class Submissions:
         await self._meet_new_sites(admission)
         cluster = Cluster(0, shared)
         sources, uses = set(sources_of(first := _job(cluster, {}))), set(credentials_of(first))
+        warnings += await self._check_sites(first)
         if (own_sources := names_sources(varying)) or varying & _CREDENTIALS:
             async for some in _in_turns(differences):
                 for job in (_job(cluster, own) for own in some):
@@ -199,6 +203,18 @@ class Submissions:
             self.require_room(caller, 1)
             self._arriving[caller.user][id] = number
             yield job
+
+    async def _check_sites(self, job: Job) -> list[str]:
+        """Says which sites lack what the job names. Raises UserError if all of them do."""
+        if not (lacking := await self._sites.eligibility.settle(job, ANSWER_SECONDS)):
+            return []
+        causes = "; ".join(f"{driver.name}: {obstacle.text}" for driver, obstacle in lacking.items())
+        if len(lacking) < len(self._sites.candidates(job)) or any(one.passing for one in lacking.values()):
+            return [f"not every site can run it ({causes})"]
+        mend = "If one can all the same, name it with --site, or map the name in its `names` setting"
+        if is_bound(job) and all(one.text.startswith("the script needs") for one in lacking.values()):
+            mend = "`grid site add NAME HOST` adds a site"
+        raise UserError(f"no site is known to be able to run it ({causes}). {mend}")
 
     async def _meet_new_sites(self, admission: Admission) -> None:
         """A `grid_resource` that was never reached is more likely a typo than an outage, so it is tried."""

@@ -9,6 +9,7 @@ from glidein.backoff import backoff
 from glidein.status import Cause
 from gridmanager.jobs.events import Gone, HoldCode, NotCollected
 from gridmanager.jobs.job import Job, State
+from gridmanager.jobs.script import script_of
 
 MAX_FAULTS = 3
 """How often a job is submitted again after a fault that was not its own."""
@@ -117,6 +118,9 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
             f"If it is not ending its own slot, `grid release {job.id}`.",
             HoldCode.OTHER,
         )
+    if gone.cause is Cause.EVICTED and gone.runs and (script := script_of(job)) and not script.rerunnable:
+        reason = f"The job was evicted{detail.rstrip('.')}, and its script forbids a second start."
+        return FailurePolicy(f"{reason} To run it again, `grid release {job.id}`.", HoldCode.OTHER)
     if gone.resumes:
         return FailurePolicy(f"it reached its time limit at {site}, and goes on from its checkpoint")
     refused = is_refusal(gone, job)

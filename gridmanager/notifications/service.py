@@ -13,6 +13,7 @@ from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json, Routes
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Cluster, Job, JobId, State
+from gridmanager.jobs.script import script_of
 from gridmanager.manager import Manager
 from gridmanager.notifications.notifier import Notifier
 
@@ -33,9 +34,13 @@ def install(app: web.Application) -> None:
 def _advice(manager: Manager, notifier: Notifier, ad: Mapping[str, Any]) -> list[str]:
     if not ad.get("JobNotification"):
         return []
+    job = Job(JobId(0, 0), Cluster(0, ad), State.IDLE, {})
     if not manager.config.notify.can_mail:
+        systems = {driver.batch for driver in manager.sites.candidates(job)}
+        if (script := script_of(job)) and (script.bound or systems == {script.system}):
+            return []  # its scheduler sends the mail
         return ["notification: no mail can be sent until [notify] in config.toml has smtp or sendmail"]
-    if not notifier.rules.addresses_of(Job(JobId(0, 0), Cluster(0, ad), State.IDLE, {})):
+    if not notifier.rules.addresses_of(job):
         return ["notification: no mail will be sent, as there is no address for it; see notify_user"]
     return []
 

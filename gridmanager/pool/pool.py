@@ -229,7 +229,7 @@ class Pool(Place):
         heads = filter(None, map(self._queue.first_in_line, autoclusters))
         jobs = (job for job in heads if self._broker.headroom(job) > 0)
         may_go, suits = self.negotiator.may_go, self.suitability.suits
-        wanted = (may_go(job, LOCAL) if probed else suits(job, local, spec) for job in jobs)
+        wanted = (may_go(job, LOCAL, None) if probed else suits(job, local, spec) for job in jobs)
         if rested and (self._local_fetches() or any(wanted)):
             try:
                 self.factory.start_local(spec.cpus, self._config(), local.folder)

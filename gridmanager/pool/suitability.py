@@ -48,7 +48,7 @@ class Suitability:
         key = (self._queue.store.autoclusters.of(job), driver.name, spec)
         if key not in self.verdicts:
             ad = self.likely_ad(driver, spec)
-            fits = needs_of(job).within(offered(ad)) and self._negotiator.may_go(job, driver.name)
+            fits = needs_of(job).within(offered(ad)) and self._negotiator.may_go(job, driver.name, spec.queue)
             self.verdicts[key] = fits and keywords.served(job.ad, ad) and matching.agree(job, ad)
         return (self.verdicts[key] or self._probes_find(job, driver, spec)) and spec.has_time_for(
             self.run_time(job)
@@ -101,7 +101,8 @@ def _site_attributes(driver: Driver) -> dict[str, Any]:
         "Trusted": driver.config.trusted,
         "HookKeywords": sorted(driver.config.hooks),
     }
-    return {**driver.config.attributes, **ours}
+    login = {"LoginName": driver.facts["LoginName"]} if "LoginName" in driver.facts else {}
+    return {**login, **driver.config.attributes, **ours}
 
 
 def known_of(sites: Sites, glidein: Glidein) -> dict[str, Any]:

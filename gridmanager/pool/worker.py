@@ -19,7 +19,7 @@ from gridmanager.scheduling.offers import ResourceOffer, offered
 
 class Worker(ResourceOffer):
     def __init__(self, glidein: Glidein, id: str, now: float) -> None:
-        super().__init__(PlaceName(PlaceKind.POOL, glidein.site, glidein.name, id))
+        super().__init__(PlaceName(PlaceKind.POOL, glidein.site, glidein.name, id), glidein.spec.queue)
         self.glidein = glidein
         self.id = id
         self.sender: Sender | None = None

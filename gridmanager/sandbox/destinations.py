@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from gahp.store import Store
 from glidein.plan import CHECKPOINT
+from gridmanager.attributes import SCRIPT
 from gridmanager.client.paths import split_remaps
 from gridmanager.jobs import launch, urls
 from gridmanager.jobs.credentials import credentials_of
@@ -80,7 +81,8 @@ class Destinations:
     @functools.cached_property
     def reserved(self) -> ReservedNames:
         job = self._job
-        own = [job.text(name) for name in ("Cmd", "JobSubmitFile", "UserLog", "Out", "Err")]
+        own = [job.text(name) for name in ("Cmd", "JobSubmitFile", "UserLog")]
+        own += [job.text(stream) for stream in ("Out", "Err") if launch.transfers(job, stream)]
         own += [use.path for use in credentials_of(job)]
         paths = (self.asked / path for path in own if path)
         return ReservedNames(paths, job.text(protected.ATTRIBUTE), self._state)
@@ -100,7 +102,8 @@ class Destinations:
             return []
         if not named and self.sent.is_unchanged(name, output):
             return []
-        judged_later = self._job.flag(POST_SCRIPT)
+        # A batch script's exit code is often only that of its last command.
+        judged_later = self._job.flag(POST_SCRIPT) or (self.project and self._job.text(SCRIPT))
         found = named or [self._undeclared(name)]
         unfinished = Destination(self.home, (*self.unfinished, *_parts(name)))
         if self._outcome is not RunOutcome.SUCCEEDED:

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from gahp.store import Store
 from glidein.status import Cause
+from gridmanager.attributes import SCRIPT
 from gridmanager.jobs import kept, launch
 from gridmanager.jobs.events import Gone, StatusEvent
 from gridmanager.jobs.failures import MAX_RESUMES
@@ -97,7 +98,9 @@ def _ran(job: Job, end: StatusEvent) -> bool:
 
 
 def _may_resume(job: Job) -> bool:
-    return job.number("NumResumes") < MAX_RESUMES
+    """A batch script's time limit is its end, as under its own scheduler."""
+    is_final = job.text(SCRIPT) and not isinstance(job.value("SuccessCheckpointExitCode"), int)
+    return not is_final and job.number("NumResumes") < MAX_RESUMES
 
 
 def _saves(job: Job) -> bool:

@@ -18,6 +18,7 @@ from gridmanager.jobs.events import Assign, Hold, HoldCode, Recall, Record
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.jobs.matched import substitutions
 from gridmanager.jobs.placename import PlaceName
+from gridmanager.jobs.script import script_of
 from gridmanager.jobs.tags import new_tag
 from gridmanager.places import PlaceRouter
 from gridmanager.queue.changes import urgency
@@ -25,6 +26,7 @@ from gridmanager.queue.queue import Change, Queue
 from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.scheduling import pacing
 from gridmanager.scheduling.shares import Shares, Turns
+from gridmanager.sites import eligibility
 from gridmanager.sites.driver import LOAD_SECONDS, Driver, Exclusion
 from gridmanager.sites.nodes import LIVE
 from gridmanager.sites.registry import Sites
@@ -178,7 +180,8 @@ class Broker:
             self._watching.clear()
             expressions = (driver.config.requirements for driver in self._sites)
             read = (name for given in expressions if given for name in given.references())
-            self._queue.ask_about([*read, *matching.ATTRIBUTES, *pacing.ATTRIBUTES, failures.REFUSED_BY])
+            ours = (*matching.ATTRIBUTES, *pacing.ATTRIBUTES, *eligibility.ATTRIBUTES, failures.REFUSED_BY)
+            self._queue.ask_about([*read, *ours])
 
     def _reads(self, job: Job) -> set[str]:
         """The attributes that matching the job can read, in either ad."""
@@ -192,9 +195,10 @@ class Broker:
         return read
 
     def _match(self, job: Job) -> list[Match]:
+        lacking = self._sites.eligibility.obstacles(job)
         if name := job.text("GridSite"):
             pinned = self._sites.find(name)
-            if pinned is None or not self._sites.permits(job, name):
+            if pinned is None or pinned in lacking or not self._sites.permits(job, name):
                 return []
             if not pinned.facts and (matching.clauses(job) or matching.is_particular(job)):
                 if not self._places.withholds(job, name):
@@ -204,7 +208,7 @@ class Broker:
         for driver in self._sites.open_to(job):
             if not driver.facts and not self._places.withholds(job, driver.name):
                 driver.want()  # its ad is not known yet
-        ads = {driver: driver.live_ad for driver in self._sites.open_to(job)}
+        ads = {driver: driver.live_ad for driver in self._sites.open_to(job) if driver not in lacking}
         willing = [
             driver
             for driver, ad in ads.items()
@@ -356,15 +360,13 @@ class Broker:
 
 
 def _fits(job: Job, driver: Driver) -> bool:
-    queues, wanted = driver.facts.get("Queues"), job.text("BatchQueue")
-    if (
-        wanted
-        and queues
-        and set(wanted.split(",")).isdisjoint([*queues, *driver.facts.get("HiddenQueues", ())])
-    ):
+    queues, wanted = driver.facts.get("Queues"), driver.config.names.queues(job.text("BatchQueue"))
+    if wanted and queues and set(wanted).isdisjoint([*queues, *driver.facts.get("HiddenQueues", ())]):
         return False
     if driver.batch == "fork" and job.number("MinHosts") > 1:
         return False
+    if (script := script_of(job)) and script.tasks > 1 and script.system == driver.batch:
+        return True  # the scheduler may spread its tasks over several nodes
     offered = ((name, driver.ad.evaluate(name)) for name in ("Cpus", "Memory", "GPUs"))
     return all(
         job.number(f"Request{name}") <= most for name, most in offered if isinstance(most, int | float)

@@ -24,6 +24,7 @@ from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.offers import ResourceOffer, needs_of
 from gridmanager.scheduling.shares import Turns
 from gridmanager.sites.driver import Driver
+from gridmanager.sites.eligibility import suits_glidein
 from gridmanager.sites.registry import Sites
 
 MOST_AHEAD = 512
@@ -104,10 +105,14 @@ class Negotiator:
             offer.matches[autocluster] = classads.rank(job.ad, offer.ad) if agreed else None
         return offer.matches[autocluster] if self._queue.clock() + stats.expected < offer.ends else None
 
-    def may_go(self, job: Job, site: str) -> bool:
-        """Whether the job may run on any startd of that site."""
+    def may_go(self, job: Job, site: str, queue: str | None) -> bool:
+        """Whether the job may run on a startd of that site, whose glide-in asked for this queue."""
         pinned, driver = job.text("GridSite"), self._sites.find(site)
         if not poolable(job) or not self._sites.permits(job, site):
+            return False
+        if self._sites.eligibility.obstacle(job, driver) or (
+            driver and not suits_glidein(job, driver, queue)
+        ):
             return False
         if driver and site != LOCAL and (matching.custom_requests(job) or job.text(_OPTIONS)):
             return False  # a glide-in has not been granted those
@@ -158,7 +163,9 @@ class Negotiator:
         node = str(offer.ad.evaluate("Machine")).partition(".")[0]
         avoided = driver is not None and _excludes(driver, self._queue.store.autoclusters.of(job), node)
         equipped = keywords.served(job.ad, offer.ad)
-        return offer.serves(job) and equipped and not avoided and self.may_go(job, offer.place.site)
+        return (
+            offer.serves(job) and equipped and not avoided and self.may_go(job, offer.place.site, offer.queue)
+        )
 
     def _may_start(self, job: Job) -> bool:
         return self._broker.headroom(job) > 0

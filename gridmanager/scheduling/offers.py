@@ -25,8 +25,10 @@ def offered(ad: ClassAd) -> Needs:
 class ResourceOffer(ABC):
     """One startd's ad and room, and the attempts that it has been given."""
 
-    def __init__(self, place: PlaceName) -> None:
+    def __init__(self, place: PlaceName, queue: str | None = None) -> None:
         self.place = place
+        self.queue = queue
+        """The one that its glide-in asked for."""
         self.name = str(place)
         """The `site` of its attempts."""
         self.round_trip = 0.0

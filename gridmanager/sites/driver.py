@@ -127,6 +127,11 @@ class Driver:
                 until, f"it takes no jobs like {job.id} for now: {said}"
             )
 
+    def reconsider(self) -> None:
+        """Have jobs matched with it afresh, since more is known of it."""
+        self.ad = self._describe()
+        self.context.changed.set()
+
     def recheck(self) -> None:
         """Find out soon whether it answers."""
         self._prober.wanted.set()

@@ -18,6 +18,7 @@ from gridmanager.places import Place
 from gridmanager.queue.queue import Change
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.driver import Driver
+from gridmanager.sites.eligibility import Eligibility
 
 
 class Sites(Place):
@@ -29,6 +30,7 @@ class Sites(Place):
         self._context = context
         self._queue = context.queue
         self._drivers: dict[str, Driver] = {}
+        self.eligibility = Eligibility(self.candidates, context.queue.clock)
         context.credential_monitor.listeners.append(self._renew)
 
     def __iter__(self) -> Iterator[Driver]:
@@ -62,6 +64,12 @@ class Sites(Place):
         """The same, for this job and its owner."""
         drivers = [self._drivers[name] for name in self.others(job.cluster.remote_user)]
         return drivers or [self._drivers[LOCAL]] * (self.permits(job, LOCAL) and not job.flag(FOR_SITES))
+
+    def candidates(self, job: Job) -> list[Driver]:
+        """The one that the job names, or else those that are open to it."""
+        if site := job.text("GridSite"):
+            return [driver] if (driver := self.find(site)) and self.permits(job, site) else []
+        return self.open_to(job)
 
     def others(self, user: str | None) -> list[str]:
         """A user's sites but for this computer. The operator keeps away from other people's accounts."""
@@ -130,6 +138,7 @@ class Sites(Place):
         driver.forget()
 
     async def stop(self) -> None:
+        await self.eligibility.stop()
         for driver in self:
             await driver.stop()
 

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from typing import Any
 
 import classads
 from glidein.plan import Launch
+from gridmanager.attributes import MODULES
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
 from gridmanager.jobs import kept, keywords
 from gridmanager.jobs.job import Attributes, Job
 from gridmanager.jobs.launch import launch_for, private_names
 from gridmanager.jobs.project import ProjectLayout
+from gridmanager.jobs.script import adapt, script_of
 
 
 def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd) -> Launch:
@@ -21,10 +25,20 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
         job = job.overlaid(job.attempt.routing["changes"])
     launch = launch_for(job, tag)
     request = launch["request"]
-    request["queue"] = request["queue"] or config.queue
-    request["project"] = request["project"] or config.project
+    names = config.names
+    request["queue"] = ",".join(names.queues(request["queue"] or "")) or config.queue
+    request["project"] = names.project.get(request["project"], request["project"]) or config.project
+    launch["name"] = job.text("JobBatchName") or os.path.basename(job.text("Cmd"))
+    setup = [route.setup for route in applied if route.setup]
+    if modules := list(filter(None, map(names.renamed, job.text(MODULES).split()))):
+        setup.append(f"module load {shlex.join(modules)}")
+    if script := script_of(job):
+        is_batch_job = not (job.parked or config.gateway or "Glidein" in site)
+        adapt(launch, job, script, is_batch_job and site.evaluate("BatchSystem"), names)
+        if script.modules and not config.host:  # this computer's startd has had no login
+            setup.append(":")
     request["options"] = [*(option for route in applied for option in route.options), *request["options"]]
-    launch["setup"] = "\n".join(route.setup for route in applied if route.setup) or None
+    launch["setup"] = "\n".join(setup) or None
     launch["image"] = next((route.image for route in reversed(applied) if route.image), None)
     if not job.id.is_glidein:  # the rest is for the jobs that a glide-in runs, and not for itself
         if launch["outputs"] is None and kept.has_budget(job):

@@ -5,5 +5,15 @@ from .description import Description
 from .errors import NoJobs, SubmitError
 from .preview import dry_run
 from .revision import revise
+from .translation import ScriptCall
 
-__all__ = ["Description", "NoJobs", "SubmitError", "attributes", "command_ad", "dry_run", "revise"]
+__all__ = [
+    "Description",
+    "NoJobs",
+    "ScriptCall",
+    "SubmitError",
+    "attributes",
+    "command_ad",
+    "dry_run",
+    "revise",
+]

@@ -1,5 +1,6 @@
 """Checks a job's files before it is queued."""
 
+import codecs
 import functools
 import os
 import re
@@ -7,7 +8,7 @@ import stat
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from gridmanager.attributes import BY_NAME, WRITTEN, paths
+from gridmanager.attributes import BY_NAME, SCRIPT, WRITTEN, paths
 from gridmanager.client.paths import paths_in, sandbox_name, split_list, split_remaps
 from gridmanager.errors import Invalid, shown
 from gridmanager.home import Home
@@ -17,6 +18,8 @@ from gridmanager.jobs.project import ProjectLayout
 
 from . import projects
 from .job import Ad, JobCommands
+from .scripts.directives import PREFIXES, system_of
+from .sources import read_program
 from .transfers import KEY_FILES
 
 _REMEMBERED = 100_000
@@ -87,6 +90,7 @@ class FileChecks:
         self._mode = remember(lambda path: _mode(locate(path)))
         self._entries = remember(_entries)
         self._first_line = remember(lambda path: _first_line(locate(path)))
+        self._batch_system = remember(lambda path: system_of(read_program(locate(path)) or ()))
         self._real_path = remember(os.path.realpath)
         self._allows = remember(lambda path, mode: os.access(locate(path), mode))
         self._checks: list[tuple[Check, tuple[str, ...]]] = [
@@ -172,10 +176,17 @@ class FileChecks:
         line = self._first_line(path)
         if line is None:
             raise job.error("executable", f"cannot read {shown(path)}; change its permissions")
-        if line.removeprefix(b"\xef\xbb\xbf").startswith(b"#!") and (b"\r" in line or line[:1] != b"#"):
+        is_script = ad.get(SCRIPT) or line.removeprefix(codecs.BOM_UTF8).startswith(b"#!")
+        if is_script and (b"\r" in line or line.startswith(codecs.BOM_UTF8)):
             cause = "Windows line ends" if b"\r" in line else "a byte-order mark"
             raise job.error(
                 "executable", f"{shown(path)} has {cause}, so it cannot start; run dos2unix on it"
+            )
+        if not ad.get(SCRIPT) and line.startswith(b"#") and (system := self._batch_system(path)):
+            raise job.error(
+                "executable",
+                f"the {PREFIXES[system]} lines of {shown(path)} would be ignored here; give it to "
+                "`grid submit`, or name it in an 'executable' that is the same for all the jobs of a 'queue'",
             )
 
     def _is_awaited(self, ad: Ad, path: str) -> bool:
@@ -256,6 +267,7 @@ class FileChecks:
     def _stream(self, command: str, attribute: str, job: JobCommands, ad: Ad) -> None:
         path = _local(ad, ad[attribute])
         is_made = ad.get("OutputDirectory") and not os.path.isabs(ad[attribute])
+        is_made = is_made or (path and ad.get(SCRIPT) and not self._mode(os.path.dirname(path)))
         if path and ad.get("Transfer" + attribute, True) and not is_made:
             self._writable(job, command, path)
 

@@ -18,16 +18,17 @@ from . import limits, review, rules
 from .checks import FileChecks
 from .errors import NoJobs, SourceLine
 from .job import Ad, JobCommands
-from .macros import Macros
+from .macros import COUNTERS, Macros
 from .queueing import QueueStatement
+from .scripts.directives import is_script
+from .scripts.executables import with_directives
 from .sources import Sources, split_lines
 from .statements import Interpreter, macro_name
 from .template import AdTemplate
-from .translation import Translation
+from .translation import ScriptCall, Translation
 
 COMMAND_LINE = SourceLine("the command line")
 _NODE = "0"  # A parallel job's program runs on its first node only.
-_COUNTERS = ("process", "procid", "step", "row", "itemindex", "jobid")
 _WARNINGS = 100
 _XML_ENDINGS = (".jsdl", ".xml")
 _ABSENT = object()
@@ -54,9 +55,14 @@ class Description:
         sources: Sources,
         is_file: bool = True,
     ) -> None:
-        self.warnings: list[str] = list(lines.warnings) if isinstance(lines, Translation) else []
-        self.notes: list[str] = []
-        """What `jobs` has found out about the files that they send."""
+        self.warnings: list[str] = []
+        self.switches: frozenset[str] = frozenset()
+        """A batch script's options for the submit command itself, such as `wait`."""
+        self._notes: dict[str, None] = {}
+        self._files = FileChecks()
+        self._call: ScriptCall | None = None
+        if isinstance(lines, Translation):
+            self._heed(lines)
         self.queued = 0
         """How many jobs `jobs` has yielded so far."""
         self.undefined: set[str] = set()
@@ -81,20 +87,28 @@ class Description:
         *,
         directory: str | os.PathLike[str] | None = None,
         environ: Mapping[str, str] | None = None,
+        call: ScriptCall | None = None,
     ) -> Self:
-        """Read a submit file or JSDL document, or standard input for `-`.
+        """Read a submit file, batch script or JSDL document, or standard input for `-`.
 
         A relative path starts at `directory`.
         """
-        return cls.from_file(os.fspath(path), overrides, _sources(directory, environ))
+        return cls.from_file(os.fspath(path), overrides, _sources(directory, environ), call)
 
     @classmethod
-    def from_file(cls, source: str, overrides: Sequence[str], sources: Sources) -> Self:
+    def from_file(
+        cls, source: str, overrides: Sequence[str], sources: Sources, call: ScriptCall | None = None
+    ) -> Self:
+        call = call or ScriptCall()
         try:
             if source.lower().endswith(_XML_ENDINGS):
                 data = sources.head(source, limits.XML_BYTES + 1)
             else:
                 lines = sources.file(source)
+                if call.is_certain or is_script(lines):
+                    return cls._from_script(lines, source, overrides, sources, call)
+                for word in call.arguments:
+                    raise Invalid(f"{shown(word)} has no '='; write KEY=VALUE")
                 if not next(filter(None, map(str.strip, lines)), "").startswith("<"):
                     return cls(lines, source, overrides, sources)
                 data = "\n".join(lines).encode(errors="surrogateescape")
@@ -103,6 +117,19 @@ class Description:
         from .jsdl import translate  # which brings an XML parser
 
         return cls(translate(data, source), source, overrides, sources)
+
+    @classmethod
+    def _from_script(
+        cls, lines: list[str], source: str, overrides: Sequence[str], sources: Sources, call: ScriptCall
+    ) -> Self:
+        from .scripts.translation import translate  # which submit files have no need to import
+
+        if source == "-":
+            raise Invalid("a batch script on standard input goes to `grid sbatch`")
+        given = {name.lower(): value for name, value in map(split_assignment, overrides)}
+        self = cls(translate(lines, source, call, given, sources), source, overrides, sources)
+        self._call = call
+        return self
 
     @classmethod
     def parse(
@@ -126,7 +153,8 @@ class Description:
         sources, words = Sources(fields["directory"], os.environ, False), [*fields["overrides"], *overrides]
         sources.seen = fields["seen"]
         if fields["lines"] is None:
-            self = cls.from_file(fields["source"], words, sources)
+            call = ScriptCall(*fields["call"]) if fields.get("call") else None
+            self = cls.from_file(fields["source"], words, sources, call)
         else:
             self = cls(fields["lines"], fields["source"], words, sources, fields["is_file"])
         self.first_line, self._time, self._seed = fields["first_line"], fields["time"], fields["seed"]
@@ -142,6 +170,7 @@ class Description:
             "source": self._source,
             "lines": None if from_file else self._lines,
             "is_file": self._is_file,
+            "call": self._call,
         }
         fields |= {"directory": self._sources.directory, "overrides": self._words, "seen": self._sources.seen}
         fields |= {
@@ -151,6 +180,11 @@ class Description:
             "around": self._around[:2],
         }
         return base64.b64encode(zlib.compress(json.dumps(fields).encode(), 1)).decode()
+
+    @property
+    def notes(self) -> list[str]:
+        """What `jobs` has found out about the files that they send, and where they can run."""
+        return [*self._files.notes, *self._notes]
 
     def lines(self) -> Iterator[str]:
         """Those of its text and of what that has read, and the names of the macros that it is given."""
@@ -176,13 +210,12 @@ class Description:
         defaults = dict(DEFAULTS)
         if self._is_file:
             defaults["JobSubmitFile"] = classads.to_json(absolute(self._sources.directory, self._source))
-        files = FileChecks(self._sources.is_here, self._sources.locate)
-        self.notes = files.notes
+        files = self._files = FileChecks(self._sources.is_here, self._sources.locate)
         first: Ad = {}
         queued = 0
         last: QueueStatement | None = None
         variables: list[str] = []
-        for last in self._statements(macros):
+        for last in with_directives(self._statements(macros), macros, self._sources, self._heed):
             variables += last.table.variables
             macros.used.update(filter(review.is_setting, macros.definitions))
             if queued + last.count * len(last.selected) > limits.JOBS:
@@ -228,10 +261,17 @@ class Description:
     def _statements(self, macros: Macros) -> Iterator[QueueStatement]:
         """Define the macros, and stop at each `queue` statement."""
         if isinstance(self._lines, Translation):
-            return self._lines.statements(macros, self._source)
+            statements = list(self._lines.statements(macros, self._source))
+            self._define(macros, self._around[1])
+            return iter(statements)
         interpreter = Interpreter(macros, self._sources, self._warn)
         interpreter.before_queue = lambda: self._define(macros, self._around[1])
         return interpreter.run(self._lines, self._source, first_line=self.first_line)
+
+    def _heed(self, translation: Translation) -> None:
+        self.warnings[:] = dict.fromkeys([*self.warnings, *translation.warnings])
+        self._notes |= dict.fromkeys(translation.notes)
+        self.switches |= translation.switches
 
     def _define(self, macros: Macros, given: Mapping[str, object]) -> None:
         try:
@@ -250,7 +290,7 @@ class Description:
         system = platform.system().upper().replace("DARWIN", "MACOS")
         return {
             **dict.fromkeys(("cluster", "clusterid"), str(cluster)),
-            **dict.fromkeys(_COUNTERS, "0"),
+            **dict.fromkeys(COUNTERS, "0"),
             "dollar": "$",
             "submit_file": self._source,
             "submit_time": str(self._time),
@@ -276,7 +316,7 @@ def _same(ad: Ad, name: str, value: object) -> bool:
 def _advance(macros: Macros, queue: QueueStatement, cluster: int, process: int) -> Iterator[None]:
     """Move the macros to each of a statement's jobs in turn."""
     macros.forget()
-    shadowed = [name for name in _COUNTERS if name in macros.definitions or name in queue.table.variables]
+    shadowed = [name for name in COUNTERS if name in macros.definitions or name in queue.table.variables]
     for index in queue.selected:
         items, row = queue.items(index), str(index)
         for step in range(queue.count):

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import random
 import re
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from gridmanager.errors import Invalid
@@ -15,6 +16,8 @@ from . import cells, functions, limits
 from .errors import SourceLine
 from .sources import Sources
 
+COUNTERS = ("process", "procid", "step", "row", "itemindex", "jobid")
+"""The macros that number the jobs of a `queue` statement."""
 _TOKEN = re.compile(rf"\$\$|\$({functions.NAME_PATTERN}|)\(|[()]")
 _NAME = re.compile(r"[\w./]+", re.ASCII)
 _TOO_DEEP = f"macros are nested more than {limits.MACRO_DEPTH} deep; flatten them"
@@ -112,6 +115,22 @@ class Macros:
         self.definitions[key] = Definition(earlier.name if earlier else name, text, place)
         self.used.discard(key)
         self._fixed.clear()
+
+    def undefine(self, name: str) -> None:
+        for table in (self.definitions, self._in_file):
+            table.pop(name.lower(), None)
+        self._fixed.clear()
+
+    def varies(self, key: str, variables: Sequence[str]) -> bool:
+        """Whether its value may differ among the jobs of a `queue` statement with these variables."""
+        self.start_job(dict.fromkeys(COUNTERS, "0"), dict.fromkeys(variables, ""))
+        self.varied = False
+        with contextlib.suppress(Invalid):  # which its first job shows
+            self.get(key)
+            if not self.varied:
+                return False
+        self.forget()
+        return True
 
     def override(self, name: str, text: str, place: SourceLine) -> None:
         """Define a macro that neither later definitions nor the variables of `queue` replace."""

@@ -1,5 +1,6 @@
 """The text that a description draws on: files, standard input and the output of commands."""
 
+import contextlib
 import io
 import os
 import shlex
@@ -31,6 +32,14 @@ def _read(stream: IO[bytes], limit: int) -> list[str]:
             raise Invalid(f"it is larger than the limit of {limit // 2**20} MiB; split it")
     # Bytes that are not UTF-8 are harmless in a comment. They are refused when they reach a job.
     return split_lines(data.decode(errors="surrogateescape"))
+
+
+def read_program(path: str) -> list[str] | None:
+    """The lines of a file, if it is text and is no larger than a script would be."""
+    if os.path.isfile(path):
+        with contextlib.suppress(OSError, Invalid), open(path, "rb") as stream:
+            return None if b"\0" in stream.peek(512) else _read(stream, limits.SCRIPT_BYTES)
+    return None
 
 
 class Sources:
@@ -84,6 +93,10 @@ class Sources:
             raise Invalid(f"cannot read {shown(name)}: {error.strerror}; check the path") from None
         except Invalid as error:
             raise Invalid(f"cannot read {shown(name)}: {error}") from None
+
+    def program(self, name: str) -> list[str] | None:
+        """As `read_program`, if its files are here."""
+        return self.once(f"program {name}", lambda: read_program(self.path(name)) if self.is_here else None)
 
     def head(self, name: str, size: int) -> bytes:
         """Up to that many bytes of a file that says for itself how it is encoded."""

@@ -25,14 +25,29 @@ class Setting(NamedTuple):
     """No `$(…)` or `$$(…)` in its text is expanded."""
 
 
+class ScriptCall(NamedTuple):
+    """What a command line gives to a batch script."""
+
+    arguments: Sequence[str] = ()
+    options: Sequence[str] = ()
+    """Those of sbatch."""
+    name: str = ""
+    """For one that had no file."""
+    is_certain: bool = False
+    """The file is a script, whatever it looks like."""
+
+
 @dataclass(frozen=True)
 class Translation:
-    """One job for each of the `indices`. In literal text, each of the `placeholders` stands for its macro."""
+    """One job, or one for each of the `indices`. In literal text, `placeholders` stand for their macros."""
 
     settings: Sequence[Setting]
-    indices: range = range(1)
+    indices: Sequence[int] | None = None
     placeholders: Mapping[str, str] = field(default_factory=dict)
     warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    switches: frozenset[str] = frozenset()
+    """A script's options for the submit command itself, such as `wait`."""
 
     def statements(self, macros: Macros, source: str) -> Iterator[QueueStatement]:
         for command, text, place, literal in self.settings:
@@ -40,8 +55,9 @@ class Translation:
                 macros.define(command, self._protected(text, macros) if literal else text, place)
             except Invalid as error:
                 raise place.error(f"{command}: {error}") from None
-        table = ItemTable([INDEX] if self.placeholders else [], [[str(index)] for index in self.indices], str)
-        yield QueueStatement(SourceLine(source), 1, table, range(len(self.indices)))
+        rows: list[list[str] | None] = [[str(index)] for index in self.indices or [0]]
+        table = ItemTable([INDEX] if self.indices else [], rows, str)
+        yield QueueStatement(SourceLine(source), 1, table, range(len(rows)))
 
     def _protected(self, text: str, macros: Macros) -> str:
         """The text as references to built-in macros, whose values are never expanded."""

@@ -301,6 +301,13 @@ def shell_words(text: str) -> str:
     return text
 
 
+def modules(text: str) -> str:
+    names = unquoted(text).replace(",", " ").split()
+    for name in (name for name in names if name.startswith("-") or name in ("module", "load")):
+        raise Invalid(f"{shown(name)} is not a module's name; write only the names, as in gcc/13 openmpi")
+    return " ".join(names)
+
+
 def concurrency_limits(text: str) -> str:
     names = sorted(text.lower().replace(",", " ").split())
     for name in names:

@@ -9,6 +9,7 @@ from gridmanager.jobs.job import FOR_SITES, LOCAL, Job, State
 from gridmanager.jobs.launch import is_coreless
 from gridmanager.jobs.matching import custom_requests
 from gridmanager.jobs.placename import is_inner
+from gridmanager.jobs.script import is_bound
 from gridmanager.manager import Manager
 from gridmanager.pool.factory import completed
 from gridmanager.pool.registry import Glidein, Spec
@@ -44,10 +45,10 @@ def obstacle(manager: Manager, job: Job) -> str | None:
         return condition(drivers[0], bool(job.cluster.remote_user)).text if stuck else None
     if (site := job.text("GridSite")) and not manager.sites.find(site):
         return f"{job.id} waits for the site {site}, which is no longer set up"
-    for driver in _sites_for(manager, job) if site else ():
+    for driver in manager.sites.candidates(job) if site else ():
         if not driver.facts and driver.condition[0] in TROUBLED:  # it cannot be matched until that answers
             return condition(driver, bool(job.cluster.remote_user)).text
-    if all(driver.facts or driver.name == LOCAL for driver in _sites_for(manager, job)):
+    if all(driver.facts or driver.name == LOCAL for driver in manager.sites.candidates(job)):
         return f"{job.id} {UNMATCHED}; see `grid why {job.id}`"
     return None
 
@@ -65,7 +66,9 @@ def findings(manager: Manager, job: Job, remote: bool) -> list[Finding]:
     if (site := job.text("GridSite")) and not manager.sites.find(site):
         mend = "" if remote else grid("site", "add", site, "HOST")
         return [Finding(f"It waits for the site {site}, which is no longer set up.", mend)]
-    verdicts = [one for driver in _sites_for(manager, job) for one in _at_site(manager, job, driver, remote)]
+    verdicts = [
+        one for driver in manager.sites.candidates(job) for one in _at_site(manager, job, driver, remote)
+    ]
     verdicts = list(dict.fromkeys([*verdicts, *_at_computers(manager, job)]))
     if not verdicts and job.flag(FOR_SITES) and not remote:
         gone = "The sites that it was submitted for are gone. Add one, or run it on this computer."
@@ -85,6 +88,11 @@ def findings(manager: Manager, job: Job, remote: bool) -> list[Finding]:
 
 def _at_site(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterator[Verdict]:
     pool, name = manager.pool, driver.name
+    if lack := manager.sites.eligibility.obstacle(job, driver):
+        yield _unfit(name, name, [MatchAnalysis(lack.text)])
+        if lack.passing and driver.condition[0] in TROUBLED:
+            yield Verdict(name, condition(driver, remote), (MatchAnalysis(lack.text),))
+        return
     specs = _specs(manager, driver, job) if poolable(job) else []
     for spec in specs:
         what = "this computer" if name == LOCAL else f"a glide-in of {spec.cpus} cores"
@@ -214,18 +222,11 @@ def _how_to_start(manager: Manager, job: Job, driver: Driver, remote: bool) -> I
     yield Finding(f"{name}: {text}.", "" if remote else command)
 
 
-def _sites_for(manager: Manager, job: Job) -> list[Driver]:
-    if site := job.text("GridSite"):
-        driver = manager.sites.find(site)
-        return [driver] if driver and manager.sites.permits(job, site) else []
-    return manager.sites.open_to(job)
-
-
 def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:
     pool, plan = manager.pool, manager.pool.provisioner.plan
     if driver.name == LOCAL:
         return [pool.local_spec]
-    if custom_requests(job):
+    if custom_requests(job) or is_bound(job):
         return []
     planned = [completed(plan.spec, driver)] if plan and pool.provisioner.offers(driver) else []
     live = pool.registry.live(driver.name)
@@ -234,7 +235,7 @@ def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:
 
 def _pool_could(manager: Manager, job: Job) -> bool:
     pool = manager.pool
-    for driver in _sites_for(manager, job):
+    for driver in manager.sites.candidates(job):
         if any(pool.suitability.suits(job, driver, spec) for spec in _specs(manager, driver, job)):
             return True
     return bool(_invitations(manager, job))
@@ -243,4 +244,5 @@ def _pool_could(manager: Manager, job: Job) -> bool:
 def _invitations(manager: Manager, job: Job) -> list[Glidein]:
     """The invitations whose computers the job is allowed to use."""
     live = manager.pool.registry.live() if poolable(job) and not job.text("GridSite") else ()
+    live = () if manager.sites.eligibility.obstacle(job, None) else live
     return [one for one in live if one.kind == "invited" and manager.sites.permits(job, one.site)]

@@ -1,0 +1,1 @@
+"""Batch scripts, as submit commands. docs/reference/batch-scripts.md is their manual."""
