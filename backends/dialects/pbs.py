@@ -221,6 +221,11 @@ def _resources_of(node: Mapping[str, str]) -> tuple[int, int, int, int]:
 def _without_select(request: Request) -> Request:
     """Torque does not know PBS Professional's way to ask, so a script's plain chunk is replaced by ours."""
     for place, word in enumerate(request.options):
-        if re.fullmatch(r"select=1(:(ncpus|mem|ngpus|mpiprocs|ompthreads)=\w+)*", word) and request.options[place - 1] == "-l":
-            return replace(request, worded=(), options=request.options[: place - 1] + request.options[place + 1 :])
+        if (
+            re.fullmatch(r"select=1(:(ncpus|mem|ngpus|mpiprocs|ompthreads)=\w+)*", word)
+            and request.options[place - 1] == "-l"
+        ):
+            return replace(
+                request, worded=(), options=request.options[: place - 1] + request.options[place + 1 :]
+            )
     return request

@@ -4,6 +4,7 @@ import contextlib
 import io
 import os
 import shlex
+import stat
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
@@ -36,10 +37,15 @@ def _read(stream: IO[bytes], limit: int) -> list[str]:
 
 def read_program(path: str) -> list[str] | None:
     """The lines of a file, if it is text and is no larger than a script would be."""
-    if os.path.isfile(path):
-        with contextlib.suppress(OSError, Invalid), open(path, "rb") as stream:
-            return None if b"\0" in stream.peek(512) else _read(stream, limits.SCRIPT_BYTES)
+    with contextlib.suppress(OSError, ValueError, Invalid), open(path, "rb", opener=_never_waiting) as stream:
+        if stat.S_ISREG(os.fstat(stream.fileno()).st_mode) and b"\0" not in stream.peek(512):
+            return _read(stream, limits.SCRIPT_BYTES)
     return None
+
+
+def _never_waiting(path: str, flags: int) -> int:
+    """A named pipe would wait for a writer."""
+    return os.open(path, flags | os.O_NONBLOCK)
 
 
 class Sources:

@@ -167,7 +167,8 @@ def test_the_directives_of_a_submit_files_executable_count(both):
 
 
 def test_an_edit_replaces_what_the_script_asked_for(both):
-    text = '#SBATCH --hold --mem-per-cpu=10 -c 2\necho "$SLURM_CPUS_PER_TASK,$SLURM_MEM_PER_CPU,$SLURM_MEM_PER_NODE"'
+    text = "#SBATCH --hold --mem-per-cpu=10 -c 2\n"
+    text += 'echo "$SLURM_CPUS_PER_TASK,$SLURM_MEM_PER_CPU,$SLURM_MEM_PER_NODE"'
     id = sbatch(both, text).stdout.strip()
     both("edit", id, "request_memory=300")
     both("release", id)
@@ -214,7 +215,8 @@ def test_a_script_of_each_kind_runs_on_other_schedulers_and_on_its_own(grid, clu
     scripts = {
         "slurm": "#SBATCH -a 3-4 -c 2 -J a\necho $SLURM_JOB_NAME $SLURM_CPUS_PER_TASK "
         ">$SLURM_SUBMIT_DIR/slurm.$SLURM_ARRAY_TASK_ID",
-        "pbs": "#PBS -J 3-4 -N a -l select=1:ncpus=2\necho $PBS_JOBNAME 2 >$PBS_O_WORKDIR/pbs.$PBS_ARRAY_INDEX",
+        "pbs": "#PBS -J 3-4 -N a -l select=1:ncpus=2\n"
+        "echo $PBS_JOBNAME 2 >$PBS_O_WORKDIR/pbs.$PBS_ARRAY_INDEX",
         "lsf": "#BSUB -J a[3-4] -n 2 -R span[hosts=1]\necho $LSB_JOBNAME 2 >$LS_SUBCWD/lsf.$LSB_JOBINDEX",
         "sge": "#$ -t 3-4 -N a -pe smp 2\necho $JOB_NAME $NSLOTS >$SGE_O_WORKDIR/sge.$SGE_TASK_ID",
     }

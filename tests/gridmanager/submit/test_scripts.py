@@ -1,4 +1,4 @@
-"""Batch scripts as submit commands. tests/e2e/test_batch_scripts.py compares them with the real schedulers."""
+"""Batch scripts as submit commands. tests/e2e/test_batch_scripts.py has the real schedulers."""
 
 import random
 
@@ -83,7 +83,10 @@ def test_a_mistake_is_named(submit, text, cause):
         ("#SBATCH -n 1\n#PBS -l ncpus=4", "#PBS lines are ignored"),
         ("#SBATCH -o $HOME/log", "no variable is expanded"),
         ("#SBATCH --export=PATH,HOME=/home/here", "HOME stays behind"),
-        ("#SBATCH -o /scratch/%u/logs/%j.out", "what the job writes in /scratch/$USER/logs stays at the site"),
+        (
+            "#SBATCH -o /scratch/%u/logs/%j.out",
+            "what the job writes in /scratch/$USER/logs stays at the site",
+        ),
         ("cd $SCRATCH/run_$1", "what the job writes in $SCRATCH stays at the site"),
     ],
 )
@@ -95,8 +98,11 @@ def test_nothing_is_dropped_without_a_word(submit, text, said):
 
 def test_variables_that_stay_behind_are_named(submit, tmp_path):
     (tmp_path / "fit.py").write_text("import os\nos.environ['KEY']\n")
-    text = "#SBATCH --export=ALL,SENT\nOWN=1; RATE=${RATE:-1}\nfor N in 1; do python fit.py $OWN $N $SENT $HOME; done"
-    submitted = submit(text, environ=dict.fromkeys(("OWN", "N", "RATE", "SENT", "HOME", "KEY", "UNREAD"), "x"))
+    text = "#SBATCH --export=ALL,SENT\nOWN=1; RATE=${RATE:-1}\n"
+    text += "for N in 1; do python fit.py $OWN $N $SENT $HOME; done"
+    submitted = submit(
+        text, environ=dict.fromkeys(("OWN", "N", "RATE", "SENT", "HOME", "KEY", "UNREAD"), "x")
+    )
     assert "it reads RATE, KEY, which" in submitted.said
     assert submitted.jobs[0]["env"] == {"SENT": "x"} and "SENT" not in submitted.ad["Environment"]
 
@@ -141,15 +147,27 @@ def test_the_modules_and_paths_that_it_names(submit, tmp_path):
         arguments=["/archive/set"],
     ).script
     assert script.modules == (("purge",), ("load", "gcc/13"), ("load", "openmpi"))
-    assert set(script.paths) == {"/data/in.txt", "/opt/tool/bin/fit", "/projects/$USER", "~/out", "/archive/set"}
+    assert set(script.paths) == {
+        "/data/in.txt",
+        "/opt/tool/bin/fit",
+        "/projects/$USER",
+        "~/out",
+        "/archive/set",
+    }
     assert script.folders == (str(tmp_path),)
 
 
 @pytest.mark.parametrize(
     ("text", "expected"),
     [
-        ("#SBATCH -HN2 -n8 -c2 --mem-per-cpu=1g -G4", {"MinHosts": 2, "RequestCpus": 8, "RequestMemory": 8192}),
-        ("#SBATCH --mail-type=FAIL --mail-user=a@example.org", {"JobNotification": 3, "NotifyUser": "a@example.org"}),
+        (
+            "#SBATCH -HN2 -n8 -c2 --mem-per-cpu=1g -G4",
+            {"MinHosts": 2, "RequestCpus": 8, "RequestMemory": 8192},
+        ),
+        (
+            "#SBATCH --mail-type=FAIL --mail-user=a@example.org",
+            {"JobNotification": 3, "NotifyUser": "a@example.org"},
+        ),
         ("#SBATCH -d afterok:4:5 --comment 'for the paper'", {"JobDescription": "for the paper"}),
         ("#SBATCH -o %N.%x -J '$(a) $$(b)'", {"Out": "$$(Site).$(a) $$(DOLLARDOLLAR)(b)"}),
         (
@@ -160,8 +178,14 @@ def test_the_modules_and_paths_that_it_names(submit, tmp_path):
         ("#PBS -l pmem=1gb,nodes=1:ppn=3 -t 5-6%1 -o log", {"RequestMemory": 3072, "Out": "log-5"}),
         ("#PBS -J 0-4:2 -j oe -o host:logs/^array_index^", {"Out": "logs/0", "Err": "logs/0"}),
         ("#PBS -j eo -N a", {"Out": "a.e1", "Err": "a.e1"}),
-        ("#PBS -W depend=afterokarray:12[].server,afterany:7.pbs01", {"GridDependency": "afterok:12,afterany:7"}),
-        ("#$ -l h_vmem=2G -pe smp 4-8 -P lab", {"RequestCpus": 4, "RequestMemory": 8192, "BatchProject": "lab"}),
+        (
+            "#PBS -W depend=afterokarray:12[].server,afterany:7.pbs01",
+            {"GridDependency": "afterok:12,afterany:7"},
+        ),
+        (
+            "#$ -l h_vmem=2G -pe smp 4-8 -P lab",
+            {"RequestCpus": 4, "RequestMemory": 8192, "BatchProject": "lab"},
+        ),
         ("#$ -hold_jid 4,prep*", {"GridDependency": "afterany:4,afterany:name=prep*"}),
         (
             '#BSUB -J "fit[2-6:2]%2" -n 8 -R "span[ptile=4]" -W 1:30 -gpu num=2 -oo %J.%I -R rusage[mem=2GB]',
@@ -189,7 +213,23 @@ def test_a_word_for_the_script_is_not_taken_for_a_command(submit):
 
 def test_any_text_reaches_the_job_as_it_is(submit):
     chance = random.Random(1)
-    pieces = ["$(Process)", "$$(Name)", '"', "'", "\\", " ", "#", "%j", ",", ";", "é", "a", "=", "\\u0024", "$"]
+    pieces = [
+        "$(Process)",
+        "$$(Name)",
+        '"',
+        "'",
+        "\\",
+        " ",
+        "#",
+        "%j",
+        ",",
+        ";",
+        "é",
+        "a",
+        "=",
+        "\\u0024",
+        "$",
+    ]
     for _ in range(100):
         text = "x" + "".join(chance.choices(pieces, k=4)) + "x"
         submitted = submit("true", arguments=[text, ""], options=[f"--wckey={text}"])
