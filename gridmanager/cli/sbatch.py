@@ -30,10 +30,10 @@ _SWITCHES = ("--parsable", "--quiet", "--test-only", "--wait", "--dry-run")
 def sbatch(context: typer.Context) -> None:
     """Queue a Slurm script, with sbatch's own options and output.
 
-    With no script, it is read from standard input. Besides sbatch's options there are --site NAME, and
-    --set KEY=VALUE for a submit command.
+    Among them are --parsable, --array, --dependency, --wrap and --wait. With no script, it is read from
+    standard input. There are also --site NAME, and --set KEY=VALUE for a submit command.
 
-    Example: id=$(grid sbatch --parsable --array=1-100 job.sbatch)
+    Example: grid sbatch job.sbatch input.dat
     """
     import classads
     from gridmanager.submit import Description, ScriptCall

@@ -22,6 +22,19 @@ def test_the_sweep_over_ssh(grid, plain_host):
     assert grid.read("results/10-10.txt") == "hares 2594\nlynxes 104\n"
 
 
+def test_the_slurm_script_as_the_readme_runs_it(grid, slurm):
+    copy_example(grid, "slurm")
+    grid.add_site("north", slurm)
+    assert "warning" not in grid("submit", "job.sbatch", "--wait").stderr
+    assert [grid.read(f"results/{10**power}.txt") for power in (2, 3, 4, 5)] == [
+        "25\n",
+        "168\n",
+        "1229\n",
+        "9592\n",
+    ]
+    assert grid.read("logs/primes-2.out") == "counted the primes below 1000\n"
+
+
 def run(*command, **options):
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
