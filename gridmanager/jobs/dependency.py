@@ -17,7 +17,6 @@ WAITING = "GridWaiting"
 """True until the dependency is met. Such a job is idle, and no place is offered it."""
 SINGLETON_SINCE = "GridSingletonSince"
 """The first batch of its name that was unfinished at the submit of a singleton."""
-TASK = "ArrayTaskId"
 
 
 class Kind(StrEnum):

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import asyncio
+import bisect
 import re
 from collections.abc import AsyncGenerator, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
 import classads
+from gridmanager.attributes import ARRAY_INDEX
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, LIVE, REMOTE_USER, Job, JobId, State
+from gridmanager.jobs.script import script_of
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.store import LAST
 from gridmanager.validation import parse_constraint
@@ -36,11 +39,13 @@ class Selection:
     def parse(
         cls, queue: Queue, ids: Iterable[str], constraint: str | None = None, owner: str | None = None
     ) -> Selection:
-        """Each id is `CLUSTER`, `CLUSTER.PROC` or the name of a batch, and must name something."""
+        """Each id is `CLUSTER`, `CLUSTER.PROC`, `CLUSTER_INDEX` or a batch's name, and must exist."""
         queue.commit()
         clusters, jobs = set(), set()
         for id in ids:
-            if not (numbers := re.fullmatch(r"([0-9]{1,15})(?:\.([0-9]{1,9}))?", id)):
+            if _belongs(task := _array_task(queue, id), owner) and task:
+                jobs.add(task.id)
+            elif not (numbers := re.fullmatch(r"([0-9]{1,15})(?:\.([0-9]{1,9}))?", id)):
                 if not (named := queue.store.clusters_named(id, owner)):
                     raise UserError(f"{id!r} is neither a job id such as 12 or 12.3, nor the name of a batch")
                 clusters.update(named)
@@ -97,6 +102,19 @@ class Selection:
             while theirs := queue.store.clusters_of(self.owner, last, PAGE):
                 last = theirs[-1]
                 yield from _runs(id for id in theirs if states & FINISHED or id in queue.counters.clusters)
+
+
+def _array_task(queue: Queue, id: str) -> Job | None:
+    """The job that `CLUSTER_INDEX` names, as in Slurm. An array's jobs are in the order of their indices."""
+    numbers = re.fullmatch(r"([0-9]{1,15})_([0-9]{1,10})", id)
+    if not (numbers and (first := queue.get(JobId(int(numbers[1]), 0))) and (script := script_of(first))):
+        return None
+
+    def index_of(proc: int) -> int:
+        return int(job.number(ARRAY_INDEX, -1)) if (job := queue.get(first.id._replace(proc=proc))) else -1
+
+    proc = bisect.bisect_left(range(script.array.count if script.array else 0), int(numbers[2]), key=index_of)
+    return queue.get(first.id._replace(proc=proc)) if index_of(proc) == int(numbers[2]) else None
 
 
 def _belongs(job: Job | None, owner: str | None) -> bool:

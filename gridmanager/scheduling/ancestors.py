@@ -6,6 +6,7 @@ import fnmatch
 import functools
 from collections.abc import Collection, Iterable, Iterator
 
+from gridmanager.attributes import ARRAY_INDEX
 from gridmanager.errors import Invalid, UserError, shown
 from gridmanager.jobs import dependency, policy
 from gridmanager.jobs.dependency import Ancestor, Condition, Dependency, HeldAs, Kind, Phase, Progress
@@ -44,7 +45,7 @@ class Ancestors:
             cluster, proc = condition.ancestor
             if condition.kind is not Kind.CORRESPONDING or proc is not None:
                 return condition
-            is_task = job.number(dependency.TASK, -1) >= 0 or job.id.proc or self._size(job.id.cluster) > 1
+            is_task = job.number(ARRAY_INDEX, -1) >= 0 or job.id.proc or self._size(job.id.cluster) > 1
             proc = self._proc(cluster, _task(job)) if is_task else None
             return condition._replace(ancestor=Ancestor(cluster, proc))
 
@@ -176,7 +177,7 @@ class Ancestors:
 
 
 def _task(job: Job) -> int:
-    return int(job.number(dependency.TASK, job.id.proc))
+    return int(job.number(ARRAY_INDEX, job.id.proc))
 
 
 def _unknown(ancestor: Ancestor) -> Progress:

@@ -1,8 +1,10 @@
 """Batch scripts over several sites. Slurm and Lmod are real; PBS and LSF are fakes."""
 
+import subprocess
+
 import pytest
 
-from tests.researcher import Researcher, until
+from tests.researcher import GRID, Researcher, until
 from tests.testbeds import Cluster, Missing, Slurm
 from tests.testbeds.machine import find_program, make_folder, write_file
 
@@ -164,6 +166,43 @@ def test_the_directives_of_a_submit_files_executable_count(both):
     both.write("job.sub", "executable = job.sh\nbatch_name = mine\nqueue\n")
     both("submit", "job.sub", "--wait")
     assert [both.read(f"saw.{index}") for index in (4, 6)] == ["4 mine 2\n", "6 mine 2\n"]
+
+
+def test_a_task_goes_by_its_index(both):
+    id = sbatch(both, "echo $SLURM_ARRAY_TASK_ID", "--array=3-9:3", "--hold").stdout.strip()
+    both("release", f"{id}_6")
+    both("wait", f"{id}_6")
+    assert both("logs", f"{id}_6").stdout == "6\n"
+    assert [ad["GridState"] for ad in both.jobs(id)] == ["held", "completed", "held"]
+    both("rm", f"{id}_5", code=2)
+
+
+def test_a_pipeline_script_needs_only_a_function(both):
+    steps = {
+        "split": 'n=$(cat "$1") && [ "$n" -gt 0 ] && mkdir -p parts &&\n'
+        "seq $n >parts/1 && seq $((2 * n)) >parts/2",
+        "sum": "#SBATCH -a 1-2\ni=$SLURM_ARRAY_TASK_ID; awk '{ s += $1 } END { print s }' parts/$i >sum.$i",
+        "report": 'echo $(cat sum.1 sum.2) >"$1"',
+    }
+    for name, text in steps.items():
+        both.write(f"{name}.sh", f"#!/bin/sh\n{text}\n")
+    pipeline = """
+        first=$(sbatch --parsable split.sh input)
+        second=$(sbatch --parsable --dependency=afterok:$first sum.sh)
+        sbatch --dependency afterok:$second report.sh "$1"
+        """
+    both.write("pipeline.sh", pipeline)
+
+    def run(number, report):
+        both.write("input", f"{number}\n")
+        line = f'sbatch() {{ {GRID} sbatch "$@"; }}; export -f sbatch; bash -e pipeline.sh {report}'
+        said = subprocess.check_output(["bash", "-c", line], cwd=both.folder, env=both.env, text=True)
+        return said.removeprefix("Submitted batch job ").strip()
+
+    both("wait", run(3, "three"), run(10, "ten"))
+    assert (both.read("three"), both.read("ten")) == ("6 21\n", "55 210\n")
+    last = both.await_state(run(0, "zero"), "held")
+    assert not last["NumJobStarts"] and not (both.folder / "zero").exists()
 
 
 def test_an_edit_replaces_what_the_script_asked_for(both):

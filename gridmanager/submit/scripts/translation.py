@@ -136,7 +136,7 @@ class _BatchScript:
         path = os.path.normpath(self._own(directory.text)) if directory else "."
         path = "~/" if path == "~" else path
         if directory and not path.startswith(("/", "~/")):
-            if not self._is_folder(path):
+            if not (self._is_folder(path) or "dependency" in self.request.commands):
                 raise directory.place.error(f"there is no folder {shown(path)} to start in; create it first")
             if path.partition("/")[0] == "..":
                 raise directory.place.error(f"{path} is not in this folder; submit from one that holds both")

@@ -186,7 +186,7 @@ def test_the_modules_and_paths_that_it_names(submit, tmp_path):
             "#$ -l h_vmem=2G -pe smp 4-8 -P lab",
             {"RequestCpus": 4, "RequestMemory": 8192, "BatchProject": "lab"},
         ),
-        ("#$ -hold_jid 4,prep*", {"GridDependency": "afterany:4,afterany:name=prep*"}),
+        ("#$ -hold_jid 4,prep*", {"GridDependency": "afterany:4:name=prep*"}),
         (
             '#BSUB -J "fit[2-6:2]%2" -n 8 -R "span[ptile=4]" -W 1:30 -gpu num=2 -oo %J.%I -R rusage[mem=2GB]',
             {"JobBatchName": "fit", "MinHosts": 2, "RequestCpus": 4, "BatchRuntime": 5400, "RequestGPUs": 2}
