@@ -57,7 +57,7 @@ if TYPE_CHECKING:
 
 _COMMANDS = """
 open probe ping login submit commit cancel status fetch peek discard sweep delegate tunnel files read
-userfiles keep recover free checkpoint mark marks records lookup word
+userfiles keep recover free checkpoint mark marks records lookup word holds stock
 """
 
 
@@ -128,7 +128,7 @@ class _BatchService:
         pool = PoolFolder(self._folder)
         self.tunnel, self.files, self.read = pool.tunnel, pool.files, pool.read
         self.userfiles = UserFiles(self.connection).perform
-        self.close = self.connection.close
+        self.close, self.stock = self.connection.close, self._store.stock
         if site["batch"]:
             self._follow(site["batch"], attempts)
 
@@ -237,6 +237,11 @@ class _BatchService:
         await self._store.sweep(budget)
         await self.batch.site.credentials.store()  # an earlier helper may have left some
         return self._store.holds
+
+    async def holds(self, key: str) -> tuple[bool, str]:
+        if not self._folder.path:
+            await self.batch.tracker.fence()
+        return await self._store.has(key), f"{self._folder.path}/store"
 
     async def delegate(self, credentials: dict[str, str | None]) -> None:
         self.batch.site.credentials.want(credentials)

@@ -20,6 +20,8 @@
 | `GRID_PEEK`    | tag, stream, offset        | the next part of stdout or stderr, in base64     |
 | `GRID_DISCARD` | tags                       | nothing; their sandboxes are gone                |
 | `GRID_SWEEP`   | budget: StoreBudget        | the bytes and entries left in the site's store   |
+| `GRID_HOLDS`   | key                        | whether the site's store has it, and its path    |
+| `GRID_STOCK`   | item: Input, urls          | the Recipe that makes it from the site's store   |
 | `GRID_MARK`    | mark                       | nothing; it goes to the site with the next step  |
 | `GRID_MARKS`   |                            | the marks in the site's folder; nothing changes  |
 | `GRID_RECORDS` |                            | the SiteRecords, for a queue that was recovered  |

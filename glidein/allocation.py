@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from glidein.system import GPU_QUERY, distribution, gpu_properties
+from glidein.system import GPU_QUERY, distribution, glibc, gpu_properties
 
 _CPU_VARIABLES = ("SLURM_CPUS_ON_NODE", "NCPUS", "PBS_NUM_PPN")
 
@@ -67,6 +67,7 @@ class Allocation:
             "Disk": self.disk,
             "GPUs": len(self.gpus),
             **distribution(_os_release()),
+            **glibc(" ".join(platform.libc_ver())),
             **(
                 gpu_properties(_output(*GPU_QUERY), _output("nvidia-smi", "-q"), self.gpus)
                 if self.gpus

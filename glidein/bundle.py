@@ -37,7 +37,6 @@ def _with(start: bytes, members: Mapping[str, bytes]) -> bytes:
 def _program() -> bytes:
     sources = {"__main__.py": _MAIN.encode()}
     for folder in (Path(__file__).parent, Path(classads.__path__[0])):
-        sources |= {
-            str(path.relative_to(folder.parent)): path.read_bytes() for path in sorted(folder.rglob("*.py"))
-        }
+        paths = sorted([*folder.rglob("*.py"), *folder.glob("*.sh")])
+        sources |= {str(path.relative_to(folder.parent)): path.read_bytes() for path in paths}
     return _with(b"#!/usr/bin/env python3\n", sources)

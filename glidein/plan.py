@@ -6,11 +6,12 @@ of the plan's `steps`, with its output going to RUN/log. RUN is an empty, privat
 
     fetch    brings the job's URLs, and adapts its batch script to the site.
              What the sandbox holds after this step counts as input
+    software installs the job's software on the node, unless it is there: see `software`
     prepare  copies the inputs to the job's own directory, and runs PREPARE_JOB
     start    becomes the program. It is repeated while the program exits with `restart_code`
     finish   runs JOB_EXIT, even if the job was stopped. It also gets FATE, ENDING and REASON: see `jobhooks`
 
-If `fetch` or `prepare` fails, or RUN/started is missing at the end, the program never ran, and
+If a step before `start` fails, or RUN/started is missing at the end, the program never ran, and
 `start_failure` says why. The starter needs no shell for a plan that `is_plain`.
 """
 
@@ -25,7 +26,7 @@ from collections.abc import Iterator, Mapping
 from shlex import quote
 from typing import Any, TypedDict, cast
 
-from glidein import batchscript, jobvariables
+from glidein import batchscript, jobvariables, software
 from glidein.status import Cause
 
 FETCH_FOLDER = ".grid-fetch"
@@ -103,6 +104,7 @@ class Launch(_Required, total=False):
     """The time after which it must not start."""
     fetches: bool
     """FETCH_FOLDER is among `inputs`."""
+    software: software.Software
     wrapper: list[str]
     """A command at the site that is given the program and its arguments, and runs them."""
     hooked: dict[str, Any]
@@ -150,6 +152,7 @@ def directory(launch: Launch, sandbox: str) -> str:
 def steps(launch: Launch) -> list[str]:
     wanted = {
         "fetch": launch.get("fetches") or ("script" in launch and launch["script"]["renames"]),
+        "software": "software" in launch,
         "prepare": _places_inputs(launch) or "hooks" in launch or "start_by" in launch,
         "start": True,
         "finish": launch.get("wrapper") or "hooks" in launch,
@@ -163,6 +166,8 @@ def start_failure(step: str, code: float | None, log: str) -> tuple[Cause, str]:
         return Cause.NOT_FETCHED, log
     if step == "sharing":
         return Cause.INPUT_ALTERED, log
+    if step == "software":
+        return Cause.NO_SOFTWARE if code == software.MISSING else Cause.BUILD_FAILED, log or "it was killed"
     if step == "checkpoint":
         return Cause.CANNOT_RUN, f"its checkpoint could not be saved: {log}"
     if step == "prepare" and code in (HOOK_FAILED, HOOK_DECLINED):
@@ -180,6 +185,9 @@ def script(launch: Launch, stdout: str, stderr: str) -> str:
     cases["ready" if launch["setup"] else "start"] = _start(launch, stdout, stderr)
     if launch["setup"]:
         cases["start"] = _setup(launch, launch["setup"])
+    if "software" in launch:  # a build may need the compilers that a login shell loads
+        login = _setup(launch, launch["setup"], "install") if launch["setup"] else ()
+        cases["software | install"] = software.step(launch["software"], login)
     lines = [_PRELUDE, *(_hook_function(launch) if "hooks" in launch else ()), "case $1 in"]
     for step, body in cases.items():
         lines += [f"{step})", *body, "exit ;;"]
@@ -212,6 +220,7 @@ def command(launch: Launch) -> Iterator[str]:
     yield f'set -- {" ".join(words)} "$gm_program" {shlex.join(launch["argv"])}'
     yield f"gm_before_exec {quote(program)}"
     yield from _environment(launch)
+    yield from software.activation(launch["software"]) if "software" in launch else ()
     if odd and not wrapper and not launch["image"]:  # or its absence would pass for its own exit code
         yield 'command -v "$_gm_path" >/dev/null || [ -e "$_gm_path" ] || exit 127'
         yield 'case $_gm_path in */*) [ -f "$_gm_path" ] && [ -x "$_gm_path" ] || exit 126 ;; esac'
@@ -282,11 +291,11 @@ def _prepare(launch: Launch) -> Iterator[str]:
         yield "gm_hook prepare"
 
 
-def _setup(launch: Launch, setup: str) -> Iterator[str]:
+def _setup(launch: Launch, setup: str, then: str = "ready") -> Iterator[str]:
     """`module` and its kin exist only in a login shell."""
     defaults = "; ".join(_exports(launch.get("default_env", {}))) or ":"
     line = f"gm_script=$0 gm_line=$1 gm_run=$2 gm_work=$3; set --; {defaults}\n"
-    line += 'eval "$gm_line" && exec sh "$gm_script" ready "$gm_run" "$gm_work"\n'
+    line += f'eval "$gm_line" && exec sh "$gm_script" {then} "$gm_run" "$gm_work"\n'
     line += "echo 'its setup line failed' >&2; exit 1"
     yield f'exec "$(command -v bash || echo sh)" -l -c {quote(line)} "$0" {quote(setup)} "$2" "$3"'
 

@@ -28,7 +28,7 @@ from glidein.store import NodeStore
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _LIBRARY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_HOLDING = (Cause.CANNOT_RUN, Cause.TIME_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT)
+_HOLDING = (Cause.CANNOT_RUN, Cause.BUILD_FAILED, Cause.TIME_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT)
 
 
 RESOURCES = ("Cpus", "Memory", "Disk", "GPUs")
@@ -219,7 +219,7 @@ class Starter:
 
     def read(self, stream: str, offset: int) -> bytes:
         with contextlib.suppress(OSError):
-            return files.read_range(f"{self.work}.{stream}", offset)
+            return files.read_range(f"{self.work}.{'run/' * (stream == 'log')}{stream}", offset)
         return b""
 
     def clean(self) -> None:

@@ -34,6 +34,12 @@ def distribution(os_release: str) -> dict[str, Any]:
     return facts
 
 
+def glibc(text: str) -> dict[str, Any]:
+    """From what `getconf GNU_LIBC_VERSION` prints. Systems with another C library have no such attribute."""
+    found = re.search(r"^glibc ([0-9]{1,3}\.[0-9]{1,3})\b", text, re.M)
+    return {"GlibcVersion": found[1]} if found else {}
+
+
 def gpu_properties(rows: str, report: str, ours: Sequence[str]) -> dict[str, Any]:
     """From what GPU_QUERY and `nvidia-smi -q` print. `ours` has the ids of CUDA_VISIBLE_DEVICES."""
     driver: dict[str, Any] = {}

@@ -82,6 +82,9 @@ ENVIRONMENT_FILE = "GridEnvironmentFile"
 """Names that file, which is private."""
 DESCRIPTION = "GridDescription"
 """In a submit's first ad: all that is needed to make its jobs again. The manager keeps it apart."""
+SOFTWARE = "SoftwareFile"
+SOFTWARE_VARIABLES = "GridSoftwareVariables"
+"""The submitter's variables for package indexes. They may hold passwords, so no queued job has them."""
 OVERRIDES = "GridOverrides"
 """The KEY=VALUE words with which a job has been edited, in order."""
 SCRIPT = "GridScript"
@@ -123,6 +126,7 @@ ATTRIBUTES = (
     Row(MODULES, "modules", "modules", TEXT, literal=str),
     Row(SCRIPT, remote=LONG_TEXT, permission="batch_options"),
     Row(ARRAY_INDEX, remote=NUMBER),
+    Row(SOFTWARE, "software", "unquoted", rule="software", literal=str),
     Row("HookKeyword", remote=TEXT, permission="hooks"),
     # What it needs
     Row("RequestCpus", "request_cpus", "amount", AMOUNT, default=1),

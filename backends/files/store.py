@@ -13,6 +13,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Protocol
 
 from backends.errors import NotSubmitted
+from backends.files.download import download
 from backends.files.folder import Folder
 from backends.files.upload import Progress, Upload, unreadable
 from gahp.inputs import InputSet, StoreEntry, removes_from
@@ -21,7 +22,7 @@ from gahp.server import Failure
 from gahp.store import Store
 from glidein import packs
 from glidein.packs import Recipe
-from glidein.plan import Launch
+from glidein.plan import Input, Launch, bare_launch
 from glidein.status import Cause
 
 _NAME = r"([0-9a-f]{12}_[0-9a-f]+_[0-9a-f]*|[0-9a-fx]+)-([0-9]{1,18})-[0-9]+"
@@ -81,7 +82,8 @@ class SiteStore:
             async with self._looking:
                 await self._fencer().fence()
                 sending = dict(self._sending)
-                found: _Sent = dict(held := await self._held(listed))
+                prefixes = {p for each in set[InputSet]().union(*listed.values()) for p in each.prefixes}
+                found: _Sent = dict(held := await self._held(prefixes))
                 recipes, entries = await asyncio.to_thread(_plan, listed, held)
                 recipes = {tag: own for tag, own in recipes.items() if tag in self._recipes}
                 self._recipes |= recipes
@@ -106,6 +108,30 @@ class SiteStore:
                 self._recipes[tag] = [packs.renamed(recipe, names) for recipe in own]
                 self._used.update(names[key] for key in _keys(own))
         return failed
+
+    async def has(self, key: str) -> bool:
+        return key in await self._held([key])
+
+    async def stock(self, item: Input, urls: Mapping[str, str]) -> Recipe:
+        """Store an input for nodes to read where it lies. `urls` has places to download entries from, by key.
+
+        Raises Failure.
+        """
+        launch = bare_launch("", {}) | {"inputs": [item]}
+        self._recipes[tag := launch["tag"]] = []  # so that no sweep removes what is arriving
+        try:
+            listed, failed = await asyncio.to_thread(_list, [launch], self._home)
+            if listed and urls:
+                sizes = {member.content: member.size or 0 for member in listed[tag][0].large.values()}
+                if lacking := (sizes.keys() & urls.keys()) - (await self._held(sizes)).keys():
+                    await download(self._folder, self._progress, {k: (sizes[k], urls[k]) for k in lacking})
+            if error := (failed or await self.stage([launch])).get(tag):
+                raise Failure(str(error), Code.UNREACHABLE if error.cause is Cause.UNSENT else Code.FAULT)
+            (recipe,) = self._recipes[tag]
+            self._used.difference_update(packs.entries_of(recipe))  # what is made from them must outlast them
+            return recipe
+        finally:
+            self.forget(tag)
 
     async def sweep(self, budget: StoreBudget) -> None:
         """Bring the store within its budget, and remove the submissions and uploads that are over."""
@@ -133,7 +159,7 @@ class SiteStore:
             size, doomed = sum(size for _, size in entries.values()), list[str]()
             for name, (key, own) in reversed(entries.items()):
                 over = size > budget["size"] or len(entries) - len(doomed) > budget["files"]
-                if (over or name in old) and name not in needed and key not in wanted:
+                if (over or name in old) and needed.isdisjoint((name, key)) and key not in wanted:
                     size -= own
                     doomed.append(f"store/{name}")
             others = (path for path in text.splitlines() if idle and _OTHER.fullmatch(path))
@@ -156,10 +182,8 @@ class SiteStore:
                 await self._sweep(NO_BUDGET)
         return error
 
-    async def _held(self, listed: Mapping[str, Sequence[InputSet]]) -> dict[str, str]:
+    async def _held(self, prefixes: Collection[str]) -> dict[str, str]:
         """The names by key, the most lately used first, of the entries that may serve and are whole."""
-        input_sets = {input_set for own in listed.values() for input_set in own}
-        prefixes = {prefix for input_set in input_sets for prefix in input_set.prefixes}
         reply = await self._folder.run("gm_held", "".join(f"{prefix}\n" for prefix in prefixes).encode())
         text = reply.checked("look for the inputs").text
         if totals := _TOTALS.search(reply.errors):

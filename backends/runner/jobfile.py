@@ -12,7 +12,7 @@ from shlex import quote
 from backends.dialects.base import Dialect, Submission
 from backends.shell.requests import script
 from gahp.trees import id_of
-from glidein import plan
+from glidein import plan, software
 from glidein.bundle import bundle
 from glidein.outputs import CACHES
 from glidein.packs import Recipe, entries_of
@@ -58,8 +58,9 @@ def job_file(
     """
     credentials = {} if at_gateway else launch.get("credentials", {})
     entries = " ".join(dict.fromkeys(entry for recipe in recipes for entry in entries_of(recipe)))
+    for_software = software.entries(launch["software"]) if "software" in launch else []
     lines = [
-        f"# {header} {entries}",
+        f"# {header} {' '.join([entries, *for_software])}",
         f"gm_entries={quote(entries)}",
         "gm_inputs() {",
         *(f"{shlex.join(words)} || return" for recipe in recipes for words in _commands(launch, recipe)),

@@ -232,6 +232,7 @@ gm_command_run() {
     [ -z "$gm_warning" ] || trap "gm_hear $gm_warning" "$gm_warning" 2>/dev/null
     gm_claim "$1" "$2" || exit 0
     { [ -n "$gm_steps" ] && gm_make_sandbox; } || gm_finish fault=sandbox
+    gm_step software || gm_finish "exit=$?,fault=software$gm_preparing"
     gm_step prepare || gm_finish "exit=$?,fault=prepare$gm_preparing"
     [ -z "$gm_preparing" ] || gm_advance "claim,$gm_fields" || gm_signal=TERM
     [ -z "$gm_signal" ] || gm_finish

@@ -221,6 +221,30 @@ gm_enter() {
         cd ../.. && gm_remove "$1"
 }
 
+# Start downloading entries into the store, and print the pid. Each line of standard input is "KEY SIZE URL",
+# and a key begins the file's SHA-256. A server that does not answer is not asked again: gm_download PLACE
+gm_download() {
+    command -v curl >/dev/null && command -v sha256sum >/dev/null || return
+    mkdir "$1" && cd "$1" && cat >list && true >"done" || return
+    (
+        silent=
+        while read -r key size url; do
+            server=${url#*://}
+            server=${server%%/*}
+            case " $silent " in *" $server "*) continue ;; esac
+            curl -qfsgL --proto =http,https --connect-timeout 5 --speed-limit 10000 --speed-time 30 \
+                --max-filesize "$size" -o "$key" "$url" </dev/null
+            case $? in 5 | 6 | 7 | 28 | 35 | 60) silent="$silent $server" ;; esac
+            case $(sha256sum "$key") in
+            "$key"*) sum=$(cksum <"$key") && chmod 400 "$key" && mv "$key" "../../store/$key-$size-${sum%% *}" ;;
+            esac
+            echo "$key" >>"done" || exit
+        done <list
+        rm -f ./*
+    ) >/dev/null 2>&1 3>&- &
+    echo $!
+}
+
 # Mark the entries that standard input names as used. Then list what the attempts need, the entries from the
 # most lately used on, those unused for more than MINUTES, and all else that a sweep may remove.
 gm_inventory() {

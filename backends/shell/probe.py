@@ -13,7 +13,7 @@ from backends.shell.connection import SiteConnection
 from backends.shell.requests import ShellProfile
 from gahp.server import Failure
 from glidein.status import summary
-from glidein.system import distribution
+from glidein.system import distribution, glibc
 
 _TOOLS = ("tar", "find", "head", "tail", "xargs", "dd")
 _PYTHON = (
@@ -26,6 +26,7 @@ for tool in {" ".join(_TOOLS)}; do command -v $tool >/dev/null || echo "lacks $t
 echo "system $(uname -sm)"
 echo "node $(uname -n)"
 echo "user $(id -un)"
+getconf GNU_LIBC_VERSION 2>/dev/null
 cat /etc/os-release 2>/dev/null; echo
 for python; do
     case $python in "~/"*) python=$HOME/${{python#??}} ;; esac
@@ -60,6 +61,7 @@ async def describe_machine(connection: SiteConnection, dialect: Dialect, named: 
     if lacking := re.findall(r"^lacks (\w+)$", text, re.M):
         raise Failure(f"the host lacks the programs {', '.join(lacking)}")
     facts: dict[str, Any] = {"BatchSystem": dialect.name, "HasFileTransfer": True, **distribution(text)}
+    facts |= glibc(text)
     if dialect.name == Processes.name and (node := re.search(r"^node ([\w.-]+)$", text, re.M | re.A)):
         facts["Machine"] = node[1]
     if user := re.search(r"^user (\w[\w.@-]*)$", text, re.M | re.A):

@@ -193,9 +193,8 @@ async def _ready(manager: Manager, name: str, spec: Spec) -> Driver:
         raise UserError("this computer's cores need no glide-in; they join the pool when a job wants them")
     if driver.config.gateway:
         raise UserError(f"{name} is a gateway; glide-ins need a site that you can log in to")
-    if not (driver.config.python or driver.facts.get("Python")):
+    if not python_at(driver):
         await driver.probe(thorough=True)
-    python_at(driver)
     if driver.batch != "fork" and (spec.cpus or 0) > driver.facts.get("Cpus", math.inf):
         raise UserError(
             f"the nodes of {name} have {driver.facts['Cpus']} cores at most; for more, use --nodes"

@@ -9,6 +9,9 @@ from gridmanager.cli.options import option
 ProjectDir = Annotated[
     str | None, option("Run in a copy of this folder, and bring its changes back.", "FOLDER")
 ]
+Software = Annotated[
+    str | None, option("Install requirements.txt, pyproject.toml, uv.lock or environment.yml.", "FILE")
+]
 Cpus = Annotated[int | None, option("Cores.", "N", min=1)]
 Memory = Annotated[str | None, option("Memory, such as 8GB.", "SIZE")]
 Gpus = Annotated[int | None, option("GPUs.", "N", min=0)]
@@ -16,11 +19,17 @@ TimeLimit = Annotated[str | None, option("Time limit, such as 90m or 1:30:00.", 
 
 
 def requests(
-    project_dir: str | None, cpus: int | None, memory: str | None, gpus: int | None, time: str | None
+    project_dir: str | None,
+    cpus: int | None,
+    memory: str | None,
+    gpus: int | None,
+    time: str | None,
+    software: str | None = None,
 ) -> list[str]:
     """The KEY=VALUE words for those that were given."""
     given = {
         "project_dir": project_dir and project_dir.replace("$", "$(DOLLAR)"),
+        "software": software and software.replace("$", "$(DOLLAR)"),
         "request_cpus": cpus,
         "request_memory": memory,
         "request_gpus": gpus,

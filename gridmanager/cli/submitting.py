@@ -25,7 +25,7 @@ from gridmanager.cli.options import (
 )
 from gridmanager.cli.preview import show_dry_run
 from gridmanager.cli.progress import submit_progress
-from gridmanager.cli.requests import Cpus, Gpus, Memory, ProjectDir, TimeLimit, requests
+from gridmanager.cli.requests import Cpus, Gpus, Memory, ProjectDir, Software, TimeLimit, requests
 from gridmanager.cli.waiting import print_streams, report_queued, wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
@@ -112,6 +112,7 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="COMMAND", show_default=False)],
     site: SiteOption = None,
     project_dir: ProjectDir = None,
+    software: Software = None,
     cpus: Cpus = None,
     memory: Memory = None,
     gpus: Gpus = None,
@@ -123,7 +124,8 @@ def run(
 
     It reads what is piped or redirected to `grid run`, once that has ended.
 
-    A program given as ./name is sent to the site; any other must be there. New files come back here.
+    A program given as ./name is sent to the site; any other must be there, or in its software. New files
+    come back here.
 
     Example: grid run --project-dir . --gpus 1 --time 2h -- python3 train.py
     """
@@ -134,7 +136,7 @@ def run(
     import classads
     from gridmanager.submit import command_ad
 
-    asked, notes = requests(project_dir, cpus, memory, gpus, time), list[str]()
+    asked, notes = requests(project_dir, cpus, memory, gpus, time, software), list[str]()
     client, ad = Client(), command_ad(command, [*asked, *(settings or ())], notes)
     output.warn(notes, "note")
     client.status()

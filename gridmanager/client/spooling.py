@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from gridmanager.attributes import SOFTWARE_VARIABLES
 from gridmanager.client import paths
 from gridmanager.client.paths import ELSEWHERE
 from gridmanager.client.transaction import Transaction
@@ -17,14 +18,14 @@ from gridmanager.errors import UserError
 _MOVED = frozenset(
     {"Iwd", "ProjectDir", "OpenMode", "TransferExecutable", "TransferIn", *paths.READ, *paths.WRITTEN}
 )
-_LEFT_OUT = ("JobSubmitFile", "GridSite")
+_LEFT_OUT = ("JobSubmitFile", SOFTWARE_VARIABLES, "GridSite")
 
 
 def spooled(
     ads: Iterable[Mapping[str, Any]], transaction: Transaction, pinned: bool
 ) -> Iterator[dict[str, Any]]:
     """Uploads the inputs as it goes. If `pinned`, the transaction names the site."""
-    left_out = _LEFT_OUT[: 1 + pinned]
+    left_out = _LEFT_OUT[: 2 + pinned]
     given = ({name: value for name, value in ad.items() if name not in left_out} for ad in ads)
     if (first := next(given, None)) is None:
         return

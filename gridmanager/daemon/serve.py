@@ -25,6 +25,7 @@ from gridmanager.home import Home
 from gridmanager.hooks import service as hooks
 from gridmanager.manager import Manager
 from gridmanager.notifications import service as notifications
+from gridmanager.software import service as software
 from gridmanager.state.checks import admit
 from gridmanager.state.guard import Guard
 from gridmanager.web import service as page
@@ -41,6 +42,7 @@ EXTRAS: list[Callable[[web.Application], None]] = [
     data.install,
     catalog.install,
     hooks.install,
+    software.install,
     workflows.install,
     page.install,
 ]

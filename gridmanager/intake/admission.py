@@ -8,7 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import classads
-from gridmanager.attributes import BY_NAME, Universe
+from classads.arguments import split_environment
+from gridmanager.attributes import BY_NAME, SOFTWARE_VARIABLES, Universe
 from gridmanager.errors import UserError
 from gridmanager.intake.authorisation import Authorisation
 from gridmanager.intake.callers import Caller
@@ -56,6 +57,8 @@ class Admission:
         """`folder` gives a cluster's spool: the Iwd of a job that has none, and a remote user's bounds."""
         self.named: dict[str, Driver] = {}
         """The sites that the jobs name."""
+        self.variables: dict[str, str] | None = None
+        """What the jobs had as SOFTWARE_VARIABLES."""
         self._caller = caller
         self._rules = rules
         self._folder = folder
@@ -91,6 +94,9 @@ class Admission:
     def own(self, ad: Any) -> dict[str, Any]:
         if not isinstance(ad, dict):
             raise UserError("a job must be a JSON object")
+        if SOFTWARE_VARIABLES in ad:
+            ad = dict(ad)
+            self._take_variables(ad.pop(SOFTWARE_VARIABLES))
         if self._authorisation:
             ad = self._authorisation.passed(ad, self._occasion.shared)
         for name, value in ad.items():
@@ -112,6 +118,12 @@ class Admission:
         if "jobstatus" in map(str.lower, edits):
             raise UserError("a job's status cannot be edited; use `grid hold`, `grid release` or `grid rm`")
         return edits
+
+    def _take_variables(self, value: Any) -> None:
+        try:
+            self.variables = (self.variables or {}) | split_environment(str(classads.from_json(value or "")))
+        except (ValueError, TypeError):
+            raise UserError(f"the attribute {SOFTWARE_VARIABLES} must be written as Environment is") from None
 
     def _pin(self) -> dict[str, str]:
         return {"GridSite": self._site} if self._site else {}

@@ -15,7 +15,7 @@ from sqlalchemy import bindparam, insert, select
 
 from gahp.messages import Code
 from gahp.server import Failure
-from gridmanager.attributes import DESCRIPTION, INHERITED
+from gridmanager.attributes import DESCRIPTION, INHERITED, SOFTWARE_VARIABLES
 from gridmanager.client import umask
 from gridmanager.config.sites import is_resource
 from gridmanager.delegation.credential import WatchedCredential
@@ -43,7 +43,7 @@ form. It may be called more than once."""
 ANSWER_SECONDS = 20
 """How long a submit waits for sites to say whether they have what its jobs name."""
 _CREDENTIALS = frozenset(map(str.lower, ATTRIBUTES.values()))
-_CIRCUMSTANCES = (DESCRIPTION, INHERITED, umask.ATTRIBUTE)
+_CIRCUMSTANCES = (DESCRIPTION, INHERITED, SOFTWARE_VARIABLES, umask.ATTRIBUTE)
 """They may differ when a program is run again, from another shell, and submits the same jobs."""
 _ADD_DIGEST = Prepared(insert(digests))
 _DIGEST = Prepared(select(digests.c.digest).where(digests.c.cluster == bindparam("cluster")))
@@ -181,7 +181,7 @@ class Submissions:
                     sources.update(sources_of(job) if own_sources else ())
                     uses.update(credentials_of(job))
             shared, differences = admitted()
-        shared = {**shared, **await self._snapshots.take(sources, recorder=recorder, warnings=warnings)}
+        shared |= await self._snapshots.take(sources, "", recorder, warnings, admission.variables)
         if uses:
             credentials = await self._credential_monitor.examine(uses)
             warnings += self._credential_monitor.adopt(id, credentials)

@@ -162,6 +162,12 @@ class Finalized(AttemptEvent, frozen=True):
     changes: Attributes
 
 
+class Provided(AttemptEvent, frozen=True):
+    """Its place has its software, or else this attempt is the one that builds it there."""
+
+    software: Attributes
+
+
 class Staged(AttemptEvent, frozen=True):
     """These stand for the URLs among its inputs."""
 
@@ -210,6 +216,10 @@ class Translate(Order, frozen=True):
 
 class Finalize(Order, frozen=True):
     """It comes last if a route has such a hook. No site carries it out."""
+
+
+class Provide(Order, frozen=True):
+    """It comes before Stage if the job has software. No site carries it out."""
 
 
 class Stage(Order, frozen=True):

@@ -71,6 +71,16 @@ _HOLDS = {
         "Try `grid site test {site}`",
     ),
     Cause.CANNOT_RUN: (HoldCode.CANNOT_START, "The job could not start at {site}", "Mend that"),
+    Cause.NO_SOFTWARE: (
+        HoldCode.INPUT,
+        "The job's software was gone at {site}",
+        "See that its nodes can read the site's `workdir`",
+    ),
+    Cause.BUILD_FAILED: (
+        HoldCode.CANNOT_START,
+        "The job's software could not be made for {site}",
+        "Mend that",
+    ),
     Cause.HOOK_FAILED: (HoldCode.HOOK, "A hook kept the job from starting at {site}", "Mend that"),
     Cause.HOOK_DECLINED: (
         HoldCode.HOOK,
@@ -104,9 +114,17 @@ _HOLDS = {
         "Look at `grid logs {id}`; if it is safe to run again",
     ),
 }
-_FAULTS = (Cause.VANISHED, Cause.NODE_FAULT, Cause.HOOK_DECLINED)
-OF_ITS_FILES = (Cause.BAD_INPUT, Cause.CANNOT_RUN)
+_FAULTS = (Cause.VANISHED, Cause.NODE_FAULT, Cause.HOOK_DECLINED, Cause.NO_SOFTWARE)
+OF_ITS_FILES = (Cause.BAD_INPUT, Cause.CANNOT_RUN, Cause.BUILD_FAILED)
 """A job that is held for one of these gets a new snapshot when it is released."""
+OF_A_BUILD = {
+    Cause.BUILD_FAILED: "",
+    Cause.NO_SOFTWARE: "",
+    Cause.TIME_LIMIT: "the build took longer than the job's batch_runtime",
+    Cause.MEMORY_LIMIT: "the build took more than the job's request_memory",
+    Cause.LOST: "the job that was building it ended with no word",
+}
+"""How the `software` step can end an attempt, with words for the causes whose details do not say."""
 _PASSING = (Cause.SITE_FAULT, Cause.HOOK_DECLINED)
 
 

@@ -150,6 +150,8 @@ class Attempt(NamedTuple):
     """If its routes have hooks: those to `translate` and `finalize`, and the `changes` to the job's ad."""
     unsaved: bool = False
     """It has ended with no result, and what it left has yet to come home."""
+    software: Attributes | None = None
+    """Once provided: the job's `file`, the node's `plan`, more `inputs`, and whether it `builds` it."""
 
     @property
     def finalizing(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from glidein.status import Cause
+from gridmanager.attributes import SOFTWARE
 from gridmanager.jobs import dependency, doubt, failures, policy, urls
 from gridmanager.jobs.draft import Draft
 from gridmanager.jobs.events import (
@@ -27,6 +28,8 @@ from gridmanager.jobs.events import (
     Hold,
     HoldCode,
     NotCollected,
+    Provide,
+    Provided,
     Queued,
     Recall,
     Release,
@@ -82,8 +85,19 @@ def _translated(job: Draft, event: Translated) -> None:
         _set_out(job)
 
 
+def _provided(job: Draft, event: Provided) -> None:
+    if job.attempt.software is None:
+        job.note(software=event.software)
+        job.set(GridMessage=None)
+        _set_out(job)
+
+
 def _set_out(job: Draft) -> None:
-    if named := urls.mentioned(job.job):
+    if (now := job.job).text(SOFTWARE) and job.attempt.software is None:
+        job.set(GridMessage="it waits for its software", SoftwareError=None)
+        job.go(State.SUBMITTING, Provide)
+        return
+    if named := urls.mentioned(now):
         job.set(UsesUrls=True)
     if "TransferInput" in named:
         job.set(GridMessage="its URLs are being fetched")
@@ -141,6 +155,10 @@ def _lose(job: Draft, event: Gone) -> None:
     _count_refusal(job, event, held=failure.code is not None)
     if event.cause is Cause.NOT_FETCHED:
         job.set(UrlsFailedAt=job.attempt.place.site)
+    if job.attempt.software is None and job.job.text(SOFTWARE):
+        job.set(GridMessage=None)
+    elif job.attempt.software and not event.runs and event.cause in failures.OF_A_BUILD:
+        job.set(SoftwareError=failures.OF_A_BUILD[event.cause] or event.detail)
     if failure.fault:
         job.add("NumSiteFaults")
     if event.cause is Cause.TIME_LIMIT:
@@ -161,8 +179,9 @@ def _lose(job: Draft, event: Gone) -> None:
         job.set(ReleaseAt=job.now + failures.pause(job.job))
     if event.unsaved:
         return _hold_unsaved(job, event)
-    if not event.runs or event.notes is not None or event.cause is Cause.NODE_FAULT:
-        job.end_attempt()  # otherwise the sandbox stays, for `grid logs`
+    has_log = event.runs or (event.cause is Cause.BUILD_FAILED and job.attempt.batch_id)
+    if not has_log or event.notes is not None or event.cause is Cause.NODE_FAULT:
+        job.end_attempt()  # otherwise the sandbox stays, for `grid logs` and `grid why`
     return job.go(State.HELD)
 
 
@@ -377,6 +396,7 @@ _ROWS: list[tuple[Iterable[State], tuple[type[Event], ...], Transition]] = [
     ({State.IDLE},                              (Assign,),          _assign),
     ({State.IDLE},                              (Unblock,),         _unblock),
     ({State.SUBMITTING},                        (Translated,),      _translated),
+    ({State.SUBMITTING},                        (Provided,),        _provided),
     ({State.SUBMITTING},                        (Staged,),          _send),
     (ACTIVE,                                    (Queued, Running),  _progress),
     (STOPPING,                                  (Queued, Running),  _progress_while_stopping),

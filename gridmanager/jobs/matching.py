@@ -6,10 +6,11 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 
 from classads import ClassAd, Expr
-from gridmanager.attributes import CUSTOM_REQUESTS
+from gridmanager.attributes import CUSTOM_REQUESTS, SOFTWARE
+from gridmanager.jobs import software
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job
 
-ATTRIBUTES = ("RequireGPUs", CUSTOM_REQUESTS)
+ATTRIBUTES = ("RequireGPUs", SOFTWARE, CUSTOM_REQUESTS)
 """What is read of a job here, beside its requirements and sizes."""
 ANY_NODE = "*"
 """Stands for a node that the job does not name."""
@@ -80,6 +81,7 @@ def is_particular(job: Job) -> bool:
 
 def shortfalls(job: Job, ad: ClassAd) -> Iterator[str]:
     """In words, the custom resources and the kind of GPU that the job needs and the ad lacks."""
+    yield from filter(None, [software.obstacle(job, ad)])
     for name, asked in custom_requests(job).items():
         if asked > (there := _amount(ad, name)):
             known = f"there are {there:g}" if name in ad else f"no attribute {name} says that there are any"

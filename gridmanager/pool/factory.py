@@ -20,10 +20,11 @@ import classads
 from glidein import files, wire
 from glidein.bundle import bundle
 from glidein.durable import write_whole
-from gridmanager.attributes import Universe
+from gridmanager.attributes import SOFTWARE, Universe
 from gridmanager.config.pool import PoolConfig
 from gridmanager.errors import UserError
 from gridmanager.home import Home
+from gridmanager.jobs import software
 from gridmanager.jobs.job import LOCAL
 from gridmanager.pool.identity import PoolKey
 from gridmanager.pool.listener import LinkListener
@@ -44,13 +45,9 @@ _INHERITED = re.compile(
 """The manager has the environment of whichever command started it. Local jobs get no more of it than this."""
 
 
-def python_at(driver: Driver) -> str:
-    if python := driver.config.python or driver.facts.get("Python"):
-        return str(python)
-    raise UserError(
-        f"{driver.name} has no Python 3.9 or newer on its PATH, which a glide-in needs; "
-        "name one with the site's `python` setting, or load one in its `setup` line"
-    )
+def python_at(driver: Driver) -> str | None:
+    """None if the site has none that is new enough. Then a glide-in brings its own, as software."""
+    return driver.config.python or driver.facts.get("Python")
 
 
 def completed(spec: Spec, driver: Driver) -> Spec:
@@ -81,7 +78,8 @@ class Factory:
         python, now = python_at(driver), int(self._queue.clock())
         number = self._queue.recall("last_glidein", 0) + 1
         glidein = Glidein(f"g{number}", driver.name, "batch", spec, now, number=number, auto=auto)
-        self._write_join(glidein, config, batch_job=True, scratch=driver.config.scratch)
+        link = "folder" if spec.link == "tunnel" and not python else spec.link  # the relay needs Python too
+        self._write_join(glidein, config, batch_job=True, scratch=driver.config.scratch, link=link)
         ad = {
             "ClusterId": glidein.job.cluster,
             "QDate": now,
@@ -89,7 +87,8 @@ class Factory:
             "JobPrio": 1 << 40,
             "GridSite": driver.name,
             "Iwd": str(self.folder / glidein.name),
-            "Cmd": python,
+            "Cmd": python or "python3",
+            **({} if python else {SOFTWARE: software.PYTHON}),
             "TransferExecutable": False,
             "Arguments": "-I glidein.pyz join.json",
             "TransferInput": f"../{self.program().name}, join.json",

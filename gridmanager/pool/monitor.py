@@ -238,7 +238,7 @@ class GlideinMonitor:
             ]
             missing = [one for one in running if one not in linked]
             try:
-                tunnels = [one for one in live if one.spec.link == "tunnel"]
+                tunnels = [one for one in live if one.spec.link == "tunnel" and python_at(driver)]
                 if tunnels and clock() > tunnelled + (TUNNEL_SECONDS if missing else 60):
                     tunnelled = clock()
                     restart = bool(missing) and clock() > restarted + 60

@@ -81,7 +81,7 @@ class Suitability:
             if driver.batch != "fork":  # the next may start on any node
                 ad.pop("Machine", None)
         elif spec.link == "local":
-            ad = classads.ClassAd(self._this_computer | ({"Cpus": spec.cpus} if spec.cpus else {}))
+            ad = classads.ClassAd(self.this_computer | ({"Cpus": spec.cpus} if spec.cpus else {}))
         else:
             ad = driver.ad.copy()
             ad.pop("Requirements", None)
@@ -91,7 +91,7 @@ class Suitability:
         return ad
 
     @cached_property
-    def _this_computer(self) -> dict[str, Any]:
+    def this_computer(self) -> dict[str, Any]:
         return Allocation.find({}, str(self._home.state), in_batch_job=False).describe()
 
 

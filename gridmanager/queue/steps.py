@@ -16,14 +16,14 @@ Step = tuple[type[Order], Callable[[Job], Awaitable[Event]]]
 
 
 class AttemptSteps:
-    def __init__(self, queue: Queue, tasks: Tasks, first: Step, last: Step) -> None:
+    def __init__(self, queue: Queue, tasks: Tasks, first: Step, last: Step | None = None) -> None:
         self._queue = queue
         self._tasks = tasks
         self._first, self._last = first, last
         self._working: dict[str, asyncio.Task[None]] = {}
 
     def obey(self, order: Effect) -> None:
-        (opening, before), (closing, after) = self._first, self._last
+        (opening, before), (closing, after) = self._first, self._last or self._first
         if not isinstance(order, (opening, closing, Cancel, Discard)):
             return
         tag = order.attempt.tag
@@ -31,7 +31,7 @@ class AttemptSteps:
             self.stop(tag)
         elif isinstance(order, opening) and job.state is State.SUBMITTING:
             self.start(job, before)
-        elif isinstance(order, closing) and job.state is State.COLLECTING:
+        elif self._last and isinstance(order, closing) and job.state is State.COLLECTING:
             self.start(job, after)
         elif job.state in STOPPING and (isinstance(order, opening) or tag in self._working):
             self.stop(tag)

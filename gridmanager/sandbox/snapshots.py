@@ -9,12 +9,13 @@ import json
 import shutil
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
+from typing import Protocol
 
 from gahp.store import Store, StoreWriter
 from gahp.trees import Member, Tree, id_of
 from gridmanager.config.store import StoreConfig
 from gridmanager.errors import StorageError, UserError, listed
-from gridmanager.jobs import launch
+from gridmanager.jobs import launch, software
 from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, SNAPSHOTS, Attributes, Job
 from gridmanager.queue.queue import Queue
 from gridmanager.sandbox.store import StoreCollector
@@ -26,6 +27,7 @@ _SOURCES = frozenset(
         "cmd",
         "iwd",
         "projectdir",
+        "softwarefile",
         "in",
         "transferinput",
         "transferexecutable",
@@ -40,15 +42,27 @@ Recorder = Callable[[StoreWriter, str], Tree]
 """Gives the tree that stands for a source, having added its files to the store. May raise OSError."""
 
 
+class Locker(Protocol):
+    """Makes the locks of software files, which snapshots hold beside the jobs' inputs."""
+
+    def use_variables(self, file: str, variables: Mapping[str, str]) -> None: ...
+
+    def lock(self, file: str) -> Tree:
+        """It blocks. Raises UserError, or OSError if the file cannot be read."""
+
+    def sources(self, lock: Tree) -> Iterable[str]:
+        """The user's own packages, which the snapshot must hold too."""
+
+
 def names_sources(attributes: Iterable[str]) -> bool:
     """Whether any of these attributes decides which files a job sends."""
     return not _SOURCES.isdisjoint(map(str.lower, attributes))
 
 
 def sources_of(job: Job) -> list[str]:
-    """The files and folders of this computer that a job sends."""
+    """The files and folders of this computer that a job sends, and the lock of its software."""
     try:
-        return [item["source"] for item in launch.inputs_of(job)]
+        return [*(item["source"] for item in launch.inputs_of(job)), *software.lock_sources(job)]
     except ValueError:  # which its launch reports
         return []
 
@@ -58,6 +72,7 @@ class Snapshots:
         self.collector = StoreCollector(store, queue, config)
         self.surveys: dict[str, Callable[[Job], Awaitable[Iterable[str]]]] = {}
         """For an inner place whose jobs stand for others, as a DAG's does: the sources of all of those."""
+        self.locker: Locker | None = None
         self._store = store
         self._queue = queue
         self._config = config
@@ -68,13 +83,17 @@ class Snapshots:
         over: str = "",
         recorder: Recorder | None = None,
         warnings: list[str] | None = None,
+        variables: Mapping[str, str] | None = None,
     ) -> Attributes:
         """Record the sources, and return the attributes of a job that is to run with them.
 
         The rest of the snapshot `over` is carried on, so the id is the same if nothing has changed. A source
         that cannot be read is left out, and so is looked for again when its job is sent. The collector must
-        be paused until the jobs are committed.
+        be paused until the jobs are committed. `variables` are the submitter's, for locking software.
         """
+        for source in sources if variables is not None else ():
+            if self.locker and source.startswith(software.LOCK):
+                self.locker.use_variables(source.removeprefix(software.LOCK), variables or {})
         attributes: dict[str, object] = {SNAPSHOT_TIME: self._queue.clock()}
         if sources:
             try:
@@ -94,9 +113,11 @@ class Snapshots:
         trees: dict[str, str] = {}
         with contextlib.suppress(OSError):
             trees |= self._store.root(f"{SNAPSHOTS}/{over}") if over else {}
-        for source in sorted(sources):
+        for source in (waiting := sorted(sources)):
             try:
-                trees[source] = writer.put_tree(recorder(writer, source))
+                trees[source] = writer.put_tree(tree := recorder(writer, source))
+                if self.locker and source.startswith(software.LOCK):
+                    waiting += (more for more in self.locker.sources(tree) if more not in sources)
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT) or self._is_ours(error):
                     raise
@@ -107,6 +128,8 @@ class Snapshots:
 
     def record(self, writer: StoreWriter, source: str, members: Iterable[Member] | None = None) -> Tree:
         """The usual Recorder. It can take only some members, and leaves half of the disk's free room."""
+        if self.locker and source.startswith(software.LOCK):
+            return self.locker.lock(source.removeprefix(software.LOCK))
         config, room = self._config(), shutil.disk_usage(self._store.folder.parent).free
         return writer.record(
             source, config.pin_above, min(config.max_copy, (room + writer.copied) // 2), members

@@ -1,6 +1,7 @@
 """What the manager keeps in its store, and for how long.
 
     snapshots/ID   for as long as a job in the queue names it; then for a time, within a budget
+    software/NAME  for that time after its last use, within the same budget
     replaced/NAME  for that time, whatever its size
     checkpoints/ID until the job ends
 
@@ -28,6 +29,8 @@ log = logging.getLogger(__name__)
 
 REPLACED = "replaced"
 """The kind of root that holds files which were about to be replaced, each under its path."""
+SOFTWARE = "software"
+"""The kind of root that holds locks and package files, which can be had again."""
 COLLECT_SECONDS = 3600
 
 
@@ -93,9 +96,8 @@ class StoreCollector:
             self._store.renew(name)
         since = time.time() - self._config().keep
         unnamed = {name: when for name, when in roots.items() if name not in named}
-        expendable = {name: when for name, when in unnamed.items() if name.startswith(f"{SNAPSHOTS}/")}
+        kinds = (f"{SNAPSHOTS}/", f"{SOFTWARE}/")
+        expendable = {name: when for name, when in unnamed.items() if name.startswith(kinds)}
         old = {name: when for name, when in unnamed.items() if when < since}
-        expired = {
-            name: when for name, when in old.items() if name.partition("/")[0] in (SNAPSHOTS, REPLACED)
-        }
+        expired = {name: when for name, when in old.items() if name.startswith((*kinds, f"{REPLACED}/"))}
         self._store.collect(expired, expendable, room)

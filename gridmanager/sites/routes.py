@@ -11,7 +11,7 @@ from glidein.plan import Launch
 from gridmanager.attributes import MODULES
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
-from gridmanager.jobs import kept, keywords
+from gridmanager.jobs import kept, keywords, software
 from gridmanager.jobs.job import Attributes, Job
 from gridmanager.jobs.launch import launch_for, private_names
 from gridmanager.jobs.project import ProjectLayout
@@ -24,6 +24,7 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
     if job.attempt and job.attempt.routing:
         job = job.overlaid(job.attempt.routing["changes"])
     launch = launch_for(job, tag)
+    software.add_to(launch, job)
     request = launch["request"]
     names = config.names
     request["queue"] = ",".join(names.queues(request["queue"] or "")) or config.queue

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from gridmanager.attributes import BY_NAME, SCRIPT, WRITTEN, paths
+from gridmanager.attributes import BY_NAME, SCRIPT, SOFTWARE, WRITTEN, paths
 from gridmanager.client.paths import paths_in, sandbox_name, split_list, split_remaps
 from gridmanager.errors import Invalid, shown
 from gridmanager.home import Home
@@ -96,6 +96,7 @@ class FileChecks:
         self._checks: list[tuple[Check, tuple[str, ...]]] = [
             (self._initial_directory, ("Iwd",)),
             (self._project, ("ProjectDir",)),
+            (self._software, (SOFTWARE,)),
             (self._destinations, _WRITTEN),
             (self._output_directory, ("Iwd", "OutputDirectory")),
             (self._program, ("Cmd", "TransferExecutable")),
@@ -123,6 +124,14 @@ class FileChecks:
         if not stat.S_ISDIR(self._mode(ad["Iwd"])):
             mend = _mend(ad["Iwd"], "create it first")
             raise job.error("initialdir", f"there is no folder {shown(ad['Iwd'])}; {mend}")
+
+    def _software(self, job: JobCommands, ad: Ad) -> None:
+        if (path := ad.get(SOFTWARE)) and not (
+            stat.S_ISREG(self._mode(path)) and self._allows(path, os.R_OK)
+        ):
+            raise job.error(
+                "software", f"cannot read the file {shown(path)}; {_mend(path, 'check its name')}"
+            )
 
     def _project(self, job: JobCommands, ad: Ad) -> None:
         if (folder := ad.get("ProjectDir")) and folder not in self._projects:

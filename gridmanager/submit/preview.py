@@ -6,7 +6,7 @@ from typing import Any
 
 import classads
 from classads.arguments import split_arguments, split_environment
-from gridmanager.attributes import BY_NAME, INHERITED
+from gridmanager.attributes import BY_NAME, INHERITED, SOFTWARE_VARIABLES
 
 from .description import Description
 from .job import Ad
@@ -22,7 +22,7 @@ def dry_run(description: Description) -> Iterator[dict[str, Any]]:
     for process, differences in enumerate(description.jobs(1)):
         first = first or differences
         ad: Ad = {"ClusterId": 1, "ProcId": process} | first | differences
-        ad = {name: value for name, value in ad.items() if value is not None}
+        ad = {name: value for name, value in ad.items() if value is not None and name != SOFTWARE_VARIABLES}
         inherited = split_environment(str(classads.from_json(ad.pop(INHERITED, ""))))
         job = classads.ClassAd.from_json(ad)
         expressions = {

@@ -17,6 +17,7 @@ from gridmanager.jobs.locations import absolute
 
 from . import needs, projects, transfers, values
 from .job import JobCommands
+from .software import software as software
 
 Attributes = dict[str, object]
 Rule = Callable[[JobCommands], Attributes]

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 
 import classads
-from gridmanager.attributes import BY_NAME, JobAttribute
+from gridmanager.attributes import BY_NAME, SOFTWARE, JobAttribute
 from gridmanager.errors import Invalid
 from gridmanager.jobs.locations import absolute
 
@@ -100,6 +100,6 @@ def _typed(row: JobAttribute, value: object, directory: str) -> object:
     if type(value) is not row.literal or not values.is_text(str(value)):
         wanted = "text in double quotes" if row.literal is str else "a whole number"
         raise Invalid(f"the value must be {wanted}; or use the command '{row.command}'")
-    if row.name in ("Iwd", "UserLog", "ProjectDir"):
+    if row.name in ("Iwd", "UserLog", "ProjectDir", SOFTWARE):
         return absolute(directory, str(value))
     return _RAW_FORMS.get(row.name, getattr(values, row.syntax))(str(value)) or value

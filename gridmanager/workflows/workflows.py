@@ -67,7 +67,7 @@ class Workflows:
             warnings = progress.summary.warnings
             warnings += await asyncio.to_thread(project_notes, sources)
             snapshot = await snapshots.take(
-                sources, recorder=outer.record if outer else None, warnings=warnings
+                sources, "", outer.record if outer else None, warnings, request.environment
             )
             return await self._admit(plan, progress, packed, token, marks or {}, snapshot)
 

@@ -132,15 +132,6 @@ def test_a_glidein_on_two_slurm_nodes_offers_what_it_was_granted(grid, make_clus
     until(lambda: not cluster.batch.run("squeue", "-h").stdout)
 
 
-def test_a_site_with_no_python_says_so(grid, make_cluster):
-    cluster = make_cluster("fork")
-    for name in ("python", "python3", *(f"python3.{minor}" for minor in range(9, 20))):
-        (cluster.sshd.bin / name).symlink_to("/bin/false")
-    grid.add_site("bare", cluster)
-    assert "bare has no Python 3.9" in grid("glidein", "start", "bare", code=2).stderr
-    assert grid.client.glideins()["glideins"] == []
-
-
 def test_a_node_with_no_place_for_sandboxes_says_so(grid):
     place = "/dev/null/scratch"
     grid.write("join.json", f'{{"scratch": "{place}"}}')

@@ -1,8 +1,14 @@
 """The shape that every batch system in the tests has."""
 
+import socket
 import subprocess
 
-from .machine import SYSTEM_PATH, System, account, as_user
+from .machine import ROOT, SYSTEM_PATH, Missing, System, account, as_user, wait_until
+
+
+def require_namespaces(system):
+    if not ROOT or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
+        raise Missing(f"{system} needs a network namespace: run the tests as root, with CAP_SYS_ADMIN")
 
 
 class Batch(System):
@@ -23,6 +29,17 @@ class Batch(System):
         super().__init__()
         self.environment = {}
         self.programs = {}
+
+    def make_namespace(self):
+        """From now on its commands, and its site's sessions, have a network with only a loopback."""
+        holder = self.spawn("namespace", ["unshare", "--net", "sh", "-ec", "echo made; exec sleep infinity"])
+        wait_until(lambda: "made" in (self.folder / "namespace.log").read_text(), "a network namespace")
+        self.enter = ("nsenter", f"--net=/proc/{holder.pid}/ns/net")
+        self.run("ip", "link", "set", "lo", "up")
+        # The machine's name may stand for an address that the namespace lacks, and with only 127.0.0.1,
+        # Slurm's look-ups find nothing.
+        own = socket.gethostbyname(socket.gethostname().split(".")[0])
+        self.run("ip", "address", "add", "192.0.2.1" if own.startswith("127.") else own, "dev", "lo")
 
     def run(self, program, *arguments, check=True, user=False, **options):
         """Run a command as the administrator or, with `user`, as the test account."""

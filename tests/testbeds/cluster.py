@@ -14,12 +14,12 @@ class Cluster:
     Further arguments go to `Sshd`.
     """
 
-    def __init__(self, batch=None, *, sshd_config="", environment=None, shell=None):
+    def __init__(self, batch=None, *, sshd_config="", environment=None, shell=None, without=()):
         self.batch = batch
         self.dialect = batch.dialect if batch else "fork"
         self.real = batch.real if batch else True
         self.sshd = None
-        self._sshd_options = {"config": sshd_config, "shell": shell}
+        self._sshd_options = {"config": sshd_config, "shell": shell, "without": without}
         self._environment = environment or {}
         self._running = contextlib.ExitStack()
 

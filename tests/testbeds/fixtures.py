@@ -33,13 +33,13 @@ def _skip_if_missing():
         pytest.skip(str(missing))
 
 
-def _cluster(system="slurm", *, sshd_config="", environment=None, shell=None, **options):
+def _cluster(system="slurm", *, sshd_config="", environment=None, shell=None, without=(), **options):
     batch = BATCH_SYSTEMS[system](**options)
-    return Cluster(batch, sshd_config=sshd_config, environment=environment, shell=shell)
+    return Cluster(batch, sshd_config=sshd_config, environment=environment, shell=shell, without=without)
 
 
-def _shared(system):
-    with _skip_if_missing(), _cluster(system) as cluster:
+def _shared(system, **options):
+    with _skip_if_missing(), _cluster(system, **options) as cluster:
         yield cluster
 
 
@@ -56,6 +56,12 @@ def _factory(build):
 @pytest.fixture(scope="session")
 def slurm():
     yield from _shared("slurm")
+
+
+@pytest.fixture(scope="module")
+def offline_slurm():
+    """It has no route out, and no Python on its PATH."""
+    yield from _shared("slurm", cpus=4, offline=True, without=("python*",))
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import socket
 import subprocess
 from pathlib import Path
 
-from .batch import Batch
-from .machine import ROOT, Missing, find_program, make_folder, wait_until, write_file
+from .batch import Batch, require_namespaces
+from .machine import find_program, make_folder, wait_until, write_file
 
 COMMANDS = ("qacct", "qalter", "qconf", "qdel", "qhold", "qhost", "qmod", "qrls", "qstat", "qsub")
 DAEMONS = ("sge_qmaster", "sge_execd")
@@ -36,8 +36,7 @@ class GridEngine(Batch):
         # The commands on PATH are wrappers, which run a compiler and twenty more programs on each call.
         self._daemons = {name: find_program(str(LIB / name), "Grid Engine") for name in DAEMONS}
         programs = {name: find_program(str(LIB / name), "Grid Engine") for name in COMMANDS}
-        if not ROOT or subprocess.run(["unshare", "--net", "true"], capture_output=True).returncode:
-            raise Missing("Grid Engine needs a network namespace: run the tests as root, with CAP_SYS_ADMIN")
+        require_namespaces("Grid Engine")
         super().__init__()
         self.programs = programs
         self.host = socket.gethostname().split(".")[0]
@@ -52,14 +51,7 @@ class GridEngine(Batch):
         self._controller = None
 
     def start(self):
-        holder = self.spawn("namespace", ["unshare", "--net", "sh", "-ec", "echo made; exec sleep infinity"])
-        wait_until(lambda: "made" in (self.folder / "namespace.log").read_text(), "a network namespace")
-        self.enter = ("nsenter", f"--net=/proc/{holder.pid}/ns/net")
-        self.run("ip", "link", "set", "lo", "up")
-        # The machine's name may stand for an address that the namespace lacks.
-        address = socket.gethostbyname(self.host)
-        if not address.startswith("127."):
-            self.run("ip", "address", "add", address, "dev", "lo")
+        self.make_namespace()
         self._create_cell()
         self.start_controller()
         self._create_queue()

@@ -9,7 +9,7 @@ import time
 
 from tests.processes import folder_of
 
-from .batch import Batch
+from .batch import Batch, require_namespaces
 from .machine import PREFIX, Missing, find_program, make_folder, wait_until, write_file
 
 COMMANDS = ("sacct", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
@@ -21,18 +21,29 @@ class Slurm(Batch):
     """Nodes `node1`... with `cpus` each. `config` holds slurm.conf lines, which override the defaults.
 
     `node_config` adds to each node's line in turn, and `files` go beside slurm.conf. It is Debian 12's Slurm,
-    or with `newer` Debian 13's.
+    or with `newer` Debian 13's. With `offline`, it has a network namespace with no route out.
     """
 
     dialect = "slurm"
     queue = "main"
 
     def __init__(
-        self, config="", *, cpus=16, min_job_age=300, nodes=1, node_config=(), files=(), newer=False
+        self,
+        config="",
+        *,
+        cpus=16,
+        min_job_age=300,
+        nodes=1,
+        node_config=(),
+        files=(),
+        newer=False,
+        offline=False,
     ):
         self._daemons = {name: find_program(name, "Slurm") for name in ("munged", "slurmctld", "slurmd")}
         programs = {name: find_program(name, "Slurm") for name in COMMANDS}
-        self._node_prefix = []
+        self._node_prefix, self._offline = [], offline
+        if offline:
+            require_namespaces("Slurm with no network")
         if newer:
             programs = {name: find_program(str(NEWER / "bin" / name), "Slurm 24.11") for name in COMMANDS}
             if subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
@@ -96,6 +107,8 @@ class Slurm(Batch):
         write_file(folder / "slurm.conf", "\n".join([*lines, config, ""]))
 
     def start(self):
+        if self._offline:
+            self.make_namespace()
         key = write_file(self.folder / "munge.key", os.urandom(128).hex(), 0o600)
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("pid", "seed")]
         munge = self.folder / "munge.socket"
@@ -106,14 +119,14 @@ class Slurm(Batch):
         self.start_controller()
         for node in self.nodes:
             make_folder(self.folder / f"spool-{node}")
-            self.spawn(
-                node, [*self._node_prefix, self._daemons["slurmd"], "-D", "-N", node], self.environment
-            )
+            command = [*self.enter, *self._node_prefix, self._daemons["slurmd"], "-D", "-N", node]
+            self.spawn(node, command, self.environment)
         wait_until(lambda: self.run("sinfo", "-h", "-o", "%t").stdout.split() == ["idle"], "idle Slurm nodes")
 
     def start_controller(self):
         if self._controller is None:
-            self._controller = self.spawn("slurmctld", [self._daemons["slurmctld"], "-D"], self.environment)
+            command = [*self.enter, self._daemons["slurmctld"], "-D"]
+            self._controller = self.spawn("slurmctld", command, self.environment)
             wait_until(lambda: "is UP" in self.run("scontrol", "ping", check=False).stdout, "slurmctld")
             self._roll_called = time.monotonic()
 

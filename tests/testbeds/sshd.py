@@ -36,11 +36,11 @@ BATCH_TOOLS = """
 
 
 @functools.cache
-def ordinary_programs():
+def ordinary_programs(*without):
     """A folder of this machine's programs less its batch tools, so that a site shows only its own."""
     folder = make_folder(Path(tempfile.mkdtemp(prefix="grid-path-", dir="/tmp")))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)
-    hidden = re.compile("|".join(map(fnmatch.translate, BATCH_TOOLS)))
+    hidden = re.compile("|".join(map(fnmatch.translate, [*BATCH_TOOLS, *without])))
     programs = {path.name: path for source in ("/bin", "/usr/bin") for path in Path(source).iterdir()}
     for name, path in programs.items():
         if not hidden.match(name):
@@ -53,10 +53,11 @@ class Sshd(System):
 
     `config` holds sshd_config lines, which override the defaults. `shell` names another login shell.
     `enter` is a command prefix that puts sessions in a network namespace, while the port stays outside it.
+    `without` has patterns for programs that are not on PATH.
     With "UsePAM yes", the server has a PAM stack of its own, which accepts each `issue_code()` once.
     """
 
-    def __init__(self, config="", environment=None, *, shell=None, enter=()):
+    def __init__(self, config="", environment=None, *, shell=None, enter=(), without=()):
         self._program = find_program("sshd", "The OpenSSH server")
         self._pam = "UsePAM yes" in config
         if self._pam and subprocess.run(["unshare", "--mount", "true"], capture_output=True).returncode:
@@ -74,7 +75,7 @@ class Sshd(System):
         self.workdir = make_folder(self.folder / "work", self.account)
         self.environment = {
             "HOME": str(self.home),
-            "PATH": f"{self.bin}:{ordinary_programs()}",
+            "PATH": f"{self.bin}:{ordinary_programs(*without)}",
             **self.marker,
             **(environment or {}),
         }

@@ -115,6 +115,12 @@ def test_what_follows_an_exit(result, attributes, state):
     assert effects[0].data == {"site": "north", "again": state in ("idle", "held"), **result}
 
 
+def test_software_comes_before_urls():
+    both = {"SoftwareFile": "a", "TransferInput": "s3://a/b"}
+    events = (ASSIGN, e.Provided("t", {"file": "a"}), e.Staged("t", []))
+    assert [names(after(*events[:n], **both)[1]) for n in (1, 2, 3)] == ["Provide", "Stage", "Submit"]
+
+
 def test_a_job_that_keeps_vanishing_is_held():
     round = (*WAITS, gone(Cause.VANISHED))
     assert after(*round * failures.MAX_FAULTS)[0].state == "idle"
@@ -164,6 +170,7 @@ def any_event(dice, job):
             e.Gone(tag, **started, cause=Cause.LOST, **dice.choice([{"notes": {}}, {"unsaved": "no room"}])),
             dice.choice([e.Collected(tag), e.Collected(tag), e.StagedOut(tag)]),
             e.Staged(tag, []) if "TransferInput" in job.ad else e.Collected(tag),
+            *[e.Provided(tag, {"file": "a"})] * 3 * ("SoftwareFile" in job.ad),
             e.NotCollected(tag, "why", dice.choice(["", "out.dat"]), dice.random() < 0.5),
         ]
     )
@@ -186,6 +193,9 @@ def check(before, event, job, effects):
     if "TransferInput" in job.ad:
         staged = before.attempt and attempt and before.attempt.staged is None and attempt.staged is not None
         assert (ordered(e.Stage), ordered(e.Submit)) == (begun, [attempt.tag] if staged else [])
+    elif "SoftwareFile" in job.ad:
+        provided = before.attempt and attempt and not before.attempt.software and attempt.software
+        assert (ordered(e.Provide), ordered(e.Submit)) == (begun, [attempt.tag] if provided else [])
     elif "Routed" in job.ad:
         translated = before.attempt and attempt and before.attempt.routing["translate"]
         translated = translated and not attempt.routing["translate"]
@@ -211,7 +221,8 @@ def check(before, event, job, effects):
 def test_no_sequence_of_events_breaks_an_invariant():
     taken = set()
     jobs = [{}, {"OnExitRemove": False}, {"OnExitHold": True}, {"TransferInput": "s3://a/b"}, {"Routed": 1}]
-    for seed in range(190):
+    jobs.append({"SoftwareFile": "a"})
+    for seed in range(230):
         dice, kinds = random.Random(seed), []
         job, _ = after(**dice.choice(jobs))
         for _ in range(100):
