@@ -15,6 +15,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from glidein.container import RUNTIMES
 from glidein.system import GPU_QUERY, distribution, glibc, gpu_properties
 
 _CPU_VARIABLES = ("SLURM_CPUS_ON_NODE", "NCPUS", "PBS_NUM_PPN")
@@ -62,6 +63,7 @@ class Allocation:
             "PythonVersion": ".".join(platform.python_version_tuple()[:2]),
             "Python": sys.executable,
             "HasFileTransfer": True,
+            **dict.fromkeys(("HasSingularity", "HasContainer"), any(map(shutil.which, RUNTIMES))),
             "Cpus": self.cpus,
             "Memory": self.memory,
             "Disk": self.disk,

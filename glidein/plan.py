@@ -26,7 +26,8 @@ from collections.abc import Iterator, Mapping
 from shlex import quote
 from typing import Any, TypedDict, cast
 
-from glidein import batchscript, jobvariables, software
+from glidein import batchscript, container, jobvariables, software
+from glidein.container import Container
 from glidein.status import Cause
 
 FETCH_FOLDER = ".grid-fetch"
@@ -78,6 +79,7 @@ class _Required(TypedDict):
     setup: str | None
     """Shell text for a login shell, which then starts the program."""
     image: str | None
+    """A path or a URI of the container in which the program runs."""
 
 
 class Launch(_Required, total=False):
@@ -92,6 +94,7 @@ class Launch(_Required, total=False):
     name: str
     """The job's, for a scheduler's variables."""
     script: batchscript.ScriptLaunch
+    container: Container
     default_env: dict[str, str]
     """Variables that `setup` and `env` may override."""
     credentials: dict[str, str]
@@ -153,9 +156,9 @@ def steps(launch: Launch) -> list[str]:
     wanted = {
         "fetch": launch.get("fetches") or ("script" in launch and launch["script"]["renames"]),
         "software": "software" in launch,
-        "prepare": _places_inputs(launch) or "hooks" in launch or "start_by" in launch,
+        "prepare": _places_inputs(launch) or "hooks" in launch or "start_by" in launch or launch["image"],
         "start": True,
-        "finish": launch.get("wrapper") or "hooks" in launch,
+        "finish": launch.get("wrapper") or "hooks" in launch or launch["image"],
     }
     return [step for step, needed in wanted.items() if needed]
 
@@ -164,6 +167,8 @@ def start_failure(step: str, code: float | None, log: str) -> tuple[Cause, str]:
     """Why the program never ran, from the step that failed, its exit code and the end of the log."""
     if step == "fetch":
         return Cause.NOT_FETCHED, log
+    if step == "prepare" and code == container.NO_IMAGE:
+        return Cause.REFUSED, log
     if step == "sharing":
         return Cause.INPUT_ALTERED, log
     if step == "software":
@@ -179,6 +184,7 @@ def script(launch: Launch, stdout: str, stderr: str) -> str:
     """`stdout` and `stderr` are what follows `>` in the redirections that capture those streams.
 
     For hooks, the runner first defines `gm_python` and `gm_library`, the place from which this package loads.
+    For a container it defines `gm_images`, the folder of the images that are pulled.
     """
     bodies = {"fetch": _fetch, "prepare": _prepare, "finish": _finish}
     cases = {step: bodies[step](launch) for step in steps(launch) if step in bodies}
@@ -213,8 +219,9 @@ def command(launch: Launch) -> Iterator[str]:
         yield 'export _CONDOR_WRAPPER_ERROR_FILE="$gm_run/refused"'
         words += [_from_home(wrapper[0]), shlex.join(wrapper[1:])]
     if launch["image"]:
-        yield 'mkdir -p "$gm_run/container"'
-        words += _container(launch, launch["image"])
+        how = launch.get("container", {})
+        yield from container.start(launch["image"], how, launch["env"], launch["request"].get("gpus", 0))
+        words += container.words(how, bool(launch["directory"]), launch.get("credentials", ()))
     if "script" in launch and launch["script"]["interpreter"]:
         words.append(quote(launch["script"]["interpreter"]))
     yield f'set -- {" ".join(words)} "$gm_program" {shlex.join(launch["argv"])}'
@@ -283,6 +290,8 @@ def _prepare(launch: Launch) -> Iterator[str]:
     if "start_by" in launch:
         yield f'[ "$(date +%s)" -le {launch["start_by"]:d} ] || gm_fail "it has missed its deferral_window"'
     yield _enter(launch)
+    if launch["image"]:
+        yield from container.prepare(launch["image"])
     if _places_inputs(launch):
         program = launch["program"] if launch["program_is_input"] else launch["tag"]
         yield f"gm_draft=./.grid-{launch['tag']} gm_program={quote(program)}"
@@ -319,6 +328,7 @@ def _start(launch: Launch, stdout: str, stderr: str) -> Iterator[str]:
 
 
 def _finish(launch: Launch) -> Iterator[str]:
+    yield from container.finish() if launch["image"] else ()
     if wrapper := launch.get("wrapper"):  # one that wrote to its error file never started the program
         yield '[ ! -s "$gm_run/refused" ] || { rm -f "$gm_run/started"'
         yield f"printf 'the job wrapper %s failed: ' {quote(wrapper[0])}"
@@ -334,18 +344,6 @@ def _hook_function(launch: Launch) -> Iterator[str]:
     yield f"printf %s {quote(json.dumps(launch))} |"
     yield f'"$gm_python" -I -c {quote(_RUN_HOOKS)} "$gm_library" "$gm_run" "$gm_work" "$@"'
     yield "}"
-
-
-def _container(launch: Launch, image: str) -> list[str]:
-    """Of the node's files it sees only its own. Home and /tmp, where other jobs' are, are empty folders."""
-    folders = ['"$gm_work"', *['"$PWD"'] * bool(launch["directory"])]
-    folders += [f'"${{{variable}%/*}}"' for variable in launch.get("credentials", ())]
-    return [
-        '"$(command -v apptainer || command -v singularity || echo apptainer)" --silent exec',
-        '--contain --workdir "$gm_run/container" --bind /dev --pwd "$PWD"',
-        *(f"--bind {folder}" for folder in folders),
-        quote(image),
-    ]
 
 
 def _enter(launch: Launch) -> str:

@@ -61,10 +61,12 @@ class Startd:
         owner = dict(join.get("policy", {}))
         hooks = json.loads(owner.pop("GridHooks", "{}"))
         self._machine = Machine(allocation, Policy(allocation.describe(), owner), scratch, watchdog)
+        kept = f"{folder}/kept" if folder else join.get("kept")
+        self._images = kept and f"{os.path.dirname(kept)}/images"
         self._outbox = Outbox(
             self._name,
             f"{folder}/pool/{join['glidein']}/results" if folder else join.get("results"),
-            f"{folder}/kept" if folder else join.get("kept"),
+            kept,
             at_site=folder is not None,
         )
         self._outbox.has_work = lambda: bool(self._machine.waiting)
@@ -236,7 +238,7 @@ class Startd:
             self._machine.start_waiting()
 
     def _on_run(self, message: messages.Run, _: bytes) -> None:
-        self._outbox.expect(starter := Starter(message, self._machine.scratch))
+        self._outbox.expect(starter := Starter(message, self._machine.scratch, self._images))
         if time.time() > self._renewed + message.get("lease", math.inf) / 2:  # an idle startd seldom pings
             starter.unconfirmed = time.time()
             self._ping()

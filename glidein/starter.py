@@ -58,7 +58,8 @@ class CannotStart(Exception):
 class Starter:
     """Runs one attempt. Its streams, credentials and checkpoints are outside the sandbox, as SANDBOX.NAME."""
 
-    def __init__(self, order: Run, scratch: str) -> None:
+    def __init__(self, order: Run, scratch: str, images: str | None = None) -> None:
+        """`images` is the site's folder for those that are pulled, if it has one."""
         self.order = order
         self.launch = order["launch"]
         self.tag = self.launch["tag"]
@@ -70,6 +71,7 @@ class Starter:
         self.entries = [key for recipe in recipes for key in packs.entries_of(recipe)]
         self.ad = classads.ClassAd.from_json(order.get("ad", {}))
         self.rank = 0.0
+        self._images = images or f"{scratch}/images"
         self.work = f"{scratch}/{self.tag}"
         self.directory = plan.directory(self.launch, self.work)
         self.gpus: list[str] = []
@@ -277,6 +279,7 @@ class Starter:
         os.mkdir(run := self.beside("run"), 0o700)
         self.make_early()
         text = f"gm_python={quote(sys.executable)} gm_library={quote(_LIBRARY)}\n"
+        text += f"gm_images={quote(self._images)}\n"
         text += plan.script(self.launch, *(f">{quote(self.work)}.{name}" for name in ("stdout", "stderr")))
         with open(f"{run}/script", "wb") as file:
             file.write(os.fsencode(text))

@@ -128,6 +128,12 @@ ATTRIBUTES = (
     Row(ARRAY_INDEX, remote=NUMBER),
     Row(SOFTWARE, "software", "unquoted", rule="software", literal=str),
     Row("HookKeyword", remote=TEXT, permission="hooks"),
+    # Its container
+    Row("ContainerImage", "container_image", "unquoted", PATHS, READ, rule="container", editable=False),
+    Row("", "docker_image", "unquoted", rule="container"),
+    Row("TransferContainer", "transfer_container", "boolean", FLAG, rule="container", editable=False),
+    Row("ContainerTargetDir", "container_target_dir", "unquoted", TEXT, rule="container"),
+    Row("DockerOverrideEntrypoint", "docker_override_entrypoint", "boolean", FLAG, rule="container"),
     # What it needs
     Row("RequestCpus", "request_cpus", "amount", AMOUNT, default=1),
     Row("RequestMemory", "request_memory", "mebibytes", AMOUNT),

@@ -83,6 +83,8 @@ def job_file(
         files = [] if saves["files"] is None and launch["directory"] else saves["files"]
         lines.append(f"gm_saves={'evicted' if saves['on_evict'] else 'asked'}")
         lines.append(f'gm_checkpoint() {{ "$1" {outputs_words(files)}; }}')
+    if launch["image"]:
+        lines.append('gm_images="${2%/attempts/*}"/images')
     if "hooks" in launch:
         python = launch.get("python", "python3")
         lines.append(f"gm_python={'~/' + quote(python[2:]) if python.startswith('~/') else quote(python)}")

@@ -10,6 +10,7 @@
 #   submissions/NAME/           the batch script, the wrapper, the receipt and the scheduler's logs
 #   store/KEY-SIZE-CRC          a pack of small inputs, or one large one (see files/store.py)
 #   shared/                     the copies of large files that running jobs share (see runner/sharing.sh)
+#   images/KEY/                 container images that jobs have pulled (see glidein/container.py)
 #   credentials/NAME.d/NAME     a delegated proxy or a token, in a folder that a container can be given
 #   inbox/TAG,STATE             a hint that a state file has changed
 #   gate/EPOCH/                 the only place from which tickets can enter attempts/
@@ -245,6 +246,19 @@ gm_download() {
     echo $!
 }
 
+# Remove the images that no job has used for MINUTES. Nothing here says which a glide-in's jobs use, so all stay
+# while any attempt waits or runs.
+gm_drop_images() {
+    for state in attempts/*/ticket attempts/*/claim,*; do
+        case $state in *,ended=*) ;; *) [ ! -e "$state" ] || return 0 ;; esac
+    done
+    for image in images/*/; do
+        [ -z "$(find "$image/lock" -mmin -3 2>/dev/null)" ] || continue
+        find "$image" -maxdepth 1 -type f -mmin "+$1" -exec rm -f {} + 2>/dev/null
+        ls "$image"*.sif >/dev/null 2>&1 || gm_remove "$image"
+    done
+}
+
 # Mark the entries that standard input names as used. Then list what the attempts need, the entries from the
 # most lately used on, those unused for more than MINUTES, and all else that a sweep may remove.
 gm_inventory() {
@@ -252,6 +266,7 @@ gm_inventory() {
     minutes=$1
     cd attempts && set -- * && cd .. || return
     gm_headers "$@" | sed 's/^/needs /'
+    [ ! -d images ] || gm_drop_images "$minutes"
     # shellcheck disable=SC2012
     ls -t store | sed 's/^/entry /'
     find store -type f -mmin "+$minutes" | sed 's/^store./old /'

@@ -12,6 +12,7 @@ from backends.dialects.process import Processes
 from backends.shell.connection import SiteConnection
 from backends.shell.requests import ShellProfile
 from gahp.server import Failure
+from glidein.container import RUNTIMES
 from glidein.status import summary
 from glidein.system import distribution, glibc
 
@@ -27,6 +28,7 @@ echo "system $(uname -sm)"
 echo "node $(uname -n)"
 echo "user $(id -un)"
 getconf GNU_LIBC_VERSION 2>/dev/null
+for tool in {" ".join(RUNTIMES)}; do ! command -v $tool >/dev/null || echo "runs containers"; done
 cat /etc/os-release 2>/dev/null; echo
 for python; do
     case $python in "~/"*) python=$HOME/${{python#??}} ;; esac
@@ -62,6 +64,7 @@ async def describe_machine(connection: SiteConnection, dialect: Dialect, named: 
         raise Failure(f"the host lacks the programs {', '.join(lacking)}")
     facts: dict[str, Any] = {"BatchSystem": dialect.name, "HasFileTransfer": True, **distribution(text)}
     facts |= glibc(text)
+    facts["HasSingularity"] = facts["HasContainer"] = "runs containers" in text.splitlines()
     if dialect.name == Processes.name and (node := re.search(r"^node ([\w.-]+)$", text, re.M | re.A)):
         facts["Machine"] = node[1]
     if user := re.search(r"^user (\w[\w.@-]*)$", text, re.M | re.A):

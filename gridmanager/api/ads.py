@@ -42,7 +42,7 @@ async def template(
 @routes.add("POST /v1/ads/files", record(files=list[str]), remote=True)
 async def needed_files(request: web.Request, *, ad: AD | None = None) -> Json:
     """The files that a job needs in its spool."""
-    spellings = {name.lower(): name for name in (*paths.READ, "TransferExecutable", "TransferIn", "Iwd")}
+    spellings = {name.lower(): name for name in (*paths.READ, *paths.SENT_IF.values(), "Iwd")}
     ad = {spellings.get(name.lower(), name): value for name, value in (ad or {}).items()}
     home = ad["Iwd"] if isinstance(ad.get("Iwd"), str) else ""
     files = (posixpath.normpath(posixpath.join(home, path)) for path in paths.inputs(ad))

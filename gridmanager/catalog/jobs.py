@@ -37,7 +37,7 @@ _TO_RUN_AGAIN = frozenset(
     TransferIn TransferOut TransferErr TransferInput TransferInputRemaps TransferPlugins PreserveRelativePaths
     TransferOutput TransferOutputRemaps OutputDestination CatalogStore x509userproxy ScitokensFile
     RequestCpus RequestMemory RequestDisk RequestGPUs RequireGPUs GridCustomRequests MinHosts Requirements
-    GridSite OutputDirectory
+    GridSite OutputDirectory ProjectDir OpenMode TransferContainer ContainerTargetDir DockerOverrideEntrypoint
     BatchQueue BatchProject BatchRuntime BatchExtraSubmitArgs TokenServers""".lower().split()
 )
 """The attributes that are kept with a derived file, so that `grid data remake` can repeat its job."""

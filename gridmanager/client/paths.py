@@ -17,7 +17,7 @@ ELSEWHERE = "_elsewhere"
 """In a spool it stands for the root, for the files that are outside the folder that the spool stands for."""
 
 _REMAP_TOKEN = re.compile(r"\\[;=\\]|[^;=\\]+|.")
-_SENT_IF = {"Cmd": "TransferExecutable", "In": "TransferIn"}
+SENT_IF = {"Cmd": "TransferExecutable", "In": "TransferIn", "ContainerImage": "TransferContainer"}
 
 
 def split_list(text: str) -> list[str]:
@@ -83,7 +83,7 @@ def with_paths(name: str, text: str, change: Callable[[str], str]) -> str:
 
 def is_here(name: str, ad: Mapping[str, Any]) -> bool:
     """Whether the attribute names files on the submitting side, rather than at the site."""
-    return isinstance(ad.get(name), str) and ad.get(_SENT_IF.get(name, "")) is not False
+    return isinstance(ad.get(name), str) and ad.get(SENT_IF.get(name, "")) is not False
 
 
 def inputs(ad: Mapping[str, Any]) -> Iterator[str]:

@@ -15,9 +15,7 @@ from gridmanager.client.paths import ELSEWHERE
 from gridmanager.client.transaction import Transaction
 from gridmanager.errors import UserError
 
-_MOVED = frozenset(
-    {"Iwd", "ProjectDir", "OpenMode", "TransferExecutable", "TransferIn", *paths.READ, *paths.WRITTEN}
-)
+_MOVED = frozenset({"Iwd", "ProjectDir", "OpenMode", *paths.SENT_IF.values(), *paths.READ, *paths.WRITTEN})
 _LEFT_OUT = ("JobSubmitFile", SOFTWARE_VARIABLES, "GridSite")
 
 

@@ -37,6 +37,8 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "HoldReasonCode": (15,),
     "ShouldTransferFiles": ("YES", "IF_NEEDED"),
 }
+_MAYBE_AT_SITE = ("Cmd", "ContainerImage")
+"""Another attribute says whether these are files in the spool, so neither can be edited."""
 _LOCATIONS = ("DataSource", "DataDestination", "DataFallbacks", "OutputDestination")
 _URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]*://[^/]")
 
@@ -106,7 +108,7 @@ class Authorisation:
             raise ValueError(f"must be one of {', '.join(map(str, _CHOICES[name]))}")
         if name == "GridSite" or (name == "JobUniverse" and value in Universe.BESIDE_THE_MANAGER):
             self.check_site(value if name == "GridSite" else LOCAL)
-        if kind is ValueKind.PATHS and name != "Cmd":
+        if kind is ValueKind.PATHS and name not in _MAYBE_AT_SITE:
             for path in paths.paths_in(name, value) if name not in ("Iwd", "ProjectDir") else [value]:
                 self._check_path(name, path)
         if name in _LOCATIONS:
@@ -161,8 +163,8 @@ class Authorisation:
     def _check_together(self, whole: Mapping[str, Any]) -> None:
         if not self._folder:
             return
-        if paths.is_here("Cmd", whole):
-            self._check_path("Cmd", whole["Cmd"])
+        for name in (name for name in _MAYBE_AT_SITE if paths.is_here(name, whole)):
+            self._check_path(name, whole[name])
         for name in paths.READ if whole.get("JobStatus") != 5 else ():
             if (
                 paths.is_here(name, whole)

@@ -11,9 +11,11 @@ from classads import UNDEFINED
 from classads.arguments import split_arguments, split_environment
 from gahp.dialects import without_job_variables
 from gahp.projects import is_project, project_source
+from glidein.container import is_sent
 from glidein.plan import CHECKPOINT, FETCH_FOLDER, Input, Launch, thread_counts
 from gridmanager.attributes import ENVIRONMENT_FILE, Universe
 from gridmanager.client.paths import sandbox_name, split_list
+from gridmanager.jobs import container
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import LOCAL, SNAPSHOT, SNAPSHOTS, Job
 from gridmanager.jobs.lists import split_input_remaps
@@ -82,6 +84,8 @@ def inputs_of(job: Job) -> list[Input]:
         inputs.append(Input(source=project_source(project.folder, project.is_spooled), name="."))
     keep_paths, paths = job.flag("PreserveRelativePaths"), split_list(job.text("TransferInput"))
     inputs += [_input(job, path, names, keep_paths) for path in paths if not is_url(path)]
+    if image := container.sent_image(job):
+        inputs.append(Input(source=os.path.join(job.text("Iwd"), image), name=container.sandbox_name(image)))
     for item in inputs if (snapshot := job.text(SNAPSHOT)) else ():
         item["root"] = f"{SNAPSHOTS}/{snapshot}"
     return inputs
@@ -158,6 +162,7 @@ def checkpointing(job: Job) -> dict[str, Any] | None:
 def private_names(job: Job) -> list[str]:
     """What its submit file names in the sandbox. It has its own copy of these, however large they are."""
     inputs = [item["name"] for item in inputs_of(job) if not is_project(item["source"])]
+    inputs = [name for name in inputs if not is_sent(name)]
     saved = (checkpointing(job) or {}).get("files")
     return [*inputs, *(declared_outputs(job) or ()), *(saved or ()), CHECKPOINT]
 

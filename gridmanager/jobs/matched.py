@@ -14,6 +14,7 @@ _REMOTE_REFERENCE = re.compile(rf"\$\$\({_NAME}\)")
 """With no expression. Some of a remote user's text is never screened, such as the names of their outputs."""
 _OWN_FILES = {"in", "out", "err", "iwd", "transferinput", "transferoutputremaps", "outputdirectory"}
 """These name files on this computer, which a startd must not be able to choose by what it advertises."""
+_SENT_IF = {"cmd": "TransferExecutable", "containerimage": "TransferContainer"}
 _LEADS_ELSEWHERE = re.compile(r"[/,;=\0]|^\s*(~|\.+\s*$)")
 
 
@@ -44,7 +45,7 @@ def substitutions(job: Job, target: classads.ClassAd) -> dict[str, Any]:
         return found
 
     def filled(name: str, text: str) -> str:
-        sent = name.lower() == "cmd" and job.ad.evaluate("TransferExecutable") is not False
+        sent = name.lower() in _SENT_IF and job.ad.evaluate(_SENT_IF[name.lower()]) is not False
         pattern = _REMOTE_REFERENCE if job.cluster.remote_user else _REFERENCE
         end = text.rfind(")") + 1  # beyond it, each `$$(` would be followed to the end in vain
         return (

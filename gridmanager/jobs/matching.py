@@ -7,10 +7,10 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from classads import ClassAd, Expr
 from gridmanager.attributes import CUSTOM_REQUESTS, SOFTWARE
-from gridmanager.jobs import software
+from gridmanager.jobs import container, software
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job
 
-ATTRIBUTES = ("RequireGPUs", SOFTWARE, CUSTOM_REQUESTS)
+ATTRIBUTES = ("RequireGPUs", SOFTWARE, container.IMAGE, CUSTOM_REQUESTS)
 """What is read of a job here, beside its requirements and sizes."""
 ANY_NODE = "*"
 """Stands for a node that the job does not name."""
@@ -75,13 +75,13 @@ def welcomes(ad: ClassAd, job: Job) -> bool:
 
 
 def is_particular(job: Job) -> bool:
-    """Whether it needs resources that `shortfalls` looks for."""
+    """Whether it needs custom resources, or a kind of GPU."""
     return bool(custom_requests(job)) or _gpu_condition(job) is not None
 
 
 def shortfalls(job: Job, ad: ClassAd) -> Iterator[str]:
-    """In words, the custom resources and the kind of GPU that the job needs and the ad lacks."""
-    yield from filter(None, [software.obstacle(job, ad)])
+    """In words, the custom resources, the kind of GPU and the runtime that it needs and the ad lacks."""
+    yield from filter(None, [software.obstacle(job, ad), container.obstacle(job, ad)])
     for name, asked in custom_requests(job).items():
         if asked > (there := _amount(ad, name)):
             known = f"there are {there:g}" if name in ad else f"no attribute {name} says that there are any"

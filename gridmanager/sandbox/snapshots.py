@@ -28,6 +28,8 @@ _SOURCES = frozenset(
         "iwd",
         "projectdir",
         "softwarefile",
+        "containerimage",
+        "transfercontainer",
         "in",
         "transferinput",
         "transferexecutable",

@@ -200,7 +200,7 @@ class Broker:
             pinned = self._sites.find(name)
             if pinned is None or pinned in lacking or not self._sites.permits(job, name):
                 return []
-            if not pinned.facts and (matching.clauses(job) or matching.is_particular(job)):
+            if not pinned.facts and (matching.clauses(job) or any(matching.shortfalls(job, pinned.ad))):
                 if not self._places.withholds(job, name):
                     pinned.want()
                 return []

@@ -169,7 +169,7 @@ class Driver:
                 raise ValueError(f"it has no hooks for the HookKeyword {keywords.wanted(job.ad)}")
             launch["python"] = self.config.python or self.facts.get("Python", "python3")
         if job.id.is_glidein:
-            launch["image"], launch["default_env"] = None, {}  # each of its jobs has its own
+            launch["default_env"] = {}  # each of its jobs has its own
         if saves := checkpointing(job):
             saved = Checkpoints(self.context.store).as_input(job.id, CHECKPOINT)
             launch["checkpoint"], launch["inputs"] = saves, [*launch["inputs"], *filter(None, [saved])]

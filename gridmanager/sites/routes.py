@@ -11,7 +11,7 @@ from glidein.plan import Launch
 from gridmanager.attributes import MODULES
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
-from gridmanager.jobs import kept, keywords, software
+from gridmanager.jobs import container, kept, keywords, software
 from gridmanager.jobs.job import Attributes, Job
 from gridmanager.jobs.launch import launch_for, private_names
 from gridmanager.jobs.project import ProjectLayout
@@ -40,11 +40,11 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
             setup.append(":")
     request["options"] = [*(option for route in applied for option in route.options), *request["options"]]
     launch["setup"] = "\n".join(setup) or None
-    launch["image"] = next((route.image for route in reversed(applied) if route.image), None)
     if not job.id.is_glidein:  # the rest is for the jobs that a glide-in runs, and not for itself
         if launch["outputs"] is None and kept.has_budget(job):
             launch["budget"] = (max(config.output_size, 1), config.output_files)
-        if ProjectLayout.of(job):
+        container.add_to(launch, job, next((route.image for route in reversed(applied) if route.image), None))
+        if ProjectLayout.of(job) or container.sent_image(job):
             launch["sharing"] = {"above": config.share_above, "private": private_names(job)}
         if config.wrapper:
             launch["wrapper"] = config.wrapper

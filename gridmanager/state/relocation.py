@@ -151,6 +151,8 @@ def _at_site(job: Job) -> Attributes:
     names = {*_READ_AT_SITE, *(name.lower() for name in ("In", "Out", "Err") if not transfers(job, name))}
     if not (transfers(job) and job.flag("TransferExecutable", True)):
         names.add("cmd")
+    if not job.flag("TransferContainer", True):
+        names.add("containerimage")
     if not transfers(job):
         names.add("iwd")
     return {

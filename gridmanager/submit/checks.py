@@ -100,6 +100,7 @@ class FileChecks:
             (self._destinations, _WRITTEN),
             (self._output_directory, ("Iwd", "OutputDirectory")),
             (self._program, ("Cmd", "TransferExecutable")),
+            (self._image, ("ContainerImage", "TransferContainer")),
             (self._stdin, (*_PLACEMENT, "In", "TransferIn")),
             (self._inputs, (*_PLACEMENT, *_ARRIVAL, "Cmd", "In", "ProjectDir")),
             (functools.partial(self._stream, "output", "Out"), (*_PLACEMENT, "Out", "TransferOut")),
@@ -205,6 +206,20 @@ class FileChecks:
             if len(self.notes) < projects.MOST_NOTES and note not in self.notes:
                 self.notes.append(note)
         return awaited
+
+    def _image(self, job: JobCommands, ad: Ad) -> None:
+        if not (path := ad.get("TransferContainer") and ad.get("ContainerImage")) or "$$(" in path:
+            return
+        if self._is_awaited(ad, path):
+            return
+        at_site = "add 'transfer_container = false' if it is at the site"
+        if stat.S_ISDIR(mode := self._mode(path)):
+            mend = f"make one with `apptainer build`, or {at_site}"
+            raise job.error("container_image", f"{shown(path)} is a folder, and only a file is sent; {mend}")
+        if not mode:
+            mend = f"correct the path, write docker://NAME for an image in a registry, or {at_site}"
+            raise job.error("container_image", f"there is no file {shown(path)}; {mend}")
+        self._readable(job, "container_image", path)
 
     def _readable(self, job: JobCommands, command: str, path: str) -> int:
         mode = self._mode(path)

@@ -13,7 +13,7 @@ from .macros import Macros
 from .spelling import meant
 
 _MENTION = re.compile(r"\$\w*\(([^()]*)|\bdefined\s+([\w.]+)", re.IGNORECASE)
-_IN_FAMILIES = ("require_gpus", "remote_initialdir")
+_IN_FAMILIES = ("require_gpus", "remote_initialdir", "container_image", "docker_image")
 """Commands of ours whose names begin as those of a refused family do."""
 _READ_BY_THE_PROGRAM = {"arguments", "shell", "environment", "input", "transfer_input_files"}
 _ABSENT_ATTRIBUTES = re.compile(r"\b(MachineAttr\w+\d|LastMatchName\d+)\b", re.IGNORECASE)

@@ -15,7 +15,7 @@ from gridmanager.errors import UserError
 from gridmanager.imports import library
 from gridmanager.jobs.locations import absolute
 
-from . import needs, projects, transfers, values
+from . import containers, needs, projects, transfers, values
 from .job import JobCommands
 from .software import software as software
 
@@ -30,6 +30,8 @@ def universe(job: JobCommands) -> Attributes:
     code = job["universe"] or (
         Universe.DATA if job["data_source"] else Universe.GRID if resource else Universe.VANILLA
     )
+    if resource and job.text("universe").lower() in values.CONTAINER_UNIVERSES:
+        code = Universe.GRID
     ad: Attributes = {"JobUniverse": code}
     if (
         code == Universe.GRID
@@ -48,7 +50,7 @@ def universe(job: JobCommands) -> Attributes:
         ad |= {"MinHosts": machines, "MaxHosts": machines}
     elif machines and machines > 1 and not job.is_macro("machine_count"):
         raise job.error("machine_count", "a job of this universe has one node; write 'universe = parallel'")
-    return ad
+    return ad | (container(job) if job.text("universe").lower() in values.CONTAINER_UNIVERSES else {})
 
 
 def program(job: JobCommands) -> Attributes:
@@ -68,7 +70,7 @@ def program(job: JobCommands) -> Attributes:
         elsewhere = job["grid_resource"] or job["remote_initialdir"] or job.has("my.gridsite")
         transfer = not (job["should_transfer_files"] == "NO" and elsewhere)
     if not path:
-        return {"TransferExecutable": transfer}
+        return containers.own_program(job) or {"TransferExecutable": transfer}
     path = projects.respelled(job, absolute(job.directory, path)) if transfer else path
     return {"Cmd": path, "TransferExecutable": transfer}
 
@@ -192,7 +194,7 @@ def _given(ad: Attributes) -> Attributes:
 
 
 time_limit, deferral, gpus = needs.time_limit, needs.deferral, needs.gpus
-project = projects.project
+project, container = projects.project, containers.container
 
 ALWAYS = (initial_directory, program, status)
 """The rules that every new job needs, whatever its description leaves out."""

@@ -9,13 +9,14 @@ from gridmanager.attributes import BY_NAME, SOFTWARE, JobAttribute
 from gridmanager.errors import Invalid
 from gridmanager.jobs.locations import absolute
 
-from . import needs, rules, values
+from . import containers, needs, rules, values
 from .job import Ad, JobCommands
 
 ATTRIBUTE_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SET_BY_MANAGER = frozenset({"clusterid", "procid", "owner", "qdate", "jobsubmitfile"})
 _RULES_OF_ATTRIBUTES = dict.fromkeys(needs.TIME_ATTRIBUTES, needs.time_limit) | {
-    "my.deferraltime": needs.deferral
+    "my.deferraltime": needs.deferral,
+    **dict.fromkeys(containers.ATTRIBUTES, containers.container),
 }
 _RAW_FORMS: dict[str, Callable[[str], object]] = {
     "Arguments": lambda text: values.arguments(values.double_quoted(text)),
@@ -79,7 +80,7 @@ def _custom_attribute(key: str, job: JobCommands) -> Ad:
         raise job.error(key, "that is not an attribute's name; use letters, digits and underscores")
     if key == "my.jobstatus":
         raise job.error(key, "the queue sets this attribute; to queue the job held, write 'hold = true'")
-    if key == "my.deferraltime":  # which its rule settles
+    if key in ("my.deferraltime", "my.containerimage"):  # which its rule settles
         return {}
     if key in needs.TIME_ATTRIBUTES and values.constant(text) is classads.ERROR:  # such as 90m
         return {name: text}

@@ -3,7 +3,8 @@
 One whose loss would change what runs is refused, with what to do instead. The others are ignored.
 """
 
-CONTAINERS = "give the site a route with an 'image', or start the container from the job's own script"
+_CONTAINERS = "a 'container_image' runs under Apptainer, on the node's network and with no such setting"
+_IMAGE = "name an image with 'container_image'"
 _SCRIPT = "do that in the job's own script"
 _STOPPING = "a job is stopped by SIGTERM with a short wait, so trap that, or use 'checkpoint_exit_code'"
 _REPEATING = "use 'deferral_time' for one run, or have cron run `grid submit`"
@@ -24,7 +25,7 @@ def _by_name(mends: dict[str, str]) -> dict[str, str]:
 
 REFUSED = _by_name(
     {
-        "container_image docker_image mount_under_scratch": CONTAINERS,
+        "mount_under_scratch": "write in the sandbox or in /tmp, which in a container is the job's own",
         "cron_minute cron_hour cron_day_of_month cron_month cron_day_of_week cron_window": _REPEATING,
         "kill_sig hold_kill_sig remove_kill_sig kill_sig_timeout": _STOPPING,
         "job_max_vacate_time want_graceful_removal": _STOPPING,
@@ -52,8 +53,8 @@ REFUSED = _by_name(
 
 REFUSED_ATTRIBUTES = _by_name(
     {
-        "SingularityImage ApptainerImage ContainerImage DockerImage WantContainer WantDocker": CONTAINERS,
-        "SingularityBind WantOS": CONTAINERS,
+        "WantContainer WantDocker WantOS": _IMAGE,
+        "SingularityBind": "set APPTAINER_BIND in 'environment'",
         "REQUIRED_OS DESIRED_OpSyses": "write 'requirements = OpSysMajorVer == 9', or the like",
         "DESIRED_Sites UNDESIRED_Sites": """write 'requirements = member(Site, {"a", "b"})' or the like""",
         "CronMinute CronHour CronDayOfMonth CronMonth CronDayOfWeek": _REPEATING,
@@ -79,7 +80,7 @@ REFUSED_ATTRIBUTES = _by_name(
 # A name of one of these families is taken for a command only if nothing refers to it as a macro.
 _REFUSED_BEGINNINGS = _by_name(
     {
-        "container_ docker_ singularity_ apptainer_": CONTAINERS,
+        "container_ docker_ singularity_ apptainer_": _CONTAINERS,
         "azure_ cloud_label_ ec2_ gce_ vm_ xen_ wantnametag": _CLOUDS,
         "arc_ nordugrid_ globus_ remote_": _OPTIONS,
         "java_vm_ tool_daemon_": _SCRIPT,
@@ -89,7 +90,7 @@ _REFUSED_BEGINNINGS = _by_name(
     }
 )
 _REFUSED_ENDINGS = _by_name(
-    {"_container_port _hostport": CONTAINERS, "_oauth_permissions _oauth_resource _oauth_options": _TOKENS}
+    {"_container_port _hostport": _CONTAINERS, "_oauth_permissions _oauth_resource _oauth_options": _TOKENS}
 )
 
 # These ask for labels, records and tuning, or for what happens here anyway. The job runs the same without.
@@ -102,7 +103,7 @@ _IGNORED = """
     memory_usage email_attributes job_ad_information_attrs job_machine_attrs job_machine_attrs_history_length
     match_list_length keep_claim_idle leave_in_queue load_profile log_xml manifest manifest_dir
     max_job_retirement_time noop_job_exit_code noop_job_exit_signal rendezvousdir starter_debug starter_log
-    submit_event_notes submit_event_notes_attrs submit_event_user_notes transfer_container ulog_execute_attrs
+    submit_event_notes submit_event_notes_attrs submit_event_user_notes container_is_common ulog_execute_attrs
     want_ads
 """
 IGNORED = frozenset(_IGNORED.split())
@@ -112,6 +113,8 @@ _NOTHING = ("false", "no", "never", "undefined", "any", '"any"', '""')
 _USUAL = {
     **dict.fromkeys(("kill_sig", "hold_kill_sig", "remove_kill_sig"), ("sigterm", "term", "15")),
     **dict.fromkeys(("erase_output_and_error_on_restart", "want_job_networking", "run_as_owner"), ("true",)),
+    "docker_network_type": ("host",),
+    "docker_pull_policy": ("always",),
     **dict.fromkeys(("core_size", "coresize", "next_job_start_delay"), ("0",)),
 }
 

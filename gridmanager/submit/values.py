@@ -11,7 +11,7 @@ import classads
 from classads import arguments as v2
 from gahp.dialects import batch_systems, is_batch_system
 from gahp.gateways import forms, gateway_named
-from gridmanager.attributes import UNIVERSES
+from gridmanager.attributes import UNIVERSES, Universe
 from gridmanager.client.paths import split_list, split_remaps
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.dependency import parse as parse_dependency
@@ -20,9 +20,10 @@ from gridmanager.jobs.locations import Checksum, Location, is_url
 from gridmanager.jobs.notification import When, addresses
 
 from . import times
-from .unhonoured import CONTAINERS
 
 TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
+CONTAINER_UNIVERSES = ("container", "docker")
+"""As in HTCondor, their jobs are in the vanilla universe."""
 
 _INTEGER = re.compile(r"[-+]?[0-9]{1,18}")
 _SIZE = re.compile(r"\+?([0-9]{1,18}(?:\.[0-9]{0,18})?|\.[0-9]{1,18})\s*(?:([KMGTP])(?:i?B)?|(B))?", re.I)
@@ -320,7 +321,9 @@ def universe(text: str) -> int:
     for name, code in UNIVERSES.items():
         if text.lower() in (name, str(code)):
             return code
-    mend = CONTAINERS if text.lower() in ("container", "docker") else f"use {', '.join(UNIVERSES)}"
+    if text.lower() in CONTAINER_UNIVERSES:
+        return Universe.VANILLA
+    mend = f"use {', '.join([*UNIVERSES, *CONTAINER_UNIVERSES])}"
     raise Invalid(f"the {shown(text)} universe is not supported; {mend}")
 
 

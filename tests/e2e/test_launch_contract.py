@@ -3,8 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
-import subprocess
 import tempfile
 import textwrap
 from pathlib import Path
@@ -16,9 +14,9 @@ from tests.e2e.project_cases import *  # noqa: F403
 from tests.e2e.stage_out_cases import *  # noqa: F403
 from tests.processes import Pid
 from tests.researcher import Researcher, until
-from tests.testbeds.machine import PREFIX, make_folder, write_file
+from tests.testbeds.containers import APPTAINER, make_root
+from tests.testbeds.machine import make_folder, write_file
 
-APPTAINER = PREFIX / "apptainer/bin/apptainer"
 HERE = ["pool", "batch job here"]
 ELSEWHERE = ["glide-in", "batch job", "parked", "second manager"]
 ATTRIBUTES = ("ExitCode", "ExitSignal", "HoldReasonCode", "NumJobStarts", "OutputSkipped", "HookWarning")
@@ -171,17 +169,7 @@ def test_a_job_that_is_stopped_leaves_no_process_and_its_hook_is_told(route):
 
 @pytest.mark.testbed
 def test_a_container_sees_only_its_own_job(route):
-    if not APPTAINER.exists():
-        pytest.skip("Apptainer is not installed: run scripts/install-apptainer")
-    root = make_folder(route.shared / "image")
-    programs = ["/bin/sh", "/bin/cat"]
-    libraries = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=True).stdout
-    for path in map(Path, {*programs, *re.findall(r"(/\S+) \(", libraries)}):
-        shutil.copy(path, make_folder(root / path.parent.relative_to("/")))
-    for name in ("etc", "tmp", "proc", "sys", "dev"):
-        make_folder(root / name)
-    (root / "mark").write_text("inside\n")
-    subprocess.run(["chmod", "-R", "a+rX", root], check=True)
+    make_root(route.shared / "image")
     wait = "until [ -e SITE/seen ]; do sleep 0.1; done"
     neighbour = Case(wait, "scitokens_file = token", given={"token": ("another\n", 0o600)})
     ids = route.submit({"neighbour": neighbour, "container": CONTAINER})

@@ -126,8 +126,9 @@ def test_a_project_is_sent_less_what_it_leaves_out(service):
             "../sub/rows",
         ]
         assert alice.read("sub/rows") == "head\nrow\n"
-    outside = [HELD | {"ProjectDir": str(alice.root)}]
-    assert "outside the job's spool" in refusal(service.client("alice").submit_ads, outside)[1]
+    for name in ("ProjectDir", "ContainerImage"):
+        outside = [HELD | {name: str(alice.root)}]
+        assert "outside the job's spool" in refusal(service.client("alice").submit_ads, outside)[1]
 
 
 def test_a_caller_with_no_credential_or_an_unmapped_one_gets_nothing(service):
