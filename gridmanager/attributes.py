@@ -238,7 +238,7 @@ ATTRIBUTES = (
 BY_NAME = {row.name.lower(): row for row in ATTRIBUTES if row.name}
 BY_COMMAND = {key: row for row in ATTRIBUTES for key in row.keys}
 DEFAULTS = {row.name: row.default for row in ATTRIBUTES if row.default is not None}
-OUTPUT_NOTES = ("FailureHint", "OutputMoved", "OutputSkipped")
+OUTPUT_NOTES = ("ProjectHint", "OutputMoved", "OutputSkipped")
 """The manager's words on those of a job's files that are not where it or its user expects them."""
 
 

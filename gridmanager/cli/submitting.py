@@ -174,7 +174,7 @@ def run(
     finally:
         if remote or job.get("HoldReasonCode") != _OUTPUTS_KEPT:
             shutil.rmtree(folder, ignore_errors=True)
-    output.warn([job[name] for name in ("FailureHint", "OutputMoved") if name in job], "note")
+    output.warn([job[name] for name in ("ProjectHint", "OutputMoved") if name in job], "note")
     if job["JobStatus"] == 4:
         if "OutputSkipped" in job:
             output.warn([f"{job['OutputSkipped']}; name them with -s transfer_output_files=..."], "note")

@@ -130,6 +130,6 @@ def cause_of(job: Job) -> tuple[str, str]:
     if not job.flag("ExitBySignal"):
         code = int(job.number("ExitCode"))
         unsure = f", or else signal {code - 128}" if job.flag("ExitUnsure") else ""
-        return "failed", "; ".join(filter(None, (f"exit code {code}{unsure}", job.text("FailureHint"))))
+        return "failed", "; ".join(filter(None, (f"exit code {code}{unsure}", job.text("ProjectHint"))))
     number = int(job.number("ExitSignal"))
     return "failed", f"signal {number}" + (f" ({signal.strsignal(number)})" if 0 < number < 32 else "")

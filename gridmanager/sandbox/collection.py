@@ -81,7 +81,7 @@ def notes_of(report: StageOutReport) -> Attributes:
             moved.append("lines that jobs add with >> are joined if the file is there at the submit")
     notes = dict(report.streams)
     if report.hint:
-        notes["FailureHint"] = printable(report.hint)
+        notes["ProjectHint"] = printable(report.hint)
     if moved:
         notes["OutputMoved"] = printable("; ".join(moved))
     if skipped := report.skipped:

@@ -1,8 +1,13 @@
-"""Explains a failure that came of running in a copy of a project, from the last words of the job."""
+"""Explains an error that came of running in a copy of a project, from the end of the job's streams.
+
+A job that succeeded is read too, since a script usually goes on after one of its commands has failed.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import glob
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -22,7 +27,8 @@ _MISSING = re.compile(
     r"no such file|not found|not exist|no module named|(not|n't|unable to|failed to) (open|find|read|load)",
     re.I,
 )
-_DENIED = re.compile(r"permission denied|read-?only|errno = 13|cannot be opened|cannot open", re.I)
+_DENIED = re.compile(r"permission denied|cannot be opened", re.I)
+_NOT_INSTALLED = re.compile(r"No module named '(\w+)|: (\w[\w.+-]*): (?:command )?not found")
 _QUOTES = "'\"`\u2018\u2019\u201c\u201d"
 _WORDS = re.compile(rf"[^\s{_QUOTES}:,;()<>\[\]=]+")
 _QUOTED = re.compile(rf"[{_QUOTES}]([^{_QUOTES}]+)[{_QUOTES}]|: ([^:{_QUOTES}]+)(?=: |$)")
@@ -33,16 +39,21 @@ def hint_for(job: Job, streams: Iterable[Path | bytes], sent: SentInputs) -> str
     if (project := ProjectLayout.of(job)) is None:
         return ""
     lines = [line for stream in streams for line in reversed(_tail(stream).splitlines())]
-    for name in _names(filter(_MISSING.search, () if project.is_spooled else lines), project):
+    missing = [] if project.is_spooled else list(filter(_MISSING.search, lines))
+    for name in (*_names(missing, project), *_installed(missing, project)):
         with contextlib.suppress(OSError):
             is_here = os.path.lexists(f"{project.folder}/{name}")
             if is_here and not sent.member(name) and (found := exclusion_of(project.folder, name)):
                 return _left_out(project, name, *found)
-    private = private_names(job)
     for name in _names(filter(_DENIED.search, lines), project):
-        is_private = any(f"{name}/".startswith(f"{own}/") for own in private)
+        is_private = any(f"{name}/".startswith(f"{own}/") for own in private_names(job))
         member = sent.member(name)
-        if member and (member.size or 0) > LARGE and member.mode & 0o200 and not is_private:
+        if (
+            member
+            and (member.size or 0) > LARGE
+            and member.mode & 0o200
+            and not (is_private or _is_program(project, name))
+        ):
             return (
                 f"it may have tried to write {name}, which is so large that jobs share it read-only; add "
                 f"`transfer_input_files = {project.from_start(name)}` for a copy of its own, or name it in "
@@ -61,6 +72,20 @@ def _left_out(project: ProjectLayout, name: str, left: str, reason: Exclusion) -
     }.get(reason, f"to send it, add `transfer_input_files = {path}`")
     what = "which" if left == name else f"and {left}"
     return f"it looked for {name}, {what} was left out of its project ({reason}); {mend}"
+
+
+def _installed(lines: list[str], project: ProjectLayout) -> Iterator[str]:
+    """Where a folder at the project's top has the last module or command that was not found."""
+    for found in itertools.islice(filter(None, map(_NOT_INSTALLED.search, lines)), 1):
+        place = f"lib/python*/site-packages/{found[1]}" if found[1] else f"bin/{found[2]}"
+        yield from glob.glob(f"*/{place}", root_dir=project.folder, include_hidden=True)
+
+
+def _is_program(project: ProjectLayout, name: str) -> bool:
+    """One that lacks its x bit gives the same error as a write does."""
+    with contextlib.suppress(OSError):
+        return os.path.isfile(path := f"{project.folder}/{name}") and read_range(path, 0, 4) == b"\x7fELF"
+    return False
 
 
 def _tail(stream: Path | bytes) -> str:

@@ -69,7 +69,7 @@ class StageOutReport:
     streams: dict[str, str] = field(default_factory=dict)
     """The attributes by which `streams.find` knows them."""
     hint: str = ""
-    """Why the job may have failed."""
+    """What the job missed, or could not write, in its project's copy."""
 
 
 @contextlib.contextmanager
@@ -132,8 +132,7 @@ def stage_out(
         quota.take_outputs(
             job, (one.lstat().st_size if isinstance(one, Path) else len(one or b"") for one in sources)
         )
-        failed = outcome is RunOutcome.FAILED
-        hint = hint_for(job, (given["stderr"], given["stdout"]), work.destinations.sent) if failed else ""
+        hint = hint_for(job, (given["stderr"], given["stdout"]), work.destinations.sent)
         report = work.run(items, {"Out": given["stdout"], "Err": given["stderr"]} if with_streams else {})
         report.delivered, report.hint = len(items), hint
         left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there and with_files else []
