@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from backends.batch.shellsite import ShellSite
 from backends.batch.submitter import Submitter
+from backends.batch.terminals import Terminals
 from backends.batch.tracker import Tracker
 from backends.dialects import DIALECTS, load
 from backends.dialects.backlog import WithBacklog
@@ -57,7 +58,7 @@ if TYPE_CHECKING:
 
 _COMMANDS = """
 open probe ping login submit commit cancel status fetch peek discard sweep delegate tunnel files read
-userfiles keep recover free checkpoint mark marks records lookup word holds stock
+userfiles keep recover free checkpoint mark marks records lookup word holds stock attach send receive detach
 """
 
 
@@ -127,6 +128,9 @@ class _BatchService:
         self._ready = asyncio.Event()
         pool = PoolFolder(self._folder)
         self.tunnel, self.files, self.read = pool.tunnel, pool.files, pool.read
+        shells = Terminals(self._folder, lambda: (self.batch.dialect, self.batch.tracker))
+        self.attach, self.detach = shells.attach, shells.detach
+        self.send, self.receive = shells.send, shells.receive
         self.userfiles = UserFiles(self.connection).perform
         self.close, self.stock = self.connection.close, self._store.stock
         if site["batch"]:

@@ -30,6 +30,10 @@
 | `GRID_FILES`   | write, remove, folders     | the sizes of the files in those folders          |
 | `GRID_READ`    | ranges                     | each part of a file, in base64                   |
 | `GRID_USERFILES` | see `UserFiles.perform`  | the outcome of an operation on the user's files  |
+| `GRID_ATTACH`  | see `Terminals.attach`     | a session with `glidein.terminal` beside a job   |
+| `GRID_SEND`    | session, data              | nothing                                          |
+| `GRID_RECEIVE` | session                    | its next data, as soon as there is any           |
+| `GRID_DETACH`  | session                    | nothing                                          |
 
 All that becomes of an attempt arrives through `GRID_STATUS`, so the manager sees it in order. At a gateway,
 a job waits for `GRID_COMMIT`, which says that its `batch_id` is in the manager's database.

@@ -9,7 +9,7 @@ import itertools
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from glidein import processes
@@ -128,6 +128,13 @@ class Machine:
         self.start_waiting()
         for tag in list(self.running):
             self.stop(tag, Cause.EVICTED, detail)
+
+    @contextlib.contextmanager
+    def as_part_of(self, starter: Starter) -> Iterator[dict[str, str]]:
+        """A process that the block starts is one of this job's. It is given the environment for that."""
+        with self._watchdog.passing_on(starter.mark, starter.cores):
+            inherited, node = starter.variables(self._env)
+            yield {**inherited, **node}
 
     def inspect(self) -> None:
         """Measure each job, and apply its limits and the owner's policy. Called every second."""

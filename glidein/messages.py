@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict, Union
 
+from glidein.attach import Attach
 from glidein.packs import Recipe
 from glidein.plan import Launch
 from glidein.status import StatusUpdate
@@ -137,6 +138,19 @@ class Peek(TypedDict):
     offset: int
 
 
+class _Opening(TypedDict, total=False):
+    wanted: Attach
+    """In the manager's first of a session."""
+
+
+class Terminal(_Opening):
+    """It carries lines of `glidein.terminal`, in either direction. With none, it ends the session."""
+
+    op: Literal["terminal"]
+    session: int
+    tag: str
+
+
 class Bye(TypedDict):
     """The startd has ended. An attempt that is not `known` never started."""
 
@@ -206,4 +220,5 @@ class Leave(TypedDict):
 Message = Union[
     Hello, HelloReply, StartdState, Advertise, Updates, CheckpointSaved, InputSent, InputAbsent, FilePart,
     EntryPart, Ping, Peek, Bye, Run, CancelAttempt, ForgetAttempts, RenewCredential, Configure, Leave,
+    Terminal,
 ]  # fmt: skip

@@ -28,6 +28,7 @@ from glidein.status import Cause
 
 if TYPE_CHECKING:
     from glidein.extensions import Extensions
+    from glidein.terminals import Terminals
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +78,7 @@ class Startd:
         self._draining = False
         self._wake = asyncio.Event()
         self._extensions: Extensions | None = None
+        self._terminals: Terminals | None = None
         self.refusal = ""
         if hooks:
             self._extended().configure(hooks)
@@ -224,6 +226,8 @@ class Startd:
 
     def _disconnected(self) -> None:
         self._outbox.sender = None
+        if self._terminals:
+            self._terminals.hang_up()
         self._machine.store.drop_unfinished()
         for starter in list(self._machine.waiting.values()):
             if not self._machine.has_inputs(starter):
@@ -298,8 +302,17 @@ class Startd:
     def _on_peek(self, message: messages.Peek, _: bytes) -> None:
         starter = self._outbox.attempts.get(message["tag"])
         data = starter.read(message["stream"], message["offset"]) if starter else b""
+        self._send(message | {"op": "output"}, data)
+
+    def _on_terminal(self, message: messages.Terminal, data: bytes) -> None:
+        from glidein.terminals import Terminals  # which few startds need
+
+        self._terminals = self._terminals or Terminals(self._machine, self._send)
+        self._terminals.obey(message, data)
+
+    def _send(self, message: messages.Message, data: bytes) -> None:
         if self._outbox.sender:
-            self._outbox.sender.send(message | {"op": "output"}, data)
+            self._outbox.sender.send(message, data)
 
     def _on_pong(self, message: messages.Ping, _: bytes) -> None:
         self._renewed, self._round_trip = message["sent"], time.time() - message["sent"]

@@ -155,8 +155,8 @@ class Starter:
             return "finish" if "finish" in steps and self.step != "finish" else None
         return self.step if self.step == "start" else steps[steps.index(self.step) + 1 if self.step else 0]
 
-    def spawn(self, step: str, inherited: Mapping[str, str], null: int) -> None:
-        """Raises CannotStart."""
+    def variables(self, inherited: Mapping[str, str]) -> tuple[Mapping[str, str], dict[str, str]]:
+        """What its steps inherit, and what the node then sets over the job's own."""
         node = {name: f"{self.work}.credentials/{name}" for name in self.order.get("credentials", ())}
         if self.gpus or plan.NODE_VARIABLE in inherited:
             node[plan.NODE_VARIABLE] = ",".join(self.gpus)
@@ -165,6 +165,22 @@ class Starter:
         cores, memory, _, gpus = self.needs
         name = self.launch.get("name", self.tag)
         inherited = jobvariables.in_glidein(inherited, name, self.directory, cores, memory, gpus)
+        return inherited, node
+
+    def script(self, launch: plan.Launch) -> str:
+        """Of its own plan, or of one that is made from that."""
+        text = f"gm_python={quote(sys.executable)} gm_library={quote(_LIBRARY)}\n"
+        text += f"gm_images={quote(self._images)}\n"
+        text += plan.script(launch, *(f">{quote(self.work)}.{name}" for name in ("stdout", "stderr")))
+        return text
+
+    def private_folder(self) -> str:
+        os.makedirs(run := self.beside("run"), 0o700, exist_ok=True)
+        return run
+
+    def spawn(self, step: str, inherited: Mapping[str, str], null: int) -> None:
+        """Raises CannotStart."""
+        inherited, node = self.variables(inherited)
         self.step, process = step, None
         with _on_node():
             if not self._run and plan.is_plain(self.launch):
@@ -276,13 +292,10 @@ class Starter:
             )
 
     def _write_script(self) -> None:
-        os.mkdir(run := self.beside("run"), 0o700)
+        run = self.private_folder()
         self.make_early()
-        text = f"gm_python={quote(sys.executable)} gm_library={quote(_LIBRARY)}\n"
-        text += f"gm_images={quote(self._images)}\n"
-        text += plan.script(self.launch, *(f">{quote(self.work)}.{name}" for name in ("stdout", "stderr")))
         with open(f"{run}/script", "wb") as file:
-            file.write(os.fsencode(text))
+            file.write(os.fsencode(self.script(self.launch)))
         self._run = run
 
     def _note_result(self, code: int, usage: resource.struct_rusage) -> None:

@@ -91,6 +91,8 @@ SCRIPT = "GridScript"
 """What else its batch script says, as JSON: see `jobs/script.py`."""
 ARRAY_INDEX = "ArrayTaskId"
 MODULES = "Modules"
+INTERACTIVE = "GridInteractive"
+"""It only holds an allocation and a sandbox for `grid shell`."""
 
 Row = JobAttribute
 FLAG, NUMBER, TEXT, LONG_TEXT, PATHS, _, AMOUNT, EXPRESSION = ValueKind
@@ -127,6 +129,7 @@ ATTRIBUTES = (
     Row(SCRIPT, remote=LONG_TEXT, permission="batch_options"),
     Row(ARRAY_INDEX, remote=NUMBER),
     Row(SOFTWARE, "software", "unquoted", rule="software", literal=str),
+    Row(INTERACTIVE, remote=FLAG, editable=False),
     Row("HookKeyword", remote=TEXT, permission="hooks"),
     # Its container
     Row("ContainerImage", "container_image", "unquoted", PATHS, READ, rule="container", editable=False),

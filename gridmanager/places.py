@@ -6,12 +6,28 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 
+from glidein.attach import Attach
+from gridmanager.errors import UserError
 from gridmanager.jobs.job import Attempt, Job, State
 from gridmanager.jobs.placename import PlaceKind, is_inner
 from gridmanager.queue.queue import Change
 
 Breakdown = tuple[int, Counter[State]]
 """How much work a cluster stands for, and in what states."""
+
+
+class Channel(ABC):
+    """A link to `glidein.terminal` beside a job."""
+
+    @abstractmethod
+    async def send(self, data: bytes) -> None: ...
+
+    @abstractmethod
+    async def receive(self) -> bytes:
+        """As soon as there is anything. Nothing once the link has ended."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
 
 
 class Place(ABC):
@@ -30,6 +46,10 @@ class Place(ABC):
     async def peek(self, job: Job, stream: str, offset: int) -> bytes | None:
         """Part of a started job's stdout or stderr. None if its attempt ended meanwhile. Raises Failure."""
         return b""
+
+    async def attach(self, job: Job, wanted: Attach) -> Channel:
+        """Start a terminal beside a job that has a sandbox here. Raises Failure or UserError."""
+        raise UserError(f"{job.id} has no sandbox")
 
     def breakdown(self, cluster: int) -> Breakdown | None:
         """Only for a cluster of its own that stands for other work, as a DAG's does."""
@@ -69,6 +89,10 @@ class PlaceRouter:
     async def peek(self, job: Job, stream: str, offset: int) -> bytes | None:
         place = self._places.get(_owner(job.attempt)) if job.attempt else None
         return await place.peek(job, stream, offset) if place else b""
+
+    async def attach(self, job: Job, wanted: Attach) -> Channel:
+        assert job.attempt
+        return await self._places[_owner(job.attempt)].attach(job, wanted)
 
     def breakdown(self, cluster: int) -> Breakdown | None:
         return next(filter(None, (place.breakdown(cluster) for place in self._places.values())), None)

@@ -7,6 +7,7 @@ comes from a site, so a parser skips what it does not understand and never trust
 from __future__ import annotations
 
 import re
+import shlex
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
@@ -217,6 +218,16 @@ class Dialect(ABC):
     def preamble(self, request: Request) -> str:
         """Shell text that the batch script runs first, to set the scheduler's variables as a job needs."""
         return ""
+
+    def enter(self, id: str, host: str, command: str) -> str:
+        """A command that runs another on a node of this running job, with the same input and output.
+
+        Most sites let a user log in to the nodes that have their jobs.
+        """
+        ssh = shlex.join(["ssh", "-T", "-x", "-a", "-oBatchMode=yes", "-oConnectTimeout=30", host, command])
+        return (
+            f"case $(uname -n) in {shlex.quote(host)} | {shlex.quote(host)}.*) {command} ;; *) {ssh} ;; esac"
+        )
 
     def explain(self, log: str) -> Ending | None:
         """Read the end of a task's log, which outlives the scheduler's memory of the job."""

@@ -142,6 +142,15 @@ class Slurm(PatternDialect):
             lines.append(f"export GRID_WARNING={warning}")
         return "\n".join(lines)
 
+    def enter(self, id: str, host: str, command: str) -> str:
+        """As a step of the job. Versions that lack --overlap refuse the option, and ignore its variable."""
+        job = (
+            f'"$(squeue --noheader --array --jobs={shlex.quote(id)} -o %A)"'  # a task has a number of its own
+        )
+        step = ["--nodes=1", "--ntasks=1", f"--nodelist={host}", "--job-name=grid-shell", "--chdir=/"]
+        step += ["--mpi=none", "--export=ALL", "--quiet"]
+        return f"SLURM_OVERLAP=1 SLURM_WHOLE=1 srun --jobid={job} {shlex.join(step)} {command}"
+
     def parse_submit(self, output: str, count: int) -> list[str] | None:
         if not (found := _ID.findall(output)):
             return None

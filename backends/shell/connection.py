@@ -11,7 +11,7 @@ import contextlib
 import random
 
 from backends.shell.requests import Shell, ShellProfile, ShellReply
-from backends.transports.base import Ask, Transport
+from backends.transports.base import Ask, ShellChannel, Transport
 from gahp.messages import Code
 from gahp.server import Failure
 from glidein.backoff import backoff
@@ -66,6 +66,13 @@ class SiteConnection:
                         raise
                     await asyncio.sleep(pause)
             return await self._timed(command, data)
+
+    async def dedicated(self, command: str) -> ShellChannel:
+        """One more session of the same login, which is this command's for as long as it runs."""
+        try:
+            return (await Shell.start(await self.transport.open(), self._profile, command)).as_channel()
+        except Failure as failure:
+            raise Failure(f"the site allows this login no further session ({failure})") from None
 
     async def log_in(self, ask: Ask | None = None) -> None:
         """Connect now, without waiting out the pause that follows a failed try."""

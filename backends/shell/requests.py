@@ -61,13 +61,15 @@ class Shell:
         """What the login scripts and the `setup` line printed."""
 
     @classmethod
-    async def start(cls, channel: ShellChannel, profile: ShellProfile) -> Shell:
+    async def start(cls, channel: ShellChannel, profile: ShellProfile, command: str = "") -> Shell:
+        """With a `command`, it takes no requests, and the channel is that command's."""
         shell = cls(channel)
         try:
             async with asyncio.timeout(_START_SECONDS):
                 await shell._become_sh()
                 await shell._prepare(profile)
-                await shell._say(f"{script('shell/agent.sh')}\n{profile.prelude}\ngm_serve", "")
+                before, after = ("echo", f"; {command}; exit") if command else ("gm_serve", "")
+                await shell._say(f"{script('shell/agent.sh')}\n{profile.prelude}\n{before}", after)
         except BaseException as error:
             shell.close()
             if not isinstance(error, Failure | TimeoutError):
@@ -91,6 +93,13 @@ class Shell:
             return ShellReply(int(status), output, errors.decode(errors="replace"))
         except (TimeoutError, ValueError):
             raise Failure(f"the site gave no answer within {seconds:.0f} s", Code.UNREACHABLE) from None
+
+    def as_channel(self) -> ShellChannel:
+        async def read(most: int) -> bytes:
+            early, self._buffer = bytes(self._buffer), bytearray()
+            return early or await self._channel.read(most)
+
+        return ShellChannel(read, self._channel.write, self._channel.close)
 
     def close(self) -> None:
         self._channel.close()

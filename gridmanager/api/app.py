@@ -27,6 +27,7 @@ from gridmanager.api import (
     pool,
     preview,
     recovery,
+    shells,
     sites,
     slots,
     spools,
@@ -67,11 +68,12 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
         manager.tasks,
     )
     app[REMOTE_ACCESS], app[RATE_LIMITS] = RemoteAccess(manager, app[TRANSACTIONS]), defaultdict(RateLimit)
-    app[_STARTED] = int(time.time())
+    app[_STARTED], app[shells.SESSIONS] = int(time.time()), {}
     app.add_routes(routes)
     for module in (jsdl, transactions, ads, spools, listings, why, waits, actions, sites, pool, slots, feed):
         app.add_routes(module.routes)
     app.add_routes(kept.routes)
+    app.add_routes(shells.routes)
     app.add_routes(recovery.routes)
     app.add_routes(preview.routes)
     return app

@@ -19,6 +19,7 @@ COMMANDS = {
     **dict.fromkeys(("q", "history"), "listing"),
     **dict.fromkeys(("wait", "logs"), "waiting"),
     **dict.fromkeys(("rm", "hold", "release", "edit", "retry", "reschedule"), "actions"),
+    "shell": "shell",
     "fetch": "fetching",
     "recover": "recovering",
     "why": "why",

@@ -23,6 +23,7 @@ from gridmanager.cli.options import (
     flag,
     require_wait,
 )
+from gridmanager.cli.ports import Ports, forwards
 from gridmanager.cli.preview import show_dry_run
 from gridmanager.cli.progress import submit_progress
 from gridmanager.cli.requests import Cpus, Gpus, Memory, ProjectDir, Software, TimeLimit, requests
@@ -118,6 +119,7 @@ def run(
     gpus: Gpus = None,
     time: TimeLimit = None,
     settings: Commands = None,
+    ports: Ports = None,
     no_stdin: Annotated[bool, flag("Leave standard input unread.", "--no-stdin", "-n")] = False,
 ) -> None:
     """Run one command as a job. Show its output, and exit with its code.
@@ -136,6 +138,7 @@ def run(
     import classads
     from gridmanager.submit import command_ad
 
+    wanted = forwards(ports)
     asked, notes = requests(project_dir, cpus, memory, gpus, time, software), list[str]()
     client, ad = Client(), command_ad(command, [*asked, *(settings or ())], notes)
     output.warn(notes, "note")
@@ -160,6 +163,10 @@ def run(
             client.wait([str(queued["cluster"])], 0)
             output.warn(reasons, "error")
             raise typer.Exit(1)
+        if wanted:
+            from gridmanager.cli.shell import forward_in_background
+
+            forward_in_background(client, id, wanted)
         try:
             print_streams(client, id, follow=True)
         except (KeyboardInterrupt, BrokenPipeError):

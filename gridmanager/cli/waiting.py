@@ -75,7 +75,7 @@ def print_streams(client: Client, id: str, follow: bool, tail: int | None = None
     if tail is not None:
         starts = client.output(id, "stdout", _PAST_ANY_END)["starts"]
         offsets = {name: start_of_tail(partial(_read, client, id, name), tail) for name in files}
-    notes = _Notes()
+    notes = Notes()
     while True:
         try:
             parts = {stream: client.output(id, stream, offset) for stream, offset in offsets.items()}
@@ -107,7 +107,7 @@ def _read(client: Client, id: str, stream: str, offset: int) -> bytes:
     return bytes(client.output(id, stream, offset)["data"])
 
 
-class _Notes:
+class Notes:
     """Tells the user once of each thing that keeps jobs from moving."""
 
     def __init__(self) -> None:
@@ -120,7 +120,7 @@ class _Notes:
 
 @contextlib.contextmanager
 def progress_bar() -> Iterator[Callable[[dict[str, Any]], None]]:
-    notes = _Notes()
+    notes = Notes()
     if not sys.stderr.isatty():
         yield notes
         return

@@ -17,6 +17,7 @@ from gridmanager.attributes import ENVIRONMENT_FILE, Universe
 from gridmanager.client.paths import sandbox_name, split_list
 from gridmanager.jobs import container
 from gridmanager.jobs.credentials import credentials_of
+from gridmanager.jobs.interactive import LEFTOVERS
 from gridmanager.jobs.job import LOCAL, SNAPSHOT, SNAPSHOTS, Job
 from gridmanager.jobs.lists import split_input_remaps
 from gridmanager.jobs.locations import Location, is_url
@@ -86,6 +87,8 @@ def inputs_of(job: Job) -> list[Input]:
     inputs += [_input(job, path, names, keep_paths) for path in paths if not is_url(path)]
     if image := container.sent_image(job):
         inputs.append(Input(source=os.path.join(job.text("Iwd"), image), name=container.sandbox_name(image)))
+    if leftovers := job.text(LEFTOVERS):
+        inputs.append(Input(source=leftovers, name="."))
     for item in inputs if (snapshot := job.text(SNAPSHOT)) else ():
         item["root"] = f"{SNAPSHOTS}/{snapshot}"
     return inputs

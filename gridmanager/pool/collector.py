@@ -227,6 +227,8 @@ class Collector:
                     worker.store.drop(str(message["set"]))
                 case "output" if (peek := worker.peeks.get(message["request"])) and not peek.done():
                     peek.set_result(own)
+                case "terminal" if take := worker.terminals.get(message["session"]):
+                    take(own)
                 case "bye":
                     await self._part(worker, set(map(str, message["known"])))
         self._changed(worker)

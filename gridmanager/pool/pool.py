@@ -12,6 +12,7 @@ from functools import partial
 
 from gahp.messages import StoreBudget
 from gahp.store import Store
+from glidein.attach import Attach
 from glidein.plan import Launch
 from glidein.status import Cause
 from gridmanager.config.pool import PoolConfig
@@ -23,7 +24,7 @@ from gridmanager.jobs import events
 from gridmanager.jobs.job import LOCAL, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.jobs.launch import checkpointing
 from gridmanager.jobs.placename import PlaceName
-from gridmanager.places import Place
+from gridmanager.places import Channel, Place
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.dispatch import Dispatcher
 from gridmanager.pool.factory import Factory
@@ -34,6 +35,7 @@ from gridmanager.pool.provisioner import Provisioner
 from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
 from gridmanager.pool.results import Results
 from gridmanager.pool.suitability import Suitability, known_of
+from gridmanager.pool.terminals import StartdChannel
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.sandbox.quota import SpoolQuota
@@ -128,6 +130,10 @@ class Pool(Place):
 
     async def peek(self, job: Job, stream: str, offset: int) -> bytes:
         return await self.dispatcher.peek(job, stream, offset)
+
+    async def attach(self, job: Job, wanted: Attach) -> Channel:
+        assert job.attempt
+        return StartdChannel(self.collector.workers.get(job.attempt.site), job, wanted)
 
     def pick(self) -> bool:
         sites = [(id(driver.ad), list(driver.avoided)) for driver in self._sites]

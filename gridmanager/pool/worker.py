@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from classads import ClassAd
@@ -35,6 +35,8 @@ class Worker(ResourceOffer):
         """A result of its could be neither placed nor kept, so it must be delivered again."""
         self.faults = 0
         self.peeks: dict[int, asyncio.Future[bytes]] = {}
+        self.terminals: dict[int, Callable[[bytes], None]] = {}
+        """What takes the data of each session."""
 
     @property
     def connected(self) -> bool:

@@ -8,17 +8,19 @@ from collections.abc import Iterator, Mapping
 
 from gahp.gateways import resource_of, site_name
 from gahp.server import Failure
+from glidein.attach import Attach
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.config.sites import SiteConfig, is_resource, site_table
 from gridmanager.errors import UserError
 from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Order, Record
 from gridmanager.jobs.job import FOR_SITES, LOCAL, Job
-from gridmanager.places import Place
+from gridmanager.places import Channel, Place
 from gridmanager.queue.queue import Change
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.eligibility import Eligibility
+from gridmanager.sites.terminals import SiteChannel
 
 
 class Sites(Place):
@@ -167,6 +169,10 @@ class Sites(Place):
             if tag in placed:
                 raise
         return base64.b64decode(data) if tag in placed else None  # its sandbox may have gone meanwhile
+
+    async def attach(self, job: Job, wanted: Attach) -> Channel:
+        assert job.attempt
+        return await SiteChannel.open(self.named(job.attempt.site), job, wanted)
 
     def _renew(self, use: JobCredential) -> None:
         for driver in self:

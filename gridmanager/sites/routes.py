@@ -7,11 +7,12 @@ import shlex
 from typing import Any
 
 import classads
+from glidein import attach, terminal
 from glidein.plan import Launch
-from gridmanager.attributes import MODULES
+from gridmanager.attributes import INTERACTIVE, MODULES
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
-from gridmanager.jobs import container, kept, keywords, software
+from gridmanager.jobs import container, interactive, kept, keywords, software
 from gridmanager.jobs.job import Attributes, Job
 from gridmanager.jobs.launch import launch_for, private_names
 from gridmanager.jobs.project import ProjectLayout
@@ -52,6 +53,9 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
             launch["hooked"] = job.attributes()
             if keyword in config.hooks:  # an invited computer has its own
                 launch["hooks"] = config.hooks[keyword]
+    if job.flag(INTERACTIVE):
+        command = interactive.waiting_command(terminal.ALIVE, terminal.FINISHED, terminal.PATIENCE_SECONDS)
+        return attach.with_command(launch, command)
     return launch
 
 
