@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import batch, commands, pool, staging, workflows
+from benchmarks import batch, commands, pool, software, staging, workflows
 
 BENCHMARKS = {
     "one-job": batch.one_job,
@@ -25,13 +25,15 @@ BENCHMARKS = {
     "large-file": staging.large_file,
     "small-files": staging.small_files,
     "edit": staging.edited_project,
+    "software-start": software.start,
+    "software-build": software.first_build,
 }
 """Each is a context that gives its contenders, ours first. They all do the same work when called.
 
 One may return a function, which tidies up off the clock.
 """
-ROUNDS = {"one-job": 31, "empty": 21}
-"""Others get five. These need more, being brief or hanging on where in Slurm's tick they start."""
+ROUNDS = {"one-job": 31, "empty": 21, "software-start": 11, "software-build": 3}
+"""Others get five. Most of these are brief, or hang on where in Slurm's tick they start."""
 LEAST_ROUNDS = 3
 
 

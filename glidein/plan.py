@@ -222,6 +222,7 @@ def command(launch: Launch) -> Iterator[str]:
         how = launch.get("container", {})
         yield from container.start(launch["image"], how, launch["env"], launch["request"].get("gpus", 0))
         words += container.words(how, bool(launch["directory"]), launch.get("credentials", ()))
+    yield from software.location(launch["software"]) if "software" in launch else ()
     if "script" in launch and launch["script"]["interpreter"]:
         words.append(quote(launch["script"]["interpreter"]))
     yield f'set -- {" ".join(words)} "$gm_program" {shlex.join(launch["argv"])}'

@@ -7,7 +7,6 @@ source distributions have been built, as one entry of a site's store. `software.
 from __future__ import annotations
 
 import functools
-import pkgutil
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -73,12 +72,18 @@ def step(software: Software, login: Iterable[str]) -> Iterator[str]:
     yield from ['if [ "$1" = software ]; then', "gm_is_installed && exit", *login, "fi", "gm_install"]
 
 
+def location(software: Software) -> Iterator[str]:
+    """Sets `gm_software` and `gm_layer` to their folders, and keeps those from being removed."""
+    yield "gm_layer="
+    for name in ("software", "layer")[: 1 + bool(software["layer"])]:
+        yield f'gm_{name}=$(cd -P "$gm_run/{name}" && pwd) && true >"$gm_{name}/users/$$" || exit'
+    if software["private"]:
+        yield "gm_program=$gm_software/env/bin/$gm_program"
+
+
 def activation(software: Software) -> Iterator[str]:
     """It follows the job's own variables, so that the environment comes first on any PATH."""
-    yield 'gm_software=$(cd -P "$gm_run/software" && pwd) && true >"$gm_software/users/$$" || exit 127'
-    if software["private"]:
-        yield 'gm_program=$gm_software/env/bin/$1; shift; set -- "$gm_program" "$@"'
-    else:
+    if not software["private"]:
         yield '. "$gm_software/activate.sh"'
 
 
@@ -94,5 +99,7 @@ def _is_given(name: str) -> bool:
 
 @functools.cache
 def _library() -> str:
+    import pkgutil  # which `grid submit` has no need of
+
     text = (pkgutil.get_data("glidein", "software.sh") or b"").decode()
     return "\n".join(line for line in text.splitlines() if line and not line.lstrip().startswith("#"))

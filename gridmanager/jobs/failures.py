@@ -119,12 +119,11 @@ OF_ITS_FILES = (Cause.BAD_INPUT, Cause.CANNOT_RUN, Cause.BUILD_FAILED)
 """A job that is held for one of these gets a new snapshot when it is released."""
 OF_A_BUILD = {
     Cause.BUILD_FAILED: "",
-    Cause.NO_SOFTWARE: "",
     Cause.TIME_LIMIT: "the build took longer than the job's batch_runtime",
     Cause.MEMORY_LIMIT: "the build took more than the job's request_memory",
     Cause.LOST: "the job that was building it ended with no word",
 }
-"""How the `software` step can end an attempt, with words for the causes whose details do not say."""
+"""How a build of software can fail, with words for the causes whose details do not say."""
 _PASSING = (Cause.SITE_FAULT, Cause.HOOK_DECLINED)
 
 
@@ -161,7 +160,7 @@ def is_refusal(gone: Gone, job: Job) -> bool:
     """Whether it is of no use to offer the job to that site again."""
     if gone.cause is Cause.DECLINED:
         return job.number("NumDeclines") >= MAX_DECLINES
-    return gone.cause in (Cause.REFUSED, Cause.STUCK) and not gone.runs
+    return gone.cause in (Cause.REFUSED, Cause.STUCK, Cause.BUILD_FAILED) and not gone.runs
 
 
 def refusers(job: Job) -> list[str]:

@@ -1,9 +1,9 @@
 # shellcheck shell=sh disable=SC2154,SC1091
-# Read by the shell that is about to become the job's program. gm_software is the folder of this file.
+# Read by the shell that is about to become the job's program. gm_software is the folder of this file,
+# and gm_layer that of the user's own packages, if there are any.
 unset PYTHONHOME VIRTUAL_ENV
 export CONDA_PREFIX="$gm_software/env" PATH="$gm_software/env/bin:$PATH" PYTHONNOUSERSITE=1
-if [ -d "$gm_run/layer" ]; then
-    gm_layer=$(cd -P "$gm_run/layer" && pwd) && true >"$gm_layer/users/$$"
+if [ -n "$gm_layer" ]; then
     export PATH="$gm_layer/site/bin:$PATH" PYTHONPATH="$gm_layer/site${PYTHONPATH:+:$PYTHONPATH}"
 fi
 # Conda packages write their activation scripts for bash, so that runs them, and prints what they changed.

@@ -39,6 +39,8 @@ class Build:
     waiting: set[str] = field(default_factory=set)
     progress: str = ""
     """What is being done for it before its builder is sent."""
+    kit: str = ""
+    """The key of the kit that it is made from."""
     failure: str = ""
     failed_up_to: int = 0
     """The last cluster at the time of the failure. A later one tries again."""

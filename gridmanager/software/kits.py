@@ -28,6 +28,13 @@ def key_of(lock: Lock, platform: Platform) -> str:
     return digest([lock.environment, platform, _scripts()])
 
 
+def has_sources(lock: Lock, platform: Platform) -> bool:
+    from gridmanager.software.pypi import files_for  # which few managers need
+
+    wanted = files_for(lock.environment.pypi, lock.environment.python, platform)
+    return not all(file.name.endswith(".whl") for file in wanted)
+
+
 class Kits:
     def __init__(self, store: Store, resolvers: Resolvers, folder: Path) -> None:
         self._store = store
@@ -38,8 +45,9 @@ class Kits:
         """The bytes so far of a kit that is being gathered."""
         return files.size_of(f"{self._folder}/{key}")
 
-    def get(self, key: str, file: str, lock: Lock, platform: Platform) -> tuple[Input, dict[str, str]]:
+    def get(self, file: str, lock: Lock, platform: Platform) -> tuple[Input, dict[str, str]]:
         """The kit, and the URLs of its files by their keys. It blocks. Raises UserError or OSError."""
+        key = key_of(lock, platform)
         item = Input(source=f"the software {key}", name="kit", root=f"{SOFTWARE}/{key}")
         with self._store.writing() as writer:  # nothing is collected meanwhile
             self._store.renew(item["root"])

@@ -13,11 +13,11 @@ from gahp.server import Failure
 from glidein.plan import Input
 from glidein.software import FOLDER, Software
 from glidein.status import Cause, summary
-from gridmanager.attributes import SOFTWARE
+from gridmanager.attributes import MODULES, SOFTWARE
 from gridmanager.errors import UserError
 from gridmanager.jobs import events
 from gridmanager.jobs.events import Provide, Record
-from gridmanager.jobs.job import LOCAL, SNAPSHOT, SNAPSHOTS, WAITING_AT_SITE, Job, State
+from gridmanager.jobs.job import LOCAL, SNAPSHOT, SNAPSHOTS, WAITING_AT_SITE, Job
 from gridmanager.jobs.project import ProjectLayout
 from gridmanager.jobs.software import LOCK, PYTHON
 from gridmanager.manager import Manager
@@ -25,7 +25,7 @@ from gridmanager.queue.queue import Change
 from gridmanager.queue.steps import AttemptSteps
 from gridmanager.sites.driver import Driver
 from gridmanager.software.builds import Build, lane_of
-from gridmanager.software.kits import Kits, key_of
+from gridmanager.software.kits import Kits, has_sources, key_of
 from gridmanager.software.locks import Locks
 from gridmanager.software.model import Lock, Platform, digest
 from gridmanager.tasks import Tasks
@@ -39,7 +39,9 @@ class _Need(NamedTuple):
     file: str
     lock: Lock
     platform: Platform
+    kit: str
     key: str
+    """That of its kit, unless what is built from source could differ with the job's modules."""
 
 
 class Provider:
@@ -83,13 +85,13 @@ class Provider:
         """Its attempt has started, or never will."""
         assert before.attempt
         tag, given, error = before.attempt.tag, before.attempt.software, after.text("SoftwareError")
-        if given and error and after.state is State.IDLE:
+        if given and after.number("NumSiteFaults") > before.number("NumSiteFaults"):
             lost = self._build(before, given["plan"]["key"])
             lost.seen, lost.was_missed = None, True
         if build := self._building.pop(tag, None):
             if after.number("NumJobStarts") > before.number("NumJobStarts"):
                 build.seen, build.was_missed = self._queue.clock(), False
-            elif error and after.state is State.HELD:
+            elif error:
                 self._fail(build, error)
             build.dismiss(tag)
 
@@ -108,12 +110,17 @@ class Provider:
             finally:
                 build.waiting.discard(tag)
         except UserError as error:
-            return events.Gone(tag, cause=Cause.BUILD_FAILED, detail=summary(str(error)))
+            elsewhere = not job.attempt.in_pool and bool(
+                self._manager.broker.elsewhere(job, job.attempt.site)
+            )
+            return events.Gone(tag, cause=Cause.BUILD_FAILED, detail=summary(str(error)), elsewhere=elsewhere)
 
     async def _need(self, job: Job) -> _Need:
         assert job.attempt
         file, worker = job.text(SOFTWARE), self._manager.pool.collector.workers.get(job.attempt.site)
         platform = Platform.of(worker.ad if worker else self._manager.sites.named(job.attempt.place.site).ad)
+
+        modules = job.text(MODULES).split()
 
         def read() -> _Need:
             if file == PYTHON:
@@ -122,9 +129,13 @@ class Provider:
                 tree = self._manager.store.tree(id)
             else:
                 raise UserError(f"{file} could not be read when the job was submitted")
-            return _Need(file, lock := self._locks.read(tree), platform, key_of(lock, platform))
+            kit = key_of(lock := self._locks.read(tree), platform)
+            key = digest([kit, modules]) if modules and has_sources(lock, platform) else kit
+            return _Need(file, lock, platform, kit, key)
 
-        need: _Need = await self._once((file, job.text(SNAPSHOT), platform), lambda: asyncio.to_thread(read))
+        need: _Need = await self._once(
+            (file, job.text(SNAPSHOT), platform, *modules), lambda: asyncio.to_thread(read)
+        )
         return need
 
     async def _await_turn(self, job: Job, tag: str, need: _Need, build: Build) -> dict[str, Any]:
@@ -171,10 +182,8 @@ class Provider:
     async def _send_kit(self, need: _Need, build: Build) -> Any:
         """Returns its recipe in the site's store, or where there is none, the kit as an input."""
         try:
-            build.progress = "downloading"
-            kit, urls = await self._once(
-                need.key, lambda: asyncio.to_thread(self._kits.get, need.key, *need[:3])
-            )
+            build.progress, build.kit = "downloading", need.kit
+            kit, urls = await self._once(need.kit, lambda: asyncio.to_thread(self._kits.get, *need[:3]))
             if not (driver := self._driver(build)):
                 return kit
             build.progress, driver.unswept = "sending", True
@@ -200,7 +209,7 @@ class Provider:
             scratch=self._folder if build.site == LOCAL else (driver and driver.config.scratch) or "",
             shared=job.number("MinHosts") > 1,
             packages=names,
-            layer=digest(versions) if names else "",
+            layer=digest([versions, job.text(MODULES)]) if names else "",
             private=need.file == PYTHON,
         )
         return {"file": need.file, "plan": plan, "inputs": inputs, "builds": False}

@@ -11,8 +11,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from gridmanager.errors import UserError, shown
 from gridmanager.jobs.software import PYTHON
 
@@ -20,6 +18,7 @@ _INCLUDE = re.compile(r"^\s*(?:-[rc]\s*|--(?:requirement|constraint)[\s=]+)(\S+)
 _INDEX = re.compile(
     r"^\s*(-i|-f|--index-url|--extra-index-url|--find-links)[\s=]+(\S+)|^\s*(--no-index)", re.M
 )
+_OWN_FOLDER = re.compile(r"^[\s-]*(?:(?:e|editable)[\s=]+)?\./?(?:\[.*\])?\s*(?:#.*)?$", re.M)
 _SETUPTOOLS = ["setuptools>=40.8", "wheel"]
 _TOOLS_OF_BACKENDS = {
     "mesonpy": ["ninja", "patchelf; sys_platform == 'linux'"],
@@ -49,7 +48,7 @@ class Spec:
         """Raises UserError or OSError."""
         if file == PYTHON:
             return cls("/", python=_usual_python(""))
-        spec = cls(os.path.dirname(file))
+        spec = cls(_base_of(file))
         spec.read += (f"{spec.folder}/{name}" for name in (".python-version", "uv.toml"))
         spec.read.append(file)
         if file.endswith((".yml", ".yaml")):
@@ -58,7 +57,7 @@ class Spec:
             spec._add_project(file)
         else:
             spec.file = file
-            spec._follow(text_of(file), spec.folder)
+            spec._follow(text_of(file), os.path.dirname(file))
         if not spec.conda:
             spec.python = _chosen_python(spec.folder) or _usual_python(spec._required_python(file))
         return spec
@@ -80,6 +79,8 @@ class Spec:
         return str(table.get("requires-python", "")) if isinstance(table, dict) else ""
 
     def _add_environment(self, file: str) -> None:
+        import yaml  # the manager needs only this module's functions
+
         try:  # as text throughout, so that 3.10 stays what it is
             document = yaml.load(text_of(file), yaml.BaseLoader)
         except yaml.YAMLError as error:
@@ -139,6 +140,13 @@ def build_requirements(pyproject: dict[str, Any]) -> list[str]:
         return [*system.get("requires", ()), *_SETUPTOOLS]
     tools = _SETUPTOOLS[1:] if system["build-backend"].startswith("setuptools") else []
     return [*system.get("requires", ()), *_TOOLS_OF_BACKENDS.get(system["build-backend"], tools)]
+
+
+def _base_of(file: str) -> str:
+    """Where its relative paths start. In a file such as requirements/base.txt, `-e .` means the project."""
+    above = Path(file).parents if _OWN_FOLDER.search(text_of(file)) else ()
+    projects = (path for path in above if (path / "pyproject.toml").exists() or (path / "setup.py").exists())
+    return str(next(projects, os.path.dirname(file)))
 
 
 def _texts(items: object, key: str) -> list[str]:

@@ -49,7 +49,7 @@ class Reporter:
             Finding(f"It waits for its software, which {self._state(build, builder)}.", grid("wait", job.id))
         ]
         if build.progress == "downloading":
-            found.append(Finding(f"So far, {amount(self._kits.downloaded(build.key))} have come."))
+            found.append(Finding(f"So far, {amount(self._kits.downloaded(build.kit))} have come."))
         elif builder and not build.progress and (log := await self._log(builder)):
             found += log
         else:  # they say what holds up the site, or the builder in its queue
@@ -69,6 +69,10 @@ class Reporter:
 
     def _notes(self) -> Iterator[str]:
         for build in self._provider.builds.values():
+            if build.failure and any(
+                0 < id <= build.failed_up_to for id in self._manager.queue.counters.clusters
+            ):
+                yield f"software could not be made for {build.site}: {build.failure}"
             builders = [job for tag in build.builders.values() if (job := self._placed(tag))]
             if builders and not builders[0].id.is_glidein:
                 count = len(build.waiting.union(build.builders.values()))

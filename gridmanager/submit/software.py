@@ -33,7 +33,8 @@ def software(job: JobCommands) -> Ad:
         raise job.error("software", "it is locked at the submit, so it cannot use $$(…)")
     if job["universe"] == Universe.DATA or job["data_source"]:
         raise job.error("software", "a transfer runs no program; remove it")
-    path = os.path.realpath(absolute(job.directory, path))
+    folder, name = os.path.split(absolute(job.directory, path))
+    path = os.path.join(os.path.realpath(folder), name)
     return {SOFTWARE: path, SOFTWARE_VARIABLES: _variables(job, path)}
 
 
