@@ -68,11 +68,11 @@ class SiteConnection:
             return await self._timed(command, data)
 
     async def dedicated(self, command: str) -> ShellChannel:
-        """One more session of the same login, which is this command's for as long as it runs."""
+        """One more session of a login that is up, which is this command's for as long as it runs."""
         try:
             return (await Shell.start(await self.transport.open(), self._profile, command)).as_channel()
-        except Failure as failure:
-            raise Failure(f"the site allows this login no further session ({failure})") from None
+        except Failure:
+            raise Failure("the site allows this login no further session; see its MaxSessions") from None
 
     async def log_in(self, ask: Ask | None = None) -> None:
         """Connect now, without waiting out the pause that follows a failed try."""

@@ -69,6 +69,8 @@ class Overlay:
         tree = self._recorded(source)
         if tree is None and not self._taken:
             return self._recorder(writer, self.locate(source))
+        if tree is not None and not os.path.isabs(source):  # such as the lock of its software
+            return tree
         members = {member.name: member for member in tree or ()}
         outputs = sorted(self._outputs(source, members))
         if tree is None and not outputs:

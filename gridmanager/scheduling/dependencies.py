@@ -66,7 +66,7 @@ class Dependencies:
         self._watchers: defaultdict[Ancestor, set[Group]] = defaultdict(set)
         self._seen: dict[int, tuple[object, dict[bool, Progress]]] = {}
         """For each cluster that is watched as a whole: its `_outline`, and its progress by `with_start`."""
-        self._timers: list[tuple[float, Group]] = []
+        self._timers: list[tuple[float, int, Group]] = []
 
     def needs(self, cluster: int) -> bool:
         """Whether a job may yet ask how this cluster ended."""
@@ -85,7 +85,7 @@ class Dependencies:
         while True:
             await self._read_new_clusters()
             while self._timers and self._timers[0][0] <= self._queue.clock():
-                self._due[heapq.heappop(self._timers)[1]] = None
+                self._due[heapq.heappop(self._timers)[-1]] = None
             due, self._due = self._due, {}
             for number, group in enumerate(due, 1):
                 if group in self._groups:
@@ -152,7 +152,7 @@ class Dependencies:
         is_stuck = verdict.outcome in (Outcome.STUCK, Outcome.DOOMED)
         if is_stuck if group.held else verdict.outcome is Outcome.WAITING:
             if verdict.until < math.inf:
-                heapq.heappush(self._timers, (verdict.until, group))
+                heapq.heappush(self._timers, (verdict.until, id(group), group))
             return
         procs = iter(sorted(self._groups.pop(group)))
         while some := list(itertools.islice(procs, AT_ONCE)):

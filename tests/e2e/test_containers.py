@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from tests.e2e.terminal import Terminal
 from tests.folders import matching
 from tests.researcher import Researcher, until
 from tests.testbeds.containers import APPTAINER, Registry, make_root
@@ -124,3 +125,12 @@ def test_a_container_that_cannot_start_holds_its_job(site):
     }
     for cluster, reason in [(site.submit(commands), reason) for commands, reason in cases.items()]:
         assert reason in site.ending(cluster)
+
+
+def test_a_shell_is_in_the_jobs_container(site):
+    with Terminal(site.grid, "shell", "--site", "north", "-s", f'+SingularityImage="{site.root}"') as terminal:
+        terminal.prompt()
+        assert terminal.ask("cat /mark") == "inside"
+        terminal.type("echo made >by-hand; exit\r")
+        assert terminal.exit_code() == 0
+    assert site.grid.read("by-hand") == "made\n"

@@ -1,6 +1,7 @@
 """Jobs with a `dependency`: when they start, and which files they get."""
 
 import itertools
+import re
 
 import pytest
 
@@ -173,3 +174,13 @@ def test_outputs_that_were_kept_at_a_site_are_fetched_for_a_dependent(grid, plai
     until(lambda: grid.job(first).get("KeptOutputs"))
     assert wait(grid, submit(grid, "cat many/* >all", f"afterok:{first}")) == "succeeded"
     assert grid.read("all").split() == list("12345")
+
+
+def test_a_dag_is_an_ancestor_and_minutes_are_waited_out(grid):
+    grid.write("node.sub", "shell = echo made >result\nhold = true\nqueue")
+    dag = grid.json("dag", "submit", grid.write("one.dag", "JOB A node.sub"))["cluster"]
+    after, later = submit(grid, "cp result copy", f"afterok:{dag}"), submit(grid, "true", f"after:{dag}+60")
+    until(lambda: grid.client.act("release", constraint=f"DAGManJobId == {dag}")["changed"])
+    grid.await_state(after, "completed")
+    assert grid.read("copy") == "made\n"
+    assert re.search(r"which is (59|60) min away", grid("why", later).stdout)

@@ -2,16 +2,19 @@
 
 import random
 import socket
+import subprocess
 import urllib.request
 
 import pytest
 
+from gridmanager.cli.ports import is_own
 from gridmanager.client import ApiError
 from tests.credentials.peers import running
 from tests.e2e.pool_user import ONLY_IN_POOL, Site
 from tests.e2e.terminal import Terminal
 from tests.researcher import Researcher, until
 from tests.testbeds.grid_security import Authority
+from tests.testbeds.machine import account
 from tests.testbeds.relay import Relay
 from tests.testbeds.service import Service
 
@@ -178,3 +181,13 @@ def test_only_its_owner_gets_in():
             terminal.type("echo hers >made; exit\r")
             assert terminal.exit_code() == 0
         assert alice.read("made") == "hers\n"
+
+
+@pytest.mark.testbed
+def test_a_port_is_closed_to_other_users_of_this_computer():
+    caller = "import socket, sys; socket.create_connection(('127.0.0.1', sys.argv[1])).recv(1)"
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        for user, is_welcome in ((None, True), (account().pw_uid, False)):
+            command = ["/usr/bin/python3", "-c", caller, str(listener.getsockname()[1])]
+            with subprocess.Popen(command, user=user, cwd="/"), listener.accept()[0] as connection:
+                assert is_own(connection) is is_welcome

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.e2e.pool_user import ONLY_IN_POOL, Site
+from tests.e2e.terminal import Terminal
 from tests.researcher import Researcher, until
 from tests.testbeds.index import PASSWORD, PackageIndex, with_public_indexes
 from tests.testbeds.machine import make_folder
@@ -162,6 +163,21 @@ def test_a_glidein_brings_its_python_and_runs_jobs_with_software(lab, grid, stud
     finally:
         grid("glidein", "stop")
         north.await_nothing_left()
+
+
+def test_a_dependent_and_its_shell_have_its_software(lab, grid, study):
+    commands = study(grid)
+    lab.north.open("go")
+    first = grid.submit("echo 3 >number", commands, "--site", "north")
+    script = "study `cat number` >sum; until [ -e enough ]; do sleep 0.2; done; exit 1"
+    second = grid.submit(script, f"{commands}\ndependency = afterok:{first}", "--site", "north")
+    for last_line in ("touch enough", "exit"):  # beside it, and in its stand-in once it has failed
+        with Terminal(grid, "shell", second) as terminal:
+            terminal.prompt()
+            assert terminal.ask("study `cat number`") == "first 10"
+            terminal.type(f"{last_line}\r")
+            terminal.exit_code()
+        grid.await_state(second, "failed")
 
 
 def test_a_sweep_from_environment_yml(lab, grid):

@@ -22,10 +22,10 @@ _OCI = "application/vnd.oci.image"
 
 
 def make_root(root):
-    """A file system with `sh`, `cat` and the file /mark."""
+    """A file system with `sh`, `cat`, `rm`, `sleep` and the file /mark."""
     if not APPTAINER.exists():
         pytest.skip("Apptainer is not installed: run scripts/install-apptainer")
-    programs = ["/bin/sh", "/bin/cat"]
+    programs = ["/bin/sh", "/bin/cat", "/bin/rm", "/bin/sleep"]
     libraries = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=True).stdout
     for path in map(Path, {*programs, *re.findall(r"(/\S+) \(", libraries)}):
         shutil.copy(path, make_folder(root / path.parent.relative_to("/")))
