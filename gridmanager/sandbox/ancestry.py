@@ -100,6 +100,14 @@ class BatchLogs:
         changed.add(path := self._path(job.id.cluster))
         LineFile(path).append(line | {"outputs": written.as_they_are(placed, pieces)}, sync=False)
 
+    def note_dag(self, cluster: int, log: written.WriteLog) -> None:
+        """At a DAG's end, all that its steps wrote counts as its own job's."""
+        log.update()
+        self.begin(cluster)
+        run = {"proc": 0, "late": False, "home": "", "outputs": log.latest()}
+        periods = Lineage([0], (), [period[1:] for period in log.periods])
+        LineFile(self._path(cluster)).append(run, periods._asdict())
+
     def add_lineages(self, cluster: int, lineages: Sequence[Lineage]) -> set[Ancestor]:
         """Returns all the ancestors of these jobs, near and far."""
         self.begin(cluster)
@@ -116,9 +124,6 @@ class BatchLogs:
             for outputs, home in runs[ancestor]:
                 moved = {_home(job) + meant.removeprefix(home): each for meant, each in outputs.items()}
                 writes.note(str(ancestor), moved if home else outputs)
-            if (path := written.dag_log(self._spool, ancestor.cluster)).exists():
-                (dag := written.WriteLog(path)).update()
-                writes.note(str(ancestor), dag.latest(), (period[1:] for period in dag.periods))
         return writes
 
     def _climb(self, nearest: Iterable[Ancestor]) -> tuple[dict[Ancestor, list[_Run]], list[Period]]:

@@ -357,6 +357,8 @@ class DagRun:
         if self._has_steps():
             return False
         await self._report(last=True)
+        logs = self._manager.dependencies.handover.logs
+        await self._write("the log of its outputs", logs.note_dag, self.id, self._builder.log)
         if not (progress.exit_code or summary.rescue_file):  # or the next submit would skip nodes
             await self._write("the old rescue files", rescue.retire, self.plan.dag, None)
         if self.dag_job.paused or self.dag_job.job.state in (State.VACATING, State.IDLE):

@@ -1,4 +1,4 @@
-"""The way to another node. The `ssh` here is a fake, which hands its command to a login shell as sshd does."""
+"""The way to another node. This `ssh` is a fake, which hands its command to a login shell as sshd does."""
 
 import subprocess
 import sys
@@ -11,7 +11,9 @@ from glidein import attach
 
 
 @pytest.mark.parametrize("login_shell", ["sh", "tcsh"])
-@pytest.mark.parametrize(("python", "answer"), [(sys.executable, "@grid ready"), ("~/absent", "has no Python")])
+@pytest.mark.parametrize(
+    ("python", "answer"), [(sys.executable, "@grid ready"), ("~/absent", "has no Python")]
+)
 def test_the_agent_starts_through_any_login_shell(tmp_path, login_shell, python, answer):
     (ssh := tmp_path / "ssh").write_text(f'#!/bin/sh\nshift 5; echo "at $1"; exec {login_shell} -c "$2"\n')
     ssh.chmod(0o755)

@@ -128,7 +128,9 @@ def test_a_container_that_cannot_start_holds_its_job(site):
 
 
 def test_a_shell_is_in_the_jobs_container(site):
-    with Terminal(site.grid, "shell", "--site", "north", "-s", f'+SingularityImage="{site.root}"') as terminal:
+    with Terminal(
+        site.grid, "shell", "--site", "north", "-s", f'+SingularityImage="{site.root}"'
+    ) as terminal:
         terminal.prompt()
         assert terminal.ask("cat /mark") == "inside"
         terminal.type("echo made >by-hand; exit\r")
