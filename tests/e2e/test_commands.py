@@ -46,7 +46,8 @@ def test_run(grid):
     assert grid("run", "-s", "environment=A=1", "./tool", code=128 + signal.SIGSEGV).stdout == "1\n"
     assert "not found" in grid("run", "--", "no-such-program", code=1).stderr
     assert grid("wait").stderr == "Finished: no jobs.\n"
-    assert [path.name for path in (grid.home / "spool").iterdir()] == ["provisional"]  # marks of failed runs
+    left = {path.name for path in (grid.home / "spool").iterdir()}
+    assert left == {"provisional", "written"}  # what is noted of failed runs' outputs
 
 
 def test_run_passes_on_what_is_piped_to_it(grid):
