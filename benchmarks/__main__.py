@@ -32,7 +32,7 @@ BENCHMARKS = {
 
 One may return a function, which tidies up off the clock.
 """
-ROUNDS = {"one-job": 31, "empty": 21, "software-start": 11, "software-build": 3}
+ROUNDS = {"one-job": 31, "empty": 21, "software-start": 7, "software-build": 2}
 """Others get five. Most of these are brief, or hang on where in Slurm's tick they start."""
 LEAST_ROUNDS = 3
 

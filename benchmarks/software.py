@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -13,13 +14,14 @@ from tests.testbeds import Cluster
 from tests.testbeds.index import with_public_indexes
 
 REQUIREMENTS = "numpy\nscipy\n"
+TRUST = {name: value for name, value in os.environ.items() if name == "SSL_CERT_FILE"}
 PROGRAM = "import numpy"
 
 
 @contextlib.contextmanager
 def start():
     """Starting a job whose software is installed"""
-    with Cluster() as cluster, _researcher(cluster) as grid:
+    with Cluster(environment=TRUST) as cluster, _researcher(cluster) as grid:
         own = cluster.sshd.workdir / "by-hand"
         cluster.sshd.run(_by_hand(cluster, own))
         grid.write("requirements.txt", REQUIREMENTS)
@@ -37,7 +39,7 @@ def start():
 @contextlib.contextmanager
 def first_build():
     """A first job with NumPy and SciPy, with empty caches"""
-    with Cluster() as cluster, contextlib.ExitStack() as users:
+    with Cluster(environment=TRUST) as cluster, contextlib.ExitStack() as users:
         folders = (cluster.sshd.workdir / f"by-hand{number}" for number in itertools.count())
         version = f"{sys.version_info.major}.{sys.version_info.minor}"
         shutil.copy(shutil.which("micromamba"), cluster.sshd.bin)
@@ -86,6 +88,6 @@ def _by_hand(cluster, folder, python="python3"):
     if not (uv := Path(cluster.sshd.bin, "uv")).exists():
         shutil.copy(find_uv_bin(), uv)
     return (
-        f"export UV_CACHE_DIR={folder}/cache UV_NATIVE_TLS=1 && uv venv -q -p {python} {folder}/env && "
+        f"export UV_CACHE_DIR={folder}/cache && uv venv -q -p {python} {folder}/env && "
         f"uv pip install -q -p {folder}/env {' '.join(REQUIREMENTS.split())}"
     )

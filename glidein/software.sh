@@ -33,13 +33,13 @@ gm_find() {
         (cd "$gm_found" && LC_ALL=C xargs -0 ls -d <files) >/dev/null 2>&1
 }
 
-# Remove what was left half made, and what no job has used for so long: gm_tidy FOLDER MINUTES
+# Remove what no job has used for so long, and what was left half made. Age counts as well as use, because jobs
+# may not see each other's processes: gm_tidy FOLDER MINUTES
 gm_tidy() {
     for gm_old in "$1"/*.??????; do
         [ -d "$gm_old" ] || continue
-        gm_lately=$(find "$gm_old/users" -prune -mmin "-$2" 2>/dev/null)
-        [ ! -s "$gm_old/files" ] || [ -z "$gm_lately" ] || continue
-        [ -e "$gm_old/files" ] || ! gm_is_locked "${gm_old%.*}" || continue
+        if [ -e "$gm_old/files" ]; then gm_age=$2; else gm_age=60; fi
+        [ -z "$(find "$gm_old" -maxdepth 1 -mmin "-$gm_age" 2>/dev/null)" ] || continue
         gm_is_used "$gm_old" || rm -rf "$gm_old"
         [ -e "${gm_old%.*}" ] || rm -f "${gm_old%.*}"
     done

@@ -42,6 +42,7 @@ class Gatherer:
         options = [" ".join(map(passwords.restored, line.split())) for line in request.lock.index_options]
         self._resolver = pypi.Resolver(os.path.dirname(request.file), self._environment.python, options)
         self._session = requests.Session()
+        self._session.verify = os.environ.get("SSL_CERT_FILE") or True  # as for uv and rattler
 
     def gather(self) -> dict[str, File]:
         """Returns the package files by their names in the kit. `install.sh` says what its folders are for."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -31,10 +32,10 @@ class Platform(Struct, frozen=True, order=True):
         system, machine = ad.evaluate("OpSys"), str(ad.evaluate("Arch")).lower()
         if system == "MACOS":
             return cls("Darwin", MACOS, machine)
-        major, _, minor = str(ad.evaluate("GlibcVersion")).partition(".")
-        if system != "LINUX" or not (major.isdecimal() and minor.isdecimal() and machine.isidentifier()):
+        glibc = re.fullmatch(r"2\.([0-9]{1,2})", str(ad.evaluate("GlibcVersion")))
+        if system != "LINUX" or not glibc or not machine.isidentifier():
             raise UserError("software needs macOS, or Linux with glibc, and no GlibcVersion is known there")
-        return cls("Linux", (int(major), int(minor)), machine)
+        return cls("Linux", (2, int(glibc[1])), machine)
 
     @property
     def subdir(self) -> str:

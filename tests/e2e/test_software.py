@@ -140,7 +140,9 @@ def test_what_is_purged_or_half_built_is_made_again(lab, grid, study):
     # The node loses one file, and a job that was installing it again was killed: the site's pack serves.
     (link,) = (path for path in lab.scratch.glob("*/*") if (path / "layers").is_dir() and path.is_symlink())
     next(link.glob("env/lib/python3.*/site-packages/numpy/version.py")).unlink()
-    north.cluster.sshd.run(f"mkdir -p {link}.halfwa/env && ln -s 4194305 {link}.lock")
+    north.cluster.sshd.run(
+        f"mkdir {link}.halfwa && touch -d yesterday {link}.halfwa; ln -s 4194305 {link}.lock"
+    )
     assert sweep(grid, "study $1", commands, "north", 3) == ["first 1", "first 3", "first 6"]
     assert len(north.marks("builds")) == builds and not list(lab.scratch.glob("*/*.halfwa"))
 
@@ -215,11 +217,6 @@ def test_a_broken_build_holds_its_jobs_once(lab, grid):
         assert (ad["NumHolds"], ad["NumJobStarts"]) == (1, 0)
     assert north.marks("tries") == ["tried"]
     assert "log:\n  installing" in grid("why", f"{cluster}.19").stdout
-
-    lab.index.add_source("brittle", "1.1")
-    grid.write("requirements.txt", f"--extra-index-url {lab.index.url()}\nbrittle>=1.1\n")
-    grid("release", f"{cluster}.7")
-    grid("wait", f"{cluster}.7")
 
     grid.write("requirements.txt", f"--extra-index-url {lab.index.url()}\nbrittle>=9\n")
     refusal = grid("submit", "job0.sub", code=2).stderr

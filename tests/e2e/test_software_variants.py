@@ -17,7 +17,7 @@ from tests.e2e.pool_user import Site
 from tests.e2e.test_examples import copy_example
 from tests.e2e.test_software import sweep, write_project
 from tests.researcher import until
-from tests.testbeds.index import with_public_indexes
+from tests.testbeds.index import PackageIndex, with_public_indexes
 
 pytestmark = [pytest.mark.testbed, pytest.mark.soak]
 
@@ -93,6 +93,18 @@ def test_a_dag_on_this_computer_keeps_the_lock_and_package_of_its_submit(grid):
     grid.write("go", "")
     grid("wait", dag)
     assert grid.read("said") == "first 3\n" and not (grid.folder / ".grid-software").exists()
+
+
+def test_a_release_locks_the_mended_file_again(grid):
+    with PackageIndex() as index:
+        index.add_source("brittle", "1.0", "raise SystemExit('no compiler')")
+        grid.write("requirements.txt", f"--extra-index-url {index.url()}\nbrittle\n")
+        cluster = grid.submit("python -c 'import brittle'", "software = requirements.txt", count=2)
+        assert "no compiler" in grid("wait", cluster, code=1).stderr
+        index.add_source("brittle", "1.1")
+        grid.write("requirements.txt", f"--extra-index-url {index.url()}\nbrittle>=1.1\n")
+        grid("release", cluster)
+        grid("wait", cluster)
 
 
 def test_an_invited_computer(grid):
