@@ -11,7 +11,7 @@ export PYTHONNOUSERSITE=1 UV_NO_CONFIG=1 UV_NO_PROGRESS=1 UV_NO_WRAP=1 UV_PYTHON
 export UV_CACHE_DIR="$here/cache" UV_LINK_MODE=hardlink
 
 # The end of the log becomes the reason for a hold. So this leaves out uv's closing advice, the frames of
-# tracebacks, and the name of this folder, which differs from job to job.
+# tracebacks, the rest of long commands, and the name of this folder, which differs from job to job.
 shorten() {
     indent=none
     while IFS= read -r line; do
@@ -21,14 +21,17 @@ shorten() {
         *"$here/"*) line=${line%%"$here/"*}${line#*"$here/"} ;;
         esac
         indent=none
-        printf '%s\n' "$line"
+        printf '%.200s\n' "$line"
     done
 }
 
 uv() {
     rm -f failed
     { "$env/bin/uv" "$@" 2>&1 || true >failed; } | tee said | shorten
-    [ ! -e failed ]
+    [ -e failed ] || return 0
+    # A compiler's first error is the cause, and may be far from the end.
+    sed -nE '/^ *[^ ]+:[0-9]+: (fatal )?error: /{s/^ */first error: /p;q;}' said | shorten
+    return 1
 }
 
 # A build may ask for tools that its pyproject.toml does not name. Only an index can supply those.

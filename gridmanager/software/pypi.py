@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -108,7 +109,8 @@ class Resolver:
             env=env,
         )
         if done.returncode:
-            raise UserError(done.stderr.strip() or f"uv ended with code {done.returncode}")
+            said = re.sub(r"(?m)^warning: Requirements file .*\n", "", done.stderr)  # that of no constraints
+            raise UserError(said.strip() or f"uv ended with code {done.returncode}")
         return done.stdout
 
     def _read(self, pylock: str) -> Resolution:

@@ -75,8 +75,8 @@ class Spec:
         if file.endswith((".toml", ".lock")) and (required := toml_of(file).get("requires-python")):
             return str(required)
         self.read.append(project := f"{self.folder}/pyproject.toml")
-        table = toml_of(project).get("project") if os.path.isfile(project) else None
-        return str(table.get("requires-python", "")) if isinstance(table, dict) else ""
+        table = toml_of(project).get("project", {}) if os.path.isfile(project) else {}
+        return str(table.get("requires-python", ""))
 
     def _add_environment(self, file: str) -> None:
         import yaml  # the manager needs only this module's functions
@@ -124,9 +124,13 @@ def text_of(path: str) -> str:
 
 def toml_of(path: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text_of(path))
+        document = tomllib.loads(text_of(path))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not TOML: {error}") from None
+    for name in ("build-system", "project", "tool"):
+        if not isinstance(document.get(name, {}), dict):
+            raise UserError(f"in {path}, `{name}` must be a table")
+    return document
 
 
 def uv_settings(pyproject: dict[str, Any]) -> dict[str, Any]:
