@@ -10,13 +10,14 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
+from backends.backlog.listing import WithBacklog
 from backends.batch.shellsite import ShellSite
 from backends.batch.submitter import Submitter
 from backends.batch.terminals import Terminals
 from backends.batch.tracker import Tracker
 from backends.dialects import DIALECTS, load
-from backends.dialects.backlog import WithBacklog
 from backends.dialects.base import Dialect
+from backends.dialects.parked import WithParked
 from backends.dialects.process import Processes
 from backends.errors import checked_settings
 from backends.files.claim import Claim
@@ -192,7 +193,7 @@ class _BatchService:
             self._claim.mark = mark
 
     async def records(self) -> SiteRecords:
-        listing = await self._folder.run('cd attempts && set -- * && cd .. && gm_states "$@"')
+        listing = await self._folder.run("gm_all_states")
         states = (
             line.partition(" ") for line in listing.checked("read the queue's folder").text.splitlines()
         )
@@ -212,6 +213,8 @@ class _BatchService:
         if self._refusal:  # in place of the updates, which would send its jobs elsewhere
             raise self._refusal
         report = tracker.take_report(*((name, *moved) for name, moved in self._progress.items()))
+        if tracker.nodes_submit is not None:
+            report["nodes_submit"], tracker.nodes_submit = tracker.nodes_submit, None
         return report | {"holds": self._store.holds} if self._store.holds else report
 
     async def fetch(self, fetch: Fetch) -> Delivery:
@@ -263,9 +266,10 @@ class _BatchService:
         login = self._environment = (
             LoginEnvironment(self.connection) if self._remote or name != Processes.name else None
         )
-        site = ShellSite(
-            self._folder, cast(Dialect, WithBacklog(dialect, self._folder.word)), self._store, login
+        whole = cast(
+            Dialect, WithBacklog(cast(Dialect, WithParked(dialect, self._folder.word)), self._folder.word)
         )
+        site = ShellSite(self._folder, whole, self._store, login)
         tracker = Tracker(site, grace, attempts)
         start_vital(tracker.run())
         fetcher = OutputFetcher(self._folder, self._progress, grace)

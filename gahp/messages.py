@@ -158,6 +158,8 @@ class StatusReport(TypedDict):
     """Name, bytes moved and bytes in all, for each large transfer under way."""
     holds: NotRequired[tuple[int, int]]
     """The bytes and entries in the site's store, if they have been seen."""
+    nodes_submit: NotRequired[bool]
+    """Whether the site's nodes can submit jobs, when that has just been found out."""
 
 
 class Fetch(TypedDict):

@@ -29,6 +29,7 @@ from typing import Any, TypedDict, cast
 from glidein import batchscript, container, jobvariables, software
 from glidein.container import Container
 from glidein.status import Cause
+from glidein.terms import Terms
 
 FETCH_FOLDER = ".grid-fetch"
 """An input whose `run` is an `sh` script. It fetches further inputs into the sandbox, and removes itself."""
@@ -94,6 +95,8 @@ class Launch(_Required, total=False):
     name: str
     """The job's, for a scheduler's variables."""
     script: batchscript.ScriptLaunch
+    terms: Terms
+    """For a batch job at a site that can keep a backlog."""
     container: Container
     default_env: dict[str, str]
     """Variables that `setup` and `env` may override."""

@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 
 from glidein import links, messages, wire
 from glidein.allocation import Allocation
-from glidein.backlog import Backlog
 from glidein.backoff import backoff
 from glidein.machine import VACATE_SECONDS, Machine
 from glidein.outbox import Outbox
+from glidein.parked import ParkedJobs
 from glidein.policy import Policy
 from glidein.processes import ENDING_SIGNALS, Watchdog
 from glidein.sender import Sender
@@ -71,7 +71,7 @@ class Startd:
             at_site=folder is not None,
         )
         self._outbox.has_work = lambda: bool(self._machine.waiting)
-        self._backlog = Backlog(self._machine, folder, holder) if folder else None
+        self._parked = ParkedJobs(self._machine, folder, holder) if folder else None
         self._machine.on_lost = self._report_lost
         self._told: dict[str, Any] = {}
         self._pinged = self._round_trip = 0.0
@@ -87,9 +87,9 @@ class Startd:
         loop, machine = asyncio.get_running_loop(), self._machine
         for number in (*ENDING_SIGNALS, signal.SIGXCPU):
             loop.add_signal_handler(number, self._leave, f"the glide-in got {signal.Signals(number).name}")
-        if self._backlog:
-            self._backlog.give_up_earlier_work()
-            machine.on_room = self._backlog.take
+        if self._parked:
+            self._parked.give_up_earlier_work()
+            machine.on_room = self._parked.take
         linking = asyncio.ensure_future(self._stay_linked())
         saving = None
         while not (machine.closed and not machine.running):
@@ -128,8 +128,8 @@ class Startd:
     def _tick(self) -> None:
         machine, now = self._machine, time.time()
         machine.inspect()
-        if self._backlog:
-            self._backlog.inspect()
+        if self._parked:
+            self._parked.inspect()
         for starter in list(self._outbox.attempts.values()):
             if now > max(self._renewed, starter.unconfirmed) + starter.order.get("lease", float("inf")):
                 machine.stop(
@@ -327,6 +327,6 @@ class Startd:
         self._draining = True
         for tag in list(self._machine.waiting):
             self._machine.stop(tag, Cause.UNSENT, "the glide-in is draining")
-        if self._backlog:
-            self._backlog.closed = True
+        if self._parked:
+            self._parked.closed = True
         self._wake.set()

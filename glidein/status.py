@@ -30,6 +30,10 @@ class Cause(str, Enum):
     """It never reached the scheduler, through nobody's fault."""
     BUSY = "busy"
     """The site's limit on jobs is reached."""
+    NO_ROOM = "no-room"
+    """Its inputs do not fit in the budget of the site's backlog."""
+    NEEDS_HOME = "needs-home"
+    """It went ahead of its ancestors, and the site cannot give it what they made."""
     REFUSED = "refused"
     """The request is wrong for this site."""
     DECLINED = "declined"
@@ -82,6 +86,8 @@ class StatusUpdate(_State, total=False):
     batch_id: str
     runs: int
     """How often it has started. More than once means that the scheduler requeued it."""
+    failures: list[int]
+    """The exit codes of the runs after which the site tried it again."""
     host: str
     started: int
     detail: str

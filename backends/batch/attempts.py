@@ -88,6 +88,7 @@ class BatchAttempt(FollowedAttempt):
         runs = max(self.state_file.runs - self.state_file.preparing, 0)
         host = summary(self.state_file.fields.get("host", ""))
         started = int(self.state_file.number("started") or 0)
+        fields["failures"] = self.state_file.failures
         return super().update(state, batch_id=self.batch_id, runs=runs, host=host, started=started, **fields)
 
 
@@ -148,6 +149,8 @@ def _live(
     if attempt.batch_id is None:
         return Revoke(*attempt.verdict)
     if attempt.entry and attempt.entry.phase is Phase.STUCK:
+        if attempt.entry.cause:
+            return Revoke(attempt.entry.cause, attempt.entry.reason)
         ending = attempt.entry.ending
         if ending is Ending.EVICTED and not started:  # a launch that failed is tried again, but not for ever
             return Revoke(Cause.VANISHED, _state(attempt))

@@ -31,6 +31,8 @@ class Ledger(StatusReporter):
         """Wakes the loop that asks the scheduler."""
         self.hurried = False
         """Whether the scheduler is to be asked again soon, because a decision waits for it."""
+        self.nodes_submit: bool | None = None
+        """What a job has just found out."""
         self._fenced = False
         self._fencing = asyncio.Lock()
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from backends.batch.attempts import AttemptStage, BatchAttempt
 from backends.batch.ledger import Ledger
 from backends.batch.site import SubmitReceipt
-from backends.dialects.base import Entry, Phase, Refusal
+from backends.dialects.base import REFUSAL_CAUSES, Entry, Phase
 from backends.following import wait_at_most
 from gahp.server import Failure
 from glidein.backoff import backoff
@@ -18,15 +18,6 @@ from glidein.status import Cause, summary
 QUERY_SECONDS = (5.0, 60.0)
 """The pause between queries doubles from the first to the second."""
 HURRIED_QUERY_SECONDS = 0.5
-
-_REFUSALS = {
-    Refusal.BUSY: Cause.BUSY,
-    Refusal.UNSURE: Cause.UNSENT,
-    Refusal.INVALID: Cause.REFUSED,
-    Refusal.CLOSED: Cause.CLOSED,
-    Refusal.ARRAY: Cause.DECLINED,  # if it was a single job, or an earlier helper's array
-    Refusal.UNKNOWN: Cause.DECLINED,
-}
 
 
 class SchedulerPoll:
@@ -147,7 +138,10 @@ class SchedulerPoll:
                 if ids := dialect.parse_submit(receipt.output, receipt.count):
                     ledger.placed(attempt, ids[receipt.number - 1])
                 elif attempt.verdict[0] is not Cause.MISSHAPEN:
-                    attempt.verdict = (_REFUSALS[dialect.refusal(receipt.output)], summary(receipt.output))
+                    attempt.verdict = (
+                        REFUSAL_CAUSES[dialect.refusal(receipt.output)],
+                        summary(receipt.output),
+                    )
         ledger.look.set()
         return receipts
 

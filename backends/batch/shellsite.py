@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
+from backends.batch.packing import pack_submission
 from backends.batch.site import FolderScan, SubmitReceipt
 from backends.dialects.base import OVERTIME, Dialect, Entry, Request, Submission
 from backends.errors import NotSubmitted
 from backends.files.credentials import CredentialFolder
 from backends.files.folder import Archive, Folder
 from backends.files.store import SiteStore
-from backends.runner import jobfile
 from backends.runner.statefile import StateFile
 from backends.shell.environment import LoginEnvironment
 from gahp.server import Failure
@@ -23,6 +23,7 @@ from glidein.status import Cause, summary
 
 _GATE_CLOSED, _NOT_WRITTEN = 74, 75
 _LOG_TAIL = 4096
+_REMEMBERED = 200
 _HEADER = re.compile(r"^(\w+) (g[0-9a-f]{12}) (\d{1,9})/(\d{1,9})\b", re.M | re.A)
 
 
@@ -42,6 +43,8 @@ class ShellSite:
         self._login = login
         self._forms: dict[Hashable, str] = {}
         """The form that the site takes for each kind of request, once it has refused another."""
+        self._in_backlog: dict[str, Launch] = {}
+        """A launch of each of the latest submissions that the backlog may hand to the scheduler."""
 
     async def fence(self) -> None:
         await self._folder.fence()
@@ -61,28 +64,21 @@ class ShellSite:
         self.store.forget(tag)
 
     async def submit(self, name: str, launches: Sequence[Launch]) -> str:
-        tags = [launch["tag"] for launch in launches]
-        submission = self._submission(name, launches[0], len(tags))
+        submission = self._submission(name, launches[0], len(launches))
+        login = self._login if not submission.request.parked else None
+        more = await login.files() if login else {}
         try:
-            command = self.dialect.submit(submission)
+            command, files = pack_submission(submission, launches, self.dialect, self.store.recipes)
         except ValueError as error:
             raise NotSubmitted(Cause.REFUSED, str(error)) from None
+        if login:
+            files |= {f"submission/{file}": content for file, content in more.items()}
+            command = login.around(command)
+        if "submission/part" in files:
+            self._in_backlog = dict([*self._in_backlog.items()][-_REMEMBERED:]) | {name: launches[0]}
         archive = Archive()
-        files = jobfile.submission_files(launches)
-        if self._login and not submission.request.parked:
-            files |= await self._login.files()
-            command = self._login.around(command)
-        for file, content in files.items():
-            archive.add(f"submission/{file}", content)
-        script = jobfile.batch_script(submission, tags, self.dialect)
-        archive.add("submission/script", os.fsencode(script), 0o700)
-        for number, launch in enumerate(launches, 1):
-            tag = launch["tag"]
-            text = jobfile.job_file(
-                launch, f"{name} {number}/{len(tags)}", self.store.recipes(tag), self.dialect.time_signal
-            )
-            archive.add(f"attempts/{tag}/job", os.fsencode(text))
-            archive.add(f"attempts/{tag}/ticket", b"")
+        for path, content in files.items():
+            archive.add(path, content, 0o700 if path == "submission/script" else 0o600)
         words = shlex.join([str(self._folder.epoch), name, command])
         reply = await self._folder.run(f"gm_submit {words}", archive.finish())
         if reply.status == _GATE_CLOSED:
@@ -146,6 +142,8 @@ class ShellSite:
         logs = await self._tails(
             {tag: f"submissions/{name}/{n}.log" for tag, (name, n, _) in headers.items()}
         )
+        parts = await self._tails({tag: f"attempts/{tag}/scheduler.log" for tag in headers})
+        logs = {tag: parts[tag] or log for tag, log in logs.items()}
         late = (await self._folder.run(f"gm_overtime {shlex.join(logs)}")).text.split()
         return {tag: f"{log}\n{OVERTIME}" if tag in late else log for tag, log in logs.items()}
 
@@ -155,9 +153,16 @@ class ShellSite:
     async def query(self, ids: Collection[str]) -> Sequence[Entry]:
         reply = await self._folder.connection.run(self.dialect.query(ids))
         try:
-            return self.dialect.parse_query(reply.checked("ask the scheduler").text)
+            entries = self.dialect.parse_query(reply.checked("ask the scheduler").text)
         except ValueError as error:
             raise Failure(f"cannot read the scheduler's list of jobs: {summary(str(error))}") from None
+        refused = {entry.name for entry in entries if entry.cause in (Cause.REFUSED, Cause.DECLINED)}
+        for name in refused & self._in_backlog.keys():
+            if await self.reword(name, self._in_backlog.pop(name)):
+                entries = [
+                    replace(e, cause=Cause.MISSHAPEN) if e.cause and e.name == name else e for e in entries
+                ]
+        return entries
 
     async def cancel(self, ids: Sequence[str]) -> None:
         for start in range(0, len(ids), 500):

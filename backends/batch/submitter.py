@@ -8,6 +8,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Sequence
 
+from backends.backlog.files import CHUNK, waits
 from backends.batch.attempts import AttemptStage
 from backends.batch.site import BatchSite
 from backends.batch.tracker import Tracker
@@ -39,13 +40,14 @@ class Submitter:
             if error := failed.get(launch["tag"]):
                 tracker.never_sent(launch["tag"], error.cause, str(error))
             else:
-                self._ready[json.dumps(launch["request"], sort_keys=True)].append(launch)
+                self._ready[json.dumps([launch["request"], waits(launch)], sort_keys=True)].append(launch)
         async with self._one_at_a_time:
             while self._ready:
                 request, size = next(iter(self._ready)), self._site.dialect.max_array
                 waiting = self._ready.pop(request)
                 size = min(size, self._largest.get(waiting[0]["request"].get("queue"), size))
                 size = 1 if Request.of(waiting[0]["request"]).goes_alone else size
+                size = CHUNK if waits(waiting[0]) else size
                 if waiting[size:]:
                     self._ready[request] = waiting[size:]
                 await self._submit_array(waiting[:size])

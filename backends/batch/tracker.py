@@ -100,6 +100,9 @@ class Tracker(Ledger):
             for t, state_file in survey.state_files.items()
             if t not in unfenced or state_file.state != "absent"
         }
+        if "nodes" in survey.hints:
+            self.nodes_submit = survey.hints["nodes"] == "yes"
+            self.changed.set()
         for tag, state in survey.hints.items():
             if tag in self.open:
                 self.attempts[tag].awaited = (state, self.now() + self.grace)

@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, ClassVar
 
+from glidein.status import Cause
+
 OVERTIME = "gridmanager: the job used up its time"
 """Ends a task's log, as the helper reads it, if the wrapper saw the time run out."""
 NODE_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
@@ -112,6 +114,8 @@ class Entry:
     ending: Ending | None = None
     origin: str = field(default="", compare=False)
     """Any text with the path of its script, its log or the folder of its submit. It outlasts a new name."""
+    cause: Cause | None = None
+    """For one that is stuck in the site's backlog."""
 
     @property
     def submission(self) -> str | None:
@@ -137,6 +141,16 @@ class Refusal(StrEnum):
     """None of these, so it is tried again for a while."""
 
 
+REFUSAL_CAUSES = {
+    Refusal.BUSY: Cause.BUSY,
+    Refusal.UNSURE: Cause.UNSENT,
+    Refusal.INVALID: Cause.REFUSED,
+    Refusal.CLOSED: Cause.CLOSED,
+    Refusal.ARRAY: Cause.DECLINED,  # if it was a single job, or an earlier helper's array
+    Refusal.UNKNOWN: Cause.DECLINED,
+}
+
+
 class Dialect(ABC):
     name: ClassVar[str]
     """As in `grid_resource = batch NAME`."""
@@ -154,6 +168,8 @@ class Dialect(ABC):
     """The signal by which the scheduler says that the time is up, if it sends that one for nothing else."""
     grace: ClassVar[float] = 90
     """Seconds for which the login node may not see what a job wrote. NFS caches a folder for up to 60."""
+    keeps_backlog: ClassVar[bool] = False
+    """Its jobs may be able to submit others. It then needs `refusal_test`."""
     list_projects: ClassVar[str] = ""
     """A command that prints those to which the user may charge jobs, or fails if it cannot tell."""
     defaults: ClassVar[Mapping[str, Any]] = {}
@@ -215,6 +231,14 @@ class Dialect(ABC):
         """
         return {}
 
+    def dry_run(self, submission: Submission) -> str | None:
+        """A command that succeeds where one such job could be submitted, and submits none."""
+        return None
+
+    def refusal_test(self, kind: Refusal) -> str:
+        """Shell text that succeeds if the file "$1" has a refusal of this kind, BUSY or UNSURE."""
+        return "false"
+
     def preamble(self, request: Request) -> str:
         """Shell text that the batch script runs first, to set the scheduler's variables as a job needs."""
         return ""
@@ -267,6 +291,9 @@ class PatternDialect(Dialect):
         return next(
             (kind for kind, said in patterns.items() if re.search(said, output, re.I)), Refusal.UNKNOWN
         )
+
+    def refusal_test(self, kind: Refusal) -> str:
+        return f'grep -Eiq -- {shlex.quote(self.busy if kind is Refusal.BUSY else self.unsure)} "$1"'
 
     def parse_log(self, log: str) -> Ending | None:
         return next((ending for pattern, ending in self.endings if re.search(pattern, log)), None)

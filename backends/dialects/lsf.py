@@ -54,6 +54,7 @@ class Lsf(PatternDialect):
     """An id is `JOB` or `JOB[TASK]`."""
 
     name = "lsf"
+    keeps_backlog = True
     # Slurm ships look-alikes of bsub and bjobs, but not of bqueues.
     detect = "command -v bsub && command -v bjobs && command -v bqueues"
     # Outside an array, the index is 0.

@@ -42,6 +42,7 @@ class Pbs(PatternDialect):
     """An id is `JOB` or `JOB[TASK]`, without the server's name, which commands spell in different ways."""
 
     name = "pbs"
+    keeps_backlog = True
     detect = (
         "command -v qsub && command -v qselect && qstat --version 2>&1 | grep -Ei '^(pbs_)?version *[=:]'"
     )

@@ -44,6 +44,7 @@ class GridEngine(PatternDialect):
     """An id is `JOB.TASK`: even a single job is an array."""
 
     name = "sge"
+    keeps_backlog = True
     detect = "command -v qsub && command -v qconf && qstat -help 2>&1 | grep -e -xml"
     task_id = "$JOB_ID.$SGE_TASK_ID"
     task_number = "$SGE_TASK_ID"
@@ -84,6 +85,10 @@ class GridEngine(PatternDialect):
             ["-o", "/dev/null"] if re.search(r"[$\n]", submission.folder) else ["-cwd", "-o", "$TASK_ID.log"]
         )
         return shlex.join([*words, "-t", f"1-{submission.count}", "script"])
+
+    def dry_run(self, submission: Submission) -> str:
+        """It succeeds on a submit host."""
+        return "qconf -ss | sed 's/\\..*//' | grep -qixF \"$(uname -n | sed 's/\\..*//')\" && command -v qsub"
 
     def _environment(self, request: Request) -> str:
         setting = "parallel_environment" if request.nodes == 1 else "multi_node_environment"

@@ -62,6 +62,7 @@ class Slurm(PatternDialect):
     """An id is `JOB` or `JOB_TASK`, and then `;CLUSTER` if the job went to another cluster."""
 
     name = "slurm"
+    keeps_backlog = True
     detect = "command -v sbatch && command -v squeue"
     task_id = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
     task_number = "${SLURM_ARRAY_TASK_ID:-1}"
@@ -124,6 +125,14 @@ class Slurm(PatternDialect):
         none_will_do = [f"! {trial(form, replace(request, memory_mb=2 * request.cpus))}" for form in forms]
         unsaid = " && ".join([*none_will_do, trial(sbatch.NO_MEMORY)])
         return {form: trial(form) for form in forms} | {sbatch.NO_MEMORY: unsaid}
+
+    def dry_run(self, submission: Submission) -> str:
+        return self._sbatch(submission, "--test-only")
+
+    def refusal_test(self, kind: Refusal) -> str:
+        policy = """grep -E 'error: (QOS|Assoc|Max)[A-Z][A-Za-z]+ *$' "$1" | grep -q"""
+        known = f"{policy} Submit" if kind is Refusal.BUSY else "false"
+        return f"if {policy} .; then {known}; else {super().refusal_test(kind)}; fi"
 
     def _sbatch(self, submission: Submission, *words: str) -> str:
         known = [name for group in self.facts.get("NodeGroups", ()) for name in group["Names"].split(",")]

@@ -29,7 +29,8 @@ _NAME = r"([0-9a-f]{12}_[0-9a-f]+_[0-9a-f]*|[0-9a-fx]+)-([0-9]{1,18})-[0-9]+"
 _HELD = re.compile(rf"^ *([0-9]+) ({_NAME})$", re.M)
 _ENTRY = re.compile(rf"^(old|entry) ({_NAME})$", re.M)
 _TOTALS = re.compile(r"^holds ([0-9]{1,18}) ([0-9]{1,9})$", re.M)
-_OTHER = re.compile(r"(cache|tmp)/[0-9a-f]{24}|submissions/g[0-9a-f]{12}")
+_OTHER = re.compile(r"(cache|tmp)/[0-9a-f]{24}|submissions/g[0-9a-f]{12}|backlog")
+_ANY = (1 << 63, 1 << 63)
 
 _Sent = dict[str, str | NotSubmitted]
 """The name of each entry, or why it is not there, by its key."""
@@ -59,6 +60,8 @@ class SiteStore:
         self._sending: dict[str, asyncio.Task[_Sent]] = {}
         self._used: set[str] = set()
         """The entries whose times are yet to be renewed."""
+        self._needed: dict[str, int] = {}
+        """The size by key of the entries that attempts needed at the last sweep, or have been sent since."""
         self._looking = asyncio.Lock()
         """Held from a look at the entries until they have been claimed, or removed."""
 
@@ -85,7 +88,13 @@ class SiteStore:
                 prefixes = {p for each in set[InputSet]().union(*listed.values()) for p in each.prefixes}
                 found: _Sent = dict(held := await self._held(prefixes))
                 recipes, entries = await asyncio.to_thread(_plan, listed, held)
-                recipes = {tag: own for tag, own in recipes.items() if tag in self._recipes}
+                failed |= self._past_budget(launches, recipes, entries)
+                recipes = {
+                    tag: own for tag, own in recipes.items() if tag in self._recipes and tag not in failed
+                }
+                entries = {
+                    key: entries[key] for own in recipes.values() for key in _keys(own) if key in entries
+                }
                 self._recipes |= recipes
                 for tag, key in ((tag, key) for tag, own in recipes.items() for key in _keys(own)):
                     self._wanted[key].add(tag)
@@ -133,6 +142,27 @@ class SiteStore:
         finally:
             self.forget(tag)
 
+    def _past_budget(
+        self,
+        launches: Sequence[Launch],
+        recipes: Mapping[str, list[Recipe]],
+        entries: Mapping[str, StoreEntry],
+    ) -> dict[str, NotSubmitted]:
+        """Those that are to wait in the backlog, and whose inputs would take the store past its budget."""
+        refused, size = {}, sum(self._needed.values())
+        for launch in launches:
+            keys = (key for key in _keys(recipes.get(launch["tag"], ())) if key in entries)
+            more = {key: entries[key].size for key in keys if key not in self._needed}
+            most_bytes, most_files = launch["terms"].get("budget", _ANY) if "terms" in launch else _ANY
+            if more and (
+                size + sum(more.values()) > most_bytes or len(self._needed) + len(more) > most_files
+            ):
+                refused[launch["tag"]] = NotSubmitted(Cause.NO_ROOM, "")
+            else:
+                self._needed |= more
+                size += sum(more.values())
+        return refused
+
     async def sweep(self, budget: StoreBudget) -> None:
         """Bring the store within its budget, and remove the submissions and uploads that are over."""
         if self._sending and not self._wanted:  # what was called off may yet add some entries
@@ -155,6 +185,9 @@ class SiteStore:
                 word for line in text.splitlines() if line.startswith("needs ") for word in line.split()
             }
             entries = {name: (key, int(size)) for _, name, key, size in _ENTRY.findall(text)}
+            self._needed = {
+                key: size for name, (key, size) in entries.items() if name in needed or key in wanted
+            }
             old = {name for kind, name, _, _ in _ENTRY.findall(text) if kind == "old"}
             size, doomed = sum(size for _, size in entries.values()), list[str]()
             for name, (key, own) in reversed(entries.items()):

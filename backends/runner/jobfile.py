@@ -6,7 +6,7 @@ import itertools
 import os
 import posixpath
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from shlex import quote
 
 from backends.dialects.base import Dialect, Submission
@@ -18,7 +18,7 @@ from glidein.outputs import CACHES
 from glidein.packs import Recipe, entries_of
 from glidein.sharing import is_shared
 
-_PARTS = ("checkpoints", "sharing", "wrapper")
+_PARTS = ("checkpoints", "sharing", "backlog", "wrapper")
 
 
 def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
@@ -51,6 +51,7 @@ def job_file(
     recipes: Sequence[Recipe],
     time_signal: str,
     at_gateway: bool = False,
+    settings: Iterable[str] = (),
 ) -> str:
     """The wrapper's settings, and then the plan's script.
 
@@ -90,7 +91,7 @@ def job_file(
         lines.append(f"gm_python={'~/' + quote(python[2:]) if python.startswith('~/') else quote(python)}")
         lines.append(f'gm_library="${{2%/attempts/*}}"/submissions/{header.split()[0]}/glidein.pyz')
     captured = ("&3", "&9") if at_gateway else ('>"$gm_run/stdout"', '>"$gm_run/stderr"')
-    return "\n".join([*lines, plan.script(launch, *captured)])
+    return "\n".join([*lines, *settings, plan.script(launch, *captured)])
 
 
 def outputs_words(outputs: Sequence[str] | None) -> str:

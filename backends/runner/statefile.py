@@ -4,6 +4,8 @@
       │          │   ▲ (a requeue renames it again, with runs=2)
       └──────────┴───┴──► revoked,…,cause=…
 
+A run that fails with a retry left makes it a ticket again: ticket,…,runs=1,failures=+3.
+
 Each step is one rename, so of any two parties that race for a state file exactly one wins. The `done` name
 is the exit record: it shows whole or not at all, and can be made on a disk that is full.
 """
@@ -11,6 +13,7 @@ is the exit record: it shows whole or not at all, and can be made on a disk that
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, cast
@@ -42,6 +45,11 @@ class StateFile:
     @property
     def runs(self) -> int:
         return int(self.number("runs") or 0)
+
+    @property
+    def failures(self) -> list[int]:
+        """The exit codes of the runs after which the site tried it again."""
+        return [int(code) for code in re.findall("[0-9]{1,3}", self.fields.get("failures", ""))]
 
     @property
     def preparing(self) -> bool:
@@ -80,7 +88,9 @@ class StateFile:
     def revoked(self, cause: Cause, fate: str = "") -> str:
         """The name that this state file takes when it is revoked. `fate` is for the job's JOB_EXIT hook."""
         kept = [
-            f"{key}={self.fields[key]}" for key in ("id", "runs", "host", "fetching") if key in self.fields
+            f"{key}={self.fields[key]}"
+            for key in ("id", "runs", "host", "failures", "fetching")
+            if key in self.fields
         ]
         return ",".join(["revoked", *kept, f"cause={cause}", *[f"fate={fate}"] * bool(fate)])
 
@@ -91,6 +101,10 @@ class StateFile:
                 return None
             case "sandbox":
                 return Cause.NODE_FAULT, log or "its sandbox could not be made"
+            case "paused":
+                return Cause.REVOKED, ""
+            case "heritage":
+                return Cause.NEEDS_HOME, ""
             case step:
                 return start_failure(step, self.number("exit"), log)
 

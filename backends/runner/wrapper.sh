@@ -3,7 +3,7 @@
 #
 #   wrapper run TAG ID                claim the attempt as batch job ID, run it and record how it ended
 #
-# outputs.sh, checkpoints.sh and sharing.sh are put in front of this file. The first has its other commands.
+# outputs.sh, checkpoints.sh, sharing.sh and backlog.sh are put in front of this file, and have its other commands.
 # The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_entries,
 # gm_directory, gm_executable, gm_budget, gm_steps, gm_seconds, gm_restart_code and gm_time_signal, and
 # defines gm_inputs and gm_outputs.
@@ -27,7 +27,7 @@ gm_has_step() {
 # Run one of the plan's steps, if it has that.
 gm_step() {
     gm_has_step "$1" || return 0
-    sh "$gm_attempt/job" "$1" "$gm_run" "$gm_work" "$2" "$3" "$4" </dev/null >&2
+    sh "$gm_job" "$1" "$gm_run" "$gm_work" "$2" "$3" "$4" </dev/null >&2
 }
 
 # Rename the state file. This fails if the manager or a later start renamed it first. Over NFS, a rename
@@ -42,22 +42,27 @@ gm_advance() {
 gm_claim() {
     gm_attempt=$gm_root/attempts/$1
     gm_state=ticket
-    gm_runs=1
-    # A claim under our own id means that the scheduler has requeued us.
-    for gm_old in "$gm_attempt/claim,id=$2,runs="*; do
+    gm_runs=1 gm_failures='' gm_batch='' gm_inherits=''
+    # A claim under our own id means that the scheduler has requeued us. A longer ticket is a retry's.
+    for gm_old in "$gm_attempt/claim,id=$2,runs="* "$gm_attempt"/ticket,*; do
         [ -e "$gm_old" ] || continue
         gm_state=${gm_old##*/}
         gm_runs=${gm_state#*,runs=}
         gm_runs=$((${gm_runs%%,*} + 1))
+        case $gm_state in *,failures=*) gm_failures=${gm_state#*,failures=} && gm_failures=${gm_failures%%,*} ;; esac
     done
     # Slurm can exclude a node only by its own name for it.
     gm_host=${SLURMD_NODENAME:-$(uname -n)}
     [ -n "$SLURMD_NODENAME" ] || gm_host=${gm_host%%.*}
-    gm_fields="id=$2,runs=$gm_runs,host=$gm_host,started=$(date +%s)"
+    gm_fields="id=$2,runs=$gm_runs,host=$gm_host,started=$(date +%s)${gm_failures:+,failures=$gm_failures}"
     gm_steps=
     gm_open "$1" "$gm_runs"
     # Until the steps before `start` are done, the program is not to count as started.
     case $gm_steps in start*) gm_preparing= ;; *) gm_preparing=,fetching=1 ;; esac
+    gm_paused=
+    ! gm_is_paused || gm_paused=yes
+    [ -z "$gm_inherits$gm_paused" ] || gm_preparing=,fetching=1
+    gm_choose_job
     gm_advance "claim,$gm_fields$gm_preparing"
 }
 
@@ -86,7 +91,8 @@ gm_finish() {
         gm_advance "claim,$gm_fields,ended=$gm_ended,interrupted=$gm_signal"
     else
         gm_advance "done,$gm_fields,ended=$gm_ended,$1"
-    fi
+    fi || { gm_tell '' waiting; exit 0; }
+    gm_tell_end "$1"
     exit 0
 }
 
@@ -124,15 +130,16 @@ gm_make_sandbox() {
     [ "$gm_runs" = 1 ] || rm -f "$gm_attempt/overtime"
     if [ -n "$gm_entries" ]; then
         gm_check_entries && cd "$gm_work" && gm_inputs || return
-        gm_step fetch || gm_finish "exit=$?,fault=fetch$gm_preparing"
     fi
+    [ -z "$gm_inherits" ] || gm_take_inheritance || gm_finish "fault=heritage$gm_preparing"
+    gm_step fetch || gm_finish "exit=$?,fault=fetch$gm_preparing"
     gm_take_checkpoint && gm_note_inputs && gm_restore_checkpoint
 }
 
 # Run the `start` step as the supervisor does. With no perl, this does less: it takes exit code 128+N for
 # what may be signal N, measures nothing, and passes on signals that may have reached the program already.
 gm_supervise() {
-    set -- sh "$gm_attempt/job" start "$gm_run" "$gm_work"
+    set -- sh "$gm_job" start "$gm_run" "$gm_work"
     exec >&2
     ! command -v perl >/dev/null 2>&1 || exec perl "${gm_self%/*}/supervisor" "$gm_run" "$@"
     gm_apart=$(command -v setsid)
@@ -230,7 +237,9 @@ gm_command_run() {
     unset GRID_WARNING
     # shellcheck disable=SC2064
     [ -z "$gm_warning" ] || trap "gm_hear $gm_warning" "$gm_warning" 2>/dev/null
-    gm_claim "$1" "$2" || exit 0
+    gm_claim "$1" "$2" || { gm_tell '' untried; exit 0; }
+    [ -z "$gm_paused" ] || gm_finish "fault=paused$gm_preparing"
+    gm_tell started untried idle
     { [ -n "$gm_steps" ] && gm_make_sandbox; } || gm_finish fault=sandbox
     gm_step software || gm_finish "exit=$?,fault=software$gm_preparing"
     gm_step prepare || gm_finish "exit=$?,fault=prepare$gm_preparing"
@@ -250,6 +259,7 @@ gm_command_run() {
     [ -z "$gm_signal" ] || gm_finish
     gm_conclude
     gm_check_shared || gm_finish fault=sharing
+    [ -z "$gm_batch" ] || gm_try_again
     gm_ending=fault=start
     [ ! -e "$gm_run/started" ] || gm_ending=sizes=$(gm_outputs gm_pack)
     [ -n "$gm_signal" ] || [ ! -e "$gm_attempt/overtime" ] || rm "$gm_attempt/overtime"

@@ -12,6 +12,7 @@
 #   shared/                     the copies of large files that running jobs share (see runner/sharing.sh)
 #   images/KEY/                 container images that jobs have pulled (see glidein/container.py)
 #   credentials/NAME.d/NAME     a delegated proxy or a token, in a folder that a container can be given
+#   backlog/                    the attempts that wait for their turn (see backlog/dispatch.sh)
 #   inbox/TAG,STATE             a hint that a state file has changed
 #   gate/EPOCH/                 the only place from which tickets can enter attempts/
 #   mark/RUN-SERIAL-CLUSTER/    an empty folder that says how far the queue had come (see gahp/marks.py)
@@ -116,15 +117,52 @@ gm_unpack() {
 gm_submit() {
     [ -d "gate/$1" ] || return 74
     gate=gate/$1/$2
-    mkdir "$gate" && gm_unpack "$gate" && mv "$gate"/attempts/* attempts/ &&
-        mv "$gate/submission" "submissions/$2" && rm -r "$gate" && cd "submissions/$2" &&
-        true >receipt.part || return 75
+    mkdir "$gate" && gm_unpack "$gate" || return 75
+    if [ -e "$gate/packed" ]; then
+        mkdir -p backlog/new backlog/packed && mv -f "$gate/dispatch" backlog/ &&
+            mv "$gate/submission" "submissions/$2" && mv "$gate/packed" "backlog/packed/$2"
+    else
+        mv "$gate"/attempts/* attempts/ && mv "$gate/submission" "submissions/$2"
+    fi && rm -r "$gate" && cd "submissions/$2" && true >receipt.part || return 75
     (eval "$3") >receipt.part 2>&1 </dev/null
     mv receipt.part receipt && cat receipt
 }
 
+# In a submission's folder: add its attempts to the backlog's journal. From then on, those that wait may start.
+gm_enrol() {
+    set -- ../../backlog
+    { [ -d "$1/new" ] || mkdir -p "$1/new"; } && { [ ! -e dispatch ] || mv -f dispatch "$1/"; } &&
+        { [ ! -e part ] || sh -c 'export -p' >exports; } && mv jobs "$1/new/jobs.$(date +%s).${PWD##*/}"
+}
+
+# Print the lines of the lists of packed attempts. It must come before a look at the folders, which are all there
+# by the time that a list has gone.
+gm_packed() {
+    ! gm_has_packed || cat backlog/packed/* 2>/dev/null
+}
+
+gm_has_packed() {
+    for list in backlog/packed/*; do [ ! -e "$list" ] || return 0; done
+    return 1
+}
+
 # Print "TAG STATE" for each tag; "TAG -" if it has no folder, and "TAG ?" if its folder shows no state file.
+# One that is still packed has a ticket.
 gm_states() {
+    if gm_has_packed; then
+        { gm_packed; gm_folder_states "$@"; } |
+            awk 'NF > 2 { packed[$1]; next } { print $1, ($2 == "-" && $1 in packed ? "ticket" : $2) }'
+    else
+        gm_folder_states "$@"
+    fi
+}
+
+gm_all_states() {
+    gm_packed | awk '{ print $1, "ticket" }'
+    cd attempts && set -- * && cd .. && gm_folder_states "$@"
+}
+
+gm_folder_states() {
     for tag; do
         found='?'
         for state in "attempts/$tag/ticket" "attempts/$tag"/*,*; do
@@ -144,21 +182,24 @@ gm_survey() {
     for hint; do
         hint=${hint#inbox/}
         printf '%s !%s\n' "${hint%,*}" "${hint#*,}"
-        gm_states "${hint%,*}"
+        gm_folder_states "${hint%,*}"
     done
 }
 
 # Rename state files, each only if nobody else did first: gm_rename TAG FROM TO...
 gm_rename() {
+    ! gm_has_packed || sh backlog/dispatch open "$@" || return
     while [ $# -gt 0 ]; do
-        mv "attempts/$1/$2" "attempts/$1/$3"
-        gm_states "$1"
+        ! mv "attempts/$1/$2" "attempts/$1/$3" || [ ! -d backlog/new ] || true >"backlog/new/gone,$1"
+        gm_folder_states "$1"
         shift 3
     done
 }
 
 # Print the first line of the job files of the given tags, each after its tag.
 gm_headers() {
+    # shellcheck disable=SC2062
+    ! gm_has_packed || printf '%s\n' "$@" | grep -hF -f - backlog/packed/* 2>/dev/null
     for tag; do
         { read -r _ header <"attempts/$tag/job"; } 2>/dev/null && printf '%s %s\n' "$tag" "$header"
     done
@@ -264,8 +305,11 @@ gm_drop_images() {
 gm_inventory() {
     (cd store && xargs sh -c '[ $# = 0 ] || touch -c "$@"' sh)
     minutes=$1
+    gm_packed | sed 's/^/needs /'
     cd attempts && set -- * && cd .. || return
     gm_headers "$@" | sed 's/^/needs /'
+    [ ! -e backlog/dispatch ] || gm_tidy_backlog
+    [ -e "attempts/$1" ] || gm_has_packed || ls -d backlog 2>/dev/null
     [ ! -d images ] || gm_drop_images "$minutes"
     # shellcheck disable=SC2012
     ls -t store | sed 's/^/entry /'
@@ -275,6 +319,14 @@ gm_inventory() {
     rmdir cache 2>/dev/null
     return 0
 }
+
+# Have the journal forget the attempts that have been discarded.
+gm_tidy_backlog() {
+    # shellcheck disable=SC2046
+    gm_states $(cat backlog/new/jobs.* backlog/journal | awk '$1 == "job" { print $2 }') |
+        while read -r tag state; do [ "$state" != - ] || true >"backlog/new/forget,$tag"; done
+    sh backlog/dispatch home
+} >/dev/null 2>&1 </dev/null
 
 # Remove what a sweep has chosen, unless a later fence has overtaken the request: gm_evict EPOCH PATH...
 gm_evict() {

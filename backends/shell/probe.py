@@ -99,4 +99,4 @@ async def check_execution(connection: SiteConnection, word: str) -> None:
 async def describe_scheduler(connection: SiteConnection, dialect: Dialect) -> dict[str, Any]:
     reply = await connection.run(dialect.describe(), seconds=120)
     dialect.facts = dialect.parse_describe(reply.checked(f"ask {dialect.name} for its queues").text)
-    return dict(dialect.facts)
+    return dict(dialect.facts) | ({"HasBacklog": True} if dialect.keeps_backlog else {})

@@ -1,6 +1,7 @@
 """The messages, states and reasons here are Slurm's own, from its source."""
 
 import shlex
+import subprocess
 
 import pytest
 
@@ -138,6 +139,15 @@ REFUSALS = {
 )
 def test_refusals(refusal, output):
     assert Slurm().refusal(output + "\n") is refusal
+
+
+@pytest.mark.parametrize("kind", [Refusal.BUSY, Refusal.UNSURE])
+def test_the_sites_shell_judges_refusals_alike(kind, tmp_path):
+    for refusal, texts in REFUSALS.items():
+        for text in filter(None, texts):
+            (tmp_path / "said").write_text(text + "\n")
+            judged = subprocess.run(["sh", "-c", Slurm().refusal_test(kind), "sh", tmp_path / "said"])
+            assert (judged.returncode == 0) == (refusal is kind), text
 
 
 @pytest.mark.parametrize(

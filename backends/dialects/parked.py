@@ -32,7 +32,7 @@ _CANCEL = """for file; do shift; case $file in
 _ENDINGS = {"time": Ending.TIME_LIMIT, "memory": Ending.MEMORY_LIMIT}
 
 
-class WithBacklog:
+class WithParked:
     """A Dialect that adds parked jobs to another, and otherwise behaves as that one does."""
 
     def __init__(self, batch: Dialect, folder: str) -> None:

@@ -25,7 +25,7 @@ from glidein.status import Cause
 _ENDINGS = {Cause.TIME_LIMIT: "time", Cause.MEMORY_LIMIT: "memory", Cause.DISK_LIMIT: "memory"}
 
 
-class Backlog(Observer):
+class ParkedJobs(Observer):
     def __init__(self, machine: Machine, folder: str, holder: str) -> None:
         self.closed = False
         """Whether it has stopped taking parked jobs, because the startd is draining."""
