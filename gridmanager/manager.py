@@ -28,6 +28,7 @@ from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.snapshots import Snapshots
 from gridmanager.sandbox.spools import Spools
 from gridmanager.sandbox.streaming import Streamer
+from gridmanager.scheduling.ahead import Ahead
 from gridmanager.scheduling.ancestors import Ancestors
 from gridmanager.scheduling.blackholes import BlackHoleDetector
 from gridmanager.scheduling.broker import Broker
@@ -86,6 +87,7 @@ class Manager:
         ancestors = Ancestors(self.queue)
         handover = Handover(self.queue, self.store, self.snapshots, self.kept, self.tasks)
         self.dependencies = Dependencies(self.queue, ancestors, handover)
+        self.ahead = Ahead(self.queue, self.sites, self.broker, self.dependencies, self.snapshots)
         self.submissions.rules.append(DependencyRule(ancestors, handover.logs))
         self.waits.append(self.dependencies.needs)
         self.reconfigured: list[Callable[[], None]] = []
@@ -111,6 +113,7 @@ class Manager:
             self.tasks.keep(work)
         self.tasks.keep(self.snapshots.collector.run)
         self.tasks.keep(self.environments.run)
+        self.tasks.keep(self.ahead.run)
         self.tasks.keep(self.dependencies.run)
         self.tasks.keep(Streamer(self.queue, self.store, self.quota, self.places.peek).run)
 
@@ -161,7 +164,7 @@ class Manager:
     def _configure(self) -> None:
         self.sites.remote = self.config.remote
         self.sites.configure(self.config.sites)
-        self.broker.limits = self.config.pool.limits
+        self.broker.backlogs.limits = self.config.pool.limits
         self.broker.wake()
         for follow in self.reconfigured:
             follow()

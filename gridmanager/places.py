@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 from glidein.attach import Attach
 from gridmanager.errors import UserError
@@ -14,6 +15,8 @@ from gridmanager.queue.queue import Change
 
 Breakdown = tuple[int, Counter[State]]
 """How much work a cluster stands for, and in what states."""
+SENDING = ""
+"""In place of a reason why work waits for the manager: it is still being handed over."""
 
 
 class Channel(ABC):
@@ -54,6 +57,10 @@ class Place(ABC):
     def breakdown(self, cluster: int) -> Breakdown | None:
         """Only for a cluster of its own that stands for other work, as a DAG's does."""
         return None
+
+    def unqueued(self) -> Iterable[tuple[int, str]]:
+        """Work that only the manager can turn into jobs, as numbers with the reasons."""
+        return ()
 
 
 class PlaceRouter:
@@ -96,6 +103,9 @@ class PlaceRouter:
 
     def breakdown(self, cluster: int) -> Breakdown | None:
         return next(filter(None, (place.breakdown(cluster) for place in self._places.values())), None)
+
+    def unqueued(self) -> Iterable[tuple[int, str]]:
+        return (each for place in self._places.values() for each in place.unqueued())
 
 
 def _owner(attempt: Attempt) -> str:

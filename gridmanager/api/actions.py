@@ -16,11 +16,12 @@ from gridmanager.api.routing import Json, Routes
 from gridmanager.attributes import MODULES, SCRIPT
 from gridmanager.errors import Forbidden, StorageError, UserError
 from gridmanager.intake.authorisation import LONGEST_TEXT
-from gridmanager.jobs import keywords
+from gridmanager.jobs import dependency, keywords, limits
 from gridmanager.jobs.events import Edit, Forget, Hold, Recall, Release, Remove, Retry
 from gridmanager.jobs.job import FINISHED, LIVE, WAITING_AT_SITE, Attributes, Job, State
 from gridmanager.jobs.launch import launch_for
 from gridmanager.jobs.placename import PlaceKind
+from gridmanager.jobs.terms import exit_rules
 from gridmanager.queue.database import encode
 from gridmanager.queue.queue import Queue
 from gridmanager.reporting.why.places import TROUBLED
@@ -207,12 +208,9 @@ async def _bound_edit(size: int, pages: AsyncIterator[list[Job]]) -> None:
 def _submission(job: Job) -> object:
     """All that a site was told of the job."""
     try:
-        return (
-            job.text("GridSite"),
-            job.text(MODULES),
-            job.text(SCRIPT),
-            keywords.of(job.ad),
-            launch_for(job, ""),
-        )
+        told = [job.text(name) for name in ("GridSite", MODULES, SCRIPT, dependency.ATTRIBUTE)]
+        rules = (limits.throttles(job), exit_rules(job), job.is_in_backlog and job.number("JobPrio"))
+        has_terms = job.attempt and job.attempt.terms is not None
+        return told, has_terms and rules, keywords.of(job.ad), launch_for(job, "")
     except ValueError:
         return None

@@ -23,6 +23,7 @@ from gridmanager.api import (
     jsdl,
     kept,
     listings,
+    offline,
     openapi,
     pool,
     preview,
@@ -76,6 +77,7 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
     app.add_routes(shells.routes)
     app.add_routes(recovery.routes)
     app.add_routes(preview.routes)
+    app.add_routes(offline.routes)
     return app
 
 

@@ -37,6 +37,7 @@ from gridmanager.jobs.job import FINISHED, LIVE, Job, JobId, State
 from gridmanager.queue.database import encode
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import overview
+from gridmanager.reporting.offline import outlook
 from gridmanager.sandbox import streams
 
 LONGEST_PAGE = 4 << 20
@@ -45,7 +46,7 @@ RECENT = 5
 """The failures of this many of the latest batches stay in the overview after they have finished."""
 _SCOPES = {"queue": LIVE, "history": FINISHED, "all": LIVE | FINISHED}
 _BATCH: JsonType = record(cluster=int, name=str, size=int, counts=COUNTS, more=True)
-_BATCHES = record(batches=list[_BATCH], causes=list[CAUSE], notes=list[str], more=True)
+_BATCHES = record(batches=list[_BATCH], causes=list[CAUSE], notes=list[str], offline=list[str], more=True)
 _OUTPUT = record(data=bytes, kept=bool, settled=bool, starts=int)
 
 routes = Routes()
@@ -114,7 +115,8 @@ async def batches(request: web.Request, *, ids: Ids = (), finished: bool = False
     causes = []
     if not troubled.everything:
         causes = await overview.causes(manager, troubled if chosen.everything else chosen, overview.TROUBLED)
-    return {"batches": rows, "causes": causes, "notes": notes}
+    away = [] if caller(request).remote or not chosen.everything else outlook(manager)["lines"]
+    return {"batches": rows, "causes": causes, "notes": notes, "offline": away}
 
 
 @routes.add("GET /v1/batches/{id}/description", record(record=str | None), remote=True, private=True)

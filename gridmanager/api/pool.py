@@ -18,7 +18,6 @@ from gridmanager.api.routing import Fields, Json, JsonType, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import LOCAL, State
-from gridmanager.jobs.tags import new_tag
 from gridmanager.manager import Manager
 from gridmanager.pool.factory import completed, python_at
 from gridmanager.pool.provisioner import ProvisioningPlan
@@ -170,9 +169,7 @@ async def park(request: web.Request, body: JobChoice, *, site: str, limit: int |
         )
     async for page in selection(request, body.ids, body.constraint).pages(manager.queue, {State.IDLE}):
         for job in page:
-            if parked < (limit or math.inf) and pool.suitability.may_park(job, driver, specs):
-                tag = new_tag(job)
-                parked += manager.broker.assign(job, driver.name, tag, driver.ad, parked=True)
+            parked += parked < (limit or math.inf) and pool.parking.park(job, driver, specs)
     manager.queue.commit()
     return {"changed": parked, "notes": []}
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+from typing import Annotated
 
 import typer
 
-from gridmanager.cli.options import AsJson
-from gridmanager.client import Client, NotRunning
+from gridmanager.cli import offline
+from gridmanager.cli.options import AsJson, flag
+from gridmanager.client import ApiError, Client, NotRunning
 from gridmanager.home import Home
 from gridmanager.reporting import output
 
@@ -40,13 +43,16 @@ def standby() -> None:
 
 
 @app.command()
-def stop() -> None:
-    """Stop the manager. Jobs at sites go on, and are collected when it is started again.
+def stop(now: Annotated[bool, flag("Do not wait for jobs that are being sent.", "--now")] = False) -> None:
+    """Hand work to the sites, and stop the manager. Its jobs are collected when it is started again.
 
     Example: grid daemon stop
     """
+    client = Client(start=False, url="")
     try:
-        Client(start=False, url="").stop()
+        with contextlib.suppress(ApiError):  # one that cannot use its queue must stop all the same
+            offline.show([] if now else offline.await_handover(client)["lines"])
+        client.stop()
         print("The manager has stopped.")
     except NotRunning:
         print("The manager is not running.")

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gridmanager.cli.offline import report_after_submit
 from gridmanager.cli.options import AsJson, Timeout, Wait, argument, flag, option, require_wait
 from gridmanager.cli.progress import submit_progress
 from gridmanager.cli.waiting import EXIT_CODES, progress_bar
@@ -198,8 +199,7 @@ def report_submitted(
     said = f"DAG {dag['id']} submitted, with {output.plural(sum(dag['counts'].values()), 'node')}."
     print(json.dumps(facts) if facts else said, flush=True)
     if not wait:
-        return
-
+        return None if facts else report_after_submit(client)
     with progress_bar() as show:
         report = client.wait([str(dag["id"])], timeout, show)
     now = client.dags.status(dag["id"])

@@ -12,6 +12,7 @@ import time
 import typer
 
 from glidein.durable import replacing
+from gridmanager.cli.offline import report_after_submit
 from gridmanager.cli.options import VerbatimCommand
 from gridmanager.cli.preview import show_dry_run
 from gridmanager.cli.submitting import queue_jobs, wait_for_cluster
@@ -66,7 +67,7 @@ def sbatch(context: typer.Context) -> None:
     if "wait" in switches and wait_for_cluster(client, cluster, None):
         codes = (job.get("ExitCode") or 0 for job in client.jobs([str(cluster)], scope="all"))
         raise typer.Exit(max(1, *codes))
-    return None
+    return None if is_quiet or "wait" in switches else report_after_submit(client)
 
 
 def _saved(name: str, script: bytes) -> str:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gridmanager.cli.fetching import bring_back, note_other_names
+from gridmanager.cli.offline import report_after_submit
 from gridmanager.cli.options import (
     AsJson,
     Commands,
@@ -85,7 +86,7 @@ def submit(
     report_queued({**queued, "warnings": []}, "job", as_json)
     if wait or "wait" in description.switches:
         raise typer.Exit(wait_for_cluster(client, queued["cluster"], timeout))
-    return None
+    return None if as_json else report_after_submit(client)
 
 
 def queue_jobs(

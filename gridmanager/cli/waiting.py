@@ -12,9 +12,11 @@ from typing import Annotated, Any
 import typer
 
 from glidein.backoff import backoff
+from gridmanager.cli import offline
 from gridmanager.cli.options import Ids, Timeout, argument, flag
 from gridmanager.cli.tail import start_of_tail
 from gridmanager.client import ApiError, Client
+from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
 app = typer.Typer()
@@ -24,12 +26,26 @@ _PAST_ANY_END = 1 << 42
 
 
 @app.command()
-def wait(ids: Ids = None, timeout: Timeout = None) -> None:
+def wait(
+    ids: Ids = None,
+    timeout: Timeout = None,
+    safe: Annotated[
+        bool, flag("Wait only until all work is handed over. Exit 1 if some needs this computer.", "--safe")
+    ] = False,
+) -> None:
     """Wait for jobs, or for all. Exit 0 if all succeeded; 1 if any failed, was removed or is held.
 
     Example: grid wait 12 --timeout 3600
     """
-    raise typer.Exit(wait_for(Client(), ids or (), timeout))
+    if not safe:
+        raise typer.Exit(wait_for(Client(), ids or (), timeout))
+    if ids:
+        raise UserError("--safe is about the whole queue, so it takes no ids")
+    outlook = offline.await_handover(Client(url=""), timeout, with_trials=True)
+    verdict = "Safe to close." if outlook["safe"] else "The jobs run on this computer."
+    offline.show(outlook["lines"] or [verdict])
+    is_late = outlook["sending"] or outlook["untried"]
+    raise typer.Exit(EXIT_CODES["succeeded" if outlook["safe"] else "timeout" if is_late else "failed"])
 
 
 @app.command()

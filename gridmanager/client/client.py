@@ -335,6 +335,10 @@ class Client:
     def status(self) -> Json:
         return self._object("GET", "manager")
 
+    def offline(self, hand_over: bool = False) -> Json:
+        """Whether it is `safe` to close this computer, and `lines` that say what keeps work here."""
+        return self._object("POST", "offline", {"hand_over": hand_over})
+
     def description(self) -> Json:
         """The API in OpenAPI form."""
         return self._object("GET", "openapi.json")

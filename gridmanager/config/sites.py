@@ -113,6 +113,8 @@ class SiteConfig(Table, frozen=True):
     project: Line | None = None
     max_idle: Count = 1000
     max_jobs: Count | None = None
+    max_backlog: Annotated[int, Meta(ge=0)] = 10_000
+    nodes_submit: bool | None = None
     max_wait: Interval = 900
     store_keep: Duration = 7 * 86400
     store_size: Size = 5 << 30

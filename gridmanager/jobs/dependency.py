@@ -10,11 +10,16 @@ from enum import Enum, IntEnum, StrEnum, auto
 from typing import NamedTuple
 
 from gridmanager.errors import Invalid, shown
+from gridmanager.jobs.job import ACTIVE, State
 
 ATTRIBUTE = "GridDependency"
 ON_FAILURE = "GridDependencyFailure"
 WAITING = "GridWaiting"
-"""True until the dependency is met. Such a job is idle, and no place is offered it."""
+"""True until the dependency is met. No place is offered it, but it may go ahead to its ancestors' site."""
+FOLLOWED = ACTIVE | {State.IDLE, State.COLLECTING}
+"""The states in which such a job can be let go."""
+STAYS_HOME = "GridStaysHome"
+"""It went ahead once, and the site could not start it."""
 SINGLETON_SINCE = "GridSingletonSince"
 """The first batch of its name that was unfinished at the submit of a singleton."""
 

@@ -7,7 +7,7 @@ from typing import Any
 from classads import to_json
 from gridmanager.attributes import OUTPUT_NOTES
 from gridmanager.jobs import dependency
-from gridmanager.jobs.events import Discard, Effect, Order, Record, StatusEvent
+from gridmanager.jobs.events import Discard, Effect, Gone, Order, Queued, Record, StatusEvent
 from gridmanager.jobs.job import JOB_STATUS, SNAPSHOT, Attempt, Attributes, Job, State
 
 _HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseAt", "HeldForFiles")
@@ -119,6 +119,7 @@ class Draft:
             unseen = min(seen.runs - self.attempt.runs, 100)
             snapshot = {"snapshot": id} if (id := self._before.text(SNAPSHOT)) else {}
             for _ in range(unseen):
+                self._log_failure(seen)
                 self.log_eviction("the scheduler requeued it")
                 self.note(runs=self.attempt.runs + 1)
                 self.add("NumJobStarts")
@@ -127,6 +128,17 @@ class Draft:
             started = seen.started or self.now
             self.set(JobStartDate=self._own.get("JobStartDate", started), JobCurrentStartDate=started)
             self.set(RemoteHost=seen.host or site, LastRemoteHost=seen.host or site)
+        if isinstance(seen, Queued | Gone):
+            self._log_failure(seen)
+
+    def _log_failure(self, seen: StatusEvent) -> None:
+        """Log the end of the last start, if it is open and the site has tried the job again since."""
+        attempt = self.attempt
+        if attempt.ends < attempt.runs and (codes := seen.failures[attempt.failures :]):
+            self.note(ends=attempt.runs, failures=attempt.failures + 1)
+            self.set(ExitCode=codes[0], ExitBySignal=False)
+            self.add("NumJobCompletions")
+            self.record("exited", site=attempt.site, again=True, exit_code=codes[0])
 
     def log_eviction(self, reason: str) -> None:
         """Log the end of the last start, if that is still open."""

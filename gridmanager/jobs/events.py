@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import Any
 
@@ -46,6 +46,7 @@ class Assign(Event, frozen=True):
     attributes: Attributes = {}
     """What follows from this match."""
     routing: Attributes | None = None
+    terms: Attributes | None = None
 
 
 class Hold(Event, frozen=True):
@@ -122,6 +123,7 @@ class StatusEvent(AttemptEvent, kw_only=True, frozen=True):
 
     batch_id: str | None = None
     runs: int = 0
+    failures: Sequence[int] = ()
     host: str = ""
     started: int = 0
     detail: str = ""

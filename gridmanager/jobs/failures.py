@@ -43,6 +43,8 @@ _AGAIN = {
     Cause.REVOKED: "it was taken back from {site}",
     Cause.UNSENT: "it did not reach {site}",
     Cause.BUSY: "{site} takes no more jobs for now",
+    Cause.NO_ROOM: "{site} has no room for more jobs' inputs for now",
+    Cause.NEEDS_HOME: "{site} cannot start it by itself",
     Cause.DECLINED: "{site} refused it, and will be asked again",
     Cause.CLOSED: "its queue at {site} is closed for now",
     Cause.MISSHAPEN: "{site} takes it only in another form",

@@ -152,6 +152,10 @@ class Attempt(NamedTuple):
     """It has ended with no result, and what it left has yet to come home."""
     software: Attributes | None = None
     """Once provided: the job's `file`, the node's `plan`, more `inputs`, and whether it `builds` it."""
+    terms: Attributes | None = None
+    """What its placement decided of `jobs/terms.py`. In a backlog, `waits` has the site's limits."""
+    failures: int = 0
+    """The runs after which the site tried it again, as far as they have been logged."""
 
     @property
     def finalizing(self) -> bool:
@@ -182,6 +186,11 @@ class Job:
     def parked(self) -> bool:
         """Its attempt waits in the site's folder for a glide-in, and not in the site's scheduler."""
         return bool(self.own.get("Parked"))
+
+    @property
+    def is_in_backlog(self) -> bool:
+        """Its attempt went by way of the site's backlog, and may have left that since."""
+        return bool(self.attempt and self.attempt.terms and self.attempt.terms.get("waits"))
 
     @property
     def fate(self) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 import shlex
@@ -24,9 +25,14 @@ from gridmanager.jobs.locations import Location, is_url
 from gridmanager.jobs.policy import latest_start
 from gridmanager.jobs.project import PROGRAM_FOLDER, STDIN_FOLDER, ProjectLayout, from_top
 
+TRIES = "GridTries"
+"""For a job whose retries have other arguments or variables: those attributes for each run, as JSON."""
+
 
 def launch_for(job: Job, tag: str) -> Launch:
     """Raises ValueError if the ad cannot describe a run, as can happen after an edit."""
+    if tries := job.text(TRIES):
+        job = job.overlaid(json.loads(tries)[: int(job.number("NumJobCompletions")) + 1][-1])
     if not (program := job.text("Cmd")):
         raise ValueError("its Cmd is empty, or is not a string")
     inputs, travels, stdin = inputs_of(job), transfers(job), _stream(job, "In")

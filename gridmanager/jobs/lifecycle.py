@@ -68,7 +68,9 @@ def step(job: Job, event: Event, now: int) -> tuple[Job, list[Effect]]:
 
 
 def _assign(job: Draft, event: Assign) -> None:
-    job.begin_attempt(Attempt(event.tag, event.site, assigned=job.now, routing=event.routing))
+    job.begin_attempt(
+        Attempt(event.tag, event.site, assigned=job.now, routing=event.routing, terms=event.terms)
+    )
     job.set(AssignedSite=job.attempt.place.site, GridJobId=None, Parked=None)
     job.edit(event.attributes)
     if event.routing and event.routing["translate"]:
@@ -153,6 +155,8 @@ def _lose(job: Draft, event: Gone) -> None:
     failure = failures.judge(event, job.attempt.place.site, job.job)
     job.log_eviction(failure.reason)
     _count_refusal(job, event, held=failure.code is not None)
+    if event.cause is Cause.NEEDS_HOME:
+        job.set(**{dependency.STAYS_HOME: True})
     if event.cause is Cause.NOT_FETCHED:
         job.set(UrlsFailedAt=job.attempt.place.site)
     if job.attempt.software is None and job.job.text(SOFTWARE):
@@ -386,6 +390,8 @@ def _retry(job: Draft, event: Retry) -> None:
 
 def _unblock(job: Draft, event: Unblock) -> None:
     job.edit({**event.snapshot, dependency.WAITING: None})
+    if job.state is State.COLLECTING:  # it went ahead, and its outputs have waited for its ancestors'
+        job.go(State.COLLECTING, Collect)
 
 
 Transition = Callable[[Draft, Any], None]
@@ -394,7 +400,7 @@ _AT_REST = {State.IDLE, State.COLLECTING, State.HELD}
 # fmt: off
 _ROWS: list[tuple[Iterable[State], tuple[type[Event], ...], Transition]] = [
     ({State.IDLE},                              (Assign,),          _assign),
-    ({State.IDLE},                              (Unblock,),         _unblock),
+    (ACTIVE | {State.IDLE, State.COLLECTING},   (Unblock,),         _unblock),
     ({State.SUBMITTING},                        (Translated,),      _translated),
     ({State.SUBMITTING},                        (Provided,),        _provided),
     ({State.SUBMITTING},                        (Staged,),          _send),

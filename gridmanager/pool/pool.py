@@ -21,7 +21,7 @@ from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 from gridmanager.jobs import events
-from gridmanager.jobs.job import LOCAL, WAITING_AT_SITE, Job, JobId, State
+from gridmanager.jobs.job import LOCAL, Job, JobId, State
 from gridmanager.jobs.launch import checkpointing
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.places import Channel, Place
@@ -31,6 +31,7 @@ from gridmanager.pool.factory import Factory
 from gridmanager.pool.identity import PoolKey
 from gridmanager.pool.listener import LinkListener
 from gridmanager.pool.monitor import GlideinMonitor
+from gridmanager.pool.parking import Parking
 from gridmanager.pool.provisioner import Provisioner
 from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
 from gridmanager.pool.results import Results
@@ -94,6 +95,7 @@ class Pool(Place):
         )
         self.negotiator = negotiator = Negotiator(queue, sites, broker, self._at_home, self._dedicate)
         self.suitability = Suitability(queue, home, sites, broker, registry, collector, negotiator)
+        self.parking = Parking(queue, sites, broker, registry, negotiator, self.suitability, self.specs_at)
         self.dispatcher = Dispatcher(
             queue, collector, negotiator, results, credential_monitor, self._launch, tasks, store
         )
@@ -208,11 +210,7 @@ class Pool(Place):
     def _needed(self) -> bool:
         """Whether there are jobs to provide for, or to take back, although there may be no glide-in."""
         providing = self._queue.counters.autoclusters and (self.provisioner.plan or self.provisioner.backoffs)
-        return bool(providing) or any(map(self._has_parked, self._sites))
-
-    def _has_parked(self, driver: Driver) -> bool:
-        counts = self._queue.counters.parked[driver.name]
-        return any(counts[state] for state in WAITING_AT_SITE)
+        return bool(providing) or bool(self.parking)
 
     def _start_local(self) -> None:
         spec, local = self.local_spec, self._sites.named(LOCAL)
@@ -245,16 +243,10 @@ class Pool(Place):
 
     def _tick(self) -> bool:
         self.provisioner.provide()
-        self._take_back_parked()
+        self.parking.take_back()
+        self.parking.park_waiting()
         self._broker.reconsider()
         return self._needed()
-
-    def _take_back_parked(self) -> None:
-        """Parked jobs that no glide-in will come for return to the queue."""
-        for driver in self._sites:
-            if self._has_parked(driver) and not self.specs_at(driver):
-                for job in [job for job in self._queue.placed[driver.name].values() if job.parked]:
-                    self._queue.apply(job, events.Recall("it was parked, and no glide-in is left"))
 
     def _changed(self, worker: Worker) -> None:
         self.negotiator.open[worker] = None

@@ -6,11 +6,9 @@ from collections import Counter, defaultdict
 from typing import TypeVar
 
 from gridmanager.jobs import limits
-from gridmanager.jobs.job import ACTIVE, FINISHED, REMOTE_USER, STOPPING, Job, State, is_users
+from gridmanager.jobs.job import FINISHED, REMOTE_USER, Job, State, is_users
 
 Key = TypeVar("Key")
-
-_USING = ACTIVE | STOPPING
 
 
 class Counters:
@@ -29,6 +27,14 @@ class Counters:
         """The cores that each remote user's attempts ask for. None is the operator."""
         self.limits: Counter[str] = Counter()
         """In thousandths, what the attempts use of each concurrency limit."""
+        self.backlogs: defaultdict[str, Counter[State]] = defaultdict(Counter)
+        """Those among `sites` that went by way of the site's backlog."""
+        self.throttled: dict[str, Counter[str]] = {}
+        """For each throttle and place, what the attempts use that the manager let start."""
+        self.shares: dict[str, dict[str, Counter[int]]] = {}
+        """For each throttle and site, how many attempts in the backlog were promised each share."""
+        self.ancestors: Counter[int] = Counter()
+        """For each cluster, the attempts that went ahead of it, and need its own to stay at the site."""
         self.autoclusters: Counter[int] = Counter()
         """Of idle jobs that may be placed."""
         self.waiting: Counter[int] = Counter()
@@ -60,7 +66,20 @@ class Counters:
             return
         site, parked = job.attempt.site, job.parked
         _add((self.parked if parked else self.sites)[site], job.state, number)
-        if job.state in _USING:
+        terms = job.attempt.terms or {}
+        if terms.get("waits"):
+            _add(self.backlogs[site], job.state, number)
+        for cluster in terms.get("ancestors", ()) if job.state in limits.USING else ():
+            _add(self.ancestors, cluster, number)
+        for throttle in limits.throttles(job):
+            if share := terms.get("shares", {}).get(throttle.name):
+                if job.state in limits.USING:
+                    _add_within(self.shares.setdefault(throttle.name, {}), site, share, number)
+                    if not self.shares[throttle.name]:
+                        del self.shares[throttle.name]
+            elif throttle.counts(job.state):
+                _add_within(self.throttled, throttle.name, site, number * throttle.amount)
+        if job.state in limits.USING:
             cores = number * max(int(job.number("RequestCpus")), 1)
             if not parked and not job.attempt.in_pool:
                 _add(self.cpus, site, cores)
@@ -68,6 +87,17 @@ class Counters:
                 _add(self.busy, job.cluster.attributes.get(REMOTE_USER), cores)
             for name, amount in limits.uses(job).items():
                 _add(self.limits, name, number * round(amount * 1000))
+
+    def held(self, throttle: str) -> dict[str, int]:
+        """How much of it each place uses, or may use with no word from the manager."""
+        used, shared = self.throttled.get(throttle, Counter()), self.shares.get(throttle, {})
+        return {site: max([used[site], *shared.get(site, ())]) for site in used.keys() | shared.keys()}
+
+
+def _add_within(counters: dict[str, Counter[Key]], name: str, key: Key, number: int) -> None:
+    _add(counters.setdefault(name, Counter()), key, number)
+    if not counters[name]:
+        del counters[name]
 
 
 def _add(counter: Counter[Key], key: Key, number: int) -> None:

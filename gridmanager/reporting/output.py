@@ -80,7 +80,7 @@ def batch_table(
 ) -> Iterator[str]:
     """The table, and below it the causes and notes of a reply of `Client.batches`."""
     yield from table(heads, rows, "The queue is empty.")
-    if remarks := [*causes(overview["causes"]), *overview["notes"]]:
+    if remarks := [*causes(overview["causes"]), *overview["notes"], *overview.get("offline", ())]:
         yield from ["", *map(plain, remarks)]
 
 

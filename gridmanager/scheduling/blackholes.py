@@ -15,6 +15,7 @@ from gridmanager.jobs import failures, policy
 from gridmanager.jobs.events import Hold, HoldCode, Recall, Release, Retry
 from gridmanager.jobs.job import ACTIVE, WAITING_AT_SITE, Job, JobId, State
 from gridmanager.jobs.placename import PlaceName
+from gridmanager.jobs.terms import PAUSE_AFTER
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.queue.selection import Selection
 from gridmanager.scheduling.broker import Broker
@@ -22,8 +23,6 @@ from gridmanager.sites.driver import Exclusion
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import Tasks
 
-PAUSE_AFTER = 10
-"""Failures, with no success, that pause a batch. A job's PauseAfterFailures overrides it; 0 means never."""
 SUSPECT_AFTER = 5
 """Quick failures in one place, with no success there, that make it suspect."""
 QUICK_SECONDS = 60

@@ -1,21 +1,20 @@
 """Gives idle jobs to sites: where their requirements match, by rank, and then by expected start.
 
-A job that could run at several sites is kept here until one of them is about to need it. So work flows
-to whichever site is running it, and little has to be taken back.
+Each site first gets enough to keep it busy. The rest is divided among the sites at once, as the manager may
+be gone at any moment, and `Rebalancer` takes back what another would start sooner.
 """
 
 from __future__ import annotations
 
 import asyncio
 import math
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import classads
-from gridmanager.jobs import failures, keywords, limits, matching
-from gridmanager.jobs.events import Assign, Hold, HoldCode, Recall, Record
-from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
+from gridmanager.jobs import failures, keywords, matching
+from gridmanager.jobs.events import Assign, Hold, HoldCode, Record
+from gridmanager.jobs.job import Attributes, Job, State
 from gridmanager.jobs.matched import substitutions
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.jobs.script import script_of
@@ -24,22 +23,21 @@ from gridmanager.places import PlaceRouter
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.sandbox.quota import SpoolQuota
-from gridmanager.scheduling import pacing
+from gridmanager.scheduling import load, pacing
+from gridmanager.scheduling.backlogs import Backlogs
+from gridmanager.scheduling.rebalancing import REVIEW_SECONDS, Rebalancer
 from gridmanager.scheduling.shares import Shares, Turns
 from gridmanager.sites import eligibility
-from gridmanager.sites.driver import LOAD_SECONDS, Driver, Exclusion
+from gridmanager.sites.driver import LOAD_SECONDS, Driver
 from gridmanager.sites.nodes import LIVE
 from gridmanager.sites.registry import Sites
 from gridmanager.sites.routes import routing_for
 from gridmanager.tasks import pause
 
-LEAST_LEAD = 8
-"""A site that competes for jobs may have this many waiting, or as many as it can run if that is more."""
 MOST_AT_ONCE = 2000
 """Assignments between two chances for other work."""
 MOST_PICKS = 50
 """How many passes the pool may make in a row before the sites get a turn."""
-REVIEW_SECONDS = 30
 
 
 class Match(NamedTuple):
@@ -49,7 +47,10 @@ class Match(NamedTuple):
 
 class Broker:
     def __init__(self, queue: Queue, sites: Sites, places: PlaceRouter, quota: SpoolQuota) -> None:
-        self.limits: Mapping[str, float] = {}
+        self.backlogs = Backlogs(queue, sites)
+        self._rebalancer = Rebalancer(
+            queue, sites, places, self.backlogs, lambda job: [match.driver for match in self.matches(job)]
+        )
         self.shares = Shares(queue, lambda: sites.remote)
         self._queue = queue
         self._sites = sites
@@ -62,8 +63,9 @@ class Broker:
         """The autoclusters that wait for the pool. A pass does not look at them either."""
         self._watching: set[int] = set()
         """The autoclusters whose matches depend on the sites' load."""
+        self._filling: set[Driver] = set()
+        """The sites that have been given jobs in this pass."""
         self._ads: list[object] = []
-        self._reviewed = 0.0
         self._deferred = math.inf
         """The earliest time for which a job has been passed over."""
         queue.listeners.append(self._notice)
@@ -84,7 +86,7 @@ class Broker:
             if self._queue.failure is None and self._assign() == MOST_AT_ONCE:
                 await asyncio.sleep(0)
                 continue
-            self._move_the_overdue()
+            self._rebalancer.run()
             await pause(self._places.changed, self._until_next_pass(began))
 
     def matches(self, job: Job) -> list[Match]:
@@ -102,24 +104,30 @@ class Broker:
 
     def headroom(self, job: Job) -> float:
         """How many more such jobs their own commands, the concurrency limits and the owner's spool allow."""
-        if self._quota.is_full(job):
-            return 0
-        own = self.allowances(job)
-        self._deferred = min([self._deferred, *(allowance.until for allowance in own)])
-        used = self._queue.counters.limits
-        limited = ((name, amount) for name, amount in limits.uses(job).items() if name in self.limits)
-        shared = ((self.limits[n] * 1000 - used[n]) // round(a * 1000 or 1) for n, a in limited)
-        return min([*shared, *(allowance.jobs for allowance in own)], default=math.inf)
+        return 0 if self._is_put_off(job) else self.backlogs.headroom(job)
 
     def allowances(self, job: Job) -> list[pacing.Allowance]:
-        batch = self._queue.counters.clusters.get(job.id.cluster) or Counter()
-        return list(pacing.allowances(job, batch, self._queue.clock()))
+        return list(pacing.allowances(job, self._queue.counters.held, self._queue.clock()))
 
-    def assign(self, job: Job, site: str, tag: str, ad: classads.ClassAd, parked: bool = False) -> bool:
+    def _is_put_off(self, job: Job) -> bool:
+        if deferral := pacing.deferral(job, self._queue.clock()):
+            self._deferred = min(self._deferred, deferral.until)
+        return bool(deferral) or self._quota.is_full(job)
+
+    def assign(
+        self,
+        job: Job,
+        site: str,
+        tag: str,
+        ad: classads.ClassAd,
+        parked: bool = False,
+        terms: Attributes | None = None,
+        more: Attributes | None = None,
+    ) -> bool:
         """Give the job to a site or startd with this ad; or hold it, if it asks for what the ad lacks."""
         self.shares.served(job)
         try:
-            attributes = substitutions(job, ad) | ({"Parked": True} if parked else {})
+            attributes = substitutions(job, ad) | ({"Parked": True} if parked else {}) | dict(more or {})
         except ValueError as error:
             mend = (
                 f"Give it a default, as in $$(Name:default), with `grid edit {job.id}`, and release the job."
@@ -130,7 +138,7 @@ class Broker:
         routing = (
             routing_for(job, driver.name, driver.config, ad) if driver and driver.config.routes else None
         )
-        self._queue.apply(job, Assign(site, tag, attributes, routing))
+        self._queue.apply(job, Assign(site, tag, attributes, routing, terms))
         return True
 
     def elsewhere(self, job: Job, site: str) -> list[str]:
@@ -223,7 +231,7 @@ class Broker:
     def _assign(self) -> int:
         """One pass over the autoclusters, by fair share, then priority, and then order of submission."""
         queue, assigned = self._queue, 0
-        filling: set[Driver] = set()
+        self._filling.clear()
         owed: dict[Driver, int] = {}
         autoclusters = queue.counters.autoclusters.keys() - self._unplaceable - self._withheld
         heads = Turns.among(
@@ -233,18 +241,24 @@ class Broker:
         while heads and assigned < MOST_AT_ONCE:
             autocluster = heads.pop()
             job = queue.first_in_line(autocluster)
-            if job is None or self.headroom(job) < 1:
+            if job is None or self._is_put_off(job):
                 continue
+            may_start = self.backlogs.headroom(job) >= 1
             possible = self.matches(job)
             matches = [match for match in possible if not self._places.withholds(job, match.driver.name)]
             if not matches and possible == self._matches.get(autocluster):
                 self._withheld.add(autocluster)
-            if (driver := self._choose(job, matches, filling, owed)) is None:
-                for match in matches:
+            driver, shares = self._choose(job, matches, owed) if may_start else None, None
+            if driver is None and len(matches) == len(possible):  # or else the pool will need it here
+                driver, shares = self._overflow(job, [match.driver for match in matches], owed, may_start)
+            if driver is None:
+                for match in matches if may_start else ():
                     owed.setdefault(match.driver, urgency(job))
                 continue
-            self.assign(job, driver.name, new_tag(job), driver.ad)
-            filling.add(driver)
+            self.assign(
+                job, driver.name, new_tag(job), driver.ad, terms=self.backlogs.terms(job, driver, shares)
+            )
+            self._filling.add(driver)
             assigned += 1
             if job := queue.first_in_line(autocluster):
                 heads.push(job, autocluster)
@@ -261,13 +275,39 @@ class Broker:
     def _head(self, autocluster: int) -> Job | None:
         """The autocluster's next job, unless it is known that none of its sites could take one."""
         known = self._matches.get(autocluster)
-        if known is not None and all(_full(match.driver) for match in known):
+        if known is not None and not any(self._has_room(match.driver) for match in known):
             return None
         return self._queue.first_in_line(autocluster)
 
-    def _choose(
-        self, job: Job, matches: Sequence[Match], filling: set[Driver], owed: Mapping[Driver, int]
-    ) -> Driver | None:
+    def _has_room(self, driver: Driver) -> bool:
+        in_backlog = (
+            self.backlogs.keeps_one(driver) and self.backlogs.size(driver) < driver.config.max_backlog
+        )
+        return in_backlog or not load.is_full(driver)
+
+    def _overflow(
+        self, job: Job, drivers: Sequence[Driver], owed: Mapping[Driver, int], may_start: bool
+    ) -> tuple[Driver | None, Mapping[str, int] | None]:
+        """The site for a job that none needs yet, and its shares if it is to wait in the backlog there."""
+        now = self._queue.clock()
+        if any(driver.answer_due > now for driver in drivers):
+            return None, None
+        rivals = [driver for driver in drivers if self.backlogs.keeps_one(driver)]
+        for driver in sorted(drivers, key=load.crowding):
+            state, is_limited = driver.condition[0], driver.throttle.burst is not None
+            if driver.batch == "fork" or self._sites.remote.gives(driver.name) or driver in owed:
+                continue
+            may_wait = state == "ready" or (state == "set aside" and is_limited)
+            may_wait = may_wait and not self.backlogs.obstacle(job, driver)
+            is_direct = may_start and state == "ready" and not self.backlogs.has_share(job, driver)
+            if is_direct and not load.is_full(driver) and not (is_limited and may_wait):
+                if may_wait or self._has_room_for_an_array(driver, driver.config.max_idle):
+                    return driver, None
+            elif may_wait and (shares := self.backlogs.shares(job, driver, rivals)) is not None:
+                return driver, shares
+        return None, None
+
+    def _choose(self, job: Job, matches: Sequence[Match], owed: Mapping[Driver, int]) -> Driver | None:
         """The job's site. `owed` maps each site that an earlier job waits for to that job's urgency."""
         competing = len(matches) > 1
         best: Match | None = None
@@ -282,19 +322,19 @@ class Broker:
             # Without a scheduler to keep cores free for it, a large job would wait for every small one.
             if driver in owed and (owed[driver] < urgency(job) or driver.batch == "fork"):
                 continue
-            if self._takes(driver, job, competing, driver in filling) and (
-                best is None or _crowding(driver) < _crowding(best.driver)
+            if self._takes(driver, job, competing) and (
+                best is None or load.crowding(driver) < load.crowding(best.driver)
             ):
                 best = match
         if best is None:
             return None
         now = self._queue.clock()
         unheard = any(match.rank >= best.rank and match.driver.answer_due > now for match in matches)
-        in_doubt = _crowding(best.driver) > 1 or best.driver.answer_due > now
+        in_doubt = load.crowding(best.driver) > 1 or best.driver.answer_due > now
         return None if competing and unheard and in_doubt else best.driver
 
-    def _takes(self, driver: Driver, job: Job, competing: bool, filling: bool) -> bool:
-        if driver.condition[0] != "ready" or _full(driver):
+    def _takes(self, driver: Driver, job: Job, competing: bool) -> bool:
+        if driver.condition[0] != "ready" or load.is_full(driver):
             return False
         if driver.batch == "fork":
             if not matching.has_room(job, driver.ad, self._queue.placed[driver.name].values()):
@@ -302,46 +342,18 @@ class Broker:
             used = self._queue.counters.cpus[driver.name]
             cores = driver.facts.get("Cpus", 1)
             return bool(driver.config.max_jobs) or not used or used + job.number("RequestCpus", 1) <= cores
-        window = driver.config.max_idle
-        if competing:
-            running = driver.count(State.RUNNING)
-            capacity = max(driver.capacity, running)
-            window = min(window, capacity - running + max(capacity, LEAST_LEAD))
-        room = window - driver.waiting
-        # Wait for room for a good batch, so that the site sees a few arrays rather than many single jobs.
-        return room > 0 and (filling or 2 * room >= window or room >= self._queue.counters.total[State.IDLE])
+        if self.backlogs.has_share(job, driver):
+            return False
+        if driver.throttle.burst is not None and not self.backlogs.obstacle(job, driver):
+            return False  # the site's own jobs know best when its limit leaves room
+        return self._has_room_for_an_array(
+            driver, load.window(driver) if competing else driver.config.max_idle
+        )
 
-    def _move_the_overdue(self) -> None:
-        """Take back jobs that have waited too long, as far as other sites could start them now."""
-        now, queue = self._queue.clock(), self._queue
-        if not self._could_move() or now < self._reviewed + self._review_seconds():
-            return
-        self._reviewed = now
-        spare = {driver: _spare(driver) for driver in self._sites.open_to_all()}
-        moving = sum(driver.count(State.VACATING) for driver in self._sites if driver.condition[0] == "ready")
-        for driver in self._sites:
-            for job in list(queue.placed[driver.name].values()):
-                if job.state not in WAITING_AT_SITE or not job.attempt or job.parked:
-                    continue
-                if now < job.attempt.assigned + driver.config.max_wait or job.attempt.runs:
-                    continue
-                others = [match.driver for match in self.matches(job) if match.driver is not driver]
-                for other in others:
-                    other.want(fresh_load=True)
-                if target := next((other for other in others if spare.get(other, 0) > moving), None):
-                    spare[target] -= 1
-                    wait = driver.config.max_wait
-                    if not driver.avoids(autocluster := queue.store.autoclusters.of(job)):
-                        why = f"jobs like {job.id} go elsewhere for now, as it waited more than {wait:g} s"
-                        driver.avoided[autocluster, ""] = Exclusion(now + max(wait, 60), why, firm=False)
-                    queue.apply(job, Recall(f"it waited more than {wait:g} s, and {target.name} has room"))
-
-    def _could_move(self) -> bool:
-        targets = set(self._sites.open_to_all())
-        return any(driver.waiting and targets - {driver} for driver in self._sites)
-
-    def _review_seconds(self) -> float:
-        return max(min(REVIEW_SECONDS, *(driver.config.max_wait / 2 for driver in self._sites)), 0.5)
+    def _has_room_for_an_array(self, driver: Driver, window: int) -> bool:
+        """A site should see a few arrays rather than many single jobs."""
+        room, idle = window - driver.waiting, self._queue.counters.total[State.IDLE]
+        return room > 0 and (driver in self._filling or 2 * room >= window or room >= idle)
 
     def _until_next_pass(self, began: float) -> float | None:
         """How long until something changes with time alone. It may have since the last pass `began`."""
@@ -354,8 +366,7 @@ class Broker:
             times += [driver.throttle.until, driver.answer_due, *(a.until for a in driver.avoided.values())]
         if self._deferred < math.inf:  # a pause does not count the time for which this computer sleeps
             times.append(min(self._deferred, now + REVIEW_SECONDS))
-        if self._could_move():
-            times.append(self._reviewed + self._review_seconds())
+        times += self._rebalancer.times()
         return min((max(time - now, 0) + 0.001 for time in times if time >= began - 0.001), default=None)
 
 
@@ -371,26 +382,3 @@ def _fits(job: Job, driver: Driver) -> bool:
     return all(
         job.number(f"Request{name}") <= most for name, most in offered if isinstance(most, int | float)
     )
-
-
-def _full(driver: Driver) -> bool:
-    config, burst = driver.config, driver.throttle.burst
-    return (
-        driver.waiting >= config.max_idle
-        or (config.max_jobs is not None and driver.occupied >= config.max_jobs)
-        or (burst is not None and driver.count(State.SUBMITTING) >= int(burst))
-    )
-
-
-def _crowding(driver: Driver) -> float:
-    """The expected start, in run times of a job: up to 1 it starts at once, at 2 after one round."""
-    running = driver.count(State.RUNNING)
-    return (running + driver.waiting + 1) / (max(driver.capacity, running) or 0.5)  # a full site
-
-
-def _spare(driver: Driver) -> int:
-    """How many more jobs it would probably start soon."""
-    if driver.condition[0] != "ready" or _full(driver):
-        return 0
-    running = driver.count(State.RUNNING)
-    return max(driver.capacity - running, 0 if driver.waiting else 1) - driver.waiting

@@ -79,6 +79,8 @@ class Dependencies:
 
     async def run(self) -> None:
         self._reset()
+        for job in self._queue.attempts().values():  # one may have gone ahead
+            self._add(job)
         async for page in Selection().pages(self._queue, [State.HELD], mentioning="HoldReasonSubCode"):
             for job in page:
                 self._add(job)
@@ -131,7 +133,9 @@ class Dependencies:
             self._due[group] = None
 
     def _group_of(self, job: Job) -> Group | None:
-        if job.state not in (State.IDLE, State.HELD) or not job.flag(dependency.WAITING):
+        if not job.flag(dependency.WAITING) or not (
+            job.state in dependency.FOLLOWED or job.state is State.HELD
+        ):
             return None
         hold = job.number("HoldReasonCode"), job.number("HoldReasonSubCode")
         if job.state is State.HELD and hold != (HoldCode.DEPENDENCY, HeldAs.STUCK):

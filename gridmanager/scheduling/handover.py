@@ -14,7 +14,8 @@ from gridmanager.errors import UserError
 from gridmanager.jobs import dependency
 from gridmanager.jobs.dependency import Ancestor
 from gridmanager.jobs.events import Event, Hold, HoldCode, Unblock
-from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, Job, JobId, State
+from gridmanager.jobs.heritage import NeedsHome
+from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, Job, JobId
 from gridmanager.jobs.launch import works_in_place
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
@@ -59,6 +60,17 @@ class Handover:
             self._tasks.keep(lambda: self._drain(cluster))
         self._ready[cluster][job.id.proc] = _Ready(ancestors, _circumstances(job))
 
+    async def so_far(self, jobs: Sequence[Job], ancestors: tuple[Ancestor, ...]) -> str:
+        """The snapshot for jobs that are alike and go ahead, with what has come home. Raises NeedsHome."""
+        events = await self._prepare({_Ready(ancestors, _circumstances(jobs[0])): [*jobs]}, LinkIndex())
+        self.delays.pop(jobs[0].id.cluster, None)
+        if not events or not isinstance(event := events[jobs[0].id.proc], Unblock):
+            raise NeedsHome("their ancestors' outputs cannot all be had now")
+        writes = await asyncio.to_thread(self.logs.inherited, jobs[0])
+        if any(output.piece for outputs in writes.outputs.values() for _, output in outputs):
+            raise NeedsHome("lines that their ancestors add to a file are being joined here")
+        return str(event.snapshot.get(SNAPSHOT, ""))
+
     async def _drain(self, cluster: int) -> None:
         ready, links = self._ready[cluster], LinkIndex()
         while some := dict(itertools.islice(ready.items(), AT_ONCE)):
@@ -83,7 +95,7 @@ class Handover:
             job = self._queue.get(JobId(cluster, proc))
             if (
                 job
-                and job.state is State.IDLE
+                and job.state in dependency.FOLLOWED
                 and job.flag(dependency.WAITING)
                 and _circumstances(job) == ready.was
             ):

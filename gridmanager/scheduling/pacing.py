@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from gridmanager.jobs import policy
-from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
+from gridmanager.jobs import limits, policy
+from gridmanager.jobs.job import Job
 
-_PLACED = frozenset(State) - {State.IDLE, State.HELD}
-_THROTTLES = (
-    ("JobMaterializeMaxIdle", "max_idle", WAITING_AT_SITE, "waiting to start"),
-    ("JobMaterializeLimit", "max_materialize", _PLACED, "under way"),
-)
-ATTRIBUTES = ("DeferralTime", *(attribute for attribute, *_ in _THROTTLES))
+_WORDS = {
+    "i": "Its batch has as many jobs waiting to start as max_idle = {:g} allows.",
+    "b": "Its batch has as many jobs under way as max_materialize = {:g} allows.",
+    "d": "Its DAG has as many nodes under way as a limit of {:g} allows.",
+}
+ATTRIBUTES = ("DeferralTime", *limits.ATTRIBUTES)
 
 
 class Allowance(NamedTuple):
@@ -28,14 +27,20 @@ class Allowance(NamedTuple):
     """When that changes with time alone."""
 
 
-def allowances(job: Job, batch: Counter[State], now: float) -> Iterator[Allowance]:
-    """`batch` counts the jobs of its cluster that are not finished."""
+def allowances(job: Job, held: Callable[[str], Mapping[str, int]], now: float) -> Iterator[Allowance]:
+    """`held` tells how much of a throttle each place has."""
+    yield from filter(None, [deferral(job, now)])
+    for name, _, most in limits.throttles(job):
+        if most:
+            yield Allowance(
+                max(most - sum(held(name).values()) // limits.UNIT, 0), _WORDS[name[0]].format(most)
+            )
+
+
+def deferral(job: Job, now: float) -> Allowance | None:
     if now < (start := job.number("DeferralTime")):
         when = time.strftime("%Y-%m-%d %H:%M:%S %Z", time.localtime(min(start, 1e11)))
-        yield Allowance(0, f"It waits for its deferral_time, {when}.", start)
-    elif start and policy.missed_deferral(job, now):
-        yield Allowance(0, "It has missed its deferral_window, and is about to be held.")
-    for attribute, command, states, words in _THROTTLES:
-        if (most := job.number(attribute)) >= 1:
-            left = max(most // 1 - sum(batch[state] for state in states), 0)
-            yield Allowance(left, f"Its batch has as many jobs {words} as {command} = {most:g} allows.")
+        return Allowance(0, f"It waits for its deferral_time, {when}.", start)
+    if start and policy.missed_deferral(job, now):
+        return Allowance(0, "It has missed its deferral_window, and is about to be held.")
+    return None

@@ -22,6 +22,7 @@ from gridmanager.jobs import failures, keywords, matching
 from gridmanager.jobs.events import Order
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.jobs.launch import checkpointing
+from gridmanager.jobs.terms import add_terms
 from gridmanager.queue.timeline import UNSURVEYED, superseded
 from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sites.context import SiteContext
@@ -29,7 +30,7 @@ from gridmanager.sites.nodes import NodeChoice, SiteNodes
 from gridmanager.sites.opening import folder_of, site_settings
 from gridmanager.sites.prober import Prober
 from gridmanager.sites.routes import routed_launch
-from gridmanager.sites.session import HelperSession
+from gridmanager.sites.session import HelperSession, unneeded
 from gridmanager.sites.throttle import SubmitThrottle
 from gridmanager.tasks import Tasks, pause
 
@@ -37,6 +38,8 @@ log = logging.getLogger(__name__)
 
 LOAD_SECONDS = 120
 """How old a site's load may be while the broker has a choice to make."""
+_LEARNED = {"NodesSubmit"}
+"""The facts that jobs find out, and not a probe."""
 ANSWER_SECONDS = 10
 """How long a choice between sites waits for one of them to tell its load."""
 
@@ -142,7 +145,7 @@ class Driver:
 
     async def clean(self, call: Callable[..., Awaitable[Any]] | None = None) -> None:
         """Free all at the site that no job needs. Raises Failure."""
-        await (call or self.call)("DISCARD", tags=list(self.queue.store.discards(self.name)))
+        await (call or self.call)("DISCARD", tags=unneeded(self.queue, self.queue.store.discards(self.name)))
         self.holds = await (call or self.call)("SWEEP", budget=NO_BUDGET)
 
     async def _tidy_through(self, call: Callable[..., Awaitable[Any]]) -> bool:
@@ -174,6 +177,8 @@ class Driver:
             saved = Checkpoints(self.context.store).as_input(job.id, CHECKPOINT)
             launch["checkpoint"], launch["inputs"] = saves, [*launch["inputs"], *filter(None, [saved])]
         launch["request"]["parked"] = job.parked
+        if job.attempt and job.attempt.terms is not None:
+            add_terms(launch, job, self.limits, self.config.store_budget, untried=self.nodes_submit is None)
         if nodes := {node for _, node in self.avoided if node}:
             autocluster = self.queue.store.autoclusters.of(job)
             launch["request"]["avoid"] = sorted(node for node in nodes if self.avoids(autocluster, node))
@@ -208,7 +213,10 @@ class Driver:
 
     async def probe(self, thorough: bool) -> None:
         try:
-            self.facts = await self.call("PROBE", thorough=thorough, python=self.config.python)
+            facts = await self.call("PROBE", thorough=thorough, python=self.config.python)
+            self.facts = facts | {
+                name: self.facts[name] for name in _LEARNED & self.facts.keys() if not thorough
+            }
         except Failure as failure:
             self._prober.note(failure)
             raise
@@ -246,6 +254,21 @@ class Driver:
     @property
     def occupied(self) -> int:
         return self.waiting + self.count(State.RUNNING, *STOPPING)
+
+    @property
+    def limits(self) -> dict[str, int]:
+        """Its max_idle and max_jobs, by their names in its backlog."""
+        return {"i": self.config.max_idle} | ({"j": self.config.max_jobs} if self.config.max_jobs else {})
+
+    @property
+    def nodes_submit(self) -> bool | None:
+        """Whether its jobs can submit others. None until one of them has tried."""
+        return self.facts.get("NodesSubmit") if self.config.nodes_submit is None else self.config.nodes_submit
+
+    def learn(self, **facts: Any) -> None:
+        self.facts = self.facts | facts
+        self._save()
+        self.reconsider()
 
     @property
     def batch(self) -> str | None:

@@ -9,7 +9,7 @@ import asyncio
 import contextlib
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -24,8 +24,11 @@ from glidein.status import Cause, StatusUpdate
 from gridmanager.config.sites import SiteConfig
 from gridmanager.delegation.sitecopies import SiteCopies
 from gridmanager.jobs import events, failures, launch
+from gridmanager.jobs.dependency import WAITING
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
+from gridmanager.jobs.tags import job_of
+from gridmanager.queue.queue import Queue
 from gridmanager.sandbox import salvage
 from gridmanager.sandbox.collection import conclude, not_collected
 from gridmanager.sandbox.delivery import OutputSandbox
@@ -68,12 +71,16 @@ class SessionOwner(Protocol):
 
     def recheck(self) -> None: ...
 
+    def learn(self, **facts: Any) -> None: ...
+
 
 class HelperSession:
     def __init__(self, driver: SessionOwner, helper: Helper) -> None:
         self.helper = helper
         self.trouble: tuple[int, str] | None = None
         self.transfers: Sequence[tuple[str, int, int]] = ()
+        self._began: dict[str, tuple[float, int]] = {}
+        """When each of the transfers was first seen, and how far it had come."""
         self._driver = driver
         self._context = driver.context
         self._queue = driver.context.queue
@@ -91,6 +98,14 @@ class HelperSession:
             driver.context.credential_monitor,
             lambda all: self._tasks.start(self._command("DELEGATE", credentials=all)),
         )
+
+    def uploads(self) -> Iterator[tuple[int, float]]:
+        """The bytes that are left of each, and the seconds at its pace so far, or 0 if that is unknown."""
+        for name, done, size in self.transfers:
+            since, first = self._began[name]
+            if name.startswith("sending "):
+                pace = (self._queue.clock() - since) / (done - first) if done > first else 0
+                yield size - done, (size - done) * pace
 
     def open(self, site: SiteSettings) -> asyncio.Task[Any]:
         """Hand over all that is unfinished. The queue must have no uncommitted change."""
@@ -117,10 +132,17 @@ class HelperSession:
         while True:
             report: StatusReport = await self.helper.call("STATUS")
             self.trouble, self.transfers = report["trouble"], report["transfers"]
+            now = self._queue.clock()
+            self._began = {name: self._began.get(name, (now, done)) for name, done, _ in self.transfers}
             self._driver.holds = report.get("holds", ())
+            if "nodes_submit" in report:
+                self._driver.learn(NodesSubmit=report["nodes_submit"])
             jobs = [self._placed.get(update["tag"]) for update in report["updates"]]
             accepted = sum(
-                job is not None and job.state is State.SUBMITTING and "batch_id" in update
+                job is not None
+                and job.state is State.SUBMITTING
+                and "batch_id" in update
+                and not job.is_in_backlog
                 for job, update in zip(jobs, report["updates"], strict=True)
             )
             self._driver.throttle.learn(report["updates"], accepted, self._queue.clock())
@@ -299,7 +321,7 @@ class HelperSession:
         while True:
             with contextlib.suppress(HelperDied):
                 try:
-                    if tags := sorted(self._discards)[:2000]:
+                    if tags := unneeded(self._queue, self._discards)[:2000]:
                         await self.helper.call("DISCARD", tags=tags)
                         self._discards.difference_update(tags)
                         self._told.difference_update(tags)
@@ -309,12 +331,14 @@ class HelperSession:
                     if self._driver.unswept:
                         await pause(self._untidy, IDLE_SECONDS)
                         busy = any(job.state is not State.HELD for job in self._placed.values())
-                        if not self._discards and (not busy or clock() > swept + SWEEP_SECONDS):
+                        if not unneeded(self._queue, self._discards) and (
+                            not busy or clock() > swept + SWEEP_SECONDS
+                        ):
                             budget = self._driver.config.store_budget
                             self._driver.holds = await self.helper.call("SWEEP", budget=budget)
                             swept = clock()
                             self._driver.unswept = busy or bool(self._placed) or bool(self._discards)
-                    if not self._discards:
+                    if not unneeded(self._queue, self._discards):
                         await pause(self._untidy, SWEEP_SECONDS)
                     continue
                 except Failure as failure:
@@ -322,5 +346,14 @@ class HelperSession:
             await asyncio.sleep(5)
 
 
+def unneeded(queue: Queue, tags: Iterable[str]) -> list[str]:
+    """Those of these attempts from which no job that went ahead is to take its inputs."""
+    needed = queue.counters.ancestors
+    return sorted(tag for tag in tags if not (needed and (id := job_of(tag)) and id.cluster in needed))
+
+
 def _awaits_outputs(job: Job) -> bool:
-    return job.state is State.COLLECTING and not (job.attempt and job.attempt.landed)
+    """Those of a job that went ahead come home only after its ancestors'."""
+    return (
+        job.state is State.COLLECTING and not (job.attempt and job.attempt.landed) and not job.flag(WAITING)
+    )

@@ -19,6 +19,8 @@ class SubmitThrottle:
         self.until = 0.0
         """The site is set aside until then."""
         self.why = ""
+        self.backlog_full = 0.0
+        """Until then, its backlog has no room for more inputs."""
         self._pauses = 0
         self._faults = 0
 
@@ -38,6 +40,8 @@ class SubmitThrottle:
             self.burst = None if self.burst > 1000 else self.burst + accepted / 4
             self._pauses = 0
         self._faults += sum(causes[cause] for cause in _NODE_FAULTS)
+        if causes[Cause.NO_ROOM]:
+            self.backlog_full = now + _LONGEST_PAUSE
         if busy := causes[Cause.BUSY]:
             self.burst = max(busy // 2, 1)
             if busy == 1:

@@ -24,6 +24,7 @@ from gridmanager.queue.schema import UNFINISHED, clusters
 from gridmanager.queue.selection import Selection
 from gridmanager.queue.store import LAST
 from gridmanager.reporting import overview
+from gridmanager.reporting.offline import outlook
 
 SEARCH_SECONDS = 0.25
 """After this long a search returns what it has found, so an abandoned one costs no more."""
@@ -59,7 +60,7 @@ async def batches(request: web.Request, body: BatchView) -> Json:
     counts = _counts(manager.queue, scope, whole=not body.batch)
     notes = overview.notes(manager, [body.batch] if body.batch else ())
     reply = {"batches": rows, "more": len(latest) > most, "counts": counts}
-    return reply | {"notes": notes, "now": manager.queue.clock()}
+    return reply | {"notes": notes, "offline": outlook(manager), "now": manager.queue.clock()}
 
 
 @routes.add("POST /page/jobs", private=True)

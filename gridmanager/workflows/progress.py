@@ -74,6 +74,8 @@ class StepOutcome(NamedTuple):
     cluster: int = 0
     exit_codes: list[int | None] | None = None
     warning: str = ""
+    retries: int = 0
+    """Those of the node's retries that its job has made."""
 
 
 @dataclass
@@ -201,6 +203,11 @@ class DagProgress:
                 taken.append(node)
         return taken
 
+    def pass_over(self, node: DagNode) -> None:
+        """Give the node's present or next step another number."""
+        self[node].steps += 1
+        self.changed.add(node)
+
     def has_more(self, idle: int) -> bool:
         """Whether `take` may have anything to do without waiting."""
         return bool(self._unlimited or self.save_points or self._open_heap(idle))
@@ -223,6 +230,7 @@ class DagProgress:
         if step is NodeState.PRE:
             record.pre_result = code
         elif step is NodeState.SUBMITTED:
+            record.retries = min(record.retries + ending.retries, node.retries)
             record.job_result, record.cluster, record.exit_codes = code, ending.cluster, ending.exit_codes
         if node.abort and code == node.abort[0] and not (step is NodeState.SUBMITTED and node.post):
             exit_code = code & 0xFF if node.abort[1] is None else node.abort[1]

@@ -11,7 +11,7 @@ import asyncio
 import contextlib
 import shutil
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -19,6 +19,7 @@ from typing import Any
 from gridmanager.attributes import Universe
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Receipt
+from gridmanager.jobs import limits
 from gridmanager.jobs.dependency import WAITING
 from gridmanager.jobs.doubt import IN_DOUBT
 from gridmanager.jobs.events import Forget, Hold, HoldCode, Remove
@@ -30,8 +31,10 @@ from gridmanager.sandbox.snapshots import sources_of
 from gridmanager.sandbox.written import ANYONE, as_they_are
 from gridmanager.tasks import pause
 from gridmanager.workflows import endings, rescue, views
+from gridmanager.workflows.ahead import NodesAhead, is_void
 from gridmanager.workflows.dagjob import DagJob
 from gridmanager.workflows.graph import MOST_WARNINGS, DagNode, NodeKind, Script
+from gridmanager.workflows.jobrules import OWN_RETRIES, is_throttled
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.precedence import Precedence
 from gridmanager.workflows.progress import (
@@ -73,6 +76,8 @@ class NodeStep:
     troubled: bool = True
     """One of its jobs may have failed since the failures were last counted."""
     removed: bool = False
+    parents: Sequence[int] | None = None
+    """The clusters that it is to wait for, if it is queued before its turn."""
 
     @property
     def is_subdag(self) -> bool:
@@ -100,6 +105,8 @@ class DagRun:
         self._store = store
         self._submit_dag = submit_dag
         self._builder = Steps(id, plan, progress, manager.home.spool)
+        self.ahead = NodesAhead(progress)
+        self._has_looked_ahead = self._is_resting = False
         self._reports = Reports(progress)
         self._pending = {step.token: step for step in map(self._step, progress.active)}
         self._hold_scripts: deque[NodeStep] = deque()
@@ -126,7 +133,8 @@ class DagRun:
             self._dirty[step.cluster] = None
             step.troubled |= job.state in (State.FAILED, State.REMOVED)
             renewed = job.own.get(SNAPSHOT) != before.own.get(SNAPSHOT)
-            if renewed and job.flag(WAITING) >= before.flag(WAITING):  # by the user, and not by a dependency
+            # By the user, and not by a dependency.
+            if renewed and job.flag(WAITING) >= before.flag(WAITING) and (before.attempt or not job.attempt):
                 with contextlib.suppress(OSError):
                     self._builder.log.add(ANYONE, as_they_are({source: source for source in sources_of(job)}))
             newly_held = job.state in _HELD and before.state not in _HELD
@@ -141,6 +149,7 @@ class DagRun:
         for step in list(self._pending.values()):
             if receipt := self._manager.submissions.find(step.token):
                 self._follow(step, receipt)
+        self._find_those_ahead()
         self._dirty = dict.fromkeys(self.steps)
         while True:
             self._wake.clear()
@@ -155,13 +164,19 @@ class DagRun:
             if not self.dag_job.paused:
                 if progress.at_rest and await self._conclude():
                     return
-                busy = await self._advance()
+                busy = await self._advance() or await self._go_ahead()
             self._save()
             await self._report()
             if busy or self._dirty:
                 await asyncio.sleep(0)
             else:
+                self._is_resting = True
                 await pause(self._wake, self._next_timeout())
+                self._is_resting = False
+
+    @property
+    def is_busy(self) -> bool:
+        return self._wake.is_set() or not self._is_resting
 
     async def _obey(self) -> None:
         """Do to the whole DAG what was done to its own job."""
@@ -170,11 +185,12 @@ class DagRun:
         if job.state in (State.REMOVING, State.REMOVED):
             self.progress.stop("the DAG was removed", DagStatus.REMOVED)
             if self._forgotten:
-                await endings.act(queue, self.steps, LIVE, Forget(f"its DAG, {self.id}, was removed"))
+                await endings.act(queue, self._clusters(), LIVE, Forget(f"its DAG, {self.id}, was removed"))
         elif dag_job.paused:
             # A script that has started is let be, because it could not be run again unnoticed.
             for scripts in () if self._paused else (False, True):
                 clusters = [cluster for cluster, step in self.steps.items() if bool(step.script) is scripts]
+                clusters += () if scripts else self.ahead.clusters.values()
                 await endings.act(queue, clusters, LIVE, Hold(f"its DAG, {self.id}, is held", gently=scripts))
             self._paused = True
             if dag_job.job.state is State.HOLDING:
@@ -182,7 +198,7 @@ class DagRun:
         elif job.state in (State.VACATING, State.IDLE):
             dag_job.confirm_stop()
             self._paused = False
-            await endings.release(self._manager, self.steps, f"its DAG, {self.id}, was released")
+            await endings.release(self._manager, self._clusters(), f"its DAG, {self.id}, was released")
             self._dirty |= dict.fromkeys(self.steps)
             dag_job.start()
 
@@ -191,10 +207,15 @@ class DagRun:
             return None
         queue, settings = self._queue, self.plan.dag.settings
         tolerance = 0 if step.script else endings.tolerated(step.node, settings, step.size)
+        first = queue.get(JobId(step.cluster, 0))
         if not (states := Counter(queue.counters.clusters.get(step.cluster, {}))):
-            return await self._end(
-                step, await endings.ending(queue, self._manager.store, step.cluster, step.size, tolerance)
-            )
+            if is_void(first) and not step.removed:
+                return self._start_over(step)
+            ending = await endings.ending(queue, self._manager.store, step.cluster, step.size, tolerance)
+            runs = int(first.number("NumJobCompletions")) if first and first.flag(OWN_RETRIES) else 0
+            return await self._end(step, ending._replace(retries=max(runs - 1, 0)))
+        if first and first.attempt and not self._has_looked_ahead:
+            await self._look_ahead(first.attempt.site)
         waiting = sum(number for state, number in states.items() if JOB_STATUS[state] == 1)
         held = states[State.HELD] + states[State.HOLDING]
         self._count(step, -1)
@@ -236,6 +257,7 @@ class DagRun:
             self.progress.ended(step.node, ending._replace(code=0), self._queue.clock())
         else:
             self.progress.ended(step.node, ending, self._queue.clock())
+            self.ahead.follow(step.node)
         self._save_progress()
 
     async def _stop_steps(self, why: str, concerns: Callable[[DagNode], bool]) -> None:
@@ -247,6 +269,11 @@ class DagRun:
         for step in steps:
             step.removed = True
         self._hold_scripts.clear()
+        early = [node for node in self.ahead.clusters if concerns(node)]
+        await endings.act(self._queue, [self.ahead.clusters[node] for node in early], LIVE, Remove(why))
+        for node in early:
+            del self.ahead.clusters[node]
+            self.progress.pass_over(node)
 
     async def _advance(self) -> bool:
         """Start the steps that may begin. Returns whether there is more to do at once."""
@@ -270,9 +297,67 @@ class DagRun:
                 + stuck.text("HoldReason")
             )
         self._save()
+        for step in (step for step in steps if step.kind == "JOB" and self.ahead.clusters.pop(step.node, 0)):
+            if receipt := self._manager.submissions.find(step.token):
+                self._follow(step, receipt)
         if self._pending:
             await self._launch(list(self._pending.values()))
         return more or (progress.at_rest and not self._has_steps())
+
+    def _find_those_ahead(self) -> None:
+        """After a restart. Each is ready, or is a child of one that has jobs."""
+        progress = self.progress
+        waiting = [node for node in progress.dag.nodes if progress[node].state is NodeState.READY]
+        waiting += (child for node in progress.active for link in node.below for child in link.children)
+        seen = set[DagNode]()
+        while waiting and self.dag_job.job.flag(FOR_SITES):
+            if (node := waiting.pop()) not in seen and not progress[node].active:
+                seen.add(node)
+                if receipt := self._manager.submissions.find(self._token(node, 1)):
+                    self.ahead.clusters[node] = receipt.cluster
+                    waiting += (child for link in node.below for child in link.children)
+
+    async def _look_ahead(self, site: str) -> None:
+        """Begin to queue nodes before their turn, if this site of one of its jobs keeps a backlog."""
+        driver, manager = self._manager.sites.get(site), self._manager
+        if not (driver and manager.broker.backlogs.keeps_one(driver)):
+            return
+        self._has_looked_ahead = allowed = True
+        if is_throttled(self.progress):
+            jobs = (
+                self._queue.get(JobId(step.cluster, 0)) for step in self.steps.values() if not step.script
+            )
+            files = Overlay(
+                manager.store, manager.snapshots, self.dag_job.job.text(SNAPSHOT), self._builder.log
+            )
+            allowed = all(job and job.text(limits.OF_A_DAG) for job in jobs if job and job.state in LIVE)
+            allowed = allowed and await asyncio.to_thread(self._builder.has_single_jobs, files.locate)
+        self.ahead.begin(allowed)
+        for node in self.ahead.clusters:
+            self.ahead.follow(node)
+
+    async def _go_ahead(self) -> bool:
+        """Queue some nodes before their turn. Returns whether there were any."""
+        if not self.ahead.is_on or self.progress.summary.stopped:
+            return False
+        active = {step.node: step.cluster for step in self.steps.values() if step.kind == "JOB"}
+        nodes = self.ahead.take(active.get, BATCH)
+        for cluster in {cluster for parents in nodes.values() for cluster in parents}:
+            self._manager.dependencies.handover.logs.begin(cluster)  # before the DAG's log is read
+        steps = [NodeStep(node, "JOB", None, self._token(node, 1), parents=nodes[node]) for node in nodes]
+        if steps:
+            await self._launch(steps)
+        return bool(steps)
+
+    def _start_over(self, step: NodeStep) -> None:
+        """Its jobs went ahead, and were removed at the failure of a parent that has since succeeded."""
+        self._count(self.steps.pop(step.cluster), -1)
+        self.progress.pass_over(step.node)
+        fresh = self._step(step.node)
+        self._pending[fresh.token] = fresh
+
+    def _clusters(self) -> list[int]:
+        return [*self.steps, *self.ahead.clusters.values()]
 
     def _stuck(self) -> Job | None:
         """A held job, if nothing but such jobs keeps the DAG from its end."""
@@ -284,7 +369,13 @@ class DagRun:
 
     async def _launch(self, steps: list[NodeStep]) -> None:
         clusters = [0 if step.is_subdag else self._queue.reserve() for step in steps]
-        snapshot = self.dag_job.job.text(SNAPSHOT)
+        snapshot, sites = self.dag_job.job.text(SNAPSHOT), self._manager.sites
+        drivers = (
+            filter(None, [sites.get(self.plan.request.site)])
+            if self.plan.request.site
+            else sites.open_to_all()
+        )
+        self._builder.is_site_bound = any(map(self._manager.broker.backlogs.keeps_one, drivers))
         prepared = await asyncio.to_thread(
             lambda: list(map(partial(self._prepare, snapshot), steps, clusters))
         )
@@ -305,7 +396,9 @@ class DagRun:
             if step.script:
                 return [self._builder.script(step.node, step.script, step.kind, cluster)], [], files
             ads, warnings = (
-                ([], []) if step.is_subdag else self._builder.jobs(step.node, cluster, files.locate)
+                ([], [])
+                if step.is_subdag
+                else self._builder.jobs(step.node, cluster, files.locate, step.parents)
             )
         except UserError as error:
             return error
@@ -331,9 +424,15 @@ class DagRun:
         except StorageError:
             raise
         except UserError as error:
-            return await self._end(step, StepOutcome(NOT_SUBMITTED, f"could not be submitted: {error}"))
+            if step.parents is None:
+                return await self._end(step, StepOutcome(NOT_SUBMITTED, f"could not be submitted: {error}"))
+            self.ahead.reasons[step.node] = str(error)
+            return None
         self._warn(*warnings, *receipt.warnings)
-        return self._follow(step, receipt)
+        if step.parents is None:
+            return self._follow(step, receipt)
+        self.ahead.clusters[step.node] = receipt.cluster
+        return self.ahead.follow(step.node)
 
     def _follow(self, step: NodeStep, receipt: Receipt) -> None:
         del self._pending[step.token]
@@ -341,6 +440,20 @@ class DagRun:
         step.idle = 0 if step.script else receipt.count
         self.steps[step.cluster], self._dirty[step.cluster] = step, None
         self._count(step, 1)
+        self._forget_void(step.node)
+        self.ahead.follow(step.node)
+
+    def _forget_void(self, node: DagNode) -> None:
+        """The node is tried again, so those that were removed with its last try can go ahead anew."""
+        waiting = [node] if self.progress[node].retries and self.ahead.clusters else []
+        while waiting:
+            for child in (child for link in waiting.pop().below for child in link.children):
+                if (cluster := self.ahead.clusters.get(child)) and is_void(
+                    self._queue.get(JobId(cluster, 0))
+                ):
+                    del self.ahead.clusters[child]
+                    self.progress.pass_over(child)
+                    waiting.append(child)
 
     def _has_steps(self) -> bool:
         return bool(self.steps or self._pending or self._hold_scripts)
@@ -348,6 +461,9 @@ class DagRun:
     async def _conclude(self) -> bool:
         """Write the rescue file, run the FINAL node, and end the DAG. Returns True once it has ended."""
         progress, summary, final = self.progress, self.progress.summary, self.plan.dag.final
+        await self._stop_steps(
+            "a node above it failed", lambda node: progress[node].state is NodeState.FUTILE
+        )
         if progress.exit_code and self.plan.dag.settings.max_rescue:
             file = await self._write("the rescue file", rescue.write, progress)
             summary.rescue_file = file or summary.rescue_file
@@ -419,7 +535,10 @@ class DagRun:
     def _step(self, node: DagNode) -> NodeStep:
         record = self.progress[node]
         kind = "JOB" if record.state is NodeState.SUBMITTED else record.state.name
-        return NodeStep(node, kind, self.progress.script(node), f"dag:{self.id}:{node.index}:{record.steps}")
+        return NodeStep(node, kind, self.progress.script(node), self._token(node))
+
+    def _token(self, node: DagNode, steps_on: int = 0) -> str:
+        return f"dag:{self.id}:{node.index}:{self.progress[node].steps + steps_on}"
 
 
 def _has_place(ad: Ad) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -96,6 +96,9 @@ class DagService(Place):
         from gridmanager.workflows import views
 
         return views.as_batch(job)
+
+    def unqueued(self) -> Iterable[tuple[int, str]]:
+        return self.workflows.unqueued() if "workflows" in vars(self) else ()
 
     def perform(self, changes: list[Change]) -> None:
         """Take up a DAG that was retried. One that is running follows its own job along with its nodes."""

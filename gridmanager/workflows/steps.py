@@ -12,7 +12,7 @@ import re
 import shlex
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ from gridmanager.sandbox.fileclock import FileClock
 from gridmanager.sandbox.streams import StoredStream
 from gridmanager.submit import Description, values
 from gridmanager.submit.sources import Sources, split_lines
+from gridmanager.workflows import jobrules
 from gridmanager.workflows.graph import DagNode, Inline, NodeKind, Script
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import DagProgress, NodeState
@@ -42,6 +43,10 @@ TAIL_BYTES, TAIL_LINES = 2000, 10
 _FEW_PARENTS = 200
 """More are listed only for a node that asks, or one PARENT line could cost parents times children."""
 _ASKS_FOR_PARENTS = re.compile("DAG_PARENT_NAMES|DAGParentNodeNames|include", re.IGNORECASE)
+_USES_RETRY = re.compile(r"\bRETRY\b", re.IGNORECASE)
+_TOO_EARLY = re.compile(r"\b(DAG_STATUS|FAILED_COUNT)\b|^\s*dependency\b|--dependency", re.IGNORECASE)
+_UNCHANGING = ("variable", "template", "script", "program", "folder", "behind", "spellings")
+"""The kinds of a description's sources that no node is expected to write."""
 _QUEUE = re.compile(r"^\s*queue\b", re.IGNORECASE | re.MULTILINE)
 
 
@@ -49,6 +54,8 @@ class Steps:
     def __init__(self, id: int, plan: DagPlan, progress: DagProgress, spool: Path) -> None:
         self.folder = spool / "dags" / str(id)
         self.log = written.WriteLog(written.dag_log(spool, id))
+        self.is_site_bound = False
+        """Its jobs may go to a site that keeps a backlog, and so carry the DAG's rules for them."""
         self._id = id
         self._request = plan.request
         self._dag = plan.dag
@@ -76,13 +83,37 @@ class Steps:
                 names.add(os.path.join(node.directory, script.words[0]))
         protected.add(self._own_files, (os.path.join(dag.directory, name) for name in names))
 
-    def jobs(self, node: DagNode, cluster: int, locate: Callable[[str], str]) -> tuple[list[Ad], list[str]]:
-        """The node's ads, as `Description.jobs` gives them, and the warnings about its description."""
-        description = self._surrounded(node, Sources(self._directory(node), self._environment, locate=locate))
+    def jobs(
+        self, node: DagNode, cluster: int, locate: Callable[[str], str], parents: Sequence[int] | None = None
+    ) -> tuple[list[Ad], list[str]]:
+        """The node's ads, as `Description.jobs` gives them, and the warnings about its description.
+
+        With the clusters of its `parents`, they are for a node whose turn has not come.
+        """
+        is_early = parents is not None
+        sources = Sources(self._directory(node), self._environment, locate=locate, runs_commands=not is_early)
+        waits = (
+            {"dependency": ":".join(["afterok", *map(str, parents)]), "dependency_failure": "remove"}
+            if parents
+            else {}
+        )
+        description = self._surrounded(node, sources, waits)
         ads = list(description.jobs(cluster))
+        if is_early:
+            _check_early(node, description, sources)
+            ads[0]["DAGWentAhead"] = True
+        if self.is_site_bound and not ads[1:]:
+            done, own = self._progress[node].retries, dict(ads[0])
+
+            def tries(retry: int) -> list[Ad]:
+                uses_retry = retry != done and any(map(_USES_RETRY.search, _texts(node, description)))
+                again = self._surrounded(node, sources, waits, retry).jobs(cluster) if uses_retry else [own]
+                return [ad | {"DAGWentAhead": True} if is_early else ad for ad in again]
+
+            ads[0] |= jobrules.left_to_its_job(self._id, node, self._progress, tries)
         ads[0] |= self.marks(node) | {"DAGManNodeRetry": self._progress[node].retries}
-        if (parents := _parent_names(node, description)) is not None:
-            ads[0]["DAGParentNodeNames"] = classads.to_json(parents)
+        if (names := _parent_names(node, description)) is not None:
+            ads[0]["DAGParentNodeNames"] = classads.to_json(names)
         lists = {protected.ATTRIBUTE: self._own_files, written.ATTRIBUTE: self.log.path}
         ads[0] |= {name: classads.to_json(str(path)) for name, path in lists.items()}
         if node.post:
@@ -97,12 +128,26 @@ class Steps:
         sources = Sources(self._directory(node), self._environment, False, locate, runs_commands=False)
         return self._surrounded(node, sources).jobs(0)
 
-    def _surrounded(self, node: DagNode, sources: Sources) -> Description:
+    def has_single_jobs(self, locate: Callable[[str], str]) -> bool:
+        """Whether each node is known to have only one job, so that a limit on nodes is one on jobs."""
+        try:
+            nodes = (node for node in self._dag.nodes if node.ordinary and not node.noop)
+            return all(
+                node.kind is not NodeKind.SUBDAG
+                and len(list(itertools.islice(self.preview(node, locate), 2))) == 1
+                for node in nodes
+            )
+        except (UserError, OSError):
+            return False
+
+    def _surrounded(
+        self, node: DagNode, sources: Sources, more: Mapping[str, object] = {}, retry: int | None = None
+    ) -> Description:
         """Its description, with the macros that the DAG gives it."""
         description, variables = self._description(node, sources), {v.name.lower(): v for v in node.variables}
         before = {
             "JOB": node.name,
-            "RETRY": self._progress[node].retries,
+            "RETRY": self._progress[node].retries if retry is None else retry,
             "DAGManJobId": self._id,
             "DAG_STATUS": int(self._progress.status),
             "FAILED_COUNT": self._progress.counts[NodeState.FAILED],
@@ -111,7 +156,7 @@ class Steps:
             before["DAG_PARENT_NAMES"] = parents
         before |= {"priority": priority} if (priority := self._priority(node)) else {}
         before |= {"universe": "data"} if node.kind is NodeKind.DATA else {}
-        after: dict[str, object] = {}
+        after = dict(more)
         for name, value, append in variables.values():
             late = self._dag.settings.append_variables if append is None else append
             (after if late else before)[name] = value
@@ -237,10 +282,22 @@ def tail(source: str | StoredStream) -> str:
         return ""
 
 
+def _texts(node: DagNode, description: Description) -> Iterator[str]:
+    return itertools.chain(description.lines(), (variable.value for variable in node.variables))
+
+
+def _check_early(node: DagNode, description: Description, sources: Sources) -> None:
+    """Raises UserError if its jobs might be other ones at its turn. No node can replace a submit file."""
+    read = (key for key in sources.seen if key.partition(" ")[0] not in _UNCHANGING)
+    if any(key != f"file {node.description}" for key in read) or any(
+        map(_TOO_EARLY.search, _texts(node, description))
+    ):
+        raise UserError("their submit files read what may yet change")
+
+
 def _parent_names(node: DagNode, description: Description) -> str | None:
     """The names of the node's parents; or None if they are many, and its jobs have no use for them."""
-    lines = itertools.chain(description.lines(), (variable.value for variable in node.variables))
     many = next(itertools.islice(node.parents(), _FEW_PARENTS, None), None)
-    if many and not any(map(_ASKS_FOR_PARENTS.search, lines)):
+    if many and not any(map(_ASKS_FOR_PARENTS.search, _texts(node, description))):
         return None
     return ",".join(dict.fromkeys(parent.name for parent in node.parents()))

@@ -116,6 +116,10 @@ class Workflows:
         """The own job of every DAG, in order of id."""
         return [job for id in self._store.ids() if (job := self._queue.get(JobId(id, 0)))]
 
+    def unqueued(self) -> Iterable[tuple[int, str]]:
+        for run in (run for run in self._runs.values() if not run.dag_job.paused):
+            yield from ((number, why) for why, number in run.ahead.unqueued(run.is_busy).items())
+
     async def look(self, id: int) -> views.DagView:
         """The state of a DAG, whether it is running or has ended."""
         seen = self._last_seen

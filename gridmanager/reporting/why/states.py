@@ -108,9 +108,15 @@ def _idle(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
         if allowance.jobs < 1:
             yield Finding(allowance.why, grid("wait", job.id))
     for name, amount in limits.uses(job).items():
-        most, used = manager.broker.limits.get(name, math.inf), manager.queue.counters.limits[name] / 1000
+        most, used = (
+            manager.broker.backlogs.limits.get(name, math.inf),
+            manager.queue.counters.limits[name] / 1000,
+        )
         if amount > most:
-            less = (f"{n}:{min(a, manager.broker.limits.get(n, a)):g}" for n, a in limits.uses(job).items())
+            less = (
+                f"{n}:{min(a, manager.broker.backlogs.limits.get(n, a)):g}"
+                for n, a in limits.uses(job).items()
+            )
             text = f"It needs {amount:g} of the concurrency limit {name}, which has only {most:g}."
             yield Finding(text, grid("edit", job.id, f"concurrency_limits={','.join(less)}") * (most > 0))
         elif used + amount > most + 1e-6:

@@ -10,6 +10,7 @@ export const badge = (text, tone) => h("span.badge", { "data-tone": tone }, text
 export const prose = (text) =>
   text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? h("code", part) : part));
 export const note = (text) => h("p.note", prose(text.replace(/^the /, "The ")));
+export const assurance = (text) => h("p.note.good", prose(text));
 export const problem = (text) => h("p.note.bad", { role: "alert" }, prose(text));
 export const empty = (text) => h("p.empty", prose(text));
 

@@ -5,7 +5,7 @@ import { post } from "../api.js";
 import { h, onClick, patch } from "../dom.js";
 import { GROUPS, capital, grouped, moment, number, plural, setClock, sum } from "../format.js";
 import { Watch } from "../live.js";
-import { badge, choices, field, note, problem, prose, showIn, sideList, tally } from "../parts.js";
+import { assurance, badge, choices, field, note, problem, prose, showIn, sideList, tally } from "../parts.js";
 import { address, amended } from "../route.js";
 import { jobPanel } from "./job.js";
 import { jobList } from "./list.js";
@@ -83,6 +83,7 @@ export function jobsView(lifetime) {
     patch(
       remarks,
       overview.notes.map(note),
+      overview.offline.lines.map(overview.offline.safe ? assurance : note),
       causes.groups.slice(0, MOST_CAUSES).map((each) => cause(each, partial)),
     );
     const choice = (state, count) => ({
