@@ -77,7 +77,7 @@ class Researcher:
     """If set, calls go through these `ForkServers`. `start` always runs the installed command."""
 
     def __init__(self):
-        self._made = processes.now()
+        self.made = processes.now()
         self.root = Path(tempfile.mkdtemp(prefix="grid-")).resolve()
         self.home = self.root / "state"
         self.folder = self.root / "work"
@@ -227,4 +227,4 @@ class Researcher:
             inherited = processes.has_variable(pid, "GRID_HOME", self.home)
             return inherited or os.readlink(f"/proc/{pid}/fd/2") == str(self.home / "manager.log")
 
-        return processes.find(self._made, is_ours)
+        return processes.find(self.made, is_ours)

@@ -31,6 +31,7 @@ class Folder:
     number: int
     count: int
     recipes: list
+    terms: dict | None
     state_file: str = "ticket"
     shown: str = "ticket"
     """What the login node sees until `fresh_at`."""
@@ -70,6 +71,7 @@ class Cluster:
         """Each hint, and when the login node can first see it."""
         self.jobs = {}
         self.store = world.schedule.store(world, self)
+        self.backlog = world.schedule.backlog(world, self)
         self._numbers = itertools.count(1)
         self._remembers = world.random.choice([0, 1, 300])
         """For how long the scheduler lists a job that has ended."""
@@ -88,7 +90,7 @@ class Cluster:
             raise Failure("a newer manager uses this queue's folder")
         self.gates = {epoch}
 
-    async def submit(self, epoch, name, recipes):
+    async def submit(self, epoch, name, recipes, terms):
         world, tags = self.world, list(recipes)
         if epoch not in self.gates:
             world.saw("a late submission meets a closed gate")
@@ -99,11 +101,16 @@ class Cluster:
                 world.promise.harm(*tags)
                 raise NotSubmitted(Cause.SITE_FAULT, "cannot write")
             world.promise.ticket_made(tag)
-            self.attempts[tag] = Folder(name, number, len(tags), recipes[tag])
+            self.attempts[tag] = Folder(name, number, len(tags), recipes[tag], terms[tag])
         await world.pass_time("tickets made", 0.02)
         self.receipts[name] = None
         await world.pass_time("submit command", 2 * GRACE if world.fault("slow submit") else 0.1)
-        output = self._sbatch(name, tags)
+        self.backlog.enrol(name, terms)
+        if terms[tags[0]] and terms[tags[0]]["waits"]:
+            await self.backlog.dispatch()
+            output = f"backlog has {name}\n"
+        else:
+            output = self.sbatch(name, tags)
         await world.pass_time("scheduler answered", 0.1)
         if world.fault("killed submit"):
             raise Failure("cannot submit: status 137")
@@ -123,6 +130,7 @@ class Cluster:
             if (folder := self.attempts.get(tag)) and folder.state_file == old:
                 self.world.promise.revoked(tag)
                 folder.state_file, folder.fresh_at = new, 0
+                self.backlog.tell(tag, "gone")
             else:
                 self.world.saw("a revocation loses the race")
         return {tag: self._look(tag) for tag, _, _ in moves}
@@ -177,6 +185,12 @@ class Cluster:
                 entries.append(Entry(job.id, "mine", Phase.RUNNING, "RUNNING", origin=BY_HAND))
         return entries
 
+    async def query_with_backlog(self):
+        await self.backlog.dispatch()
+        listing = self.backlog.listing()
+        await self.world.pass_time("backlog listed", 0.2)
+        return listing, self.query()
+
     def cancel(self, ids):
         if not self.world.fault("failed cancel"):
             for id in ids:
@@ -200,7 +214,7 @@ class Cluster:
     async def wait(self, job, step, most):
         await self.world.pass_time(f"{job.id} {step} ends", most)
 
-    def _sbatch(self, name, tags):
+    def sbatch(self, name, tags):
         world = self.world
         if world.fault("busy"):
             return "sbatch: error: QOSMaxSubmitJobPerUserLimit"
@@ -280,25 +294,42 @@ class Cluster:
                 world.saw("a duplicate starts after clean-up")
             return ("COMPLETED",)
         folder = self.attempts.get(job.tag)
+        await self._tell(job, "started")
         if (files := self.store.fill(folder.recipes if folder else [])) is None:
             world.saw("a job finds its inputs lost")
             world.promise.sandbox_failed(job.tag)
             self._advance(job, f"done{job.state_file.removeprefix('claim')},ended=1,fault=sandbox")
+            await self._tell(job, "stopped")
             return ("COMPLETED",)
         world.promise.program_started(job.tag, run, files)
+        if folder and folder.terms and "heritage" in folder.terms and job.state_file == folder.state_file:
+            layers = folder.terms["heritage"]["layers"]
+            givers = {tag for layer in layers for tags, _ in layer for tag in tags}
+            world.promise.require(givers.isdisjoint(self.removed), f"{job.tag} lost its inheritance")
         await self.wait(job, "program", 12 if world.fault("long run") else 2)
         if job.tag in world.promise.stopped and world.random.random() < 0.5:
             await world.loop.create_future()  # so that a stop which never arrives shows as a stall
         starved = world.fault("out of memory")
         result = {"signal": 9} if starved else {"exit_code": world.random.choice([0, run, 100 + run])}
+        if not starved and world.schedule.parents and world.random.random() < 0.7:
+            result = {"exit_code": 0}
         ending = "signal=9" if starved else f"exit={result['exit_code']}"
         recorded = self._advance(job, f"done{job.state_file.removeprefix('claim')},ended=1,{ending}")
         job.state_file = ""
         if starved:
             world.promise.harm(job.tag)
         world.promise.program_ended(job.tag, (run, result) if recorded else None)
+        if recorded:
+            await self._tell(job, "ok" if result == {"exit_code": 0} else "failed")
         await world.pass_time("epilogue", 0.5)
         return ("OUT_OF_MEMORY", Ending.MEMORY_LIMIT) if starved else ("COMPLETED",)
+
+    async def _tell(self, job, event):
+        self.backlog.tell(job.tag, event)
+        if event == "started" and self.backlog.journal:  # the model's program starts with its claim
+            self.world.outside.start(self.backlog.from_node())
+        elif self.backlog.journal:
+            await self.backlog.from_node()
 
     def claim(self, job):
         """The number of this start, or 0 if it must leave."""

@@ -5,6 +5,7 @@ import inspect
 import json
 from types import SimpleNamespace
 
+from backends.backlog.listing import PREFIX, WithBacklog
 from backends.batch.submitter import Submitter
 from backends.batch.tracker import Tracker
 from backends.dialects.slurm import Slurm
@@ -18,11 +19,25 @@ from tests.simulation.loop import alive
 from tests.simulation.store import PIECE, home
 
 
+class _Scheduler(Slurm):
+    """Its answers and cancels are objects, and not text."""
+
+    def __init__(self, link):
+        super().__init__()
+        self._link = link
+
+    def parse_query(self, output):
+        return list(self._link.listed)
+
+    def cancel(self, ids):
+        return " ".join(ids)
+
+
 class Link:
     """A `BatchSite` and its `Folder`, over a network that drops, delays and repeats."""
 
     def __init__(self, world, helper, cluster, generation):
-        self.dialect = Slurm()
+        self.dialect = WithBacklog(_Scheduler(self), "w")
         self.epoch = generation * 1_000_000
         self.last_epoch = self.epoch + 999_999
         self.connection = SimpleNamespace(piece=world.random.choice([1, 2, 32]) * PIECE)
@@ -73,8 +88,9 @@ class Link:
 
     async def submit(self, name, launches):
         recipes = {each["tag"]: self.store.recipes(each["tag"]) for each in launches}
+        terms = {each["tag"]: each.get("terms") for each in launches}
         # Nothing between a helper and `sh` repeats a submission, and the promise rests on that.
-        return await self._ask(self.cluster.submit, self.epoch, name, recipes, once=True)
+        return await self._ask(self.cluster.submit, self.epoch, name, recipes, terms, once=True)
 
     async def reword(self, name, launch):
         return False
@@ -95,13 +111,17 @@ class Link:
         return {}
 
     async def query(self, ids):
-        self._listed = await self._ask(self.cluster.query)
-        return self._listed
+        if any(id.startswith(PREFIX) for id in ids):
+            listing, self.listed = await self._ask(self.cluster.query_with_backlog)
+        else:
+            listing, self.listed = "", await self._ask(self.cluster.query)
+        return self.dialect.parse_query(listing)
 
     async def cancel(self, ids):
-        foreign = [entry.id for entry in self._listed if entry.origin == BY_HAND and entry.id in ids]
+        ids = [id for id in self.dialect.cancel(ids).split() if id != "true"]
+        foreign = [entry.id for entry in self.listed if entry.origin == BY_HAND and entry.id in ids]
         self._world.promise.require(not foreign, f"the user's own job {foreign} was cancelled")
-        await self._ask(self.cluster.cancel, list(ids))
+        await self._ask(self.cluster.cancel, ids)
 
     async def discard(self, tags):
         await self._ask(self.cluster.discard, list(tags))
@@ -205,7 +225,7 @@ class Helper:
         pass
 
     async def _probe(self, thorough, python):
-        return {"BatchSystem": "slurm", "IdleCpus": 4}
+        return {"BatchSystem": "slurm", "IdleCpus": 4, "HasBacklog": bool(self._world.schedule.limits)}
 
     async def _submit(self, launches, mark):
         await self._submitter.submit(launches)
@@ -217,7 +237,9 @@ class Helper:
         await self.tracker.changed.wait()
         updates, trouble = self.tracker.take_updates(), self.tracker.trouble
         updates *= 2 if self._world.fault("repeated news") else 1
-        return {"updates": updates, "trouble": trouble and (trouble.code, str(trouble)), "transfers": []}
+        report = {"updates": updates, "trouble": trouble and (trouble.code, str(trouble)), "transfers": []}
+        learned, self.tracker.nodes_submit = self.tracker.nodes_submit, None
+        return report if learned is None else report | {"nodes_submit": learned}
 
     async def _fetch(self, fetch):
         state_file = await self.tracker.state_file(fetch["tag"])

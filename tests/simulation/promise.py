@@ -7,13 +7,17 @@ from gridmanager.jobs.events import HoldCode
 from gridmanager.jobs.job import SNAPSHOT
 from tests.simulation.store import VERSIONS
 
+_INNOCENT = (HoldCode.USER, HoldCode.SYSTEM_POLICY, HoldCode.DEPENDENCY)
+_JOB = "cluster + proc - 1"
+"""A job's number. The jobs are all of one cluster, or each has its own."""
+
 
 class Violation(AssertionError):
     pass
 
 
 class Promise:
-    def __init__(self, sql, errors):
+    def __init__(self, sql, errors, parents):
         self.states = {}
         """The committed state of each job."""
         self.stories = defaultdict(list)
@@ -26,6 +30,7 @@ class Promise:
         """The jobs whose removal the user asked for."""
         self.salvaged = set()
         """The tags of attempts with no result whose files so far have come home."""
+        self._parents = parents
         self._sql = sql
         self._errors = errors
         self._last_event = 0
@@ -73,6 +78,10 @@ class Promise:
         self.require(files == VERSIONS.get(snapshot, {}), f"{tag} started with inputs other than {snapshot}")
         self.require((tag, run) not in self.starts[job], f"attempt {tag}, run {run}, started twice")
         self.starts[job].append((tag, run))
+        succeeded = {
+            self._jobs[old] for old, (_, result) in self._results.items() if result == {"exit_code": 0}
+        }
+        self.require(succeeded >= set(self._parents.get(job, ())), f"job {job} started before its parents")
         if tag in self._abandoned:  # `grid rm --force` does not wait for the site
             self._running.add(tag)
             return
@@ -101,19 +110,25 @@ class Promise:
 
     def landed(self, job, tag, run):
         self._landed[job] = (tag, run)
+        for parent in self._parents.get(job, ()):
+            self.require(parent in self._landed, f"the outputs of job {job} came home before its parent's")
 
     def committed(self, queue):
-        rows = self._sql.execute("SELECT proc, state, attempt, shape FROM jobs").fetchall()
+        rows = self._sql.execute(f"SELECT {_JOB}, state, attempt, shape FROM jobs").fetchall()
         before = self._attempts
         self._attempts = {job: json.loads(attempt) for job, _, attempt, _ in rows if attempt}
         self.states = {job: state for job, state, _, _ in rows}
-        self.states.update(self._sql.execute("SELECT proc, state FROM history"))
+        self.states.update(self._sql.execute(f"SELECT {_JOB}, state FROM history"))
+        unsuccessful = {
+            job for job, state in self.states.items() if state in ("failed", "removed", "removing")
+        }
+        self.to_remove.update(job for job, parents in self._parents.items() if unsuccessful & set(parents))
         for job, attempt in self._attempts.items():
             if (tag := attempt["tag"]) not in self._jobs:
                 self._jobs[tag], self._snapshots[tag] = job, queue.placed[attempt["site"]][tag].text(SNAPSHOT)
             if self.states[job] in ("holding", "removing", "vacating") and not attempt["gently"]:
                 self.stopped.add(attempt["tag"])
-        new = "SELECT id, proc, kind, data FROM events WHERE id > ? AND kind != 'submitted' ORDER BY id"
+        new = f"SELECT id, {_JOB}, kind, data FROM events WHERE id > ? AND kind != 'submitted' ORDER BY id"
         for id, job, kind, data in self._sql.execute(new, [self._last_event]).fetchall():
             self._last_event = id
             self._event(job, kind, json.loads(data), before.get(job, {}).get("tag"))
@@ -143,7 +158,7 @@ class Promise:
             self.require(
                 job in self._harmed or tag in self.stopped or not tag, f"job {job}: a false eviction"
             )
-        elif kind == "held" and data["code"] not in (HoldCode.USER, HoldCode.SYSTEM_POLICY):
+        elif kind == "held" and data["code"] not in _INNOCENT:
             self.require(job in self._harmed, f"job {job} was held for nothing: {data['reason']}")
         elif kind == "removed" and tag:
             self.stopped.add(tag)
@@ -168,7 +183,7 @@ class Promise:
         counters = queue.counters
         stored = (
             Counter(state for _, state, _, _ in rows),
-            Counter(autocluster for _, state, _, autocluster in rows if state == "idle"),
+            Counter(autocluster for _, state, _, autocluster in rows if state == "idle" and autocluster >= 0),
             Counter((attempt["site"], self.states[job]) for job, attempt in self._attempts.items()),
             {attempt["tag"] for attempt in self._attempts.values()},
         )

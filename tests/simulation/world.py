@@ -7,8 +7,8 @@ import logging
 import random
 import secrets
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -19,7 +19,7 @@ from gahp.server import Failure
 from gridmanager.config.sites import SiteConfig
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import StorageError
-from gridmanager.jobs import events
+from gridmanager.jobs import dependency, events
 from gridmanager.jobs.job import SNAPSHOT, JobId
 from gridmanager.jobs.placename import PlaceKind
 from gridmanager.places import PlaceRouter
@@ -30,12 +30,16 @@ from gridmanager.sandbox import collection, salvage
 from gridmanager.sandbox.destinations import RunOutcome
 from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import StageOutError, StageOutReport
+from gridmanager.scheduling import ahead
+from gridmanager.scheduling.ancestors import Ancestors
 from gridmanager.scheduling.broker import Broker
+from gridmanager.scheduling.dependencies import Dependencies
 from gridmanager.sites import salvage as site_salvage
 from gridmanager.sites import session
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import Tasks
+from tests.simulation.backlog import Backlog, NoFiles
 from tests.simulation.cluster import GRACE, Cluster
 from tests.simulation.helper import Helper
 from tests.simulation.loop import VirtualLoop, alive
@@ -74,6 +78,9 @@ FAULTS = {
     "full store": 0.15,
 }
 """Each with its greatest chance: at every step for what strikes, and otherwise at every occasion."""
+BACKLOG_FAULTS = {
+    "closed laptop": 0.01, "purged backlog": 0.01, "killed dispatch": 0.3, "nodes cannot submit": 0.7,
+}
 # fmt: on
 
 _HOME = SimpleNamespace(state=Path(), spool=Path("spool"), store=Path(), log=Path("log"), sockets=Path)
@@ -97,6 +104,11 @@ class Schedule:
     """Its jobs send versions of one project, and begin at different times."""
     budget: Mapping[str, int] = field(default_factory=lambda: {"store_size": 0, "store_files": 0})
     store: type[StoreFolder] = StoreFolder
+    limits: Mapping[str, int] = field(default_factory=dict)
+    """Its sites' max_idle or max_jobs. With any, they keep backlogs."""
+    parents: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    """The jobs that each waits for. With any, each job is a batch."""
+    backlog: type[Backlog] = Backlog
 
     @classmethod
     def random(cls, seed, **fixed):
@@ -106,7 +118,21 @@ class Schedule:
         faults = {name: most * dice.uniform(0.3, 1) for name, most in FAULTS.items() if dice.random() < share}
         budget = {"store_size": dice.choice([0, 700, 1500, 9999]), "store_files": dice.choice([1, 3, 99])}
         fixed = {"inputs": dice.random() < 0.5, "budget": budget} | fixed
-        return cls(seed, dice.randint(1, 3), dice.choice([1, 1, 1, 2]), faults, dice.uniform(3, 15), **fixed)
+        plain = cls(seed, dice.randint(1, 3), dice.choice([1, 1, 1, 2]), faults, dice.uniform(3, 15), **fixed)
+        return plain if seed % 3 else plain._with_backlogs(dice)
+
+    def _with_backlogs(self, dice):
+        jobs, edges = dice.randint(2, 5), dice.choice([0, 0.6])
+        parents = {job: [other for other in range(job) if dice.random() < edges] for job in range(jobs)}
+        faults = {name: most for name, most in BACKLOG_FAULTS.items() if dice.random() < 0.4}
+        return replace(
+            self,
+            jobs=jobs,
+            sites=dice.choice([1, 2]),
+            faults={**self.faults, **faults},
+            limits={dice.choice(["max_idle", "max_jobs"]): dice.choice([1, 1, 2])},
+            parents={job: own for job, own in parents.items() if own},
+        )
 
 
 class World:
@@ -125,8 +151,9 @@ class World:
         self.helpers = []
         self.clusters = {f"site{n}": schedule.cluster(self) for n in range(schedule.sites)}
         self._database, self._sql = _database()
-        self.promise = Promise(self._sql, self.loop.errors)
-        self._strikes = [name for name in (*CRASHES, *ACTIONS, *STORE_STRIKES) if name in self.faults]
+        self.promise = Promise(self._sql, self.loop.errors, schedule.parents)
+        strikes = (*CRASHES, *ACTIONS, *STORE_STRIKES, "closed laptop", "purged backlog")
+        self._strikes = [name for name in strikes if name in self.faults]
 
     def run(self):
         """Raises Violation, or whatever the code under test raised."""
@@ -186,6 +213,11 @@ class World:
             self.manager.later(0, self._clean, self.random.choice(list(self.clusters)))
         elif name in STORE_STRIKES:
             getattr(self.random.choice(list(self.clusters.values())).store, name)()
+        elif name == "purged backlog":
+            self.random.choice(list(self.clusters.values())).backlog.purge()
+        elif name == "closed laptop" and self.manager.alive:
+            self.stop_manager()
+            self.outside.later(self.random.random() * 30, self.start_manager)
         elif name == "helper crash":
             for helper in self.helpers:
                 helper.kill()
@@ -216,7 +248,7 @@ class World:
         self.steps.append((self.now, f"the user's {name} of job {proc}"))
         if name in ("remove", "forget"):
             self.promise.to_remove.add(proc)
-        job = self.queue.get(JobId(1, proc))
+        job = self.queue.get(JobId(proc + 1, 0) if self.schedule.parents else JobId(1, proc))
         for event in [events.Retry("by the user", self._snapshot())] if name == "retry" else ACTIONS[name]:
             job = self.queue.apply(job, event)
         with contextlib.suppress(StorageError):
@@ -276,7 +308,7 @@ class World:
         queue = self.queue = Queue(self._database, self.loop.time)
         if not self.promise.states:
             shared = _SHARED | ({"TransferInput": "project"} if self.schedule.inputs else {})
-            queue.add(1, "token", shared, [self._snapshot() for _ in range(self.schedule.jobs)])
+            self._add_jobs(shared)
             if self.schedule.inputs:
                 self.manager.later(0, self._stagger)
         self.promise.committed(queue)
@@ -302,8 +334,29 @@ class World:
         broker = Broker(queue, sites, places, quota)
         places.register(PlaceKind.SITE, sites)
         queue.listeners.append(places.route)
-        sites.configure({name: _site_config(name, **self.schedule.budget) for name in self.clusters})
-        Tasks().keep(broker.run)
+        settings = {**self.schedule.budget, **self.schedule.limits}
+        sites.configure({name: _site_config(name, **settings) for name in self.clusters})
+        (tasks := Tasks()).keep(broker.run)
+        if self.schedule.parents:
+            dependencies = Dependencies(queue, Ancestors(queue), handover := NoFiles(self, queue, tasks))
+            tasks.keep(dependencies.run)
+            tasks.keep(ahead.Ahead(queue, sites, broker, dependencies, handover.snapshots).run)
+
+    def _add_jobs(self, shared):
+        jobs, parents = range(self.schedule.jobs), self.schedule.parents
+        if not parents:
+            self.queue.add(1, "token", shared, [self._snapshot() for _ in jobs])
+        for job in jobs if parents else ():
+            waits = {
+                dependency.ATTRIBUTE: ":".join(
+                    ["afterok", *(str(each + 1) for each in parents.get(job, ()))]
+                ),
+                dependency.ON_FAILURE: "remove",
+                dependency.WAITING: True,
+            }
+            self.queue.add(
+                job + 1, f"token{job}", shared | (waits if job in parents else {}), [self._snapshot()]
+            )
 
     def _commit(self, queue, write, changes):
         self.step("before a commit")
@@ -324,7 +377,7 @@ class World:
 
     def _stage_out(self, job, sandbox, outcome, store, quota, changed, with_files):
         if outcome is not RunOutcome.STOPPED:
-            self.promise.landed(job.id.proc, *sandbox.delivery["of"])
+            self.promise.landed(sum(job.id) - 1, *sandbox.delivery["of"])
         elif self.fault("no room at home"):
             self.promise.harm(job.attempt.tag)
             raise StageOutError("there is no room")
@@ -343,6 +396,7 @@ class World:
         handler.emit = self._complain
         seams = [
             (secrets, "token_hex", lambda size: names.randbytes(size).hex()),
+            (ahead, "time", SimpleNamespace(thread_time=lambda: 0)),
             (inputs, "LARGE", LARGE),
             (upload, "SMALLEST_PIECE", PIECE),
             (session, "SWEEP_SECONDS", 5 if self.schedule.inputs else session.SWEEP_SECONDS),
@@ -361,9 +415,9 @@ class World:
 
 
 @functools.cache
-def _site_config(name, store_size, store_files):
+def _site_config(name, store_size, store_files, **limits):
     budget = {"store_size": f"{store_size}B", "store_files": store_files}
-    return SiteConfig.read({"host": name, "batch": "slurm", "max_wait": 5, **budget})
+    return SiteConfig.read({"host": name, "batch": "slurm", "max_wait": 5, **budget, **limits})
 
 
 @functools.cache
