@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import batch, commands, pool, software, staging, workflows
+from benchmarks import batch, commands, offline, pool, software, staging, workflows
 
 BENCHMARKS = {
     "one-job": batch.one_job,
@@ -22,6 +22,8 @@ BENCHMARKS = {
     "listing": commands.listing,
     "empty": commands.empty,
     "chain": workflows.chain,
+    "offline-chain": offline.chain,
+    "two-sites": offline.two_sites,
     "large-file": staging.large_file,
     "small-files": staging.small_files,
     "edit": staging.edited_project,
@@ -30,10 +32,17 @@ BENCHMARKS = {
 }
 """Each is a context that gives its contenders, ours first. They all do the same work when called.
 
-One may return a function, which tidies up off the clock.
+One may return a function, which tidies up off the clock, or else the seconds that count.
 """
-ROUNDS = {"one-job": 31, "empty": 21, "software-start": 7, "software-build": 2}
-"""Others get five. Most of these are brief, or hang on where in Slurm's tick they start."""
+ROUNDS = {
+    "one-job": 31,
+    "empty": 21,
+    "software-start": 7,
+    "software-build": 2,
+    "offline-chain": 2,
+    "two-sites": 2,
+}
+"""Others get five. Those with more are brief, or hang on where in Slurm's tick they start."""
 LEAST_ROUNDS = 3
 
 
@@ -57,10 +66,10 @@ def measure(contenders, rounds, patience):
             if number < LEAST_ROUNDS or sum(seconds[name]) < patience:
                 settle()
                 start = time.perf_counter()
-                tidy = contenders[name]()
-                seconds[name].append(time.perf_counter() - start)
-                if callable(tidy):
-                    tidy()
+                result = contenders[name]()
+                seconds[name].append(result if isinstance(result, float) else time.perf_counter() - start)
+                if callable(result):
+                    result()
     return seconds
 
 
