@@ -7,6 +7,8 @@ from typing import Any, TypedDict
 
 IN_BACKLOG = "in the site's backlog"
 """Begins the status of an attempt that the site's scheduler does not have yet."""
+FOR_PARENTS = "for the jobs before it"
+"""Is part of it, if it waits for other attempts."""
 
 Moves = Sequence[Sequence[str]]
 """Pairs of a name in a sandbox and a path at home. The name "" is the whole sandbox."""

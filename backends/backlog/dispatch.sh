@@ -6,6 +6,7 @@
 #   dispatch home [NAME]     the same on the login node. With NAME, have the nodes try that submission's `trial`
 #   dispatch list            print where the attempts are, and what the scheduler said to their arrays
 #   dispatch open TAG...     unpack the submissions of these attempts, so that their tickets can be revoked
+#   dispatch drop NAME.N...  end the wait of these submissions' Nth attempts, whose tickets have been revoked
 #
 # Nothing here bears on whether a program runs twice. An attempt that is submitted twice has one ticket.
 # The lines before this file set gm_journal to journal.awk and gm_any_count to what stands for an array's
@@ -237,6 +238,12 @@ gm_command_open() {
     for gm_list in $(printf '%s\n' "$@" | grep -lF -f - backlog/packed/* 2>/dev/null); do
         gm_unpack "${gm_list##*/}" || return
     done
+}
+
+gm_command_drop() {
+    cat backlog/new/jobs.* backlog/journal 2>/dev/null |
+        awk -v ids=" $* " '$1 == "job" && index(ids, " " $3 "." $4 " ") { print $2 }' |
+        while read -r gm_tag; do true >"backlog/new/gone,$gm_tag"; done
 }
 
 gm_command=gm_command_$1

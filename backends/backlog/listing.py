@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -10,14 +11,14 @@ from typing import Any
 
 from backends.dialects.base import REFUSAL_CAUSES, Dialect, Entry, Phase
 from glidein.status import Cause, summary
-from glidein.terms import IN_BACKLOG
+from glidein.terms import FOR_PARENTS, IN_BACKLOG
 
 PREFIX = "backlog."
 _JOB = re.compile(
     r"^backlog-job (g[0-9a-f]{12}) (\d{1,9}) (\w+) (?:-|(p\d+):(\d{1,9}):(\d{1,4}))\n", re.M | re.A
 )
 _RECEIPT = re.compile(r"^backlog-receipt (\w+) (\w+) (.*\n)", re.M | re.A)
-_WAITING = {"waiting": "its turn", "blocked": "the jobs before it"}
+_WAITING = {"waiting": "for its turn", "blocked": FOR_PARENTS}
 _RETURNED = {"paused": Cause.REVOKED, "doomed": Cause.NEEDS_HOME}
 
 
@@ -63,7 +64,7 @@ class WithBacklog:
         for name, number, state, part, position, count in _JOB.findall(output):
             id, said = backlog_id(name, number), receipts[name, part]
             if state in _WAITING:
-                entries.append(Entry(id, name, Phase.PENDING, IN_BACKLOG, f"for {_WAITING[state]}"))
+                entries.append(Entry(id, name, Phase.PENDING, IN_BACKLOG, _WAITING[state]))
             elif state in _RETURNED or state == "refused":
                 cause = _RETURNED.get(state) or REFUSAL_CAUSES[self._batch.refusal(said)]
                 entries.append(Entry(id, name, Phase.STUCK, state, summary(said), cause=cause))
@@ -77,9 +78,10 @@ class WithBacklog:
         return entries
 
     def cancel(self, ids: Sequence[str]) -> str:
-        """One that is still in the backlog left it when its ticket was revoked."""
         real = [self._real.get(id, id) for id in ids if id in self._real or not id.startswith(PREFIX)]
-        return self._batch.cancel(real) if real else "true"
+        waiting = [id.removeprefix(PREFIX) for id in ids if id.startswith(PREFIX) and id not in self._real]
+        commands = [f"{self._dispatch} drop {shlex.join(waiting)}"] if waiting else []
+        return "; ".join(commands + ([self._batch.cancel(real)] if real else []))
 
     def claimant(self, task_id: str, submitted: str) -> str:
         return task_id if task_id.startswith(PREFIX) else self._batch.claimant(task_id, submitted)

@@ -6,9 +6,10 @@ import functools
 import math
 from collections.abc import Callable, Iterator, Sequence
 
+from glidein.terms import FOR_PARENTS
 from gridmanager.jobs.dependency import WAITING
 from gridmanager.jobs.events import Recall
-from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
+from gridmanager.jobs.job import WAITING_AT_SITE, Job, JobId, State
 from gridmanager.places import PlaceRouter
 from gridmanager.queue.queue import Queue
 from gridmanager.scheduling import load
@@ -19,6 +20,8 @@ from gridmanager.sites.registry import Sites
 REVIEW_SECONDS = 30
 LOOK_SECONDS = 2
 """The least time between two looks through a site's attempts that find nothing to move."""
+BLOCKED_SECONDS = 180
+"""How long a site may go on saying that a job waits for parents that have succeeded."""
 
 
 class Rebalancer:
@@ -34,6 +37,8 @@ class Rebalancer:
         self._backlogs, self._matches = backlogs, matches
         self._reviewed = self._looked = 0.0
         self._is_due = False
+        self._blocked: dict[str, dict[JobId, float]] = {}
+        """By site, since when each such job has been seen."""
 
     def run(self) -> None:
         now = self._queue.clock()
@@ -52,16 +57,19 @@ class Rebalancer:
             yield self._reviewed + self._review_seconds()
         if self._is_due:
             yield self._looked + LOOK_SECONDS
+        yield from (min(since.values()) + BLOCKED_SECONDS for since in self._blocked.values() if since)
 
     def _relieve(self, donor: Driver) -> int:
         """Take back what the site should no longer have, from the end of its line. Returns how many."""
-        queue, taken = self._queue, 0
+        queue, now, taken = self._queue, self._queue.clock(), 0
+        was_blocked, blocked = self._blocked.get(donor.name, {}), dict[JobId, float]()
         if donor.condition[0] != "ready" or donor.count(State.VACATING):
             return 0
         wanted = {target: load.transfer(donor, target) for target in self._sites.open_to_all()}
         wanted = {target: count for target, count in wanted.items() if count > 0}
         if not wanted and not self._backlogs.size(donor):
             return 0
+        self._blocked[donor.name] = blocked
         excess, examples = load.excess(donor), dict[int, Job]()
 
         @functools.cache
@@ -73,6 +81,9 @@ class Rebalancer:
 
         for job in reversed([job for job in queue.placed[donor.name].values() if _is_waiting(job)]):
             why = "the limits of its backlog have changed" * self._backlogs.is_outdated(job, donor)
+            if FOR_PARENTS in job.text("GridJobStatus") and not job.flag(WAITING):
+                blocked[job.id] = was_blocked.get(job.id, now)
+                why = why or "its parents have succeeded" * (now >= blocked[job.id] + BLOCKED_SECONDS)
             if not why and not job.flag(WAITING) and job.id.cluster not in queue.counters.ancestors:
                 examples.setdefault(autocluster := queue.store.autoclusters.of(job), job)
                 is_pooled, targets = outlook(autocluster)

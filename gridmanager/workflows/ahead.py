@@ -8,11 +8,13 @@ nothing of this, and decides the DAG's outcome as always.
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from gridmanager.jobs.dependency import WAITING
-from gridmanager.jobs.job import Job, State
+from gridmanager.jobs.events import Remove
+from gridmanager.jobs.job import LIVE, Job, JobId, State
 from gridmanager.places import SENDING
+from gridmanager.queue.queue import Queue
 from gridmanager.workflows import endings
 from gridmanager.workflows.graph import DagNode, NodeKind
 from gridmanager.workflows.progress import DagProgress, NodeState
@@ -23,13 +25,13 @@ _SCRIPTS = "their nodes have scripts that run here"
 
 
 class NodesAhead:
-    def __init__(self, progress: DagProgress) -> None:
+    def __init__(self, progress: DagProgress, queue: Queue) -> None:
         self.clusters: dict[DagNode, int] = {}
         """Those of the nodes that have been queued, and whose turn has not come."""
         self.reasons: dict[DagNode, str] = {}
         """Why a node that has been looked at waits for the manager."""
         self._why_off = "their DAG has no job at a site that keeps a backlog"
-        self._progress = progress
+        self._progress, self._queue = progress, queue
         self._frontier: deque[DagNode] = deque()
 
     @property
@@ -43,13 +45,40 @@ class NodesAhead:
         if any(node.abort for node in progress.dag.nodes):
             self._why_off = "their DAG has ABORT-DAG-ON"
         self._frontier += (node for node in progress.dag.nodes if progress[node].state is NodeState.READY)
-        for node in progress.active:
+        for node in (*progress.active, *self.clusters):
             self.follow(node)
+
+    def recover(self, cluster_of: Callable[[DagNode], int | None]) -> None:
+        """Find those that were queued before a restart. Each is ready, or is a child of one that has jobs."""
+        progress, seen = self._progress, set[DagNode]()
+        waiting = [node for node in progress.dag.nodes if progress[node].state is NodeState.READY]
+        waiting += (child for node in progress.active for child in _children(node))
+        while waiting:
+            if (node := waiting.pop()) not in seen and not progress[node].active:
+                seen.add(node)
+                if cluster := cluster_of(node):
+                    self.clusters[node] = cluster
+                    waiting += _children(node)
+
+    async def remove(self, concerns: Callable[[DagNode], bool], why: str) -> None:
+        nodes = [node for node in self.clusters if concerns(node)]
+        await endings.act(self._queue, [self.clusters[node] for node in nodes], LIVE, Remove(why))
+        for node in nodes:
+            self._drop(node)
+
+    def forget_void(self, node: DagNode) -> None:
+        """If the node is tried again, those that were removed with its last try can go ahead anew."""
+        waiting = [node] if self._progress[node].retries and self.clusters else []
+        while waiting:
+            for child in _children(waiting.pop()):
+                if (cluster := self.clusters.get(child)) and is_void(self._queue.get(JobId(cluster, 0))):
+                    self._drop(child)
+                    waiting.append(child)
 
     def follow(self, node: DagNode) -> None:
         """Look at its children again, as it has been queued or has ended."""
         if self.is_on:
-            self._frontier += (child for link in node.below for child in link.children)
+            self._frontier += _children(node)
 
     def take(self, jobs_of: Callable[[DagNode], int | None], most: int) -> dict[DagNode, list[int]]:
         """The next nodes to queue, each with its parents' clusters. `jobs_of` gives an active node's."""
@@ -76,6 +105,10 @@ class NodesAhead:
                 found[_SCRIPTS] += 1
         return found
 
+    def _drop(self, node: DagNode) -> None:
+        del self.clusters[node]
+        self._progress.pass_over(node)
+
     def _parents(self, node: DagNode, jobs_of: Callable[[DagNode], int | None]) -> list[int] | None:
         clusters = []
         for link in node.above:
@@ -88,6 +121,10 @@ class NodesAhead:
                     return None
                 clusters.append(cluster)
         return sorted(set(clusters))
+
+
+def _children(node: DagNode) -> Iterator[DagNode]:
+    return (child for link in node.below for child in link.children)
 
 
 def _own_reason(node: DagNode) -> str:

@@ -22,8 +22,8 @@ _MAY_VARY = {"Arguments", "Environment"}
 _EXIT_POLICY = ("OnExitRemove", "OnExitHold", "JobMaxRetries")
 
 
-def is_throttled(progress: DagProgress) -> bool:
-    return any(any(throttles(0, node, progress)) for node in progress.dag.nodes)
+def is_throttled(node: DagNode, progress: DagProgress) -> bool:
+    return any(throttles(0, node, progress))
 
 
 def throttles(id: int, node: DagNode, progress: DagProgress) -> Iterator[str]:

@@ -11,8 +11,7 @@ import asyncio
 import contextlib
 import shutil
 from collections import Counter, deque
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -33,8 +32,9 @@ from gridmanager.tasks import pause
 from gridmanager.workflows import endings, rescue, views
 from gridmanager.workflows.ahead import NodesAhead, is_void
 from gridmanager.workflows.dagjob import DagJob
-from gridmanager.workflows.graph import MOST_WARNINGS, DagNode, NodeKind, Script
+from gridmanager.workflows.graph import MOST_WARNINGS, DagNode, NodeKind
 from gridmanager.workflows.jobrules import OWN_RETRIES, is_throttled
+from gridmanager.workflows.nodestep import NodeStep
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.precedence import Precedence
 from gridmanager.workflows.progress import (
@@ -60,30 +60,6 @@ _Prepared = tuple[list[Ad], list[str], Overlay]
 """A step's ads, the warnings about them, and the files that it sees."""
 
 
-@dataclass(eq=False)
-class NodeStep:
-    node: DagNode
-    kind: str
-    """JOB, or the script's: PRE, POST or HOLD."""
-    script: Script | None
-    token: str
-    cluster: int = 0
-    size: int = 0
-    idle: int = 0
-    activity: str = "idle"
-    """Running if any of its jobs is, else idle if any is, else held."""
-    stuck: Job | None = None
-    troubled: bool = True
-    """One of its jobs may have failed since the failures were last counted."""
-    removed: bool = False
-    parents: Sequence[int] | None = None
-    """The clusters that it is to wait for, if it is queued before its turn."""
-
-    @property
-    def is_subdag(self) -> bool:
-        return self.kind == "JOB" and self.node.kind is NodeKind.SUBDAG
-
-
 class DagRun:
     def __init__(
         self,
@@ -105,7 +81,7 @@ class DagRun:
         self._store = store
         self._submit_dag = submit_dag
         self._builder = Steps(id, plan, progress, manager.home.spool)
-        self.ahead = NodesAhead(progress)
+        self.ahead = NodesAhead(progress, manager.queue)
         self._has_looked_ahead = self._is_resting = False
         self._reports = Reports(progress)
         self._pending = {step.token: step for step in map(self._step, progress.active)}
@@ -149,7 +125,8 @@ class DagRun:
         for step in list(self._pending.values()):
             if receipt := self._manager.submissions.find(step.token):
                 self._follow(step, receipt)
-        self._find_those_ahead()
+        if self.dag_job.job.flag(FOR_SITES):
+            self.ahead.recover(self._cluster_ahead)
         self._dirty = dict.fromkeys(self.steps)
         while True:
             self._wake.clear()
@@ -269,11 +246,7 @@ class DagRun:
         for step in steps:
             step.removed = True
         self._hold_scripts.clear()
-        early = [node for node in self.ahead.clusters if concerns(node)]
-        await endings.act(self._queue, [self.ahead.clusters[node] for node in early], LIVE, Remove(why))
-        for node in early:
-            del self.ahead.clusters[node]
-            self.progress.pass_over(node)
+        await self.ahead.remove(concerns, why)
 
     async def _advance(self) -> bool:
         """Start the steps that may begin. Returns whether there is more to do at once."""
@@ -304,18 +277,9 @@ class DagRun:
             await self._launch(list(self._pending.values()))
         return more or (progress.at_rest and not self._has_steps())
 
-    def _find_those_ahead(self) -> None:
-        """After a restart. Each is ready, or is a child of one that has jobs."""
-        progress = self.progress
-        waiting = [node for node in progress.dag.nodes if progress[node].state is NodeState.READY]
-        waiting += (child for node in progress.active for link in node.below for child in link.children)
-        seen = set[DagNode]()
-        while waiting and self.dag_job.job.flag(FOR_SITES):
-            if (node := waiting.pop()) not in seen and not progress[node].active:
-                seen.add(node)
-                if receipt := self._manager.submissions.find(self._token(node, 1)):
-                    self.ahead.clusters[node] = receipt.cluster
-                    waiting += (child for link in node.below for child in link.children)
+    def _cluster_ahead(self, node: DagNode) -> int | None:
+        receipt = self._manager.submissions.find(self._token(node, 1))
+        return receipt.cluster if receipt else None
 
     async def _look_ahead(self, site: str) -> None:
         """Begin to queue nodes before their turn, if this site of one of its jobs keeps a backlog."""
@@ -323,18 +287,16 @@ class DagRun:
         if not (driver and manager.broker.backlogs.keeps_one(driver)):
             return
         self._has_looked_ahead = allowed = True
-        if is_throttled(self.progress):
+        if any(is_throttled(node, self.progress) for node in self.plan.dag.nodes):
+            steps = (each for each in self.steps.values() if each.kind == "JOB")
             jobs = (
-                self._queue.get(JobId(step.cluster, 0)) for step in self.steps.values() if not step.script
+                self._queue.get(JobId(s.cluster, 0)) for s in steps if is_throttled(s.node, self.progress)
             )
-            files = Overlay(
-                manager.store, manager.snapshots, self.dag_job.job.text(SNAPSHOT), self._builder.log
-            )
-            allowed = all(job and job.text(limits.OF_A_DAG) for job in jobs if job and job.state in LIVE)
+            snapshot = self.dag_job.job.text(SNAPSHOT)
+            files = Overlay(manager.store, manager.snapshots, snapshot, self._builder.log)
+            allowed = all(job.text(limits.OF_A_DAG) for job in jobs if job and job.state in LIVE)
             allowed = allowed and await asyncio.to_thread(self._builder.has_single_jobs, files.locate)
         self.ahead.begin(allowed)
-        for node in self.ahead.clusters:
-            self.ahead.follow(node)
 
     async def _go_ahead(self) -> bool:
         """Queue some nodes before their turn. Returns whether there were any."""
@@ -440,20 +402,8 @@ class DagRun:
         step.idle = 0 if step.script else receipt.count
         self.steps[step.cluster], self._dirty[step.cluster] = step, None
         self._count(step, 1)
-        self._forget_void(step.node)
+        self.ahead.forget_void(step.node)
         self.ahead.follow(step.node)
-
-    def _forget_void(self, node: DagNode) -> None:
-        """The node is tried again, so those that were removed with its last try can go ahead anew."""
-        waiting = [node] if self.progress[node].retries and self.ahead.clusters else []
-        while waiting:
-            for child in (child for link in waiting.pop().below for child in link.children):
-                if (cluster := self.ahead.clusters.get(child)) and is_void(
-                    self._queue.get(JobId(cluster, 0))
-                ):
-                    del self.ahead.clusters[child]
-                    self.progress.pass_over(child)
-                    waiting.append(child)
 
     def _has_steps(self) -> bool:
         return bool(self.steps or self._pending or self._hold_scripts)

@@ -36,13 +36,20 @@ NOT_FROM_NODES = """
 
 
 @pytest.fixture(scope="module")
-def slurms():
+def _slurms():
     try:
         batches = Slurm(cpus=8), Slurm(cpus=4)
     except Missing as missing:
         pytest.skip(str(missing))
     with Cluster(batches[0]) as north, Cluster(batches[1]) as south:
         yield north, south
+
+
+@pytest.fixture
+def slurms(_slurms):
+    yield _slurms
+    for cluster in _slurms:  # a test that failed has left jobs waiting
+        cluster.batch.run("scancel", f"--user={cluster.sshd.user}")
 
 
 @pytest.fixture
@@ -55,11 +62,12 @@ def batch_jobs(cluster):
     return cluster.batch.run(*command).stdout
 
 
-def is_in_a_job(process):
+def is_outside_jobs(process, user):
     try:
-        return any(parent.name() in ("slurmstepd", "sge_shepherd") for parent in process.parents())
+        in_a_job = any(each.name() in ("slurmstepd", "sge_shepherd") for each in process.parents())
+        return process.username() == user and not in_a_job
     except psutil.NoSuchProcess:
-        return True
+        return False
 
 
 class Night:
@@ -85,10 +93,10 @@ class Night:
         write_file(self.folder / "go", "")
 
     def on_login_nodes(self):
-        """The processes that were started through SSH, and not by a batch system."""
+        """The user's processes that were started through SSH, and not by a batch system."""
         markers = [marker for cluster in self.clusters for marker in cluster.sshd.marker.items()]
         found = processes.find(self.grid.made, lambda pid: any(has_variable(pid, *each) for each in markers))
-        return [process for process in found if not is_in_a_job(process)]
+        return [process for process in found if is_outside_jobs(process, self.clusters[0].sshd.user)]
 
     def ran(self):
         return self.notes.read_text().split()
@@ -195,7 +203,7 @@ def test_a_chain_of_dependencies_hands_its_files_on(grid, north):
     for name, work in (
         ("split", "mkdir parts; echo 3 >parts/0; echo 4 >parts/1"),
         ("square", "#SBATCH -a 0-1\nn=$(cat parts/$SLURM_ARRAY_TASK_ID); echo $((n * n)) >square.$n"),
-        ("sum", "echo $(cat square.*) >all"),
+        ("sum", "echo $(cat square.?) >all"),
     ):
         directive, _, work = work.rpartition("\n")
         grid.write(f"{name}.sh", f"#!/bin/sh -e\n{directive}\n{night.script}{work}\n")

@@ -44,6 +44,14 @@ class Backlog:
         if (row := self.journal.get(tag)) and row.state not in _OVER:
             row.state = event
 
+    def tidy(self):
+        self.journal = {tag: row for tag, row in self.journal.items() if tag in self._cluster.attempts}
+
+    def drop(self, command):
+        for tag, row in self.journal.items():
+            if f"{row.submission}.{row.number}" in command.replace(";", "").split():
+                self.tell(tag, "gone")
+
     def purge(self):
         """The site's cleaner takes the journal, or the folders of attempts in which nothing runs."""
         self._world.promise.harm_all()

@@ -30,7 +30,7 @@ class _Scheduler(Slurm):
         return list(self._link.listed)
 
     def cancel(self, ids):
-        return " ".join(ids)
+        return " ".join(["scancel", *ids])
 
 
 class Link:
@@ -118,7 +118,10 @@ class Link:
         return self.dialect.parse_query(listing)
 
     async def cancel(self, ids):
-        ids = [id for id in self.dialect.cancel(ids).split() if id != "true"]
+        dropped, _, real = self.dialect.cancel(ids).partition("scancel")
+        if dropped:
+            await self._ask(self.cluster.backlog.drop, dropped)
+        ids = real.split()
         foreign = [entry.id for entry in self.listed if entry.origin == BY_HAND and entry.id in ids]
         self._world.promise.require(not foreign, f"the user's own job {foreign} was cancelled")
         await self._ask(self.cluster.cancel, ids)

@@ -122,6 +122,7 @@ class StoreFolder:
         return _reply()
 
     def gm_inventory(self, data, minutes):
+        self.cluster.backlog.tidy()
         for name in sorted(self.entries.keys() & data.decode().split()):
             self.entries[name] = self.entries.pop(name)[0], self.world.now
         old = (name for name, (_, time) in self.entries.items() if time < self.world.now - 60 * int(minutes))
