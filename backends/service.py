@@ -58,7 +58,8 @@ if TYPE_CHECKING:
 
 _COMMANDS = """
 open probe ping login submit commit cancel status fetch peek discard sweep delegate tunnel files read
-userfiles keep recover free checkpoint mark marks records lookup word holds stock attach send receive detach
+userfiles keep recover free locate checkpoint mark marks records lookup word
+holds stock attach send receive detach
 """
 
 
@@ -228,6 +229,11 @@ class _BatchService:
 
     async def free(self, tag: str, paths: list[str]) -> KeptOutputs | None:
         return await self.batch.kept.free(tag, paths)
+
+    async def locate(self, paths: list[str]) -> tuple[str, dict[str, int | None]]:
+        if not self._folder.path:
+            await self.batch.tracker.fence()
+        return self._folder.path, await self.batch.kept.sizes(paths) if paths else {}
 
     async def peek(self, tag: str, stream: str, offset: int) -> str:
         runs = (await self.batch.tracker.state_file(tag)).runs

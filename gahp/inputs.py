@@ -54,7 +54,9 @@ class InputSet:
         self.is_stored = tree is not None
         self._tree = tree or members_of(self.source)
         self.id = stored or id_of(ascii(self._tree).encode())
-        self._pins = [member for member in self._tree if member.pinned and self.is_stored]
+        self._pins = [
+            member for member in self._tree if member.pinned and self.is_stored and not member.is_kept
+        ]
         self.check_pins()
 
     def check_pins(self) -> None:
@@ -133,10 +135,11 @@ class InputSet:
             raise FileNotFoundError from None
 
     def _placed(self, tree: Tree) -> dict[str, Member]:
+        """Files that are kept at a site reach the sandbox in another way."""
         if self._name == ".":
-            return {member.name[1:]: member for member in tree[1:]}
+            return {member.name[1:]: member for member in tree[1:] if not member.is_kept}
         above = dict.fromkeys(_parents(self._name), Member("", 0o755, tree[0].mtime_ns, None))
-        return above | {self._name + member.name: member for member in tree}
+        return above | {self._name + member.name: member for member in tree if not member.is_kept}
 
     def _pack(self, members: dict[str, Member]) -> Iterator[bytes]:
         level = _packed_size(members) < _COMPRESSIBLE * len(members)

@@ -186,6 +186,8 @@ class Delivery(TypedDict):
     mtimes: NotRequired[dict[str, float]]
     """When each was last modified, by its name. `pack.tar` has its members' own."""
     kept: NotRequired[KeptOutputs]
+    intermediates: NotRequired[dict[str, int | None]]
+    """The size of each file in `kept`, if those are the launch's `intermediates`. A folder has none."""
 
 
 class Challenge(TypedDict):

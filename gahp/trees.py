@@ -5,12 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from gahp.messages import STAGING_PREFIX
 
 ID_DIGITS = 40
+KEPT = "@"
+"""Begins the `content` of a file that is not on this computer, and stays at a site."""
 
 
 class Member(NamedTuple):
@@ -25,9 +27,22 @@ class Member(NamedTuple):
     pinned: bool = False
     """The store has no copy. It is read where it lies, for as long as `content` is its `identity`."""
 
+    @property
+    def is_kept(self) -> bool:
+        return self.content.startswith(KEPT)
+
 
 Tree = tuple[Member, ...]
 """Each folder comes before its members."""
+
+
+def whole(members: Mapping[str, Member]) -> Tree:
+    """In order, and without those whose folder is gone or has become a file."""
+    found: dict[str, Member] = {}
+    for name in sorted(members, key=lambda name: name.split("/")):
+        if not name or ((above := found.get(name.rpartition("/")[0])) and above.size is None):
+            found[name] = members[name]
+    return tuple(found.values())
 
 
 def id_of(content: bytes) -> str:

@@ -101,6 +101,8 @@ class Launch(_Required, total=False):
     """The name of each of the job's credentials, by the variable that the runner sets to its path."""
     budget: tuple[int, int]
     """The bytes and files of undeclared outputs that go home. The rest stays in the site's folder, if any."""
+    intermediates: list[str]
+    """For the wrapper: outputs that stay in the site's folder. A plan with these has no `budget`."""
     checkpoint: dict[str, Any]
     """For the wrapper: the `files` to save, and whether also `on_evict`. CHECKPOINT may be among `inputs`."""
     start_by: int

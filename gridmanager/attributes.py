@@ -170,6 +170,7 @@ ATTRIBUTES = (
     Row("TransferInputRemaps", "transfer_input_remaps", "input_remaps", LONG_TEXT),
     Row("TransferOutput", "transfer_output_files transferoutputfiles", "sandbox_list", LONG_TEXT,
         literal=str),
+    Row("IntermediateFiles", "intermediate_files", "sandbox_list", LONG_TEXT, literal=str),
     Row("TransferOutputRemaps", "transfer_output_remaps", "remaps", PATHS, WRITTEN, literal=str),
     Row("OutputDirectory", "output_directory", "file_name", PATHS, WRITTEN, rule="transfer", literal=str),
     Row("GridUmask", remote=NUMBER),

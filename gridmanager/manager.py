@@ -111,6 +111,7 @@ class Manager:
             self.tasks.keep(work)
         self.tasks.keep(self.snapshots.collector.run)
         self.tasks.keep(self.environments.run)
+        self.tasks.keep(self.kept.free_spent)
         self.tasks.keep(self.dependencies.run)
         self.tasks.keep(Streamer(self.queue, self.store, self.quota, self.places.peek).run)
 

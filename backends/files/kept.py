@@ -1,4 +1,4 @@
-"""The folder `kept/` at a site: outputs that passed their budget, until they are fetched or discarded."""
+"""The folder `kept/` at a site: intermediate files, and outputs that passed their budget."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from pathlib import Path
 from backends.files.folder import Folder
 from backends.files.outputs import MAX_LISTING, OutputFetcher
 from backends.runner.jobfile import submission_files
-from backends.runner.listing import Listing, is_size
+from backends.runner.listing import Listing, is_size, sizes_in
 from backends.shell.requests import ShellReply
 from gahp.messages import Code, Delivery
 from gahp.server import Failure
@@ -43,6 +43,16 @@ class KeptFolder:
         for part in home.iterdir():
             part.unlink()
         return await self._fetch(tag, paths, home, wary=True)
+
+    async def sizes(self, paths: Sequence[str]) -> dict[str, int | None]:
+        """Of those of these paths, each TAG/NAME, that are there."""
+        names = b"".join(os.fsencode(f".//./{path}\0") for path in paths)
+        reply = await self._folder.run(
+            "[ -d kept ] || exit 0; cd kept && LC_ALL=C QUOTING_STYLE=literal xargs -0 ls -ldn", names
+        )
+        if any("No such file" not in line for line in reply.errors.splitlines() if line.startswith("ls:")):
+            reply.checked("look for the intermediate files")
+        return sizes_in(os.fsdecode(reply.output))
 
     async def free(self, tag: str, paths: Sequence[str]) -> KeptOutputs | None:
         """Remove these paths, or all. Returns what remains."""

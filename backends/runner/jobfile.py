@@ -33,7 +33,7 @@ def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
 def outputs_script() -> str:
     """The wrapper's functions that find and pack outputs."""
     caches = " -o ".join(f"-name {name}" for name in CACHES)
-    return f"gm_caches={quote(caches)}\n{script('runner/outputs.sh')}"
+    return f"gm_caches={quote(caches)}\n{script('runner/aside.sh')}{script('runner/outputs.sh')}"
 
 
 def batch_script(submission: Submission, tags: Sequence[str], dialect: Dialect) -> str:
@@ -79,6 +79,8 @@ def job_file(
         ),
     ]
     lines.append(f"gm_saves= gm_at_gateway={'yes' * at_gateway}")
+    staying = [] if at_gateway else list(_staying(launch))
+    lines.append(f"gm_stays=yes; gm_stay() {{ {' && '.join(staying)}; }}" if staying else "gm_stays=")
     if saves := launch.get("checkpoint"):
         files = [] if saves["files"] is None and launch["directory"] else saves["files"]
         lines.append(f"gm_saves={'evicted' if saves['on_evict'] else 'asked'}")
@@ -95,6 +97,11 @@ def job_file(
 
 def outputs_words(outputs: Sequence[str] | None) -> str:
     return "all" if outputs is None else shlex.join(["these", *outputs])
+
+
+def _staying(launch: plan.Launch) -> Iterator[str]:
+    if names := launch.get("intermediates"):
+        yield f"gm_put_aside kept {outputs_words([f'./{name}' for name in names])}"
 
 
 def _commands(launch: plan.Launch, recipe: Recipe) -> Iterator[list[str]]:

@@ -12,7 +12,8 @@
 #                "SIZE MODE,TIME NAME" and a folder   a large file, which is read where it lies
 #                "0 left NAME" and nothing            something that cannot be sent
 #                "BYTES kept,FILES NAME" and nothing  an entry of the sandbox that did not fit in gm_budget
-#   kept/      those entries
+#                "0 aside,PLACE LINES" and nothing    what aside.sh has moved
+#   kept/      the entries that did not fit
 
 # Called once the sandbox is filled. `given` lists its folders, and whatever changes from now on gets a later
 # status-change time than that file's, which no program can set back.
@@ -71,7 +72,7 @@ gm_list() {
             set -- "$@" "./$gm_name/."
             [ -x "./$gm_name" ] || chmod u+rx "./$gm_name"
         elif [ ! -f "./$gm_name" ]; then
-            gm_lacking=$gm_name
+            [ -e "$gm_run/kept/$gm_name" ] || [ -e "$gm_run/bound/$gm_name" ] || gm_lacking=$gm_name
         elif [ -h "./$gm_name" ]; then
             gm_command_refuse "./$gm_name" || gm_command_describe "./$gm_name" || return
         else
@@ -187,6 +188,7 @@ gm_write_lists() {
 }
 
 gm_write_pack() {
+    gm_aside_records >>"$gm_run/large" || return
     [ ! -s "$gm_run/excess" ] || gm_as_records <"$gm_run/excess" >>"$gm_run/large" || return
     [ -s "$gm_run/small" ] || { true >"$gm_run/pack.tar"; return; }
     tar -cf "$gm_run/pack.tar" --format=posix --no-recursion --null -T "$gm_run/small"
@@ -211,7 +213,8 @@ gm_pack() {
     { [ -r "$gm_work" ] && [ -w "$gm_work" ] && [ -x "$gm_work" ]; } ||
         { mkdir -p "$gm_work" && chmod 700 "$gm_work"; }
     cd "$gm_home" && cd "${gm_directory:-$gm_work}" || return
-    true >"$gm_run/asked" && true >>"$gm_run/stdout" && true >>"$gm_run/stderr" && gm_take_back || return
+    true >"$gm_run/asked" && true >>"$gm_run/stdout" && true >>"$gm_run/stderr" || return
+    if [ -z "$gm_stays" ]; then gm_take_back; elif [ "$*" != these ]; then gm_stay; fi || return
     gm_gather "$@" || return
     [ -n "$gm_lacking" ] || printf '%s\0' "$@" >"$gm_run/asked"
     # shellcheck disable=SC2046

@@ -6,7 +6,8 @@
 #   attempts/TAG/STATE          an empty file whose name is the attempt's state (see runner/statefile.py)
 #   attempts/TAG/overtime       exists if the last start used up its time
 #   attempts/TAG/run.N/         the sandbox (work/) and the outputs of the Nth start
-#   kept/TAG/                   outputs that passed their budget; only their user frees them
+#   kept/TAG/                   intermediate files, and outputs that passed their budget; no sweep frees them
+#   relayed/NAME/data           an input from another site, for as long as its batch needs it
 #   submissions/NAME/           the batch script, the wrapper, the receipt and the scheduler's logs
 #   store/KEY-SIZE-CRC          a pack of small inputs, or one large one (see files/store.py)
 #   shared/                     the copies of large files that running jobs share (see runner/sharing.sh)
@@ -266,6 +267,7 @@ gm_inventory() {
     minutes=$1
     cd attempts && set -- * && cd .. || return
     gm_headers "$@" | sed 's/^/needs /'
+    [ ! -d relayed ] || [ "$1" != '*' ] || find relayed -mindepth 1 -prune -mtime +0 -exec rm -rf {} +
     [ ! -d images ] || gm_drop_images "$minutes"
     # shellcheck disable=SC2012
     ls -t store | sed 's/^/entry /'

@@ -26,7 +26,7 @@ from gridmanager.data.replacing import Writer
 from gridmanager.data.work import Stopped, TransferRuntime, Work
 from gridmanager.errors import Invalid
 from gridmanager.intake.admission import Occasion
-from gridmanager.jobs import events, launch
+from gridmanager.jobs import events, intermediates, launch
 from gridmanager.jobs.events import Cancel, Collect, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.jobs.locations import LOGICAL, Checksum, Location
@@ -102,7 +102,8 @@ class Mover(Place):
             if any(busy[name] >= config.limit(name) for name in endpoints):
                 continue
             job = queue.apply(job, events.Assign(SITE, tag := secrets.token_hex(10), dict.fromkeys(_OUTCOME)))
-            queue.apply(job, events.Running(tag, runs=1))
+            if not intermediates.are_read(job):  # which must first come home
+                queue.apply(job, events.Running(tag, runs=1))
             busy.update(endpoints)
             room -= 1
             if job := queue.first_in_line(autocluster):
@@ -126,7 +127,11 @@ class Mover(Place):
         assert job.attempt
         tag = job.attempt.tag
         work = self._running.get(tag)
-        if job.state in ACTIVE and work is None:
+        if job.state is State.SUBMITTING and job.attempt.staged is None:  # a restart has cut that short
+            self._apply(events.Gone(tag, cause=Cause.REVOKED))
+        elif job.state in ACTIVE and work is None:
+            if job.state is State.SUBMITTING:
+                self._apply(events.Running(tag, runs=1))
             self._running[tag] = Work(self._runtime, Access(), lambda progress: self._note(tag, progress))
             self._tasks.start(self._run(job, tag, again))
         elif job.state in STOPPING and work:

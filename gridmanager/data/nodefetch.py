@@ -62,6 +62,16 @@ held() {{
     sum=$("$3sum" <"$part" 2>/dev/null || shasum -a "${{3#sha}}" <"$part" 2>/dev/null)
     [ "${{sum%% *}}" = "$4" ] || fail "$1" "the node cannot confirm the checksum of $2"
 }}
+# near NAME FOLDER PATH. Some file systems refuse what `cp -p` sets.
+near() {{
+    [ -d "./$2" ] || mkdir -p "./$2"
+    if [ -d "$3" ]; then
+        mkdir -p "./$1" && {{ cp -RLp "$3/." "./$1" 2>/dev/null || cp -RLf "$3/." "./$1"; }} &&
+            find "./$1" -type d ! -perm -700 -exec chmod u+rwx {{}} +
+    else
+        {{ [ ! -e "./$1" ] || rm -f "./$1"; }} && {{ cp -p "$3" "./$1" 2>/dev/null || cp -f "$3" "./$1"; }}
+    fi || fail "$1" "the node cannot copy $3"
+}}
 # plug NAME PROGRAM REQUEST
 plug() {{
     printf '%4096s' '' >"$here/report" && printf '%s' "$3" >"$here/request" && chmod u+x "$2" &&
@@ -75,6 +85,8 @@ class FetchStep(NamedTuple):
     name: str
     command: str
     plugin: str | None = None
+    is_placed: bool = False
+    """The command gives it its name. Others leave it as "$part"."""
 
 
 def step(reach: Reach, location: Location, name: str, access: Access) -> FetchStep | None:
@@ -105,9 +117,12 @@ def from_site(site: str, replica: Location, name: str, checksum: Checksum) -> Fe
     """A replica that the job's own site holds needs no network."""
     if replica.endpoint != f"{site}:" or checksum.algorithm == "adler32":
         return None
-    # The job's environment may have no HOME.
-    home = "" if replica.path.startswith("/") else '"${HOME:-$(eval echo "~$(id -un)")}"/'
-    return FetchStep(name, f"held {quote(name)} {home}{quote(replica.path)} {' '.join(checksum)}")
+    return FetchStep(name, f"held {quote(name)} {_at_site(replica)} {' '.join(checksum)}")
+
+
+def nearby(location: Location, name: str) -> FetchStep:
+    """A file or folder at the job's own site."""
+    return FetchStep(name, f"near {_with_folder(name)} {_at_site(location)}", is_placed=True)
 
 
 def write(folder: Path, steps: Sequence[FetchStep]) -> None:
@@ -115,10 +130,20 @@ def write(folder: Path, steps: Sequence[FetchStep]) -> None:
     for program in {step.plugin for step in steps if step.plugin}:
         shutil.copy(program, folder / f"plugin-{os.path.basename(program)}")
     lines = [
-        f"{step.command}\nkeep {quote(step.name)} {quote(posixpath.dirname(step.name))}\n" for step in steps
+        f"{step.command}\n" + f"keep {_with_folder(step.name)}\n" * (not step.is_placed) for step in steps
     ]
     with open(os.open(folder / "run", os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
         file.write(os.fsencode(f'{_PRELUDE}{"".join(lines)}rm -rf "$here"\n'))
+
+
+def _with_folder(name: str) -> str:
+    return f"{quote(name)} {quote(posixpath.dirname(name))}"
+
+
+def _at_site(location: Location) -> str:
+    """The job's environment may have no HOME."""
+    home = "" if location.path.startswith("/") else '"${HOME:-$(eval echo "~$(id -un)")}"/'
+    return home + quote(location.path)
 
 
 def _web(name: str, url: str, secure: bool = False, token: bool = False) -> FetchStep:

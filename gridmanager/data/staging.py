@@ -1,4 +1,4 @@
-"""The URLs among a job's files: inputs before it is sent, and outputs before it is recorded.
+"""A job's files at URLs and at sites: inputs before it is sent, and outputs before it is recorded.
 
 An input is left to the job's node if that can fetch it. Otherwise it comes to this computer, once for all
 the jobs of a batch, and travels on as any other input does.
@@ -7,12 +7,7 @@ the jobs of a batch, and travels on as any other input does.
 from __future__ import annotations
 
 import asyncio
-import contextlib
-import hashlib
-import secrets
-import shutil
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -20,46 +15,41 @@ from glidein.plan import FETCH_FOLDER, Input
 from glidein.status import Cause
 from gridmanager.data import nodefetch
 from gridmanager.data.copying import Copy
+from gridmanager.data.downloads import Downloads
 from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.endpoints.local import doing
+from gridmanager.data.intermediates import Intermediates, Lost
 from gridmanager.data.logical import Resolved
 from gridmanager.data.progress import CopyProgress
 from gridmanager.data.reach import Access
 from gridmanager.data.replacing import Writer
 from gridmanager.data.uploading import OutputUpload
 from gridmanager.data.work import TransferRuntime, Work
-from gridmanager.errors import Invalid
-from gridmanager.jobs import events, launch, urls
+from gridmanager.errors import UserError
+from gridmanager.jobs import events, intermediates, launch, urls
 from gridmanager.jobs.events import Discard, Stage, Upload
 from gridmanager.jobs.job import LOCAL, Job, State
 from gridmanager.jobs.launch import checkpointing
 from gridmanager.jobs.locations import LOGICAL, Location
 from gridmanager.queue.queue import Change
 from gridmanager.queue.steps import AttemptSteps
+from gridmanager.sites.driver import Driver
 from gridmanager.tasks import Tasks
 
-LINGER_SECONDS = 60
-"""How long a fetched input that no attempt uses waits for the next job of its batch."""
 UNREACHABLE_SECONDS = 3600
 """How long a site is taken to be unable to reach an endpoint."""
 
-
-@dataclass
-class _Fetched:
-    task: asyncio.Task[TransferError | None]
-    cluster: int
-    users: set[str] = field(default_factory=set)
-    """The tags of attempts."""
-    expiry: asyncio.TimerHandle | None = None
+_Wanted = tuple[Location, str]
+"""An input, and its name in the sandbox."""
+_Steps = dict[_Wanted, nodefetch.FetchStep]
 
 
 class Stager:
     def __init__(self, runtime: TransferRuntime, tasks: Tasks) -> None:
         self._runtime = runtime
-        self._tasks = tasks
         self._queue = runtime.manager.queue
-        self._fetched: dict[Path, _Fetched] = {}
-        self._used: dict[str, list[Path]] = {}
+        self._downloads = Downloads(runtime, tasks, self._copy)
+        self._intermediates = Intermediates(runtime.manager, tasks)
         self._unreachable: dict[tuple[str, str], float] = {}
         self._turns = asyncio.Semaphore(runtime.manager.config.data.max_transfers)
         self._queue.listeners.append(self._notice)
@@ -69,14 +59,11 @@ class Stager:
             uploading = job.attempt and job.attempt.landed and not job.attempt.finalizing
             if uploading and job.state is State.COLLECTING:
                 self._steps.start(job, upload)
-        for folder in runtime.folder.glob("[0-9]*"):  # attempts may be about to send what is there
-            if not folder.name.isdecimal() or int(folder.name) not in self._queue.counters.clusters:
-                shutil.rmtree(folder, ignore_errors=True)
 
     def _notice(self, changes: list[Change]) -> None:
         batches = {}
         for before, after, effects in changes:
-            if not after.own.get("UsesUrls"):
+            if not after.own.get("UsesUrls") and not intermediates.are_read(after):
                 continue
             batches[after.id.cluster] = after
             for effect in effects:
@@ -87,133 +74,108 @@ class Stager:
                 self._steps.stop(before.attempt.tag)
         for cluster, job in batches.items():
             if cluster not in self._queue.counters.clusters:
-                self._forget_batch(job)
+                self._downloads.forget_batch(job)
 
     def _tidy(self, job: Job, tag: str) -> None:
-        self._release(tag)
-        self._remove(self._folder(job) / tag)
+        self._downloads.release(tag)
+        self._downloads.remove(self._downloads.folder(job) / tag)
         if job.attempt and urls.outputs(job):
-            self._remove(Path(urls.outbox(job)))
+            self._downloads.remove(Path(urls.outbox(job)))
 
     async def _try(self, step: Callable[[Job, str], Awaitable[events.Event]], job: Job) -> events.Event:
         assert job.attempt
         try:
             return await step(job, job.attempt.tag)
-        except (TransferError, Invalid, ValueError) as error:
+        except (UserError, OSError, ValueError) as error:
             return _failure(job, job.attempt.tag, str(error))
 
     async def _stage(self, job: Job, tag: str) -> events.AttemptEvent:
         assert job.attempt
-        access, site, folder = Access.of(job), job.attempt.place.site, self._folder(job) / tag
-        wanted = [
+        try:
+            await self._intermediates.bring_named(job)
+            kept = await self._intermediates.inputs(job)
+        except Lost as lost:
+            return events.Gone(tag, cause=Cause.REVOKED, detail=self._intermediates.remake(job, lost))
+        inputs = [Input(source=place.path, name=name) for place, name in kept if place.scheme]
+        named = [
             (Location.parse(url), launch.url_name(job, url))
             for url in urls.inputs(job)
             if launch.transfers(job)
         ]
+        wanted = [*(pair for pair in kept if not pair[0].scheme), *named]
         logical = [location for location, _ in wanted if location.scheme == LOGICAL]
         found = {location: Resolved((location,)) for location, _ in wanted}
         if logical:
-            found.update(zip(logical, self._runtime.catalog().resolve(job, logical, site), strict=True))
-
-        def at_the_node(location: Location, name: str) -> nodefetch.FetchStep | None:
-            best, checksum = found[location].sources[0], found[location].checksum
-            if checksum:
-                return nodefetch.from_site(site, best, name, checksum)
-            return nodefetch.step(self._runtime.reach, location, name, access)
-
-        steps: list[nodefetch.FetchStep | None] = [None] * len(wanted)
-        if self._node_may_fetch(job):
-            now = self._queue.clock()
-            open_ = [self._unreachable.get((site, location.endpoint), 0) < now for location, _ in wanted]
-            async with self._turns:
-                steps = await Work(self._runtime, access).run(
-                    lambda: [
-                        at_the_node(location, name) if reachable else None
-                        for (location, name), reachable in zip(wanted, open_, strict=True)
-                    ]
+            replicas = self._runtime.catalog().resolve(job, logical, job.attempt.place.site)
+            found.update(zip(logical, replicas, strict=True))
+        steps = await self._from_sites(job, [pair for pair in wanted if not pair[0].scheme], named)
+        steps |= await self._from_urls(job, [pair for pair in wanted if pair[0].scheme], found)
+        here = [pair for pair in wanted if pair not in steps]
+        copies = await self._downloads.get(job, tag, [found[location] for location, _ in here])
+        inputs += (Input(source=copy.path, name=name) for copy, (_, name) in zip(copies, here, strict=True))
+        if steps:
+            with doing("write in", folder := self._downloads.folder(job) / tag):
+                await asyncio.to_thread(
+                    nodefetch.write, folder, [steps[one] for one in wanted if one in steps]
                 )
-        here = [pair for pair, step in zip(wanted, steps, strict=True) if step is None]
-        paths = [self._fetch(job, tag, found[location], access) for location, _ in here]
-        for task in [self._fetched[path].task for path in paths]:
-            if error := await asyncio.shield(task):  # other jobs may be waiting for it too
-                raise error
-        inputs = [
-            Input(source=str(path / "data"), name=name) for path, (_, name) in zip(paths, here, strict=True)
-        ]
-        if at_node := [step for step in steps if step]:
-            with doing("write in", folder):
-                await asyncio.to_thread(nodefetch.write, folder, at_node)
             inputs.append(Input(source=str(folder), name=FETCH_FOLDER))
         if failed_at := job.text("UrlsFailedAt"):  # they worked from here, so that site cannot reach them
             until = self._queue.clock() + UNREACHABLE_SECONDS
             self._unreachable |= {(failed_at, location.endpoint): until for location, _ in here}
         return events.Staged(tag, inputs)
 
-    def _node_may_fetch(self, job: Job) -> bool:
+    async def _from_sites(self, job: Job, wanted: list[_Wanted], unchecked: list[_Wanted]) -> _Steps:
+        """The node copies what its own site has, and what is sent there from other sites."""
+        if not wanted or not (site := self._fetching_site(job)):
+            return {}
+        assert job.attempt
+        near = {pair: pair[0] for pair in wanted if pair[0].host == site.name}
+        for location in (pair[0] for pair in unchecked if pair in near):
+            await self._require(location)
+        if far := [pair for pair in wanted if pair not in near]:
+            relay = Location("", site.name, f"{await self._intermediates.folder_at(site.name)}/relayed")
+            copies = await self._downloads.get(
+                job, job.attempt.tag, [Resolved((at,)) for at, _ in far], relay
+            )
+            near.update(zip(far, copies, strict=True))
+        return {pair: nodefetch.nearby(location, pair[1]) for pair, location in near.items()}
+
+    async def _require(self, location: Location) -> None:
+        """A wrong path holds its job now, and not after a wait in the site's queue."""
+        try:
+            await self._runtime.ask(location, lambda site: site.existing(location))
+        except TransferError as error:
+            if not error.passing:
+                raise
+
+    async def _from_urls(self, job: Job, wanted: list[_Wanted], found: dict[Location, Resolved]) -> _Steps:
+        if not wanted or not (site := self._fetching_site(job)) or not site.config.fetch_urls:
+            return {}
+        access, now = Access.of(job), self._queue.clock()
+        open_ = [pair for pair in wanted if self._unreachable.get((site.name, pair[0].endpoint), 0) < now]
+
+        def at_the_node(location: Location, name: str) -> nodefetch.FetchStep | None:
+            best, checksum = found[location].sources[0], found[location].checksum
+            if checksum:
+                return nodefetch.from_site(site.name, best, name, checksum)
+            return nodefetch.step(self._runtime.reach, location, name, access)
+
+        async with self._turns:
+            return await Work(self._runtime, access).run(
+                lambda: {pair: step for pair in open_ if (step := at_the_node(*pair))}
+            )
+
+    def _fetching_site(self, job: Job) -> Driver | None:
+        """The attempt's site, if its node may fetch inputs."""
         assert job.attempt
         driver = self._runtime.manager.sites.find(job.attempt.place.site)
         # A URL that is wrong fails at every site, and only a try from here can hold its job.
         if driver is None or driver.name == LOCAL or job.text("UrlsFailedAt"):
-            return False
+            return None
         # Its folder is filled from the sandbox beforehand; and a fetch would overwrite a checkpoint's files.
         if job.text("RemoteIwd") or (job.attempt.in_pool and checkpointing(job)):
-            return False
-        return driver.config.fetch_urls and not driver.config.gateway
-
-    def _folder(self, job: Job) -> Path:
-        if user := job.cluster.remote_user:  # where the quota sees it, and its user does not
-            return self._runtime.manager.spools.of(user, job.id.cluster).place / "fetched"
-        return self._runtime.folder / str(job.id.cluster)
-
-    def _fetch(self, job: Job, tag: str, source: Resolved, access: Access) -> Path:
-        """Start the download unless it is under way. Returns the folder whose `data` it becomes."""
-        path = self._folder(job) / hashlib.sha256(ascii((source, access)).encode()).hexdigest()[:32]
-        known = self._fetched.get(path)
-        if known is None or (known.task.done() and known.task.result()):
-            task = self._tasks.start(self._download(job, source, path))
-            known = self._fetched.setdefault(path, _Fetched(task, job.id.cluster))
-            known.task = task
-        if known.expiry:
-            known.expiry.cancel()
-        known.users.add(tag)
-        self._used.setdefault(tag, []).append(path)
-        return path
-
-    async def _download(self, job: Job, source: Resolved, folder: Path) -> TransferError | None:
-        """A failure is returned rather than raised, because nobody may be waiting any more."""
-        try:
-            if not (whole := folder / "whole").exists():
-                await self._copy(job, source, Location("file", "", str(folder / "data")))
-                with doing("write", whole):
-                    whole.touch()
-        except TransferError as error:
-            return error
-        return None
-
-    def _release(self, tag: str) -> None:
-        for path in self._used.pop(tag, ()):
-            if (known := self._fetched.get(path)) and tag in known.users:
-                known.users.remove(tag)
-                if not known.users:
-                    known.expiry = self._runtime.loop.call_later(LINGER_SECONDS, self._drop, path)
-
-    def _drop(self, path: Path) -> None:
-        known = self._fetched.pop(path)
-        known.task.cancel()
-        if known.expiry:
-            known.expiry.cancel()
-        self._remove(path)
-
-    def _forget_batch(self, job: Job) -> None:
-        for path in [path for path, known in self._fetched.items() if known.cluster == job.id.cluster]:
-            self._drop(path)
-        self._remove(self._folder(job))
-
-    def _remove(self, folder: Path) -> None:
-        """Delete in the background. It is renamed first, so that its name is free at once."""
-        with contextlib.suppress(OSError):
-            renamed = folder.rename(f"{folder}.{secrets.token_hex(4)}")
-            self._tasks.start(asyncio.to_thread(shutil.rmtree, renamed, ignore_errors=True))
+            return None
+        return None if driver.config.gateway else driver
 
     async def _upload(self, job: Job, tag: str) -> events.AttemptEvent:
         return await OutputUpload(self._runtime, job, self._copy).run()

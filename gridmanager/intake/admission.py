@@ -13,7 +13,7 @@ from gridmanager.attributes import BY_NAME, SOFTWARE_VARIABLES, Universe
 from gridmanager.errors import UserError
 from gridmanager.intake.authorisation import Authorisation
 from gridmanager.intake.callers import Caller
-from gridmanager.jobs import keywords
+from gridmanager.jobs import intermediates, keywords
 from gridmanager.jobs.dependency import SINGLETON_SINCE, WAITING
 from gridmanager.jobs.job import FOR_SITES, LOCAL, REMOTE_USER, SNAPSHOT, SNAPSHOT_TIME
 from gridmanager.jobs.placename import is_inner
@@ -23,6 +23,7 @@ from gridmanager.submit import transfers
 
 _OURS = frozenset({"clusterid", "procid", "owner", "qdate", "gridstate", "griduser"})
 _OURS |= set(map(str.lower, (SNAPSHOT, SNAPSHOT_TIME, WAITING, SINGLETON_SINCE)))
+_OURS |= set(map(str.lower, (intermediates.AWAITS, intermediates.REMAKING)))
 _PLAIN = frozenset({str, int, float, bool})
 _TEXTS = frozenset(name for name, row in BY_NAME.items() if row.literal is str)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")

@@ -1,4 +1,4 @@
-"""Outputs that passed their budget and stay at a site, as the job's `KeptOutputs` attribute records them."""
+"""Outputs that stay at a site, being intermediate or past their budget, as `KeptOutputs` records them."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from typing import Annotated, Any
 import msgspec
 
 from classads import to_json
+from gahp.messages import Delivery
 from glidein.status import printable
 from gridmanager.jobs import urls
 from gridmanager.jobs.job import Attributes, Job
@@ -18,7 +19,7 @@ _MOST_NAMES, _LONGEST_NAME = 5, 100
 _Amount = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 
 
-class KeptRecord(msgspec.Struct, frozen=True, rename="pascal"):
+class KeptRecord(msgspec.Struct, frozen=True, rename="pascal", omit_defaults=True):
     """What one attempt left in the folder `kept/TAG` at its site."""
 
     tag: Annotated[str, msgspec.Meta(pattern=r"\A\w{1,64}\Z")]
@@ -28,6 +29,7 @@ class KeptRecord(msgspec.Struct, frozen=True, rename="pascal"):
     files: _Amount
     names: list[str]
     """The largest few entries at the top of the folder."""
+    intermediate: bool = False
 
     @classmethod
     def reported(cls, tag: str, site: str, succeeded: bool, report: Any) -> KeptRecord:
@@ -59,8 +61,11 @@ def attributes(kept: Iterable[KeptRecord]) -> Mapping[str, Any]:
     return {ATTRIBUTE: to_json(listed) if (listed := msgspec.to_builtins(list(kept))) else None}
 
 
-def noted(job: Job, succeeded: bool, report: Any) -> Attributes:
+def noted(job: Job, succeeded: bool, delivery: Delivery) -> Attributes:
     """The attribute, once the present attempt has left what its site reports."""
     assert job.attempt
+    if not (report := delivery.get("kept")):
+        return {}
     new = KeptRecord.reported(job.attempt.tag, job.attempt.place.site, succeeded, report)
+    new = msgspec.structs.replace(new, intermediate="intermediates" in delivery)
     return attributes([*(old for old in records(job) if old.tag != new.tag), new])

@@ -15,7 +15,7 @@ from glidein.container import is_sent
 from glidein.plan import CHECKPOINT, FETCH_FOLDER, Input, Launch, thread_counts
 from gridmanager.attributes import ENVIRONMENT_FILE, Universe
 from gridmanager.client.paths import sandbox_name, split_list
-from gridmanager.jobs import container
+from gridmanager.jobs import container, intermediates
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.interactive import LEFTOVERS
 from gridmanager.jobs.job import LOCAL, SNAPSHOT, SNAPSHOTS, Job
@@ -51,7 +51,7 @@ def launch_for(job: Job, tag: str) -> Launch:
         stdout=bool(out) if not out or transfers(job, "Out") else out,
         stderr=None if joins_streams(job) else bool(err) if not err or transfers(job, "Err") else err,
         inputs=inputs,
-        outputs=declared_outputs(job),
+        outputs=wanted_outputs(job),
         request=(request := _request(job)),
         default_env=thread_counts(request["cpus"]),
         restart_code=code if type(code := job.value("SuccessCheckpointExitCode")) is int else None,
@@ -152,6 +152,14 @@ def declared_outputs(job: Job) -> list[str] | None:
     return [] if job.text("RemoteIwd") else None
 
 
+def wanted_outputs(job: Job) -> list[str] | None:
+    """Those, with its intermediate files, which come home from wherever they cannot stay."""
+    if (declared := declared_outputs(job)) is None or not transfers(job):
+        return declared
+    tops = list(map(os.path.normpath, declared))
+    return [*declared, *(name for name in intermediates.names(job) if not intermediates.lies_in(name, tops))]
+
+
 def checkpointing(job: Job) -> dict[str, Any] | None:
     """The `files` that its checkpoints hold, and whether one is saved `on_evict`. None if it has none."""
     code = job.value("SuccessCheckpointExitCode")
@@ -167,7 +175,7 @@ def private_names(job: Job) -> list[str]:
     inputs = [item["name"] for item in inputs_of(job) if not is_project(item["source"])]
     inputs = [name for name in inputs if not is_sent(name)]
     saved = (checkpointing(job) or {}).get("files")
-    return [*inputs, *(declared_outputs(job) or ()), *(saved or ()), CHECKPOINT]
+    return [*inputs, *(declared_outputs(job) or ()), *intermediates.names(job), *(saved or ()), CHECKPOINT]
 
 
 def amount(job: Job, name: str) -> int | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from glidein.status import Cause
 from gridmanager.attributes import SOFTWARE
-from gridmanager.jobs import dependency, doubt, failures, policy, urls
+from gridmanager.jobs import dependency, doubt, failures, intermediates, policy, urls
 from gridmanager.jobs.draft import Draft
 from gridmanager.jobs.events import (
     Assign,
@@ -101,6 +101,8 @@ def _set_out(job: Draft) -> None:
         job.set(UsesUrls=True)
     if "TransferInput" in named:
         job.set(GridMessage="its URLs are being fetched")
+        job.go(State.SUBMITTING, Stage)
+    elif intermediates.are_read(now):
         job.go(State.SUBMITTING, Stage)
     else:
         job.go(State.SUBMITTING, Submit)
@@ -376,6 +378,7 @@ def _edit(job: Draft, event: Edit) -> None:
 def _retry(job: Draft, event: Retry) -> None:
     counts = ("NumJobCompletions", "NumSiteFaults", "NumResumes", "NumDeclines", failures.REFUSED_BY)
     job.set(**dict.fromkeys((*_EXIT_ATTRIBUTES, "RemoveReason", *counts)))
+    job.set(**dict.fromkeys((intermediates.REMAKING, intermediates.REMAKES)))
     job.clear_hold()
     job.add("NumRetries")
     job.edit(event.snapshot)

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 
 import classads
 from gridmanager.jobs.dependency import WAITING
+from gridmanager.jobs.intermediates import AWAITS
 from gridmanager.jobs.job import FOR_SITES, Attributes, Cluster, Job
 
 _PER_BATCH = frozenset({"jobmaterializemaxidle", "jobmaterializelimit"})
@@ -18,13 +19,13 @@ _ALWAYS = (
     *("x509userproxy", "ScitokensFile"),
     *("Cmd", "Owner", "JobUniverse", "GridSite", "Requirements", "Rank", "ConcurrencyLimits", "MinHosts"),
     *("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs"),
-    *("BatchQueue", "BatchProject", "BatchRuntime", "GridUser", "HookKeyword", WAITING, FOR_SITES),
+    *("BatchQueue", "BatchProject", "BatchRuntime", "GridUser", "HookKeyword", WAITING, AWAITS, FOR_SITES),
 )
 
 
 class Measure(NamedTuple):
     autocluster: int
-    """Negative for a job that waits for its dependency. No place looks at those."""
+    """Negative for a job that waits for another job. No place looks at those."""
     names: frozenset[str]
     """The attributes that went into it, given or not, in lower case."""
 
@@ -60,7 +61,8 @@ class Autoclusters:
                     names |= found
         digest = hashlib.blake2b(ascii(sorted(given)).encode(), digest_size=7).digest()
         number = int.from_bytes(digest)
-        return Measure(~number if values.get(WAITING.lower()) else number, _interned(frozenset(names)))
+        waits = values.get(WAITING.lower()) or values.get(AWAITS.lower())
+        return Measure(~number if waits else number, _interned(frozenset(names)))
 
 
 def _references(ad: Mapping[str, Any]) -> frozenset[str]:

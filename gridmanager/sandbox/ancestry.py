@@ -15,7 +15,7 @@ from gahp.store import Store
 from glidein.durable import sync_folders
 from gridmanager.jobs import project
 from gridmanager.jobs.dependency import Ancestor
-from gridmanager.jobs.job import Job
+from gridmanager.jobs.job import Job, JobId
 from gridmanager.sandbox import written
 from gridmanager.sandbox.written import LineFile, Period, Piece, Writes, Written
 
@@ -42,6 +42,8 @@ class _BatchLog:
         self._runs: dict[int, _Run] = {}
         """The last of each job, in the order of their ends."""
         self._lineages: dict[int, Lineage] = {}
+        self.fetched: dict[int, dict[str, str]] = {}
+        """For each job, the paths of the intermediate files that came home later, by their sandbox names."""
 
     def of(self, proc: int | None) -> tuple[list[_Run], list[Lineage]]:
         """Of one job, or of all."""
@@ -51,6 +53,10 @@ class _BatchLog:
                     lineage = Lineage((), [Ancestor(*each) for each in line["ancestors"]], line["periods"])
                     self._lineages |= dict.fromkeys(line["procs"], lineage)
                     continue
+                if "fetched" in line:
+                    self.fetched[line["proc"]] = self.fetched.get(line["proc"], {}) | line["fetched"]
+                    continue
+                self.fetched.pop(line["proc"], None)
                 last = self._runs.pop(line["proc"], None)
                 outputs = written.outputs_in(line)
                 if last and line["late"]:  # they were kept at a site, perhaps by an earlier attempt
@@ -86,25 +92,41 @@ class BatchLogs:
                 path.unlink()
 
     def note_outputs(
-        self, job: Job, placed: Mapping[Path, Path], pieces: Mapping[Path, Piece], changed: set[Path]
+        self,
+        job: Job,
+        placed: Mapping[Path, Path],
+        pieces: Mapping[Path, Piece],
+        kept: Mapping[str, Written],
+        changed: set[Path],
     ) -> None:
         """After a stage-out. They replace those of the job's earlier attempt.
 
         The log is added to `changed`, to be made durable with the outputs' folders.
         """
-        if job.text(project.ATTRIBUTE) or any(meant != got for meant, got in placed.items()):
+        if kept or job.text(project.ATTRIBUTE) or any(meant != got for meant, got in placed.items()):
             self.begin(job.id.cluster)
         elif not self.has(job.id.cluster):
             return
         line = {"proc": job.id.proc, "late": job.attempt is None, "home": _home(job)}
         changed.add(path := self._path(job.id.cluster))
-        LineFile(path).append(line | {"outputs": written.as_they_are(placed, pieces)}, sync=False)
+        LineFile(path).append(line | {"outputs": {**kept, **written.as_they_are(placed, pieces)}}, sync=False)
 
-    def note_dag(self, cluster: int, log: written.WriteLog) -> None:
-        """At a DAG's end, all that its steps wrote counts as its own job's."""
+    def note_fetched(self, id: JobId, paths: Mapping[str, Path]) -> None:
+        """Intermediate files have come home. The logs go on referring to them as they did."""
+        self.begin(id.cluster)
+        fetched = {name: str(path) for name, path in paths.items()}
+        LineFile(self._path(id.cluster)).append({"proc": id.proc, "fetched": fetched})
+
+    def fetched(self, id: JobId) -> Mapping[str, str]:
+        (log := _log_at(self._path(id.cluster))).of(id.proc)
+        return log.fetched.get(id.proc, {})
+
+    def note_dag(self, cluster: int, log: written.WriteLog, failed: bool) -> None:
+        """At a DAG's end, all that its steps wrote counts as its own job's, less what its success frees."""
         log.update()
         self.begin(cluster)
-        run = {"proc": 0, "late": False, "home": "", "outputs": log.latest()}
+        outputs = {meant: one for meant, one in log.latest().items() if failed or not one.kept}
+        run = {"proc": 0, "late": False, "home": "", "outputs": outputs}
         periods = Lineage([0], (), [period[1:] for period in log.periods])
         LineFile(self._path(cluster)).append(run, periods._asdict())
 

@@ -40,7 +40,7 @@ def conclude(
     succeeded = result.get("exit_code") == job.number("JobSuccessExitCode")
     outcome = RunOutcome.SUCCEEDED if succeeded else RunOutcome.FAILED
     with_files = succeeded or job.text("WhenToTransferOutput").upper() != "ON_SUCCESS"
-    over = kept.noted(job, succeeded, said) if (said := sandbox.delivery.get("kept")) else {}
+    over = kept.noted(job, succeeded, sandbox.delivery)
     try:
         if bound := urls.outputs(job):
             _empty(urls.outbox(job))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from gahp.store import Store
 from glidein.plan import CHECKPOINT
 from gridmanager.attributes import SCRIPT
 from gridmanager.client.paths import split_remaps
-from gridmanager.jobs import launch, urls
+from gridmanager.jobs import intermediates, launch, urls
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.locations import LOGICAL
@@ -75,7 +75,8 @@ class Destinations:
         """Each name, and whether it stands for a folder's contents."""
         self.outbox: dict[str, str] = {}
         """The path that stands for each of its URLs."""
-        if outcome is not RunOutcome.STOPPED:
+        self.intermediates = intermediates.names(job) if launch.transfers(job) else []
+        if outcome is not RunOutcome.STOPPED and job.attempt:
             self.outbox = urls.outputs(job)
 
     @functools.cached_property
@@ -96,7 +97,11 @@ class Destinations:
         if name == CHECKPOINT and self._outcome is RunOutcome.STOPPED:  # a gateway packs it with the rest
             return []
         named = list(self._declared(name) if self.declared is not None else self._remapped(name))
-        if self.declared is not None and not named:
+        if intermediates.lies_in(name, self.intermediates):
+            if self._job.text("OutputDestination"):
+                return self._without_destination.of(name, output)
+            named = named or list(self._remapped(name))
+        elif self.declared is not None and not named:
             return None if self._outcome is RunOutcome.SUCCEEDED else []
         if name == "." and not named:
             return []
@@ -119,6 +124,19 @@ class Destinations:
             found = [unfinished if self._is_logical(each.base) else each for each in found]
         return [each for each in dict.fromkeys(found) if str(each.base) != os.devnull]
 
+    def lacking(self, made: Collection[str]) -> list[str]:
+        """The outputs that it names, and did not make. An intermediate file may be an input as it was."""
+        if self._job.attempt is None and self._job.flag(intermediates.REMAKING):  # any few may be fetched
+            return []
+        unsent = (name for name in self.intermediates if name not in made and not self.sent.member(name))
+        return [name for name in dict.fromkeys([*(self.declared or ()), *unsent]) if name not in made]
+
+    def is_wanted_again(self, name: str, output: Output) -> bool:
+        """Of what comes after the job had ended: all that was kept for it, or else its intermediate files."""
+        if intermediates.lies_in(name, self.intermediates):
+            return True
+        return self._job.attempt is None and output.source is not None
+
     def chosen(self, path: str | Path) -> Path:
         """The real path for one that the user wrote."""
         real = Path(os.path.realpath(self.asked / path))
@@ -134,6 +152,10 @@ class Destinations:
     @functools.cached_property
     def sent(self) -> SentInputs:
         return SentInputs(self._job, self._store)
+
+    @functools.cached_property
+    def _without_destination(self) -> Destinations:
+        return Destinations(self._job.overlaid({"OutputDestination": None}), self._outcome, self._store)
 
     @functools.cached_property
     def _remaps(self) -> dict[str, str]:

@@ -17,7 +17,8 @@ from pathlib import Path
 
 from gahp.projects import members_of
 from gahp.store import Store, StoreWriter
-from gahp.trees import Member, Tree
+from gahp.trees import Member, Tree, whole
+from gridmanager.jobs.intermediates import STAND_IN
 from gridmanager.sandbox import replaced
 from gridmanager.sandbox.provisional import fingerprint
 from gridmanager.sandbox.snapshots import Snapshots
@@ -62,14 +63,28 @@ class Overlay:
             return self._output_for(path) or path
         if tree[0].size is None:
             return path if os.path.isdir(path) else str(self._store.folder)
-        return self._output_for(path) or (path if tree[0].pinned else self._store.path(tree[0].content))
+        own = STAND_IN if tree[0].is_kept else path if tree[0].pinned else self._store.path(tree[0].content)
+        return self._output_for(path) or own
+
+    @property
+    def has_intermediates(self) -> bool:
+        return self._writes.has_kept
+
+    def kept_in(self, path: str) -> list[str]:
+        """The references of the intermediate files that are, or lie below, this path."""
+        if not self.has_intermediates:
+            return []
+        paths = (real := self._real(path), *self._writes.below.get(real, ()))
+        return [one.kept for one in map(self._latest, paths) if one and one.kept and one.size is not None]
 
     def record(self, writer: StoreWriter, source: str) -> Tree:
         """The Recorder for the job's own snapshot."""
         tree = self._recorded(source)
         if tree is None and not self._taken:
-            return self._recorder(writer, self.locate(source))
-        if tree is not None and not os.path.isabs(source):  # such as the lock of its software
+            if (located := self.locate(source)) != str(self._store.folder) and not self.kept_in(source):
+                return self._recorder(writer, located)
+            tree = self._recorder(writer, source) if os.path.isdir(source) else ()
+        elif tree is not None and not os.path.isabs(source):  # such as the lock of its software
             return tree
         members = {member.name: member for member in tree or ()}
         outputs = sorted(self._outputs(source, members))
@@ -82,7 +97,7 @@ class Overlay:
                 self._add(members, name, self._content(writer, meant, output))
         if "" not in members:
             raise FileNotFoundError(errno.ENOENT, "it was deleted", source)
-        return _whole(members)
+        return whole(members)
 
     def _recorded(self, source: str) -> Tree | None:
         mended = any(writer == ANYONE for writer, _ in self._writes.outputs.get(source, ()))
@@ -119,6 +134,8 @@ class Overlay:
         """As it came home if other jobs have replaced it or added to it, and else as it is now, if at all."""
         if output.size is None and not os.path.islink(output.path):
             return (Member("", 0o755, output.mtime_ns, None),)
+        if output.kept:
+            return (Member("", 0o644, output.mtime_ns, output.size, output.kept, pinned=True),)
         tree: Tree = ()
         try:
             # Only what lies under its own name can be pinned.
@@ -178,7 +195,8 @@ class Overlay:
     def _add_written_in_place(self, writer: StoreWriter, source: str, members: dict[str, Member]) -> set[str]:
         """Follow what was done by those that run in the user's folders. Returns the names that they wrote."""
         now = {member.name: member for member in members_of(source)} if os.path.exists(source) else {}
-        for name in [name for name in members if name and name not in now and self._deleted(source + name)]:
+        absent = [name for name, member in members.items() if name and name not in now and not member.is_kept]
+        for name in [name for name in absent if self._deleted(source + name)]:
             del members[name]
         names: set[str] = set()
         for name in now:
@@ -200,9 +218,12 @@ class Overlay:
         real = (
             self._real(path) if not name or os.path.islink(path) else os.path.join(self._real(folder), name)
         )
-        if (output := self._latest(real)) and os.path.exists(output.path):
+        if (output := self._latest(real)) and output.kept and output.size is not None:
+            return STAND_IN
+        if output and os.path.exists(output.path):
             return path if output.path == real else output.path
-        return None
+        is_kept_folder = (output and output.kept) or (not os.path.exists(path) and self.kept_in(path))
+        return str(self._store.folder) if is_kept_folder else None
 
     def _written_in_place(self, path: str) -> bool:
         """Whether a step that runs in the user's folder wrote this file, or put this folder or link here."""
@@ -217,12 +238,3 @@ class Overlay:
     def _in_period(self, moment: float) -> bool:
         periods = self._writes.periods
         return any(start <= moment <= end and self._precedes(writer) for writer, start, end in periods)
-
-
-def _whole(members: Mapping[str, Member]) -> Tree:
-    """In order, and without those whose folder is gone or has become a file."""
-    kept: dict[str, Member] = {}
-    for name in sorted(members, key=lambda name: name.split("/")):
-        if not name or ((above := kept.get(name.rpartition("/")[0])) and above.size is None):
-            kept[name] = members[name]
-    return tuple(kept.values())

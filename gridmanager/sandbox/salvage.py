@@ -84,9 +84,7 @@ def salvage(
     notes = notes_of(
         stage_out(job, sandbox, RunOutcome.STOPPED, store, quota, changed, with_files=with_files)
     )
-    if over := sandbox.delivery.get("kept"):
-        notes = {**notes, **kept.noted(job, False, over)}
-    return replace(end, notes=notes)
+    return replace(end, notes={**notes, **kept.noted(job, False, sandbox.delivery)})
 
 
 def unsaved(end: End, why: object, where: str) -> End:

@@ -19,6 +19,7 @@ from gridmanager.jobs import launch, software
 from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, SNAPSHOTS, Attributes, Job
 from gridmanager.queue.queue import Queue
 from gridmanager.sandbox.store import StoreCollector
+from gridmanager.sandbox.whereabouts import Whereabouts, with_intermediates
 
 ID_DIGITS = 14
 
@@ -99,7 +100,8 @@ class Snapshots:
         attributes: dict[str, object] = {SNAPSHOT_TIME: self._queue.clock()}
         if sources:
             try:
-                attributes[SNAPSHOT], pinned = await asyncio.to_thread(self._take, sources, over, recorder)
+                taken, pinned = await asyncio.to_thread(self._take, sources, over, recorder)
+                attributes |= taken
             except OSError as error:
                 raise StorageError(
                     f"cannot keep a snapshot in {self._store.folder}: {error.strerror}; make room there"
@@ -110,14 +112,15 @@ class Snapshots:
                 )
         return attributes
 
-    def add(self, writer: StoreWriter, sources: Collection[str], over: str, recorder: Recorder) -> str:
-        """What `take` does in a thread, for one of several snapshots that share a writer. Returns its id."""
-        trees: dict[str, str] = {}
+    def add(self, writer: StoreWriter, sources: Collection[str], over: str, recorder: Recorder) -> Attributes:
+        """What `take` does in a thread, for one of several snapshots that share a writer."""
+        trees, whereabouts = dict[str, str](), Whereabouts()
         with contextlib.suppress(OSError):
             trees |= self._store.root(f"{SNAPSHOTS}/{over}") if over else {}
         for source in (waiting := sorted(sources)):
             try:
                 trees[source] = writer.put_tree(tree := recorder(writer, source))
+                whereabouts.add(tree)
                 if self.locker and source.startswith(software.LOCK):
                     waiting += (more for more in self.locker.sources(tree) if more not in sources)
             except OSError as error:
@@ -126,7 +129,7 @@ class Snapshots:
                 trees.pop(source, None)
         id = id_of(json.dumps(trees, sort_keys=True).encode())[:ID_DIGITS]
         writer.keep(f"{SNAPSHOTS}/{id}", trees)
-        return id
+        return {SNAPSHOT: id, **whereabouts.attributes()}
 
     def record(self, writer: StoreWriter, source: str, members: Iterable[Member] | None = None) -> Tree:
         """The usual Recorder. It can take only some members, and leaves half of the disk's free room."""
@@ -186,10 +189,19 @@ class Snapshots:
         self._store.renew(f"{SNAPSHOTS}/{id}")
         return self.trees(id)
 
-    def _take(self, sources: Collection[str], over: str, recorder: Recorder | None) -> tuple[str, list[str]]:
-        """Returns its id, and the files that are pinned."""
+    def _take(
+        self, sources: Collection[str], over: str, recorder: Recorder | None
+    ) -> tuple[Attributes, list[str]]:
+        """Also returns the files that are pinned."""
+
+        def anew(writer: StoreWriter, source: str) -> Tree:
+            old: Tree = ()
+            with contextlib.suppress(OSError, KeyError):
+                old = self._store.tree(self._store.root(f"{SNAPSHOTS}/{over}")[source]) if over else ()
+            return with_intermediates(old, lambda: self.record(writer, source))
+
         with self._store.writing() as writer:
-            return self.add(writer, sources, over, recorder or self.record), writer.pinned
+            return self.add(writer, sources, over, recorder or anew), writer.pinned
 
     def _is_ours(self, error: OSError) -> bool:
         return str(error.filename).startswith(f"{self._store.folder}/")

@@ -25,9 +25,9 @@ from glidein.durable import sync_folders
 from gridmanager.client import umask
 from gridmanager.client.othernames import BAD_NAME, portable
 from gridmanager.errors import OverQuota
-from gridmanager.jobs import dependency, launch, policy
+from gridmanager.jobs import dependency, intermediates, launch, policy
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
-from gridmanager.sandbox import streams, written
+from gridmanager.sandbox import aside, streams, written
 from gridmanager.sandbox.ancestry import BatchLogs
 from gridmanager.sandbox.delivery import Output, OutputSandbox, unpack
 from gridmanager.sandbox.destinations import UNFINISHED, Destination, Destinations, RunOutcome
@@ -124,7 +124,8 @@ def stage_out(
     try:
         there = {name: folder / name for name in os.listdir(folder)} if folder else {}
         items, work = unpack(sandbox) if with_files else {}, _StageOut(job, outcome, store, changed)
-        missing = ", ".join(name for name in work.destinations.declared or () if name not in items)
+        kept = sandbox.delivery.get("intermediates", {}) if with_files else {}
+        missing = ", ".join(work.destinations.lacking(items.keys() | kept.keys()))
         if missing and with_files and outcome is RunOutcome.SUCCEEDED:
             raise StageOutError(f"The job did not make its output {missing}", missing=missing)
         given = {name: there.get(name) or sandbox.streams.get(name, b"") for name in ("stdout", "stderr")}
@@ -133,7 +134,9 @@ def stage_out(
             job, (one.lstat().st_size if isinstance(one, Path) else len(one or b"") for one in sources)
         )
         hint = hint_for(job, (given["stderr"], given["stdout"]), work.destinations.sent)
-        report = work.run(items, {"Out": given["stdout"], "Err": given["stderr"]} if with_streams else {})
+        report = work.run(
+            items, {"Out": given["stdout"], "Err": given["stderr"]} if with_streams else {}, kept
+        )
         report.delivered, report.hint = len(items), hint
         left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there and with_files else []
     except OSError as error:
@@ -159,6 +162,8 @@ class _StageOut:
         self._outcome = outcome
         self._changed = changed
         self._failed = outcome is not RunOutcome.SUCCEEDED
+        self._is_repeat = job.flag(intermediates.REMAKING)
+        """Only its intermediate files are taken, and it keeps its earlier place in the logs."""
         self._label = f"job-{job.id}"
         self._permitted = _PERMITTED & ~int(job.number(umask.ATTRIBUTE, OWN_UMASK))
         self._report = StageOutReport(self.destinations)
@@ -181,12 +186,16 @@ class _StageOut:
         self._pieces: dict[Path, written.Piece] = {}
         self._errors: list[OSError] = []
 
-    def run(self, items: Mapping[str, Output], given: Mapping[str, Path | bytes]) -> StageOutReport:
+    def run(
+        self, items: Mapping[str, Output], given: Mapping[str, Path | bytes], kept: aside.Sizes
+    ) -> StageOutReport:
         """An output that cannot be written costs no other. Its error is raised at the end."""
         report, links = self._report, {}
         try:
             for name, item in sorted(items.items()):
                 destinations = self.destinations.of(name, item)
+                if self._is_repeat and not self.destinations.is_wanted_again(name, item):
+                    continue
                 if destinations is None or (item.link is not None and self._job.cluster.remote_user):
                     report.skipped.append(name)  # a spool never holds a link
                 elif item.link is not None:
@@ -203,8 +212,7 @@ class _StageOut:
                     file.draft.unlink()
         if self._errors:
             raise self._errors[0]
-        written.note_outputs(self._job, self._placed, self._pieces)
-        self._logs.note_outputs(self._job, self._placed | self._for_dependents, self._pieces, self._changed)
+        self._log(kept)
         for stream, (usual, draft) in own.items():
             if usual:
                 path = draft.path if draft and draft.path != usual else None
@@ -214,6 +222,18 @@ class _StageOut:
                 set_time(path, items[name].mtime)
         report.renamed |= self._folders.renamed
         return report
+
+    def _log(self, kept: aside.Sizes) -> None:
+        job = self._job
+        if self._is_repeat:
+            if self._outcome is not RunOutcome.STOPPED:
+                self._logs.note_fetched(job.id, self._report.written)
+            return
+        staying = aside.intermediates(job, self.destinations, kept)
+        written.note_outputs(job, self._placed, self._pieces, staying)
+        self._logs.note_outputs(
+            job, self._placed | self._for_dependents, self._pieces, staying, self._changed
+        )
 
     @functools.cached_property
     def _inherited(self) -> Mapping[str, written.Written]:

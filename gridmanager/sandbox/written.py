@@ -47,6 +47,8 @@ class Written(NamedTuple):
     """A file with a later mtime, where this was meant to be, is somebody's later work."""
     fingerprint: str
     piece: Piece | None
+    kept: str = ""
+    """The reference of an intermediate file or folder, which did not come home."""
 
     @classmethod
     def of(cls, meant: str, path: str, piece: Piece | None) -> Written | None:
@@ -77,10 +79,12 @@ def dag_log(spool: Path, id: int) -> Path:
     return spool / "dags" / f"{id}{SUFFIX}"
 
 
-def note_outputs(job: Job, placed: Mapping[Path, Path], pieces: Mapping[Path, Piece]) -> None:
+def note_outputs(
+    job: Job, placed: Mapping[Path, Path], pieces: Mapping[Path, Piece], kept: Mapping[str, Written]
+) -> None:
     """After the stage-out of a DAG's node."""
-    if placed and (path := job.text(ATTRIBUTE)).endswith(SUFFIX) and not job.cluster.remote_user:
-        WriteLog(Path(path)).add(job.text("DAGNodeName"), as_they_are(placed, pieces))
+    if (placed or kept) and (path := job.text(ATTRIBUTE)).endswith(SUFFIX) and not job.cluster.remote_user:
+        WriteLog(Path(path)).add(job.text("DAGNodeName"), {**kept, **as_they_are(placed, pieces)})
 
 
 class Writes:
@@ -92,10 +96,15 @@ class Writes:
         self.below: defaultdict[str, set[str]] = defaultdict(set)
         """Those paths, by each folder above them."""
         self.periods: list[tuple[str, float, float]] = []
+        self.has_kept = False
 
     def note(self, writer: str, outputs: Mapping[str, Written], periods: Iterable[Period] = ()) -> None:
         for meant, written in outputs.items():
+            last = self.outputs[meant][-1][1] if writer == ANYONE and meant in self.outputs else None
+            if last and last.kept and written.mtime_ns <= last.latest_ns:
+                continue  # an old file at home mends nothing
             folder = "" if meant in self.outputs else meant
+            self.has_kept |= bool(written.kept)
             self.outputs[meant].append((writer, written))
             while folder := folder.rpartition("/")[0]:
                 self.below[folder].add(meant)

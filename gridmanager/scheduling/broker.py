@@ -24,7 +24,7 @@ from gridmanager.places import PlaceRouter
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.sandbox.quota import SpoolQuota
-from gridmanager.scheduling import pacing
+from gridmanager.scheduling import locality, pacing
 from gridmanager.scheduling.shares import Shares, Turns
 from gridmanager.sites import eligibility
 from gridmanager.sites.driver import LOAD_SECONDS, Driver, Exclusion
@@ -181,7 +181,7 @@ class Broker:
             expressions = (driver.config.requirements for driver in self._sites)
             read = (name for given in expressions if given for name in given.references())
             ours = (*matching.ATTRIBUTES, *pacing.ATTRIBUTES, *eligibility.ATTRIBUTES, failures.REFUSED_BY)
-            self._queue.ask_about([*read, *ours])
+            self._queue.ask_about([*read, *ours, *locality.ATTRIBUTES])
 
     def _reads(self, job: Job) -> set[str]:
         """The attributes that matching the job can read, in either ad."""
@@ -217,7 +217,10 @@ class Broker:
         # If it seems to fit nowhere, a site will say exactly why, and the job is then held with that reason.
         chosen = [driver for driver in willing if _fits(job, driver)] or willing
         chosen = [driver for driver in chosen if driver.name not in failures.refusers(job)] or chosen
-        found = [Match(classads.rank(job.ad, ads[driver]), driver) for driver in chosen]
+        found = [
+            Match(locality.ranked(job, driver.name, classads.rank(job.ad, ads[driver])), driver)
+            for driver in chosen
+        ]
         return sorted(found, key=lambda match: -match.rank)
 
     def _assign(self) -> int:

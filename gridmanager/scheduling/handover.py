@@ -14,12 +14,13 @@ from gridmanager.errors import UserError
 from gridmanager.jobs import dependency
 from gridmanager.jobs.dependency import Ancestor
 from gridmanager.jobs.events import Event, Hold, HoldCode, Unblock
-from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, Job, JobId, State
-from gridmanager.jobs.launch import works_in_place
+from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, Attributes, Job, JobId, State
+from gridmanager.jobs.launch import transfers, works_in_place
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
 from gridmanager.sandbox.ancestry import BatchLogs, Lineage
 from gridmanager.sandbox.fileclock import FileClock
+from gridmanager.sandbox.named import named_by
 from gridmanager.sandbox.overlay import LinkIndex, Overlay
 from gridmanager.sandbox.snapshots import Snapshots, sources_of
 from gridmanager.sites.kept import KeptIndex, Loss
@@ -103,8 +104,7 @@ class Handover:
             if groups:
                 everyone = await asyncio.to_thread(self.logs.add_lineages, groups[0][0].id.cluster, lineages)
                 await self._fetch_kept(groups[0][0], everyone if any(sources) else ())
-                ids = await asyncio.to_thread(self._overlay, [jobs[0] for jobs in groups], sources, links)
-                events = [Unblock({SNAPSHOT: id} if id else {}) for id in ids]
+                events = list(map(Unblock, await asyncio.to_thread(self._overlay, groups, sources, links)))
         except (Failure, UserError, OSError) as error:
             why = (
                 f"{error.filename}: {error.strerror}"
@@ -141,6 +141,8 @@ class Handover:
         whole = frozenset(id for id, proc in keeping if proc is None)
         chosen = Selection(whole, frozenset(JobId(id, proc) for id, proc in keeping if proc is not None))
         for id, records in self._kept.among(chosen).items() if keeping else ():
+            if all(record.intermediate for record in records):
+                continue
             self.delays[job.id.cluster] = f"the outputs of {id} that are kept at {records[-1].site}"
             notes = await self._kept.settle(id, (), discard=False)
             if losses := [note for note in notes if isinstance(note, Loss)]:
@@ -150,18 +152,22 @@ class Handover:
             if is_theirs and loss not in job.text("LastHoldReason"):
                 raise UserError(loss)
 
-    def _overlay(self, jobs: Sequence[Job], sources: Sequence[set[str]], links: LinkIndex) -> list[str]:
-        """The id of the snapshot for each of these jobs and its like. It blocks."""
-        ids = []
+    def _overlay(
+        self, groups: Sequence[list[Job]], sources: Sequence[set[str]], links: LinkIndex
+    ) -> list[Attributes]:
+        """The attributes of the snapshot for each group of like jobs. It blocks."""
+        found: list[Attributes] = []
         with self._store.writing() as writer:
-            for job, theirs in zip(jobs, sources, strict=True):
-                id = job.text(SNAPSHOT)
-                if theirs and ((writes := self.logs.inherited(job)).outputs or writes.periods):
+            for (job, *others), theirs in zip(groups, sources, strict=True):
+                id, own = job.text(SNAPSHOT), dict[str, object]()
+                is_reader = theirs or not transfers(job)
+                if is_reader and ((writes := self.logs.inherited(job)).outputs or writes.periods):
                     taken = job.number(SNAPSHOT_TIME)
                     files = Overlay(self._store, self._snapshots, id, writes, taken=taken, links=links)
-                    id = self._snapshots.add(writer, theirs, id, files.record)
-                ids.append(id)
-        return ids
+                    own |= self._snapshots.add(writer, theirs, id, files.record) if theirs else {}
+                    own |= named_by([job, *others], files)
+                found.append(own)
+        return found
 
 
 def _circumstances(job: Job) -> tuple[str, str]:

@@ -21,6 +21,7 @@ from gridmanager.jobs.tags import new_tag
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Queue
 from gridmanager.scheduling.broker import Broker
+from gridmanager.scheduling.locality import is_too_far
 from gridmanager.scheduling.offers import ResourceOffer, needs_of
 from gridmanager.scheduling.shares import Turns
 from gridmanager.sites.driver import Driver
@@ -108,7 +109,7 @@ class Negotiator:
     def may_go(self, job: Job, site: str, queue: str | None) -> bool:
         """Whether the job may run on a startd of that site, whose glide-in asked for this queue."""
         pinned, driver = job.text("GridSite"), self._sites.find(site)
-        if not poolable(job) or not self._sites.permits(job, site):
+        if not poolable(job) or not self._sites.permits(job, site) or is_too_far(job, site, self._sites):
             return False
         if self._sites.eligibility.obstacle(job, driver) or (
             driver and not suits_glidein(job, driver, queue)

@@ -1,8 +1,9 @@
-"""Knows which jobs have outputs kept at sites, and fetches or discards those when the user asks."""
+"""Knows which jobs have outputs kept at sites, fetches those on request, and frees those that are spent."""
 
 from __future__ import annotations
 
 import asyncio
+import os
 from collections import defaultdict
 from collections.abc import Sequence
 from weakref import WeakValueDictionary
@@ -10,21 +11,26 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from gahp.messages import Delivery
+from gahp.server import Failure
 from gahp.store import Store
 from gridmanager.errors import UserError
 from gridmanager.jobs import kept
+from gridmanager.jobs.intermediates import REMAKING
 from gridmanager.jobs.job import Job, JobId
 from gridmanager.jobs.kept import KeptRecord
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.queue.selection import Selection
+from gridmanager.sandbox.ancestry import BatchLogs
 from gridmanager.sandbox.collection import notes_of
 from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.destinations import RunOutcome
 from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import StageOutError, stage_out, staging_folder
 from gridmanager.sites.registry import Sites
+from gridmanager.tasks import pause
 
-_SETTING = "kept/"
+_SETTING, _SPENT = "kept/", "spent/"
+RETRY_SECONDS = 60
 
 
 class Loss(str):
@@ -41,6 +47,9 @@ class KeptIndex:
         for name, listed in queue.store.settings(_SETTING).items():
             id = JobId(*map(int, name.split(".")))
             self._clusters[id.cluster][id] = msgspec.convert(listed, list[KeptRecord])
+        self._spent: dict[str, str] = dict(queue.store.settings(_SPENT))
+        """The site of each tag whose files no job records any more, and which are yet to be freed."""
+        self._wake = asyncio.Event()
         queue.recorders.append(self._record)
 
     def __contains__(self, cluster: int) -> bool:
@@ -61,13 +70,54 @@ class KeptIndex:
         for id in self.at(site):
             self._write(id, [record for record in self._of(id) if record.site != site])
 
-    async def settle(self, id: JobId, paths: Sequence[str], discard: bool) -> list[str]:
+    def intermediates(self, id: JobId) -> list[KeptRecord]:
+        return [record for record in self._of(id) if record.intermediate]
+
+    def of_dag(self, dag: int) -> set[JobId]:
+        """Those of its own nodes' jobs that have anything kept."""
+        cluster = self._queue.store.cluster
+        own = (
+            jobs for id, jobs in self._clusters.items() if cluster(id).attributes.get("DAGManJobId") == dag
+        )
+        return {id for jobs in own for id in jobs}
+
+    def spend(self, id: JobId, but_the_last: bool = False) -> None:
+        """Give up the job's intermediate files. They are freed as soon as their sites can be reached."""
+        if spent := self.intermediates(id)[: -1 if but_the_last else None]:
+            for record in spent:
+                self._spent[record.tag] = record.site
+                self._queue.remember(_SPENT + record.tag, record.site)
+            self._write(id, [record for record in self._of(id) if record not in spent])
+            self._wake.set()
+
+    async def free_spent(self) -> None:
+        while True:
+            spent, silent = dict(self._spent), set()
+            if spent:
+                await self._queue.durable()
+            for tag, site in spent.items():
+                try:
+                    if site not in silent:
+                        if driver := self._sites.find(site):
+                            await driver.call("FREE", tag=tag, paths=[])
+                        del self._spent[tag]
+                        self._queue.remember(_SPENT + tag, None)
+                except Failure:
+                    silent.add(site)
+            await pause(self._wake, RETRY_SECONDS if silent else None)
+
+    async def settle(self, id: JobId, paths: Sequence[str], discard: bool, wanted: bool = False) -> list[str]:
         """Bring home these paths or all, unless `discard`, and free them at the site. Raises Failure.
 
         The latest run comes first, so that its files get the usual names. Returns what the user should know.
+        If the paths are `wanted` by a job, those that another has brought home meanwhile are left out.
         """
         notes: list[str] = []
         async with self._busy.setdefault(id, asyncio.Lock()):
+            if wanted:
+                home = await asyncio.to_thread(BatchLogs(self._store).fetched, id)
+                if not (paths := [path for path in paths if not os.path.isfile(home.get(path, ""))]):
+                    return []
             for record in self._of(id)[::-1][: 1 if paths else None]:
                 driver = self._sites.named(record.site)
                 if not discard:
@@ -80,13 +130,14 @@ class KeptIndex:
                         continue
                 left = await driver.call("FREE", tag=record.tag, paths=paths)
                 now = [KeptRecord.reported(record.tag, record.site, record.succeeded, left)] if left else []
+                now = [msgspec.structs.replace(new, intermediate=record.intermediate) for new in now]
                 self._write(id, [new for old in self._of(id) for new in (now if old == record else [old])])
                 await self._queue.durable()
         return notes
 
     async def _fetch(self, id: JobId, record: KeptRecord, paths: Sequence[str]) -> tuple[list[str], bool]:
         """Also returns whether the site could send everything."""
-        job = self._job(id).overlaid({"TransferOutput": None})
+        job = self._job(id).overlaid({REMAKING: True} if record.intermediate else {"TransferOutput": None})
         driver = self._sites.named(record.site)
         outcome = RunOutcome.SUCCEEDED if record.succeeded else RunOutcome.FAILED
         try:

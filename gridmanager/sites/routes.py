@@ -12,8 +12,8 @@ from glidein.plan import Launch
 from gridmanager.attributes import INTERACTIVE, MODULES
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
-from gridmanager.jobs import container, interactive, kept, keywords, software
-from gridmanager.jobs.job import Attributes, Job
+from gridmanager.jobs import container, interactive, intermediates, kept, keywords, software
+from gridmanager.jobs.job import LOCAL, Attributes, Job
 from gridmanager.jobs.launch import launch_for, private_names
 from gridmanager.jobs.project import ProjectLayout
 from gridmanager.jobs.script import adapt, script_of
@@ -42,7 +42,9 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
     request["options"] = [*(option for route in applied for option in route.options), *request["options"]]
     launch["setup"] = "\n".join(setup) or None
     if not job.id.is_glidein:  # the rest is for the jobs that a glide-in runs, and not for itself
-        if launch["outputs"] is None and kept.has_budget(job):
+        if staying := _can_keep(job, launch, config) and intermediates.names(job):
+            launch["intermediates"] = staying
+        elif launch["outputs"] is None and kept.has_budget(job):
             launch["budget"] = (max(config.output_size, 1), config.output_files)
         container.add_to(launch, job, next((route.image for route in reversed(applied) if route.image), None))
         if ProjectLayout.of(job) or container.sent_image(job):
@@ -97,6 +99,13 @@ def value_for(
             f"text needs quotes of its own, as in {name} = '\"text\"'"
         )
     return classads.to_json(value)
+
+
+def _can_keep(job: Job, launch: Launch, config: SiteConfig) -> bool:
+    """Whether its sandbox lies in a site's folder, from which its user's later jobs can take files."""
+    if job.attempt is None or job.attempt.in_pool or job.attempt.place.site == LOCAL:
+        return False
+    return not (config.gateway or launch["directory"] or job.cluster.remote_user)
 
 
 def _follow(job: Job, config: SiteConfig, site: classads.ClassAd) -> tuple[Job, Attributes, list[Route]]:

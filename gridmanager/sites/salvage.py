@@ -53,7 +53,7 @@ async def _checkpoint(job: Job, tag: str, helper: Helper, context: SiteContext) 
 
 
 async def _remains(job: Job, end: End, remains: Remains, helper: Helper, context: SiteContext) -> End:
-    outputs = launch.declared_outputs(job) if remains is Remains.FILES else []
+    outputs = launch.wanted_outputs(job) if remains is Remains.FILES else []
     with staging_folder(job, end.tag, context.home.spool) as folder:
         fetch = Fetch(tag=end.tag, folder=str(folder), outputs=outputs, again=True, unfinished=True)
         try:

@@ -255,7 +255,7 @@ class HelperSession:
         where = f"at {self._driver.name}"
         try:
             with staging_folder(job, tag, self._context.home.spool) as folder:
-                outputs, again = launch.declared_outputs(job), job.attempt.fetches > 0
+                outputs, again = launch.wanted_outputs(job), job.attempt.fetches > 0
                 fetch = Fetch(tag=tag, folder=str(folder), outputs=outputs, again=again)
                 if outputs is None:
                     cache = ArrivalCache.of(

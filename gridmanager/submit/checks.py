@@ -12,11 +12,13 @@ from gridmanager.attributes import BY_NAME, SCRIPT, SOFTWARE, WRITTEN, paths
 from gridmanager.client.paths import paths_in, sandbox_name, split_list, split_remaps
 from gridmanager.errors import Invalid, shown
 from gridmanager.home import Home
+from gridmanager.jobs import intermediates
 from gridmanager.jobs.lists import split_plugins
 from gridmanager.jobs.locations import Location, is_url
 from gridmanager.jobs.project import ProjectLayout
 
 from . import projects
+from .intermediates import check_intermediates
 from .job import Ad, JobCommands
 from .scripts.directives import PREFIXES, system_of
 from .sources import read_program
@@ -98,6 +100,7 @@ class FileChecks:
             (self._project, ("ProjectDir",)),
             (self._software, (SOFTWARE,)),
             (self._destinations, _WRITTEN),
+            (check_intermediates, (intermediates.ATTRIBUTE, "TransferOutput", "TransferOutputRemaps")),
             (self._output_directory, ("Iwd", "OutputDirectory")),
             (self._program, ("Cmd", "TransferExecutable")),
             (self._image, ("ContainerImage", "TransferContainer")),

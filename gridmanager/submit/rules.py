@@ -118,7 +118,12 @@ def event_log(job: JobCommands) -> Attributes:
 def transfer(job: JobCommands) -> Attributes:
     whether, when = job["should_transfer_files"], job["when_to_transfer_output"]
     if whether == "NO":
-        for name in ("transfer_input_files", "transfer_output_files", "output_directory"):
+        for name in (
+            "transfer_input_files",
+            "transfer_output_files",
+            "intermediate_files",
+            "output_directory",
+        ):
             if job[name]:
                 raise job.error(name, "nothing is transferred with 'should_transfer_files = NO'; remove one")
     if when and (whether == "NO" or (whether, when) == ("IF_NEEDED", "ON_EXIT_OR_EVICT")):

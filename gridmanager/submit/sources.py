@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import IO, Any, TypeVar
 
 from gridmanager.errors import Invalid, shown
+from gridmanager.jobs.intermediates import STAND_IN
 
 from . import limits
 
@@ -90,7 +91,7 @@ class Sources:
         def read() -> list[str]:
             if name == "-":
                 return _read(sys.stdin.buffer, limit)
-            with open(self.path(name), "rb") as stream:
+            with self._open(name) as stream:
                 return _read(stream, limit)
 
         try:
@@ -108,7 +109,7 @@ class Sources:
         """Up to that many bytes of a file that says for itself how it is encoded."""
 
         def read() -> str:
-            with open(self.path(name), "rb") as stream:
+            with self._open(name) as stream:
                 return stream.read(size).decode("latin-1")
 
         try:
@@ -130,6 +131,11 @@ class Sources:
                 stream.write("\n".join(lines).encode(errors="surrogateescape"))
         except OSError as error:
             raise Invalid(f"cannot write {shown(name)}: {error.strerror}; choose another file") from None
+
+    def _open(self, name: str) -> IO[bytes]:
+        if (path := self.path(name)) == STAND_IN:
+            raise Invalid("it stays at a site; take it out of its job's intermediate_files")
+        return open(path, "rb")
 
     def _run(self, argv: list[str], limit: int) -> list[str]:
         if not argv:

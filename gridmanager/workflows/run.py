@@ -25,6 +25,7 @@ from gridmanager.jobs.events import Forget, Hold, HoldCode, Remove
 from gridmanager.jobs.job import FOR_SITES, JOB_STATUS, LIVE, SNAPSHOT, Job, JobId, State
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
+from gridmanager.sandbox.named import named_by
 from gridmanager.sandbox.overlay import Overlay
 from gridmanager.sandbox.snapshots import sources_of
 from gridmanager.sandbox.written import ANYONE, as_they_are
@@ -32,6 +33,7 @@ from gridmanager.tasks import pause
 from gridmanager.workflows import endings, rescue, views
 from gridmanager.workflows.dagjob import DagJob
 from gridmanager.workflows.graph import MOST_WARNINGS, DagNode, NodeKind, Script
+from gridmanager.workflows.intermediates import free_unwanted, jobs_of
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.precedence import Precedence
 from gridmanager.workflows.progress import (
@@ -302,11 +304,16 @@ class DagRun:
             manager, log = self._manager, self._builder.log
             log.update()
             files = Overlay(manager.store, manager.snapshots, snapshot, log, Precedence(step.node))
+            if step.is_subdag:
+                return [], [], files
             if step.script:
-                return [self._builder.script(step.node, step.script, step.kind, cluster)], [], files
-            ads, warnings = (
-                ([], []) if step.is_subdag else self._builder.jobs(step.node, cluster, files.locate)
-            )
+                ads, warnings = (
+                    [self._builder.script(step.node, step.script, step.kind, cluster)],
+                    list[str](),
+                )
+            else:
+                ads, warnings = self._builder.jobs(step.node, cluster, files.locate)
+            ads[0] |= named_by(jobs_of(ads), files)
         except UserError as error:
             return error
         except OSError as error:
@@ -357,12 +364,15 @@ class DagRun:
         if self._has_steps():
             return False
         await self._report(last=True)
-        logs = self._manager.dependencies.handover.logs
-        await self._write("the log of its outputs", logs.note_dag, self.id, self._builder.log)
+        logs, failed = self._manager.dependencies.handover.logs, bool(progress.exit_code)
+        await self._write("the log of its outputs", logs.note_dag, self.id, self._builder.log, failed)
         if not (progress.exit_code or summary.rescue_file):  # or the next submit would skip nodes
             await self._write("the old rescue files", rescue.retire, self.plan.dag, None)
+        ending = self._builder.legacy.conclude, failed, bool(self.plan.request.outer)
+        makers = await self._write("the list of intermediate files", *ending)
         if self.dag_job.paused or self.dag_job.job.state in (State.VACATING, State.IDLE):
             return False
+        free_unwanted(self._manager.kept, self.id, makers)
         summary.exit_code = progress.exit_code
         self._save(last=True)
         self.dag_job.finish(summary.exit_code)

@@ -30,6 +30,7 @@ from gridmanager.sandbox.streams import StoredStream
 from gridmanager.submit import Description, values
 from gridmanager.submit.sources import Sources, split_lines
 from gridmanager.workflows.graph import DagNode, Inline, NodeKind, Script
+from gridmanager.workflows.intermediates import Legacy
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import DagProgress, NodeState
 from gridmanager.workflows.rescue import replace_file
@@ -49,6 +50,7 @@ class Steps:
     def __init__(self, id: int, plan: DagPlan, progress: DagProgress, spool: Path) -> None:
         self.folder = spool / "dags" / str(id)
         self.log = written.WriteLog(written.dag_log(spool, id))
+        self.legacy = Legacy(self.log, plan.request.path)
         self._id = id
         self._request = plan.request
         self._dag = plan.dag

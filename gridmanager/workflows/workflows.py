@@ -174,7 +174,9 @@ class Workflows:
         try:
             if retire:
                 rescue.retire(plan.dag, keeping=plan.resumed_from)
-            Steps(id, plan, progress, self._manager.home.spool).write_files()
+            (steps := Steps(id, plan, progress, self._manager.home.spool)).write_files()
+            if not steps.log.path.exists():
+                steps.legacy.inherit(progress)
             self._forget_old_logs()
         except OSError as error:
             raise UserError(f"cannot write {error.filename}: {error.strerror}") from None

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gridmanager.attributes import output_note
 from gridmanager.delegation.monitor import WARN_SECONDS
 from gridmanager.intake.callers import Caller
-from gridmanager.jobs import dependency, limits, policy
+from gridmanager.jobs import dependency, intermediates, limits, policy
 from gridmanager.jobs.credentials import credentials_of
 from gridmanager.jobs.events import HoldCode
 from gridmanager.jobs.job import FINISHED, LOCAL, STOPPING, Job, State
@@ -35,6 +35,9 @@ def explain(manager: Manager, job: Job, caller: Caller) -> list[Finding]:
     found += _credentials(manager, job, remote)
     if job.state is State.IDLE and job.flag(dependency.WAITING):
         found.append(Finding(f"It waits for {manager.dependencies.awaited_by(job)}.", grid("wait", job.id)))
+    elif job.state is State.IDLE and (maker := job.text(intermediates.AWAITS)):
+        said = f"It waits for job {maker} to make an intermediate file again, which was lost."
+        found.append(Finding(said, grid("why", maker)))
     elif job.state is State.IDLE:
         found += _idle(manager, job, remote)
     elif job.state is not State.HELD:
