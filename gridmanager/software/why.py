@@ -12,7 +12,7 @@ from gahp.server import Failure
 from glidein.status import printable
 from gridmanager.api.access import caller
 from gridmanager.attributes import SOFTWARE
-from gridmanager.errors import amount, plural
+from gridmanager.errors import amount
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.manager import Manager
@@ -39,12 +39,13 @@ class Reporter:
     async def explain(
         self, request: web.Request, job: Job, node: str | None
     ) -> tuple[Job, list[Finding]] | None:
-        if node is None and job.state is State.HELD and job.text(SOFTWARE):
-            return await self._explain_hold(request, job)
-        waits = node is None and job.attempt and job.state in WAITING_AT_SITE
-        if not (waits and job.attempt and (build := self._provider.build_of(job.attempt.tag))):
+        if node is not None or not job.text(SOFTWARE):
             return None
-        builder = self._placed(build.builders.get(lane_of(job), ""))
+        if job.state is State.HELD:
+            return await self._explain_hold(request, job)
+        if not (awaited := self._awaited(job)):
+            return None
+        build, builder = awaited
         found = [
             Finding(f"It waits for its software, which {self._state(build, builder)}.", grid("wait", job.id))
         ]
@@ -56,7 +57,20 @@ class Reporter:
             prefix = f"Of {builder.id}: " if builder and builder.id != job.id else ""
             others = explain(self._manager, builder or job, caller(request))
             found += (Finding(prefix + other.text, other.command) for other in others)
+        if job.state is State.IDLE:  # it may wait for more than that
+            found += explain(self._manager, job, caller(request))
         return job, found
+
+    def _awaited(self, job: Job) -> tuple[Build, Job | None] | None:
+        """With its builder. An idle job is in line behind those of its batch that wait for one."""
+        if job.attempt and job.state in WAITING_AT_SITE:
+            build = self._provider.build_of(job.attempt.tag)
+            return build and (build, self._placed(build.builders.get(lane_of(job), "")))
+        for build in self._provider.builds.values() if job.state is State.IDLE else ():
+            for builder in filter(None, map(self._placed, build.builders.values())):
+                if (builder.id.cluster, builder.text(SOFTWARE)) == (job.id.cluster, job.text(SOFTWARE)):
+                    return build, builder
+        return None
 
     async def _explain_hold(self, request: web.Request, job: Job) -> tuple[Job, list[Finding]] | None:
         """An attempt whose build failed stays while its job is held. Jobs that waited quote its error."""
@@ -75,9 +89,8 @@ class Reporter:
                 yield f"software could not be made for {build.site}: {build.failure}"
             builders = [job for tag in build.builders.values() if (job := self._placed(tag))]
             if builders and not builders[0].id.is_glidein:
-                count = len(build.waiting.union(build.builders.values()))
                 yield (
-                    f"the software of {plural(count, 'job')} {self._state(build, builders[0])}; "
+                    f"the software of batch {builders[0].id.cluster} {self._state(build, builders[0])}; "
                     f"`grid why {builders[0].id}` shows the build's log"
                 )
 

@@ -101,10 +101,13 @@ def environments(lab):
 def test_a_sweep_from_requirements_with_no_network_and_no_python(lab, grid, study):
     commands, north = study(grid), lab.north
     script = 'study $1; python -c "import solver; print(solver.VERSION)"'
-    cluster = grid.submit(script, f"{commands}\nenvironment = PATH=/usr/bin:/bin", "--site", "north", count=6)
-    until(lambda: "compiling the solver" in str(grid.client.why(f"{cluster}.5")["reasons"]), 240)
+    cluster = grid.submit(
+        script, f"{commands}\nenvironment = PATH=/usr/bin:/bin\nmax_idle = 4", "--site", "north", count=6
+    )
+    for id in (f"{cluster}.3", f"{cluster}.5"):  # one has been given to the site, and the other is idle
+        until(lambda id=id: "compiling the solver" in str(grid.client.why(id)["reasons"]), 240)
     assert f"It waits for its software, which is built at north as {cluster}.0" in grid("why", cluster).stdout
-    assert "the software of 6 jobs is built at north" in "".join(
+    assert f"the software of batch {cluster} is built at north" in "".join(
         vars(grid("q"))[s] for s in ("stdout", "stderr")
     )
     assert len(north.batch_jobs()) == 1

@@ -80,7 +80,8 @@ function story({ ad, events, reasons, command }) {
   const own = [ad.HoldReason, ad.DataError, ad.ExitReason, ad.GridJobStatus, ad.GridMessage]
     .filter(Boolean)
     .map(plain);
-  const said = [...own.filter((text) => !reasons.some((reason) => reason.includes(text))), ...reasons];
+  const isRepeated = (text) => reasons.some((reason) => reason.toLowerCase().includes(text.toLowerCase()));
+  const said = [...own.filter((text) => !isRepeated(text)), ...reasons];
   const all = [{ time: ad.QDate, kind: "submitted" }, ...events];
   const hidden = Math.max(all.length - MOST_EVENTS, 0);
   return [
