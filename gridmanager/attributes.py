@@ -158,7 +158,7 @@ ATTRIBUTES = (
     Row("Out", "output stdout", "file_name", PATHS, WRITTEN, "/dev/null", literal=str),
     Row("Err", "error stderr", "file_name", PATHS, WRITTEN, "/dev/null", literal=str),
     Row("UserLog", "log", "file_name", PATHS, WRITTEN, rule="event_log", literal=str, editable=False),
-    Row("OpenMode", "open_mode", "open_mode", TEXT, literal=str),
+    Row("OpenMode", "open_mode", "open_mode", TEXT, rule="open_mode", literal=str),
     Row("TransferIn", "transfer_input", "boolean", FLAG),
     Row("TransferOut", "transfer_output", "boolean", FLAG),
     Row("TransferErr", "transfer_error", "boolean", FLAG),

@@ -136,6 +136,17 @@ def transfer(job: JobCommands) -> Attributes:
     return _given({"ShouldTransferFiles": whether, "WhenToTransferOutput": when, "OutputDirectory": folder})
 
 
+def open_mode(job: JobCommands) -> Attributes:
+    for name in ("stream_output", "stream_error"):
+        if job["open_mode"] == "append" and job[name]:
+            raise job.error(
+                name,
+                "with 'open_mode = append' a job's output is added in one piece, at its end; "
+                "watch it with `grid logs -f`, or set 'open_mode = truncate'",
+            )
+    return _given({"OpenMode": job["open_mode"]})
+
+
 def status(job: JobCommands) -> Attributes:
     if job["hold"]:
         return {"JobStatus": 5, "HoldReason": "submitted on hold at user's request", "HoldReasonCode": 15}

@@ -37,6 +37,7 @@ CHAIN = "\n".join(f"m{n + 1} = $(m{n})" for n in range(500))
         ("batch_runtime = long", "'long' is not a number"),
         ("output = $CHOICE(Process, a, nope)/out\nqueue 2", "no folder"),
         ("error = a", "is a folder"),
+        ("stream_output = true\noutput = out\nopen_mode = append", "added in one piece"),
         ("log = nope/log", "no folder"),
         ("x509userproxy = nope", "no file"),
         ("universe = docker", "there is no image"),
