@@ -78,7 +78,7 @@ def notes_of(report: StageOutReport) -> Attributes:
         pairs = (f"{_short(places.shown(old))} as {places.shown(new)}" for new, old in report.renamed.items())
         moved.append(f"kept under another name: {_some(pairs, len(report.renamed))}")
         if places.project and any(old.suffix in _TABLES for old in report.renamed.values()):
-            moved.append("lines that jobs add with >> are joined if the file is there at the submit")
+            moved.append("lines are joined if a script only adds them with >>, to a file that was sent")
     notes = dict(report.streams)
     if report.hint:
         notes["ProjectHint"] = printable(report.hint)

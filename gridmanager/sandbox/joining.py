@@ -11,22 +11,24 @@ from pathlib import Path
 
 from gahp.store import Store
 from gahp.trees import Member
+from gridmanager.client.othernames import other_name
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
+from gridmanager.sandbox import replaced
 from gridmanager.sandbox.appends import AppendJournal, chunks
 from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sandbox.provisional import fingerprint
+from gridmanager.sandbox.redirections import Redirections
+from gridmanager.sandbox.sent import SentInputs
 from gridmanager.sandbox.written import Piece
-
-_DOCUMENTS = (".json", ".xml", ".html", ".svg", ".yaml", ".yml", ".toml", ".ipynb")
-"""One after another, two of these are not one. So an empty input of such a name was filled, not added to."""
 
 
 class Joiner:
-    def __init__(self, job: Job, store: Store, mode: int) -> None:
+    def __init__(self, job: Job, sent: SentInputs, store: Store, mode: int) -> None:
         """`mode` is for the files that it makes."""
         self._job = job
         self._store = store
         self._mode = mode
+        self._redirections = Redirections(job, sent, store)
         self._journal = AppendJournal(store.folder.parent)
         self._attempt = job.attempt.tag if job.attempt else str(job.id)
 
@@ -51,23 +53,31 @@ class Joiner:
         return offset, size - skipped
 
     def add_lines(self, name: str, source: Path, sent: Member, path: Path) -> Piece | None:
-        """If the job added whole lines to the input `sent`, add them to its file. Raises OSError."""
-        if sent.size is None or sent.pinned or (not sent.size and path.suffix.lower() in _DOCUMENTS):
+        """If the job added whole lines to the input `sent`, add them to its file. Raises OSError.
+
+        The store keeps them too, under the file's other name, as nothing in the file says whose they are.
+        """
+        if sent.size is None or sent.pinned:
             return None
         before, key = Path(self._store.path(sent.content)), f"{self._attempt} /{name}"
         if not (_has_further_lines(source, sent.size) and _begins_with(source, before)):
             return None
+        if not self._redirections.only_append(name, was_empty=not sent.size):
+            return None
+        lines = b"".join(chunks(source, sent.size))
         with self._journal.lock:
             if not _can_add_to(path):
                 return None
             self._journal.settle(path)
             is_there = path.exists()
-            if self._journal.recall(key) is None and is_there and not self._continues(path, before):
-                return None
+            if self._journal.recall(key) is None:
+                if is_there and not self._continues(path, before):
+                    return None
+                own = path.with_name(other_name(path.name, f"job-{self._job.id}"))
+                replaced.keep_content(self._store, own, lines, self._mode & sent.mode, str(self._job.id))
             start = self._journal.append(
                 key, path, chunks(source, sent.size * is_there), self._mode & sent.mode
             )
-        lines = b"".join(chunks(source, sent.size))
         return Piece(sent.content, start if is_there else sent.size, len(lines), fingerprint(lines))
 
     def _continues(self, path: Path, before: Path) -> bool:

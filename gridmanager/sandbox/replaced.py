@@ -49,8 +49,19 @@ def keep(store: Store, files: Mapping[Path, os.stat_result], by: str) -> set[Pat
             with contextlib.suppress(FileNotFoundError):
                 if tree := _record(writer, str(path), status):
                     trees[str(path)] = writer.put_tree(tree)
-        writer.keep(f"{REPLACED}/{time.time_ns()}-{by}", trees)
+        writer.keep(_new_root(by), trees)
     return set(map(Path, trees))
+
+
+def keep_content(store: Store, path: Path, content: bytes, mode: int, by: str) -> None:
+    """The same for what is in no file of its own."""
+    with store.writing() as writer:
+        member = Member("", mode, time.time_ns(), len(content), writer.put(content))
+        writer.keep(_new_root(by), {str(path): writer.put_tree((member,))})
+
+
+def _new_root(by: str) -> str:
+    return f"{REPLACED}/{time.time_ns()}-{by}"
 
 
 def versions(store: Store, under: str = "/") -> Iterator[ReplacedFile]:

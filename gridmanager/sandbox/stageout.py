@@ -22,6 +22,7 @@ from pathlib import Path
 from gahp.messages import STAGING_PREFIX
 from gahp.store import Store
 from glidein.durable import sync_folders
+from gridmanager.attributes import SCRIPT
 from gridmanager.client import umask
 from gridmanager.client.othernames import BAD_NAME, portable
 from gridmanager.errors import OverQuota
@@ -175,7 +176,8 @@ class _StageOut:
         self._spool = store.folder.parent / "spool"
         self._provisional = ProvisionalOutputs(store.folder.parent)
         self._is_provisional = self._failed or policy.runs_again_after_success(job)
-        self._joiner = Joiner(job, store, 0o666 & self._permitted | 0o600)
+        self._joins = not self._is_provisional or (outcome is RunOutcome.FAILED and bool(job.text(SCRIPT)))
+        self._joiner = Joiner(job, self.destinations.sent, store, 0o666 & self._permitted | 0o600)
         self._numbers = itertools.count()
         self._drafts: dict[DraftFile, tuple[str, str, Destination]] = {}
         """The name in the sandbox of each, the one that it wants here, and its destination."""
@@ -294,7 +296,7 @@ class _StageOut:
 
     def _join(self, name: str, item: Output, path: Path) -> bool:
         """Whether it is an input that goes back to its own file, and that has now gained the job's lines."""
-        if self._is_provisional or item.link is not None or not isinstance(item.source, Path):
+        if not self._joins or item.link is not None or not isinstance(item.source, Path):
             return False
         sent = self.destinations.sent
         if not (member := sent.member(name)) or not (origin := sent.source_of(name)):

@@ -6,6 +6,7 @@ import os
 
 import pytest
 
+from classads.arguments import join_arguments
 from gridmanager.jobs.job import Attempt
 from gridmanager.sandbox import appends, streams
 from gridmanager.sandbox.checkpoints import Checkpoints
@@ -18,7 +19,11 @@ class Killed(BaseException):
     pass
 
 
-def tasks(place, count=2, **attributes):
+APPENDING = "echo >>r.csv; echo >>r.bin; echo >>a; echo >>b; echo >>rows"
+
+
+def tasks(place, count=2, shell=APPENDING, **attributes):
+    attributes = {"Arguments": join_arguments(["-c", shell])} | attributes
     return [place.submit(proc, ProjectDir=str(place.home), **attributes) for proc in range(count)]
 
 
@@ -31,7 +36,6 @@ def tasks(place, count=2, **attributes):
         ("r.csv", "1", "12\n", "13\n", None),
         ("r.csv", "h\n", "h\n0", "h\n1", None),
         ("r.bin", "", "\0a\n", "\0b\n", None),
-        ("r.json", "", "[0]\n", "[1]\n", None),
         ("r.csv", None, "0\n", "1\n", None),
     ],
 )
@@ -43,6 +47,49 @@ def test_only_whole_lines_at_the_end_of_an_input_are_joined(place, name, before,
     assert place.landed() == (
         {name: joined} if joined else {name: first, name.replace(".", ".job-1.1."): second}
     )
+
+
+@pytest.mark.parametrize(
+    ("before", "text", "is_joined"),
+    [
+        ("1\n", "seq $n >r.csv", False),
+        ("", "./model --out r.csv", False),
+        ("", "./model", False),
+        ("", "./model # >>r.csv", False),
+        ("", "./model -o r.csv; echo end >>r.csv", False),
+        ("", "out=r.csv\necho heading >$out\necho row >>$out", False),
+        ("", "rm -f r.csv; echo row >>r.csv", False),
+        ("", "./model >>$log; ./model >>$name.csv; echo >>other/r.csv", False),
+        ("", "[ -s r.csv ] || echo heading >r.csv; echo row >>r.csv", False),
+        ("", "open('r.csv', 'w').write('a')", False),
+        ("1\n", "[ -f r.csv ] || echo heading >r.csv; echo row >>r.csv", True),
+        ("1\n", "if [ ! -e r.csv ]; then\n echo heading > r.csv\nfi\necho row >> r.csv", True),
+        ("", 'export OUT="$SLURM_SUBMIT_DIR/r.csv"\n./model >> "${OUT}" 2>&1; wc -l $OUT', True),
+        ("", 'echo row >>"$2"', True),
+        ("", "./model | tee -a r.csv", True),
+        ("", "OUT = 'r.csv'\nwith open(OUT, 'a') as file:", True),
+        ("", 'write.table(x, file="r.csv", append=TRUE)', True),
+        ("", ": >>r.csv\n./model --out r.csv", True),
+    ],
+)
+def test_lines_are_joined_only_if_the_jobs_scripts_append_them(place, before, text, is_joined):
+    place.write({"r.csv": before, "main": "sh lib/step.sh", "lib/step.sh": text})
+    jobs = tasks(place, Cmd=str(place.home / "main"), Arguments="1 r.csv")
+    for job, added in zip(jobs, ("2\n", "2\n3\n"), strict=True):
+        place.deliver({"r.csv": before + added}, job=job)
+    landed = {name: text for name, text in place.landed().items() if name.startswith("r.")}
+    if is_joined:
+        assert landed == {"r.csv": f"{before}2\n2\n3\n"}
+        assert place.recoverable() == [("r.job-1.0.csv", "2\n"), ("r.job-1.1.csv", "2\n3\n")]
+    else:
+        assert landed == {"r.csv": f"{before}2\n", "r.job-1.1.csv": f"{before}2\n3\n"}
+
+
+def test_a_batch_script_that_fails_adds_its_lines(place):
+    place.write({"rows": "h\n"})
+    for job in tasks(place, GridScript='{"system": "slurm"}'):
+        place.deliver({"rows": f"h\n{job.id.proc}\n"}, job=job, outcome=RunOutcome.FAILED)
+    assert place.landed() == {"rows": "h\n0\n1\n"}
 
 
 def test_lines_are_not_added_to_a_file_that_was_rewritten_and_make_one_that_was_deleted(place):
