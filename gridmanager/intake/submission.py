@@ -209,10 +209,11 @@ class Submissions:
         if not (lacking := await self._sites.eligibility.settle(job, ANSWER_SECONDS)):
             return []
         causes = "; ".join(f"{driver.name}: {obstacle.text}" for driver, obstacle in lacking.items())
+        only_kind = is_bound(job) and all(one.text.startswith("the script needs") for one in lacking.values())
         if len(lacking) < len(self._sites.candidates(job)) or any(one.passing for one in lacking.values()):
-            return [f"not every site can run it ({causes})"]
+            return [] if only_kind else [f"not every site can run it ({causes})"]  # a note has named its kind
         mend = "If one can all the same, name it with --site, or map the name in its `names` setting"
-        if is_bound(job) and all(one.text.startswith("the script needs") for one in lacking.values()):
+        if only_kind:
             mend = "`grid site add NAME HOST` adds a site"
         raise UserError(f"no site is known to be able to run it ({causes}). {mend}")
 

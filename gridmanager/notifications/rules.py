@@ -12,6 +12,7 @@ from gridmanager.intake.callers import Caller
 from gridmanager.jobs.events import HoldCode, Record
 from gridmanager.jobs.job import FINISHED, Cluster, Job, JobId, State
 from gridmanager.jobs.notification import When, addresses
+from gridmanager.jobs.script import script_of
 from gridmanager.manager import Manager
 from gridmanager.notifications.outbox import COMMAND, WEBHOOK, Notice, NoticeQueue, Topic
 from gridmanager.queue.queue import Change
@@ -121,7 +122,8 @@ class NoticeRules:
             # A DAG answers for how its nodes end.
             for_operator = not job.cluster.remote_user and (whole.id == job.id.cluster or kind == "held")
             recipients = self._subscribers_to(kind) if for_operator else ()
-            if asks and kind in _wanted(job):
+            # A script's mail is its scheduler's to send, and ours only if we can.
+            if asks and kind in _wanted(job) and (self._manager.config.notify.can_mail or not script_of(job)):
                 recipients += self.addresses_of(job)
             if not recipients:
                 continue

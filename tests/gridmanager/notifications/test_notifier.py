@@ -154,3 +154,9 @@ async def test_a_command_that_fails_says_how(command, trouble, monkeypatch):
 def test_only_plain_addresses_pass(text):
     with pytest.raises(ValueError, match="plain address"):
         addresses(text)
+
+
+async def test_a_scripts_mail_is_left_to_its_scheduler_if_we_cannot_send_any(world, monkeypatch):
+    monkeypatch.setattr(NotifyConfig, "can_mail", False)
+    world.end(world.add(When.COMPLETE, GridScript='{"system": "slurm"}'))
+    assert (await world.mail(), world.notifier.troubles()) == (None, [])
