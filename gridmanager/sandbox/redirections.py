@@ -71,7 +71,7 @@ class Redirections:
 
     @functools.cached_property
     def _lines(self) -> list[str]:
-        """Of its arguments that are shell text, its program, and the scripts of its snapshot that they name."""
+        """Of its arguments that are shell text, its program, and the snapshot's scripts that they name."""
         program = [item["name"] for item in launch.inputs_of(self._job)[:1]]
         texts = [word for word in self._arguments if re.search(r"[\s>]", word)]
         names = [*program, *self._scripts_in(" ".join(self._arguments))]

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import posixpath
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
@@ -47,6 +48,9 @@ _OWN_VARIABLES = {
     "sge": r"\bSGE_\w+|(?:(?<=\$)|(?<=\$\{))(?:JOB_ID|PE_HOSTFILE|QUEUE|NQUEUES|RESTARTED)\b",
     "lsf": r"\bLSB_\w+",
 }
+_SUBMIT_FOLDER = re.compile(r"^\$\{?(SLURM_SUBMIT_DIR|\w+_O_WORKDIR|LS_SUBCWD)\}?(/|$)")
+_MESSAGE = re.compile(r"""(?:^|[;{&|])\s*cat\s*(?:1?>&2\s*)?<<-?\s*["']?(\w+)["']?\s*(?:1?>&2\s*)?$""")
+_OPEN_ECHO = re.compile(r"""(?:^|[;{&|])\s*(?:echo|printf)\s+(?:-\w+\s+)?"[^"]*$""")
 _NODE_TEMPORARY = re.compile(r"\$TMPDIR\b|\$\{TMPDIR\}")
 
 
@@ -56,8 +60,13 @@ class Finding(NamedTuple):
 
 
 class Survey:
-    def __init__(self, system: str, given: Collection[str], read: Callable[[str], list[str] | None]) -> None:
-        """`given` are the variables that the job gets. `read` gives the lines of a project's file."""
+    def __init__(
+        self, system: str, given: Collection[str], read: Callable[[str], list[str] | None], start: str
+    ) -> None:
+        """`given` are the variables that the job gets. `read` gives the lines of a project's file.
+
+        `start` is the folder in which it starts, from that of the submit.
+        """
         self.particular: Finding | None = None
         """The first thing that only the script's own kind of scheduler provides."""
         self.submits: list[Finding] = []
@@ -68,6 +77,8 @@ class Survey:
         self.paths: dict[str, None] = {}
         self.written: list[Finding] = []
         """Those of the paths in which it may write."""
+        self.above: list[Finding] = []
+        """Relative paths that lead out of the folder of the submit, as they are from there."""
         self.reads: dict[str, SourceLine] = {}
         """The variables that it takes from its environment."""
         self.files: list[str] = []
@@ -81,10 +92,12 @@ class Survey:
         self._assigned = set(given)
         self._read = read
         self._seen: set[str] = set()
+        self._folder = None if start.startswith(("/", "~")) else start
+        """Where its `cd` commands have led so far, if that can be told."""
 
     def add(self, name: str, lines: Sequence[str], is_shell: bool) -> None:
         self._seen.add(name)
-        for number, line in _joined(lines):
+        for number, line in _without_messages(_joined(lines)):
             place, line = SourceLine(name, number), _COMMENT.sub(r"\1", line[:_LONGEST_LINE])
             self.lines.append(line)
             self._note_variables(place, line)
@@ -114,6 +127,7 @@ class Survey:
         if name in _CONTROLS and any(id in word for id in self._array_ids for word in arguments):
             self.array_ids.append(Finding(place, name))
         self.requeues |= name == "scontrol" and "requeue" in arguments
+        self._note_above(place, name, arguments, words)
         if name in ("module", "ml"):
             self._note_module(name, [word for word in arguments if not re.match(r"-|[0-9]*[<>]", word)])
         for before, word in itertools.pairwise(["", *words]):
@@ -121,6 +135,24 @@ class Survey:
             self._note_paths(place, word, may_write=is_argument or ">" in before[-1:] + word[:2])
             if name not in _NOT_RUNNING and len(self._seen) < _MOST_FILES:
                 self._follow(word, is_run=word == command or name in (".", "source", "bash", "sh"))
+
+    def _note_above(self, place: SourceLine, name: str, arguments: list[str], words: list[str]) -> None:
+        if name in ("cd", "pushd", "popd"):
+            self._folder = self._located(next((word for word in arguments if word[0] != "-"), ""))
+            paths = [self._folder]
+        else:  # the arguments of some are no paths from here
+            pairs = itertools.pairwise(["", *words])
+            named = (w for before, w in pairs if name not in ("echo", "printf", "ln") or ">" in before + w)
+            paths = [self._located(re.split(r"[<>=]", word)[-1]) for word in named if "../" in word]
+        self.above += (Finding(place, path) for path in paths if path and path.partition("/")[0] == "..")
+
+    def _located(self, word: str) -> str | None:
+        """The path from the folder of the submit, if that can be told."""
+        if found := _SUBMIT_FOLDER.match(word):
+            return posixpath.normpath(word[found.end() :])
+        if self._folder is None or not re.match(r"[\w.]", word):
+            return None
+        return posixpath.normpath(posixpath.join(self._folder, word))
 
     def _note_module(self, name: str, words: list[str]) -> None:
         """One that is named through a variable cannot be tried beforehand."""
@@ -148,7 +180,9 @@ class Survey:
         if re.fullmatch(r"(?!\.\./)[\w.+-][\w./+-]*", name) and (lines := self._read(name)):
             is_shell = reads_as_shell(lines) and not name.endswith(_PROGRAM_ENDINGS)
             self.files += [name] * is_shell
+            folder = self._folder
             self.add(name, lines, is_shell)
+            self._folder = folder if self._folder == folder else None  # it may have been sourced
 
 
 def reads_as_shell(lines: Sequence[str]) -> bool:
@@ -167,6 +201,23 @@ def _joined(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
         if not line.endswith("\\") or line.lstrip().startswith("#"):
             yield number - len(parts) + 1, " ".join(parts)
             parts = []
+
+
+def _without_messages(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Less the plain text of an `echo` of several lines, and of a here-document that is only printed."""
+    end: re.Pattern[str] | None = None
+    for number, line in lines:
+        if end:
+            found = end.match(line)
+            end = None if found else end
+            if not re.search(r"\$\(|`", line):  # which run commands
+                line = " ".join(["echo", *re.findall(r"\$\{?\w+\}?", line)])
+                line += found.string[found.end() :] if found else ""
+        elif found := _MESSAGE.search(line[:_LONGEST_LINE]):
+            end = re.compile(rf"\t*{found[1]}$")
+        elif not line.lstrip().startswith("#") and line.count('"') == 1 and _OPEN_ECHO.search(line):
+            end = re.compile(r'[^"]*"')
+        yield number, line
 
 
 def _commands(line: str) -> Iterator[list[str]]:

@@ -46,6 +46,8 @@ def translate(
                 f"{name}: not a submit command; {guess}a script's own KEY=VALUE goes after --"
             )
     in_place = bool(overrides.get("remote_initialdir"))
+    if not in_place:
+        script.check_reach(overrides.get("project_dir"))
     whole = [
         Setting("executable", source, script.place),
         Setting("arguments", values.double_quoted(join_arguments(call.arguments)), COMMAND_LINE),
@@ -88,7 +90,7 @@ class _BatchScript:
         self._streams = [
             self._in_folder(one) for one in streams.streams_of(request, self._directory, self._own, usual)
         ]
-        self._survey = Survey(request.system, request.exports, self._project_file)
+        self._survey = Survey(request.system, request.exports, self._project_file, self._directory)
         self._survey.add(self.place.source, lines, reads_as_shell(lines))
         if found := self._survey.particular:
             request.bind(*found)
@@ -108,6 +110,20 @@ class _BatchScript:
             self._notes.append(f"it runs only on {SYSTEM_NAMES[request.system]}, as {request.bound}")
         warnings = [*self._warnings, *request.warnings]
         return Translation(settings, request.indices, {}, warnings, self._notes, frozenset(request.switches))
+
+    def check_reach(self, project: str | None) -> None:
+        """What it wrote above its copy would be lost. A `project_dir` that is given is the user's choice."""
+        given = (os.path.normpath(os.path.join(self._directory, word)) for word in self._call.arguments)
+        above = [Finding(COMMAND_LINE, path) for path in given if path.startswith("../")]
+        above = [found for found in above if self._is_folder(os.path.dirname(found.text))]
+        if project is None and (above := [*self._survey.above, *above]):
+            place, path = max(above, key=lambda found: found.text.split("/").count(".."))
+            top = "/".join([".."] * path.split("/").count(".."))
+            raise place.error(
+                f"it uses {shown(path)}, but a job has a copy of this folder only, and what it writes above "
+                f"that is lost. Send the larger folder with project_dir={top} (to `grid sbatch`, --set "
+                f"project_dir={top}), or insist with project_dir=."
+            )
 
     def _read(self, lines: Sequence[str]) -> ScriptRequest:
         def warn(place: SourceLine, why: str) -> None:
