@@ -89,6 +89,8 @@ OVERRIDES = "GridOverrides"
 """The KEY=VALUE words with which a job has been edited, in order."""
 SCRIPT = "GridScript"
 """What else its batch script says, as JSON: see `jobs/script.py`."""
+REREAD = "GridReread"
+"""The attributes that a retry has changed because its batch script had been edited."""
 ARRAY_INDEX = "ArrayTaskId"
 MODULES = "Modules"
 INTERACTIVE = "GridInteractive"
@@ -127,6 +129,7 @@ ATTRIBUTES = (
     Row(OVERRIDES, remote=LONG_TEXT),
     Row(MODULES, "modules", "modules", TEXT, literal=str),
     Row(SCRIPT, remote=LONG_TEXT, permission="batch_options"),
+    Row(REREAD, remote=LONG_TEXT),
     Row(ARRAY_INDEX, remote=NUMBER),
     Row(SOFTWARE, "software", "unquoted", rule="software", literal=str),
     Row(INTERACTIVE, remote=FLAG, editable=False),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 import sys
 from typing import Annotated, Any
@@ -130,7 +131,9 @@ def _act(
     parts: list[tuple[Any, dict[str, Any]]] = [(ids or None, {})]
     if changes or retrying:
         chosen = [_latest(client, id) for id in ids or ()] if retrying else ids or []
-        parts = requests(client, chosen, constraint, changes or [], retrying)
+        parts = requests(
+            client, chosen, constraint, changes or [], retrying, retrying and "same_files" not in more
+        )
     replies = [client.act(action, own, constraint, **more, **edits) for own, edits in parts]
     changed = sum(reply["changed"] for reply in replies)
     batches = {
@@ -147,6 +150,6 @@ def _act(
 
 
 def _latest(client: Client, id: str) -> str:
-    if id.replace(".", "", 1).isdecimal():
+    if re.fullmatch(r"[0-9]+([._][0-9]+)?", id):
         return id
     return str(max(batch["cluster"] for batch in client.batches([id])["batches"]))

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from gridmanager.attributes import ENVIRONMENT_FILE, INHERITED, OVERRIDES
+from gridmanager.attributes import ENVIRONMENT_FILE, INHERITED, OVERRIDES, REREAD, SCRIPT
 from gridmanager.client import Client
 
 AT_ONCE = 2000
@@ -17,16 +17,22 @@ Ad = dict[str, Any]
 
 
 def requests(
-    client: Client, ids: Sequence[str], constraint: str | None, words: Sequence[str], retrying: bool
+    client: Client,
+    ids: Sequence[str],
+    constraint: str | None,
+    words: Sequence[str],
+    retrying: bool,
+    afresh: bool,
 ) -> list[tuple[list[str], Ad]]:
     """The ids and the changes of each request. All are made before any is sent, so a mistake changes nothing.
 
-    A job that is retried after its inherited environment was deleted inherits this process's.
+    A job that is retried after its inherited environment was deleted inherits this process's. With `afresh`,
+    one of a batch script gets what that says now.
     """
     from classads.arguments import join_environment
-    from gridmanager.submit import revise, values
+    from gridmanager.submit import reread, revise, values
 
-    asked = ["ClusterId", "ProcId", "DAGFile", OVERRIDES, ENVIRONMENT_FILE]
+    asked = ["ClusterId", "ProcId", "DAGFile", OVERRIDES, ENVIRONMENT_FILE, REREAD, SCRIPT]
     jobs: defaultdict[tuple[int, bool], dict[int, Ad]] = defaultdict(dict)
     for ad in client.jobs(ids, constraint, "all" if retrying else "queue", attributes=asked):
         file = ad.get(ENVIRONMENT_FILE, "") if retrying else ""
@@ -35,8 +41,12 @@ def requests(
         ] = ad
     made: list[tuple[list[str], Ad]] = []
     for (cluster, inheriting), ads in jobs.items():
-        record = client.submit_record(cluster) if words or inheriting else None
-        edits = revise(record, cluster, ads, words, inheriting)
+        rereading = afresh and any(SCRIPT in ad for ad in ads.values())
+        record = client.submit_record(cluster) if words or inheriting or rereading else None
+        edits = revise(record if words or inheriting else None, cluster, ads, words, inheriting)
+        if record and rereading:
+            anew = reread(record, cluster, {proc: ad | edits[proc] for proc, ad in ads.items()})
+            edits = {proc: edits[proc] | anew[proc] for proc in ads}
         if inheriting and "DAGFile" in ads.get(0, ()):
             own = {name: value for name, value in os.environ.items() if values.is_text(name + value)}
             edits[0] = edits[0] | {INHERITED: join_environment(own)}

@@ -4,7 +4,7 @@ from .assignments import attributes, command_ad
 from .description import Description
 from .errors import NoJobs, SubmitError
 from .preview import dry_run
-from .revision import revise
+from .revision import reread, revise
 from .translation import ScriptCall
 
 __all__ = [
@@ -15,5 +15,6 @@ __all__ = [
     "attributes",
     "command_ad",
     "dry_run",
+    "reread",
     "revise",
 ]

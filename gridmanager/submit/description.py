@@ -147,14 +147,21 @@ class Description:
             raise SourceLine(source).error(error) from None
 
     @classmethod
-    def replay(cls, record: str, overrides: Sequence[str] = ()) -> Self:
-        """The description that gave this `record`, with some more overrides. It checks none of its files."""
+    def replay(cls, record: str, overrides: Sequence[str] = (), afresh: bool = False) -> Self:
+        """The description that gave this `record`, with some more overrides. It checks none of its files.
+
+        With `afresh`, a batch script is read as it is now.
+        """
         fields = json.loads(zlib.decompress(base64.b64decode(record)))
         sources, words = Sources(fields["directory"], os.environ, False), [*fields["overrides"], *overrides]
         sources.seen = fields["seen"]
         if fields["lines"] is None:
             call = ScriptCall(*fields["call"]) if fields.get("call") else None
+            if afresh and call and os.path.isfile(sources.path(fields["source"])):
+                sources.forget_files()
+                sources.is_here = True
             self = cls.from_file(fields["source"], words, sources, call)
+            sources.is_here = False
         else:
             self = cls(fields["lines"], fields["source"], words, sources, fields["is_file"])
         self.first_line, self._time, self._seed = fields["first_line"], fields["time"], fields["seed"]

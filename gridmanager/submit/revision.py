@@ -8,7 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from gridmanager.attributes import BY_COMMAND, BY_NAME, INHERITED, OVERRIDES
+from gridmanager.attributes import ARRAY_INDEX, BY_COMMAND, BY_NAME, INHERITED, OVERRIDES, REREAD
 from gridmanager.errors import Invalid
 
 from .assignments import attributes, is_command
@@ -27,11 +27,8 @@ def revise(
     if record is None:
         return dict.fromkeys(jobs, attributes(assignments))
     words = [_as_in_a_file(word, Description.replay(record)) for word in assignments]
-    alike: defaultdict[tuple[str, ...], set[int]] = defaultdict(set)
-    for proc, ad in jobs.items():
-        alike[tuple(json.loads(ad.get(OVERRIDES) or "[]"))].add(proc)
     edits = {}
-    for earlier, procs in alike.items():
+    for earlier, procs in _by_overrides(jobs).items():
         later = [*_outlasting(earlier, words), *words]
         old, new = Description.replay(record, earlier), Description.replay(record, later)
         named = _named(words) | ({INHERITED.lower()} if inheriting else set())
@@ -49,6 +46,34 @@ def revise(
         for name in sorted(new.undefined - old.undefined):
             raise COMMAND_LINE.error(f"$({name}) is not defined in the submit file; write the value itself")
     return edits
+
+
+def reread(record: str, cluster: int, jobs: Mapping[int, Ad]) -> dict[int, Ad]:
+    """The attributes to set where a batch script now says otherwise than it did at the submit.
+
+    The jobs are given as their OVERRIDES, which still outrank the script, and their REREAD.
+    """
+    edits = {}
+    for words, procs in _by_overrides(jobs).items():
+        old, new = Description.replay(record, words), Description.replay(record, words, afresh=True)
+        for (proc, before), (_, after) in zip(
+            _ads(old, cluster, procs), _ads(new, cluster, procs), strict=True
+        ):
+            if _differs(before, after, ARRAY_INDEX):
+                raise COMMAND_LINE.error("the script's array has changed since its submit; submit it anew")
+            changed = [name for name in before | after if _differs(before, after, name)]
+            names = [*changed, *(jobs[proc].get(REREAD) or "").split()]
+            edits[proc] = {name: after.get(name) for name in names} | (
+                {REREAD: " ".join(changed) or None} if names else {}
+            )
+    return edits
+
+
+def _by_overrides(jobs: Mapping[int, Ad]) -> dict[tuple[str, ...], set[int]]:
+    alike: defaultdict[tuple[str, ...], set[int]] = defaultdict(set)
+    for proc, ad in jobs.items():
+        alike[tuple(json.loads(ad.get(OVERRIDES) or "[]"))].add(proc)
+    return alike
 
 
 def _as_in_a_file(word: str, description: Description) -> str:

@@ -76,6 +76,11 @@ class Sources:
         found: T = self.seen[key]
         return found
 
+    def forget_files(self) -> None:
+        """They are read again when they are next asked for."""
+        stale = ("file ", "program ", "folder ")
+        self.seen = {key: seen for key, seen in self.seen.items() if not key.startswith(stale)}
+
     def variable(self, name: str) -> str | None:
         return self.once(f"variable {name}", lambda: self.environ.get(name))
 

@@ -151,6 +151,10 @@ def test_a_dry_run_shows_what_each_site_would_be_asked(both):
 def test_what_sbatch_refuses_holds_the_job_with_its_message(both):
     id = sbatch(both, "#SBATCH --constraint=none-has-it").stdout.strip()
     assert "Invalid feature specification" in both.await_state(id, "held")["HoldReason"]
+    both.write("job.sh", "#!/bin/bash\n#SBATCH --mem=70M\necho $SLURM_MEM_PER_NODE\n")
+    both("retry", id, "--failed")
+    both("wait", id)
+    assert both.read(f"slurm-{id}.out") == "70\n"
 
 
 def test_a_submit_files_jobs_see_nothing_of_our_array(both):
@@ -175,6 +179,7 @@ def test_a_task_goes_by_its_index(both):
     assert both("logs", f"{id}_6").stdout == "6\n"
     assert [ad["GridState"] for ad in both.jobs(id)] == ["held", "completed", "held"]
     both("rm", f"{id}_5", code=2)
+    assert both("retry", f"{id}_3").stdout == "0 jobs queued again.\n"
 
 
 def test_a_pipeline_script_needs_only_a_function(both):

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from gridmanager.jobs.script import Script
-from gridmanager.submit import Description, ScriptCall, SubmitError, command_ad, dry_run, revise
+from gridmanager.submit import Description, ScriptCall, SubmitError, command_ad, dry_run, reread, revise
 
 
 class Submitted:
@@ -61,6 +61,14 @@ def submit(tmp_path):
         ('next=$(sbatch --parsable "$0")', "it runs sbatch"),
         ("if [ ! -e done ]; then /usr/bin/sbatch job.sh; fi", "it runs sbatch"),
         ("#$ -cwd\nqsub job.sh", "it runs qsub"),
+        ("cat <<E\nusage\nE\nsbatch $0", "line 5: it runs sbatch"),
+        ("cat <<E\nqueued $(sbatch $0)\nE", "it runs sbatch"),
+        ("cat <<E | sh\nsbatch $0\nE", "it runs sbatch"),
+        ('echo "two\nlines"; sbatch $0', "it runs sbatch"),
+        ("echo 1 >../results/y", "line 2: it uses '../results/y'"),
+        ("./fit --out=../a; cd ../..", "with project_dir=../.. "),
+        ("cd $SCRATCH; cp out ${SLURM_SUBMIT_DIR}/../out", "it uses '../out'"),
+        ("cd run; cat ../../data", "it uses '../data'"),
         ("scontrol requeue ${SLURM_ARRAY_JOB_ID}_1", "array's id"),
         (b"#!/bin/bash\r\n#SBATCH -n 1\r\ntrue\r\n", "Windows line ends"),
         (b"\xef\xbb\xbf#!/bin/bash\n#SBATCH -n 1\n", "byte-order mark"),
@@ -113,6 +121,9 @@ def test_variables_that_stay_behind_are_named(submit, tmp_path):
         ("#SBATCH -n 4 --gres=gpu:2 --mail-type=END --requeue\necho $SLURM_NTASKS $SLURM_ARRAY_TASK_ID", ""),
         ("# srun would do too\necho 'no $SLURM' ${TMPDIR:-/tmp} >my-srun.log", ""),
         ('echo "queue it with sbatch_all; then wait"', ""),
+        ("usage() { cat >&2 <<-'E'\n\tsbatch job.sh ../data\n\tE\n}", ""),
+        ('usage() { echo "Usage:\n  sbatch job.sh\n  sbatch job.sh N"; }', ""),
+        ("cd build; cmake ../; cd ..; ln -s ../a run/a; echo ../a {1..3}; cd $D; cat ../a; cd ..", ""),
         ("#SBATCH --gres=gpu:a100", "has --gres=gpu:a100"),
         ("#SBATCH --gres=gpu:1,tmpspace:10G", "has --gres="),
         ("#SBATCH --x11-site-option all", "has --x11-site-option=all"),
@@ -240,6 +251,30 @@ def test_an_edit_keeps_the_arguments_and_options(submit):
     submitted = submit("true", arguments=["one"], options=["--array=3-4"])
     edits = revise(submitted.description.record(), 1, {1: {}}, ["arguments=$(arguments)"], False)
     assert edits[1]["Arguments"] == "one"
+
+
+def test_a_path_above_the_folder_needs_a_project_dir(submit, tmp_path):
+    with pytest.raises(SubmitError, match=r"the command line: it uses '\.\./out'"):
+        submit("true", arguments=["../out"])
+    assert submit("cd ..", ["project_dir=."], arguments=["../out"]).ad["ProjectDir"] == str(tmp_path)
+
+
+def test_a_retry_reads_the_directives_again(submit, tmp_path):
+    first = "#SBATCH -a 1-2 --mem=1G -t 5 --tiem=9"
+    record = submit(first).description.record()
+
+    def changes(text, ad):
+        (tmp_path / "job.sh").write_text(f"#!/bin/bash\n{text}\n")
+        return reread(record, 1, {1: ad})[1]
+
+    assert changes(first, {}) == {}
+    edits = changes("#SBATCH -a 1-2 --mem=3G -t 7", {"GridOverrides": '["batch_runtime=1h"]'})
+    assert (
+        edits["RequestMemory"] == 3072 and "BatchRuntime" not in edits and "tiem" not in edits["GridScript"]
+    )
+    assert changes(first, edits)["RequestMemory"] == 1024
+    with pytest.raises(SubmitError, match="array has changed"):
+        changes("#SBATCH -a 3-4", {})
 
 
 class TestAsAnExecutable:
