@@ -14,7 +14,7 @@ from glidein.attach import Attach
 from gridmanager.api.access import caller, still_authorised
 from gridmanager.api.base import AD, MANAGER, STOPPING, one_job, selection
 from gridmanager.api.routing import Json, Lines, Routes
-from gridmanager.attributes import INTERACTIVE
+from gridmanager.attributes import INTERACTIVE, SCRIPT
 from gridmanager.errors import Forbidden, UserError
 from gridmanager.jobs import interactive
 from gridmanager.jobs.events import HoldCode
@@ -22,6 +22,7 @@ from gridmanager.jobs.job import SNAPSHOT, Job, State
 from gridmanager.jobs.placename import PlaceKind, is_inner
 from gridmanager.manager import Manager
 from gridmanager.places import Channel
+from gridmanager.sandbox.ancestry import BatchLogs
 from gridmanager.sandbox.destinations import Destinations, RunOutcome
 from gridmanager.sandbox.overlay import Overlay
 from gridmanager.sandbox.written import Writes
@@ -66,7 +67,9 @@ async def target(request: web.Request, *, attributes: AD | None = None) -> Json:
     places = Destinations(job, RunOutcome.FAILED, manager.store)
     leftovers = places.home.joinpath(*places.unfinished)
     ad = interactive.stand_in(job, str(leftovers) if leftovers.is_dir() else "") | (attributes or {})
-    files = Overlay(manager.store, manager.snapshots, job.text(SNAPSHOT), Writes())
+    # The files of a batch script that fails go to their own paths, and not to `unfinished/`.
+    own = await asyncio.to_thread(BatchLogs(manager.store).own, job) if job.text(SCRIPT) else Writes()
+    files = Overlay(manager.store, manager.snapshots, job.text(SNAPSHOT), own)
     receipt = await manager.submissions.submit(lambda _: [ad], secrets.token_hex(12), recorder=files.record)
     note = f"the sandbox of {job.id} is made again, with what it left; nothing in it will come home"
     return {"job": f"{receipt.cluster}.0", "is_new": True, "note": note}

@@ -136,6 +136,13 @@ class BatchLogs:
         LineFile(self._path(cluster)).append(*(lineage._asdict() for lineage in lineages))
         return set(self._climb(ancestor for lineage in lineages for ancestor in lineage.ancestors)[0])
 
+    def own(self, job: Job) -> Writes:
+        """What it wrote in its last run."""
+        writes = Writes()
+        for run in _log_at(self._path(job.id.cluster)).of(job.id.proc)[0]:
+            writes.note(str(job.id), run.outputs)
+        return writes
+
     def inherited(self, job: Job) -> Writes:
         """What all its ancestors wrote. Of two batches, the later one has the last word."""
         _, own = _log_at(self._path(job.id.cluster)).of(job.id.proc)

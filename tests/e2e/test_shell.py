@@ -148,6 +148,12 @@ def test_a_failed_job_can_be_looked_into(grid, north):
     assert "nothing in it will come home" in said.stderr and not (grid.folder / "stray").exists()
 
 
+def test_a_failed_batch_script_is_looked_into_with_what_it_left(grid):
+    grid.write("job.sh", "#!/bin/sh\necho left >clue; exit 1\n")
+    id = grid("sbatch", "--parsable", "--wait", "--site", "local", "job.sh", code=1).stdout.strip()
+    assert "it left" in grid("shell", id, input="echo it `cat clue`\n").stdout
+
+
 def test_what_cannot_work_is_said(grid):
     waiting, done = grid.submit("true", "hold = true", count=2), grid.submit("true", "", "--site", "local")
     grid.client.wait([str(done)])
