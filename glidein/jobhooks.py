@@ -22,7 +22,7 @@ from typing import Any
 
 import classads
 from classads.arguments import split_arguments, split_environment
-from glidein import plan, processes
+from glidein import plan, planscript, processes
 from glidein.durable import write_whole
 from glidein.hooks import Call, HookError, HookReply, differences, one_line
 
@@ -90,7 +90,7 @@ class JobHooks:
             launch: Any = {**self._launch, **command_of(ad, changed)}
         except ValueError as error:
             raise HookError(reply.hook, f"printed an ad that cannot run: {error}") from None
-        (self._run / "command").write_bytes(os.fsencode("\n".join(plan.command(launch))))
+        (self._run / "command").write_bytes(os.fsencode("\n".join(planscript.command(launch))))
 
     def _advise(self, name: str, arguments: list[str], ad: classads.ClassAd) -> None:
         ad["JobStartDate"] = int(self._start_time())

@@ -18,7 +18,7 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 import classads
-from glidein import files, jobvariables, packs, plan, processes
+from glidein import files, jobvariables, packs, plan, planscript, processes
 from glidein.durable import replacing
 from glidein.messages import Run
 from glidein.outputs import OutputFinder, Outputs
@@ -171,7 +171,7 @@ class Starter:
         """Of its own plan, or of one that is made from that."""
         text = f"gm_python={quote(sys.executable)} gm_library={quote(_LIBRARY)}\n"
         text += f"gm_images={quote(self._images)}\n"
-        text += plan.script(launch, *(f">{quote(self.work)}.{name}" for name in ("stdout", "stderr")))
+        text += planscript.script(launch, *(f">{quote(self.work)}.{name}" for name in ("stdout", "stderr")))
         return text
 
     def private_folder(self) -> str:

@@ -12,7 +12,7 @@ from shlex import quote
 from backends.dialects.base import Dialect, Submission
 from backends.shell.requests import script
 from gahp.trees import id_of
-from glidein import plan, software
+from glidein import plan, planscript, software
 from glidein.bundle import bundle
 from glidein.outputs import CACHES
 from glidein.packs import Recipe, entries_of
@@ -92,7 +92,7 @@ def job_file(
         lines.append(f"gm_python={'~/' + quote(python[2:]) if python.startswith('~/') else quote(python)}")
         lines.append(f'gm_library="${{2%/attempts/*}}"/submissions/{header.split()[0]}/glidein.pyz')
     captured = ("&3", "&9") if at_gateway else ('>"$gm_run/stdout"', '>"$gm_run/stderr"')
-    return "\n".join([*lines, plan.script(launch, *captured)])
+    return "\n".join([*lines, planscript.script(launch, *captured)])
 
 
 def outputs_words(outputs: Sequence[str] | None) -> str:

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from glidein import plan
+from glidein import plan, planscript
 from glidein.system import distribution
 from tests.researcher import until
 
@@ -119,7 +119,7 @@ def test_a_node_keeps_the_deferral_window_too(tmp_path):
         step = [
             "sh",
             "-c",
-            plan.script(launch, "out", "err"),
+            planscript.script(launch, "out", "err"),
             "sh",
             plan.steps(launch)[0],
             tmp_path,

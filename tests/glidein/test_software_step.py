@@ -7,7 +7,7 @@ from importlib import resources
 
 import pytest
 
-from glidein import plan
+from glidein import plan, planscript
 from glidein.software import FOLDER, MISSING, Software
 
 INSTALLER = """
@@ -48,7 +48,7 @@ class Node:
             private=False,
         )
         launch = plan.bare_launch("tool", {}) | {"stdout": True, "env": {"PATH": "/nowhere"}}
-        (run / "script").write_text(plan.script(launch | {"software": software | fields}, "&1", "&2"))
+        (run / "script").write_text(planscript.script(launch | {"software": software | fields}, "&1", "&2"))
         steps = 'sh script software "$PWD" "$PWD/work" && exec sh script start "$PWD" "$PWD/work"'
         return subprocess.Popen(["sh", "-c", steps], cwd=run, env=self.env, stdout=subprocess.PIPE, text=True)
 

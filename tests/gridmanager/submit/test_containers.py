@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from classads import ClassAd
-from glidein import plan
+from glidein import planscript
 from gridmanager.config.sites import SiteConfig
 from gridmanager.jobs import matching
 from gridmanager.jobs.job import Cluster, Job, JobId, State
@@ -53,7 +53,7 @@ def test_an_image_at_a_url_is_an_input(describe):
 def test_a_request_for_gpus_passes_them_into_a_routes_image(describe, tmp_path, gpus):
     """The runtime is a fake, which prints its options."""
     launch = routed_launch(job_of(describe, f"request_gpus = {gpus}"), "tag", SITE, ClassAd())
-    (tmp_path / "script").write_text(plan.script(launch, "", ""))
+    (tmp_path / "script").write_text(planscript.script(launch, "", ""))
     (tmp_path / "apptainer").write_text('#!/bin/sh\necho "$@" >options')
     (tmp_path / "apptainer").chmod(0o755)
     command = ["/bin/sh", "script", "start", tmp_path, tmp_path]
