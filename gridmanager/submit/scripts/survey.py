@@ -9,7 +9,7 @@ import itertools
 import os
 import posixpath
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from glidein.jobvariables import VARIABLES
@@ -49,6 +49,9 @@ _OWN_VARIABLES = {
     "lsf": r"\bLSB_\w+",
 }
 _SUBMIT_FOLDER = re.compile(r"^\$\{?(SLURM_SUBMIT_DIR|\w+_O_WORKDIR|LS_SUBCWD)\}?(/|$)")
+_QUOTED_ABOVE = re.compile(r"""["'](\.\./[^"']*)""")
+_MOVES = re.compile(r"chdir|setwd|\bcd\b|__file__|__DIR__|include\(")
+"""A program that has one of these may mean its relative paths from another folder."""
 _MESSAGE = re.compile(r"""(?:^|[;{&|])\s*cat\s*(?:1?>&2\s*)?<<-?\s*["']?(\w+)["']?\s*(?:1?>&2\s*)?$""")
 _OPEN_ECHO = re.compile(r"""(?:^|[;{&|])\s*(?:echo|printf)\s+(?:-\w+\s+)?"[^"]*$""")
 _NODE_TEMPORARY = re.compile(r"\$TMPDIR\b|\$\{TMPDIR\}")
@@ -97,12 +100,14 @@ class Survey:
 
     def add(self, name: str, lines: Sequence[str], is_shell: bool) -> None:
         self._seen.add(name)
+        stays = not is_shell and not any(map(_MOVES.search, lines))
         for number, line in _without_messages(_joined(lines)):
             place, line = SourceLine(name, number), _COMMENT.sub(r"\1", line[:_LONGEST_LINE])
             self.lines.append(line)
             self._note_variables(place, line)
             if found := _LAUNCHERS.search(line if is_shell else " ".join(re.findall(r"""["'](\w+)""", line))):
                 self.particular = self.particular or Finding(place, f"runs {found[1]}")
+            self._note_above(place, map(self._located, _QUOTED_ABOVE.findall(line) if stays else ()))
             for words in _commands(line) if is_shell else ():
                 self._note_command(place, words)
 
@@ -127,7 +132,7 @@ class Survey:
         if name in _CONTROLS and any(id in word for id in self._array_ids for word in arguments):
             self.array_ids.append(Finding(place, name))
         self.requeues |= name == "scontrol" and "requeue" in arguments
-        self._note_above(place, name, arguments, words)
+        self._note_relative_paths(place, name, arguments, words)
         if name in ("module", "ml"):
             self._note_module(name, [word for word in arguments if not re.match(r"-|[0-9]*[<>]", word)])
         for before, word in itertools.pairwise(["", *words]):
@@ -136,7 +141,9 @@ class Survey:
             if name not in _NOT_RUNNING and len(self._seen) < _MOST_FILES:
                 self._follow(word, is_run=word == command or name in (".", "source", "bash", "sh"))
 
-    def _note_above(self, place: SourceLine, name: str, arguments: list[str], words: list[str]) -> None:
+    def _note_relative_paths(
+        self, place: SourceLine, name: str, arguments: list[str], words: list[str]
+    ) -> None:
         if name in ("cd", "pushd", "popd"):
             self._folder = self._located(next((word for word in arguments if word[0] != "-"), ""))
             paths = [self._folder]
@@ -144,6 +151,9 @@ class Survey:
             pairs = itertools.pairwise(["", *words])
             named = (w for before, w in pairs if name not in ("echo", "printf", "ln") or ">" in before + w)
             paths = [self._located(re.split(r"[<>=]", word)[-1]) for word in named if "../" in word]
+        self._note_above(place, paths)
+
+    def _note_above(self, place: SourceLine, paths: Iterable[str | None]) -> None:
         self.above += (Finding(place, path) for path in paths if path and path.partition("/")[0] == "..")
 
     def _located(self, word: str) -> str | None:

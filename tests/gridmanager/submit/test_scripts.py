@@ -256,6 +256,10 @@ def test_an_edit_keeps_the_arguments_and_options(submit):
 def test_a_path_above_the_folder_needs_a_project_dir(submit, tmp_path):
     with pytest.raises(SubmitError, match=r"the command line: it uses '\.\./out'"):
         submit("true", arguments=["../out"])
+    (tmp_path / "fit.py").write_text("table.to_csv('../fit.csv')\n")
+    with pytest.raises(SubmitError, match=r"fit\.py, line 1: it uses '\.\./fit\.csv'"):
+        submit("python fit.py")
+    submit("cd run; python $SLURM_SUBMIT_DIR/fit.py")
     assert submit("cd ..", ["project_dir=."], arguments=["../out"]).ad["ProjectDir"] == str(tmp_path)
 
 
