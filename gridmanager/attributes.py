@@ -89,6 +89,8 @@ OVERRIDES = "GridOverrides"
 """The KEY=VALUE words with which a job has been edited, in order."""
 SCRIPT = "GridScript"
 """What else its batch script says, as JSON: see `jobs/script.py`."""
+REREAD = "GridReread"
+"""The attributes that a retry has changed because its batch script had been edited."""
 ARRAY_INDEX = "ArrayTaskId"
 MODULES = "Modules"
 INTERACTIVE = "GridInteractive"
@@ -127,6 +129,7 @@ ATTRIBUTES = (
     Row(OVERRIDES, remote=LONG_TEXT),
     Row(MODULES, "modules", "modules", TEXT, literal=str),
     Row(SCRIPT, remote=LONG_TEXT, permission="batch_options"),
+    Row(REREAD, remote=LONG_TEXT),
     Row(ARRAY_INDEX, remote=NUMBER),
     Row(SOFTWARE, "software", "unquoted", rule="software", literal=str),
     Row(INTERACTIVE, remote=FLAG, editable=False),
@@ -158,7 +161,7 @@ ATTRIBUTES = (
     Row("Out", "output stdout", "file_name", PATHS, WRITTEN, "/dev/null", literal=str),
     Row("Err", "error stderr", "file_name", PATHS, WRITTEN, "/dev/null", literal=str),
     Row("UserLog", "log", "file_name", PATHS, WRITTEN, rule="event_log", literal=str, editable=False),
-    Row("OpenMode", "open_mode", "open_mode", TEXT, literal=str),
+    Row("OpenMode", "open_mode", "open_mode", TEXT, rule="open_mode", literal=str),
     Row("TransferIn", "transfer_input", "boolean", FLAG),
     Row("TransferOut", "transfer_output", "boolean", FLAG),
     Row("TransferErr", "transfer_error", "boolean", FLAG),
@@ -170,6 +173,7 @@ ATTRIBUTES = (
     Row("TransferInputRemaps", "transfer_input_remaps", "input_remaps", LONG_TEXT),
     Row("TransferOutput", "transfer_output_files transferoutputfiles", "sandbox_list", LONG_TEXT,
         literal=str),
+    Row("IntermediateFiles", "intermediate_files", "sandbox_list", LONG_TEXT, literal=str),
     Row("TransferOutputRemaps", "transfer_output_remaps", "remaps", PATHS, WRITTEN, literal=str),
     Row("OutputDirectory", "output_directory", "file_name", PATHS, WRITTEN, rule="transfer", literal=str),
     Row("GridUmask", remote=NUMBER),

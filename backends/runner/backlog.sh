@@ -106,14 +106,20 @@ gm_outputs_of() {
 gm_command_link() {
     gm_name=${2#* * }
     case $2 in
-    "0 left "*) return 0 ;;
-    *) mkdir -p "outputs/./$gm_name" && rmdir "outputs/./$gm_name" || return ;;
+    "0 left "* | "0 aside,bound "*) return 0 ;;
+    "0 aside,kept "*) gm_name=. ;;
     esac
-    [ -z "$3" ] || { gm_link "$(realpath "$3/$gm_name" 2>/dev/null || echo "$3/$gm_name")" "outputs/$gm_name"; return; }
+    [ -z "$3" ] || {
+        gm_link "$(realpath "$3/$gm_name" 2>/dev/null || echo "$3/$gm_name")" piece && gm_merge piece "outputs/$gm_name"
+        return
+    }
     for gm_kept in ../kept "$1"; do
-        [ ! -e "$gm_kept/$gm_name" ] || ! { cp -RPpl "$gm_kept/$gm_name" "outputs/$gm_name" ||
-            { rm -rf "outputs/$gm_name" && cp -RPp "$gm_kept/$gm_name" "outputs/$gm_name"; }; } || return 0
-        rm -rf "outputs/$gm_name"
+        if [ -e "$gm_kept/$gm_name" ] &&
+            { cp -RPpl "$gm_kept/$gm_name" piece || { rm -rf piece && cp -RPp "$gm_kept/$gm_name" piece; }; }; then
+            gm_merge piece "outputs/$gm_name" && rm -rf piece
+            return
+        fi
+        rm -rf piece
     done 2>/dev/null
     return 1
 }

@@ -12,7 +12,7 @@ from shlex import quote
 from backends.dialects.base import Dialect, Submission
 from backends.shell.requests import script
 from gahp.trees import id_of
-from glidein import plan, software
+from glidein import plan, planscript, software
 from glidein.bundle import bundle
 from glidein.outputs import CACHES
 from glidein.packs import Recipe, entries_of
@@ -33,7 +33,7 @@ def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
 def outputs_script() -> str:
     """The wrapper's functions that find and pack outputs."""
     caches = " -o ".join(f"-name {name}" for name in CACHES)
-    return f"gm_caches={quote(caches)}\n{script('runner/outputs.sh')}"
+    return f"gm_caches={quote(caches)}\n{script('runner/aside.sh')}{script('runner/outputs.sh')}"
 
 
 def batch_script(submission: Submission, tags: Sequence[str], dialect: Dialect) -> str:
@@ -80,6 +80,8 @@ def job_file(
         ),
     ]
     lines.append(f"gm_saves= gm_at_gateway={'yes' * at_gateway}")
+    staying = [] if at_gateway else list(_staying(launch))
+    lines.append(f"gm_stays=yes; gm_stay() {{ {' && '.join(staying)}; }}" if staying else "gm_stays=")
     if saves := launch.get("checkpoint"):
         files = [] if saves["files"] is None and launch["directory"] else saves["files"]
         lines.append(f"gm_saves={'evicted' if saves['on_evict'] else 'asked'}")
@@ -91,11 +93,16 @@ def job_file(
         lines.append(f"gm_python={'~/' + quote(python[2:]) if python.startswith('~/') else quote(python)}")
         lines.append(f'gm_library="${{2%/attempts/*}}"/submissions/{header.split()[0]}/glidein.pyz')
     captured = ("&3", "&9") if at_gateway else ('>"$gm_run/stdout"', '>"$gm_run/stderr"')
-    return "\n".join([*lines, *settings, plan.script(launch, *captured)])
+    return "\n".join([*lines, *settings, planscript.script(launch, *captured)])
 
 
 def outputs_words(outputs: Sequence[str] | None) -> str:
     return "all" if outputs is None else shlex.join(["these", *outputs])
+
+
+def _staying(launch: plan.Launch) -> Iterator[str]:
+    if names := launch.get("intermediates"):
+        yield f"gm_put_aside kept {outputs_words([f'./{name}' for name in names])}"
 
 
 def _commands(launch: plan.Launch, recipe: Recipe) -> Iterator[list[str]]:

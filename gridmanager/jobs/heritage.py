@@ -79,7 +79,7 @@ class Inheritance:
         top = os.path.join(job.text("Iwd"), folder)
         own_top = project.folder if project and not folder else top
         paths = {}
-        for name in (declared := launch.declared_outputs(job)) or ():
+        for name in (declared := launch.wanted_outputs(job)) or ():
             keeps = project or job.flag("PreserveRelativePaths")
             below = name if keeps else "" if name.endswith("/") else posixpath.basename(name)
             paths[posixpath.normpath(name)] = os.path.join(own_top, below)

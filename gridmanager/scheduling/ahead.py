@@ -14,11 +14,11 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from gridmanager.jobs import dependency, urls
+from gridmanager.jobs import dependency, intermediates, urls
 from gridmanager.jobs.dependency import Dependency, Kind
 from gridmanager.jobs.events import Recall
 from gridmanager.jobs.heritage import Inheritance, NeedsHome
-from gridmanager.jobs.job import ACTIVE, SNAPSHOT, WAITING_AT_SITE, Job, JobId, State
+from gridmanager.jobs.job import ACTIVE, SNAPSHOT, WAITING_AT_SITE, Attributes, Job, JobId, State
 from gridmanager.jobs.tags import job_of, new_tag
 from gridmanager.jobs.terms import exit_rules
 from gridmanager.queue.queue import Change, Queue
@@ -175,17 +175,17 @@ class Ahead:
         self,
         job: Job,
         driver: Driver,
-        snapshot: str,
+        snapshot: Attributes,
         parents: Sequence[Job],
         ancestors: Mapping[JobId, Job],
         family: _Family,
     ) -> bool:
         backlogs = self._broker.backlogs
-        self._check(job, driver)
+        self._check(job.overlaid(snapshot), driver)
         if (shares := backlogs.shares(job, driver, ())) is None:
             raise NeedsHome("other jobs have all of a limit that they share")
         heritage, givers = family.inheritance.of(job, ancestors)
-        known = self._snapshots.trees(snapshot)
+        known = self._snapshots.trees(job.overlaid(snapshot).text(SNAPSHOT))
         unmade = [path for path in sources_of(job) if path not in known and not os.path.lexists(path)]
         if unmade and not givers:
             raise NeedsHome(f"no job at {driver.name} makes {unmade[0]}")
@@ -193,9 +193,8 @@ class Ahead:
         terms["parents"] = [parent.attempt.tag for parent in parents if parent.attempt]
         terms["ancestors"] = sorted({each.id.cluster for each in (*parents, *givers)})
         terms |= {"heritage": heritage, "unmade": unmade} if givers else {}
-        attributes = {SNAPSHOT: snapshot} if snapshot else {}
         if is_sent := self._broker.assign(
-            job, driver.name, new_tag(job), driver.ad, terms=terms, more=attributes
+            job, driver.name, new_tag(job), driver.ad, terms=terms, more=snapshot
         ):
             family.add(job.id)
         return is_sent
@@ -214,6 +213,8 @@ class Ahead:
     def _check(self, job: Job, driver: Driver) -> None:
         if job.flag(dependency.STAYS_HOME) or pacing.deferral(job, self._queue.clock()):
             raise NeedsHome("the site cannot start them by itself")
+        if intermediates.are_read(job):
+            raise NeedsHome("they read intermediate files of jobs that have ended")
         if not any(match.driver is driver for match in self._broker.matches(job)):
             raise NeedsHome(f"they cannot run at {driver.name}, where the jobs before them are")
         if why := self._broker.backlogs.obstacle(job, driver):

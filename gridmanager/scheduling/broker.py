@@ -23,7 +23,7 @@ from gridmanager.places import PlaceRouter
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.sandbox.quota import SpoolQuota
-from gridmanager.scheduling import load, pacing
+from gridmanager.scheduling import load, locality, pacing
 from gridmanager.scheduling.backlogs import Backlogs
 from gridmanager.scheduling.rebalancing import REVIEW_SECONDS, Rebalancer
 from gridmanager.scheduling.shares import Shares, Turns
@@ -189,7 +189,7 @@ class Broker:
             expressions = (driver.config.requirements for driver in self._sites)
             read = (name for given in expressions if given for name in given.references())
             ours = (*matching.ATTRIBUTES, *pacing.ATTRIBUTES, *eligibility.ATTRIBUTES, failures.REFUSED_BY)
-            self._queue.ask_about([*read, *ours])
+            self._queue.ask_about([*read, *ours, *locality.ATTRIBUTES])
 
     def _reads(self, job: Job) -> set[str]:
         """The attributes that matching the job can read, in either ad."""
@@ -225,7 +225,10 @@ class Broker:
         # If it seems to fit nowhere, a site will say exactly why, and the job is then held with that reason.
         chosen = [driver for driver in willing if _fits(job, driver)] or willing
         chosen = [driver for driver in chosen if driver.name not in failures.refusers(job)] or chosen
-        found = [Match(classads.rank(job.ad, ads[driver]), driver) for driver in chosen]
+        found = [
+            Match(locality.ranked(job, driver.name, classads.rank(job.ad, ads[driver])), driver)
+            for driver in chosen
+        ]
         return sorted(found, key=lambda match: -match.rank)
 
     def _assign(self) -> int:
@@ -250,7 +253,7 @@ class Broker:
                 self._withheld.add(autocluster)
             driver, shares = self._choose(job, matches, owed) if may_start else None, None
             if driver is None and len(matches) == len(possible):  # or else the pool will need it here
-                driver, shares = self._overflow(job, [match.driver for match in matches], owed, may_start)
+                driver, shares = self._overflow(job, matches, owed, may_start)
             if driver is None:
                 for match in matches if may_start else ():
                     owed.setdefault(match.driver, urgency(job))
@@ -286,14 +289,14 @@ class Broker:
         return in_backlog or not load.is_full(driver)
 
     def _overflow(
-        self, job: Job, drivers: Sequence[Driver], owed: Mapping[Driver, int], may_start: bool
+        self, job: Job, matches: Sequence[Match], owed: Mapping[Driver, int], may_start: bool
     ) -> tuple[Driver | None, Mapping[str, int] | None]:
         """The site for a job that none needs yet, and its shares if it is to wait in the backlog there."""
-        now = self._queue.clock()
+        now, drivers = self._queue.clock(), [match.driver for match in matches]
         if any(driver.answer_due > now for driver in drivers):
             return None, None
         rivals = [driver for driver in drivers if self.backlogs.keeps_one(driver)]
-        for driver in sorted(drivers, key=load.crowding):
+        for _, driver in sorted(matches, key=lambda match: (-match.rank, load.crowding(match.driver))):
             state, is_limited = driver.condition[0], driver.throttle.burst is not None
             if driver.batch == "fork" or self._sites.remote.gives(driver.name) or driver in owed:
                 continue

@@ -118,7 +118,12 @@ def event_log(job: JobCommands) -> Attributes:
 def transfer(job: JobCommands) -> Attributes:
     whether, when = job["should_transfer_files"], job["when_to_transfer_output"]
     if whether == "NO":
-        for name in ("transfer_input_files", "transfer_output_files", "output_directory"):
+        for name in (
+            "transfer_input_files",
+            "transfer_output_files",
+            "intermediate_files",
+            "output_directory",
+        ):
             if job[name]:
                 raise job.error(name, "nothing is transferred with 'should_transfer_files = NO'; remove one")
     if when and (whether == "NO" or (whether, when) == ("IF_NEEDED", "ON_EXIT_OR_EVICT")):
@@ -129,6 +134,17 @@ def transfer(job: JobCommands) -> Attributes:
         if not whether and job["universe"] in Universe.BESIDE_THE_MANAGER:
             raise job.error("output_directory", "in this universe it needs 'should_transfer_files = YES'")
     return _given({"ShouldTransferFiles": whether, "WhenToTransferOutput": when, "OutputDirectory": folder})
+
+
+def open_mode(job: JobCommands) -> Attributes:
+    for name in ("stream_output", "stream_error"):
+        if job["open_mode"] == "append" and job[name]:
+            raise job.error(
+                name,
+                "with 'open_mode = append' a job's output is added in one piece, at its end; "
+                "watch it with `grid logs -f`, or set 'open_mode = truncate'",
+            )
+    return _given({"OpenMode": job["open_mode"]})
 
 
 def status(job: JobCommands) -> Attributes:

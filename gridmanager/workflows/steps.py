@@ -31,6 +31,7 @@ from gridmanager.submit import Description, values
 from gridmanager.submit.sources import Sources, split_lines
 from gridmanager.workflows import jobrules
 from gridmanager.workflows.graph import DagNode, Inline, NodeKind, Script
+from gridmanager.workflows.intermediates import Legacy
 from gridmanager.workflows.plan import DagPlan, DagRequest
 from gridmanager.workflows.progress import DagProgress, NodeState
 from gridmanager.workflows.rescue import replace_file
@@ -56,6 +57,7 @@ class Steps:
         self.log = written.WriteLog(written.dag_log(spool, id))
         self.is_site_bound = False
         """Its jobs may go to a site that keeps a backlog, and so carry the DAG's rules for them."""
+        self.legacy = Legacy(self.log, plan.request.path)
         self._id = id
         self._request = plan.request
         self._dag = plan.dag

@@ -215,6 +215,19 @@ def test_a_chain_of_dependencies_hands_its_files_on(grid, north):
     assert grid.read("all") == "9 16\n" and len(night.ran()) == 4
 
 
+def test_intermediate_files_pass_down_a_chain(grid, north):
+    grid.add_site("north", north)
+    night = Night(grid, north)
+    make = f"{night.script}mkdir big; seq 300000 >big/numbers; seq 300000 >large"
+    first = grid.submit(make, "intermediate_files = big\ntransfer_output_files = large")
+    commands = f"dependency = afterok:{first}\ntransfer_input_files = big, large"
+    second = grid.submit(f"{night.script}cmp big/numbers large && wc -l <large", commands)
+    assert SAFE in night.fall()
+    night.rest(2)
+    grid("wait")
+    assert grid.read(f"out.{second}.0") == "300000\n" and not (grid.folder / "big").exists()
+
+
 def write_dag(grid, night, width):
     """`top` fans out to pairs, and in to `sum`. `flaky` needs a retry, and `bad` fails before `never`."""
     grid.write(

@@ -9,7 +9,6 @@ from types import SimpleNamespace
 from backends.dialects.base import Refusal
 from backends.dialects.slurm import Slurm
 from gridmanager.jobs.events import Unblock
-from gridmanager.jobs.job import SNAPSHOT
 from gridmanager.scheduling.handover import Handover
 
 _OVER = ("ok", "failed", "gone")
@@ -142,7 +141,7 @@ class NoFiles(Handover):
 
     async def so_far(self, jobs, ancestors):
         await self._world.pass_time("a snapshot so far", 0.2)
-        return jobs[0].text(SNAPSHOT)
+        return {}
 
     async def _prepare(self, alike, links):
         await self._world.pass_time("handover", 0.2)
