@@ -136,6 +136,8 @@ class Outbox:
             update["warning"] = warning
         if starter.started:
             update.update({"runs": 1, "host": self._host, "started": int(starter.started)})
+            if state == "gone":
+                update["ended"] = int(time.time())
         return update
 
     def started(self, starter: Starter) -> None:

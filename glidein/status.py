@@ -90,6 +90,8 @@ class StatusUpdate(_State, total=False):
     """The exit codes of the runs after which the site tried it again."""
     host: str
     started: int
+    ended: int
+    """When its last run ended, if that gave no result."""
     detail: str
     """The scheduler's own state and reason, or what went wrong."""
     warning: str

@@ -88,6 +88,8 @@ class BatchAttempt(FollowedAttempt):
         runs = max(self.state_file.runs - self.state_file.preparing, 0)
         host = summary(self.state_file.fields.get("host", ""))
         started = int(self.state_file.number("started") or 0)
+        if state != "finished" and not self.state_file.preparing:
+            fields["ended"] = int(self.state_file.number("ended") or 0)
         fields["failures"] = self.state_file.failures
         return super().update(state, batch_id=self.batch_id, runs=runs, host=host, started=started, **fields)
 

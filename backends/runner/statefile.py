@@ -89,7 +89,7 @@ class StateFile:
         """The name that this state file takes when it is revoked. `fate` is for the job's JOB_EXIT hook."""
         kept = [
             f"{key}={self.fields[key]}"
-            for key in ("id", "runs", "host", "failures", "fetching")
+            for key in ("id", "runs", "host", "started", "ended", "failures", "fetching")
             if key in self.fields
         ]
         return ",".join(["revoked", *kept, f"cause={cause}", *[f"fate={fate}"] * bool(fate)])

@@ -137,12 +137,15 @@ class UsageRecorder:
             row["starts"] += kinds.count("started")
             if JOB_STATUS[before.state] == JOB_STATUS[State.IDLE]:
                 row["wait_seconds"] += max(start - before.number("EnteredCurrentStatus", start), 0)
-        if "evicted" in kinds:
-            ending.row(now, account, attempt.place.site)["evictions"] += kinds.count("evicted")
+        for effect in effects:
+            if type(effect) is Record and effect.kind == "evicted":
+                ending.row(now - effect.delay, account, attempt.place.site)["evictions"] += 1
+        is_retried_at_site = (after.attempt or attempt).failures > earlier.failures
+        if (is_lost := "evicted" in kinds) or is_retried_at_site:
             if earlier.result is None:
                 spent = after.number("RemoteWallClockTime") - before.number("RemoteWallClockTime")
-                start = _start(before if earlier.runs else after, attempt, now)
-                self._add_run(pending, before, attempt, start, min(spent, now - start), lost=True)
+                start = _start(before if earlier.ends < earlier.runs else after, attempt, now)
+                self._add_run(pending, before, attempt, start, min(spent, now - start), lost=is_lost)
             else:  # its result was given up
                 self._add_run(pending, before, attempt, *_extent(before, attempt, now), lost=True)
         elif "exited" in kinds or "removed" in kinds:

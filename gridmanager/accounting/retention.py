@@ -32,15 +32,14 @@ _OLD = Prepared(
     .limit(bindparam("most"))
 )
 _UNLOGGED = events.c.log.is_not(None) & (events.c.id > bindparam("logged"))
-_NEEDED = Prepared(
-    select(events.c.id).where(_in_range(events), (events.c.time >= bindparam("before")) | _UNLOGGED).limit(1)
-)
+_RECENT = events.c.time + events.c.delay >= bindparam("before")
+_NEEDED = Prepared(select(events.c.id).where(_in_range(events), _RECENT | _UNLOGGED).limit(1))
 _DROP_JOBS = [Prepared(delete(table).where(_in_range(table))) for table in (history, events)]
 _KEEP_TOKEN, _TELL = Prepared(insert(forgotten)), Prepared(insert(events).inline())
 
 
 async def forget(queue: Queue, before: float, spared: Callable[[int], bool] = lambda cluster: False) -> None:
-    """Delete the batches whose last event came before that time, unless they are `spared`."""
+    """Delete the batches whose last event was recorded before that time, unless they are `spared`."""
     work = 0
     for cost in _Sweep(queue, int(before), spared).steps():
         # Nothing may change a job between our look at it and the commit that deletes it.

@@ -69,6 +69,7 @@ def state_of(ad: Json) -> str:
 def info_of(ad: Json) -> JobInfo:
     """How a job ended, from its ad."""
     figures = {name: ad.get(attribute, 0) for name, attribute in _USAGE.items()}
+    figures["end_time"] = ad.get("CompletionDate") or figures["end_time"]
     figures["cpu"] = figures["ru_utime"] + figures["ru_stime"]
     figures["ru_maxrss"] = ad.get("MemoryUsage", 0) * 1024
     usage = {name: f"{figure:.4f}" for name, figure in figures.items()}

@@ -7,7 +7,7 @@ from typing import Any
 from classads import to_json
 from gridmanager.attributes import OUTPUT_NOTES
 from gridmanager.jobs import dependency
-from gridmanager.jobs.events import Discard, Effect, Gone, Order, Queued, Record, StatusEvent
+from gridmanager.jobs.events import Discard, Effect, Finished, Gone, Order, Queued, Record, StatusEvent
 from gridmanager.jobs.job import JOB_STATUS, SNAPSHOT, Attempt, Attributes, Job, State
 
 _HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseAt", "HeldForFiles")
@@ -21,6 +21,8 @@ class Draft:
         self._before = job
         self._own = dict(job.own)
         self._attempt = job.attempt
+        self.ended: int | None = None
+        """When the attempt's last run ended, if the event tells."""
 
     @property
     def job(self) -> Job:
@@ -47,6 +49,15 @@ class Draft:
 
     def record(self, kind: str, **data: Any) -> None:
         self.effects.append(Record(kind, data))
+
+    def record_at(self, time: int, kind: str, **data: Any) -> None:
+        """Record a step of the attempt that may have been taken long before we heard of it."""
+        self.note(latest=time)
+        self.effects.append(Record(kind, data, self.now - time))
+
+    def bounded(self, time: float) -> int:
+        """A site's clock may be wrong, so its times are kept between the attempt's last step and now."""
+        return int(min(max(time, self.attempt.latest or self.attempt.assigned), self.now))
 
     def set(self, **values: Any) -> None:
         """Set attributes to plain values. None takes one away."""
@@ -108,44 +119,64 @@ class Draft:
 
     def catch_up(self, seen: StatusEvent) -> None:
         """Log all that must have happened for the attempt to be as it was seen."""
-        site = self.attempt.site
+        site, is_new_run = self.attempt.site, seen.runs > self.attempt.runs
+        started = self._take_times(seen, is_new_run) if seen.runs else self.now
         if seen.batch_id and seen.batch_id != self.attempt.batch_id:
             self.note(batch_id=seen.batch_id)
             self.set(GridJobId=seen.batch_id, GridMessage=None)
-            self.record("queued", site=site, batch_id=seen.batch_id)
+            self.record_at(started if is_new_run else self.now, "queued", site=site, batch_id=seen.batch_id)
         if seen.warning:
             self.set(HookWarning=seen.warning)
-        if seen.runs > self.attempt.runs:
+        if is_new_run:
             unseen = min(seen.runs - self.attempt.runs, 100)
             snapshot = {"snapshot": id} if (id := self._before.text(SNAPSHOT)) else {}
-            for _ in range(unseen):
-                self._log_failure(seen)
-                self.log_eviction("the scheduler requeued it")
+            for _ in range(unseen):  # of earlier runs we know only that they were over by then
+                if self._has_failed(seen):
+                    self._log_failure(seen, started)
+                self.log_eviction("the scheduler requeued it", started)
                 self.note(runs=self.attempt.runs + 1)
                 self.add("NumJobStarts")
-                self.record("started", site=site, host=seen.host, **snapshot)
+                self.set(JobStartDate=self._own.get("JobStartDate", started), JobCurrentStartDate=started)
+                self.record_at(started, "started", site=site, host=seen.host, **snapshot)
             self.note(runs=seen.runs, ends=seen.runs - 1)
-            started = seen.started or self.now
-            self.set(JobStartDate=self._own.get("JobStartDate", started), JobCurrentStartDate=started)
             self.set(RemoteHost=seen.host or site, LastRemoteHost=seen.host or site)
-        if isinstance(seen, Queued | Gone):
-            self._log_failure(seen)
+        if isinstance(seen, Queued | Gone) and self._has_failed(seen):
+            if self.ended:
+                self._add_wall_time(self.ended)
+            self._log_failure(seen, self.ended or self.now)
 
-    def _log_failure(self, seen: StatusEvent) -> None:
-        """Log the end of the last start, if it is open and the site has tried the job again since."""
-        attempt = self.attempt
-        if attempt.ends < attempt.runs and (codes := seen.failures[attempt.failures :]):
-            self.note(ends=attempt.runs, failures=attempt.failures + 1)
-            self.set(ExitCode=codes[0], ExitBySignal=False)
-            self.add("NumJobCompletions")
-            self.record("exited", site=attempt.site, again=True, exit_code=codes[0])
+    def _take_times(self, seen: StatusEvent, is_new_run: bool) -> int:
+        """Set `ended`, and return when the last run started. Its length holds even if the clock is wrong."""
+        ended = seen.result.get("ended", 0) if isinstance(seen, Finished) else seen.ended
+        length = max(ended - seen.started, 0) if seen.started else 0
+        if is_new_run:
+            started = self.bounded(min(seen.started or ended or self.now, self.now - length))
+        else:
+            started = int(self._before.number("JobCurrentStartDate", self.now))
+        if ended:
+            self.ended = self.bounded(started + length if seen.started else ended)
+        return started
 
-    def log_eviction(self, reason: str) -> None:
+    def _has_failed(self, seen: StatusEvent) -> bool:
+        """Whether the last start is open, and the site has tried the job again since."""
+        return self.attempt.ends < self.attempt.runs and len(seen.failures) > self.attempt.failures
+
+    def _log_failure(self, seen: StatusEvent, time: int) -> None:
+        attempt, code = self.attempt, seen.failures[self.attempt.failures]
+        self.note(ends=attempt.runs, failures=attempt.failures + 1)
+        self.set(ExitCode=code, ExitBySignal=False)
+        self.add("NumJobCompletions")
+        self.record_at(time, "exited", site=attempt.site, again=True, exit_code=code)
+
+    def log_eviction(self, reason: str, time: int | None = None) -> None:
         """Log the end of the last start, if that is still open."""
         if self.attempt.ends < self.attempt.runs:
             self.note(ends=self.attempt.runs)
-            # We may hear of the end long afterwards, but it ran no longer than it was allowed to.
-            job = self.job
-            seconds = max(self.now - job.number("JobCurrentStartDate", self.now), 0)
-            self.add("RemoteWallClockTime", min(seconds, job.number("BatchRuntime") or seconds))
-            self.record("evicted", site=self.attempt.site, reason=reason)
+            self._add_wall_time(time := time or self.ended or self.now)
+            self.record_at(time, "evicted", site=self.attempt.site, reason=reason)
+
+    def _add_wall_time(self, end: int) -> None:
+        """The `end` may be only when we heard of it, but the job ran no longer than it was allowed to."""
+        job = self.job
+        seconds = max(end - job.number("JobCurrentStartDate", end), 0)
+        self.add("RemoteWallClockTime", min(seconds, job.number("BatchRuntime") or seconds))

@@ -126,6 +126,8 @@ class StatusEvent(AttemptEvent, kw_only=True, frozen=True):
     failures: Sequence[int] = ()
     host: str = ""
     started: int = 0
+    ended: int = 0
+    """Of its last run, by the site's clock. A result has its own."""
     detail: str = ""
     warning: str = ""
     notes: Attributes | None = None
@@ -204,6 +206,8 @@ class Record(Struct, frozen=True):
 
     kind: str
     data: Mapping[str, Any] = {}
+    delay: int = 0
+    """How many seconds ago it happened."""
 
 
 class Order(Struct, frozen=True):

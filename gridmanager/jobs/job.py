@@ -156,6 +156,8 @@ class Attempt(NamedTuple):
     """What its placement decided of `jobs/terms.py`. In a backlog, `waits` has the site's limits."""
     failures: int = 0
     """The runs after which the site tried it again, as far as they have been logged."""
+    latest: int = 0
+    """When its scheduler last accepted, started or ended it, as far as we know."""
 
     @property
     def finalizing(self) -> bool:

@@ -140,7 +140,7 @@ def _spared(job: Draft, event: StatusEvent) -> bool:
 
 
 def _finish(job: Draft, event: Finished) -> None:
-    job.note(result=event.result, ends=job.attempt.runs)
+    job.note(result=event.result, ends=job.attempt.runs, latest=job.ended or job.now)
     if job.state is State.REMOVING:
         _leave(job, event)
     elif not _spared(job, event) and job.state is State.HOLDING:
@@ -151,7 +151,7 @@ def _finish(job: Draft, event: Finished) -> None:
 
 def _lose(job: Draft, event: Gone) -> None:
     if event.cause is Cause.EVICTED and event.runs:
-        quick = job.now < job.job.number("JobCurrentStartDate") + failures.QUICK_SECONDS
+        quick = (job.ended or job.now) < job.job.number("JobCurrentStartDate") + failures.QUICK_SECONDS
         before = job.job.number("NumQuickEvictions") % failures.MAX_QUICK_EVICTIONS
         job.set(NumQuickEvictions=before + 1 if quick else None)
     failure = failures.judge(event, job.attempt.place.site, job.job)
@@ -273,8 +273,9 @@ def _complete(job: Draft) -> None:
     result = job.attempt.result or {}
     job.add("RemoteWallClockTime", result.get("wall", 0))
     job.add("NumJobCompletions")
-    outcome = policy.on_exit(job.job)
-    job.record(
+    outcome, ended = policy.on_exit(job.job), job.bounded(job.attempt.latest or job.now)
+    job.record_at(
+        ended,
         "exited",
         site=job.attempt.site,
         again=not isinstance(outcome, State) or outcome is State.IDLE,
@@ -284,7 +285,7 @@ def _complete(job: Draft) -> None:
     if isinstance(outcome, Hold):
         _hold(job, outcome)
     else:
-        job.set(CompletionDate=None if outcome is State.IDLE else job.now)
+        job.set(CompletionDate=None if outcome is State.IDLE else ended)
         job.go(outcome)
 
 

@@ -323,7 +323,8 @@ def _status_of(update: Any) -> events.StatusEvent:
     """Raises ValueError, KeyError or TypeError if the update is malformed."""
     tag, state = str(update["tag"]), update["state"]
     seen: dict[str, Any] = {"runs": 1 if update.get("runs") else 0, "host": _text(update.get("host", ""))}
-    seen.update(started=int(_number(update.get("started", 0))), warning=_text(update.get("warning", "")))
+    seen.update({name: int(_number(update.get(name, 0))) for name in ("started", "ended")})
+    seen["warning"] = _text(update.get("warning", ""))
     if state == "finished":
         result: Any = {
             name: _number(update["result"][name])

@@ -43,7 +43,7 @@ class NewCluster:
     """All of them, if they are few."""
 
     def events(self) -> Iterable[Row]:
-        shared = {"time": self.time, "cluster": self.cluster.id, "kind": "submitted"}
+        shared = {"time": self.time, "delay": 0, "cluster": self.cluster.id, "kind": "submitted"}
         for proc, count, log in self.logs:
             yield {**shared, "proc": proc, "data": f'{{"count":{count}}}', "log": log}
 
@@ -81,7 +81,8 @@ def log_of(job: Job) -> str | None:
 
 def event_row(job: Job, record: Record, now: int) -> Row:
     return {
-        "time": now,
+        "time": now - record.delay,
+        "delay": record.delay,
         "cluster": job.id.cluster,
         "proc": job.id.proc,
         "kind": record.kind,

@@ -112,11 +112,13 @@ events = Table(
     Column("kind", Text, nullable=False),
     Column("data", Text, nullable=False),
     Column("log", Text),
+    Column("delay", BigInteger, nullable=False, server_default="0"),
     Index("events_of_job", "cluster", "proc"),
     _partial("events_logged", "log IS NOT NULL", "id"),
     sqlite_autoincrement=True,
 )
-"""One `submitted` event stands for `count` jobs from `proc` on. `log` is the job's event log, as JSON."""
+"""One `submitted` event stands for `count` jobs from `proc` on. `log` is the job's event log, as JSON.
+`time` is when it happened, and it was recorded `delay` seconds later. Only their sum grows with the ids."""
 
 discards = Table(
     "discards",

@@ -137,7 +137,7 @@ class Handover:
             if job and works_in_place(job) and not job.text("DAGFile") and not job.cluster.remote_user:
                 start = max(job.number(SNAPSHOT_TIME, job.number("QDate")), job.number("JobStartDate"))
                 is_alone = proc is not None or not self._queue.get(JobId(cluster, 1))
-                ended = job.number("CompletionDate") if is_alone else 0
+                ended = job.number("EnteredCurrentStatus") if is_alone and job.number("CompletionDate") else 0
                 end, clock = (
                     min(ended + 1 if ended else 1e18, self._queue.clock()),
                     FileClock.of(job.text("Iwd")),

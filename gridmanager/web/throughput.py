@@ -52,11 +52,14 @@ class Series:
         return (int(self._queue.clock()) // self._step + 1) * self._step - self._span
 
     def _last_event_before(self, time: int) -> int:
-        """Times have no index, but they grow with the ids."""
+        """Times have no index, but those at which the events were recorded grow with the ids."""
         store = self._queue.store
-        return bisect.bisect_left(
-            range(store.last_event()), time, key=lambda id: store.events_after(id, 1)[0].time
-        )
+
+        def recorded(id: int) -> int:
+            (event,) = store.events_after(id, 1)
+            return int(event.time + event.delay)
+
+        return bisect.bisect_left(range(store.last_event()), time, key=recorded)
 
     def _count(self, event: Any, start: int) -> None:
         data, job = json.loads(event.data), (event.cluster, event.proc)

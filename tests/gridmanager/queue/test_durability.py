@@ -1,4 +1,5 @@
 import asyncio
+import re
 import sqlite3
 from contextlib import closing
 
@@ -152,7 +153,7 @@ def test_a_repeated_submit_is_harmless_and_a_manager_makes_the_same_tables_as_th
 def structure(path):
     with closing(sqlite3.connect(path)) as database:
         rows = database.execute("SELECT sql FROM sqlite_master WHERE tbl_name != 'alembic_version'")
-        return {" ".join(sql.split()) for (sql,) in rows if sql}
+        return {" ".join(re.findall(r"\w+|\S", sql)) for (sql,) in rows if sql}
 
 
 def test_the_migrations_give_exactly_the_schema(place):

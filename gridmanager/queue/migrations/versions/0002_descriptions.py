@@ -1,4 +1,4 @@
-"""Adds the clusters' descriptions and digests, and moves inherited environments into private files.
+"""Adds clusters' descriptions and digests and events' delays, and moves inherited environments into files.
 
 An old ad does not say which variables were inherited. So its whole Environment moves if that looks like a
 shell's, or names a secret.
@@ -36,6 +36,7 @@ def upgrade() -> None:
         sa.Column("cluster", sa.BigInteger, primary_key=True, autoincrement=False),
         sa.Column("digest", sa.Text, nullable=False),
     )
+    op.add_column("events", sa.Column("delay", sa.BigInteger, nullable=False, server_default="0"))
     for table, cluster, proc in (
         ("clusters", "id", "0"),
         ("jobs", "cluster", "proc"),
