@@ -393,8 +393,9 @@ def _retry(job: Draft, event: Retry) -> None:
 
 
 def _unblock(job: Draft, event: Unblock) -> None:
+    has_waited = job.job.flag(dependency.WAITING)
     job.edit({**event.snapshot, dependency.WAITING: None})
-    if job.state is State.COLLECTING:  # it went ahead, and its outputs have waited for its ancestors'
+    if has_waited and job.state is State.COLLECTING:  # it went ahead, and its outputs have waited too
         job.go(State.COLLECTING, Collect)
 
 
