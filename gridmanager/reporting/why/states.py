@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from glidein.terms import IN_BACKLOG
 from gridmanager.attributes import output_note
 from gridmanager.delegation.monitor import WARN_SECONDS
 from gridmanager.intake.callers import Caller
@@ -153,6 +154,8 @@ def _placed(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
         host = PlaceName.parse(job.text("RemoteHost")).site
         where = site if host in ("", site) else f"{site}, on {host}"
         yield Finding(f"It runs at {where}{f': {said}' if said else '.'}", grid("logs", job.id, "--follow"))
+    elif job.flag(dependency.WAITING) and job.state is not State.SUBMITTING:
+        yield _ahead(manager, job, site)
     elif job.state is State.QUEUED or (attempt.in_pool and job.state is State.SUBMITTING and not said):
         yield _queued(manager, job, said)
     else:
@@ -166,14 +169,29 @@ def _placed(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
             yield Finding(f"{site}: {name} has got to {done:,} of {size_in_all:,} bytes.")
 
 
+def _ahead(manager: Manager, job: Job, site: str) -> Finding:
+    awaited = manager.dependencies.awaited_by(job)
+    if job.state is State.QUEUED:
+        text = f"It went ahead to {site}, where it holds no cores while it waits for {awaited}."
+    else:
+        text = (
+            f"It has ended at {site}. Its outputs come home after its ancestors', so it waits for {awaited}."
+        )
+    return Finding(text, grid("wait", job.id))
+
+
 def _queued(manager: Manager, job: Job, said: str) -> Finding:
     assert job.attempt
     site, wait = job.attempt.place.site, grid("wait", job.id)
-    if job.attempt.in_pool or job.parked:
+    if job.parked:
+        return Finding(f"It is parked at {site}, where a glide-in with room starts it with no manager.", wait)
+    if job.attempt.in_pool:
         return Finding(
             f"It is in line for a slot at {site}, and starts once that has room and its inputs.", wait
         )
-    text = f"It waits in the queue of {site} as {job.attempt.batch_id}"
+    text = f"It waits in the queue of {site}" + f" as {job.attempt.batch_id}" * (not job.is_in_backlog)
+    if job.is_in_backlog and (not said or said.startswith(IN_BACKLOG)):
+        text, said = f"It waits in the backlog of {site} until its limits let the scheduler have it", ""
     elsewhere = any(
         match.driver.name != site and match.driver.condition[0] == "ready"
         for match in manager.broker.matches(job)
