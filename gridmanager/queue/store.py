@@ -83,6 +83,9 @@ _LINE = (
     .limit(bindparam("most"))
 )
 _IN_LINE = Prepared(_LINE)
+_LAST_URGENCY = Prepared(
+    select(func.max(jobs.c.urgency)).where(jobs.c.state == State.IDLE.value, jobs.c.shape == bindparam("of"))
+)
 _SET_AUTOCLUSTER = Prepared(update(jobs).where(by_id(jobs)))
 ADD_DESCRIPTION = Prepared(descriptions.insert())
 SET_CLUSTER_AD = Prepared(update(clusters).where(clusters.c.id == bindparam("c")))
@@ -167,6 +170,11 @@ class QueueStore:
     def first_in_line(self, autocluster: int, most: int) -> list[Job]:
         query = _LINE.where(jobs.c.cluster.not_in(self.arriving)) if self.arriving else _IN_LINE
         return [self._job(*row) for row in self.database.rows(query, {"of": autocluster, "most": most})]
+
+    def last_urgency(self, autocluster: int) -> int | None:
+        """That of the job at the end of its line."""
+        urgency: int | None = self.database.rows(_LAST_URGENCY, {"of": autocluster})[0][0]
+        return urgency
 
     def page(
         self,
