@@ -102,7 +102,7 @@ class Steps:
         description = self._surrounded(node, sources, waits)
         ads = list(description.jobs(cluster))
         if is_early:
-            _check_early(node, description, sources)
+            _check_early(node, self._description(node, sources), sources)
             ads[0]["DAGWentAhead"] = True
         if self.is_site_bound and not ads[1:]:
             done, own = self._progress[node].retries, dict(ads[0])

@@ -101,7 +101,7 @@ class Night:
     def ran(self):
         return self.notes.read_text().split()
 
-    def rest(self, runs, seconds=120):
+    def rest(self, runs, seconds=90):
         """Wait until the sites have nothing more to do, after so many runs. Returns those."""
         until(lambda: len(self.ran()) >= runs, seconds, f"{runs} runs")
         until(lambda: not any(map(batch_jobs, self.clusters)), what="the sites to be idle")
