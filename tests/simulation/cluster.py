@@ -302,6 +302,8 @@ class Cluster:
             await self._tell(job, "stopped")
             return ("COMPLETED",)
         world.promise.program_started(job.tag, run, files)
+        if world.promise.is_ahead(job.tag):
+            world.saw("a job starts before the manager has seen its parents end")
         if folder and folder.terms and "heritage" in folder.terms and job.state_file == folder.state_file:
             layers = folder.terms["heritage"]["layers"]
             givers = {tag for layer in layers for tags, _ in layer for tag in tags}

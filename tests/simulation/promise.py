@@ -28,6 +28,8 @@ class Promise:
         """The tags for which a hold or removal is committed."""
         self.to_remove = set()
         """The jobs whose removal the user asked for."""
+        self.recalls = []
+        """Why attempts were taken back."""
         self.salvaged = set()
         """The tags of attempts with no result whose files so far have come home."""
         self._parents = parents
@@ -57,6 +59,9 @@ class Promise:
 
     def followed(self, tag):
         return [attempt["batch_id"] for attempt in self._attempts.values() if attempt["tag"] == tag]
+
+    def is_ahead(self, tag):
+        return any(self.states[parent] != "completed" for parent in self._parents.get(self._jobs[tag], ()))
 
     def harm(self, *tags):
         self._harmed.update(self._jobs[tag] for tag in tags)
@@ -163,6 +168,8 @@ class Promise:
         elif kind == "removed" and tag:
             self.stopped.add(tag)
             self._abandoned.add(tag)
+        elif kind == "recalled":
+            self.recalls.append(data["reason"])
         elif kind == "exited":
             told = {key: data[key] for key in ("exit_code", "signal") if key in data}
             run, true = self._results.get(tag, (0, None))

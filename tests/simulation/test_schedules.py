@@ -8,10 +8,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.simulation.backlog import Backlog
 from tests.simulation.cluster import Cluster
 from tests.simulation.promise import Violation
 from tests.simulation.store import StoreFolder
-from tests.simulation.world import ACTIONS, CRASHES, FAULTS, Schedule, World
+from tests.simulation.world import ACTIONS, BACKLOG_FAULTS, CRASHES, FAULTS, Schedule, World
 
 RACES = [
     "a duplicate starts after clean-up",
@@ -23,6 +24,9 @@ RACES = [
     "a sweep evicts an entry",
     "a sandbox is made from several packs",
     "a job finds its inputs lost",
+    "the backlog starts a job while the manager is away",
+    "a job starts before the manager has seen its parents end",
+    "work is taken back for another site",
 ]
 
 
@@ -35,7 +39,7 @@ def run(schedule):
 
 
 def test_random_schedules_keep_the_promise_and_meet_every_fault():
-    unmet = {*FAULTS, *RACES}
+    unmet = {*FAULTS, *BACKLOG_FAULTS, *RACES}
     for seed in range(2000):
         unmet -= run(Schedule.random(seed)).seen.keys()
         if seed >= 200 and not unmet:
@@ -104,6 +108,11 @@ class NoEviction(StoreFolder):
         pass
 
 
+class NoEdges(Backlog):
+    def hindrance(self, row):
+        return ""
+
+
 def violations(cluster, faults, seeds=range(20), **more):
     found = []
     for seed in seeds:
@@ -128,6 +137,21 @@ def test_without_the_submissions_name_the_users_own_job_is_cancelled():
 def test_without_the_fence_a_late_request_runs_an_attempt_that_was_given_up():
     assert "after the manager had given it up" in violations(NoFence, {"late request": 0.3})
     assert not violations(Cluster, {"late request": 0.3})
+
+
+DIAMOND = {"jobs": 4, "limits": {"max_jobs": 2}, "parents": {1: [0], 2: [0], 3: [1, 2]}}
+
+
+def test_without_its_edges_a_backlog_starts_a_job_too_soon():
+    assert "before its parents" in violations(Cluster, {}, range(5), backlog=NoEdges, **DIAMOND)
+    assert not violations(Cluster, {}, range(5), **DIAMOND)
+
+
+def test_the_laptop_closes_at_any_step_of_a_diamond():
+    base = Schedule(seed=4, seconds=15, **DIAMOND)
+    for step in range(0, len(run(base).steps), 3):
+        world = run(replace(base, strike=(step, "closed laptop")))
+        assert all(len(starts) <= 1 for starts in world.promise.starts.values())
 
 
 @pytest.mark.parametrize(

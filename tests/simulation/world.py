@@ -295,6 +295,8 @@ class World:
         await asyncio.sleep(3 * GRACE)  # for the last of the late requests
         await self.until(self._at_rest)
         self.promise.finish()
+        if any("sooner" in reason for reason in self.promise.recalls):
+            self.saw("work is taken back for another site")
 
     def _at_rest(self):
         states = set(self.promise.states.values())
