@@ -40,6 +40,7 @@ function slurm_job_modify() return slurm.SUCCESS end
 """
 FILES = {"job_submit.lua": RULES, "gres.conf": "NodeName=node1 Name=gpu Type=a100 File=/dev/null\n"}
 NODES = ["RealMemory=16000 Gres=gpu:a100:1", ""]
+MPIRUN = "mpirun --mca oob_tcp_if_include lo --bind-to none"  # other tests' interfaces come and go
 ONCE = pytest.mark.parametrize("site", ["24.11"], indirect=True)
 
 
@@ -83,12 +84,11 @@ def test_the_site_passes_its_own_test_though_its_arrays_are_small(north, site):
 
 
 def test_a_job_has_a_rank_for_each_core(north):
-    script = """
-        options="--mca oob_tcp_if_include lo --bind-to none"
-        echo $(mpirun $options echo a) $(mpirun $options -np $SLURM_CPUS_PER_TASK echo b)
+    script = f"""
+        echo $({MPIRUN} echo a) $({MPIRUN} -np $SLURM_CPUS_PER_TASK echo b)
         echo $(srun -n $SLURM_CPUS_PER_TASK -c 1 echo c) $(srun echo d)"""
     four = north.submit(script, "request_cpus = 4")
-    hybrid = north.submit("mpirun --bind-to none echo a", "request_cpus = 2\nbatch_extra_submit_args = -n 1")
+    hybrid = north.submit(f"{MPIRUN} echo a", "request_cpus = 2\nbatch_extra_submit_args = -n 1")
     assert outputs(north, four) == ["a a a a b b b b\nc c c c d\n"]
     assert outputs(north, hybrid) == ["a\n"]
 
@@ -97,9 +97,7 @@ def test_a_job_has_a_rank_for_each_core(north):
 def test_a_job_in_a_glidein_has_ranks_for_its_own_cores_alone(grid, site):
     grid.add_site("north", site)
     grid("glidein", "start", "north", "--cpus", "4")
-    id = grid.submit(
-        "mpirun --bind-to none echo a", "request_cpus = 2\nrequirements = TARGET.Glidein =!= undefined"
-    )
+    id = grid.submit(f"{MPIRUN} echo a", "request_cpus = 2\nrequirements = TARGET.Glidein =!= undefined")
     assert outputs(grid, id) == ["a\na\n"]
     grid("glidein", "stop")
     until(lambda: not site.batch.run("squeue", "-h").stdout, what="the glide-in to leave")
