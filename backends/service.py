@@ -24,6 +24,7 @@ from backends.files.folder import Folder
 from backends.files.kept import KeptFolder
 from backends.files.outputs import OutputFetcher
 from backends.files.pool import PoolFolder
+from backends.files.retention import Retention
 from backends.files.store import SiteStore
 from backends.files.upload import Progress
 from backends.files.userfiles import UserFiles
@@ -224,16 +225,16 @@ class _BatchService:
     async def keep(self, tag: str) -> None:
         await self.batch.kept.keep(tag, (await self.batch.tracker.state_file(tag)).runs)
 
-    async def recover(self, tag: str, paths: list[str], folder: str) -> Delivery:
-        return await self.batch.kept.fetch(tag, paths, Path(folder))
+    async def recover(
+        self, tag: str, paths: list[str], folder: str, store: StoreBudget | None = None
+    ) -> Delivery:
+        return await self.batch.kept.fetch(tag, paths, Path(folder), store)
 
     async def free(self, tag: str, paths: list[str]) -> KeptOutputs | None:
         return await self.batch.kept.free(tag, paths)
 
     async def locate(self, paths: list[str]) -> tuple[str, dict[str, int | None]]:
-        if not self._folder.path:
-            await self.batch.tracker.fence()
-        return self._folder.path, await self.batch.kept.sizes(paths) if paths else {}
+        return await self._folder.absolute(), await self.batch.kept.sizes(paths) if paths else {}
 
     async def peek(self, tag: str, stream: str, offset: int) -> str:
         runs = (await self.batch.tracker.state_file(tag)).runs
@@ -274,7 +275,7 @@ class _BatchService:
         )
         tracker = Tracker(site, grace, attempts)
         start_vital(tracker.run())
-        fetcher = OutputFetcher(self._folder, self._progress, grace)
+        fetcher = OutputFetcher(self._folder, self._progress, grace, Retention(self._folder, self._store))
         self._batch = _BatchParts(
             dialect, site, tracker, Submitter(site, tracker), fetcher, KeptFolder(self._folder, fetcher)
         )

@@ -14,6 +14,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gahp import origins
 from gahp.projects import members_of
 from gahp.store import Store
 from gahp.trees import Member, Tree, id_of, identity
@@ -72,10 +73,18 @@ class InputSet:
     def large(self) -> dict[str, Member]:
         return {name: member for name, member in self.members.items() if (member.size or 0) > LARGE}
 
+    @functools.cached_property
+    def _keys(self) -> dict[str, str]:
+        """Of the large files, by name. One that came from a site has the key that it was left under."""
+        found = {
+            name: self._store and origins.find(self._store, one.content) for name, one in self.large.items()
+        }
+        return {name: origin.key if origin else self.large[name].content for name, origin in found.items()}
+
     @property
     def prefixes(self) -> list[str]:
         """What begins the key of each entry that could serve to make it."""
-        return [self.family, *(member.content for member in self.large.values())]
+        return [self.family, *self._keys.values()]
 
     def plan(self, held: Iterable[str], earlier: Sequence[InputSet]) -> tuple[Recipe, list[StoreEntry]]:
         """The recipe, and the entries that it needs besides packs that are held.
@@ -93,13 +102,13 @@ class InputSet:
                 chain, (changed, removed) = packed, difference
                 break
         entries = [
-            StoreEntry(member.content, member.size or 0, self.source + member.name, self._reader(member))
-            for member in self.large.values()
+            StoreEntry(self._keys[name], member.size or 0, self.source + member.name, self._reader(member))
+            for name, member in self.large.items()
         ]
         if (base := chain[-1].split("_")[1] if chain else "") != self.id:
             chain.append(key := f"{self.family}_{self.id}_{base}")
             entries.append(StoreEntry(key, _packed_size(changed), self.source, lambda: self._pack(changed)))
-        large = [(member.content, name, member.mode) for name, member in self.large.items()]
+        large = [(self._keys[name], name, member.mode) for name, member in self.large.items()]
         return Recipe(packs=chain, removed=removed, large=large), entries
 
     def _since(self, chain: list[str]) -> tuple[dict[str, Member], list[str]] | None:

@@ -43,7 +43,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from enum import IntEnum
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from glidein.messages import KeptOutputs
 from glidein.status import StatusUpdate
@@ -171,6 +171,10 @@ class Fetch(TypedDict):
     """Look for `outputs` afresh, rather than take what the job found when it ended."""
     cache: NotRequired[str]
     """The folder of the `ArrivalCache` for this site and user, if the outputs are undeclared."""
+    store: NotRequired[StoreBudget]
+    """With this, the large outputs also stay in the site's store."""
+    bound: NotRequired[list[str] | Literal["all"]]
+    """As in a Launch, for the job as it is now."""
 
 
 class Delivery(TypedDict):
@@ -188,6 +192,12 @@ class Delivery(TypedDict):
     kept: NotRequired[KeptOutputs]
     intermediates: NotRequired[dict[str, int | None]]
     """The size of each file in `kept`, if those are the launch's `intermediates`. A folder has none."""
+    bound: NotRequired[dict[str, int | None]]
+    """The same for the launch's `bound` outputs."""
+    bound_in: NotRequired[str]
+    """The site's folder that has those, until the attempt is discarded."""
+    keys: NotRequired[dict[str, str]]
+    """The helper's own hash of each `large.N` that it has left in the site's store."""
 
 
 class Challenge(TypedDict):

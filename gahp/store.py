@@ -3,6 +3,7 @@
     objects/ID       a file's bytes, or a tree in JSON. It never changes
     roots/KIND/NAME  trees by label, in JSON. An object is kept for as long as a root leads to it
     seen/ID          the id of each file of one folder, by its identity, which saves reading it again
+    origins/         the sites that large outputs came from: see `gahp.origins`
     drafts/          objects that are not yet durable
 
 Only the manager writes here. Every method blocks, and may be called from any thread.

@@ -19,7 +19,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any, TypedDict, cast
+from typing import Any, Literal, TypedDict, cast
 
 from glidein import batchscript, container, software
 from glidein.container import Container
@@ -95,6 +95,8 @@ class Launch(_Required, total=False):
     """The bytes and files of undeclared outputs that go home. The rest stays in the site's folder, if any."""
     intermediates: list[str]
     """For the wrapper: outputs that stay in the site's folder. A plan with these has no `budget`."""
+    bound: list[str] | Literal["all"]
+    """For the wrapper: outputs that are sent on from the attempt's folder, if the exit code is 0."""
     checkpoint: dict[str, Any]
     """For the wrapper: the `files` to save, and whether also `on_evict`. CHECKPOINT may be among `inputs`."""
     start_by: int

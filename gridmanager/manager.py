@@ -14,6 +14,7 @@ from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import StorageError, UserError
 from gridmanager.home import Home
 from gridmanager.intake.dependencies import DependencyRule
+from gridmanager.intake.sitepaths import note_data_site
 from gridmanager.intake.submission import Submissions
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.placename import PlaceKind
@@ -87,6 +88,7 @@ class Manager:
         handover = Handover(self.queue, self.store, self.snapshots, self.kept, self.tasks)
         self.dependencies = Dependencies(self.queue, ancestors, handover)
         self.submissions.rules.append(DependencyRule(ancestors, handover.logs))
+        self.submissions.rules.append(note_data_site)
         self.waits.append(self.dependencies.needs)
         self.reconfigured: list[Callable[[], None]] = []
         self.finishing: list[Callable[[], Awaitable[None]]] = []

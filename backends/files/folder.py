@@ -60,6 +60,9 @@ class Folder:
             reply = await self._marked(inside)
         return reply
 
+    async def absolute(self) -> str:
+        return self.path or (await self.run("pwd")).checked(f"enter {self._name}").text.removesuffix("\n")
+
     async def marks(self) -> list[str]:
         return (await self.connection.run(f"cd {self.word} && ls mark")).text.split()
 

@@ -12,7 +12,7 @@ from backends.files.outputs import MAX_LISTING, OutputFetcher
 from backends.runner.jobfile import submission_files
 from backends.runner.listing import Listing, is_size, sizes_in
 from backends.shell.requests import ShellReply
-from gahp.messages import Code, Delivery
+from gahp.messages import Code, Delivery, StoreBudget
 from gahp.server import Failure
 from glidein.messages import KeptOutputs
 
@@ -33,16 +33,16 @@ class KeptFolder:
         )
         self._checked(reply, tag, "keep outputs")
 
-    async def fetch(self, tag: str, paths: Sequence[str], home: Path) -> Delivery:
+    async def fetch(self, tag: str, paths: Sequence[str], home: Path, budget: StoreBudget | None) -> Delivery:
         """Bring these paths, or all, to an empty folder on this computer. The site keeps them."""
         try:
-            return await self._fetch(tag, paths, home, wary=False)
+            return await self._fetch(tag, paths, home, budget, wary=False)
         except Failure as failure:
             if failure.code != Code.FAULT:
                 raise
         for part in home.iterdir():
             part.unlink()
-        return await self._fetch(tag, paths, home, wary=True)
+        return await self._fetch(tag, paths, home, budget, wary=True)
 
     async def sizes(self, paths: Sequence[str]) -> dict[str, int | None]:
         """Of those of these paths, each TAG/NAME, that are there."""
@@ -65,7 +65,9 @@ class KeptFolder:
         await self._folder.remove([_scratch(tag), *[place] * (remaining is None)])
         return remaining
 
-    async def _fetch(self, tag: str, paths: Sequence[str], home: Path, wary: bool) -> Delivery:
+    async def _fetch(
+        self, tag: str, paths: Sequence[str], home: Path, budget: StoreBudget | None, wary: bool
+    ) -> Delivery:
         scratch = _scratch(tag)
         reply = await self._wrapper(tag, "list", "-true" if wary else "-false", *(paths or ["."]))
         sizes = self._checked(reply, tag, "list the outputs").text.split()
@@ -74,7 +76,7 @@ class KeptFolder:
         await self._fetcher.copy(f"{scratch}/small", int(sizes[0]), home / "small", "its list of files")
         names = (home / "small").read_bytes().split(b"\0")[:-1] if int(sizes[0]) else []
         await self._fetcher.copy_packed(f"kept/{tag}", names, f"{scratch}/pack.tar", home)
-        return await self._fetcher.bring(scratch, ["0", "0", "0", sizes[1]], home)
+        return await self._fetcher.bring(scratch, ["0", "0", "0", sizes[1]], home, budget=budget)
 
     async def _wrapper(self, tag: str, *words: str) -> ShellReply:
         """Run a command of today's wrapper in the kept folder. The job's own went with its attempt."""

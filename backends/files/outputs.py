@@ -17,12 +17,13 @@ from typing import Any
 from backends.errors import writing_in
 from backends.files import repeats
 from backends.files.folder import Folder, Range
+from backends.files.retention import Retention
 from backends.files.upload import Progress
-from backends.runner.jobfile import outputs_words
+from backends.runner.jobfile import aside_words, outputs_words
 from backends.runner.listing import LargeOutput, Listing, is_size
 from backends.runner.statefile import StateFile
 from gahp.arrivals import MAX_BYTES, ArrivalCache
-from gahp.messages import Code, Delivery, Fetch
+from gahp.messages import Code, Delivery, Fetch, StoreBudget
 from gahp.server import Failure
 from glidein.backoff import backoff
 from glidein.outputs import SHARED_OUTPUTS
@@ -36,7 +37,8 @@ _PARTS = ("stdout", "stderr", "pack.tar", "large")
 
 
 class OutputFetcher:
-    def __init__(self, folder: Folder, progress: Progress, grace: float) -> None:
+    def __init__(self, folder: Folder, progress: Progress, grace: float, retention: Retention) -> None:
+        self._retention = retention
         self._folder = folder
         self._progress = progress
         self._grace = grace
@@ -52,12 +54,19 @@ class OutputFetcher:
         if fetch["again"] or len(sizes) != len(_PARTS):
             sizes = await self._pack_again(fetch, state_file)
         run, cache = f"attempts/{fetch['tag']}/run.{state_file.runs}", fetch.get("cache")
-        return await self.bring(
-            run, sizes, Path(fetch["folder"]), ArrivalCache(Path(cache)) if cache else None
-        )
+        home, budget = Path(fetch["folder"]), fetch.get("store")
+        delivery = await self.bring(run, sizes, home, ArrivalCache(Path(cache)) if cache else None, budget)
+        if "bound" in delivery:
+            delivery["bound_in"] = f"{await self._folder.absolute()}/{run}/bound"
+        return delivery
 
     async def bring(
-        self, run: str, sizes: Sequence[str], home: Path, cache: ArrivalCache | None = None
+        self,
+        run: str,
+        sizes: Sequence[str],
+        home: Path,
+        cache: ArrivalCache | None = None,
+        budget: StoreBudget | None = None,
     ) -> Delivery:
         """Copy what `gm_pack` left in the site's folder `run`, given the sizes that it printed."""
         if len(sizes) != len(_PARTS) or not all(map(is_size, sizes)) or int(sizes[-1]) > MAX_LISTING:
@@ -74,10 +83,16 @@ class OutputFetcher:
         _need_room(home, total := packed + sum(file.size for file in listing.large))
         if cache and SHARED_OUTPUTS <= total <= MAX_BYTES:
             async with self._learning:
-                return (await self._bring_new(run, packed, listing, home, cache)).delivery()
-        await self.copy(f"{run}/pack.tar", packed, home / "pack.tar", "pack.tar")
-        await self._copy_large(listing.large, home)
-        return listing.delivery()
+                listing = await self._bring_new(run, packed, listing, home, cache)
+        else:
+            await self.copy(f"{run}/pack.tar", packed, home / "pack.tar", "pack.tar")
+            await self._copy_large(listing.large, home)
+        delivery = listing.delivery()
+        copies = [(file, home / f"large.{n}") for n, file in enumerate(listing.large) if file.path]
+        if budget and copies:
+            with writing_in(home.parent.parent):
+                delivery["keys"] = await self._retention.retain(copies, budget)
+        return delivery
 
     async def _bring_new(
         self, run: str, packed: int, listing: Listing, home: Path, cache: ArrivalCache
@@ -109,10 +124,11 @@ class OutputFetcher:
 
     async def _pack_again(self, fetch: Fetch, state_file: StateFile) -> list[str]:
         tag, runs = shlex.quote(fetch["tag"]), state_file.runs
-        run = f"attempts/{tag}/run.{runs}"
+        run, bound = f"attempts/{tag}/run.{runs}", aside_words(fetch.get("bound", []))
         reply = await self._folder.run(
             f'set -- $(gm_headers {tag}) && wrapper=$PWD/submissions/$2/wrapper && [ -e "$wrapper" ] && '
             f"[ -e {run}/given ] && [ -d {run}/work ] || exit {_ABSENT}; "
+            f'[ ! -d {run}/bound ] || sh "$wrapper" rebind {tag} {runs} {bound} || exit; '
             f'sh "$wrapper" pack {tag} {runs} {outputs_words(fetch["outputs"])}',
             transfer=True,
         )

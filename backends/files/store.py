@@ -133,6 +133,15 @@ class SiteStore:
         finally:
             self.forget(tag)
 
+    async def gained(self, sizes: Sequence[int], budget: StoreBudget) -> None:
+        """Entries of these sizes have been made at the site. Older ones make room for them."""
+        if self.holds is None:
+            await self._held([])
+        else:
+            self.holds = self.holds[0] + sum(sizes), self.holds[1] + len(sizes)
+        if self.holds and (self.holds[0] > budget["size"] or self.holds[1] > budget["files"]) and sizes:
+            await self._sweep(budget)
+
     async def sweep(self, budget: StoreBudget) -> None:
         """Bring the store within its budget, and remove the submissions and uploads that are over."""
         if self._sending and not self._wanted:  # what was called off may yet add some entries

@@ -7,6 +7,7 @@ Every operation is one short request that is safe to repeat. File contents pass 
 from __future__ import annotations
 
 import asyncio
+import math
 import re
 import shlex
 import time
@@ -41,7 +42,7 @@ _SUMS = {
 }
 OPERATIONS = (
     *("stat", "occupant", "walk", "read", "checksum"),
-    *("make_folder", "begin", "write", "publish", "delete"),
+    *("make_folder", "begin", "write", "copy", "publish", "delete"),
 )
 
 Entry = dict[str, Any]
@@ -163,6 +164,14 @@ class UserFiles:
         script = f'umask 077; dd of="$1" bs={SMALLEST_PIECE} seek={offset // SMALLEST_PIECE} conv=notrunc'
         (await self._connection.transfer(_command(script, path), data)).checked("write")
         return self._connection.piece
+
+    async def copy(self, source: str, draft: str, offset: int) -> int:
+        """As `write`, from the same offset of another file at the site. Returns how far on to go next."""
+        block = math.gcd(offset, 1 << 20)
+        place = f"bs={block} skip={offset // block} seek={offset // block} count={_QUICK_BYTES // block}"
+        script = f'umask 077; dd if="$1" of="$2" {place} conv=notrunc'
+        (await self._connection.transfer(_command(script, source, draft))).checked(f"copy {source}")
+        return _QUICK_BYTES
 
     async def publish(self, draft: str, target: str, mode: int, mtime_ns: int | None) -> None:
         """`mode` is narrowed by the site's umask, and by the mode of a file that is replaced.

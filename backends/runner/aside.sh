@@ -2,6 +2,7 @@
 # The part of the wrapper that keeps some outputs from going home. The job file's gm_stay calls it.
 #
 #   wrapper aside RUN PLACE PATH...   in the sandbox: move these paths, which begin with `./`, to RUN/PLACE
+#   wrapper rebind TAG N WORD...      put bound/ back, and fill it anew as `gm_put_aside bound WORD...` does
 #
 # The start's folder then has them under their names in the sandbox:
 #   kept/        the intermediate files
@@ -32,6 +33,17 @@ gm_put_aside() {
     fi
     [ ! -d "$gm_run/$1" ] ||
         (cd "$gm_run/$1" && find .//. -mindepth 1 -exec ls -ldn {} +) >"$gm_run/$1.list"
+}
+
+# The job's destinations may have been edited since it ended.
+gm_command_rebind() {
+    gm_open "$1" "$2" && gm_plain_tools && rm -f "$gm_run/sizes" "$gm_run/bound.list" || return
+    shift 2
+    # shellcheck disable=SC2016
+    cd "$gm_run/bound" && find . -type d -exec chmod u+w {} + &&
+        find . -type d -exec sh -c 'cd "$0" && mkdir -p "$@"' "$gm_work" {} + &&
+        find . -type f -exec sh -c 'for path; do mv "$path" "$0/$path" || exit; done' "$gm_work" {} + &&
+        cd "$gm_work" && rm -r "$gm_run/bound" && gm_put_aside bound "$@"
 }
 
 # Print the records for `large`.

@@ -8,6 +8,7 @@ import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
 from shlex import quote
+from typing import Literal
 
 from backends.dialects.base import Dialect, Submission
 from backends.shell.requests import script
@@ -99,9 +100,15 @@ def outputs_words(outputs: Sequence[str] | None) -> str:
     return "all" if outputs is None else shlex.join(["these", *outputs])
 
 
+def aside_words(names: Sequence[str] | Literal["all"]) -> str:
+    return outputs_words(None if names == "all" else [f"./{name}" for name in names])
+
+
 def _staying(launch: plan.Launch) -> Iterator[str]:
     if names := launch.get("intermediates"):
-        yield f"gm_put_aside kept {outputs_words([f'./{name}' for name in names])}"
+        yield f"gm_put_aside kept {aside_words(names)}"
+    if bound := launch.get("bound"):
+        yield f"case $gm_result, in exit=0,*) gm_put_aside bound {aside_words(bound)} ;; esac"
 
 
 def _commands(launch: plan.Launch, recipe: Recipe) -> Iterator[list[str]]:

@@ -60,6 +60,8 @@ class Listing(NamedTuple):
         delivery = Delivery(large=[(file.name, file.mode) for file in self.large], mtimes=mtimes)
         if intermediates := self.aside.get("kept"):
             delivery["intermediates"] = intermediates
+        if bound := self.aside.get("bound"):
+            delivery["bound"] = bound
         if kept := _by_top(intermediates) if intermediates else self.kept:
             sizes, counts, names = zip(*reversed(kept), strict=True)
             delivery["kept"] = KeptOutputs(

@@ -198,8 +198,14 @@ class Copy:
                     f"{source} ended after {position:,} of {entry.size:,} bytes", passing=True
                 )
 
-        with contextlib.closing(stream := chunks()):
-            target.write(draft, stream)
+        if source.endpoint == place.endpoint and (steps := target.copy_inside(source, draft)):
+            hasher = None
+            for position in steps:
+                self.work.check()
+                self._mark(position, None)
+        else:
+            with contextlib.closing(stream := chunks()):
+                target.write(draft, stream)
         sent = hasher.checksum() if hasher else None
         got = sent if target.faithful else target.checksum(draft.location, algorithm)
         if got is None or sent not in (None, got):

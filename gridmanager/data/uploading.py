@@ -1,4 +1,4 @@
-"""Sends a finished job's outputs from its outbox to their URLs, and to their places in the catalog."""
+"""Sends a finished job's outputs from its outbox or its site to URLs, sites and the catalog."""
 
 from __future__ import annotations
 
@@ -13,12 +13,14 @@ from gridmanager.data.endpoints.base import TransferError
 from gridmanager.data.endpoints.local import Local
 from gridmanager.data.logical import Resolved, StoredFile
 from gridmanager.data.progress import CopyProgress
+from gridmanager.data.reach import Access
 from gridmanager.data.replacing import Writer
 from gridmanager.data.work import TransferRuntime
 from gridmanager.errors import listed
 from gridmanager.jobs import events, urls
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
 from gridmanager.jobs.locations import LOGICAL, Location
+from gridmanager.sandbox import aside
 from gridmanager.sandbox.destinations import UNFINISHED
 
 
@@ -52,12 +54,21 @@ class OutputUpload:
             elif not self._writer.failed:
                 names = await asyncio.to_thread(_files_in, source)
                 logical |= {destination.child(name): source.child(name) for name in names}
+        for waiting, destination in await asyncio.to_thread(aside.bound_outputs, job):
+            if waiting:
+                renamed |= (await self._copy(job, Resolved((waiting,)), destination, self._writer)).renamed
+            else:
+                await self._make_folder(destination)
         if logical:
             await self._store(logical)
         if renamed:
             pairs = (f"{old} as {new.name}" for old, new in renamed.items())
             self._tell(printable(f"kept under another name: {listed(pairs)}"))
         return events.Collected(self._attempt.tag)
+
+    async def _make_folder(self, folder: Location) -> None:
+        access = Access.of(self._job)
+        await self._runtime.ask(folder, lambda at: at.make_folder(folder, access.umask), access)
 
     async def _store(self, sources: dict[Location, Location]) -> None:
         """A logical file has one name, so it takes no other. None is stored unless all are as expected."""

@@ -40,7 +40,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
 _MAYBE_AT_SITE = ("Cmd", "ContainerImage")
 """Another attribute says whether these are files in the spool, so neither can be edited."""
 _LOCATIONS = ("DataSource", "DataDestination", "DataFallbacks", "OutputDestination")
-_URL = re.compile(r"(?!file:)[a-z][a-z0-9+.-]*://[^/]")
+_URL = re.compile(r"(?!file:|site:)[a-z][a-z0-9+.-]*://[^/]")
 
 
 class Authorisation:

@@ -14,16 +14,23 @@ HERE = "file://"
 """The endpoint that is this computer."""
 LOGICAL = "lfn"
 """The scheme of a file in the catalog."""
+AT_SITE = "site"
+"""The scheme by which a job's ad names `SITE:path`."""
 DIGITS = {"sha256": 64, "sha512": 128, "sha1": 40, "md5": 32, "adler32": 8}
 
 _URL = re.compile(r"([A-Za-z][A-Za-z0-9+.-]*)://([^/?]*)([^?]*)(\?.*)?", re.S)
 _AT_SITE = re.compile(r"(\w[\w.-]*):(.*)", re.A | re.S)
+_SITE_URL = re.compile(r"site://(\w[\w.-]*)(/.*)", re.A | re.S)
 _SECRET_QUERY = re.compile(r"[?&](?:[\w-]*(?:signature|token|password|secret|api_?key)|sig|authz)=", re.I)
 _SAME_SERVER = {"dav": "http", "davs": "https"}
 
 
 def is_url(text: str) -> bool:
     return "://" in text and bool(_URL.fullmatch(text))
+
+
+def is_at_site(text: str) -> bool:
+    return text.startswith(f"{AT_SITE}://")
 
 
 def absolute(directory: str, path: str) -> str:
@@ -45,6 +52,8 @@ class Location:
     @classmethod
     def parse(cls, text: str, directory: str = "/") -> Location:
         """Raises Invalid, whose message never repeats a secret."""
+        if is_at_site(text) and (at_site := _SITE_URL.fullmatch(text)):
+            return cls("", at_site[1], at_site[2][3:] or "./" if at_site[2][:3] == "/~/" else at_site[2])
         if url := _URL.fullmatch(text):
             return _from_url(url[1].lower(), url[2], url[3], url[4] or "")
         if at_site := _AT_SITE.fullmatch(text):
@@ -58,6 +67,12 @@ class Location:
         if self.scheme == "file":
             return self.path
         return (f"{self.scheme}://{self.host}" if self.scheme else self.endpoint) + self.path + self.query
+
+    @property
+    def url(self) -> str:
+        if self.scheme:
+            return str(self)
+        return f"{AT_SITE}://{self.host}{'' if self.path.startswith('/') else '/~/'}{self.path}"
 
     @property
     def endpoint(self) -> str:

@@ -25,6 +25,8 @@ class Output:
     link: str | None = None
     mtime: float | None = None
     """When it was last modified, if the site said."""
+    key: str | None = None
+    """Its hash, if it has been left in its site's store."""
 
 
 class OutputSandbox(NamedTuple):
@@ -65,7 +67,9 @@ def unpack(sandbox: OutputSandbox) -> dict[str, Output]:
                     items[name] = Output(path, member.mode, mtime=mtime)
     for number, (name, mode) in enumerate(delivery["large"]):
         source, mtime = folder / f"large.{number}", _time(mtimes.get(name, 0))
-        items[posixpath.normpath(name)] = Output(source, mode, mtime=mtime)
+        items[posixpath.normpath(name)] = Output(
+            source, mode, mtime=mtime, key=delivery.get("keys", {}).get(source.name)
+        )
     return items
 
 

@@ -114,7 +114,7 @@ class Snapshots:
 
     def add(self, writer: StoreWriter, sources: Collection[str], over: str, recorder: Recorder) -> Attributes:
         """What `take` does in a thread, for one of several snapshots that share a writer."""
-        trees, whereabouts = dict[str, str](), Whereabouts()
+        trees, whereabouts = dict[str, str](), Whereabouts(self._store)
         with contextlib.suppress(OSError):
             trees |= self._store.root(f"{SNAPSHOTS}/{over}") if over else {}
         for source in (waiting := sorted(sources)):

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import functools
 import itertools
 import os
 import posixpath
@@ -26,10 +25,9 @@ from gridmanager.attributes import SCRIPT
 from gridmanager.client import umask
 from gridmanager.client.othernames import BAD_NAME, portable
 from gridmanager.errors import OverQuota
-from gridmanager.jobs import dependency, intermediates, launch, policy
+from gridmanager.jobs import intermediates, launch, policy
 from gridmanager.jobs.job import SNAPSHOT_TIME, Job
-from gridmanager.sandbox import aside, streams, written
-from gridmanager.sandbox.ancestry import BatchLogs
+from gridmanager.sandbox import aside, streams
 from gridmanager.sandbox.delivery import Output, OutputSandbox, unpack
 from gridmanager.sandbox.destinations import UNFINISHED, Destination, Destinations, RunOutcome
 from gridmanager.sandbox.drafts import OWN_UMASK, set_time, sync_drafts, write_draft
@@ -37,8 +35,10 @@ from gridmanager.sandbox.folders import OutputFolders
 from gridmanager.sandbox.hints import hint_for
 from gridmanager.sandbox.installer import DraftFile, Installer
 from gridmanager.sandbox.joining import Joiner
+from gridmanager.sandbox.placements import Placements
 from gridmanager.sandbox.provisional import ProvisionalMark, ProvisionalOutputs
 from gridmanager.sandbox.quota import SpoolQuota
+from gridmanager.sandbox.whereabouts import note_origins
 
 _PERMITTED = 0o775
 """A site never makes a file that is setuid or that anybody can write."""
@@ -126,7 +126,8 @@ def stage_out(
         there = {name: folder / name for name in os.listdir(folder)} if folder else {}
         items, work = unpack(sandbox) if with_files else {}, _StageOut(job, outcome, store, changed)
         kept = sandbox.delivery.get("intermediates", {}) if with_files else {}
-        missing = ", ".join(work.destinations.lacking(items.keys() | kept.keys()))
+        bound = sandbox.delivery.get("bound", {}) if with_files and "bound_in" in sandbox.delivery else {}
+        missing = ", ".join(work.destinations.lacking({*items, *kept, *bound}))
         if missing and with_files and outcome is RunOutcome.SUCCEEDED:
             raise StageOutError(f"The job did not make its output {missing}", missing=missing)
         given = {name: there.get(name) or sandbox.streams.get(name, b"") for name in ("stdout", "stderr")}
@@ -138,6 +139,9 @@ def stage_out(
         report = work.run(
             items, {"Out": given["stdout"], "Err": given["stderr"]} if with_streams else {}, kept
         )
+        note_origins(job, store, items, report.written)
+        if bound and outcome is not RunOutcome.STOPPED and not job.flag(intermediates.REMAKING):
+            aside.list_bound(job, work.destinations, bound, sandbox.delivery["bound_in"])
         report.delivered, report.hint = len(items), hint
         left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there and with_files else []
     except OSError as error:
@@ -169,10 +173,10 @@ class _StageOut:
         self._permitted = _PERMITTED & ~int(job.number(umask.ATTRIBUTE, OWN_UMASK))
         self._report = StageOutReport(self.destinations)
         self._folders = OutputFolders(self.destinations, self._label, self._permitted)
+        self._placed = Placements(job, store)
         self._installer = Installer(
-            store, str(job.id), job.number(SNAPSHOT_TIME) or job.number("QDate"), self._is_inherited
+            store, str(job.id), job.number(SNAPSHOT_TIME) or job.number("QDate"), self._placed.is_inherited
         )
-        self._logs = BatchLogs(store)
         self._spool = store.folder.parent / "spool"
         self._provisional = ProvisionalOutputs(store.folder.parent)
         self._is_provisional = self._failed or policy.runs_again_after_success(job)
@@ -181,11 +185,6 @@ class _StageOut:
         self._numbers = itertools.count()
         self._drafts: dict[DraftFile, tuple[str, str, Destination]] = {}
         """The name in the sandbox of each, the one that it wants here, and its destination."""
-        self._placed: dict[Path, Path] = {}
-        """Where each file is, by where it was meant to be."""
-        self._for_dependents: dict[Path, Path] = {}
-        """Besides those: its folders, and its unfinished files by the places of a finished job's."""
-        self._pieces: dict[Path, written.Piece] = {}
         self._errors: list[OSError] = []
 
     def run(
@@ -214,7 +213,10 @@ class _StageOut:
                     file.draft.unlink()
         if self._errors:
             raise self._errors[0]
-        self._log(kept)
+        if not self._is_repeat:
+            self._placed.log(aside.intermediates(self._job, self.destinations, kept), self._changed)
+        elif self._outcome is not RunOutcome.STOPPED:
+            self._placed.log_fetched(report.written)
         for stream, (usual, draft) in own.items():
             if usual:
                 path = draft.path if draft and draft.path != usual else None
@@ -224,26 +226,6 @@ class _StageOut:
                 set_time(path, items[name].mtime)
         report.renamed |= self._folders.renamed
         return report
-
-    def _log(self, kept: aside.Sizes) -> None:
-        job = self._job
-        if self._is_repeat:
-            if self._outcome is not RunOutcome.STOPPED:
-                self._logs.note_fetched(job.id, self._report.written)
-            return
-        staying = aside.intermediates(job, self.destinations, kept)
-        written.note_outputs(job, self._placed, self._pieces, staying)
-        self._logs.note_outputs(
-            job, self._placed | self._for_dependents, self._pieces, staying, self._changed
-        )
-
-    @functools.cached_property
-    def _inherited(self) -> Mapping[str, written.Written]:
-        outputs = self._logs.inherited(self._job).latest() if self._job.text(dependency.ATTRIBUTE) else {}
-        return {output.path: output for output in outputs.values()}
-
-    def _is_inherited(self, path: Path, status: os.stat_result) -> bool:
-        return (output := self._inherited.get(str(path))) is not None and output.is_still(status)
 
     def _add(self, name: str, item: Output, destination: Destination) -> DraftFile | None:
         try:
@@ -267,7 +249,9 @@ class _StageOut:
             self._report.unfinished = self._folders.reach(Destination(base, below[:2]))
         if item.source is None:
             self._report.written[name] = self._folders.reach(destination, item.mode)
-            self._for_dependents[destination.instead_of or destination.path] = self._report.written[name]
+            self._placed.for_dependents[destination.instead_of or destination.path] = self._report.written[
+                name
+            ]
             return None
         if below:
             folder, leaf = self._folders.reach(destination._replace(below=below[:-1])), below[-1]
@@ -276,7 +260,7 @@ class _StageOut:
         else:
             folder, leaf, reserved = self._folders.reach(Destination(base.parent)), base.name, False
         if name and not reserved and self._join(name, item, folder / leaf):
-            self._report.written[name] = self._placed[base.joinpath(*below)] = folder / leaf
+            self._report.written[name] = self._placed.files[base.joinpath(*below)] = folder / leaf
             self._report.has_written = True
             return None
         # The name is the same at each try, so what a manager left when it was killed is replaced.
@@ -304,8 +288,8 @@ class _StageOut:
         if origin[0] / origin[1] == path and (
             piece := self._joiner.add_lines(name, item.source, member, path)
         ):
-            self._pieces[path] = piece
-        return path in self._pieces
+            self._placed.pieces[path] = piece
+        return path in self._placed.pieces
 
     def _add_stream(self, stream: str, source: Path | bytes) -> tuple[Path | None, DraftFile | None]:
         """Returns its usual path, if that remains to be noted, and its file if one is to be written."""
@@ -325,7 +309,7 @@ class _StageOut:
             if piece := self._joiner.add_stream(stream, source, path, self._outcome is RunOutcome.STOPPED):
                 record = streams.record_piece(streams.StoredStream(path, *piece), path == usual)
                 self._report.streams[streams.RECORDS[stream]] = record
-                self._placed[path], self._report.has_written = path, True
+                self._placed.files[path], self._report.has_written = path, True
                 return None, None
         if file := self._add("", Output(source), Destination(path)):
             # Standard output may be the job's result. Its errors are only ever a log.
@@ -366,7 +350,7 @@ class _StageOut:
             elif file.path:
                 self._report.has_written = True
                 if not file.reserved:  # or a DAG's later nodes would take it for the user's own
-                    placed = self._for_dependents if destination.instead_of else self._placed
+                    placed = self._placed.for_dependents if destination.instead_of else self._placed.files
                     placed[destination.instead_of or destination.path] = file.path
                 self._report.written |= {name: file.path} if name else {}
                 self._report.renamed |= {file.path: wanted} if file.path != wanted else {}

@@ -16,7 +16,7 @@ import logging
 import time
 from collections.abc import Callable, Iterator
 
-from gahp import arrivals
+from gahp import arrivals, origins
 from gahp.store import Store
 from gridmanager.config.store import StoreConfig
 from gridmanager.jobs.job import LIVE, SNAPSHOT, SNAPSHOTS
@@ -64,6 +64,7 @@ class StoreCollector:
         await asyncio.to_thread(ProvisionalOutputs(self._store.folder.parent).drop_old)
         await asyncio.to_thread(AppendJournal(self._store.folder.parent).drop_old)
         await asyncio.to_thread(arrivals.trim, self._store.folder.parent / "spool")
+        await asyncio.to_thread(origins.drop_old, self._store)
         roots = await asyncio.to_thread(self._store.roots)
         if self._paused:
             return False

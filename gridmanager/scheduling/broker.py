@@ -215,7 +215,7 @@ class Broker:
             if keywords.served(job.ad, ad) and matching.welcomes(ad, job) and driver.suits(job, ad)
         ]
         # If it seems to fit nowhere, a site will say exactly why, and the job is then held with that reason.
-        chosen = [driver for driver in willing if _fits(job, driver)] or willing
+        chosen = [driver for driver in willing if could_fit(job, driver)] or willing
         chosen = [driver for driver in chosen if driver.name not in failures.refusers(job)] or chosen
         found = [
             Match(locality.ranked(job, driver.name, classads.rank(job.ad, ads[driver])), driver)
@@ -362,7 +362,7 @@ class Broker:
         return min((max(time - now, 0) + 0.001 for time in times if time >= began - 0.001), default=None)
 
 
-def _fits(job: Job, driver: Driver) -> bool:
+def could_fit(job: Job, driver: Driver) -> bool:
     queues, wanted = driver.facts.get("Queues"), driver.config.names.queues(job.text("BatchQueue"))
     if wanted and queues and set(wanted).isdisjoint([*queues, *driver.facts.get("HiddenQueues", ())]):
         return False

@@ -20,7 +20,7 @@ from gridmanager.jobs.placename import PlaceName
 from gridmanager.jobs.tags import new_tag
 from gridmanager.queue.changes import urgency
 from gridmanager.queue.queue import Queue
-from gridmanager.scheduling.broker import Broker
+from gridmanager.scheduling.broker import Broker, could_fit
 from gridmanager.scheduling.locality import is_too_far
 from gridmanager.scheduling.offers import ResourceOffer, needs_of
 from gridmanager.scheduling.shares import Turns
@@ -109,7 +109,9 @@ class Negotiator:
     def may_go(self, job: Job, site: str, queue: str | None) -> bool:
         """Whether the job may run on a startd of that site, whose glide-in asked for this queue."""
         pinned, driver = job.text("GridSite"), self._sites.find(site)
-        if not poolable(job) or not self._sites.permits(job, site) or is_too_far(job, site, self._sites):
+        if not poolable(job) or not self._sites.permits(job, site):
+            return False
+        if is_too_far(job, site, self._sites, could_fit):
             return False
         if self._sites.eligibility.obstacle(job, driver) or (
             driver and not suits_glidein(job, driver, queue)

@@ -16,7 +16,7 @@ from gahp.store import Store
 from gridmanager.errors import UserError
 from gridmanager.jobs import kept
 from gridmanager.jobs.intermediates import REMAKING
-from gridmanager.jobs.job import Job, JobId
+from gridmanager.jobs.job import LOCAL, Job, JobId
 from gridmanager.jobs.kept import KeptRecord
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.queue.selection import Selection
@@ -139,11 +139,12 @@ class KeptIndex:
         """Also returns whether the site could send everything."""
         job = self._job(id).overlaid({REMAKING: True} if record.intermediate else {"TransferOutput": None})
         driver = self._sites.named(record.site)
+        budget = None if record.site == LOCAL else driver.config.store_budget
         outcome = RunOutcome.SUCCEEDED if record.succeeded else RunOutcome.FAILED
         try:
             with staging_folder(job, f"{record.tag}.kept", driver.home.spool) as folder:
                 delivery: Delivery = await driver.call(
-                    "RECOVER", tag=record.tag, paths=paths, folder=str(folder)
+                    "RECOVER", tag=record.tag, paths=paths, folder=str(folder), store=budget
                 )
                 sandbox, whole = OutputSandbox(folder, delivery), not (folder / "left").exists()
                 report = await asyncio.to_thread(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
 from typing import Any
@@ -12,7 +13,7 @@ from glidein.plan import Launch
 from gridmanager.attributes import INTERACTIVE, MODULES
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
-from gridmanager.jobs import container, interactive, intermediates, kept, keywords, software
+from gridmanager.jobs import bound, container, interactive, intermediates, kept, keywords, software
 from gridmanager.jobs.job import LOCAL, Attributes, Job
 from gridmanager.jobs.launch import launch_for, private_names
 from gridmanager.jobs.project import ProjectLayout
@@ -42,9 +43,12 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
     request["options"] = [*(option for route in applied for option in route.options), *request["options"]]
     launch["setup"] = "\n".join(setup) or None
     if not job.id.is_glidein:  # the rest is for the jobs that a glide-in runs, and not for itself
-        if staying := _can_keep(job, launch, config) and intermediates.names(job):
-            launch["intermediates"] = staying
-        elif launch["outputs"] is None and kept.has_budget(job):
+        if _can_keep(job, launch, config):
+            if staying := intermediates.names(job):
+                launch["intermediates"] = staying
+            if leaving := bound.names(job):
+                launch["bound"] = leaving
+        if launch["outputs"] is None and "intermediates" not in launch and kept.has_budget(job):
             launch["budget"] = (max(config.output_size, 1), config.output_files)
         container.add_to(launch, job, next((route.image for route in reversed(applied) if route.image), None))
         if ProjectLayout.of(job) or container.sent_image(job):
@@ -59,6 +63,16 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
         command = interactive.waiting_command(terminal.ALIVE, terminal.FINISHED, terminal.PATIENCE_SECONDS)
         return attach.with_command(launch, command)
     return launch
+
+
+def fetch_options(job: Job, config: SiteConfig) -> Any:
+    """The fields of a `Fetch` that say what is to stay at the site."""
+    if config.gateway or job.text("AssignedSite") == LOCAL:
+        return {}
+    with contextlib.suppress(ValueError):  # which the stage-out reports
+        if staying := bound.names(job):
+            return {"store": config.store_budget, "bound": staying}
+    return {"store": config.store_budget}
 
 
 def routing_for(job: Job, name: str, config: SiteConfig, site: classads.ClassAd) -> Attributes | None:

@@ -32,6 +32,7 @@ from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.stageout import StageOutError, staging_folder
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.helper import Helper
+from gridmanager.sites.routes import fetch_options
 from gridmanager.sites.salvage import salvaged
 from gridmanager.sites.throttle import SubmitThrottle
 from gridmanager.tasks import Tasks, pause
@@ -257,6 +258,7 @@ class HelperSession:
             with staging_folder(job, tag, self._context.home.spool) as folder:
                 outputs, again = launch.wanted_outputs(job), job.attempt.fetches > 0
                 fetch = Fetch(tag=tag, folder=str(folder), outputs=outputs, again=again)
+                fetch |= fetch_options(job, self._driver.config)
                 if outputs is None:
                     cache = ArrivalCache.of(
                         self._context.home.spool, self._driver.name, job.cluster.remote_user

@@ -5,13 +5,12 @@ import functools
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from gridmanager.attributes import BY_NAME, SCRIPT, SOFTWARE, WRITTEN, paths
 from gridmanager.client.paths import paths_in, sandbox_name, split_list, split_remaps
 from gridmanager.errors import Invalid, shown
-from gridmanager.home import Home
 from gridmanager.jobs import intermediates
 from gridmanager.jobs.lists import split_plugins
 from gridmanager.jobs.locations import Location, is_url
@@ -21,6 +20,7 @@ from . import projects
 from .intermediates import check_intermediates
 from .job import Ad, JobCommands
 from .scripts.directives import PREFIXES, system_of
+from .sitepaths import site_names
 from .sources import read_program
 from .transfers import KEY_FILES
 
@@ -147,12 +147,6 @@ class FileChecks:
             if len(self.notes) < projects.MOST_NOTES:
                 self.notes.append(note)
 
-    @functools.cached_property
-    def _sites(self) -> Collection[str]:
-        from gridmanager.config import Config  # which is slow to import
-
-        return Config.read(Home.find().config).sites
-
     def _destinations(self, job: JobCommands, ad: Ad) -> None:
         """`site:path`, as scp takes it, would name a file on this computer, and `~/path` a folder `~`."""
         for name in (name for name in _WRITTEN if "~/" in f"{ad.get(name)}/"):
@@ -162,11 +156,17 @@ class FileChecks:
         for name in (name for name in _WRITTEN if ":" in (ad.get(name) or "")):
             for path in paths_in(name, ad[name]):
                 parts = None if is_url(path) else _ELSEWHERE.match(path)
-                if parts and ("@" in parts[1] or parts[2].startswith(("/", "~")) or parts[1] in self._sites):
+                if parts and ("@" in parts[1] or parts[2].startswith(("/", "~")) or parts[1] in site_names()):
+                    is_site = parts[1] in site_names()
+                    why = (
+                        "only remaps and output_destination go to sites"
+                        if is_site
+                        else "no site has that name"
+                    )
                     raise job.error(
                         BY_NAME[name.lower()].command,
-                        f"{shown(path)} would be a file on this computer; send it on with `grid data copy` "
-                        f"or a DAG's transfer, or write {shown('./' + path)} if you mean that",
+                        f"{shown(path)} would be a file on this computer, as {why}; "
+                        f"write {shown('./' + path)} if you mean that",
                     )
 
     def _output_directory(self, job: JobCommands, ad: Ad) -> None:

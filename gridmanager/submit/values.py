@@ -12,7 +12,7 @@ from classads import arguments as v2
 from gahp.dialects import batch_systems, is_batch_system
 from gahp.gateways import forms, gateway_named
 from gridmanager.attributes import UNIVERSES, Universe
-from gridmanager.client.paths import split_list, split_remaps
+from gridmanager.client.paths import join_remaps, split_list, split_remaps
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.dependency import parse as parse_dependency
 from gridmanager.jobs.lists import split_input_remaps, split_plugins
@@ -20,6 +20,7 @@ from gridmanager.jobs.locations import Checksum, Location, is_url
 from gridmanager.jobs.notification import When, addresses
 
 from . import times
+from .sitepaths import as_url
 
 TRUTH = {"true": True, "t": True, "yes": True, "false": False, "f": False, "no": False}
 CONTAINER_UNIVERSES = ("container", "docker")
@@ -265,11 +266,11 @@ def file_or_url(text: str) -> str:
 
 
 def file_list(text: str) -> str:
-    return ",".join(dict.fromkeys(map(file_or_url, split_list(unquoted(text)))))
+    return ",".join(dict.fromkeys(file_or_url(as_url(path)) for path in split_list(unquoted(text))))
 
 
 def sandbox_list(text: str) -> str:
-    listed = file_list(text)
+    listed = ",".join(dict.fromkeys(split_list(unquoted(text))))
     for name in map(file_name, listed.split(",")):
         if name.startswith("/") or ".." in name.split("/"):
             raise Invalid(
@@ -283,15 +284,16 @@ def remaps(text: str) -> str:
     if unquoted(text) == text:
         raise Invalid('the value needs double quotes, as in "out.txt = results/out.txt; a = b"')
     with _refusing("put ';' between entries"):
-        for destination in split_remaps(unquoted(text)).values():
-            file_or_url(destination)
-    return unquoted(text)
+        given = split_remaps(unquoted(text))
+        named = {name: file_or_url(as_url(destination)) for name, destination in given.items()}
+    return unquoted(text) if named == given else join_remaps(named)
 
 
 def input_remaps(text: str) -> str:
     with _refusing('write it like this: "data/run7.csv = input.csv; a = b"'):
-        split_input_remaps(unquoted(text))
-    return unquoted(text)
+        given = split_input_remaps(unquoted(text))
+    named = {as_url(source): name for source, name in given.items()}
+    return unquoted(text) if named == given else join_remaps(named)
 
 
 def shell_words(text: str) -> str:
@@ -364,8 +366,9 @@ def checksum(text: str) -> str:
 
 
 def output_destination(text: str) -> str:
-    if not is_url(text := unquoted(text)):
-        raise Invalid(f"{shown(text)} is not a URL; for a folder of this computer, write file:///PATH")
+    if not is_url(text := as_url(unquoted(text))):
+        mend = "for a folder of this computer, write file:///PATH"
+        raise Invalid(f"{shown(text)} is not a URL, or SITE:path with the name of a site; {mend}")
     return file_or_url(text)
 
 

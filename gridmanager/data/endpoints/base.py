@@ -159,6 +159,10 @@ class Endpoint(ABC):
     def delete(self, location: Location, folder: bool = False) -> None:
         """A file, or a folder that is empty. It is no error if it is not there."""
 
+    def copy_inside(self, source: Location, draft: PartialFile) -> Iterator[int] | None:
+        """Fill the draft from a file of the endpoint's, yielding the bytes so far. None if it cannot."""
+        return None
+
     def occupant(self, location: Location) -> FileEntry | None:
         """What a file of this name would replace, with its size and the time of its change; or `UNSEEN`."""
         return self.stat(location)

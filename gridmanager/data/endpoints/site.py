@@ -1,9 +1,12 @@
-"""`SITE:path`, through the site's helper and so over its one login. Each piece passes through a file."""
+"""`SITE:path`, through the site's helper and so over its one login. Each piece passes through a carrier."""
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
@@ -38,10 +41,10 @@ class AtSite(Endpoint):
         return (FileEntry(**found) for found in self._call("walk", path=folder.path, deep=False))
 
     def read(self, location: Location, entry: FileEntry, offset: int = 0) -> Iterator[bytes]:
-        with doing("use", self._scratch), tempfile.NamedTemporaryFile(dir=self._scratch) as carrier:
+        with self._carrier() as carrier:
             while True:
-                last = self._call("read", path=location.path, offset=offset, carrier=carrier.name)
-                yield (piece := Path(carrier.name).read_bytes())
+                last = self._call("read", path=location.path, offset=offset, carrier=carrier)
+                yield (piece := Path(carrier).read_bytes())
                 offset += len(piece)
                 if last:
                     break
@@ -63,13 +66,17 @@ class AtSite(Endpoint):
 
     def write(self, draft: PartialFile, chunks: Iterable[bytes]) -> None:
         offset = draft.offset
-        with doing("use", self._scratch), tempfile.NamedTemporaryFile(dir=self._scratch) as carrier:
+        with self._carrier() as carrier:
             for piece in regrouped(chunks, (self._piece for _ in itertools.count())):
-                Path(carrier.name).write_bytes(piece)
-                self._piece = self._call(
-                    "write", path=draft.location.path, offset=offset, carrier=carrier.name
-                )
+                Path(carrier).write_bytes(piece)
+                self._piece = self._call("write", path=draft.location.path, offset=offset, carrier=carrier)
                 offset += len(piece)
+
+    def copy_inside(self, source: Location, draft: PartialFile) -> Iterator[int]:
+        offset, size = draft.offset, draft.source.size or 0
+        while offset < size:
+            offset += self._call("copy", source=source.path, draft=draft.location.path, offset=offset)
+            yield min(offset, size)
 
     def publish(self, draft: PartialFile) -> None:
         paths = {"draft": draft.location.path, "target": draft.target.path}
@@ -80,3 +87,14 @@ class AtSite(Endpoint):
 
     def delete_tree(self, folder: Location) -> None:
         self.delete(folder, folder=True)
+
+    @contextlib.contextmanager
+    def _carrier(self) -> Iterator[str]:
+        """A file that the helper can open too. On Linux it is in memory, and so spares the disk."""
+        with doing("use", self._scratch):
+            if sys.platform == "linux":
+                with open(os.memfd_create("carrier"), "rb") as memory:
+                    yield f"/proc/{os.getpid()}/fd/{memory.fileno()}"
+            else:
+                with tempfile.NamedTemporaryFile(dir=self._scratch) as file:
+                    yield file.name

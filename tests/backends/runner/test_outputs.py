@@ -152,3 +152,19 @@ def test_the_starter_sees_an_edit_on_a_clock_that_has_not_ticked(tmp_path, monke
     node = Starter(tmp_path, (1 << 30, 1000))
     node.shell("echo TRUE >job")  # it was the last to change, when it was made executable
     assert set(node.gather()) == {"job"}
+
+
+def test_intermediate_files_are_set_aside_once_and_never_through_a_link(tmp_path):
+    wrapper = Wrapper(tmp_path, ())
+    wrapper.launch["intermediates"] = ["a/new", "-odd", "linked", "door/theirs", "absent"]
+    (wrapper.run.parent / "job").write_text(job_file(wrapper.launch, "s", [], ""))
+    (outside := tmp_path / "outside").mkdir()
+    wrapper.shell(
+        f"""echo 1 >a/new; mkdir ./-odd linked; echo 22 >'./-odd/x\n-r 1 1 1 9 .'; chmod 500 ./-odd
+        ln -s ../sly linked/l; ln -s {outside} door; echo >door/theirs"""
+    )
+    for _ in range(2):
+        assert set(wrapper.gather()) == {"linked", "linked/l", "door"}
+        aside = Listing.parse((wrapper.run / "large").read_bytes()).aside
+        assert aside == {"kept": {"a": None, "a/new": 2, "-odd": None, "-odd/x\n-r 1 1 1 9 .": 3}}
+    assert (wrapper.kept / "a/new").read_text() == "1\n" and (outside / "theirs").exists()

@@ -110,6 +110,8 @@ def test_a_grant_opens_only_what_it_names():
         {"LabGroup": expression("1")},
         {"GridResource": "batch fork"},
         {"TransferInput": "file:///etc/x"},
+        {"TransferInput": "site://north/~/x"},
+        {"TransferOutputRemaps": "x = site://north/~/x"},
         {"TransferInput": "/etc/x://y"},
         {"Out": "https://example.org/a"},
     ):
