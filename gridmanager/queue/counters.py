@@ -29,6 +29,8 @@ class Counters:
         """In thousandths, what the attempts use of each concurrency limit."""
         self.backlogs: defaultdict[str, Counter[State]] = defaultdict(Counter)
         """Those among `sites` that went by way of the site's backlog."""
+        self.unjournalled: Counter[tuple[str, bool]] = Counter()
+        """By site, and by whether they are glide-ins, the batch jobs of which its backlog knows nothing."""
         self.throttled: dict[str, Counter[str]] = {}
         """For each throttle and place, what the attempts use that the manager let start."""
         self.shares: dict[str, dict[str, Counter[int]]] = {}
@@ -67,6 +69,8 @@ class Counters:
         site, parked = job.attempt.site, job.parked
         _add((self.parked if parked else self.sites)[site], job.state, number)
         terms = job.attempt.terms or {}
+        if job.attempt.terms is None and not parked and job.state in limits.USING:
+            _add(self.unjournalled, (site, job.id.is_glidein), number)
         if terms.get("waits"):
             _add(self.backlogs[site], job.state, number)
         for cluster in terms.get("ancestors", ()) if job.state in limits.USING else ():

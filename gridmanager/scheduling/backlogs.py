@@ -47,6 +47,9 @@ class Backlogs:
             return f"{driver.name}'s max_backlog is {driver.config.max_backlog:,}"
         if self._queue.clock() < driver.throttle.backlog_full:
             return f"their inputs would pass {driver.name}'s store_size or store_files"
+        unknown = self._queue.counters.unjournalled
+        if unknown[driver.name, False] or (driver.config.max_jobs and unknown[driver.name, True]):
+            return f"{driver.name}'s backlog cannot count its glide-ins, or an earlier release's jobs"
         hooked = any(route.translate for route in driver.config.routes)
         if hooked or "TransferInput" in urls.mentioned(job):
             return "a hook or a download runs here first"

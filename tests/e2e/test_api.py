@@ -142,7 +142,7 @@ def test_every_operation_of_the_core_answers_as_described(grid, conformance, tmp
     until(lambda: not client.glideins()["glideins"])
     client.remove_site("here")
     assert [site["Name"] for site in client.sites()] == ["local"]
-    assert client.status()["remote"] is None
+    assert client.status()["remote"] is None and client.offline(hand_over=True)["at_home"] == 0
     client.stop()
     elsewhere = re.compile("/v1/(catalog|dags|jsdl|usage)")  # their own tests hold them to the description
     assert {name for name in conformance.operations if not elsewhere.search(name)} == conformance.succeeded
