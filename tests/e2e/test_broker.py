@@ -103,7 +103,8 @@ def test_a_site_is_given_no_more_than_its_limit(grid, make_cluster, limit, at_si
     grid.configure("north", limit)
     jobs = Witness(grid, cluster)
     id = jobs.submit("pause", count=7)
-    until(lambda: states(grid, id) == {"running": 2, "queued": at_site - 2, "idle": 7 - at_site})
+    until(lambda: states(grid, id) == {"running": 2, "queued": 5})
+    until(lambda: sum("backlog" in ad.get("GridJobStatus", "") for ad in grid.jobs(id)) == 7 - at_site)
     assert len(cluster.batch.run("squeue", "-h", "--array").stdout.splitlines()) == at_site
     jobs.go()
     grid("wait", id)

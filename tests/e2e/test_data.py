@@ -35,7 +35,8 @@ file=$(sed 's/.*LocalFileName = "\([^"]*\)".*/\1/' "$2")
 if [ "$5" = -upload ]; then cp "$file" "${url#*://}"
 else cat "${url#*://}" >"$file" && id -un >>"$file"; fi &&
     echo '[ TransferSuccess = true ]' >"$4" && exit
-echo '[ TransferSuccess = false; TransferError = "not on the shelf" ]' >"$4"; exit 1
+cause='TransferErrorData = { [ ErrorType = "Specification" ] }'
+echo "[ TransferSuccess = false; TransferError = \"not on the shelf\"; $cause ]" >"$4"; exit 1
 """
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from glidein import plan, planscript
 from glidein.system import distribution
+from glidein.terms import IN_BACKLOG
 from tests.researcher import until
 
 ALONE = 'mkdir "{0}/busy" || exit 9; sleep 0.2; rmdir "{0}/busy"'
@@ -86,11 +87,13 @@ def test_a_batch_is_throttled_and_keeps_no_other_waiting(grid, site):
 def test_max_idle_counts_the_jobs_that_wait_at_a_site(grid, slurm):
     grid.add_site("north", slurm)
     id = grid.submit("true", "max_idle = 2\nbatch_extra_submit_args = --begin=now+1day", count=5)
-    grid.await_state(f"{id}.1", "queued")
-    assert [ad["GridState"] for ad in grid.jobs(id)] == ["queued"] * 2 + ["idle"] * 3
+
+    def statuses():
+        return [ad.get("GridJobStatus", "").partition(" (")[0] for ad in grid.client.jobs([str(id)])]
+
+    until(lambda: statuses() == ["PENDING"] * 2 + [IN_BACKLOG] * 3)
     grid("rm", f"{id}.0")
-    grid.await_state(f"{id}.2", "queued")
-    assert grid.job(f"{id}.3")["GridState"] == "idle"
+    until(lambda: statuses() == ["PENDING"] * 2 + [IN_BACKLOG] * 2)
     grid("rm", id)
     until(lambda: not list(grid.client.jobs()), what="the jobs to leave Slurm")
 
