@@ -78,7 +78,9 @@ class Counters:
                     if not self.shares[throttle.name]:
                         del self.shares[throttle.name]
             elif throttle.counts(job.state):
-                _add_within(self.throttled, throttle.name, site, number * throttle.amount)
+                # A backlog does not count an attempt with no terms, so that is no part of its share.
+                holder = site if job.attempt.terms is not None else ""
+                _add_within(self.throttled, throttle.name, holder, number * throttle.amount)
         if job.state in limits.USING:
             cores = number * max(int(job.number("RequestCpus")), 1)
             if not parked and not job.attempt.in_pool:
