@@ -7,7 +7,7 @@ def test_why_names_the_backlog_and_the_dependency(grid, make_cluster):
     first = grid.submit("sleep 600", count=2)
     second = grid.submit("true", f"dependency = afterok:{first}.0")
     grid("wait", "--safe")
-    assert "It waits in the backlog of north" in grid("why", f"{first}.1").stdout
+    assert "in the backlog of north, as the site's max_jobs is 1" in grid("why", f"{first}.1").stdout
     said = grid("why", second).stdout
     assert "It went ahead to north" in said and f"it waits for afterok:{first}.0" in said
     grid("rm", first, second)

@@ -164,6 +164,8 @@ def _placed(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
         )
         way = "It is on its way to" if job.state is State.SUBMITTING else "It has ended at"
         yield Finding(f"{way} {site}: {said or usual}.", wait)
+        if job.state is State.SUBMITTING and job.is_in_backlog and not job.flag(dependency.WAITING):
+            yield Finding(f"It will wait in the site's backlog, as {_backlog_limits(manager, job, site)}.")
         moving = driver.session.transfers if driver and driver.session and not remote else ()
         for name, done, size_in_all in moving[:_MOST_TRANSFERS]:
             yield Finding(f"{site}: {name} has got to {done:,} of {size_in_all:,} bytes.")
@@ -180,6 +182,18 @@ def _ahead(manager: Manager, job: Job, site: str) -> Finding:
     return Finding(text, grid("wait", job.id))
 
 
+def _backlog_limits(manager: Manager, job: Job, site: str) -> str:
+    """Only the site knows which of these it has reached."""
+    assert job.attempt
+    causes = ["its throttle or concurrency limit counts there"] * ("shares" in (job.attempt.terms or {}))
+    if driver := manager.sites.find(site):
+        counts = {"max_jobs": driver.occupied, "max_idle": driver.waiting}
+        for name, count in counts.items():
+            if (most := getattr(driver.config, name)) is not None and count > most:
+                causes.append(f"the site's {name} is {most:,}")
+    return ", and ".join(causes) or "the scheduler has not yet taken it"
+
+
 def _queued(manager: Manager, job: Job, said: str) -> Finding:
     assert job.attempt
     site, wait = job.attempt.place.site, grid("wait", job.id)
@@ -191,7 +205,7 @@ def _queued(manager: Manager, job: Job, said: str) -> Finding:
         )
     text = f"It waits in the queue of {site}" + f" as {job.attempt.batch_id}" * (not job.is_in_backlog)
     if job.is_in_backlog and (not said or said.startswith(IN_BACKLOG)):
-        text, said = f"It waits in the backlog of {site} until its limits let the scheduler have it", ""
+        text, said = f"It waits in the backlog of {site}, as {_backlog_limits(manager, job, site)}", ""
     elsewhere = any(
         match.driver.name != site and match.driver.condition[0] == "ready"
         for match in manager.broker.matches(job)
