@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import time
+from collections import Counter
 
 from tests.researcher import Researcher, until
 from tests.testbeds import Cluster, Slurm
@@ -94,8 +95,9 @@ def two_sites():
 
         def ours():
             (round := _Round(clusters["north"])).go()
-            grid.submit(round.text, "", "--wait", count=count)
+            id = grid.submit(round.text, "", "--wait", count=count)
             assert len(round.times()) == 2 * count
+            return lambda: print("  our split:", dict(Counter(job["AssignedSite"] for job in grid.jobs(id))))
 
         def by_hand():
             (round := _Round(clusters["north"])).go()
