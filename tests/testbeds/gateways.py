@@ -57,7 +57,7 @@ class Peer:
         return [*self.operator.client.jobs(), *inputs]
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def peer():
     settings = 'sites = ["local"]\n[sites.local]\nmax_jobs = 16'
     with (
