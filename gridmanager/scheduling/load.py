@@ -49,9 +49,9 @@ def transfer(donor: Driver, target: Driver) -> int:
     """How many should move, once the target runs short: so many that both would then finish together."""
     if target is donor or target.condition[0] != "ready" or is_full(target) or excess(donor) <= 0:
         return 0
-    if 2 * (room := -excess(target)) < window(target):
+    if -2 * excess(target) < window(target):
         return 0
     # What runs now says more than the cores that were free once.
     ours, theirs = (each.count(State.RUNNING) or capacity(each) or 0.5 for each in (donor, target))
     even = (donor.waiting * theirs - target.waiting * ours) / (ours + theirs)
-    return max(room, int(even))
+    return max(spare(target), int(even))
