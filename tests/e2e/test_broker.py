@@ -170,7 +170,7 @@ def test_a_submit_limit_that_other_jobs_partly_use_costs_no_job_anything(grid, m
     jobs = Witness(grid, cluster)
     # Grid Engine counts an array as one job, so each gets a request of its own.
     id = jobs.submit("pause", "batch_runtime = 60$(Process)", count=6)
-    until(lambda: "its limit on jobs is reached" in grid("q").stdout)
+    until(lambda: sum("backlog" in ad.get("GridJobStatus", "") for ad in grid.jobs(id)) == 4)
     jobs.go()
     grid("wait", id)
     assert jobs.starts(id) == [1] * 6
