@@ -51,6 +51,9 @@ _AGAIN = {
 }
 _RELEASE = "then `grid release {id}`"
 _EDIT = "Mend the request with `grid edit {id} KEY=VALUE`"
+_EDIT_SCRIPT = (
+    "Mend the script's directives, then `grid retry {id}`; if a command line asked for this, submit it anew"
+)
 _HOLDS = {
     Cause.REFUSED: (HoldCode.OTHER, "{site} refused the job", _EDIT),
     Cause.STUCK: (HoldCode.OTHER, "{site} cannot start the job", _EDIT),
@@ -152,7 +155,8 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
     fault = gone.cause in _FAULTS
     if fault and job.number("NumSiteFaults") < MAX_FAULTS:
         return FailurePolicy(what, fault=True)
-    mend = f"{mend}, {_RELEASE}".format(site=site, id=job.id)
+    mend = _EDIT_SCRIPT if mend is _EDIT and script_of(job) else f"{mend}, {_RELEASE}"
+    mend = mend.format(site=site, id=job.id)
     return FailurePolicy(f"{what.rstrip('.')}. {mend}.", code, fault, passing=gone.cause in _PASSING)
 
 

@@ -150,9 +150,11 @@ def test_a_dry_run_shows_what_each_site_would_be_asked(both):
 
 def test_what_sbatch_refuses_holds_the_job_with_its_message(both):
     id = sbatch(both, "#SBATCH --constraint=none-has-it").stdout.strip()
-    assert "Invalid feature specification" in both.await_state(id, "held")["HoldReason"]
+    reason = both.await_state(id, "held")["HoldReason"]
+    assert "Invalid feature specification" in reason and f"directives, then `grid retry {id}.0`" in reason
+    assert "grid release" not in both("why", id).stdout
     both.write("job.sh", "#!/bin/bash\n#SBATCH --mem=70M\necho $SLURM_MEM_PER_NODE\n")
-    both("retry", id, "--failed")
+    both("retry", f"{id}.0")
     both("wait", id)
     assert both.read(f"slurm-{id}.out") == "70\n"
 

@@ -71,6 +71,8 @@ def _held(job: Job) -> Iterator[Finding]:
     elif code == HoldCode.OUT_OF_RESOURCES:
         more = _doubled("request_memory", max(job.number("RequestMemory"), job.number("MemoryUsage")))
     command = f"{grid('edit', job.id, more)} && {release}" if more else release
+    if f"`{(retry := grid('retry', job.id))}`" in reason:  # a release would not read its script again
+        command = retry
     yield Finding(
         reason or "It is held.", "" if code in (HoldCode.CREDENTIAL, HoldCode.DEPENDENCY) else command
     )
