@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import typer
 from typer.core import TyperCommand
@@ -29,7 +29,13 @@ class DividedCommand(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         end = args.index("--", 1) if "--" in args[1:] else len(args)
         rest = args[end + 1 :]
-        super().parse_args(ctx, args[:end])
+        try:
+            super().parse_args(ctx, args[:end])
+        except Exception as error:
+            if type(error).__name__ == "NoSuchOption":  # which typer does not export
+                advice = "a script's own options go after `--`, as in `grid submit job.sh -- --size 3`"
+                raise UserError(f"{cast(Any, error).format_message()}; {advice}") from None
+            raise
         ctx.args = rest
         return rest
 

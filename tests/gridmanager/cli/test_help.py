@@ -6,6 +6,7 @@ import pytest
 import typer
 
 from gridmanager.cli import make_app
+from gridmanager.errors import UserError
 
 
 def walk(command, words):
@@ -32,6 +33,11 @@ def test_each_help_has_a_true_example(name):
     example = re.search(rf"Example: (.*\b)?({name} ?.*)", COMMANDS[name].help)
     assert example
     check(example[2])
+
+
+def test_an_unknown_option_of_a_submit_may_be_the_scripts():
+    with pytest.raises(UserError, match=r"No such option: --lr.* go after `--`"):
+        make_app(["submit"])(["submit", "x.py", "--lr", "3"])
 
 
 @pytest.mark.parametrize("page", ["guides/getting-started", "reference/commands", "concepts/file-transfer"])
