@@ -65,7 +65,7 @@ class Reporter:
         """With its builder. An idle job is in line behind those of its batch that wait for one."""
         if job.attempt and job.state in WAITING_AT_SITE:
             build = self._provider.build_of(job.attempt.tag)
-            return build and (build, self._placed(build.builders.get(lane_of(job), "")))
+            return (build, self._placed(build.builders.get(lane_of(job), ""))) if build else None
         for build in self._provider.builds.values() if job.state is State.IDLE else ():
             for builder in filter(None, map(self._placed, build.builders.values())):
                 if (builder.id.cluster, builder.text(SOFTWARE)) == (job.id.cluster, job.text(SOFTWARE)):

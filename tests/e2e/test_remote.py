@@ -131,6 +131,14 @@ def test_a_project_is_sent_less_what_it_leaves_out(service):
         assert "outside the job's spool" in refusal(service.client("alice").submit_ads, outside)[1]
 
 
+def test_software_is_refused(service):
+    with Researcher() as alice:
+        alice.env |= service.environment("alice")
+        alice.write("requirements.txt", "six\n")
+        said = alice("run", "--software", "requirements.txt", "true", code=2).stderr
+        assert "a remote user cannot set the attribute 'SoftwareFile'" in said
+
+
 def test_a_caller_with_no_credential_or_an_unmapped_one_gets_nothing(service):
     stranger = service.authority.issue(f"{ORGANISATION}/CN=Stranger").save(service.folder / "stranger.pem")
     callers = [(401, {}), (403, {"certificate": stranger}), (403, {"token_text": service.token("stranger")})]

@@ -15,9 +15,11 @@ from gridmanager.software.model import Platform
 from tests.e2e.pool_members import configure_pool, desktop
 from tests.e2e.pool_user import Site
 from tests.e2e.test_examples import copy_example
+from tests.e2e.test_script_sites import LMOD
 from tests.e2e.test_software import sweep, write_project
 from tests.researcher import until
 from tests.testbeds.index import PackageIndex, with_public_indexes
+from tests.testbeds.machine import make_folder, write_file
 
 pytestmark = [pytest.mark.testbed, pytest.mark.soak]
 
@@ -105,6 +107,26 @@ def test_a_release_locks_the_mended_file_again(grid):
         grid.write("requirements.txt", f"--extra-index-url {index.url()}\nbrittle>=1.1\n")
         grid("release", cluster)
         grid("wait", cluster)
+
+
+def test_modules_reach_the_build_and_the_job_and_hide_none_of_its_software(grid, make_cluster):
+    cluster = make_cluster("slurm")
+    home = cluster.sshd.home
+    write_file(make_folder(home / "tools") / "python", "#!/bin/sh\necho of the module\n", 0o755)
+    for name in ("gcc", "icc"):
+        text = f'setenv("COMPILER", "{name}")\nprepend_path("PATH", "{home}/tools")\n'
+        write_file(make_folder(home / "modules") / f"{name}.lua", text)
+    write_file(home / ".profile", f"{(home / '.profile').read_text()}. {LMOD}; module use ~/modules\n")
+    north = add(grid, "north", cluster)
+    with PackageIndex() as index:
+        note = f'print(os.environ["COMPILER"], file=open("{north.notes}/builds", "a"), flush=True)'
+        index.add_source("solver", "1.0", note)
+        grid.write("requirements.txt", f"--extra-index-url {index.url()}\nsolver\n")
+        script = 'echo $COMPILER $(python -c "import solver; print(solver.VERSION)")'
+        for name in ("gcc", "icc"):
+            commands = f"software = requirements.txt\nmodules = {name}"
+            assert sweep(grid, script, commands, "north") == [f"{name} 1.0"]
+    assert north.marks("builds") == ["gcc", "icc"]
 
 
 def test_an_invited_computer(grid):

@@ -130,6 +130,8 @@ def test_a_job_goes_only_where_its_software_can(ad, fits):
         ("software = poetry.lock", "give requirements.txt"),
         ("software = absent.txt", "cannot read the file"),
         ("software = $$(Site).txt", "locked at the submit"),
+        ("software = r.txt\ncontainer_image = docker://python", "install that in the image"),
+        ("software = r.txt\ndocker_image = python", "install that in the image"),
     ],
 )
 def test_the_command(tmp_path, line, outcome):
