@@ -166,9 +166,10 @@ class Outbox:
         return self._hand_in(starter, last, [] if unwanted else starter.launch["outputs"], not may_resume)
 
     def _hand_in(self, starter: Starter, last: Updates, declared: list[str] | None, may_keep: bool) -> None:
+        left = starter.take_from_above() if declared is None else []
         outputs = starter.outputs.find(declared)
-        if starter.outputs.left:
-            last["left"] = starter.outputs.left[:MOST_NAMES]
+        if left := left + starter.outputs.left:
+            last["left"] = left[:MOST_NAMES]
         budget = starter.launch.get("budget") if self._kept and may_keep else None
         if outputs and declared is None:
             over = excess(outputs, budget) if budget else None

@@ -18,7 +18,7 @@ from shlex import quote
 from typing import Any, NamedTuple
 
 import classads
-from glidein import files, jobvariables, packs, plan, planscript, processes
+from glidein import above, files, jobvariables, packs, plan, planscript, processes
 from glidein.durable import replacing
 from glidein.messages import Run
 from glidein.outputs import OutputFinder, Outputs
@@ -72,7 +72,9 @@ class Starter:
         self.ad = classads.ClassAd.from_json(order.get("ad", {}))
         self.rank = 0.0
         self._images = images or f"{scratch}/images"
-        self.work = f"{scratch}/{self.tag}"
+        self._parent = f"{scratch}/{self.tag}"
+        """Its own, so that what the job writes above its sandbox meets no other job's files."""
+        self.work = f"{self._parent}/work"
         self.directory = plan.directory(self.launch, self.work)
         self.gpus: list[str] = []
         self.cores: list[int] = []
@@ -240,10 +242,15 @@ class Starter:
             return files.read_range(f"{self.work}.{'run/' * (stream == 'log')}{stream}", offset)
         return b""
 
+    def take_from_above(self) -> list[str]:
+        """Once it has ended. Returns the names of what it wrote there, and cannot be saved."""
+        parent = f"{self._run}/{above.IN_CONTAINER}" if self.launch["image"] else self._parent
+        return above.take(parent, self.work, self._beside)
+
     def clean(self) -> None:
-        for path in (self.work, *self._beside):
+        for path in (self.work, *self._beside, self._parent):
             try:
-                (os.rmdir if path == self.work else os.unlink)(path)
+                (os.unlink if path in self._beside else os.rmdir)(path)
             except FileNotFoundError:
                 pass
             except OSError:
@@ -321,8 +328,9 @@ class Starter:
 
     def _make_folder(self) -> None:
         if not self._has_folder:
-            with contextlib.suppress(FileExistsError):
-                os.mkdir(self.work, 0o700)
+            for folder in (self._parent, self.work):
+                with contextlib.suppress(FileExistsError):
+                    os.mkdir(folder, 0o700)
             self._has_folder = True
 
 

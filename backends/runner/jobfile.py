@@ -34,7 +34,8 @@ def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
 def outputs_script() -> str:
     """The wrapper's functions that find and pack outputs."""
     caches = " -o ".join(f"-name {name}" for name in CACHES)
-    return f"gm_caches={quote(caches)}\n{script('runner/aside.sh')}{script('runner/outputs.sh')}"
+    parts = (script(f"runner/{name}.sh") for name in ("above", "aside", "outputs"))
+    return f"gm_caches={quote(caches)}\n{''.join(parts)}"
 
 
 def batch_script(submission: Submission, tags: Sequence[str], dialect: Dialect) -> str:

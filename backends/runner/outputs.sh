@@ -214,6 +214,7 @@ gm_pack() {
         { mkdir -p "$gm_work" && chmod 700 "$gm_work"; }
     cd "$gm_home" && cd "${gm_directory:-$gm_work}" || return
     true >"$gm_run/asked" && true >>"$gm_run/stdout" && true >>"$gm_run/stderr" || return
+    [ "$1" != all ] || gm_take_from_above || return
     if [ -z "$gm_stays" ]; then gm_take_back; elif [ "$*" != these ]; then gm_stay; fi || return
     gm_gather "$@" || return
     [ -n "$gm_lacking" ] || printf '%s\0' "$@" >"$gm_run/asked"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import posixpath
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
 from classads import to_json
 from gahp.store import Store
+from glidein import above
 from glidein.status import Result, printable
 from gridmanager.jobs import kept, urls
 from gridmanager.jobs.events import Collected, NotCollected, StagedOut
@@ -74,6 +76,11 @@ def notes_of(report: StageOutReport) -> Attributes:
         moved.append(f"{places.asked} is gone, so its results are in {places.home}")
     if report.unfinished:
         moved.append(f"its files so far are in {places.shown(report.unfinished)}")
+    if (folder := report.written.get(above.FOLDER)) and (paths := _from_above(report.written)):
+        moved.append(
+            f"it wrote above its sandbox ({_some(map(_short, paths), len(paths))}), and that is now in "
+            f"{places.shown(folder)}; with `project_dir = ..`, or a higher folder, it would be in place"
+        )
     if report.renamed:
         pairs = (f"{_short(places.shown(old))} as {places.shown(new)}" for new, old in report.renamed.items())
         moved.append(f"kept under another name: {_some(pairs, len(report.renamed))}")
@@ -106,6 +113,13 @@ def _lacking(
     except StageOutError as trouble:
         return not_collected(job, trouble if last else error, where)
     return not_collected(job, error, where, notes_of(report))
+
+
+def _from_above(names: Iterable[str]) -> list[str]:
+    """As the job called them, less the folders that hold others."""
+    inside = (name for name in names if name.startswith(f"{above.FOLDER}/"))
+    paths = {name.replace(above.FOLDER, "..", 1) for name in inside}
+    return sorted(paths - set(map(posixpath.dirname, paths)))
 
 
 def _some(names: Iterable[str], count: int) -> str:

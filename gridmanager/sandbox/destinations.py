@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gahp.store import Store
+from glidein import above
 from glidein.plan import CHECKPOINT
 from gridmanager.attributes import SCRIPT
 from gridmanager.client.paths import split_remaps
@@ -25,6 +26,8 @@ from gridmanager.sandbox.names import ReservedNames
 from gridmanager.sandbox.sent import SentInputs
 
 UNFINISHED = "unfinished"
+ABOVE = "above-sandbox"
+"""The folder for what a job wrote beside its sandbox. A site may not choose a path above the job's folder."""
 POST_SCRIPT = "DAGHasPostScript"
 """True of a DAG's job whose files are read by a script, which then decides whether it has failed."""
 
@@ -96,6 +99,8 @@ class Destinations:
             return None
         if name == CHECKPOINT and self._outcome is RunOutcome.STOPPED:  # a gateway packs it with the rest
             return []
+        if is_from_above := name.partition("/")[0] == above.FOLDER:
+            name = ABOVE + name.removeprefix(above.FOLDER)
         named = list(self._declared(name) if self.declared is not None else self._remapped(name))
         if intermediates.lies_in(name, self.intermediates):
             if self._job.text("OutputDestination"):
@@ -105,7 +110,7 @@ class Destinations:
             return None if self._outcome is RunOutcome.SUCCEEDED else []
         if name == "." and not named:
             return []
-        if not named and self.sent.is_unchanged(name, output):
+        if not (named or is_from_above) and self.sent.is_unchanged(name, output):
             return []
         # A batch script's exit code is often only that of its last command.
         judged_later = self._job.flag(POST_SCRIPT) or (self.project and self._job.text(SCRIPT))

@@ -103,8 +103,8 @@ def _names(lines: Iterable[str], project: ProjectLayout) -> list[str]:
 
 def _meanings(line: str, project: ProjectLayout) -> Iterator[str]:
     for word in (*map("".join, _QUOTED.findall(line)), *_WORDS.findall(line)):
-        if word.startswith("/"):  # a sandbox is `work`, or under a startd is named after its attempt
-            yield from map(os.path.normpath, re.findall(r"/(?:run\.\d+/work|[0-9a-f]{16,})/(.+)", word))
+        if word.startswith("/"):  # a sandbox is `work`, in a folder that is named after its start or attempt
+            yield from map(os.path.normpath, re.findall(r"/(?:run\.\d+|[0-9a-f]{16,})/work/(.+)", word))
         elif "No module named" in line:
             yield from (project.from_top(word.replace(".", "/") + ending) for ending in (".py", ""))
         else:

@@ -144,6 +144,16 @@ CASES = {
             "OutputSkipped": "not brought back: loop, pipe",
         },
     ),
+    "above": Case(
+        "mkdir ../results ../tmp ../large; echo 1 >../results/x.csv; echo 2 >../tmp/y; echo 3 >../large/z\n"
+        "echo 4 >../.hidden; chmod 500 ../results",
+        sees={
+            "made": {
+                f"above-sandbox/{name}": f"{number}\n"
+                for number, name in enumerate(("results/x.csv", "tmp/y", "large/z", ".hidden"), 1)
+            }
+        },
+    ),
     "declared": Case(
         "mkdir -p d/e; echo 1 >d/e/f; echo 2 >g; echo 3 >h",
         'transfer_output_files = d, g\ntransfer_output_remaps = "g = kept/g2"',
@@ -224,8 +234,11 @@ CONTAINER = Case(
     """cat /mark given - "$BEARER_TOKEN_FILE"; echo "$WORDS"; echo >/tmp/own && echo made >made
     for file in "${BEARER_TOKEN_FILE%/*}"/../* ../* ../../../../inbox SITE/note; do
         case "$BEARER_TOKEN_FILE $PWD" in *"${file##*/}"*) ;; *) [ ! -e "$file" ] || echo "sees $file" ;; esac
-    done""",
+    done; echo above >../log""",
     "transfer_input_files = given\ninput = given\nscitokens_file = token\nenvironment = \"WORDS='a  b'\"",
-    {"out": "inside\ngiven\ngiven\nsecret\na  b\n", "made": {"made": "made\n"}},
+    {
+        "out": "inside\ngiven\ngiven\nsecret\na  b\n",
+        "made": {"made": "made\n", "above-sandbox/log": "above\n"},
+    },
     {"given": ("given\n", 0o644), "token": ("secret\n", 0o600)},
 )

@@ -47,6 +47,14 @@ def test_inputs_arrive_with_their_shape_and_modes_and_only_the_store_is_left(gri
     until(lambda: not leftovers(workdir), what="the site to be tidy")
 
 
+def test_what_is_written_above_the_sandbox_is_named_and_comes_home_from_each_run(grid, workdir):
+    for word in ("first", "second"):  # the second has the first one's in its project
+        script = f"mkdir ../results; echo {word} >../results/x.csv"
+        said = grid("wait", grid.submit(script, "project_dir = .", "--site", "far")).stderr
+        assert "(../results/x.csv), and that is now in above-sandbox; with `project_dir = ..`" in said
+        assert grid.read("above-sandbox/results/x.csv") == f"{word}\n"
+
+
 def test_a_read_only_file_may_be_in_two_inputs(grid, workdir):
     grid.write("bin/run", "#!/bin/sh\necho ran\n", 0o555)
     grid.submit("", "executable = bin/run\ntransfer_input_files = bin/", "--wait")

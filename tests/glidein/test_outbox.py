@@ -50,7 +50,7 @@ async def test_the_goodbye_follows_a_large_result(tmp_path):
     attempt = outbox.attempts["tag"] = attempt_in(tmp_path, "tag")
     attempt.launch["outputs"] = None
     attempt.make_early()
-    (tmp_path / "tag/large").write_bytes(bytes(5 << 20))
+    (tmp_path / "tag/work/large").write_bytes(bytes(5 << 20))
     attempt.result = {"exit_code": 0}
     outbox.finished(attempt)
     await outbox.say_goodbye()
@@ -72,6 +72,7 @@ async def test_a_sandbox_that_cannot_be_removed_does_not_keep_the_others():
 def attempt_in(scratch, tag):
     request = {"cpus": 1, "memory_mb": 0, "gpus": 0, "seconds": None}
     launch = {"tag": tag, "request": request, "directory": None, "stdout": True, "stderr": False}
+    launch["image"] = None
     return Starter({"launch": launch}, str(scratch))
 
 
@@ -82,8 +83,8 @@ async def test_a_sandbox_made_ahead_goes_with_a_job_that_never_started(tmp_path)
         outbox.gone(attempt, "revoked", "")
         outbox.forget([attempt.tag])
     outbox.expect(attempt_in(tmp_path, "waiting"))
-    await asyncio.to_thread(until, (tmp_path / "waiting.stdout").exists)
-    assert {path.name for path in tmp_path.iterdir()} == {"waiting", "waiting.stdout"}
+    await asyncio.to_thread(until, (tmp_path / "waiting/work.stdout").exists)
+    assert {path.name for path in tmp_path.iterdir()} == {"waiting"}
 
 
 async def test_endings_travel_together_until_the_startd_runs_out_of_work(tmp_path):

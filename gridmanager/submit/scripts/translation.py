@@ -112,7 +112,7 @@ class _BatchScript:
         return Translation(settings, request.indices, {}, warnings, self._notes, frozenset(request.switches))
 
     def check_reach(self, project: str | None) -> None:
-        """What it wrote above its copy would be lost. A `project_dir` that is given is the user's choice."""
+        """Its copy would lack what lies above. A `project_dir` that is given is the user's choice."""
         given = (os.path.normpath(os.path.join(self._directory, word)) for word in self._call.arguments)
         above = [Finding(COMMAND_LINE, path) for path in given if path.startswith("../")]
         above = [found for found in above if self._is_folder(os.path.dirname(found.text))]
@@ -121,8 +121,8 @@ class _BatchScript:
             top = "/".join([".."] * path.split("/").count(".."))
             raise place.error(
                 f"it uses {shown(path)}, but a job has a copy of this folder only, and what it writes above "
-                f"that is lost. Send the larger folder with project_dir={top} (to `grid sbatch`, --set "
-                f"project_dir={top}), or insist with project_dir=."
+                f"that cannot come home to its place. Send the larger folder with project_dir={top} (to "
+                f"`grid sbatch`, --set project_dir={top}), or insist with project_dir=."
             )
 
     def _read(self, lines: Sequence[str]) -> ScriptRequest:

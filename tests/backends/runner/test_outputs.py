@@ -93,7 +93,7 @@ def test_a_sandbox_that_was_only_read_has_no_outputs(runner):
 def test_all_that_is_new_or_changed_is_found_and_nothing_else(runner):
     node = runner()
     node.shell("""
-        touch -r sly ../time; echo new >sly; touch -r ../time sly
+        touch -r sly ../../time; echo new >sly; touch -r ../../time sly
         echo new >edited/deep/f; mv moved renamed; mv a c; mv b a; mv c b
         mkdir -p new/empty new/.mypy_cache/x .ipynb_checkpoints; echo >.dot; echo >..two; echo >-n
         echo >'new/two\nlines'; echo >"$(printf 'caf\\351')"; ln -s loop loop; ln -s same link
