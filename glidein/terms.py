@@ -9,6 +9,8 @@ IN_BACKLOG = "in the site's backlog"
 """Begins the status of an attempt that the site's scheduler does not have yet."""
 FOR_PARENTS = "for the jobs before it"
 """Is part of it, if it waits for other attempts."""
+FOR_ROOM = "for room under the scheduler's limit on jobs"
+"""Or if that limit has room for only one of ours, which then cannot submit the next."""
 
 Moves = Sequence[Sequence[str]]
 """Pairs of a name in a sandbox and a path at home. The name "" is the whole sandbox."""

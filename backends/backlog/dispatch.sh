@@ -154,17 +154,19 @@ gm_pass() {
 }
 
 # Other jobs of ours that have just ended may still count against the scheduler's limit. And if none is left
-# there, nobody will come after this one.
+# there, nobody will come after this one. But under a limit of one, this job is what is in the way.
 gm_passes() {
     for gm_pause in 1 1 2 4 8 15 30 60 60 60 ''; do
         [ ! -e backlog/wanted ] || rm -f backlog/wanted
         gm_pass || return
         [ -n "$gm_refusal" ] || return 0
         { [ "$gm_where" = node ] && [ -n "$gm_pause" ]; } || break
+        [ "$gm_refusal" != busy ] || [ "${gm_most:-2}" -gt 1 ] || break
         [ "$gm_outstanding" = 0 ] || { [ "$gm_pause" -le 2 ] && [ $((gm_outstanding + 1)) -lt "${gm_most:-0}" ]; } ||
             break
         sleep "$gm_pause"
     done
+    [ "$gm_where" = home ] || gm_outstanding=$((gm_outstanding > 0 ? gm_outstanding : 1))
     [ "$gm_refusal" != busy ] || echo "$gm_outstanding" >backlog/most
 }
 
@@ -226,7 +228,10 @@ gm_command_home() {
 gm_command_list() {
     gm_listed=$(gm_read_journal) || return
     [ -n "$gm_listed" ] || return 0
-    printf '%s\n' "$gm_listed"
+    gm_most=2 gm_state=waiting
+    [ ! -e backlog/most ] || read -r gm_most <backlog/most
+    [ "${gm_most:-2}" -gt 1 ] || gm_state=cramped
+    printf '%s\n' "$gm_listed" | sed "s/ waiting / $gm_state /"
     printf '%s\n' "$gm_listed" | awk '{ split($5, where, ":"); file = "submissions/" $2 "/" where[1] "/receipt" }
         $5 != "-" && !seen[file]++ {
             while ((getline line <file) > 0) print "backlog-receipt", $2, where[1], line

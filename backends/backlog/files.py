@@ -63,10 +63,15 @@ def commands(submission: Submission, dialect: Dialect, terms: Sequence[Terms]) -
     }
     if any(own["untried"] for own in terms) and (trial := dialect.dry_run(submission)):
         files["trial"] = trial
-        if any(own["parents"] for own in terms):
+        if any(own["waits"] and (own["parents"] or _is_throttled(own)) for own in terms):
             small = Request(seconds=60, queue=request.queue, project=request.project)
             files["small"] = dialect.submit(replace(part, request=small))
     return files
+
+
+def _is_throttled(terms: Terms) -> bool:
+    """By a limit other than the site's own, which have one letter for a name."""
+    return any(name[1:] for name, _, _ in terms["limits"])
 
 
 def packed(jobs: Mapping[str, Mapping[str, str]]) -> bytes:

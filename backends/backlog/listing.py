@@ -11,14 +11,14 @@ from typing import Any
 
 from backends.dialects.base import REFUSAL_CAUSES, Dialect, Entry, Phase
 from glidein.status import Cause, summary
-from glidein.terms import FOR_PARENTS, IN_BACKLOG
+from glidein.terms import FOR_PARENTS, FOR_ROOM, IN_BACKLOG
 
 PREFIX = "backlog."
 _JOB = re.compile(
     r"^backlog-job (g[0-9a-f]{12}) (\d{1,9}) (\w+) (?:-|(p\d+):(\d{1,9}):(\d{1,4}))\n", re.M | re.A
 )
 _RECEIPT = re.compile(r"^backlog-receipt (\w+) (\w+) (.*\n)", re.M | re.A)
-_WAITING = {"waiting": "for its turn", "blocked": FOR_PARENTS}
+_WAITING = {"waiting": "for its turn", "blocked": FOR_PARENTS, "cramped": FOR_ROOM}
 _RETURNED = {"paused": Cause.REVOKED, "doomed": Cause.NEEDS_HOME}
 
 

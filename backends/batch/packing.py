@@ -32,7 +32,7 @@ def pack_submission(
     terms = {launch["tag"]: launch["terms"] for launch in launches if "terms" in launch}
     if terms:
         own["jobs"] = backlog.journal_lines(name, tags, terms)
-    if any(each["waits"] or each["retries"] for each in terms.values()):
+    if any(each["waits"] or each["retries"] or each["untried"] for each in terms.values()):
         own |= backlog.commands(submission, dialect, list(terms.values()))
     dispatch = _DISPATCH.format(name if "trial" in own else "")
     files = {f"submission/{file}": content for file, content in jobfile.submission_files(launches).items()}

@@ -31,9 +31,17 @@ class ExitRules(NamedTuple):
 
 
 def add_terms(
-    launch: Launch, job: Job, site_limits: Mapping[str, int], budget: StoreBudget, untried: bool
+    launch: Launch,
+    job: Job,
+    site_limits: Mapping[str, int],
+    budget: StoreBudget,
+    nodes_submit: bool | None,
+    is_followed: bool,
 ) -> None:
-    """`site_limits` count each of the site's jobs once. What the placement decided is in its attempt."""
+    """`site_limits` count each of the site's jobs once. What the placement decided is in its attempt.
+
+    If more jobs may follow it by way of the backlog, it finds out whether the site's nodes can submit.
+    """
     placed = job.attempt.terms or {} if job.attempt else {}
     rules, shares = exit_rules(job), placed.get("shares", {})
     own = [(each.name, each.amount, shares.get(each.name, each.amount)) for each in limits.throttles(job)]
@@ -48,7 +56,7 @@ def add_terms(
         success=rules.success,
         retries=retries,
         final=rules.final if retries else (),
-        untried=untried and bool(retries or placed.get("waits")),
+        untried=nodes_submit is None and bool(retries or is_followed),
     )
     if "heritage" in placed:
         terms["heritage"] = placed["heritage"]

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TypedDict
 
-from glidein.terms import IN_BACKLOG
+from glidein.terms import FOR_ROOM, IN_BACKLOG
 from gridmanager.errors import amount, plural
 from gridmanager.jobs.job import ACTIVE, LOCAL, Job, State
 from gridmanager.jobs.placename import PlaceKind, PlaceName, is_inner
@@ -91,6 +91,13 @@ def _backlog(manager: Manager, driver: Driver, waiting: int) -> Iterator[tuple[i
         heard = all(job.text("GridJobStatus") for job in jobs if job.state is State.QUEUED)
         refusal = f"{driver.name}'s scheduler has none of our jobs to start them"
         yield waiting, refusal if heard else _trouble(driver) or SENDING
+    elif driver.throttle.burst is not None:
+        statuses = [
+            job.text("GridJobStatus") for job in jobs if job.state is State.QUEUED and job.is_in_backlog
+        ]
+        yield statuses.count(""), _trouble(driver) or SENDING
+        cramped = sum(FOR_ROOM in status for status in statuses)
+        yield cramped, f"{driver.name}'s limit on jobs leaves no room for one to submit the next"
 
 
 def _is_with_scheduler(job: Job) -> bool:

@@ -178,7 +178,9 @@ class Driver:
             launch["checkpoint"], launch["inputs"] = saves, [*launch["inputs"], *filter(None, [saved])]
         launch["request"]["parked"] = job.parked
         if job.attempt and job.attempt.terms is not None:
-            add_terms(launch, job, self.limits, self.config.store_budget, untried=self.nodes_submit is None)
+            counters = self.queue.counters
+            is_followed = bool(counters.backlogs[self.name] or counters.total[State.IDLE])
+            add_terms(launch, job, self.limits, self.config.store_budget, self.nodes_submit, is_followed)
         if nodes := {node for _, node in self.avoided if node}:
             autocluster = self.queue.store.autoclusters.of(job)
             launch["request"]["avoid"] = sorted(node for node in nodes if self.avoids(autocluster, node))

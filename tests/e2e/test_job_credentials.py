@@ -153,8 +153,8 @@ def test_expiry_holds_only_unstarted_jobs_and_a_new_proxy_releases_them(user, ma
     second.save(user.proxy)
     user("daemon", "start")
     until(lambda: sees("batch", second, first_token) and sees("pool", second, first_token), 150)
-    reach(user, "queued", queued)
-    reach(user, "idle", idle, parked)
+    reach(user, "queued", queued, idle)  # the second in the site's backlog
+    until(lambda: ad(user, parked)["GridState"] != "held")
     user("glidein", "park", "north")
     reach(user, "queued", parked)
 

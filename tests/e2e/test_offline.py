@@ -137,6 +137,16 @@ def test_a_sweep_passes_a_limit_on_submitted_jobs(grid, north, count, most):
         check_sweep(Night(grid, north), count, seconds=5 * count)
 
 
+def test_a_limit_of_one_job_is_not_called_safe(grid, north):
+    grid.add_site("north", north)
+    night = Night(grid, north)
+    with north.replace("sbatch", LIMIT.format(1)):
+        grid.submit(night.script, count=2)
+        assert "1 job, as north's limit on jobs leaves no room" in night.fall(code=1)
+        assert night.rest(1) == ["0"]
+        grid("wait")
+
+
 @pytest.mark.parametrize("cluster", ["sge"], indirect=True)
 def test_a_sweep_finishes_alone_on_grid_engine(grid, cluster):
     grid.add_site("north", cluster)
