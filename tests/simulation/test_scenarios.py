@@ -8,7 +8,7 @@ from backends.dialects.base import Ending, Phase
 from gahp.messages import Code
 from gahp.server import Failure
 from gridmanager.jobs.job import JobId
-from gridmanager.scheduling.broker import Broker
+from gridmanager.scheduling.rebalancing import Rebalancer
 from tests.simulation.cluster import GRACE, BatchJob, Cluster
 from tests.simulation.promise import Violation
 from tests.simulation.store import StoreFolder
@@ -267,21 +267,18 @@ def test_an_id_that_the_scheduler_forgot_and_gave_to_another_job(seed, strike, e
 
 
 def test_a_pause_that_ends_while_the_broker_is_at_work(seed, monkeypatch):
-    brokers = []
-    monkeypatch.setattr(Broker, "_move_the_overdue", lambda broker: brokers.append(broker))
+    rebalancers = []  # which runs at the end of each pass
+    monkeypatch.setattr(Rebalancer, "run", lambda rebalancer: rebalancers.append(rebalancer))
 
     async def script(world, site):
-        await world.until(lambda: brokers)
-        broker, ends = brokers[0], world.now + 100
-        broker._sites.named("site0").throttle.until = ends
+        await world.until(lambda: rebalancers)
+        ends = world.sites.named("site0").throttle.until = world.now + 100
         world.faults = {"busy": 1}
         await asyncio.sleep(50)  # until nothing else is left to wake it
-        world.faults, broker._move_the_overdue = (
-            {},
-            lambda: setattr(world.loop, "now", max(world.now, ends + 1)),
-        )
+        world.faults = {}
+        rebalancers[0].run = lambda: setattr(world.loop, "now", max(world.now, ends + 1))
         assert world.promise.states[0] == "idle"
-        world.manager.later(0, broker.wake)
+        world.manager.later(0, rebalancers[0]._places.changed.set)
         await start(world, site)
 
     play(seed, script)
