@@ -4,9 +4,13 @@
 # If the site keeps one, the job file sets gm_batch, gm_backlog_id, gm_success, gm_retries and gm_final, the exit
 # codes after which there is no retry. For a job that went ahead of its ancestors, it defines gm_ancestors.
 
+gm_note_event() {
+    [ -n "$gm_batch" ] && true >"$gm_root/backlog/new/$1,${gm_attempt##*/}"
+} 2>/dev/null
+
 # Tell the backlog of an event, and let it go on if any of the FLAGs is set, or none is given: gm_tell EVENT FLAG...
 gm_tell() {
-    [ -z "$1" ] || { [ -n "$gm_batch" ] && true >"$gm_root/backlog/new/$1,${gm_attempt##*/}"; } || return 0
+    [ -z "$1" ] || gm_note_event "$1" || return 0
     shift
     for gm_name in "$@" ''; do
         [ -z "$gm_name" ] || [ ! -e "$gm_root/backlog/new/.$gm_name" ] || break
@@ -14,13 +18,14 @@ gm_tell() {
     { [ -z "$gm_name" ] && [ $# -gt 0 ]; } || sh "$gm_root/backlog/dispatch" node </dev/null >/dev/null 2>&1
 } 2>/dev/null
 
-# ENDING is what the exit record says. A failure may pause its batch.
+# ENDING is what the exit record says. A failure may pause its batch. A job that was killed submits no others, so
+# that cancelling all of a user's jobs stops their work.
 gm_tell_end() {
     case $gm_signal,$1, in
     ,*,fetching=1, | ,fault=sandbox,) gm_tell stopped waiting ;;
     ",exit=$gm_success,"*sizes=?*,) if [ -s "$gm_run/asked" ]; then gm_tell ok waiting; else gm_tell failed; fi ;;
     ,*) gm_tell failed ;;
-    *) if [ -e "$gm_attempt/overtime" ]; then gm_tell failed; else gm_tell stopped waiting; fi ;;
+    *) if [ -e "$gm_attempt/overtime" ]; then gm_tell failed; else gm_note_event stopped; fi ;;
     esac
 }
 

@@ -26,6 +26,12 @@ class Throttle(NamedTuple):
     most: float | None
     """None for a concurrency limit, which the configuration gives."""
 
+    def __str__(self) -> str:
+        if self.most is None:
+            return f"the concurrency limit {self.name[2:]}"
+        command = {"i": "max_idle", "b": "max_materialize"}.get(self.name[0], "its DAG's MAXJOBS")
+        return f"{command} = {self.most:g}"
+
     def counts(self, state: State) -> bool:
         return state in {"i": WAITING_AT_SITE, "b": _UNDER_WAY}.get(self.name[0], USING)
 

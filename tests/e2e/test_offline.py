@@ -183,6 +183,19 @@ def test_limits_hold_across_sites(grid, slurms, limit):
     grid("wait")
 
 
+def test_cancelling_all_jobs_at_the_site_starts_no_more(grid, north):
+    grid.add_site("north", north)
+    grid.configure("north", "max_jobs = 2")
+    night = Night(grid, north)
+    id = grid.submit(f"{night.script}sleep 600", count=5)
+    assert SAFE in night.fall()
+    until(lambda: len(night.ran()) == 2)
+    north.batch.run("scancel", f"--user={north.sshd.user}")
+    assert sorted(night.rest(2)) == ["0", "1"]
+    grid("rm", id)
+    grid("wait", code=1)
+
+
 def test_a_job_is_retried_by_its_exit_code(grid, north):
     grid.add_site("north", north)
     night = Night(grid, north)

@@ -187,7 +187,7 @@ def _ahead(manager: Manager, job: Job, site: str) -> Finding:
 def _backlog_limits(manager: Manager, job: Job, site: str) -> str:
     """Only the site knows which of these it has reached."""
     assert job.attempt
-    causes = ["its throttle or concurrency limit counts there"] * ("shares" in (job.attempt.terms or {}))
+    causes = [f"it has {throttle}" for throttle in limits.throttles(job)]
     if driver := manager.sites.find(site):
         counts = {"max_jobs": driver.occupied, "max_idle": driver.waiting}
         for name, count in counts.items():
