@@ -20,6 +20,8 @@ FOLLOWED = ACTIVE | {State.IDLE, State.COLLECTING}
 """The states in which such a job can be let go."""
 STAYS_HOME = "GridStaysHome"
 """It went ahead once, and the site could not start it."""
+NEVER_MET = "Its dependency can never be met"
+"""Begins the reason for which such a job is held or removed."""
 SINGLETON_SINCE = "GridSingletonSince"
 """The first batch of its name that was unfinished at the submit of a singleton."""
 

@@ -7,7 +7,7 @@ get its own name, or lies in a project, which leaves some files out. The log als
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,6 +31,7 @@ class Lineage(NamedTuple):
 
 
 class _Run(NamedTuple):
+    proc: int
     outputs: dict[str, Written]
     home: str
     """A remote user's job has a folder of its own, whose files count as in a dependent's."""
@@ -61,7 +62,7 @@ class _BatchLog:
                 outputs = written.outputs_in(line)
                 if last and line["late"]:  # they were kept at a site, perhaps by an earlier attempt
                     outputs |= last.outputs
-                self._runs[line["proc"]] = _Run(outputs, line["home"])
+                self._runs[line["proc"]] = _Run(line["proc"], outputs, line["home"])
             if proc is None:
                 return list(self._runs.values()), list(
                     {id(each): each for each in self._lineages.values()}.values()
@@ -143,16 +144,21 @@ class BatchLogs:
             writes.note(str(job.id), run.outputs)
         return writes
 
-    def inherited(self, job: Job) -> Writes:
-        """What all its ancestors wrote. Of two batches, the later one has the last word."""
+    def inherited(self, job: Job, unfinished: Container[JobId] = ()) -> Writes:
+        """What all its ancestors wrote. Of two batches, the later one has the last word.
+
+        Earlier runs of the `unfinished` are left out. Each writer's name is its batch's id.
+        """
         _, own = _log_at(self._path(job.id.cluster)).of(job.id.proc)
         runs, periods = self._climb(ancestor for lineage in own for ancestor in lineage.ancestors)
         writes = Writes()
         writes.note("", {}, [*periods, *(period for lineage in own for period in lineage.periods)])
         for ancestor in sorted(runs, key=lambda ancestor: ancestor.cluster):
-            for outputs, home in runs[ancestor]:
+            for proc, outputs, home in runs[ancestor]:
+                if JobId(ancestor.cluster, proc) in unfinished:
+                    continue
                 moved = {_home(job) + meant.removeprefix(home): each for meant, each in outputs.items()}
-                writes.note(str(ancestor), moved if home else outputs)
+                writes.note(str(ancestor.cluster), moved if home else outputs)
         return writes
 
     def _climb(self, nearest: Iterable[Ancestor]) -> tuple[dict[Ancestor, list[_Run]], list[Period]]:

@@ -15,10 +15,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gridmanager.jobs import dependency, intermediates, urls
-from gridmanager.jobs.dependency import Dependency, Kind
+from gridmanager.jobs.dependency import Ancestor, Dependency, Kind
 from gridmanager.jobs.events import Recall
 from gridmanager.jobs.heritage import Inheritance, NeedsHome
-from gridmanager.jobs.job import ACTIVE, SNAPSHOT, WAITING_AT_SITE, Attributes, Job, JobId, State
+from gridmanager.jobs.job import ACTIVE, FINISHED, SNAPSHOT, WAITING_AT_SITE, Attributes, Job, JobId, State
 from gridmanager.jobs.tags import job_of, new_tag
 from gridmanager.jobs.terms import exit_rules
 from gridmanager.queue.queue import Change, Queue
@@ -26,6 +26,7 @@ from gridmanager.sandbox.snapshots import Snapshots, names_sources, sources_of
 from gridmanager.scheduling import pacing
 from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.dependencies import Dependencies
+from gridmanager.scheduling.handover import Awaited
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import pause
@@ -51,6 +52,8 @@ class Ahead:
         self._wake = asyncio.Event()
         self._broken: set[str] = set()
         """The attempts that have ended, or been held, with no success."""
+        self._retried: set[Ancestor] = set()
+        """The jobs that had finished and are to run again, and their batches."""
         queue.listeners.append(self._notice)
 
     @property
@@ -89,7 +92,10 @@ class Ahead:
                 and job.id.cluster in counters.ancestors
             ):
                 self._broken.add(before.attempt.tag)
-        if self._broken or counters.waiting:
+        for before, job, _ in changes if counters.ancestors else ():
+            if before.state in FINISHED and job.state not in FINISHED:
+                self._retried |= {Ancestor(*job.id), Ancestor(job.id.cluster)}
+        if self._broken or self._retried or counters.waiting:
             self._placements += any(job.attempt and not before.attempt for before, job, _ in changes)
             self._wake.set()
 
@@ -101,10 +107,13 @@ class Ahead:
 
     def _recall(self) -> None:
         broken, self._broken = self._broken, set()
-        for job in list(self._queue.attempts().values()) if broken else ():
+        retried, self._retried = self._retried, set()
+        for job in list(self._queue.attempts().values()) if broken or retried else ():
             parents = (job.attempt.terms or {}).get("parents", ()) if job.attempt else ()
             if job.state in WAITING_AT_SITE and not broken.isdisjoint(parents):
                 self._queue.apply(job, Recall("a job that it waits for has left the site"))
+            elif parents and any(each.ancestor in retried for each in self._ancestors.of(job).conditions):
+                self._queue.apply(job, Recall("a job that it waits for runs again"))
 
     async def _send_all(self) -> None:
         if not any(map(self._broker.backlogs.keeps_one, self._sites)):
@@ -159,7 +168,7 @@ class Ahead:
         try:
             with self._snapshots.collector.paused():
                 named = tuple(condition.ancestor for condition in own.conditions)
-                snapshot = await self._handover.so_far(jobs, named)
+                snapshot = await self._handover.so_far(jobs, Awaited(named, ancestors))
                 if any(self._is_broken(job.attempt.tag) for job in ancestors.values() if job.attempt):
                     return 0
                 current = (job for job in jobs if queue.get(job.id) == job)

@@ -196,7 +196,7 @@ class Dependencies:
 
 
 def _consequence(job: Job, verdict: Verdict) -> Event:
-    never = f"Its dependency can never be met: it waits for {verdict.why}"
+    never = f"{dependency.NEVER_MET}: it waits for {verdict.why}"
     if verdict.outcome is not Outcome.STUCK and job.text(dependency.ON_FAILURE).upper() == "REMOVE":
         return Remove(never)
     if verdict.outcome is Outcome.NEVER:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gahp.messages import Code
@@ -14,7 +14,7 @@ from gridmanager.errors import UserError
 from gridmanager.jobs import dependency
 from gridmanager.jobs.dependency import Ancestor
 from gridmanager.jobs.events import Event, Hold, HoldCode, Unblock
-from gridmanager.jobs.heritage import NeedsHome
+from gridmanager.jobs.heritage import NeedsHome, check_order
 from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, Attributes, Job, JobId
 from gridmanager.jobs.launch import transfers, works_in_place
 from gridmanager.queue.queue import Queue
@@ -29,6 +29,14 @@ from gridmanager.tasks import Tasks
 
 AT_ONCE = 500
 RETRY_SECONDS = 15
+
+
+class Awaited(NamedTuple):
+    """The ancestors of jobs that go ahead."""
+
+    named: tuple[Ancestor, ...]
+    unfinished: Mapping[JobId, Job]
+    """Those, near and far, whose outputs the site gives them."""
 
 
 class _Ready(NamedTuple):
@@ -61,15 +69,22 @@ class Handover:
             self._tasks.keep(lambda: self._drain(cluster))
         self._ready[cluster][job.id.proc] = _Ready(ancestors, _circumstances(job))
 
-    async def so_far(self, jobs: Sequence[Job], ancestors: tuple[Ancestor, ...]) -> Attributes:
+    async def so_far(self, jobs: Sequence[Job], ancestors: Awaited) -> Attributes:
         """The snapshot for jobs that are alike and go ahead, with what has come home. Raises NeedsHome."""
-        events = await self._prepare({_Ready(ancestors, _circumstances(jobs[0])): [*jobs]}, LinkIndex())
+        named, unfinished = ancestors
+        events = await self._prepare(
+            {_Ready(named, _circumstances(jobs[0])): [*jobs]}, LinkIndex(), unfinished
+        )
         self.delays.pop(jobs[0].id.cluster, None)
         if not events or not isinstance(event := events[jobs[0].id.proc], Unblock):
             raise NeedsHome("their ancestors' outputs cannot all be had now")
-        writes = await asyncio.to_thread(self.logs.inherited, jobs[0])
+        writes = await asyncio.to_thread(self.logs.inherited, jobs[0], unfinished)
         if any(output.piece for outputs in writes.outputs.values() for _, output in outputs):
             raise NeedsHome("lines that their ancestors add to a file are being joined here")
+        if not jobs[0].number("DAGManJobId"):  # among a DAG's nodes, the last to end has the last word
+            last = {path: writers[-1] for path, writers in writes.outputs.items()}
+            files = {path: int(batch) for path, (batch, output) in last.items() if output.size is not None}
+            await asyncio.to_thread(check_order, jobs, unfinished.values(), files)
         return event.snapshot
 
     async def _drain(self, cluster: int) -> None:
@@ -103,7 +118,9 @@ class Handover:
                 alike.setdefault(ready, []).append(job)
         return alike
 
-    async def _prepare(self, alike: dict[_Ready, list[Job]], links: LinkIndex) -> dict[int, Event] | None:
+    async def _prepare(
+        self, alike: dict[_Ready, list[Job]], links: LinkIndex, unfinished: Container[JobId] = ()
+    ) -> dict[int, Event] | None:
         """The event for each proc. None if a site that has outputs cannot be reached for now."""
         groups = list(alike.values())
         lineages = [
@@ -116,7 +133,8 @@ class Handover:
             if groups:
                 everyone = await asyncio.to_thread(self.logs.add_lineages, groups[0][0].id.cluster, lineages)
                 await self._fetch_kept(groups[0][0], everyone if any(sources) else ())
-                events = list(map(Unblock, await asyncio.to_thread(self._overlay, groups, sources, links)))
+                snapshots = await asyncio.to_thread(self._overlay, groups, sources, links, unfinished)
+                events = list(map(Unblock, snapshots))
         except (Failure, UserError, OSError) as error:
             why = (
                 f"{error.filename}: {error.strerror}"
@@ -165,7 +183,11 @@ class Handover:
                 raise UserError(loss)
 
     def _overlay(
-        self, groups: Sequence[list[Job]], sources: Sequence[set[str]], links: LinkIndex
+        self,
+        groups: Sequence[list[Job]],
+        sources: Sequence[set[str]],
+        links: LinkIndex,
+        unfinished: Container[JobId],
     ) -> list[Attributes]:
         """The attributes of the snapshot for each group of like jobs. It blocks."""
         found: list[Attributes] = []
@@ -173,7 +195,7 @@ class Handover:
             for (job, *others), theirs in zip(groups, sources, strict=True):
                 id, own = job.text(SNAPSHOT), dict[str, object]()
                 is_reader = theirs or not transfers(job)
-                if is_reader and ((writes := self.logs.inherited(job)).outputs or writes.periods):
+                if is_reader and ((writes := self.logs.inherited(job, unfinished)).outputs or writes.periods):
                     taken = job.number(SNAPSHOT_TIME)
                     files = Overlay(self._store, self._snapshots, id, writes, taken=taken, links=links)
                     own |= self._snapshots.add(writer, theirs, id, files.record) if theirs else {}

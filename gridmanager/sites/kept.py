@@ -15,6 +15,8 @@ from gahp.server import Failure
 from gahp.store import Store
 from gridmanager.errors import UserError
 from gridmanager.jobs import kept
+from gridmanager.jobs.events import Recall
+from gridmanager.jobs.heritage import draws_on
 from gridmanager.jobs.intermediates import REMAKING
 from gridmanager.jobs.job import LOCAL, Job, JobId
 from gridmanager.jobs.kept import KeptRecord
@@ -132,6 +134,8 @@ class KeptIndex:
                 now = [KeptRecord.reported(record.tag, record.site, record.succeeded, left)] if left else []
                 now = [msgspec.structs.replace(new, intermediate=record.intermediate) for new in now]
                 self._write(id, [new for old in self._of(id) for new in (now if old == record else [old])])
+                for job in [job for job in self._queue.attempts().values() if draws_on(job, record.tag)]:
+                    self._queue.apply(job, Recall(f"the files that {id} left there have been freed"))
                 await self._queue.durable()
         return notes
 

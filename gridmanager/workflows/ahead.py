@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections import Counter, deque
 from collections.abc import Callable, Iterator
 
-from gridmanager.jobs.dependency import WAITING
+from gridmanager.jobs.dependency import NEVER_MET
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import LIVE, Job, JobId, State
 from gridmanager.places import SENDING
@@ -138,4 +138,6 @@ def _own_reason(node: DagNode) -> str:
 
 def is_void(first: Job | None) -> bool:
     """Whether these jobs were queued ahead, and then removed because a parent's did not succeed."""
-    return bool(first and first.state is State.REMOVED and first.flag(WAITING) and first.flag("DAGWentAhead"))
+    if not (first and first.state is State.REMOVED and first.flag("DAGWentAhead")):
+        return False
+    return first.text("RemoveReason").startswith(NEVER_MET)
