@@ -23,6 +23,8 @@ class Heritage(TypedDict):
     """The tags of ancestors, with where their outputs belong. Each layer ran after all the ones before."""
     inputs: Sequence[Sequence[str]]
     """The path at home of each of the job's inputs, and its name in the sandbox."""
+    joined: Sequence[str]
+    """Patterns for the names of the files to which they add lines. `*` is the only special character."""
 
 
 class _Optional(TypedDict, total=False):

@@ -99,4 +99,5 @@ def settings(terms: Terms, id: str) -> Iterator[str]:
             yield "gm_lay || return"
         yield "true; }; gm_inputs_at_home() {"
         yield from (f'"$1" {shlex.join(pair)} || return' for pair in heritage["inputs"])
-        yield "true; }"
+        patterns = "|".join("*".join(map(quote, name.split("*"))) for name in heritage["joined"]) or "/"
+        yield f"true; }}; gm_is_joined() {{ case ${{1##*/}} in {patterns}) ;; *) return 1 ;; esac; }}"

@@ -2,7 +2,8 @@
 # The part of the wrapper that serves the site's backlog (see backlog/dispatch.sh).
 #
 # If the site keeps one, the job file sets gm_batch, gm_backlog_id, gm_success, gm_retries and gm_final, the exit
-# codes after which there is no retry. For a job that went ahead of its ancestors, it defines gm_ancestors.
+# codes after which there is no retry. For a job that went ahead of its ancestors, it defines gm_ancestors,
+# gm_inputs_at_home and gm_is_joined.
 
 gm_note_event() {
     [ -n "$gm_batch" ] && true >"$gm_root/backlog/new/$1,${gm_attempt##*/}"
@@ -56,19 +57,18 @@ gm_try_again() {
 }
 
 # Move all that is at FROM to TO, and into the folders that are there: gm_merge FROM TO [BEFORE]
-# With BEFORE, files of the same name are not replaced. They must be alike, or both have added to BEFORE.
+# With BEFORE, lines that both have added to that are joined, if gm_is_joined says so.
 gm_merge() {
     if [ -d "$1" ] && [ ! -h "$1" ] && [ -d "$2" ]; then
         for gm_name in "$1"/* "$1"/.[!.]* "$1"/..?*; do
             [ -e "$gm_name" ] || [ -h "$gm_name" ] || continue
             gm_merge "$gm_name" "$2/${gm_name##*/}" ${3:+"$3/${gm_name##*/}"} || return
         done
-    elif [ -z "$3" ] || [ ! -e "$2" ]; then
-        [ ! -d "$2" ] && { [ -d "${2%/*}" ] || mkdir -p "${2%/*}"; } && mv -f "$1" "$2"
-    elif [ -f "$3" ] && gm_size=$(($(wc -c <"$3"))) && gm_has_added "$1" "$3" && gm_has_added "$2" "$3"; then
+    elif [ -f "$2" ] && [ -f "$3" ] && gm_is_joined "$3" && gm_size=$(($(wc -c <"$3"))) &&
+        gm_has_added "$1" "$3" && gm_has_added "$2" "$3"; then
         tail -c "+$((gm_size + 1))" "$1" >>"$2"
     else
-        cmp -s "$1" "$2"
+        [ ! -d "$2" ] && { [ -d "${2%/*}" ] || mkdir -p "${2%/*}"; } && mv -f "$1" "$2"
     fi
 }
 

@@ -61,7 +61,7 @@ class Inheritance:
                 assert ancestor.attempt
                 alike.setdefault(useful[ancestor.id], []).append(ancestor.attempt.tag)
             layers.append([(tags, moves) for moves, tags in alike.items()])
-        return Heritage(layers=layers, inputs=inputs), [ancestors[id] for id in useful]
+        return Heritage(layers=layers, inputs=inputs, joined=[]), [ancestors[id] for id in useful]
 
     def _layers(self, jobs: Sequence[Job]) -> Iterator[Sequence[Job]]:
         """Cut them, in the order of their ids, wherever all the later ones descend from all the earlier."""

@@ -10,6 +10,7 @@ import contextlib
 import fnmatch
 import functools
 import glob
+import itertools
 import posixpath
 import re
 from collections.abc import Iterator
@@ -23,6 +24,7 @@ from gridmanager.jobs.project import from_top
 from gridmanager.sandbox.sent import SentInputs
 
 _MOST_FILES, _LARGEST_FILE, _LONGEST_LINE = 20, 1 << 18, 2000
+_MOST_NAMES = 300
 _ENDINGS = (".sh", ".bash", ".csh", ".sbatch", ".slurm", ".py", ".R", ".r", ".jl", ".m", ".pl")
 
 _WORD = re.compile(r"(?:\$\{\w+\}|[\w./$+@%-])+")
@@ -30,6 +32,7 @@ _VARIABLE = re.compile(r"\$\{?(\w+)\}?")
 _COMMENT = re.compile(r"(?<!\S)#.*")
 _ASSIGNMENT = re.compile(r"""\s*(?:export\s+|local\s+)?(\w+)\s*(?:=|<-)\s*["']?([^\s"'()]+)["']?\s*""")
 _APPEND_MODE = re.compile(r"""(?:open\w*\(.*,|mode\s*=)\s*["']a[+bt]?["']|\bappend\s*=\s*(?:T|true)""")
+_MAY_APPEND = re.compile(rf">>|\btee\b|{_APPEND_MODE.pattern}")
 _READER = re.compile(
     r"\s*(?:(?:if|then|do|else|!|\{)\s+)*(?:cat|chmod|cut|echo|grep|head|ls|printf|tail|test|touch|wc|\[\[?)\s"
 )
@@ -64,6 +67,19 @@ class Redirections:
                     elif _IF_MISSING.search(line):
                         guarded_until = number + 1
         return appends and not may_write
+
+    def appended(self) -> set[str]:
+        """The last parts of the names of the files to which they only append. `*` stands for a variable."""
+        if not (lines := [line for line in self._lines if _MAY_APPEND.search(line)]):
+            return set()
+        texts = [*lines, *self._arguments, *filter(_ASSIGNMENT.match, self._lines)]
+        words = dict.fromkeys(_VARIABLE.sub("*", word) for text in texts for word in _WORD.findall(text))
+        names = (word.removeprefix("*/") for word in words if posixpath.basename(word).strip("*."))
+        return {
+            posixpath.basename(name)
+            for name in itertools.islice(names, _MOST_NAMES)
+            if self.only_append(posixpath.normpath(from_top(self._job, name.replace("*", "x"))), False)
+        }
 
     @functools.cached_property
     def _arguments(self) -> list[str]:

@@ -62,10 +62,8 @@ class Ahead:
         return self._considered == self._placements
 
     async def run(self) -> None:
-        ahead = (job.attempt.terms for job in self._queue.attempts().values() if job.attempt)
-        self._broken |= {
-            tag for terms in ahead for tag in (terms or {}).get("parents", ()) if self._is_broken(tag)
-        }
+        for job in self._queue.attempts().values():
+            self._review(job)
         while True:
             began, placements = time.thread_time(), self._placements
             self._recall()
@@ -98,6 +96,23 @@ class Ahead:
         if self._broken or self._retried or counters.waiting:
             self._placements += any(job.attempt and not before.attempt for before, job, _ in changes)
             self._wake.set()
+
+    def _review(self, job: Job) -> None:
+        """After a restart, find what has become of its parents since it went ahead."""
+        queue = self._queue
+        if not (tags := (job.attempt.terms or {}).get("parents") if job.attempt else None):
+            return
+        self._broken.update(filter(self._is_broken, tags))
+        parents = (queue.get(id) for id in filter(None, map(job_of, tags)))
+        live = [parent.id for parent in parents if parent and parent.state not in FINISHED]
+        for cluster, proc in (each.ancestor for each in self._ancestors.of(job).conditions):
+            if proc is None:
+                now = queue.counters.clusters.get(cluster) or Counter()
+                is_retried = now.total() > sum(id.cluster == cluster for id in live)
+            else:
+                parent = queue.get(JobId(cluster, proc))
+                is_retried = bool(parent and parent.state not in FINISHED and parent.id not in live)
+            self._retried.update([Ancestor(cluster, proc)] * is_retried)
 
     def _is_broken(self, tag: str) -> bool:
         job = (id := job_of(tag)) and self._queue.get(id)
@@ -169,6 +184,8 @@ class Ahead:
             with self._snapshots.collector.paused():
                 named = tuple(condition.ancestor for condition in own.conditions)
                 snapshot = await self._handover.so_far(jobs, Awaited(named, ancestors))
+                unread = (job for id, job in ancestors.items() if id.cluster not in family.appended)
+                family.appended |= await self._handover.appended_by(unread)
                 if any(self._is_broken(job.attempt.tag) for job in ancestors.values() if job.attempt):
                     return 0
                 current = (job for job in jobs if queue.get(job.id) == job)
@@ -194,6 +211,7 @@ class Ahead:
         if (shares := backlogs.shares(job, driver, ())) is None:
             raise NeedsHome("other jobs have all of a limit that they share")
         heritage, givers = family.inheritance.of(job, ancestors)
+        heritage["joined"] = sorted({name for each in givers for name in family.appended[each.id.cluster]})
         known = self._snapshots.trees(job.overlaid(snapshot).text(SNAPSHOT))
         unmade = [path for path in sources_of(job) if path not in known and not os.path.lexists(path)]
         if unmade and not givers:
@@ -235,6 +253,8 @@ class _Family:
 
     def __init__(self, queue: Queue, dependency_of: Callable[[Job], Dependency]) -> None:
         self.inheritance = Inheritance(self.ancestors)
+        self.appended: dict[int, set[str]] = {}
+        """By cluster, patterns for the names of the files to which its jobs add lines."""
         self._queue, self._dependency_of = queue, dependency_of
         self._placed: defaultdict[int, list[JobId]] = defaultdict(list)
         self._known: dict[Dependency, dict[JobId, Job]] = {}

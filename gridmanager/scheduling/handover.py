@@ -23,6 +23,8 @@ from gridmanager.sandbox.ancestry import BatchLogs, Lineage
 from gridmanager.sandbox.fileclock import FileClock
 from gridmanager.sandbox.named import named_by
 from gridmanager.sandbox.overlay import LinkIndex, Overlay
+from gridmanager.sandbox.redirections import Redirections
+from gridmanager.sandbox.sent import SentInputs
 from gridmanager.sandbox.snapshots import Snapshots, sources_of
 from gridmanager.sites.kept import KeptIndex, Loss
 from gridmanager.tasks import Tasks
@@ -86,6 +88,19 @@ class Handover:
             files = {path: int(batch) for path, (batch, output) in last.items() if output.size is not None}
             await asyncio.to_thread(check_order, jobs, unfinished.values(), files)
         return event.snapshot
+
+    async def appended_by(self, jobs: Iterable[Job]) -> dict[int, set[str]]:
+        """`Redirections.appended` of each batch, which goes by its first and last jobs."""
+        batches = itertools.groupby(sorted(jobs, key=lambda job: job.id), lambda job: job.id.cluster)
+        ends = {cluster: (first, *rest[-1:]) for cluster, (first, *rest) in batches}
+
+        def appended(job: Job) -> set[str]:
+            return Redirections(job, SentInputs(job, self._store), self._store).appended()
+
+        def read() -> dict[int, set[str]]:
+            return {cluster: set[str]().union(*map(appended, theirs)) for cluster, theirs in ends.items()}
+
+        return await asyncio.to_thread(read) if ends else {}
 
     async def _drain(self, cluster: int) -> None:
         ready, links = self._ready[cluster], LinkIndex()

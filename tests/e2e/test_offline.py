@@ -238,6 +238,22 @@ def test_a_chain_of_dependencies_hands_its_files_on(grid, north):
     assert grid.read("all") == "9 16\n" and len(night.ran()) == 4
 
 
+def test_lines_that_parents_append_are_joined_and_rewrites_are_not(grid, north):
+    grid.add_site("north", north)
+    night = Night(grid, north)
+    grid.write("table.csv", "heading\n")
+    grid.write("status", "")
+    i = "$SLURM_ARRAY_TASK_ID"
+    grid.write("add.sh", f"#!/bin/sh\n{night.script}echo {i} >>table.csv\necho {i} >status\n")
+    grid.write("show.sh", f"#!/bin/sh\n{night.script}cat table.csv status\n")
+    first = grid("sbatch", "--parsable", "--array=1-2", "add.sh", "add").stdout.strip()
+    grid("sbatch", f"--dependency=afterok:{first}", "-o", "shown", "show.sh", "show")
+    assert SAFE in night.fall()
+    night.rest(3)
+    grid("wait")
+    assert grid.read("shown") == "heading\n1\n2\n2\n"
+
+
 def test_intermediate_files_pass_down_a_chain(grid, north):
     grid.add_site("north", north)
     night = Night(grid, north)

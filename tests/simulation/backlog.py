@@ -143,6 +143,9 @@ class NoFiles(Handover):
         await self._world.pass_time("a snapshot so far", 0.2)
         return {}
 
+    async def appended_by(self, jobs):
+        return {job.id.cluster: set() for job in jobs}
+
     async def _prepare(self, alike, links):
         await self._world.pass_time("handover", 0.2)
         return {job.id.proc: Unblock({}) for jobs in alike.values() for job in jobs}
