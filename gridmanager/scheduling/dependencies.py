@@ -80,6 +80,7 @@ class Dependencies:
     async def run(self) -> None:
         self._reset()
         for job in self._queue.attempts().values():  # one may have gone ahead
+            self._is_in_use |= job.flag(dependency.WAITING)  # even if it is being stopped, which may fail
             self._add(job)
         async for page in Selection().pages(self._queue, [State.HELD], mentioning="HoldReasonSubCode"):
             for job in page:

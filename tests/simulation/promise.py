@@ -164,6 +164,8 @@ class Promise:
                 job in self._harmed or tag in self.stopped or not tag, f"job {job}: a false eviction"
             )
         elif kind == "held" and data["code"] not in _INNOCENT:
+            if data["code"] in (HoldCode.TOO_LONG, HoldCode.OUT_OF_RESOURCES):  # which fails a dependency
+                self.to_remove.update(child for child, parents in self._parents.items() if job in parents)
             self.require(job in self._harmed, f"job {job} was held for nothing: {data['reason']}")
         elif kind == "removed" and tag:
             self.stopped.add(tag)

@@ -52,6 +52,7 @@ def test_random_schedules_keep_the_promise_and_meet_every_fault():
     [
         pytest.param(2485, {"paused helper"}, id="an old helper ends an upload that was swept in part"),
         pytest.param(2572, {"lost request", "helper crash"}, id="a helper dies as a probe falls due"),
+        pytest.param(1659, {"paused helper"}, id="a job that went ahead starts as it is taken back"),
     ],
 )
 def test_a_rare_race(seed, faults):
