@@ -11,33 +11,30 @@ import itertools
 import os
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gridmanager.jobs import dependency, intermediates, urls
+from gridmanager.jobs import dependency, intermediates
 from gridmanager.jobs.dependency import Ancestor, Dependency, Kind
 from gridmanager.jobs.events import Recall
-from gridmanager.jobs.heritage import Inheritance, NeedsHome
-from gridmanager.jobs.job import ACTIVE, FINISHED, SNAPSHOT, WAITING_AT_SITE, Attributes, Job, JobId, State
+from gridmanager.jobs.heritage import NeedsHome
+from gridmanager.jobs.job import FINISHED, SNAPSHOT, WAITING_AT_SITE, Attributes, Job, JobId, State
 from gridmanager.jobs.tags import job_of, new_tag
-from gridmanager.jobs.terms import exit_rules
 from gridmanager.queue.queue import Change, Queue
 from gridmanager.sandbox.snapshots import Snapshots, names_sources, sources_of
 from gridmanager.scheduling import pacing
 from gridmanager.scheduling.broker import Broker
 from gridmanager.scheduling.dependencies import Dependencies
 from gridmanager.scheduling.handover import Awaited
+from gridmanager.scheduling.placedancestors import PlacedAncestors
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.registry import Sites
 from gridmanager.tasks import pause
 
 AT_ONCE = 500
-MOST_ANCESTORS = 2000
-"""Of one job, and at its site."""
 MOST_EDGES = 200_000
 """A batch's jobs, times the ancestors of each."""
 _SHORTEST_PAUSE = 0.05
-_FOLLOWED = (Kind.OK, Kind.CORRESPONDING)
 
 
 class Ahead:
@@ -134,14 +131,14 @@ class Ahead:
         if not any(map(self._broker.backlogs.keeps_one, self._sites)):
             self.reasons = dict.fromkeys(self._queue.counters.waiting, "no site keeps a backlog")
             return
-        family = _Family(self._queue, self._ancestors.of)
+        placed = PlacedAncestors(self._queue, self._ancestors.of)
         for number, cluster in enumerate(sorted(self._queue.counters.waiting)):
-            while cluster in self._queue.counters.waiting and await self._send_some(cluster, family):
+            while cluster in self._queue.counters.waiting and await self._send_some(cluster, placed):
                 self.reasons.pop(cluster, None)
             if not number % 20:
                 await asyncio.sleep(0)
 
-    async def _send_some(self, cluster: int, family: _Family) -> bool:
+    async def _send_some(self, cluster: int, placed: PlacedAncestors) -> bool:
         """Returns whether any went."""
         try:  # as a rule its jobs all wait for the same, and then this saves reading them
             first = self._queue.get(JobId(cluster, 0))
@@ -150,7 +147,7 @@ class Ahead:
                 and first.flag(dependency.WAITING)
                 and Kind.CORRESPONDING not in first.text(dependency.ATTRIBUTE)
             ):
-                family.parents(first)
+                placed.parents(first)
         except NeedsHome as why:
             self.reasons[cluster] = str(why)
             return False
@@ -161,17 +158,17 @@ class Ahead:
         sent = 0
         for (own, _), jobs in alike.items():
             try:
-                sent += await self._send(own, jobs, family)
+                sent += await self._send(own, jobs, placed)
             except NeedsHome as why:
                 self.reasons[cluster] = str(why)
         return bool(sent)
 
-    async def _send(self, own: Dependency, jobs: Sequence[Job], family: _Family) -> int:
+    async def _send(self, own: Dependency, jobs: Sequence[Job], placed: PlacedAncestors) -> int:
         """These jobs wait for the same. Raises NeedsHome."""
         queue = self._queue
-        if not (parents := family.parents(jobs[0])):  # they are about to be let go
+        if not (parents := placed.parents(jobs[0])):  # they are about to be let go
             return 0
-        now = (queue.get(id) for id in family.ancestors(jobs[0]))
+        now = (queue.get(id) for id in placed.ancestors(jobs[0]))
         ancestors = {job.id: job for job in now if job and job.attempt}
         size = queue.counters.clusters[jobs[0].id.cluster].total()
         if len(ancestors) * size > MOST_EDGES and len(jobs) > 1:
@@ -184,12 +181,12 @@ class Ahead:
             with self._snapshots.collector.paused():
                 named = tuple(condition.ancestor for condition in own.conditions)
                 snapshot = await self._handover.so_far(jobs, Awaited(named, ancestors))
-                unread = (job for id, job in ancestors.items() if id.cluster not in family.appended)
-                family.appended |= await self._handover.appended_by(unread)
+                unread = (job for id, job in ancestors.items() if id.cluster not in placed.appended)
+                placed.appended |= await self._handover.appended_by(unread)
                 if any(self._is_broken(job.attempt.tag) for job in ancestors.values() if job.attempt):
                     return 0
                 current = (job for job in jobs if queue.get(job.id) == job)
-                sent = [self._place(job, driver, snapshot, parents, ancestors, family) for job in current]
+                sent = [self._place(job, driver, snapshot, parents, ancestors, placed) for job in current]
                 await queue.durable()
         finally:
             queue.counters.ancestors.subtract(pinned)
@@ -204,14 +201,14 @@ class Ahead:
         snapshot: Attributes,
         parents: Sequence[Job],
         ancestors: Mapping[JobId, Job],
-        family: _Family,
+        placed: PlacedAncestors,
     ) -> bool:
         backlogs = self._broker.backlogs
         self._check(job.overlaid(snapshot), driver)
         if (shares := backlogs.shares(job, driver, ())) is None:
             raise NeedsHome("other jobs have all of a limit that they share")
-        heritage, givers = family.inheritance.of(job, ancestors)
-        heritage["joined"] = sorted({name for each in givers for name in family.appended[each.id.cluster]})
+        heritage, givers = placed.inheritance.of(job, ancestors)
+        heritage["joined"] = sorted({name for each in givers for name in placed.appended[each.id.cluster]})
         known = self._snapshots.trees(job.overlaid(snapshot).text(SNAPSHOT))
         unmade = [path for path in sources_of(job) if path not in known and not os.path.lexists(path)]
         if unmade and not givers:
@@ -223,7 +220,7 @@ class Ahead:
         if is_sent := self._broker.assign(
             job, driver.name, new_tag(job), driver.ad, terms=terms, more=snapshot
         ):
-            family.add(job.id)
+            placed.add(job.id)
         return is_sent
 
     def _site_of(self, ancestors: Mapping[JobId, Job]) -> Driver:
@@ -246,74 +243,3 @@ class Ahead:
             raise NeedsHome(f"they cannot run at {driver.name}, where the jobs before them are")
         if why := self._broker.backlogs.obstacle(job, driver):
             raise NeedsHome(why)
-
-
-class _Family:
-    """The ancestors that jobs have at sites, for one pass. Each method may raise NeedsHome."""
-
-    def __init__(self, queue: Queue, dependency_of: Callable[[Job], Dependency]) -> None:
-        self.inheritance = Inheritance(self.ancestors)
-        self.appended: dict[int, set[str]] = {}
-        """By cluster, patterns for the names of the files to which its jobs add lines."""
-        self._queue, self._dependency_of = queue, dependency_of
-        self._placed: defaultdict[int, list[JobId]] = defaultdict(list)
-        self._known: dict[Dependency, dict[JobId, Job]] = {}
-        for job in queue.attempts().values():
-            self.add(job.id)
-
-    def add(self, id: JobId) -> None:
-        self._placed[id.cluster].append(id)
-
-    def parents(self, job: Job) -> list[Job]:
-        """Those that have not come home."""
-        own = self._dependency_of(job)
-        if (own.either and own.conditions[1:]) or any(each.kind not in _FOLLOWED for each in own.conditions):
-            raise NeedsHome("a site follows only afterok and aftercorr")
-        parents = [parent for each in own.conditions for parent in self._unfinished(*each.ancestor)]
-        for parent in parents:
-            rules, result = exit_rules(parent), parent.attempt and parent.attempt.result
-            has_succeeded = (
-                parent.state is State.COLLECTING and result and result.get("exit_code") == rules.success
-            )
-            if not (parent.state in ACTIVE or has_succeeded) or parent.parked:
-                raise NeedsHome(f"they wait for {parent.id}, which is {parent.state} and not at a site")
-            if not rules.is_decisive or urls.mentioned(parent) not in ([], ["TransferInput"]):
-                raise NeedsHome(f"only this computer can tell whether {parent.id} has succeeded")
-        return parents
-
-    def ancestors(self, job: Job) -> dict[JobId, Job]:
-        """As they were when first asked for. A chain may be too long for recursion."""
-        waiting = [job] * job.flag(dependency.WAITING)
-        while waiting:
-            if (own := self._dependency_of(waiting[-1])) in self._known:
-                waiting.pop()
-                continue
-            parents = self.parents(waiting[-1])
-            blocked = {self._dependency_of(each): each for each in parents if each.flag(dependency.WAITING)}
-            if unknown := [each for theirs, each in blocked.items() if theirs not in self._known]:
-                waiting += unknown
-                continue
-            found = {parent.id: parent for parent in parents}
-            for theirs in blocked:
-                found |= self._known[theirs]
-            if len(found) > MOST_ANCESTORS:
-                raise NeedsHome("they wait for too many jobs at once")
-            self._known[own] = found
-        return self._known[self._dependency_of(job)] if job.flag(dependency.WAITING) else {}
-
-    def _unfinished(self, cluster: int, proc: int | None) -> list[Job]:
-        """With any that did not succeed."""
-        queue = self._queue
-        if proc is not None or not queue.get(JobId(cluster, 1)):
-            if (job := queue.get(JobId(cluster, proc or 0))) is None:
-                raise NeedsHome(f"there is no job {cluster}")
-            return [job] * (job.state is not State.COMPLETED)
-        live = queue.counters.clusters.get(cluster) or Counter()
-        jobs = [] if live[State.IDLE] else [queue.get(id) for id in dict.fromkeys(self._placed[cluster])]
-        placed = [job for job in jobs if job and job.attempt]
-        if len(placed) < live.total():
-            raise NeedsHome(f"they wait for {cluster}, some of whose jobs are not at a site")
-        queue.commit()
-        if (tally := queue.store.tallies([cluster])[0]).failed or tally.removed:
-            raise NeedsHome(f"they wait for {cluster}, some of whose jobs have failed")
-        return placed
