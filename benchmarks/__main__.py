@@ -40,7 +40,7 @@ ROUNDS = {
     "software-start": 7,
     "software-build": 2,
     "offline-chain": 2,
-    "two-sites": 2,
+    "two-sites": 3,
 }
 """Others get five. Those with more are brief, or hang on where in Slurm's tick they start."""
 LEAST_ROUNDS = 3

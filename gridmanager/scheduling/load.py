@@ -45,10 +45,23 @@ def spare(driver: Driver) -> int:
     return max(driver.capacity - driver.count(State.RUNNING), 0 if driver.waiting else 1) - driver.waiting
 
 
+def movable(driver: Driver) -> int:
+    """Those past its window; or else, near the end of its work, those for which it has no free core."""
+    return excess(driver) if excess(driver) > 0 else max(-_free(driver), 0)
+
+
+def _free(driver: Driver) -> int:
+    """Its cores, less its jobs. They are known only while some of ours run there."""
+    running = driver.count(State.RUNNING)
+    return capacity(driver) - running - driver.waiting if running else 0
+
+
 def transfer(donor: Driver, target: Driver) -> int:
     """How many should move, once the target runs short: so many that both would then finish together."""
-    if target is donor or target.condition[0] != "ready" or is_full(target) or excess(donor) <= 0:
+    if target is donor or target.condition[0] != "ready" or is_full(target):
         return 0
+    if excess(donor) <= 0:  # the last few move only to cores that are free
+        return min(movable(donor), max(_free(target), 0))
     if -2 * excess(target) < window(target):
         return 0
     # What runs now says more than the cores that were free once.

@@ -46,7 +46,7 @@ class Rebalancer:
             self._reviewed = now
             self._move_the_overdue()
         self._is_due = now < self._looked + LOOK_SECONDS
-        donors = [driver for driver in self._sites if load.excess(driver) > 0 or self._backlogs.size(driver)]
+        donors = [driver for driver in self._sites if load.movable(driver) or self._backlogs.size(driver)]
         self._is_due &= bool(donors)
         if donors and not self._is_due and not sum(map(self._relieve, donors)):
             self._looked = now
@@ -70,7 +70,7 @@ class Rebalancer:
         if not wanted and not self._backlogs.size(donor):
             return 0
         self._blocked[donor.name] = blocked
-        excess, examples = load.excess(donor), dict[int, Job]()
+        movable, examples = load.movable(donor), dict[int, Job]()
 
         @functools.cache
         def outlook(autocluster: int) -> tuple[bool, list[Driver]]:
@@ -89,8 +89,8 @@ class Rebalancer:
                 is_pooled, targets = outlook(autocluster)
                 if is_pooled and job.is_in_backlog:
                     why = "the pool can run it"
-                elif excess > 0 and (target := next((each for each in targets if wanted[each] > 0), None)):
-                    wanted[target], excess = wanted[target] - 1, excess - 1
+                elif movable > 0 and (target := next((each for each in targets if wanted[each] > 0), None)):
+                    wanted[target], movable = wanted[target] - 1, movable - 1
                     why = f"{target.name} would start it sooner"
             if why:
                 queue.apply(job, Recall(why))
