@@ -20,7 +20,7 @@ class JobVariables(NamedTuple):
     `count`."""
     sizes: Mapping[str, str]
     """What each holds for a job on one node: its `cores`, `tasks`, `task_cores`, `memory`, `core_memory` or
-    `gpus`; or a number."""
+    `gpus`; a number; or `nothing`."""
     ids: tuple[str, ...]
     """They name the scheduler's allocation."""
     outside_arrays: str | None = None
@@ -50,6 +50,7 @@ VARIABLES = {
             memory="SLURM_MEM_PER_NODE",
             core_memory="SLURM_MEM_PER_CPU",
             gpus="SLURM_GPUS_ON_NODE",
+            nothing="SLURM_TRES_PER_TASK",  # srun refuses one that contradicts SLURM_CPUS_PER_TASK
             _0="SLURM_PROCID SLURM_LOCALID SLURM_NODEID",
             _1="SLURM_NNODES SLURM_JOB_NUM_NODES",
         ),
@@ -89,7 +90,7 @@ def of_array(system: str, array: Mapping[str, int] | None) -> dict[str, str | No
 
 def of_sizes(system: str, cores: int, tasks: int, memory: int | None, gpus: int) -> dict[str, str | None]:
     amounts = {"cores": cores, "tasks": tasks, "task_cores": cores // tasks, "gpus": gpus, "memory": memory}
-    amounts["core_memory"] = (memory or 0) // cores
+    amounts |= {"core_memory": (memory or 0) // cores, "nothing": None}
     sizes = VARIABLES[system].sizes.items()
     return {name: held if held.isdigit() else str(amounts[held] or "") or None for name, held in sizes}
 

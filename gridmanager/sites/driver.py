@@ -179,7 +179,8 @@ class Driver:
         launch["request"]["parked"] = job.parked
         if job.attempt and job.attempt.terms is not None:
             counters = self.queue.counters
-            is_followed = bool(counters.backlogs[self.name] or counters.total[State.IDLE])
+            batch = counters.clusters.get(job.id.cluster, ())
+            is_followed = bool(counters.backlogs[self.name]) or State.IDLE in batch
             add_terms(launch, job, self.limits, self.config.store_budget, self.nodes_submit, is_followed)
         if nodes := {node for _, node in self.avoided if node}:
             autocluster = self.queue.store.autoclusters.of(job)

@@ -40,7 +40,7 @@ function slurm_job_modify() return slurm.SUCCESS end
 """
 FILES = {"job_submit.lua": RULES, "gres.conf": "NodeName=node1 Name=gpu Type=a100 File=/dev/null\n"}
 NODES = ["RealMemory=16000 Gres=gpu:a100:1", ""]
-MPIRUN = "mpirun --mca oob_tcp_if_include lo --bind-to none"  # other tests' interfaces come and go
+MPIRUN = "mpirun --mca oob_tcp_if_include lo --bind-to none"
 ONCE = pytest.mark.parametrize("site", ["24.11"], indirect=True)
 
 
