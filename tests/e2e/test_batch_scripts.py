@@ -131,7 +131,9 @@ def on_slurm():
     with comparing("slurm", lambda: Slurm(**SLURM)) as comparison:
         comparison.submit()
         comparison.finish()
-        rows = comparison.cluster.batch.run("scontrol", "show", "job", "-o").stdout.splitlines()
+        shown = comparison.cluster.batch.run("scontrol", "show", "job", "-o").stdout
+        # Slurm's backfill gives a year to a job with no limit, if it happens to be the one that starts it.
+        rows = shown.replace("TimeLimit=365-00:00:00", "TimeLimit=UNLIMITED").splitlines()
         yield comparison, [dict(re.findall(r"(\S+?)=(\S*)", row)) for row in rows]
 
 

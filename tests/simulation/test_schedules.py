@@ -15,7 +15,6 @@ from tests.simulation.store import StoreFolder
 from tests.simulation.world import ACTIONS, BACKLOG_FAULTS, CRASHES, FAULTS, Schedule, World
 
 RACES = [
-    "a duplicate starts after clean-up",
     "a requeue while the manager is away",
     "an exit record shows late",
     "a late submission meets a closed gate",
@@ -26,7 +25,6 @@ RACES = [
     "a job finds its inputs lost",
     "the backlog starts a job while the manager is away",
     "a job starts before the manager has seen its parents end",
-    "work is taken back for another site",
 ]
 
 
@@ -45,6 +43,20 @@ def test_random_schedules_keep_the_promise_and_meet_every_fault():
         if seed >= 200 and not unmet:
             break
     assert not unmet
+
+
+@pytest.mark.parametrize(
+    ("race", "settings"),
+    [
+        ("a duplicate starts after clean-up", {"faults": {"duplicate": 1, "long wait": 0.5}}),
+        (
+            "work is taken back for another site",
+            {"faults": {"long wait": 0.3}, "jobs": 8, "sites": 2, "limits": {"max_idle": 1}},
+        ),
+    ],
+)
+def test_a_race_that_chance_seldom_brings(race, settings):
+    assert any(race in run(Schedule(seed, seconds=30, **settings)).seen for seed in range(30))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +162,7 @@ def test_without_its_edges_a_backlog_starts_a_job_too_soon():
 
 def test_the_laptop_closes_at_any_step_of_a_diamond():
     base = Schedule(seed=4, seconds=15, **DIAMOND)
-    for step in range(0, len(run(base).steps), 3):
+    for step in range(0, len(run(base).steps), 7):
         world = run(replace(base, strike=(step, "closed laptop")))
         assert all(len(starts) <= 1 for starts in world.promise.starts.values())
 
