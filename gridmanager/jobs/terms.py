@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -20,6 +21,11 @@ MOST_RETRIES = 10
 """So many are made at a site before the job comes home."""
 _POLICY = ("OnExitRemove", "OnExitHold", "JobMaxRetries", "JobSuccessExitCode")
 _OF_AN_EXIT = {"exitcode", "exitbysignal", "exitsignal", "numjobcompletions", *map(str.lower, _POLICY)}
+_OF_A_RUN = re.compile(
+    r"\b(\w*RemoteHost|Remote\w+(Time|Cpu)|AssignedSite|NumJob\w+"
+    r"|Exit(Code|Signal|BySignal)|(Memory|Disk)Usage)\b",
+    re.IGNORECASE,
+)
 
 
 class ExitRules(NamedTuple):
@@ -78,7 +84,15 @@ def exit_rules(job: Job) -> ExitRules:
     rules = _exit_rules(json.dumps(given), int(job.number("NumJobCompletions")))
     # A retry at home starts with no checkpoint, and after the last run's lines have been added.
     keeps_something = rules.retries and (checkpointing(job) or job.text("OpenMode").upper() == "APPEND")
-    return rules._replace(retries=0) if keeps_something else rules
+    is_alike = not (keeps_something or (rules.retries and _reads_its_last_run(job)))
+    return rules if is_alike else rules._replace(retries=0)
+
+
+def _reads_its_last_run(job: Job) -> bool:
+    """If so, a retry may be another request, as with `requirements = Machine =!= LastRemoteHost`."""
+    attributes = {**job.cluster.attributes, **job.own}
+    others = (value for name, value in attributes.items() if not name.startswith(("OnExit", "Periodic")))
+    return any(isinstance(value, str) and _OF_A_RUN.search(value) for value in others)
 
 
 @functools.lru_cache(maxsize=256)

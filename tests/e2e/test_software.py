@@ -134,6 +134,7 @@ def test_a_sweep_from_requirements_with_no_network_and_no_python(lab, grid, stud
     assert PASSWORD not in shown and subprocess.run(search, capture_output=True).stdout == b""
 
 
+@pytest.mark.soak
 def test_what_is_purged_or_half_built_is_made_again(lab, grid, study):
     commands, north = study(grid), lab.north
     north.open("go")
@@ -158,6 +159,7 @@ def test_what_is_purged_or_half_built_is_made_again(lab, grid, study):
     assert len(north.marks("builds")) == builds + 1 and lab.link.sent - before < 2 * SMALL
 
 
+@pytest.mark.soak
 def test_a_glidein_brings_its_python_and_runs_jobs_with_software(lab, grid, study):
     commands, north = study(grid), lab.north
     north.open("go")
@@ -226,6 +228,7 @@ def test_a_broken_build_holds_its_jobs_once(lab, grid):
     assert "cannot lock" in refusal and "brittle>=9" in refusal and PASSWORD not in refusal
 
 
+@pytest.mark.soak
 def test_a_site_that_can_download_does_so_itself(grid, plain_host, make_relay):
     write_project(grid)
     link = make_relay(plain_host.sshd)
