@@ -148,10 +148,21 @@ def test_a_limit_of_one_job_is_not_called_safe(grid, north):
 
 
 @pytest.mark.parametrize("cluster", ["sge"], indirect=True)
-def test_a_sweep_finishes_alone_on_grid_engine(grid, cluster):
+@pytest.mark.parametrize(("count", "most"), [(12, 5), pytest.param(500, 20, marks=pytest.mark.soak)])
+def test_a_sweep_finishes_alone_on_grid_engine(grid, cluster, count, most):
     grid.add_site("north", cluster)
-    grid.configure("north", "max_jobs = 5")
-    check_sweep(Night(grid, cluster), 12)
+    grid.configure("north", f"max_jobs = {most}")
+    check_sweep(Night(grid, cluster), count, seconds=120 + count)
+
+
+@pytest.mark.soak
+def test_where_nodes_cannot_submit_what_the_schedulers_take_finishes_alone(grid, slurms):
+    north, south = slurms
+    grid.add_site("north", north)
+    grid.add_site("south", south)
+    with north.replace("sbatch", NOT_FROM_NODES), south.replace("sbatch", NOT_FROM_NODES):
+        jobs = check_sweep(Night(grid, *slurms), 1000, seconds=3000)
+    assert {job["AssignedSite"] for job in jobs} == {"north", "south"}
 
 
 def test_where_nodes_cannot_submit_the_rest_waits_for_home_and_says_so(grid, north):
