@@ -93,6 +93,8 @@ REREAD = "GridReread"
 """The attributes that a retry has changed because its batch script had been edited."""
 ARRAY_INDEX = "ArrayTaskId"
 MODULES = "Modules"
+ERROR_LINE = "ErrorLine"
+"""The last line of the error output of its last run, if that failed."""
 INTERACTIVE = "GridInteractive"
 """It only holds an allocation and a sandbox for `grid shell`."""
 
@@ -179,6 +181,7 @@ ATTRIBUTES = (
     Row("GridUmask", remote=NUMBER),
     Row("GridStdout"),
     Row("GridStderr"),
+    Row(ERROR_LINE),
     Row("PreserveRelativePaths", "preserve_relative_paths", "boolean", FLAG),
     Row("TransferCheckpoint", "transfer_checkpoint_files", "sandbox_list", LONG_TEXT, literal=str),
     Row("SuccessCheckpointExitCode", "checkpoint_exit_code", "integer", NUMBER),

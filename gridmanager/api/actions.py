@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec import Meta
 
 from gridmanager.api.access import caller
-from gridmanager.api.base import AD, CHANGED, MANAGER, JobChoice, selection
+from gridmanager.api.base import AD, CHANGED, MANAGER, JobChoice
 from gridmanager.api.bodies import MAX_REMOTE_AD, MAX_REMOTE_SUBMIT
 from gridmanager.api.routing import Json, Routes
 from gridmanager.attributes import MODULES, SCRIPT
@@ -55,7 +55,7 @@ async def hold(request: web.Request, body: ActionRequest) -> Json:
 async def release(request: web.Request, body: ActionRequest) -> Json:
     """Release held jobs."""
     manager, reason = request.app[MANAGER], body.reason or "released by `grid release`"
-    pages = selection(request, body.ids, body.constraint).pages(manager.queue, _HELD)
+    pages = body.selection(request).pages(manager.queue, _HELD)
     async with manager.snapshots.releasing(pages) as snapshot:
         return await _act(
             request, body, _HELD, lambda queue, job: queue.apply(job, Release(reason, snapshot(job)))
@@ -107,7 +107,7 @@ async def edit(request: web.Request, body: EditRequest) -> Json:
         return edited
 
     manager = request.app[MANAGER]
-    pages = selection(request, body.ids, body.constraint).pages(
+    pages = body.selection(request).pages(
         manager.queue, LIVE if any(map(names_sources, [body.attributes or {}, *body.each.values()])) else ()
     )
     async with manager.snapshots.renewing(pages, edits, only_new=True) as snapshot:
@@ -131,7 +131,7 @@ async def retry(
     ]
     reason, ended = "run again by `grid retry`", {State.FAILED} if failed else FINISHED
     if who.grants:
-        pages = selection(request, body.ids, body.constraint).pages(manager.queue, ended)
+        pages = body.selection(request).pages(manager.queue, ended)
         if count := sum([len(page) async for page in pages]):
             manager.submissions.require_room(who, count)
 
@@ -144,7 +144,7 @@ async def retry(
         job = queue.apply(job, (Release if job.state in _HELD else Retry)(reason, snapshot(job)))
         return queue.apply(job, Edit(own)) if (own := edits(job)) else job
 
-    pages = selection(request, body.ids, body.constraint).pages(manager.queue, _HELD | ended)
+    pages = body.selection(request).pages(manager.queue, _HELD | ended)
     async with manager.snapshots.renewing(pages, edits, only_new=same_files, running_again=True) as snapshot:
         return await _act(request, body, _HELD | ended, act)
 
@@ -179,7 +179,7 @@ async def _act(
     queue, changed, batches = request.app[MANAGER].queue, 0, dict[int, str]()
     if body.constraint is not None and not body.constraint.strip():
         raise UserError("the constraint is empty; give an expression, or leave it out")
-    chosen = selection(request, body.ids, body.constraint)
+    chosen = body.selection(request)
     if caller(request).remote and isinstance(body, ActionRequest) and len(body.reason) > LONGEST_TEXT:
         raise UserError(f"the reason is longer than {LONGEST_TEXT:,} characters")
     if caller(request).remote and isinstance(body, EditRequest) and body.attributes:

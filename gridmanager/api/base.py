@@ -32,6 +32,7 @@ Ids = Annotated[
     Meta(description="Each is CLUSTER, CLUSTER.PROC or a batch's name. With none, every job is meant"),
 ]
 ConstraintText = Annotated[str | None, Meta(description="A ClassAd expression")]
+CauseId = Annotated[str, Meta(pattern=r"^[0-9a-f]{8}$", description="The id of a cause of failures or holds")]
 PageSize = Annotated[int, Meta(ge=1, le=MOST_ON_A_PAGE)]
 After = Annotated[str, Meta(description="The `next` of the page before")]
 Attributes = Annotated[list[str], Meta(max_length=200, description="Give only these")]
@@ -42,13 +43,17 @@ AD: JsonType = Annotated[
 PAGE = record("Page", ads=list[AD], next=str | None)
 _BATCH: JsonType = record(cluster=int, name=str)
 CHANGED = record("Changed", changed=int, notes=list[str], batches=NotRequired[list[_BATCH]])
-CAUSE: JsonType = record("Cause", state=str, cause=str, count=int, jobs=list[str])
+CAUSE: JsonType = record("Cause", id=str | None, state=str, cause=str, count=int, jobs=list[str])
 COUNTS: JsonType = noted(dict[str, int], "Jobs by their GridState")
 
 
 class JobChoice(Fields):
     ids: Ids = ()
     constraint: ConstraintText = None
+    cause: CauseId | None = None
+
+    def selection(self, request: web.Request, missing_ok: bool = False) -> Selection:
+        return replace(selection(request, self.ids, self.constraint, missing_ok), cause=self.cause)
 
 
 def selection(

@@ -33,10 +33,12 @@ from gridmanager.api.bodies import first_part
 from gridmanager.api.routing import Json, JsonType, Lines, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.jobs import launch
+from gridmanager.jobs.causes import TROUBLED
 from gridmanager.jobs.job import FINISHED, LIVE, Job, JobId, State
 from gridmanager.queue.database import encode
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import overview
+from gridmanager.reporting.causes import causes
 from gridmanager.reporting.offline import outlook
 from gridmanager.sandbox import streams
 
@@ -61,7 +63,7 @@ class JobListing(JobChoice):
 @routes.add("POST /v1/jobs/query", AD, remote=True)
 async def query(request: web.Request, body: JobListing, *, limit: int | None = None) -> Lines:
     """List jobs."""
-    chosen, left = selection(request, body.ids, body.constraint, body.missing_ok), limit
+    chosen, left = body.selection(request, body.missing_ok), limit
     yield ()  # the first match may be long in coming
     async for page in chosen.pages(request.app[MANAGER].queue, _SCOPES[body.scope]):
         yield (projected(job.attributes(), body.attributes) for job in page[:left])
@@ -77,7 +79,7 @@ async def one_page(
     if not (place := re.fullmatch(r"([0-9]{1,15})\.([0-9]{1,9})", after or "0.0")):
         raise UserError("after must be the `next` of an earlier page")
     start, jobs = JobId(int(place[1]), int(place[2])), list[Job]()
-    chosen = selection(request, body.ids, body.constraint, body.missing_ok)
+    chosen = body.selection(request, body.missing_ok)
     pages = chosen.pages(request.app[MANAGER].queue, _SCOPES[body.scope], start)
     async with contextlib.aclosing(pages):
         async for page in pages:
@@ -111,12 +113,14 @@ async def batches(request: web.Request, *, ids: Ids = (), finished: bool = False
             shown = f"only the oldest {MOST_BATCHES:,} batches and the latest few are shown"
             notes.insert(0, f"{jobs:,} jobs are in the queue, and {shown}; `grid q --all` lists every batch")
     rows = [overview.batch(manager, tally) for tally in tallies]
-    troubled = Selection(frozenset(r["cluster"] for r in rows if r["counts"].keys() & overview.TROUBLED))
-    causes = []
-    if not troubled.everything:
-        causes = await overview.causes(manager, troubled if chosen.everything else chosen, overview.TROUBLED)
+    troubled = Selection(frozenset(r["cluster"] for r in rows if r["counts"].keys() & TROUBLED))
+    found = (
+        []
+        if troubled.everything
+        else causes(manager.queue, troubled if chosen.everything else chosen, TROUBLED)
+    )
     away = [] if caller(request).remote or not chosen.everything else outlook(manager)["lines"]
-    return {"batches": rows, "causes": causes, "notes": notes, "offline": away}
+    return {"batches": rows, "causes": found, "notes": notes, "offline": away}
 
 
 @routes.add("GET /v1/batches/{id}/description", record(record=str | None), remote=True, private=True)

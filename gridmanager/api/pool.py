@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal
 from aiohttp import web
 from msgspec import Meta
 
-from gridmanager.api.base import CHANGED, MANAGER, JobChoice, selection
+from gridmanager.api.base import CHANGED, MANAGER, JobChoice
 from gridmanager.api.routing import Fields, Json, JsonType, Routes, record
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Remove
@@ -167,7 +167,7 @@ async def park(request: web.Request, body: JobChoice, *, site: str, limit: int |
         raise UserError(
             f"{driver.name} has no glide-ins; start some first with `grid glidein start {driver.name}`"
         )
-    async for page in selection(request, body.ids, body.constraint).pages(manager.queue, {State.IDLE}):
+    async for page in body.selection(request).pages(manager.queue, {State.IDLE}):
         for job in page:
             parked += parked < (limit or math.inf) and pool.parking.park(job, driver, specs)
     manager.queue.commit()

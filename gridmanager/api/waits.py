@@ -21,6 +21,7 @@ from gridmanager.manager import Manager
 from gridmanager.queue.queue import Change
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import overview
+from gridmanager.reporting.causes import causes
 from gridmanager.tasks import pause
 
 PROGRESS_SECONDS = 0.5
@@ -97,17 +98,17 @@ class Wait:
             "notes": overview.notes(self._manager, chosen, self._caller),
         }
 
-    async def outcome(self) -> dict[str, Any]:
+    def outcome(self) -> dict[str, Any]:
         counts, clusters = self.counts(), self._clusters()
         bad = {state for state in (State.FAILED, State.HELD) if counts[state]}
         bad |= {State.REMOVED} if counts[State.REMOVED] > self._excused else set()
         covered = Selection(frozenset(clusters), self._chosen.jobs)
-        causes = await overview.causes(self._manager, covered, bad) if bad else []
-        if counts[State.COMPLETED]:
-            causes += await overview.causes(self._manager, covered, {State.COMPLETED})
+        found = causes(self._queue, covered, bad)
+        if counts[State.COMPLETED] and not covered.everything:
+            found += causes(self._queue, covered, {State.COMPLETED})
         with contextlib.suppress(StorageError):  # a later wait reports them again
             self._queue.store.mark_reported([c for c in clusters if c not in self._queue.counters.clusters])
-        outcome = {"outcome": "failed" if bad else "succeeded", "counts": counts, "causes": causes}
+        outcome = {"outcome": "failed" if bad else "succeeded", "counts": counts, "causes": found}
         kept = (
             [] if covered.everything or self._caller.remote else overview.kept_notes(self._manager, covered)
         )
@@ -139,7 +140,7 @@ async def wait(request: web.Request, *, ids: Ids = (), timeout: float | None = N
     with Wait(manager, selection(request, ids), caller(request)) as waiting:
         while True:
             if waiting.settled() and await _is_final(manager) and waiting.settled():
-                last = await waiting.outcome()
+                last = waiting.outcome()
             elif request.app[STOPPING].is_set() or not await still_authorised(request):
                 last = {"outcome": "stopped"}
             elif loop.time() >= deadline:

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from gridmanager.cli.editing import requests
-from gridmanager.cli.options import Constraint, Ids, SiteOption, flag, option
+from gridmanager.cli.options import CauseOption, Constraint, Ids, SiteOption, flag, option
 from gridmanager.client import Client
 from gridmanager.errors import UserError, listed
 from gridmanager.reporting import output
@@ -26,6 +26,7 @@ Words = Annotated[list[str] | None, typer.Argument(metavar="ID|KEY=VALUE", show_
 def rm(
     ids: Ids = None,
     constraint: Constraint = None,
+    cause: CauseOption = None,
     everything: Everything = False,
     force: Annotated[bool, flag("Forget the jobs without a word from their sites.", "--force")] = False,
     reason: Reason = None,
@@ -34,7 +35,7 @@ def rm(
 
     Example: grid rm 12 13.4
     """
-    _act("remove", "removed", ids, constraint, everything, reason=reason, force=force)
+    _act("remove", "removed", ids, constraint, everything, cause=cause, reason=reason, force=force)
 
 
 @app.command()
@@ -49,20 +50,23 @@ def hold(
 
 
 @app.command()
-def release(ids: Ids = None, constraint: Constraint = None, everything: Everything = False) -> None:
+def release(
+    ids: Ids = None, constraint: Constraint = None, cause: CauseOption = None, everything: Everything = False
+) -> None:
     """Let held jobs go on. One that has already finished is fetched, not run again.
 
     A job that was held for a fault of its files takes them as they are now. Any other keeps its snapshot.
 
     Example: grid release 12
     """
-    _act("release", "released", ids, constraint, everything)
+    _act("release", "released", ids, constraint, everything, cause=cause)
 
 
 @app.command()
 def edit(
     words: Words = None,
     constraint: Constraint = None,
+    cause: CauseOption = None,
     everything: Everything = False,
     site: SiteOption = None,
 ) -> None:
@@ -73,7 +77,7 @@ def edit(
     ids, changes = _split(words)
     if not changes and not site:
         raise UserError("say what to change, as in `grid edit 12 request_memory=4GB`")
-    _act("edit", "edited", ids, constraint, everything, changes, site=site)
+    _act("edit", "edited", ids, constraint, everything, changes, cause, site=site)
 
 
 @app.command()
@@ -84,19 +88,20 @@ def retry(
         bool, flag("With the program and inputs that they last had.", "--same-files")
     ] = False,
     constraint: Constraint = None,
+    cause: CauseOption = None,
     site: SiteOption = None,
 ) -> None:
     """Run finished jobs again, under the same ids, with any changes and with their files as they are now.
 
-    A name means the latest batch that has it.
+    A name means the latest batch that has it. With --cause, only the jobs that failed in that way.
 
     Example: grid retry 12 --failed request_memory=8GB
     """
     ids, changes = _split(words)
-    if not ids and constraint is None:
+    if not (ids or cause) and constraint is None:
         raise UserError("say which jobs, as in `grid retry 12 --failed`")
     options = {"failed": failed} | ({"same_files": True} if same_files else {})
-    _act("retry", "queued again", ids, constraint, False, changes, site=site, **options)
+    _act("retry", "queued again", ids, constraint, False, changes, cause, site=site, **options)
 
 
 @app.command()
@@ -119,11 +124,12 @@ def _act(
     constraint: str | None,
     everything: bool,
     changes: list[str] | None = None,
+    cause: str | None = None,
     **more: Any,
 ) -> None:
     if constraint is not None and not constraint.strip():
         raise UserError("--constraint is empty; give an expression, or leave the option out")
-    if not (ids or constraint or everything):
+    if not (ids or constraint or cause or everything):
         raise UserError("say which jobs: give their ids, --constraint or --all")
     if ids and everything:
         raise UserError("give either ids or --all")
@@ -132,8 +138,9 @@ def _act(
     if changes or retrying:
         chosen = [_latest(client, id) for id in ids or ()] if retrying else ids or []
         parts = requests(
-            client, chosen, constraint, changes or [], retrying, retrying and "same_files" not in more
+            client, chosen, constraint, cause, changes or [], retrying, retrying and "same_files" not in more
         )
+    more |= {"cause": cause} if cause else {}
     replies = [client.act(action, own, constraint, **more, **edits) for own, edits in parts]
     changed = sum(reply["changed"] for reply in replies)
     batches = {
@@ -145,7 +152,9 @@ def _act(
     if batches:
         print(output.plain(f"In batch{'es' * (len(batches) > 1)} {listed(batches, 5)}."), file=sys.stderr)
     output.warn(dict.fromkeys(note for reply in replies for note in reply["notes"]), "note")
-    if ids and not constraint and not changed:
+    if cause and not changed:
+        output.warn(["no job that this applies to has that cause now; `grid why BATCH` lists causes"], "note")
+    elif ids and not constraint and not changed:
         output.warn([f"`grid q --all {shlex.join(ids)}` shows what state they are in"], "note")
 
 

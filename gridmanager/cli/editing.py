@@ -20,6 +20,7 @@ def requests(
     client: Client,
     ids: Sequence[str],
     constraint: str | None,
+    cause: str | None,
     words: Sequence[str],
     retrying: bool,
     afresh: bool,
@@ -34,7 +35,7 @@ def requests(
 
     asked = ["ClusterId", "ProcId", "DAGFile", OVERRIDES, ENVIRONMENT_FILE, REREAD, SCRIPT]
     jobs: defaultdict[tuple[int, bool], dict[int, Ad]] = defaultdict(dict)
-    for ad in client.jobs(ids, constraint, "all" if retrying else "queue", attributes=asked):
+    for ad in client.jobs(ids, constraint, "all" if retrying else "queue", attributes=asked, cause=cause):
         file = ad.get(ENVIRONMENT_FILE, "") if retrying else ""
         jobs[ad["ClusterId"], bool(file) and (bool(client.connection.url) or not os.path.exists(file))][
             ad["ProcId"]

@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from gridmanager.attributes import output_note
-from gridmanager.cli.options import AsJson, Constraint, Ids, flag
+from gridmanager.cli.options import AsJson, CauseOption, Constraint, Ids, flag
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
@@ -24,6 +23,7 @@ def q(
     ids: Ids = None,
     finished: Annotated[bool, flag("Include finished jobs.", "--all", "-a")] = False,
     constraint: Constraint = None,
+    cause: CauseOption = None,
     each: Annotated[bool, flag("One row for each job, not each batch.", "--jobs", "-j")] = False,
     watch: Annotated[bool, flag("Show progress and the time left, until Ctrl-C.", "--watch", "-w")] = False,
     limit: Limit = None,
@@ -33,17 +33,17 @@ def q(
 
     Example: grid q 12 --constraint 'JobStatus == 5'
     """
-    client, scope = Client(), "all" if finished else "queue"
+    client, scope = Client(), "all" if finished or cause else "queue"
 
     def lines(most: int | None = limit) -> Iterator[str]:
-        if ids or constraint or each or limit:
-            return _job_table(client.jobs(ids or (), constraint, scope, most), finished)
+        if ids or constraint or cause or each or limit:
+            return _job_table(client.jobs(ids or (), constraint, scope, most, cause=cause), scope == "all")
         return _batch_table(client.batches(finished=finished))
 
     if as_json and watch:
         raise UserError("--watch is for people; for scripts, `grid wait` blocks until jobs end")
     if as_json:
-        output.show_json_list(client.jobs(ids or (), constraint, scope, limit))
+        output.show_json_list(client.jobs(ids or (), constraint, scope, limit, cause=cause))
     elif watch:
         from gridmanager.cli import watching
 
@@ -51,7 +51,7 @@ def q(
 
         def frame(height: int) -> Iterator[str]:
             yield from board.lines()
-            if constraint or each or limit:
+            if constraint or cause or each or limit:
                 yield from ["", *lines(limit or height)]
 
         watching.watch(client, frame)
@@ -61,13 +61,17 @@ def q(
 
 @app.command()
 def history(
-    ids: Ids = None, constraint: Constraint = None, limit: Limit = None, as_json: AsJson = False
+    ids: Ids = None,
+    constraint: Constraint = None,
+    cause: CauseOption = None,
+    limit: Limit = None,
+    as_json: AsJson = False,
 ) -> None:
     """List finished jobs.
 
     Example: grid history 12 --constraint 'ExitCode != 0'
     """
-    jobs = Client().jobs(ids or (), constraint, "history", limit)
+    jobs = Client().jobs(ids or (), constraint, "history", limit, cause=cause)
     if as_json:
         output.show_json_list(jobs)
     else:
@@ -90,40 +94,14 @@ def _batch_table(overview: dict[str, Any]) -> Iterator[str]:
 
 
 def _job_table(jobs: Iterator[dict[str, Any]], finished: bool) -> Iterator[str]:
+    from gridmanager.reporting.rows import job_of, job_row
+
+    def cells(ad: dict[str, Any]) -> list[str]:
+        id, state, site, seconds, command, detail = job_row(job_of(ad), time.time())
+        span = "-" if seconds is None else output.span(seconds)
+        command = command if len(command) <= 40 else command[:37] + "..."
+        return [id, state, site or "-", span, *[ad.get("GridSnapshot", "-")] * finished, command, detail]
+
     empty = "No jobs match." if finished else "No jobs in the queue match; --all adds the finished ones."
-    heads = ["ID", "STATE", "SITE", "RUN TIME", "COMMAND", "DETAIL"]
-    if not finished:
-        return output.table(heads, map(_job_row, jobs), empty)
-    rows = ([*(row := _job_row(ad))[:4], ad.get("GridSnapshot", "-"), *row[4:]] for ad in jobs)
-    return output.table([*heads[:4], "SNAPSHOT", *heads[4:]], rows, empty)
-
-
-def _job_row(ad: dict[str, Any]) -> list[str]:
-    def number(name: str, default: float = 0) -> float:
-        """The attribute if it is a number. A submit file can give it any value."""
-        return value if isinstance(value := ad.get(name), int | float) else default
-
-    state, seconds = ad["GridState"], number("RemoteWallClockTime")
-    if state == "running":
-        seconds += time.time() - number("JobCurrentStartDate", time.time())
-    command = f"{str(ad.get('Cmd')).rpartition('/')[2]} {ad.get('Arguments', '')}".rstrip()
-    ending = f"signal {ad.get('ExitSignal')}" if ad.get("ExitBySignal") else f"exit code {ad.get('ExitCode')}"
-    ending = ad.get("DataError") or ending
-    details = {
-        3: ad.get("RemoveReason"),
-        4: ending,
-        5: ad.get("HoldReason"),
-    }
-    if (detail := details.get(ad["JobStatus"])) and (note := output_note(ad.get)):
-        detail = f"{str(detail).rstrip('.')}; {note}"
-    if state == "idle" and ad.get("GridWaiting"):
-        detail = f"waits for {ad.get('GridDependency')}"
-    detail = detail or ad.get("GridJobStatus") or ad.get("GridMessage") or ""
-    return [
-        f"{ad['ClusterId']}.{ad['ProcId']}",
-        state,
-        (ad.get("AssignedSite") if state != "idle" else None) or ad.get("GridSite", "-"),
-        output.span(seconds) if ad.get("NumJobStarts") else "-",
-        command if len(command) <= 40 else command[:37] + "...",
-        f"{detail}; {kept}".removeprefix("; ") if (kept := output.kept_of(ad)) else detail,
-    ]
+    heads = ["ID", "STATE", "SITE", "RUN TIME", *["SNAPSHOT"] * finished, "COMMAND", "DETAIL"]
+    return output.table(heads, map(cells, jobs), empty)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import time
 from typing import Annotated, Any, cast
 
@@ -65,6 +66,12 @@ def _limit_command(timeout: float | None) -> float | None:
     return timeout
 
 
+def _cause_id(id: str | None) -> str | None:
+    if id is not None and not re.fullmatch(r"[0-9a-f]{8}", id):
+        raise UserError("--cause takes the id of a cause, such as 3fa2c1d0; `grid why BATCH` lists them")
+    return id
+
+
 def _site_names(incomplete: str) -> list[str]:
     with contextlib.suppress(UserError):
         return [site["Name"] for site in Client(start=False).sites() if site["Name"].startswith(incomplete)]
@@ -82,6 +89,10 @@ Ids = Annotated[
     list[str] | None, argument("Jobs (12.3), batches (12) or batch names.", autocompletion=_batch_ids)
 ]
 Constraint = Annotated[str | None, option("Only jobs for which this ClassAd holds.", "EXPR")]
+CauseOption = Annotated[
+    str | None,
+    option("Only jobs with this cause, as `grid q` shows it.", "ID", "--cause", callback=_cause_id),
+]
 AsJson = Annotated[bool, flag("Print JSON, for scripts.", "--json")]
 SiteOption = Annotated[
     str | None, option("Run at this site only.", "NAME", "--site", autocompletion=_site_names)

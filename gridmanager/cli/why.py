@@ -11,6 +11,7 @@ import typer
 from gridmanager.cli.options import AsJson, argument, flag
 from gridmanager.client import Client
 from gridmanager.reporting import output
+from gridmanager.reporting.rows import event_detail
 
 app = typer.Typer()
 
@@ -43,23 +44,9 @@ def why(
 
 def _history(events: list[dict[str, Any]], everything: bool) -> list[str]:
     rows = [
-        [time.strftime("%m-%d %H:%M:%S", time.localtime(e["time"])), e["kind"], _detail(e)] for e in events
+        [time.strftime("%m-%d %H:%M:%S", time.localtime(e["time"])), e["kind"], event_detail(e)]
+        for e in events
     ]
     if not everything and len(rows) > MOST_EVENTS + 1:
         rows[1 : 1 - MOST_EVENTS] = [["...", "", f"{len(rows) - MOST_EVENTS:,} more; --all lists them"]]
     return [f"  {line}" for line in list(output.table(["", "", ""], rows))[1:]]
-
-
-def _detail(event: dict[str, Any]) -> str:
-    forms = {
-        "site": "at {}",
-        "batch_id": "as {}",
-        "host": "on {}",
-        "snapshot": "with snapshot {}",
-        "exit_code": "with code {}",
-        "signal": "by signal {}",
-        "names": "{}",
-        "reason": "({})",
-    }
-    shown = {**event, "names": ", ".join(event["names"])} if "names" in event else event
-    return " ".join(form.format(shown[name]) for name, form in forms.items() if shown.get(name, "") != "")

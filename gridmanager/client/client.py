@@ -146,10 +146,11 @@ class Client:
         *,
         attributes: Sequence[str] | None = None,
         missing_ok: bool = False,
+        cause: str | None = None,
     ) -> Iterator[Json]:
         """`scope` is queue, history or all. With `missing_ok`, an id that names nothing is passed over."""
         body = {"ids": list(ids), "constraint": constraint, "scope": scope, "limit": limit}
-        more = {"attributes": attributes, "missing_ok": missing_ok}
+        more = {"attributes": attributes, "missing_ok": missing_ok} | ({"cause": cause} if cause else {})
         return map(json.loads, self.connection.lines("jobs/query", body | more))
 
     def page(

@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import classads
+from gridmanager.attributes import ERROR_LINE
 from gridmanager.jobs.job import MATCHED, Job
 
 _NAME = r"(?P<name>[A-Za-z_][\w.]*)(?::(?P<default>[^)]*))?"
@@ -59,5 +60,5 @@ def substitutions(job: Job, target: classads.ClassAd) -> dict[str, Any]:
     return {
         MATCHED + name: classads.to_json(filled(name, text))
         for name, text in texts.items()
-        if isinstance(text, str) and "$$(" in text and not name.endswith("Reason")
+        if isinstance(text, str) and "$$(" in text and not name.endswith(("Reason", ERROR_LINE))
     }

@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from gridmanager.jobs.causes import TROUBLED
 from gridmanager.jobs.job import State
 from gridmanager.manager import Manager
 from gridmanager.notifications.outbox import Notice
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import output, overview
+from gridmanager.reporting.causes import causes
 
 MOST_BATCHES = 50
 """A message describes this many, those in trouble first, and counts the rest."""
@@ -36,7 +38,7 @@ class Message(NamedTuple):
     """The batches that are left out."""
 
 
-async def compose(manager: Manager, notices: Sequence[Notice]) -> Message | None:
+def compose(manager: Manager, notices: Sequence[Notice]) -> Message | None:
     """Returns None if all the batches concerned have left the history."""
     about: defaultdict[int, dict[str, str]] = defaultdict(dict)
     items: list[Json] = []
@@ -52,9 +54,9 @@ async def compose(manager: Manager, notices: Sequence[Notice]) -> Message | None
     for place, tally in enumerate(tallies[:MOST_BATCHES]):
         batch, kinds = overview.batch(manager, tally), about[tally.cluster]
         kind, details = next(kind for kind in _KINDS if kind in kinds), list[str]()
-        if place < MOST_EXPLAINED and batch["counts"].keys() & overview.TROUBLED:
+        if place < MOST_EXPLAINED and batch["counts"].keys() & TROUBLED:
             chosen = Selection(frozenset([tally.cluster]))
-            details += output.causes(await overview.causes(manager, chosen, overview.TROUBLED))
+            details += output.causes(causes(manager.queue, chosen, TROUBLED))
         if "held" in kinds and not details:
             details.append(kinds["held"])
         verb = _KINDS["held" if kind == "finished" and batch["counts"][State.HELD] else kind]

@@ -101,7 +101,7 @@ class Notifier:
         least, repeats = max(config.gather, 1), {notice: notice.repeats for notice in notices}
         try:
             self._queue.commit()
-            if message := await compose(self._manager, notices):
+            if message := compose(self._manager, notices):
                 await deliver(config, recipient, message)
         except StorageError:
             pass  # the queue has logged it

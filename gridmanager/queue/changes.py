@@ -12,6 +12,7 @@ from typing import Any
 from sqlalchemy import Table, bindparam, delete, insert, update
 
 from gridmanager.jobs import policy
+from gridmanager.jobs.causes import cause_id
 from gridmanager.jobs.events import Record
 from gridmanager.jobs.job import FINISHED, REMOTE_USER, Cluster, Job, JobId, State
 from gridmanager.queue.autoclusters import Autoclusters
@@ -102,6 +103,7 @@ def live_row(job: Job, autoclusters: Autoclusters) -> Row:
         "shape": autoclusters.of(job) if idle else 0,
         "urgency": urgency(job) if idle else 0,
         "watched": policy.is_watched(job),
+        "cause": cause_id(job),
     }
 
 
@@ -193,7 +195,9 @@ def _write_jobs(database: Database, autoclusters: Autoclusters, changed: Iterabl
             endings[cluster][_MORE[stored]] -= 1
         if is_over:
             endings[cluster][_MORE[job.state]] += 1
-            rows[_ADD_HISTORY].append({**key, "state": str(job.state), "ad": encode(job.own)})
+            rows[_ADD_HISTORY].append(
+                {**key, "state": str(job.state), "ad": encode(job.own), "cause": cause_id(job)}
+            )
         else:
             rows[ADD_JOB].append(live_row(job, autoclusters))
     for statement, theirs in rows.items():

@@ -12,7 +12,8 @@ from gridmanager.queue.changes import NewCluster, Row, live_row, log_of
 from gridmanager.queue.database import encode
 
 FEW = 16
-_IN_ROWS = frozenset(map(str.lower, ("JobStatus", "JobPrio", "UserLog", *WATCHED, *WATCHED_IF_HELD)))
+_OF_A_HOLD = ("JobStatus", "HoldReason", "HoldReasonCode")
+_IN_ROWS = frozenset(map(str.lower, (*_OF_A_HOLD, "JobPrio", "UserLog", *WATCHED, *WATCHED_IF_HELD)))
 """The attributes, besides those of the autocluster, on which a new job's row and event depend."""
 
 

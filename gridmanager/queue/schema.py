@@ -83,14 +83,17 @@ jobs = Table(
     Column("shape", BigInteger, nullable=False),  # its autocluster
     Column("urgency", BigInteger, nullable=False),
     Column("watched", Boolean, nullable=False),
+    Column("cause", Text),
     Index("jobs_in_line", "state", "shape", "urgency", "cluster", "proc"),
+    _partial("jobs_by_cause", "cause IS NOT NULL", "cluster", "state", "cause", "proc"),
     _partial("jobs_with_attempts", "attempt IS NOT NULL", "cluster", "proc"),
     Index(
         "jobs_watched", "cluster", "proc", sqlite_where=text("watched = 1"), postgresql_where=text("watched")
     ),
     sqlite_with_rowid=False,
 )
-"""`ad` holds only the differences from the cluster's. `urgency` is the negated priority."""
+"""`ad` holds only the differences from the cluster's. `urgency` is the negated priority. `cause` is
+the id from `jobs/causes.py`."""
 
 history = Table(
     "history",
@@ -99,6 +102,8 @@ history = Table(
     Column("proc", Integer, primary_key=True, autoincrement=False),
     Column("state", Text, nullable=False),
     Column("ad", Text, nullable=False),
+    Column("cause", Text),
+    _partial("history_by_cause", "cause IS NOT NULL", "cluster", "state", "cause", "proc"),
     sqlite_with_rowid=False,
 )
 

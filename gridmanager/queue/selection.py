@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import bisect
+import itertools
 import re
 from collections.abc import AsyncGenerator, Collection, Iterable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Protocol
 import classads
 from gridmanager.attributes import ARRAY_INDEX
 from gridmanager.errors import UserError
+from gridmanager.jobs.causes import cause_id
 from gridmanager.jobs.job import FINISHED, LIVE, REMOTE_USER, Job, JobId, State
 from gridmanager.jobs.script import script_of
 from gridmanager.queue.queue import Queue
@@ -34,6 +36,8 @@ class Selection:
     jobs: frozenset[JobId] = frozenset()
     constraint: Constraint | None = None
     owner: str | None = None
+    cause: str | None = None
+    """The id of a cause, as `jobs/causes.py` gives it."""
 
     @classmethod
     def parse(
@@ -79,12 +83,18 @@ class Selection:
     def _candidates(
         self, queue: Queue, states: frozenset[State], after: JobId, mentioning: str
     ) -> Iterator[list[Job]]:
-        for first, last in self._scopes(queue, after, states):
+        scopes = itertools.groupby(self._scopes(queue, after, states), lambda scope: scope[1])
+        for last, run in scopes:
+            ids = (id for id, _ in run)
             if last is None:
-                yield [job for job in [queue.get(first)] if job and job.state in states and job.id > after]
+                while some := list(itertools.islice(ids, PAGE)):
+                    found = (
+                        job for id in some if id > after and (job := queue.get(id)) and job.state in states
+                    )
+                    yield [job for job in found if not self.cause or cause_id(job) == self.cause]
                 continue
-            cursor = max(first, after)
-            while len(page := _page(queue, cursor, last, states, mentioning)) == PAGE:
+            cursor = max(next(ids), after)
+            while len(page := _page(queue, cursor, last, states, mentioning, self.cause)) == PAGE:
                 cursor = page[-1].id
                 yield page
             yield page
@@ -128,12 +138,16 @@ def _runs(clusters: Iterable[int]) -> list[tuple[JobId, int]]:
     return runs
 
 
-def _page(queue: Queue, after: JobId, last: int, states: frozenset[State], mentioning: str) -> list[Job]:
+def _page(
+    queue: Queue, after: JobId, last: int, states: frozenset[State], mentioning: str, cause: str | None
+) -> list[Job]:
     """Both tables are read at one moment, so a job that moves between them is seen exactly once."""
     queue.commit()
     jobs = []
     for finished, all_there in ((False, LIVE), (True, FINISHED)):
         if wanted := states & all_there:
             some = None if wanted == all_there else wanted
-            jobs += queue.store.page(finished, after, PAGE, None, some, last=last, mentioning=mentioning)
+            jobs += queue.store.page(
+                finished, after, PAGE, None, some, last=last, mentioning=mentioning, cause=cause
+            )
     return sorted(jobs, key=lambda job: job.id)[:PAGE]

@@ -62,10 +62,11 @@ class Tally(NamedTuple):
 
 _AFTER = tuple_(bindparam("c"), bindparam("p"))
 _JOB = [*jobs.c["cluster", "proc", "state", "ad", "attempt"]]
+_ENDED = [*history.c["cluster", "proc", "state", "ad"]]
 _TALLY = select(*clusters.c["id", "size", "completed", "failed", "removed", "name", "submitted", "part_of"])
 _BATCH = is_users(clusters.c.id) & clusters.c.part_of.is_(None)
 """Neither a glide-in nor a part of another job, which answers for it."""
-_GET = [Prepared(select(*_JOB).where(by_id(jobs))), Prepared(select(history).where(by_id(history)))]
+_GET = [Prepared(select(*_JOB).where(by_id(jobs))), Prepared(select(*_ENDED).where(by_id(history)))]
 _CLUSTER = Prepared(select(clusters.c.ad).where(clusters.c.id == bindparam("c")))
 _ONE_TALLY = Prepared(_TALLY.where(clusters.c.id == bindparam("c")))
 _EVER = (clusters, forgotten)
@@ -187,6 +188,7 @@ class QueueStore:
         *,
         last: int = LAST,
         mentioning: str = "",
+        cause: str | None = None,
     ) -> list[Job]:
         """The next jobs in order of id, from the queue or from history: of one cluster, or up to the last.
 
@@ -199,9 +201,10 @@ class QueueStore:
             groups = [frozenset([state]) for state in states]
         rows: list[Any] = []
         for start, end in self._visible(after, last):
-            given = {"c": start.cluster, "p": start.proc, "last": end, "most": most}
+            given: Row = {"c": start.cluster, "p": start.proc, "last": end, "most": most}
+            given |= {"of": cause} if cause else {}
             for group in groups:
-                rows += self.database.rows(_page(finished, group, watched, mentioning), given)
+                rows += self.database.rows(_page(finished, group, watched, mentioning, bool(cause)), given)
             if len(rows) >= most:
                 break
         return [self._job(*row) for row in sorted(rows)[:most]]
@@ -347,9 +350,11 @@ class QueueStore:
 
 
 @cache
-def _page(finished: bool, states: frozenset[State] | None, watched: bool, mentioning: str) -> Prepared:
+def _page(
+    finished: bool, states: frozenset[State] | None, watched: bool, mentioning: str, of_cause: bool
+) -> Prepared:
     table = history if finished else jobs
-    query = (select(history) if finished else select(*_JOB)).order_by(table.c.cluster, table.c.proc)
+    query = (select(*_ENDED) if finished else select(*_JOB)).order_by(table.c.cluster, table.c.proc)
     query = query.where(tuple_(table.c.cluster, table.c.proc) > _AFTER, table.c.cluster <= bindparam("last"))
     if states and not finished and State.IDLE not in states:
         # Only idle jobs have an autocluster and an urgency, so the index has the others in order.
@@ -358,6 +363,8 @@ def _page(finished: bool, states: frozenset[State] | None, watched: bool, mentio
     elif states is not None:
         # The concatenation keeps the planner off that index.
         query = query.where((table.c.state + "").in_([literal_column(f"'{state}'") for state in states]))
+    if of_cause:
+        query = query.where(table.c.cause + "" == bindparam("of"))
     if mentioning:
         query = query.where(_mention(table, mentioning.lower().split()))
     return Prepared((query.where(jobs.c.watched == true()) if watched else query).limit(bindparam("most")))

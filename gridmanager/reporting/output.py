@@ -25,6 +25,7 @@ GROUPS = {
     "held": ("held", "holding"),
     "removed": ("removed", "removing"),
 }
+GROUP_OF = {state: group for group, states in GROUPS.items() for state in states}
 
 
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> Iterator[str]:
@@ -72,7 +73,11 @@ def tally(counts: Mapping[str, int]) -> str:
 def causes(groups: Iterable[Mapping[str, Any]]) -> Iterator[str]:
     for group in groups:
         jobs = ", ".join(group["jobs"]) + (", ..." if group["count"] > len(group["jobs"]) else "")
-        yield plain(f"{group['count']:,} {group['state']} ({jobs}): {group['cause']}")
+        examples = f" ({jobs})" * bool(group["jobs"])
+        choice = (
+            f" [--cause {group['id']}]" if group.get("id") and group["state"] in ("failed", "held") else ""
+        )
+        yield plain(f"{group['count']:,} {group['state']}{examples}: {group['cause']}{choice}")
 
 
 def batch_table(

@@ -1,33 +1,26 @@
-"""The queue in a few lines: its batches, what went wrong in them, and what they are waiting for."""
+"""The queue in a few lines: its batches, and what they are waiting for."""
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import re
-import signal
 from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
 import msgspec
 
-from gridmanager.attributes import OUTPUT_NOTES, output_note
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.dependency import ATTRIBUTE as DEPENDENCY
 from gridmanager.jobs.dependency import WAITING
-from gridmanager.jobs.job import FINISHED, Job, State
+from gridmanager.jobs.job import FINISHED, State
 from gridmanager.manager import Manager
 from gridmanager.queue.selection import Selection
 from gridmanager.queue.store import Tally
 from gridmanager.reporting import output
 from gridmanager.reporting.why import obstacle
 
-MOST_EXAMINED = 5000
-"""Jobs read to group failures. The counts of a larger set are those of its first jobs."""
-MOST_CAUSES = 10
+_MOST_KEPT = 10
 _MOST_WAITING = 5
-TROUBLED = frozenset({State.FAILED, State.HELD, State.HOLDING})
 
 
 def counts(manager: Manager, tally: Tally) -> Counter[State]:
@@ -44,29 +37,6 @@ def batch(manager: Manager, tally: Tally) -> dict[str, Any]:
         "size": size,
         "counts": states,
     }
-
-
-async def causes(manager: Manager, selection: Selection, states: Collection[State]) -> list[dict[str, Any]]:
-    """The jobs in these states, grouped by cause, the commonest first. A job that succeeded has a cause
-    only if some of its files are not where they were expected."""
-    groups: dict[tuple[str, str], dict[str, Any]] = {}
-    examined, telling = 0, " ".join(OUTPUT_NOTES) if set(states) == {State.COMPLETED} else ""
-    async with contextlib.aclosing(selection.pages(manager.queue, states, mentioning=telling)) as pages:
-        async for page in pages:
-            for job in page:
-                if job.state is State.COMPLETED and not any(map(job.own.get, OUTPUT_NOTES)):
-                    continue
-                state, cause = cause_of(job)
-                # Reasons that differ only in a job's own numbers, such as `out.17`, are one cause.
-                key = (state, re.sub(r"\d+", "", cause) if state in ("held", "done") else cause)
-                if state != "done" and (moved := job.text("OutputMoved")):
-                    cause = f"{cause.rstrip('.')}. {job.id}: {moved}"
-                group = groups.setdefault(key, {"state": state, "cause": cause, "count": 0, "jobs": []})
-                group["count"] += 1
-                group["jobs"] += [str(job.id)][: 5 - len(group["jobs"])]
-            if (examined := examined + len(page)) >= MOST_EXAMINED:
-                break
-    return sorted(groups.values(), key=lambda group: -group["count"])[:MOST_CAUSES]
 
 
 def notes(manager: Manager, clusters: Collection[int] = (), caller: Caller | None = None) -> list[str]:
@@ -93,8 +63,8 @@ def kept_notes(manager: Manager, chosen: Selection) -> list[str]:
         what = output.kept(msgspec.to_builtins([record for theirs in jobs.values() for record in theirs]))
         id = cluster if len(jobs) > 1 else min(jobs)
         found.append(f"{output.some_jobs(list(jobs))}: {what}; `grid fetch {id}` brings them home")
-    more = len(found) - MOST_CAUSES
-    return [f"{more:,} older batches have outputs kept at sites"] * (more > 0) + found[-MOST_CAUSES:]
+    more = len(found) - _MOST_KEPT
+    return [f"{more:,} older batches have outputs kept at sites"] * (more > 0) + found[-_MOST_KEPT:]
 
 
 def _obstacles(manager: Manager, clusters: Collection[int], caller: Caller) -> list[str]:
@@ -114,22 +84,3 @@ def _obstacles(manager: Manager, clusters: Collection[int], caller: Caller) -> l
         if job and job.flag(WAITING) and caller.owns(job):
             blocked.setdefault(cluster, f"{cluster} waits for {job.text(DEPENDENCY)[:200]}")
     return list(blocked.values())
-
-
-def cause_of(job: Job) -> tuple[str, str]:
-    """A word for the state of a job that has ended or is held, and why it came to that."""
-    if job.state is State.COMPLETED:
-        mend = ". Name what you want in transfer_output_files; links must stay within the outputs"
-        return "done", f"{output_note(job.text)}{mend * bool(job.text('OutputSkipped'))}."
-    if job.state is State.REMOVED:
-        return "removed", job.text("RemoveReason")
-    if job.state is not State.FAILED:
-        return "held", job.text("HoldReason")
-    if error := job.text("DataError") or job.text("ExitReason"):
-        return "failed", error
-    if not job.flag("ExitBySignal"):
-        code = int(job.number("ExitCode"))
-        unsure = f", or else signal {code - 128}" if job.flag("ExitUnsure") else ""
-        return "failed", "; ".join(filter(None, (f"exit code {code}{unsure}", job.text("ProjectHint"))))
-    number = int(job.number("ExitSignal"))
-    return "failed", f"signal {number}" + (f" ({signal.strsignal(number)})" if 0 < number < 32 else "")

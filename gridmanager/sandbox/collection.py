@@ -93,7 +93,7 @@ def notes_of(report: StageOutReport) -> Attributes:
         notes["OutputMoved"] = printable("; ".join(moved))
     if skipped := report.skipped:
         notes["OutputSkipped"] = printable(f"not brought back: {_some(map(_short, skipped), len(skipped))}")
-    return {name: to_json(text) for name, text in notes.items()}
+    return {name: text and to_json(text) for name, text in notes.items()}
 
 
 def _lacking(

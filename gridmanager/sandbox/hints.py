@@ -21,8 +21,9 @@ from gridmanager.jobs.job import Job
 from gridmanager.jobs.launch import private_names
 from gridmanager.jobs.project import ProjectLayout
 from gridmanager.sandbox.sent import SentInputs
+from gridmanager.sandbox.streams import tail
 
-_TAIL, _MOST_NAMES = 8192, 200
+_MOST_NAMES = 200
 _MISSING = re.compile(
     r"no such file|not found|not exist|no module named|(not|n't|unable to|failed to) (open|find|read|load)",
     re.I,
@@ -38,7 +39,7 @@ def hint_for(job: Job, streams: Iterable[Path | bytes], sent: SentInputs) -> str
     """Empty unless an error names a file that was left out, or one that was read-only. It blocks."""
     if (project := ProjectLayout.of(job)) is None:
         return ""
-    lines = [line for stream in streams for line in reversed(_tail(stream).splitlines())]
+    lines = [line for stream in streams for line in reversed(tail(stream).splitlines())]
     missing = [] if project.is_spooled else list(filter(_MISSING.search, lines))
     for name in (*_names(missing, project), *_installed(missing, project)):
         with contextlib.suppress(OSError):
@@ -86,12 +87,6 @@ def _is_program(project: ProjectLayout, name: str) -> bool:
     with contextlib.suppress(OSError):
         return os.path.isfile(path := f"{project.folder}/{name}") and read_range(path, 0, 4) == b"\x7fELF"
     return False
-
-
-def _tail(stream: Path | bytes) -> str:
-    if isinstance(stream, Path):
-        stream = read_range(str(stream), max(stream.stat().st_size - _TAIL, 0), _TAIL)
-    return stream[-_TAIL:].replace(b"\0", b" ").decode(errors="replace")
 
 
 def _names(lines: Iterable[str], project: ProjectLayout) -> list[str]:

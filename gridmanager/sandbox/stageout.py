@@ -21,7 +21,7 @@ from pathlib import Path
 from gahp.messages import STAGING_PREFIX
 from gahp.store import Store
 from glidein.durable import sync_folders
-from gridmanager.attributes import SCRIPT
+from gridmanager.attributes import ERROR_LINE, SCRIPT
 from gridmanager.client import umask
 from gridmanager.client.othernames import BAD_NAME, portable
 from gridmanager.errors import OverQuota
@@ -67,8 +67,8 @@ class StageOutReport:
     """The names that were left behind."""
     delivered: int = 0
     """How many files, links and folders came."""
-    streams: dict[str, str] = field(default_factory=dict)
-    """The attributes by which `streams.find` knows them."""
+    streams: dict[str, str | None] = field(default_factory=dict)
+    """The attributes by which `streams.find` knows them, and the last line of its errors."""
     hint: str = ""
     """What the job missed, or could not write, in its project's copy."""
 
@@ -136,6 +136,7 @@ def stage_out(
             job, (one.lstat().st_size if isinstance(one, Path) else len(one or b"") for one in sources)
         )
         hint = hint_for(job, (given["stderr"], given["stdout"]), work.destinations.sent)
+        line = streams.error_line(job, *given.values()) if outcome is RunOutcome.FAILED else ""
         report = work.run(
             items, {"Out": given["stdout"], "Err": given["stderr"]} if with_streams else {}, kept
         )
@@ -143,6 +144,7 @@ def stage_out(
         if bound and outcome is not RunOutcome.STOPPED and not job.flag(intermediates.REMAKING):
             aside.list_bound(job, work.destinations, bound, sandbox.delivery["bound_in"])
         report.delivered, report.hint = len(items), hint
+        report.streams |= {ERROR_LINE: line or None} if line or job.text(ERROR_LINE) else {}
         left = os.fsdecode(there["left"].read_bytes()).split("\0") if "left" in there and with_files else []
     except OSError as error:
         raise _trouble(error, error.filename2 or error.filename or folder) from None

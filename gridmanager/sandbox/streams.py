@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from gahp.store import Store
 from glidein.files import read_range
-from gridmanager.jobs import launch
-from gridmanager.jobs.job import Job
+from gridmanager.jobs import causes, launch
+from gridmanager.jobs.job import LOCAL, Job
 from gridmanager.sandbox import replaced
 from gridmanager.sandbox.names import in_real_folder
 from gridmanager.sandbox.provisional import fingerprint
@@ -21,6 +21,7 @@ RECORDS = {"Out": "GridStdout", "Err": "GridStderr"}
 unless that is the usual one."""
 _EMPTY = "0"
 _MOST_READ = 1 << 20
+_TAIL = 8192
 
 
 class StoredStream(NamedTuple):
@@ -68,3 +69,26 @@ def find(job: Job, stream: str, store: Store) -> StoredStream | None:
             if not stat.S_ISLNK(version.member.mode) and fingerprint(kept, *part) == mark:
                 return StoredStream(kept, *part)
     return None
+
+
+def in_place(job: Job, stream: str) -> Path | None:
+    """The file of its `Out` or `Err`, if it ran on this computer in its own folder and wrote that itself."""
+    is_here = job.text("AssignedSite") == LOCAL and not (job.cluster.remote_user or job.text("RemoteIwd"))
+    if is_here and not launch.transfers(job) and job.text(stream):
+        return Path(job.text("Iwd"), job.text(stream))
+    return None
+
+
+def tail(stream: Path | bytes) -> str:
+    """The end of a stream that a site delivered. Raises OSError."""
+    if isinstance(stream, Path):
+        stream = StoredStream(stream).read(-_TAIL)
+    return stream[-_TAIL:].replace(b"\0", b" ").decode(errors="replace")
+
+
+def error_line(job: Job, stdout: Path | bytes, stderr: Path | bytes) -> str:
+    """The last line of a run's errors, given the streams that were delivered. It blocks."""
+    if own := in_place(job, "Err"):
+        with contextlib.suppress(OSError):
+            return causes.last_line(tail(own)) if own.is_file() else ""
+    return causes.last_line(tail(stdout if launch.joins_streams(job) else stderr))

@@ -15,7 +15,6 @@ from sqlalchemy import ColumnElement, func, or_, select, text
 
 from gridmanager.api.base import MANAGER, MOST_ON_A_PAGE, PageSize, selection
 from gridmanager.api.routing import Fields, Json, Routes
-from gridmanager.attributes import output_note
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users
 from gridmanager.jobs.placename import is_inner
@@ -25,6 +24,7 @@ from gridmanager.queue.selection import Selection
 from gridmanager.queue.store import LAST
 from gridmanager.reporting import overview
 from gridmanager.reporting.offline import outlook
+from gridmanager.reporting.rows import job_row
 
 SEARCH_SECONDS = 0.25
 """After this long a search returns what it has found, so an abandoned one costs no more."""
@@ -149,23 +149,17 @@ def _mentions(job: Job, words: list[str]) -> bool:
 
 
 def _row(job: Job) -> dict[str, Any]:
-    if source := job.text("DataSource"):
-        command = f"{source} → {job.text('DataDestination')}"
-    else:
-        command = f"{job.text('Cmd').rpartition('/')[2]} {job.text('Arguments')}"
-    if job.state in overview.TROUBLED or job.state is State.REMOVED:
-        detail = overview.cause_of(job)[1]
-    elif job.state is State.IDLE and job.flag("GridWaiting"):
-        detail = f"waits for {job.text('GridDependency')}"
-    else:
-        detail = job.text("GridJobStatus") or job.text("GridMessage") or output_note(job.text)
-    site = (job.state is not State.IDLE and job.text("AssignedSite")) or job.text("GridSite")
-    cells = {"name": job.text("DAGNodeName") or job.cluster.name, "command": command, "detail": detail}
+    row = job_row(job, 0)
+    cells = {
+        "name": job.text("DAGNodeName") or job.cluster.name,
+        "command": row.command,
+        "detail": row.detail,
+    }
     return {
         **{name: value[:LONGEST_CELL] for name, value in cells.items()},
-        "id": str(job.id),
-        "state": job.state,
-        "site": "" if is_inner(site) else site,
-        "seconds": job.number("RemoteWallClockTime") if job.number("NumJobStarts") else None,
+        "id": row.id,
+        "state": row.state,
+        "site": "" if is_inner(row.site) else row.site,
+        "seconds": row.seconds,
         "since": job.number("JobCurrentStartDate") if job.state is State.RUNNING else None,
     }

@@ -9,13 +9,12 @@ from collections.abc import Collection, Iterable
 
 from gahp.store import Store
 from gridmanager.attributes import output_note
-from gridmanager.jobs import launch, policy
+from gridmanager.jobs import causes, launch, policy
 from gridmanager.jobs.events import Event, Release
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
 from gridmanager.manager import Manager
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
-from gridmanager.reporting import overview
 from gridmanager.sandbox import streams
 from gridmanager.workflows.graph import DagNode
 from gridmanager.workflows.progress import JOB_REMOVED, StepOutcome
@@ -76,7 +75,7 @@ async def ending(queue: Queue, store: Store, cluster: int, size: int, tolerance:
                 (job.text("RemoveReason") == SIBLING_FAILED, job.number("EnteredCurrentStatus"), job.id)
             )
         elif output_note(job.own.get) and not skipped:
-            skipped.append(overview.cause_of(job)[1])
+            skipped.append(causes.cause_of(job))
 
     if size == 1:
         count(queue.get(JobId(cluster, 0)))
@@ -91,9 +90,8 @@ async def ending(queue: Queue, store: Store, cluster: int, size: int, tolerance:
         said = f"{who}was removed: {first.text('RemoveReason')}"
         return StepOutcome(JOB_REMOVED, said, "", cluster, codes)
     stderr = await asyncio.to_thread(_last_errors, first, store)
-    return StepOutcome(
-        _code(first) or 1, f"{who}failed: {overview.cause_of(first)[1]}", stderr, cluster, codes
-    )
+    said = "; ".join(filter(None, (causes.ending(first), first.text("ProjectHint"))))
+    return StepOutcome(_code(first) or 1, f"{who}failed: {said}", stderr, cluster, codes)
 
 
 def _last_errors(job: Job, store: Store) -> str:

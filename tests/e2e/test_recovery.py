@@ -54,7 +54,7 @@ def test_a_batch_that_cannot_start_is_paused_and_a_release_goes_on(grid, slots):
 def test_failures_are_grouped_by_cause_and_only_they_are_retried(grid):
     id = grid.submit("case $1$MENDED in 1 | 3 | 5) exit 3 ;; 2) kill -s TERM $$ ;; esac", count=6)
     grid("wait", id, code=1)
-    assert grid("q").stdout.splitlines()[-2:] == [
+    assert [line.partition(" [--cause ")[0] for line in grid("q").stdout.splitlines()[-2:]] == [
         "3 failed (1.1, 1.3, 1.5): exit code 3",
         "1 failed (1.2): signal 15 (Terminated)",
     ]

@@ -1,4 +1,4 @@
-"""Adds clusters' descriptions and digests and events' delays, and moves inherited environments into files.
+"""Adds descriptions, digests, events' delays and jobs' causes, and moves inherited environments into files.
 
 An old ad does not say which variables were inherited. So its whole Environment moves if that looks like a
 shell's, or names a secret.
@@ -16,6 +16,8 @@ from alembic import context, op
 
 from classads.arguments import join_environment, split_environment
 from glidein.durable import sync_folders, write_whole
+from gridmanager.jobs.causes import cause_id
+from gridmanager.jobs.job import Cluster, Job, JobId, State
 
 revision = "0002"
 down_revision = "0001"
@@ -37,6 +39,8 @@ def upgrade() -> None:
         sa.Column("digest", sa.Text, nullable=False),
     )
     op.add_column("events", sa.Column("delay", sa.BigInteger, nullable=False, server_default="0"))
+    for table in ("jobs", "history"):
+        _add_causes(table)
     for table, cluster, proc in (
         ("clusters", "id", "0"),
         ("jobs", "cluster", "proc"),
@@ -63,6 +67,27 @@ def upgrade() -> None:
         )
         packed = zlib.compress(json.dumps([request, *rest]).encode())
         _run("UPDATE dag_plans SET plan = :plan WHERE id = :id", plan=packed, id=id)
+
+
+def _add_causes(table: str) -> None:
+    op.add_column(table, sa.Column("cause", sa.Text))
+    # The notes that give a job which succeeded a cause are OutputMoved and OutputSkipped.
+    telling = "(state IN ('failed', 'held', 'holding', 'removed') OR ad LIKE :notes)"
+    store = sa.text(f"UPDATE {table} SET cause = :cause WHERE cluster = :id AND proc = :proc")
+    notes = '%"Output%'
+    for (id,) in _run(f"SELECT DISTINCT cluster FROM {table} WHERE {telling}", notes=notes).all():
+        shared = _run("SELECT ad FROM clusters WHERE id = :id", id=id).scalar()
+        cluster = Cluster(id, json.loads(shared or "{}"))
+        rows = _run(
+            f"SELECT proc, state, ad FROM {table} WHERE cluster = :id AND {telling}", id=id, notes=notes
+        )
+        jobs = (Job(JobId(id, proc), cluster, State(state), json.loads(ad)) for proc, state, ad in rows)
+        op.get_bind().execute(
+            store, [{"id": id, "proc": job.id.proc, "cause": cause_id(job)} for job in jobs]
+        )
+    where = sa.text("cause IS NOT NULL")
+    columns = ["cluster", "state", "cause", "proc"]
+    op.create_index(f"{table}_by_cause", table, columns, sqlite_where=where, postgresql_where=where)
 
 
 def _moved(ad: dict[str, Any], cluster: int, name: str) -> dict[str, Any] | None:
