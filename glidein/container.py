@@ -18,8 +18,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from shlex import quote
 from typing import TypedDict
 
-from glidein import above
-
 RUNTIMES = ("apptainer", "singularity")
 FOLDER = ".grid-image"
 """The input that holds an image which was sent. It leaves the sandbox before the program starts."""
@@ -65,8 +63,7 @@ def start(image: str, container: Container, env: Mapping[str, str], gpus: int) -
     """Sets the variables that `words` reads, and writes the script that the container runs."""
     found = " || ".join(f"command -v {name}" for name in RUNTIMES)
     yield f'gm_runtime=$({found}) || gm_fail "its node has neither {" nor ".join(RUNTIMES)}"'
-    yield f"gm_inside=$gm_run/container gm_parent=$gm_run/{above.IN_CONTAINER}"
-    yield 'mkdir -p "$gm_inside" "$gm_run/.grid-tmp" "$gm_parent/${gm_work##*/}" || exit'
+    yield 'gm_inside=$gm_run/container; mkdir -p "$gm_inside" "$gm_run/.grid-tmp" || exit'
     yield 'rm -f "$gm_inside/entered"; true >"$gm_inside/begun" || exit'
     if is_pulled(image):
         key = hashlib.sha256(image.encode()).hexdigest()[:24]
@@ -91,10 +88,9 @@ def start(image: str, container: Container, env: Mapping[str, str], gpus: int) -
     yield "export APPTAINER_NO_EVAL=1 SINGULARITY_NO_EVAL=1"
 
 
-def words(container: Container, has_directory: bool, credentials: Iterable[str]) -> list[str]:
+def words(container: Container, depth: int, has_directory: bool, credentials: Iterable[str]) -> list[str]:
     """Of the node's files it sees only its own. Home and /tmp, where other jobs' are, are empty folders."""
-    folders = [] if has_directory else ['"$gm_parent":"${gm_work%/*}"']
-    folders += ['"$gm_work"', '"$gm_inside":/.grid', *['"$PWD"'] * has_directory]
+    folders = [f'"${{gm_work%{"/*" * depth}}}"', '"$gm_inside":/.grid', *['"$PWD"'] * has_directory]
     folders += [f'"${{{variable}%/*}}"' for variable in credentials]
     folders += [f'"$gm_work":{quote(container["target"])}'] if "target" in container else []
     return [

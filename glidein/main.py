@@ -48,8 +48,8 @@ def main() -> None:
 
 
 def _own_attempt() -> str:
-    """A glide-in is a batch attempt itself, with the sandbox FOLDER/attempts/TAG/run.N/work."""
-    return os.path.dirname(os.path.dirname(os.environ["_CONDOR_SCRATCH_DIR"]))
+    """A glide-in is a batch attempt itself, with a sandbox below FOLDER/attempts/TAG/run.N."""
+    return os.environ["_CONDOR_SCRATCH_DIR"].rpartition("/run.")[0]
 
 
 def _spread(command: list[str]) -> None:

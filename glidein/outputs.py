@@ -9,7 +9,7 @@ import os
 import shutil
 import stat
 import time
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from glidein import files
@@ -41,9 +41,9 @@ Outputs = list[FoundOutput]
 
 class OutputFinder:
     def __init__(
-        self, launch: Launch, work: str, directory: str, beside: Container[str], shared: Mapping[str, int]
+        self, launch: Launch, work: str, directory: str, beside: Mapping[str, str], shared: Mapping[str, int]
     ) -> None:
-        """`shared` has the inode of each file that other jobs have too."""
+        """`beside` has the streams' paths, and `shared` the inode of each file that other jobs have too."""
         self.left: list[str] = []
         """What the job made and cannot be sent."""
         self._launch, self._work, self._directory, self._beside = launch, work, directory, beside
@@ -90,7 +90,7 @@ class OutputFinder:
             found = {each.name: each for each in self._changes()} | found
         for name in ("stdout", "stderr"):
             with contextlib.suppress(OSError):
-                if (path := f"{self._work}.{name}") in self._beside and (status := os.stat(path)).st_size:
+                if (path := self._beside.get(name, "")) and (status := os.stat(path)).st_size:
                     found[name] = FoundOutput(path, name, status)
         return list(found.values())
 

@@ -78,6 +78,8 @@ class _Required(TypedDict):
 class Launch(_Required, total=False):
     """One attempt, with every choice already made."""
 
+    depth: int
+    """How many folders above the sandbox are the job's own: see `above`."""
     subfolder: str
     """The folder of the sandbox in which it starts. Inputs and outputs are still named from the top."""
     sharing: dict[str, Any]
@@ -117,7 +119,7 @@ class Launch(_Required, total=False):
     """The interpreter that runs those hooks in a batch job."""
 
 
-_PLAIN = {*_Required.__annotations__, "name", "default_env", "credentials", "budget", "sharing"}
+_PLAIN = {*_Required.__annotations__, "name", "depth", "default_env", "credentials", "budget", "sharing"}
 _PLAIN -= {"setup", "image"}
 
 

@@ -57,7 +57,8 @@ def command(launch: Launch) -> Iterator[str]:
     if launch["image"]:
         how = launch.get("container", {})
         yield from container.start(launch["image"], how, launch["env"], launch["request"].get("gpus", 0))
-        words += container.words(how, bool(launch["directory"]), launch.get("credentials", ()))
+        depth, credentials = launch.get("depth", 0), launch.get("credentials", ())
+        words += container.words(how, depth, bool(launch["directory"]), credentials)
     yield from software.location(launch["software"]) if "software" in launch else ()
     if "script" in launch and launch["script"]["interpreter"]:
         words.append(quote(launch["script"]["interpreter"]))

@@ -56,7 +56,7 @@ class CannotStart(Exception):
 
 
 class Starter:
-    """Runs one attempt. Its streams, credentials and checkpoints are outside the sandbox, as SANDBOX.NAME."""
+    """Runs one attempt. Its streams, credentials and checkpoints are outside the sandbox, as TAG.NAME."""
 
     def __init__(self, order: Run, scratch: str, images: str | None = None) -> None:
         """`images` is the site's folder for those that are pulled, if it has one."""
@@ -72,9 +72,9 @@ class Starter:
         self.ad = classads.ClassAd.from_json(order.get("ad", {}))
         self.rank = 0.0
         self._images = images or f"{scratch}/images"
-        self._parent = f"{scratch}/{self.tag}"
-        """Its own, so that what the job writes above its sandbox meets no other job's files."""
-        self.work = f"{self._parent}/work"
+        self._top = f"{scratch}/{self.tag}"
+        self._parents = above.parents(self._top, self.launch.get("depth", 1))
+        self.work = f"{self._parents[0]}/work"
         self.directory = plan.directory(self.launch, self.work)
         self.gpus: list[str] = []
         self.cores: list[int] = []
@@ -103,7 +103,7 @@ class Starter:
         self._run = ""
         """The private folder of its script, if it needs one."""
         self._has_folder = False
-        self._beside: set[str] = set()
+        self._beside: dict[str, str] = {}
         self._shared = SharedFiles(self.launch, lambda: self.beside("shared"))
         self.outputs = OutputFinder(self.launch, self.work, self.directory, self._beside, self._shared.inodes)
 
@@ -113,8 +113,7 @@ class Starter:
         return self._tail("warning") if self._run else ""
 
     def beside(self, name: str) -> str:
-        self._beside.add(path := f"{self.work}.{name}")
-        return path
+        return self._beside.setdefault(name, f"{self._top}.{name}")
 
     def make_early(self) -> None:
         """Make its folder and streams early. It runs in a thread, and the job may start first."""
@@ -137,6 +136,7 @@ class Starter:
                 store.fill(saved, restore)
                 shutil.copytree(f"{saved}/work", self.work, copy_function=os.replace, dirs_exist_ok=True)
                 os.chmod(self.work, 0o700)
+                above.put_back(self._parents, self.work)
                 self.outputs.note_restored()
                 for stream in set(os.listdir(saved)) - {"work"}:
                     os.replace(f"{saved}/{stream}", self.beside(stream))
@@ -159,7 +159,7 @@ class Starter:
 
     def variables(self, inherited: Mapping[str, str]) -> tuple[Mapping[str, str], dict[str, str]]:
         """What its steps inherit, and what the node then sets over the job's own."""
-        node = {name: f"{self.work}.credentials/{name}" for name in self.order.get("credentials", ())}
+        node = {name: f"{self._top}.credentials/{name}" for name in self.order.get("credentials", ())}
         if self.gpus or plan.NODE_VARIABLE in inherited:
             node[plan.NODE_VARIABLE] = ",".join(self.gpus)
         if inherited.get("SLURM_JOB_NUM_NODES") == "1":  # MPI launchers count their slots by it
@@ -173,7 +173,7 @@ class Starter:
         """Of its own plan, or of one that is made from that."""
         text = f"gm_python={quote(sys.executable)} gm_library={quote(_LIBRARY)}\n"
         text += f"gm_images={quote(self._images)}\n"
-        text += planscript.script(launch, *(f">{quote(self.work)}.{name}" for name in ("stdout", "stderr")))
+        text += planscript.script(launch, *(f">{quote(self._top)}.{name}" for name in ("stdout", "stderr")))
         return text
 
     def private_folder(self) -> str:
@@ -229,28 +229,32 @@ class Starter:
         streams = 0
         for name in ("stdout", "stderr"):
             with contextlib.suppress(OSError):
-                streams += os.path.getsize(f"{self.work}.{name}")
-        self.usage["disk_kb"] = max(self.usage["disk_kb"], (files.size_of(self.work) + streams) >> 10, 1)
+                streams += os.path.getsize(f"{self._top}.{name}")
+        self.usage["disk_kb"] = max(self.usage["disk_kb"], (files.size_of(self._top) + streams) >> 10, 1)
 
     def snapshot(self, number: int) -> Outputs:
         """Copy the checkpoint's files, so that the program can go on while they travel."""
         folder = self.beside(f"checkpoint{number}")
-        return self.outputs.snapshot(folder, self.checkpoint.get("files"))
+        self.take_from_above()
+        try:
+            return self.outputs.snapshot(folder, self.checkpoint.get("files"))
+        finally:
+            above.put_back(self._parents, self.work)
 
     def read(self, stream: str, offset: int) -> bytes:
         with contextlib.suppress(OSError):
-            return files.read_range(f"{self.work}.{'run/' * (stream == 'log')}{stream}", offset)
+            return files.read_range(f"{self._top}.{'run/' * (stream == 'log')}{stream}", offset)
         return b""
 
     def take_from_above(self) -> list[str]:
-        """Once it has ended. Returns the names of what it wrote there, and cannot be saved."""
-        parent = f"{self._run}/{above.IN_CONTAINER}" if self.launch["image"] else self._parent
-        return above.take(parent, self.work, self._beside)
+        """While no program runs. Returns the names of what it wrote there, and cannot be saved."""
+        return above.take(self._parents, self.work)
 
     def clean(self) -> None:
-        for path in (self.work, *self._beside, self._parent):
+        folders = (self.work, *self._parents)
+        for path in (*self._beside.values(), *folders):
             try:
-                (os.unlink if path in self._beside else os.rmdir)(path)
+                (os.rmdir if path in folders else os.unlink)(path)
             except FileNotFoundError:
                 pass
             except OSError:
@@ -328,7 +332,7 @@ class Starter:
 
     def _make_folder(self) -> None:
         if not self._has_folder:
-            for folder in (self._parent, self.work):
+            for folder in (*reversed(self._parents), self.work):
                 with contextlib.suppress(FileExistsError):
                     os.mkdir(folder, 0o700)
             self._has_folder = True

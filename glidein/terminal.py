@@ -196,6 +196,7 @@ class Agent(Multiplexer):
 
     def run(self) -> None:
         try:
+            self._settings["work"] = os.path.realpath(self._settings["work"])
             if not os.path.isdir(self._settings["work"]):
                 raise FileNotFoundError(0, "the sandbox is not there", self._settings["work"])
             if self._settings["script"]:

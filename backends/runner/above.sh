@@ -1,32 +1,42 @@
 # shellcheck shell=sh disable=SC2154
-# The part of the wrapper that saves what a job wrote beside its sandbox, as glidein/above.py does for the starter.
+# The part of the wrapper that saves what a job writes above its sandbox, as glidein/above.py does for the starter.
+# It starts no process if there is nothing to move.
 
-# Succeeds if this entry of the start's folder is not the job's. Whatever we put there must be named here.
-gm_is_own() {
-    case ${1##*/} in .grid-* | .nfs*) return 0 ;; esac
-    if [ -d "$1" ] && [ ! -h "$1" ]; then
-        case ${1##*/} in
-        kept | bound | container | saving | restored | shell-???????? | gridmanager-software-*) return 0 ;;
-        esac
-    else
-        case ${1##*/} in
-        stdout | stderr | log | started | process | process,* | given | tick | stamp | linked) return 0 ;;
-        asked | small | large | excess | sizes | pack.tar | rest.tar | kept.list | bound.list) return 0 ;;
-        ad | command | warning | refused | renamed | software | layer) return 0 ;;
-        esac
-    fi
-    return 1
+# Make the start's folder, and the sandbox in it. If that lies deeper, `work` is a link to it.
+gm_make_folders() {
+    set -- "$gm_work"
+    while [ "$1" != "$gm_run" ]; do set -- "${1%/*}" "$@"; done
+    mkdir -m 700 "$@" && { [ $# = 2 ] || ln -s "${gm_work#"$gm_run"/}" "$gm_run/work"; }
 }
 
-# Move it into the sandbox. It starts no process if there is none.
-gm_take_from_above() {
-    for gm_above in "$gm_run" "$gm_run/.grid-parent"; do
-        for gm_path in "$gm_above"/* "$gm_above"/.[!.]* "$gm_above"/..?*; do
-            { [ -e "$gm_path" ] || [ -h "$gm_path" ]; } || continue
-            [ "$gm_path" != "$gm_above/work" ] || continue
-            [ "$gm_above" != "$gm_run" ] || ! gm_is_own "$gm_path" || continue
-            [ -h "$gm_path" ] || [ ! -d "$gm_path" ] || [ -w "$gm_path" ] || chmod u+w "$gm_path"
-            mkdir -p "$gm_work/.grid-above" && mv "$gm_path" "$gm_work/.grid-above/" || return
-        done
+# Run COMMAND PARENT FOLDER for each parent of the sandbox, with the folder of the sandbox that stands for it.
+gm_for_parents() {
+    gm_inner=$gm_work gm_level=1
+    while [ "${gm_inner%/*}" != "$gm_run" ]; do
+        "$1" "${gm_inner%/*}" "$gm_work/.grid-above-$gm_level" || return
+        gm_inner=${gm_inner%/*} gm_level=$((gm_level + 1))
     done
+}
+
+# gm_move_all FROM TO
+gm_move_all() {
+    for gm_path in "$1"/* "$1"/.[!.]* "$1"/..?*; do
+        [ -e "$gm_path" ] || [ -h "$gm_path" ] || continue
+        [ "$gm_path" != "$gm_inner" ] || continue
+        [ -h "$gm_path" ] || [ ! -d "$gm_path" ] || [ -w "$gm_path" ] || chmod u+w "$gm_path"
+        mkdir -p "$2" && mv "$gm_path" "$2/" || return
+    done
+}
+
+gm_move_back() {
+    [ ! -d "$2" ] || { gm_move_all "$2" "$1" && rmdir "$2"; }
+}
+
+gm_take_from_above() {
+    gm_for_parents gm_move_all
+}
+
+# For a program that goes on from a checkpoint.
+gm_put_back_above() {
+    gm_for_parents gm_move_back
 }

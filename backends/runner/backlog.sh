@@ -51,7 +51,7 @@ gm_try_again() {
     [ "$gm_code" -le 128 ] && [ "$gm_tries" -lt "$gm_retries" ] && [ -e "$gm_run/started" ] || return 0
     set -- "id=$gm_backlog_id,runs=$gm_runs,host=$gm_host,ended=$(date +%s)"
     gm_advance "ticket,$1,failures=$gm_failures+$gm_code" || return 0
-    rm -rf "$gm_work" 2>/dev/null
+    rm -rf "$gm_run/work" "${gm_run:?}/${gm_sandbox%%/*}" 2>/dev/null
     gm_tell again
     exit 0
 }

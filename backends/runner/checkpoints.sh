@@ -16,7 +16,7 @@ gm_find_checkpoint() {
 gm_pack_checkpoint() {
     cd "$gm_home" && cd "${gm_directory:-$gm_work}" || return
     if [ "$1" = all ]; then
-        gm_changes . -print0
+        gm_take_from_above && gm_changes . -print0
     else
         shift
         for gm_name; do
@@ -27,7 +27,8 @@ gm_pack_checkpoint() {
     fi >"$gm_run/saving/paths" || return
     true >"$gm_run/saving/pack.tar" || return
     [ ! -s "$gm_run/saving/paths" ] ||
-        tar -cf "$gm_run/saving/pack.tar" --format=posix --null -T "$gm_run/saving/paths"
+        tar -cf "$gm_run/saving/pack.tar" --format=posix --null -T "$gm_run/saving/paths" || return
+    gm_put_back_above
 }
 
 # It runs apart from the wrapper's traps, and a scheduler's signal does not cut it short.
@@ -64,6 +65,7 @@ gm_restore_checkpoint() {
     else
         return 0
     fi
+    gm_put_back_above || return
     if [ -n "$gm_at_gateway" ]; then # which captures the streams itself, and keeps them through a requeue
         [ "$gm_runs" != 1 ] || { cat "$gm_saved/stdout" >&3; cat "$gm_saved/stderr" >&9; } 2>/dev/null
         return 0

@@ -13,7 +13,7 @@ from typing import Literal
 from backends.dialects.base import Dialect, Submission
 from backends.shell.requests import script
 from gahp.trees import id_of
-from glidein import plan, planscript, software
+from glidein import above, plan, planscript, software
 from glidein.bundle import bundle
 from glidein.outputs import CACHES
 from glidein.packs import Recipe, entries_of
@@ -64,6 +64,7 @@ def job_file(
     for_software = software.entries(launch["software"]) if "software" in launch else []
     lines = [
         f"# {header} {' '.join([entries, *for_software])}",
+        f"gm_sandbox={f'{above.LEVEL}/' * launch.get('depth', 0)}work",
         f"gm_entries={quote(entries)}",
         "gm_inputs() {",
         *(f"{shlex.join(words)} || return" for recipe in recipes for words in _commands(launch, recipe)),

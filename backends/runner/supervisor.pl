@@ -38,7 +38,7 @@ sub peak {
 }
 
 sub disk {
-    open(my $du, "-|", "sh", "-c", 'du -sk "$0" 2>/dev/null', "$run/work") or return 1;
+    open(my $du, "-|", "sh", "-c", 'du -sk "$0" 2>/dev/null', "$run/work/") or return 1;
     larger(1, readline($du) + ((-s "$run/stdout") + (-s "$run/stderr") >> 10));
 }
 

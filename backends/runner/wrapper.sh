@@ -4,7 +4,7 @@
 #   wrapper run TAG ID                claim the attempt as batch job ID, run it and record how it ended
 #
 # outputs.sh, checkpoints.sh, sharing.sh and backlog.sh are put in front of this file, and have its other commands.
-# The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_entries,
+# The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_sandbox, gm_entries,
 # gm_directory, gm_executable, gm_budget, gm_steps, gm_seconds, gm_restart_code and gm_time_signal, and
 # defines gm_inputs and gm_outputs.
 # `run` always exits 0, because schedulers act on some exit codes.
@@ -15,9 +15,9 @@ gm_root=${gm_self%/submissions/*}
 # Read the job file, for the Nth start: gm_open TAG N
 gm_open() {
     gm_attempt=$gm_root/attempts/$1
-    set -- settings "$gm_attempt/run.$2" "$gm_attempt/run.$2/work"
+    set -- settings "$gm_attempt/run.$2"
     # shellcheck source=/dev/null
-    [ -r "$gm_attempt/job" ] && . "$gm_attempt/job"
+    [ -r "$gm_attempt/job" ] && . "$gm_attempt/job" && gm_work=$gm_run/$gm_sandbox
 }
 
 gm_has_step() {
@@ -126,7 +126,7 @@ gm_copy() {
 }
 
 gm_make_sandbox() {
-    mkdir -m 700 "$gm_run" "$gm_work" && true >"$gm_run/process" && exec 2>>"$gm_run/log" || return
+    gm_make_folders && true >"$gm_run/process" && exec 2>>"$gm_run/log" || return
     [ "$gm_runs" = 1 ] || rm -f "$gm_attempt/overtime"
     if [ -n "$gm_entries" ]; then
         gm_check_entries && cd "$gm_work" && gm_inputs || return

@@ -5,7 +5,7 @@
 #   attempts/TAG/job            what to run; its first line is "# SUBMISSION NUMBER ENTRY..."
 #   attempts/TAG/STATE          an empty file whose name is the attempt's state (see runner/statefile.py)
 #   attempts/TAG/overtime       exists if the last start used up its time
-#   attempts/TAG/run.N/         the sandbox (work/) and the outputs of the Nth start
+#   attempts/TAG/run.N/         the sandbox (work/, which may be a link) and the outputs of the Nth start
 #   kept/TAG/                   intermediate files, and outputs that passed their budget; no sweep frees them
 #   relayed/NAME/data           an input from another site, for as long as its batch needs it
 #   submissions/NAME/           the batch script, the wrapper, the receipt and the scheduler's logs

@@ -60,6 +60,7 @@ def launch_for(job: Job, tag: str) -> Launch:
         outputs=wanted_outputs(job),
         request=(request := _request(job)),
         default_env=thread_counts(request["cpus"]),
+        depth=_depth(project.folder if project else job.text("Iwd")) if travels else 1,
         restart_code=code if type(code := job.value("SuccessCheckpointExitCode")) is int else None,
         setup=None,
         image=None,
@@ -210,6 +211,11 @@ def inherited_environment(job: Job) -> dict[str, str]:
         ) from None
     except OSError as error:
         raise ValueError(f"cannot read its environment in {path}: {error.strerror}") from None
+
+
+def _depth(folder: str) -> int:
+    """The folders above this one, but for the root, in which no user writes."""
+    return max(os.path.normpath(folder).count("/") - 1, 1)
 
 
 def _stream(job: Job, name: str) -> str | None:

@@ -76,10 +76,12 @@ def notes_of(report: StageOutReport) -> Attributes:
         moved.append(f"{places.asked} is gone, so its results are in {places.home}")
     if report.unfinished:
         moved.append(f"its files so far are in {places.shown(report.unfinished)}")
-    if (folder := report.written.get(above.FOLDER)) and (paths := _from_above(report.written)):
+    if paths := _from_above(report.written):
+        tops = sorted(filter(above.FOLDER.fullmatch, report.written))
+        folders = _some((places.shown(report.written[top]) for top in tops), len(tops))
         moved.append(
             f"it wrote above its sandbox ({_some(map(_short, paths), len(paths))}), and that is now in "
-            f"{places.shown(folder)}; with `project_dir = ..`, or a higher folder, it would be in place"
+            f"{folders}; with `project_dir = ..`, or a higher folder, it would be in place"
         )
     if report.renamed:
         pairs = (f"{_short(places.shown(old))} as {places.shown(new)}" for new, old in report.renamed.items())
@@ -117,8 +119,8 @@ def _lacking(
 
 def _from_above(names: Iterable[str]) -> list[str]:
     """As the job called them, less the folders that hold others."""
-    inside = (name for name in names if name.startswith(f"{above.FOLDER}/"))
-    paths = {name.replace(above.FOLDER, "..", 1) for name in inside}
+    found = (top for name in names if (top := above.FOLDER.match(name)) and top[0] != name)
+    paths = {"../" * int(top[1]) + top.string[top.end() + 1 :] for top in found}
     return sorted(paths - set(map(posixpath.dirname, paths)))
 
 

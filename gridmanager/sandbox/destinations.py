@@ -99,8 +99,9 @@ class Destinations:
             return None
         if name == CHECKPOINT and self._outcome is RunOutcome.STOPPED:  # a gateway packs it with the rest
             return []
-        if is_from_above := name.partition("/")[0] == above.FOLDER:
-            name = ABOVE + name.removeprefix(above.FOLDER)
+        if is_from_above := above.FOLDER.match(name):
+            level = is_from_above[1]
+            name = ABOVE + f"-{level}" * (level != "1") + name[is_from_above.end() :]
         named = list(self._declared(name) if self.declared is not None else self._remapped(name))
         if intermediates.lies_in(name, self.intermediates):
             if self._job.text("OutputDestination"):

@@ -98,8 +98,12 @@ def _names(lines: Iterable[str], project: ProjectLayout) -> list[str]:
 
 def _meanings(line: str, project: ProjectLayout) -> Iterator[str]:
     for word in (*map("".join, _QUOTED.findall(line)), *_WORDS.findall(line)):
-        if word.startswith("/"):  # a sandbox is `work`, in a folder that is named after its start or attempt
-            yield from map(os.path.normpath, re.findall(r"/(?:run\.\d+|[0-9a-f]{16,})/work/(.+)", word))
+        if word.startswith(
+            "/"
+        ):  # a sandbox is `work`, below a folder that is named after its start or attempt
+            yield from map(
+                os.path.normpath, re.findall(r"/(?:run\.\d+|[0-9a-f]{16,})(?:/_)*/work/(.+)", word)
+            )
         elif "No module named" in line:
             yield from (project.from_top(word.replace(".", "/") + ending) for ending in (".py", ""))
         else:

@@ -145,12 +145,14 @@ CASES = {
         },
     ),
     "above": Case(
-        "mkdir ../results ../tmp ../large; echo 1 >../results/x.csv; echo 2 >../tmp/y; echo 3 >../large/z\n"
-        "echo 4 >../.hidden; chmod 500 ../results",
+        "mkdir ../results ../tmp ../../kept; echo 1 >../results/x.csv; echo 2 >../tmp/y; echo 3 >../log\n"
+        "echo 4 >../.hidden; chmod 500 ../results; echo 5 >../../kept/z; echo 6 >../../job",
         sees={
             "made": {
-                f"above-sandbox/{name}": f"{number}\n"
-                for number, name in enumerate(("results/x.csv", "tmp/y", "large/z", ".hidden"), 1)
+                f"above-sandbox{name}": f"{number}\n"
+                for number, name in enumerate(
+                    ("/results/x.csv", "/tmp/y", "/log", "/.hidden", "-2/kept/z", "-2/job"), 1
+                )
             }
         },
     ),

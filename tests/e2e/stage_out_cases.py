@@ -132,8 +132,9 @@ def test_a_job_that_is_stopped_returns_what_it_has_made(route):
 
 
 def test_a_job_goes_on_from_its_checkpoint(route):
-    script = """[ -e state/n ] || { mkdir state; echo 1 >state/n; echo saved; exit 85; }
-        [ -e SITE/resume ] || { echo 2 >state/n; touch SITE/waiting; sleep 600; }; cat state/n"""
+    script = """[ -e state/n ] || { mkdir state; echo 1 | tee ../../n >state/n; echo saved; exit 85; }
+        read n <../../n && [ -e SITE/resume ] || { echo $n$n >state/n; touch SITE/waiting; sleep 600; }
+        cat state/n; echo 2 >>../../n"""
     (id,) = route.submit({"resumed": Case(script, "checkpoint_exit_code = 85")}).values()
     until((route.shared / "waiting").exists)
     route.grid.await_state(id, "running")
@@ -143,3 +144,4 @@ def test_a_job_goes_on_from_its_checkpoint(route):
     route.grid.client.act("release", [id])
     route.grid.await_state(id, "completed")
     assert (route.grid.read("resumed/out"), route.grid.read("resumed/state/n")) == ("saved\n1\n", "1\n")
+    assert route.grid.read("resumed/above-sandbox-2/n") == "1\n2\n"

@@ -84,7 +84,7 @@ class Destination:
             Job(JobId(1, 0), Cluster(1, {"Cmd": "/bin/true", "Iwd": "/"}), State.IDLE, {}), "tag"
         )
         text = jobfile.job_file(launch, "", [packs.renamed(recipe, self.names) for recipe in recipes], "")
-        (work := self.folder / f"attempts/tag/run.{run}/work").mkdir(parents=True)
+        (work := self.folder / f"attempts/tag/run.{run}/_/work").mkdir(parents=True)
         (self.folder / "attempts/tag/job").write_bytes(os.fsencode(text))
         fill = f'gm_command_fill() {{ gm_open tag {run}; gm_check_entries && cd "$gm_work" && gm_inputs; }}\n'
         script = fill + jobfile.submission_files([launch])["wrapper"].decode()

@@ -83,7 +83,7 @@ async def test_a_sandbox_made_ahead_goes_with_a_job_that_never_started(tmp_path)
         outbox.gone(attempt, "revoked", "")
         outbox.forget([attempt.tag])
     outbox.expect(attempt_in(tmp_path, "waiting"))
-    await asyncio.to_thread(until, (tmp_path / "waiting/work.stdout").exists)
+    await asyncio.to_thread(until, (tmp_path / "waiting.stdout").exists)
     assert {path.name for path in tmp_path.iterdir()} == {"waiting"}
 
 

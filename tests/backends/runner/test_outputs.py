@@ -59,7 +59,7 @@ class Wrapper(Runner):
 
 class Starter(Runner):
     def note_inputs(self):
-        self.finder = outputs.OutputFinder(self.launch, str(self.work), str(self.work), (), {})
+        self.finder = outputs.OutputFinder(self.launch, str(self.work), str(self.work), {}, {})
         self.finder.note_inputs()
         self.kept = self.root / "kept"
 
