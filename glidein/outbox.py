@@ -157,7 +157,8 @@ class Outbox:
 
     def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
         """A job that was cut short returns its streams, and its files unless it is removed or will resume."""
-        last = Updates(op="news", news=[self.update(starter, "gone") | {"cause": cause, "detail": detail}])
+        end = self.update(starter, "gone") | {"cause": cause, "detail": detail}
+        last = Updates(op="news", news=[end | {"memory_mb": int(starter.usage["memory_mb"])}])
         not_saved = cause == Cause.CANNOT_RUN and starter.checkpoint
         asked = cause == Cause.REVOKED or starter.fate != "evict"
         if not (starter.started and (asked or not_saved or cause.endswith("-limit"))):

@@ -70,8 +70,8 @@ class ParkedJobs(Observer):
             self._let_go(starter)
 
     def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
-        path = self._taken[starter.tag]
-        _rename(path + self._mark, f"{path},ended={_ENDINGS.get(cause, 'evicted')}")
+        path, ending = self._taken[starter.tag], _ENDINGS.get(cause, "evicted")
+        _rename(path + self._mark, f"{path},ended={ending},memory={starter.usage['memory_mb']}")
         self._let_go(starter)
 
     def _let_go(self, starter: Starter) -> None:

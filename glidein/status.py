@@ -92,6 +92,8 @@ class StatusUpdate(_State, total=False):
     started: int
     ended: int
     """When its last run ended, if that gave no result."""
+    memory_mb: int
+    """The most that such a run was seen to use."""
     detail: str
     """The scheduler's own state and reason, or what went wrong."""
     warning: str

@@ -145,6 +145,12 @@ ATTRIBUTES = (
     # What it needs
     Row("RequestCpus", "request_cpus", "amount", AMOUNT, default=1),
     Row("RequestMemory", "request_memory", "mebibytes", AMOUNT),
+    Row("RetryRequestMemory", "retry_request_memory", "text", AMOUNT, rule="more_memory"),
+    Row("NextRequestMemory", "retry_request_memory_increase", "mebibytes", AMOUNT, rule="more_memory"),
+    Row("MaxRequestMemory", "retry_request_memory_max", "mebibytes", AMOUNT, rule="more_memory"),
+    Row("RetryBatchRuntime", "retry_batch_runtime", "text", AMOUNT, rule="more_time"),
+    Row("NextBatchRuntime", "retry_batch_runtime_increase", "seconds", AMOUNT, rule="more_time"),
+    Row("MaxBatchRuntime", "retry_batch_runtime_max", "seconds", AMOUNT, rule="more_time"),
     Row("RequestDisk", "request_disk", "kibibytes", AMOUNT),
     Row("RequestGPUs", "request_gpus", "amount", AMOUNT),
     Row("RequireGPUs", "require_gpus", "expression", EXPRESSION, rule="gpus"),

@@ -69,6 +69,7 @@ class Manager:
                 self.credential_monitor,
                 self.places.changed,
                 self._elsewhere,
+                lambda job: self.sites.ceilings(job),
             )
         )
         self.broker = Broker(self.queue, self.sites, self.places, self.quota)

@@ -45,6 +45,8 @@ class BatchAttempt(FollowedAttempt):
     left: float | None = None
     """Since when the scheduler has not listed it as active."""
     ending: Ending | None = None
+    memory_mb: int = 0
+    """What the scheduler says that it used, once it has ended."""
     fate: str = ""
     """What the manager does with its job after the cancel: hold, remove or evict."""
     cancels: int = 0
@@ -90,6 +92,8 @@ class BatchAttempt(FollowedAttempt):
         started = int(self.state_file.number("started") or 0)
         if state != "finished" and not self.state_file.preparing:
             fields["ended"] = int(self.state_file.number("ended") or 0)
+        if state == "gone" and (memory := max(self.memory_mb, int(self.state_file.number("memory") or 0))):
+            fields["memory_mb"] = memory
         fields["failures"] = self.state_file.failures
         return super().update(state, batch_id=self.batch_id, runs=runs, host=host, started=started, **fields)
 

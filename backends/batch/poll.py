@@ -116,6 +116,8 @@ class SchedulerPoll:
         else:
             attempt.left = attempt.left or self._ledger.now()
             attempt.ending = (entry and entry.ending) or attempt.ending or self._site.dialect.explain(log)
+            said = (entry and entry.memory_mb) or self._site.dialect.memory_in(log)
+            attempt.memory_mb = max(attempt.memory_mb, said)
 
     async def _read_receipts(self, doubts: Sequence[BatchAttempt]) -> Mapping[str, SubmitReceipt]:
         """For attempts with no id, take it from the submit command's saved output, if that has one."""

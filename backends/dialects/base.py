@@ -116,6 +116,8 @@ class Entry:
     """Any text with the path of its script, its log or the folder of its submit. It outlasts a new name."""
     cause: Cause | None = None
     """For one that is stuck in the site's backlog."""
+    memory_mb: int = 0
+    """The most that one which has ended was seen to use."""
 
     @property
     def submission(self) -> str | None:
@@ -221,7 +223,8 @@ class Dialect(ABC):
         """Attributes for the site's ad, as many as the output gives.
 
         BatchVersion, Queues (a list), DefaultQueue, TotalCpus, IdleCpus, and the most that one node offers:
-        Cpus, Memory (MiB), GPUs. NodeGroups comes from `node_groups`. A dialect may add its own.
+        Cpus, Memory (MiB), GPUs. NodeGroups comes from `node_groups`. QueueLimits lists, by Name, the most
+        Memory and MaxRuntime (seconds) that each queue gives. A dialect may add its own.
         """
 
     def trials(self, submission: Submission) -> Mapping[str, str]:
@@ -261,6 +264,10 @@ class Dialect(ABC):
         """What the scheduler itself wrote there."""
         return None
 
+    def memory_in(self, log: str) -> int:
+        """The MiB that the scheduler says there that the job used, or 0."""
+        return 0
+
     def claimant(self, task_id: str, submitted: str) -> str:
         """The full id of the job that calls itself `task_id`, given the id that the submission returned."""
         return task_id
@@ -277,6 +284,8 @@ class PatternDialect(Dialect):
     """What the submit command prints for each kind of Refusal, in any letter case. The rest is UNKNOWN."""
     endings: ClassVar[Sequence[tuple[str, Ending]]] = ()
     """What a task's log says for each Ending. The first that matches counts."""
+    used_memory: ClassVar[str] = _NEVER
+    """How it tells the memory that the job used: a number, and the first letter of any unit but bytes."""
 
     def refusal(self, output: str) -> Refusal:
         if not output.strip():
@@ -297,6 +306,11 @@ class PatternDialect(Dialect):
 
     def parse_log(self, log: str) -> Ending | None:
         return next((ending for pattern, ending in self.endings if re.search(pattern, log)), None)
+
+    def memory_in(self, log: str) -> int:
+        found = re.findall(self.used_memory, log)
+        sizes = (int(number) << 10 * " KMGT".index(unit.upper()) for number, unit in found)
+        return -(-max(sizes, default=0) >> 20)
 
 
 def capacity(nodes: Mapping[str, Sequence[int]]) -> dict[str, Any]:

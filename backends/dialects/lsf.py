@@ -72,6 +72,7 @@ class Lsf(PatternDialect):
         r"no such (queue|host)|cannot use the queue|\bbad |too many (processors|tasks)|cannot exceed|"
         "aborted by esub|illegal|usage:"
     )
+    used_memory = r"Max Memory : +(\d{1,15})(?:\.\d+)? ([KMGT])B"
     endings = (
         ("TERM_MEMLIMIT|TERM_SWAP|LSF (memory|swap) usage limit", Ending.MEMORY_LIMIT),
         ("TERM_(RUNLIMIT|CPULIMIT|DEADLINE)|LSF (run time|CPU usage) limit", Ending.TIME_LIMIT),

@@ -6,7 +6,7 @@ A file in its submission's folder stands for it, and a glide-in takes it by rena
     parked.N                     waiting
     parked.N,by=ID,NODE,running  running, for as long as the batch job ID is
     parked.N,by=ID,NODE,stopping cancelled; its glide-in removes the file once the job has ended
-    parked.N,ended=WHY           stopped by its glide-in
+    parked.N,ended=WHY,memory=MB stopped by its glide-in
 
 Its id is `parked.SUBMISSION.N`.
 """
@@ -24,7 +24,9 @@ from backends.dialects.base import Dialect, Ending, Entry, Phase, Submission
 
 _ID = re.compile(r"parked\.(g[0-9a-f]{12})\.([0-9]+)")
 _FILE = re.compile(
-    r"^parked-file \./(g[0-9a-f]{12})/parked\.([0-9]{1,9})(?:,(by|ended)=([^,\n]*).*)?\n", re.M
+    r"^parked-file \./(g[0-9a-f]{12})/parked\.([0-9]{1,9})"
+    r"(?:,(by|ended)=([^,\n]*)(?:,memory=([0-9]{1,9}))?.*)?\n",
+    re.M,
 )
 _CANCEL = """for file; do shift; case $file in
 *,running) mv "$file" "${file%,*},stopping" ;;
@@ -75,7 +77,7 @@ class WithParked:
             for entry in entries
             if entry.phase is Phase.RUNNING and entry.submission
         }
-        for name, number, state, value in _FILE.findall(output):
+        for name, number, state, value, memory in _FILE.findall(output):
             id = f"parked.{name}.{number}"
             if not state:
                 entries.append(Entry(id, name, Phase.PENDING, "parked"))
@@ -83,7 +85,8 @@ class WithParked:
                 entries.append(Entry(id, name, Phase.RUNNING, "in a glide-in"))
             else:
                 ending = _ENDINGS.get(value, Ending.EVICTED) if state == "ended" else Ending.EVICTED
-                entries.append(Entry(id, name, Phase.ENDED, "its glide-in stopped it", ending=ending))
+                said = "its glide-in stopped it"
+                entries.append(Entry(id, name, Phase.ENDED, said, ending=ending, memory_mb=int(memory or 0)))
         return entries
 
     def cancel(self, ids: Sequence[str]) -> str:

@@ -54,8 +54,9 @@ _ROW = re.compile(r"^gm\|(\d+(?:_\d+)?)\|([^|]*)\|([^|]*)\|(?:asks ([^|]*)\|)?(.
 _ASKS = re.compile(r"(\S+) (\S*) (\d{1,9})\S* (\d{1,9})", re.A)
 _NODE = re.compile(r"^node\|([^|]+)\|([^|]+)\|\d+/(\d{1,9})/\d+/(\d{1,9})\|(\d{1,12})\+?\|(.*)$", re.M)
 _PARTITION = re.compile(
-    r"^partition\|([^|]+)\|\d+(?:-(\d{1,9})|-infinite)?\|(\d{1,9})\|\d+/\d+/\d+/(\d{1,9})$", re.M
+    r"^partition\|([^|]+)\|\d+(?:-(\d{1,9})|-infinite)?\|(\d{1,9})\|\d+/\d+/\d+/(\d{1,9})(?:\|(.*))?$", re.M
 )
+_TIME = re.compile(r"(?:(?:(\d{1,5})-)?(\d\d?):)?(\d\d?):(\d\d)", re.A)
 
 
 class Slurm(PatternDialect):
@@ -91,6 +92,7 @@ class Slurm(PatternDialect):
         "|duplicate generic|option unsupported|needs to be provided|too long|mutually exclusive"
         "|(unrecognized|invalid) option|is ambiguous|(requires|allow) an argument"
     )
+    used_memory = r"exceeded memory limit \((\d{1,15})() >"
     endings = (
         ("(?i)oom.kill|exceeded (job |virtual )?memory limit", Ending.MEMORY_LIMIT),
         ("DUE TO TIME LIMIT", Ending.TIME_LIMIT),
@@ -226,7 +228,7 @@ class Slurm(PatternDialect):
     def describe(self) -> str:
         return (
             "sinfo --version && sinfo --noheader --Node -o 'node|%N|%P|%C|%m|%G' && "
-            "sinfo --noheader --all -o 'partition|%R|%s|%D|%C' && "
+            "sinfo --noheader --all -o 'partition|%R|%s|%D|%C|%l' && "
             "{ scontrol show config | grep -E '^(MaxArraySize|SchedulerParameters)'; true; }"
         )
 
@@ -239,19 +241,21 @@ class Slurm(PatternDialect):
         if tasks := re.search(r"^SchedulerParameters.*\bmax_array_tasks=(\d{1,9})", output, re.M | re.I):
             facts["MaxArrayTasks"] = int(tasks[1])
         nodes = {}
-        queues: dict[str, None] = {}
+        queues: dict[str, int] = defaultdict(int)
         for node, queue, idle, cpus, memory, gres in _NODE.findall(output):
             gpus = sum(map(int, re.findall(r"gpu(?::[^:,(]+)?:(\d{1,9})", gres)))
             nodes[node] = (int(cpus), int(idle), int(memory), gpus)
-            queues[queue.rstrip("*")] = None
+            queues[queue.rstrip("*")] = max(queues[queue.rstrip("*")], int(memory))
             if queue.endswith("*"):
                 facts["DefaultQueue"] = queue.rstrip("*")
         sizes = [
             {"Name": name, "Nodes": min(int(most or count), int(count)), "Cpus": int(cpus)}
-            for name, most, count, cpus in _PARTITION.findall(output)
+            for name, most, count, cpus, _ in _PARTITION.findall(output)
         ]
+        limits = [_limits(name, queues.get(name, 0), time) for name, *_, time in _PARTITION.findall(output)]
         hidden = [size["Name"] for size in sizes if size["Name"] not in queues]
         lists = {"Queues": list(queues), "HiddenQueues": hidden, "QueueSizes": sizes}
+        lists["QueueLimits"] = [each for each in limits if len(each) > 1]
         facts |= {name: values for name, values in lists.items() if values} | capacity(nodes)
         for described in (facts, *facts.get("NodeGroups", ())):
             if described.get("Memory") == 1:  # the default of RealMemory, which says nothing
@@ -260,3 +264,12 @@ class Slurm(PatternDialect):
 
     def claimant(self, task_id: str, submitted: str) -> str:
         return task_id + "".join(submitted.partition(";")[1:])
+
+
+def _limits(partition: str, memory: int, time: str) -> dict[str, Any]:
+    """A memory of 1 MiB is the default of RealMemory, and a time may be `infinite`."""
+    limits: dict[str, Any] = {"Name": partition} | ({"Memory": memory} if memory > 1 else {})
+    if found := _TIME.fullmatch(time):
+        parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
+        limits["MaxRuntime"] = sum(int(part) * unit for part, unit in parts)
+    return limits

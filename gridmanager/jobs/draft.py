@@ -175,8 +175,12 @@ class Draft:
             self._add_wall_time(time := time or self.ended or self.now)
             self.record_at(time, "evicted", site=self.attempt.site, reason=reason)
 
+    def count_run(self, seconds: float) -> None:
+        self.set(LastRemoteWallClockTime=seconds)
+        self.add("RemoteWallClockTime", seconds)
+
     def _add_wall_time(self, end: int) -> None:
         """The `end` may be only when we heard of it, but the job ran no longer than it was allowed to."""
         job = self.job
         seconds = max(end - job.number("JobCurrentStartDate", end), 0)
-        self.add("RemoteWallClockTime", min(seconds, job.number("BatchRuntime") or seconds))
+        self.count_run(min(seconds, job.number("BatchRuntime") or seconds))

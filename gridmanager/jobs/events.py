@@ -154,6 +154,17 @@ class Gone(StatusEvent, kw_only=True, frozen=True):
     cause: Cause
     elsewhere: bool = False
     """The site will not run the job, and another that has not refused it could."""
+    memory_mb: int = 0
+    """The most that its last run was seen to use."""
+    raised: int = 0
+    """It ran out of memory or time, and its own commands have it run again with this much."""
+    is_at_ceiling: bool = False
+    """It ran out of memory or time, and none of its sites gives more."""
+
+    @property
+    def goes_on(self) -> bool:
+        """Whether the job runs again by itself, although it reached a limit."""
+        return self.resumes or bool(self.raised)
 
 
 class Translated(AttemptEvent, frozen=True):

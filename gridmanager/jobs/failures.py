@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from glidein.backoff import backoff
 from glidein.status import Cause
+from gridmanager.jobs import growth
 from gridmanager.jobs.events import Gone, HoldCode, NotCollected
 from gridmanager.jobs.job import Job, State
 from gridmanager.jobs.script import script_of
@@ -119,6 +120,10 @@ _HOLDS = {
         "Look at `grid logs {id}`; if it is safe to run again",
     ),
 }
+_AT_CEILING = {
+    Cause.TIME_LIMIT: "Its queue allows no more. Have it save checkpoints, or name a longer `batch_queue`",
+    Cause.MEMORY_LIMIT: "No node that it may use has more. Make it smaller, or name another site or queue",
+}
 _FAULTS = (Cause.VANISHED, Cause.NODE_FAULT, Cause.HOOK_DECLINED, Cause.NO_SOFTWARE)
 OF_ITS_FILES = (Cause.BAD_INPUT, Cause.CANNOT_RUN, Cause.BUILD_FAILED)
 """A job that is held for one of these gets a new snapshot when it is released."""
@@ -145,11 +150,17 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
         return FailurePolicy(f"{reason} To run it again, `grid release {job.id}`.", HoldCode.OTHER)
     if gone.resumes:
         return FailurePolicy(f"it reached its time limit at {site}, and goes on from its checkpoint")
+    if gone.raised:
+        resource = growth.BY_CAUSE[gone.cause]
+        more = f"{resource.command} = {resource.written(gone.raised)}"
+        return FailurePolicy(f"it ran out of {resource.name} at {site}, and runs again with {more}")
     refused = is_refusal(gone, job)
     if gone.cause in _AGAIN and not refused:
         return FailurePolicy(_AGAIN[gone.cause].format(site=site) + detail)
     code, what, mend = _HOLDS[Cause.REFUSED if gone.cause is Cause.DECLINED else gone.cause]
     what = what.format(site=site) + detail
+    if gone.is_at_ceiling:
+        mend = _AT_CEILING[gone.cause]
     if gone.elsewhere:
         return FailurePolicy(what)
     if refused and (others := [name for name in refusers(job) if name != site]):

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from glidein.status import Cause
-from gridmanager.attributes import SOFTWARE
-from gridmanager.jobs import dependency, doubt, failures, intermediates, policy, urls
+from gridmanager.jobs import departure, dependency, doubt, failures, growth, intermediates, losses, policy
 from gridmanager.jobs.draft import Draft
 from gridmanager.jobs.events import (
     Assign,
@@ -28,7 +27,6 @@ from gridmanager.jobs.events import (
     Hold,
     HoldCode,
     NotCollected,
-    Provide,
     Provided,
     Queued,
     Recall,
@@ -36,17 +34,14 @@ from gridmanager.jobs.events import (
     Remove,
     Retry,
     Running,
-    Stage,
     Staged,
     StagedOut,
     StatusEvent,
-    Submit,
-    Translate,
     Translated,
     Unblock,
     Upload,
 )
-from gridmanager.jobs.job import ACTIVE, FINISHED, LIVE, STOPPING, WAITING_AT_SITE, Attempt, Job, State
+from gridmanager.jobs.job import ACTIVE, FINISHED, LIVE, STOPPING, WAITING_AT_SITE, Job, State
 
 _EXIT_ATTRIBUTES = ("ExitCode", "ExitSignal", "ExitBySignal", "ExitUnsure", "CompletionDate")
 
@@ -65,56 +60,6 @@ def step(job: Job, event: Event, now: int) -> tuple[Job, list[Effect]]:
         doubt.heed(draft, job, event)
     after = draft.job
     return (job, []) if after == job else (after, draft.effects)
-
-
-def _assign(job: Draft, event: Assign) -> None:
-    job.begin_attempt(
-        Attempt(event.tag, event.site, assigned=job.now, routing=event.routing, terms=event.terms)
-    )
-    job.set(AssignedSite=job.attempt.place.site, GridJobId=None, Parked=None)
-    job.edit(event.attributes)
-    if event.routing and event.routing["translate"]:
-        job.set(GridJobStatus="its TRANSLATE_JOB hook is running")
-        job.go(State.SUBMITTING, Translate)
-    else:
-        _set_out(job)
-
-
-def _translated(job: Draft, event: Translated) -> None:
-    if (routing := job.attempt.routing) and routing["translate"]:
-        job.note(routing={**routing, "translate": [], "changes": event.changes})
-        job.set(GridJobStatus=None)
-        _set_out(job)
-
-
-def _provided(job: Draft, event: Provided) -> None:
-    if job.attempt.software is None:
-        job.note(software=event.software)
-        job.set(GridMessage=None)
-        _set_out(job)
-
-
-def _set_out(job: Draft) -> None:
-    if (now := job.job).text(SOFTWARE) and job.attempt.software is None:
-        job.set(GridMessage="it waits for its software", SoftwareError=None)
-        job.go(State.SUBMITTING, Provide)
-        return
-    if named := urls.mentioned(now):
-        job.set(UsesUrls=True)
-    if "TransferInput" in named:
-        job.set(GridMessage="its URLs are being fetched")
-        job.go(State.SUBMITTING, Stage)
-    elif intermediates.are_read(now):
-        job.go(State.SUBMITTING, Stage)
-    else:
-        job.go(State.SUBMITTING, Submit)
-
-
-def _send(job: Draft, event: Staged) -> None:
-    if job.attempt.staged is None:
-        job.note(staged=event.inputs)
-        job.set(GridMessage=None)
-        job.go(State.SUBMITTING, Submit)
 
 
 def _progress(job: Draft, event: Queued | Running) -> None:
@@ -149,80 +94,14 @@ def _finish(job: Draft, event: Finished) -> None:
         job.go(State.COLLECTING, Collect)
 
 
-def _lose(job: Draft, event: Gone) -> None:
-    if event.cause is Cause.EVICTED and event.runs:
-        quick = (job.ended or job.now) < job.job.number("JobCurrentStartDate") + failures.QUICK_SECONDS
-        before = job.job.number("NumQuickEvictions") % failures.MAX_QUICK_EVICTIONS
-        job.set(NumQuickEvictions=before + 1 if quick else None)
-    failure = failures.judge(event, job.attempt.place.site, job.job)
-    job.log_eviction(failure.reason)
-    _count_refusal(job, event, held=failure.code is not None)
-    if event.cause is Cause.NEEDS_HOME:
-        job.set(**{dependency.STAYS_HOME: True})
-    if event.cause is Cause.NOT_FETCHED:
-        job.set(UrlsFailedAt=job.attempt.place.site)
-    if job.attempt.software is None and job.job.text(SOFTWARE):
-        job.set(GridMessage=None)
-    elif job.attempt.software and not event.runs and event.cause in failures.OF_A_BUILD:
-        job.set(SoftwareError=failures.OF_A_BUILD[event.cause] or event.detail)
-    if failure.fault:
-        job.add("NumSiteFaults")
-    if event.cause is Cause.TIME_LIMIT:
-        job.set(NumResumes=None if failure.code else job.job.number("NumResumes") + 1)
-    if event.notes is not None:
-        job.note_outputs(event.notes)
-    if failure.code is None and event.unsaved:
-        return _hold_unsaved(job, event)
-    if failure.code is None:
-        job.set(GridMessage=failure.reason if event.detail or event.resumes else None)
-        job.end_attempt()
-        return job.go(State.IDLE)
-    job.mark_held(failure.reason, failure.code)
-    job.set(HeldForFiles=event.cause in failures.OF_ITS_FILES or None)
-    if event.cause is Cause.MEMORY_LIMIT:  # at least this, for requests that grow with MemoryUsage
-        job.set(MemoryUsage=int(job.job.number("RequestMemory")) or None)
-    if failure.passing:
-        job.set(ReleaseAt=job.now + failures.pause(job.job))
-    if event.unsaved:
-        return _hold_unsaved(job, event)
-    has_log = event.runs or (event.cause is Cause.BUILD_FAILED and job.attempt.batch_id)
-    if not has_log or event.notes is not None or event.cause is Cause.NODE_FAULT:
-        job.end_attempt()  # otherwise the sandbox stays, for `grid logs` and `grid why`
-    return job.go(State.HELD)
-
-
-def _count_refusal(job: Draft, event: Gone, held: bool) -> None:
-    """A job that is released from a hold tries every site afresh."""
-    if held:
-        job.set(RefusedBy=None, NumDeclines=None)
-    elif event.elsewhere:
-        sites = dict.fromkeys([*failures.refusers(job.job), job.attempt.place.site])
-        job.set(RefusedBy="\n".join(sites), NumDeclines=None)
-    elif event.cause in failures.PUT_OFF:  # a long closure leaves one more try for an unknown refusal
-        most = failures.MAX_DECLINES - (event.cause is Cause.CLOSED)
-        job.set(NumDeclines=min(job.job.number("NumDeclines") + 1, most))
-
-
-def _hold_unsaved(job: Draft, event: Gone) -> None:
-    """The sandbox stays, and a release first tries again to bring home what is in it."""
-    job.note(unsaved=True)
-    reason = f"{event.unsaved}. `grid release {job.job.id}` brings it home first, and `grid rm` discards it."
-    if why := job.job.text("HoldReason"):
-        job.set(HoldReason=f"{why.rstrip('.')}. {reason}")
-    else:
-        job.mark_held(reason, HoldCode.OUTPUT)
-        job.set(ReleaseAt=job.now + failures.pause(job.job))
-    job.go(State.HELD)
-
-
 def _stopped(job: Draft, event: Gone) -> None:
     if job.attempt.gently and event.cause is not Cause.REVOKED and _spared(job, event):
-        _lose(job, event)
+        losses.lose(job, event)
     elif job.state is State.REMOVING:
         _leave(job, event)
     elif event.unsaved:
         job.log_eviction("it was stopped on request")
-        _hold_unsaved(job, event)
+        losses.hold_unsaved(job, event)
     elif event.notes is not None or not job.attempt.unsaved:
         job.log_eviction("it was stopped on request")
         if event.notes is not None:
@@ -251,6 +130,7 @@ def _collected(job: Draft, event: Collected) -> None:
         RemoteUserCpu=result.get("user_cpu"),
         RemoteSysCpu=result.get("system_cpu"),
         MemoryUsage=result.get("memory_mb"),
+        MemoryUsageIsLowerBound=None,
         DiskUsage=result.get("disk_kb"),
     )
     if not job.attempt.landed:
@@ -271,7 +151,7 @@ def _finalized(job: Draft, event: Finalized) -> None:
 
 def _complete(job: Draft) -> None:
     result = job.attempt.result or {}
-    job.add("RemoteWallClockTime", result.get("wall", 0))
+    job.count_run(result.get("wall", 0))
     job.add("NumJobCompletions")
     outcome, ended = policy.on_exit(job.job), job.bounded(job.attempt.latest or job.now)
     job.record_at(
@@ -383,6 +263,7 @@ def _edit(job: Draft, event: Edit) -> None:
 def _retry(job: Draft, event: Retry) -> None:
     counts = ("NumJobCompletions", "NumSiteFaults", "NumResumes", "NumDeclines", failures.REFUSED_BY)
     job.set(**dict.fromkeys((*_EXIT_ATTRIBUTES, "RemoveReason", *counts)))
+    job.set(**dict.fromkeys(resource.raises for resource in growth.BY_CAUSE.values()))
     job.set(**dict.fromkeys((intermediates.REMAKING, intermediates.REMAKES)))
     job.clear_hold()
     job.add("NumRetries")
@@ -404,15 +285,15 @@ _AT_REST = {State.IDLE, State.COLLECTING, State.HELD}
 
 # fmt: off
 _ROWS: list[tuple[Iterable[State], tuple[type[Event], ...], Transition]] = [
-    ({State.IDLE},                              (Assign,),          _assign),
+    ({State.IDLE},                              (Assign,),          departure.assign),
     (ACTIVE | {State.IDLE, State.COLLECTING},   (Unblock,),         _unblock),
-    ({State.SUBMITTING},                        (Translated,),      _translated),
-    ({State.SUBMITTING},                        (Provided,),        _provided),
-    ({State.SUBMITTING},                        (Staged,),          _send),
+    ({State.SUBMITTING},                        (Translated,),      departure.translated),
+    ({State.SUBMITTING},                        (Provided,),        departure.provided),
+    ({State.SUBMITTING},                        (Staged,),          departure.send),
     (ACTIVE,                                    (Queued, Running),  _progress),
     (STOPPING,                                  (Queued, Running),  _progress_while_stopping),
     (ACTIVE | STOPPING,                         (Finished,),        _finish),
-    (ACTIVE,                                    (Gone,),            _lose),
+    (ACTIVE,                                    (Gone,),            losses.lose),
     (STOPPING,                                  (Gone,),            _stopped),
     ({State.COLLECTING},                        (StagedOut,),       _upload),
     ({State.COLLECTING},                        (Collected,),       _collected),

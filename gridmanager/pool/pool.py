@@ -21,6 +21,7 @@ from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 from gridmanager.jobs import events
+from gridmanager.jobs.growth import Ceilings
 from gridmanager.jobs.job import LOCAL, Job, JobId, State
 from gridmanager.jobs.launch import checkpointing
 from gridmanager.jobs.placename import PlaceName
@@ -81,7 +82,7 @@ class Pool(Place):
             shutil.rmtree(unfinished, ignore_errors=True)
         identity = PoolKey(home.state / "pool")
         self.registry = registry = GlideinRegistry(queue)
-        self.results = results = Results(queue, home.spool, store, quota, tasks, self._ended)
+        self.results = results = Results(queue, home.spool, store, quota, tasks, self._ended, self._ceilings)
         results.pick_up = self._pick_up
         self.collector = collector = Collector(
             queue,
@@ -282,6 +283,13 @@ class Pool(Place):
                 worker.drain()
         elif isinstance(event, events.Gone) and event.cause is Cause.EVICTED and event.runs:
             self._note_eviction(worker, self._queue.placed[worker.name][tag], event)
+
+    def _ceilings(self, worker: Worker, job: Job) -> Ceilings:
+        """No site stands behind an invited computer, so it counts for itself."""
+        of_sites = self._sites.ceilings(job)
+        if worker.glidein.kind != "invited":
+            return of_sites
+        return Ceilings(max(worker.total.memory, of_sites.memory if self._sites.candidates(job) else 0))
 
     def _note_eviction(self, worker: Worker, job: Job, event: events.Gone) -> None:
         length = worker.glidein.spec.seconds

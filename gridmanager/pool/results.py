@@ -10,7 +10,6 @@ import contextlib
 import errno
 import functools
 import logging
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -19,9 +18,10 @@ from typing import Any, NamedTuple
 from gahp.arrivals import ArrivalCache
 from gahp.store import Store
 from glidein.messages import CheckpointSaved, FilePart, Updates
-from glidein.status import Cause, Result, printable
-from gridmanager.jobs import events, launch
+from glidein.status import Cause
+from gridmanager.jobs import events, growth, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
+from gridmanager.pool import updates
 from gridmanager.pool.received import Kept, ReceivedFiles
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
@@ -40,7 +40,6 @@ LANES = 2
 LANE_SECONDS = 0.5
 """A stage-out that takes longer is waiting for a disk, and makes way for others."""
 _WHERE = "in the manager's spool"
-_WHOLE_NUMBERS = ("exit_code", "signal", "ended", "memory_mb", "disk_kb")
 
 _Outcome = events.AttemptEvent | OSError | None
 """An OSError means that the result is neither in place nor kept."""
@@ -63,6 +62,7 @@ class Results:
         quota: SpoolQuota,
         tasks: Tasks,
         ended: Callable[[Worker, str, events.StatusEvent], None],
+        ceilings: Callable[[Worker, Job], growth.Ceilings],
     ) -> None:
         self.pick_up: Callable[[Worker, str], Job | None] = lambda worker, tag: None
         """Gives an attempt that the queue does not know to its job, if that is in doubt."""
@@ -70,7 +70,7 @@ class Results:
         self.checkpoints = Checkpoints(store)
         self._store = store
         self._quota = quota
-        self._ended = ended
+        self._ended, self._ceilings = ended, ceilings
         self._queue = queue
         self._spool = spool
         self._tasks = tasks
@@ -95,7 +95,7 @@ class Results:
     def update(self, worker: Worker, message: Updates) -> None:
         placed, received = self._queue.placed[worker.name], self._claim(worker, message)
         for update in message["news"]:
-            event = _status_of(update)
+            event = updates.event_of(update)
             job = placed.get(event.tag) or self.pick_up(worker, event.tag)
             final = isinstance(event, events.Finished | events.Gone)
             if job is None or job.state not in ACTIVE | STOPPING:
@@ -104,6 +104,9 @@ class Results:
                 continue
             if final:
                 self._ended(worker, event.tag, event)
+            if isinstance(event, events.Gone):
+                ceilings = functools.partial(self._ceilings, worker)
+                event = growth.decided(job, event, ceilings, self._queue.clock())
             if not final:
                 self._queue.apply(job, event)
             elif (
@@ -283,9 +286,8 @@ class Results:
                 return end
             outcome: events.AttemptEvent | None = None
             if "unreadable" in item.message:
-                reason = (
-                    f"The job's outputs could not be read on its node: {_text(item.message['unreadable'])}"
-                )
+                why = updates.text(item.message["unreadable"])
+                reason = f"The job's outputs could not be read on its node: {why}"
                 outcome = events.NotCollected(
                     item.tag, f"{reason}. `grid release {job.id}` takes what did arrive."
                 )
@@ -304,7 +306,7 @@ class Results:
     def _store_checkpoint(self, job: Job, item: _PendingResult, received: ReceivedFiles) -> None:
         try:
             if "unreadable" not in item.message:
-                self.checkpoints.put(job, item.tag, _number(item.message.get("at")), received.close())
+                self.checkpoints.put(job, item.tag, updates.number(item.message.get("at")), received.close())
         except (OSError, ValueError) as error:
             log.warning("cannot keep a checkpoint of %s: %s", job.id, error)
 
@@ -317,34 +319,3 @@ def _expects(job: Job, message: Updates) -> bool:
         or launch.stream_destination(job, "Err")
     )
     return bool(wanted) or bool(message.keys() & {"unreadable", "left", "kept"}) or job.state in STOPPING
-
-
-def _status_of(update: Any) -> events.StatusEvent:
-    """Raises ValueError, KeyError or TypeError if the update is malformed."""
-    tag, state = str(update["tag"]), update["state"]
-    seen: dict[str, Any] = {"runs": 1 if update.get("runs") else 0, "host": _text(update.get("host", ""))}
-    seen.update({name: int(_number(update.get(name, 0))) for name in ("started", "ended")})
-    seen["warning"] = _text(update.get("warning", ""))
-    if state == "finished":
-        result: Any = {
-            name: _number(update["result"][name])
-            for name in Result.__annotations__
-            if name in update["result"]
-        }
-        result.update((name, int(result[name])) for name in _WHOLE_NUMBERS if name in result)
-        if "exit_code" not in result and "signal" not in result:
-            raise ValueError("a result says nothing of how the program ended")
-        return events.Finished(tag, result=result, **seen)
-    if state == "gone":
-        return events.Gone(tag, cause=Cause(update["cause"]), detail=_text(update.get("detail", "")), **seen)
-    return {"queued": events.Queued, "running": events.Running}[state](tag, **seen)
-
-
-def _number(value: Any) -> float:
-    if not isinstance(value, int | float) or not math.isfinite(value) or not 0 <= value < 1e15:
-        raise ValueError("a number is out of range")
-    return value
-
-
-def _text(value: Any) -> str:
-    return printable(str(value)[:600])

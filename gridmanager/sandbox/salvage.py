@@ -54,7 +54,7 @@ def wanted(job: Job, end: StatusEvent) -> Remains | None:
     assert job.attempt
     asked = (job.state in STOPPING and not job.attempt.gently) or job.attempt.unsaved
     not_saved = end.cause is Cause.CANNOT_RUN and _saves(job)
-    if not (asked or not_saved or (end.cause in _CUT_SHORT and not end.resumes)):
+    if not (asked or not_saved or (end.cause in _CUT_SHORT and not end.goes_on)):
         return None
     return Remains.STREAMS if job.text("WhenToTransferOutput").upper() == "ON_SUCCESS" else Remains.FILES
 

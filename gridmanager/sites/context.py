@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from gahp.store import Store
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.home import Home
+from gridmanager.jobs.growth import Ceilings
 from gridmanager.jobs.job import Job
 from gridmanager.queue.queue import Queue
 from gridmanager.sandbox.quota import SpoolQuota
@@ -25,5 +26,6 @@ class SiteContext(NamedTuple):
     """To set when a site may have more room, or a new ad."""
     elsewhere: Callable[[Job, str], list[str]]
     """The state of each site, other than this one, where the job may run."""
+    ceilings: Callable[[Job], Ceilings]
     start_helper: Callable[[], Awaitable[Helper]] = HelperProcess.start
     in_thread: Callable[..., Awaitable[Any]] = asyncio.to_thread

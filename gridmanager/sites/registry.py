@@ -14,9 +14,11 @@ from gridmanager.config.sites import SiteConfig, is_resource, site_table
 from gridmanager.errors import UserError
 from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Order, Record
+from gridmanager.jobs.growth import Ceilings
 from gridmanager.jobs.job import FOR_SITES, LOCAL, Job
 from gridmanager.places import Channel, Place
 from gridmanager.queue.queue import Change
+from gridmanager.sites.ceilings import ceilings
 from gridmanager.sites.context import SiteContext
 from gridmanager.sites.driver import Driver
 from gridmanager.sites.eligibility import Eligibility
@@ -72,6 +74,10 @@ class Sites(Place):
         if site := job.text("GridSite"):
             return [driver] if (driver := self.find(site)) and self.permits(job, site) else []
         return self.open_to(job)
+
+    def ceilings(self, job: Job) -> Ceilings:
+        """The most memory and time that the job can be given."""
+        return ceilings(job, self.candidates(job))
 
     def others(self, user: str | None) -> list[str]:
         """A user's sites but for this computer. The operator keeps away from other people's accounts."""

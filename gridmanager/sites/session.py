@@ -23,7 +23,7 @@ from glidein.plan import Launch
 from glidein.status import Cause, StatusUpdate
 from gridmanager.config.sites import SiteConfig
 from gridmanager.delegation.sitecopies import SiteCopies
-from gridmanager.jobs import events, failures, launch
+from gridmanager.jobs import events, failures, growth, launch
 from gridmanager.jobs.dependency import WAITING
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Submit
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
@@ -222,7 +222,7 @@ class HelperSession:
             self._driver.put_off(job, gone.detail)
         elif gone.cause is Cause.SITE_FAULT and "ready" in self._context.elsewhere(job, self._driver.name):
             return replace(gone, cause=Cause.UNSENT)
-        return gone
+        return growth.decided(job, gone, self._context.ceilings, self._queue.clock())
 
     def _apply(self, event: events.AttemptEvent) -> None:
         if job := self._placed.get(event.tag):

@@ -15,7 +15,7 @@ from gridmanager.errors import UserError
 from gridmanager.imports import library
 from gridmanager.jobs.locations import absolute
 
-from . import containers, needs, projects, transfers, values
+from . import containers, growth, needs, projects, transfers, values
 from .job import JobCommands
 from .software import software as software
 
@@ -210,6 +210,7 @@ def _given(ad: Attributes) -> Attributes:
 
 
 time_limit, deferral, gpus = needs.time_limit, needs.deferral, needs.gpus
+more_memory, more_time = growth.more_memory, growth.more_time
 project, container = projects.project, containers.container
 
 ALWAYS = (initial_directory, program, status)

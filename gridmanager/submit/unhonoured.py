@@ -10,10 +10,6 @@ _STOPPING = "a job is stopped by SIGTERM with a short wait, so trap that, or use
 _REPEATING = "use 'deferral_time' for one run, or have cron run `grid submit`"
 _INPUTS = "list the files in 'transfer_input_files'"
 _NOOP = "leave such jobs out of the queue statement, or mark a DAG's node NOOP"
-_GROWING = (
-    "write 'request_memory = ifThenElse(isUndefined(MemoryUsage), 2048, 2 * MemoryUsage)' "
-    "and 'periodic_release = HoldReasonCode == 34'"
-)
 _TOKENS = "name a token with 'scitokens_file'"
 _OPTIONS = "pass the site's own options in 'batch_extra_submit_args'"
 _CLOUDS = "run jobs on a host that you can log in to, added with `grid site add`"
@@ -34,7 +30,6 @@ REFUSED = _by_name(
         "stack_size core_size coresize": "call ulimit in the job's own script",
         "encrypt_execute_directory primary_unix_group want_job_networking suspend_job_at_exec": _SCRIPT,
         "parallel_script_shadow parallel_script_starter": _SCRIPT,
-        "retry_request_memory retry_request_memory_increase retry_request_memory_max": _GROWING,
         "retry_request_disk": "ask for enough in 'request_disk'",
         "use_oauth_services useoauthservices send_credential": _TOKENS,
         "arguments2 environment2": "drop the 2 from its name",

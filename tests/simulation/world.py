@@ -329,6 +329,7 @@ class World:
                 credentials,
                 places.changed,
                 elsewhere,
+                lambda job: self.sites.ceilings(job),
                 self._start_helper,
                 self._in_thread,
             )
