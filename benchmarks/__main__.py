@@ -16,6 +16,8 @@ from benchmarks import batch, commands, offline, pool, software, staging, workfl
 BENCHMARKS = {
     "one-job": batch.one_job,
     "array": batch.array,
+    "tiny-jobs": batch.tiny_jobs,
+    "tiny-jobs-cost": batch.tiny_jobs_cost,
     "short-jobs": pool.short_jobs,
     "glidein": pool.glidein,
     "submit": commands.submit,

@@ -43,6 +43,39 @@ def array(count=200):
 
 
 @contextlib.contextmanager
+def tiny_jobs(count=300):
+    """300 trivial jobs on 16 Slurm slots"""
+    with Cluster(Slurm()) as cluster, _ours(cluster, count) as ours:
+        yield {"gridmanager": ours, "sbatch --array": _sbatch(cluster, count)}
+
+
+@contextlib.contextmanager
+def tiny_jobs_cost(count=300):
+    """The core-seconds that Slurm charges for 300 trivial jobs"""
+    with Cluster(Slurm()) as cluster, _ours(cluster, count) as ours:
+        yield {
+            "gridmanager": _charged(cluster, ours),
+            "sbatch --array": _charged(cluster, _sbatch(cluster, count)),
+        }
+
+
+def _charged(cluster, work):
+    def seconds_by_job():
+        while cluster.batch.run("squeue", "-h").stdout:
+            time.sleep(0.2)
+        listed = cluster.batch.run("squeue", "-h", "-t", "all", "-o", "%i %M").stdout.splitlines()
+        times = (line.replace(":", " ").split() for line in listed)
+        return {id: 60 * int(minutes) + int(seconds) for id, minutes, seconds in times}
+
+    def charge():
+        earlier = seconds_by_job()
+        work()
+        return float(sum(seconds for id, seconds in seconds_by_job().items() if id not in earlier))
+
+    return charge
+
+
+@contextlib.contextmanager
 def _ours(cluster, count, relay=None):
     with Researcher() as grid:
         grid.add_site("north", cluster, via=relay)

@@ -48,6 +48,17 @@ class Input(_Stored):
     """Its relative path in the sandbox; `.` spills a folder's contents there."""
 
 
+class Reuse(TypedDict):
+    """When a batch job that has run this attempt goes on to another, and this one may be that other."""
+
+    like: str
+    """A word that such attempts share."""
+    short: int
+    """The most seconds that this one may have taken."""
+    span: int
+    """The most seconds that the batch job may have run."""
+
+
 class _Required(TypedDict):
     tag: str
     program: str
@@ -91,6 +102,7 @@ class Launch(_Required, total=False):
     script: batchscript.ScriptLaunch
     terms: Terms
     """For a batch job at a site that can keep a backlog."""
+    reuse: Reuse
     container: Container
     default_env: dict[str, str]
     """Variables that `setup` and `env` may override."""

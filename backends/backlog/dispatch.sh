@@ -3,6 +3,9 @@
 # backlog/dispatch, and is run by our jobs as they start and end, and by the helper while it is there.
 #
 #   dispatch node            submit what may go now
+#   dispatch take NAME LIKE EVENT,TAG
+#                            note the event and do the same, but print the first attempt instead, for the caller to run,
+#                            if it is of that submission and has that gm_like (see runner/reuse.sh)
 #   dispatch home [NAME]     the same on the login node. With NAME, have the nodes try that submission's `trial`
 #   dispatch list            print where the attempts are, and what the scheduler said to their arrays
 #   dispatch open TAG...     unpack the submissions of these attempts, so that their tickets can be revoked
@@ -21,7 +24,7 @@
 #   submissions/NAME/pN/     one array that was made of it
 
 cd "${0%/*}/.." || exit
-gm_draft='' gm_follow_up='' gm_misses=0
+gm_draft='' gm_follow_up='' gm_taker='' gm_event='' gm_misses=0
 
 # The journal is read last. Whatever has left new/ by then is in it.
 gm_read_journal() {
@@ -79,6 +82,7 @@ gm_submit() {
     gm_part=p$gm_part
     gm_receipt=$gm_folder/$gm_part/receipt
     mkdir "$gm_folder/$gm_part" && touch -c backlog/lock || return
+    [ $# = 1 ] || echo "set -- $*" >"$gm_folder/$gm_part/tags" || return
     for gm_file in "$gm_command" part; do
         sed "s/@PART@/$gm_part/g; s/$gm_any_count/$#/g; s/@TAGS@/$*/" "$gm_folder/$gm_file" \
             >"$gm_folder/$gm_part/$gm_file" || return
@@ -138,6 +142,14 @@ gm_submit_all() {
     done
 }
 
+# Give an attempt to the batch job that called us: gm_give SUBMISSION TAG
+gm_give() {
+    [ "$1" = "$gm_taker" ] && gm_unpack "$1" && { read -r _ && read -r gm_line; } <"attempts/$2/job" &&
+        [ "$gm_line" = "gm_like=$gm_like" ] && echo "sent $2 -" >backlog/record &&
+        mv backlog/record "backlog/new/sent.$2" && echo "$2" || return
+    gm_recorded=1 gm_outstanding=$((gm_outstanding + 1)) gm_room=$((gm_room - 1))
+}
+
 # Once the scheduler's limit is known, only now and then is more offered than that.
 gm_pass() {
     gm_update_journal || return
@@ -148,8 +160,13 @@ gm_pass() {
         gm_growth=$((gm_most <= gm_outstanding || $$ % 8 == 0 ? 2 : 0))
     fi
     while read -r gm_kind gm_value; do
-        [ "$gm_kind" != submit ] || gm_submit_all $gm_value || break
+        [ "$gm_kind" = submit ] || continue
+        set -- $gm_value
+        ! gm_give "$1" "$2" || { shift 2 && set -- "$gm_taker" "$@"; }
+        gm_taker=
+        gm_submit_all "$@" || break
     done <backlog/plan
+    gm_taker=
     [ -z "$gm_recorded" ] || gm_update_journal
 }
 
@@ -170,13 +187,19 @@ gm_passes() {
     [ "$gm_refusal" != busy ] || echo "$gm_outstanding" >backlog/most
 }
 
+gm_note_event() {
+    [ -z "$gm_event" ] || true >"backlog/new/$gm_event"
+    gm_event=
+}
+
 # One at a time has the lock, and goes on until nobody wants another pass. The others wait only until a pass
-# has begun that will see what they did.
+# has begun that will see what they did, or for the lock if they have an event to note.
 gm_dispatch() {
-    true >backlog/wanted
-    while [ -e backlog/wanted ]; do
+    [ -n "$gm_event" ] || true >backlog/wanted
+    while [ -e backlog/wanted ] || [ -n "$gm_event" ]; do
         if mkdir backlog/lock 2>/dev/null; then
             trap 'rmdir backlog/lock' EXIT
+            gm_note_event
             gm_passes || return
             trap - EXIT
             rmdir backlog/lock
@@ -212,6 +235,12 @@ gm_command_node() {
         fi
     fi
     gm_dispatch
+}
+
+gm_command_take() {
+    gm_taker=$1 gm_like=$2 gm_event=$3
+    gm_command_node
+    gm_note_event
 }
 
 # If no job of ours is about to start, the submission has a `small` one for that, which runs no attempt.

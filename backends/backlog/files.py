@@ -59,7 +59,8 @@ def commands(submission: Submission, dialect: Dialect, terms: Sequence[Terms]) -
         "largest": f"{largest}\n",
         "part": f"#!/bin/sh\nset -- @TAGS@\nshift $(({dialect.task_number} - 1))\nln -sf {log} "
         f'{quote(root)}/attempts/"$1"/scheduler.log 2>/dev/null\n{dialect.preamble(request)}\n'
-        f'exec sh {quote(submission.folder)}/wrapper run "$1" "{dialect.task_id}"\n',
+        f'exec sh {quote(submission.folder)}/wrapper run "$1" "{dialect.task_id}" @PART@ '
+        f'"$(({dialect.task_number}))"\n',
     }
     if any(own["untried"] for own in terms) and (trial := dialect.dry_run(submission)):
         files["trial"] = trial

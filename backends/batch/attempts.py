@@ -136,7 +136,8 @@ def _done(attempt: BatchAttempt, state_file: StateFile, now: float) -> StatusUpd
         return attempt.update("gone", cause=fault[0], detail=fault[1])
     if attempt.suspect:
         if attempt.ending:
-            return attempt.update("gone", cause=Cause[attempt.ending.name], detail=_state(attempt))
+            cause, detail = _ended_by(attempt, attempt.ending)
+            return attempt.update("gone", cause=cause, detail=detail)
         if attempt.left is None and now < attempt.state_since + VERDICT_SECONDS:
             return None
     if (result := state_file.result()) is None:
@@ -164,7 +165,7 @@ def _live(
     if attempt.left is not None:
         signal = state_file.fields.get("interrupted")
         if attempt.ending:
-            return Revoke(Cause[attempt.ending.name], _state(attempt))
+            return Revoke(*_ended_by(attempt, attempt.ending))
         if signal and now >= attempt.left + min(grace, 10):
             return Revoke(
                 Cause.LOST, summary(f"it was stopped by SIG{signal}, and the scheduler does not say why")
@@ -175,6 +176,12 @@ def _live(
     requeued = attempt.entry is not None and attempt.entry.phase is Phase.PENDING
     running = started and not requeued and not state_file.preparing
     return attempt.update("running" if running else "queued", detail=_state(attempt))
+
+
+def _ended_by(attempt: BatchAttempt, ending: Ending) -> tuple[Cause, str]:
+    if ending is Ending.TIME_LIMIT and attempt.state_file and attempt.state_file.reused:
+        return Cause.EVICTED, "shorter jobs had used part of its batch job's time"
+    return Cause[ending.name], _state(attempt)
 
 
 def _state(attempt: BatchAttempt) -> str:

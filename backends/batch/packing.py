@@ -29,13 +29,16 @@ def pack_submission(
         for number, launch in enumerate(launches, 1)
     }
     own = {"script": jobfile.batch_script(submission, tags, dialect)}
+    if len(tags) > 1 and any("reuse" in launch for launch in launches):
+        own["tags"] = f"set -- {' '.join(tags)}\n"
     terms = {launch["tag"]: launch["terms"] for launch in launches if "terms" in launch}
     if terms:
         own["jobs"] = backlog.journal_lines(name, tags, terms)
     if any(each["waits"] or each["retries"] or each["untried"] for each in terms.values()):
         own |= backlog.commands(submission, dialect, list(terms.values()))
     dispatch = _DISPATCH.format(name if "trial" in own else "")
-    files = {f"submission/{file}": content for file, content in jobfile.submission_files(launches).items()}
+    programs = jobfile.submission_files(launches, dialect.cancel_tasks)
+    files = {f"submission/{file}": content for file, content in programs.items()}
     if backlog.waits(launches[0]):
         command = f"gm_enrol && {{ {dispatch}; echo backlog has {name}; }}"
         files["submission/packed.tgz"] = backlog.packed(attempts)
@@ -61,9 +64,8 @@ def _attempt(
     settings = list(backlog.settings(terms, backlog_id(name, number))) if terms else []
 
     def job_file(own: Launch) -> str:
-        return jobfile.job_file(
-            own, f"{name} {number}/{count}", recipes, dialect.time_signal, settings=settings
-        )
+        header, reuse = f"{name} {number}/{count}", jobfile.reuse_settings(own, dialect)
+        return jobfile.job_file(own, header, recipes, dialect.time_signal, settings=settings, reuse=reuse)
 
     tries = enumerate(terms.get("tries", ()) if terms else (), 1)
     later = {f"job.{n}": job_file(cast(Launch, {**launch, **changes})) for n, changes in tries}

@@ -77,9 +77,11 @@ class SchedulerPoll:
         }
         active = {tag: entry.id for tag, entry in listed.items() if entry.phase is not Phase.ENDED}
         gone = [attempt for attempt, _, _ in asked if attempt.tag not in active]
-        unexplained = [
-            a.tag for a in gone if a.state_file and (a.state_file.live or a.suspect) and not a.ending
-        ]
+        unexplained = {
+            a.tag: a.state_file.reused
+            for a in gone
+            if a.state_file and (a.state_file.live or a.suspect) and not a.ending
+        }
         logs = await self._site.scheduler_logs(unexplained) if unexplained else {}
         for attempt, batch_id, state_file in asked:
             if attempt.batch_id == batch_id and attempt.state_file == state_file:

@@ -137,13 +137,13 @@ class ShellSite:
             for tag, (name, number, count) in headers.items()
         }
 
-    async def scheduler_logs(self, tags: Collection[str]) -> Mapping[str, str]:
+    async def scheduler_logs(self, tags: Mapping[str, str]) -> Mapping[str, str]:
         headers = await self._headers(tags)
         logs = await self._tails(
-            {tag: f"submissions/{name}/{n}.log" for tag, (name, n, _) in headers.items()}
+            {tag: f"submissions/{name}/{tags[tag] or f'{n}.log'}" for tag, (name, n, _) in headers.items()}
         )
-        parts = await self._tails({tag: f"attempts/{tag}/scheduler.log" for tag in headers})
-        logs = {tag: parts[tag] or log for tag, log in logs.items()}
+        parts = await self._tails({tag: f"attempts/{tag}/scheduler.log" for tag in headers if not tags[tag]})
+        logs = {tag: parts.get(tag) or log for tag, log in logs.items()}
         late = (await self._folder.run(f"gm_overtime {shlex.join(logs)}")).text.split()
         return {tag: f"{log}\n{OVERTIME}" if tag in late else log for tag, log in logs.items()}
 
@@ -190,7 +190,11 @@ class ShellSite:
     async def _headers(self, tags: Collection[str]) -> dict[str, tuple[str, int, int]]:
         reply = await self._folder.run(f"gm_headers {shlex.join(tags)}")
         found = _HEADER.findall(reply.checked("read the queue's folder").text)
-        return {tag: (name, int(n), int(count)) for tag, name, n, count in found if 0 < int(n) <= int(count)}
+        return {
+            tag: (name, int(n), int(count))
+            for tag, name, n, count in found
+            if tag in tags and 0 < int(n) <= int(count)
+        }
 
     async def _tails(self, paths: Mapping[str, str]) -> dict[str, str]:
         texts = await self._folder.read([(path, -_LOG_TAIL, _LOG_TAIL) for path in paths.values()])

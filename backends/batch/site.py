@@ -65,7 +65,8 @@ class BatchSite(Protocol):
 
     async def receipts(self, tags: Collection[str]) -> Mapping[str, SubmitReceipt]: ...
 
-    async def scheduler_logs(self, tags: Collection[str]) -> Mapping[str, str]: ...
+    async def scheduler_logs(self, tags: Mapping[str, str]) -> Mapping[str, str]:
+        """`tags` has each attempt's `StateFile.reused`."""
 
     async def wrapper_logs(self, runs: Mapping[str, int]) -> Mapping[str, str]: ...
 

@@ -162,6 +162,9 @@ class Dialect(ABC):
     """Shell text that expands, inside a job, to the id that `parse_submit` and `parse_query` give it."""
     task_number: ClassVar[str]
     """Shell text that expands, inside a job, to its place in the submission, counted from 1."""
+    cancel_tasks: ClassVar[str] = ""
+    """Shell text that cancels, from inside a task, those at the places "$@" of its array. Without it, no
+    batch job runs more than one attempt."""
     job_variables: ClassVar[tuple[str, ...]] = ()
     """Shell patterns for the variables that a job inherits, and that must not leak into new submissions."""
     kept_variables: ClassVar[tuple[str, ...]] = ()
@@ -224,7 +227,8 @@ class Dialect(ABC):
 
         BatchVersion, Queues (a list), DefaultQueue, TotalCpus, IdleCpus, and the most that one node offers:
         Cpus, Memory (MiB), GPUs. NodeGroups comes from `node_groups`. QueueLimits lists, by Name, the most
-        Memory and MaxRuntime (seconds) that each queue gives. A dialect may add its own.
+        Memory and MaxRuntime (seconds) that each queue gives, and its DefaultRuntime. A dialect may add
+        its own.
         """
 
     def trials(self, submission: Submission) -> Mapping[str, str]:

@@ -48,6 +48,7 @@ class GridEngine(PatternDialect):
     detect = "command -v qsub && command -v qconf && qstat -help 2>&1 | grep -e -xml"
     task_id = "$JOB_ID.$SGE_TASK_ID"
     task_number = "$SGE_TASK_ID"
+    cancel_tasks = 'for gm_task; do shift; set -- "$@" "${JOB_ID:?}.$gm_task"; done; qdel "$@"'
     job_variables = JOB_VARIABLES[name]
     array = r"with more than \d+ tasks"
     busy = "jobs are allowed per|jobs per (user|cluster)"

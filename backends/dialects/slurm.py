@@ -57,6 +57,7 @@ _PARTITION = re.compile(
     r"^partition\|([^|]+)\|\d+(?:-(\d{1,9})|-infinite)?\|(\d{1,9})\|\d+/\d+/\d+/(\d{1,9})(?:\|(.*))?$", re.M
 )
 _TIME = re.compile(r"(?:(?:(\d{1,5})-)?(\d\d?):)?(\d\d?):(\d\d)", re.A)
+_YEAR = 365 * 86400
 
 
 class Slurm(PatternDialect):
@@ -67,6 +68,7 @@ class Slurm(PatternDialect):
     detect = "command -v sbatch && command -v squeue"
     task_id = "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}"
     task_number = "${SLURM_ARRAY_TASK_ID:-1}"
+    cancel_tasks = 'IFS=,; scancel "${SLURM_ARRAY_JOB_ID:?}_[$*]"'
     # The SQUEUE_ and SCANCEL_ variables would filter what we see and cancel.
     job_variables = (*JOB_VARIABLES[name], "SBATCH_ARRAY_INX", "SBATCH_WAIT")
     kept_variables = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS")
@@ -228,7 +230,7 @@ class Slurm(PatternDialect):
     def describe(self) -> str:
         return (
             "sinfo --version && sinfo --noheader --Node -o 'node|%N|%P|%C|%m|%G' && "
-            "sinfo --noheader --all -o 'partition|%R|%s|%D|%C|%l' && "
+            "sinfo --noheader --all -o 'partition|%R|%s|%D|%C|%l|%L' && "
             "{ scontrol show config | grep -E '^(MaxArraySize|SchedulerParameters)'; true; }"
         )
 
@@ -266,10 +268,14 @@ class Slurm(PatternDialect):
         return task_id + "".join(submitted.partition(";")[1:])
 
 
-def _limits(partition: str, memory: int, time: str) -> dict[str, Any]:
-    """A memory of 1 MiB is the default of RealMemory, and a time may be `infinite`."""
+def _limits(partition: str, memory: int, times: str) -> dict[str, Any]:
+    """A memory of 1 MiB is the default of RealMemory. A time may be `infinite`, and the default one `n/a`."""
     limits: dict[str, Any] = {"Name": partition} | ({"Memory": memory} if memory > 1 else {})
-    if found := _TIME.fullmatch(time):
-        parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
-        limits["MaxRuntime"] = sum(int(part) * unit for part, unit in parts)
+    most, _, default = times.partition("|")
+    for name, time in (("MaxRuntime", most), ("DefaultRuntime", most if default == "n/a" else default)):
+        if found := _TIME.fullmatch(time):
+            parts = zip(found.groups("0"), (86400, 3600, 60, 1), strict=True)
+            limits[name] = sum(int(part) * unit for part, unit in parts)
+        elif (name, time) == ("DefaultRuntime", "infinite"):
+            limits[name] = _YEAR
     return limits

@@ -5,8 +5,9 @@
 # codes after which there is no retry. For a job that went ahead of its ancestors, it defines gm_ancestors,
 # gm_inputs_at_home and gm_is_joined.
 
+# gm_note_event EVENT [TAG]
 gm_note_event() {
-    [ -n "$gm_batch" ] && true >"$gm_root/backlog/new/$1,${gm_attempt##*/}"
+    [ -n "$2$gm_batch" ] && true >"$gm_root/backlog/new/$1,${2:-${gm_attempt##*/}}"
 } 2>/dev/null
 
 # Tell the backlog of an event, and let it go on if any of the FLAGs is set, or none is given: gm_tell EVENT FLAG...
@@ -52,6 +53,7 @@ gm_try_again() {
     set -- "id=$gm_backlog_id,runs=$gm_runs,host=$gm_host,ended=$(date +%s)"
     gm_advance "ticket,$1,failures=$gm_failures+$gm_code" || return 0
     rm -rf "$gm_run/work" "${gm_run:?}/${gm_sandbox%%/*}" 2>/dev/null
+    gm_cancel_taken
     gm_tell again
     exit 0
 }

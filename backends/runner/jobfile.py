@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import posixpath
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from shlex import quote
@@ -15,17 +16,19 @@ from backends.shell.requests import script
 from gahp.trees import id_of
 from glidein import above, plan, planscript, software
 from glidein.bundle import bundle
+from glidein.jobvariables import VARIABLES
 from glidein.outputs import CACHES
 from glidein.packs import Recipe, entries_of
 from glidein.sharing import is_shared
 
-_PARTS = ("checkpoints", "sharing", "backlog", "wrapper")
+_PARTS = ("checkpoints", "sharing", "backlog", "reuse", "wrapper")
 
 
-def submission_files(launches: Sequence[plan.Launch]) -> dict[str, bytes]:
+def submission_files(launches: Sequence[plan.Launch], cancel_tasks: str = "") -> dict[str, bytes]:
     """The programs that these attempts need in their submission's folder."""
+    parts = [f"gm_cancel_tasks() {{ {cancel_tasks or 'true'}; }}\n", outputs_script()]
     files = {
-        "wrapper": (outputs_script() + "".join(script(f"runner/{name}.sh") for name in _PARTS)).encode(),
+        "wrapper": "".join([*parts, *(script(f"runner/{name}.sh") for name in _PARTS)]).encode(),
         "supervisor": script("runner/supervisor.pl").encode(),
     }
     return files | {"glidein.pyz": bundle()} if any("hooks" in launch for launch in launches) else files
@@ -43,7 +46,8 @@ def batch_script(submission: Submission, tags: Sequence[str], dialect: Dialect) 
     return (
         f"#!/bin/sh\nset -- {shlex.join(tags)}\nshift $(({dialect.task_number} - 1))\n"
         f"{dialect.preamble(submission.request)}\n"
-        f'exec sh {quote(submission.folder)}/wrapper run "$1" "{dialect.task_id}"\n'
+        f'exec sh {quote(submission.folder)}/wrapper run "$1" "{dialect.task_id}" "" '
+        f'"$(({dialect.task_number}))"\n'
     )
 
 
@@ -54,6 +58,7 @@ def job_file(
     time_signal: str,
     at_gateway: bool = False,
     settings: Iterable[str] = (),
+    reuse: Iterable[str] = (),
 ) -> str:
     """The wrapper's settings, and then the plan's script.
 
@@ -64,6 +69,7 @@ def job_file(
     for_software = software.entries(launch["software"]) if "software" in launch else []
     lines = [
         f"# {header} {' '.join([entries, *for_software])}",
+        *reuse,
         f"gm_sandbox={f'{above.LEVEL}/' * launch.get('depth', 0)}work",
         f"gm_entries={quote(entries)}",
         "gm_inputs() {",
@@ -97,6 +103,21 @@ def job_file(
         lines.append(f'gm_library="${{2%/attempts/*}}"/submissions/{header.split()[0]}/glidein.pyz')
     captured = ("&3", "&9") if at_gateway else ('>"$gm_run/stdout"', '>"$gm_run/stderr"')
     return "\n".join([*lines, *settings, planscript.script(launch, *captured)])
+
+
+def reuse_settings(launch: plan.Launch, dialect: Dialect) -> list[str]:
+    """Lines for the job file, as reuse.sh reads them. None if it needs a batch job of its own."""
+    if not (reuse := launch.get("reuse")) or not dialect.cancel_tasks:
+        return []
+    ids = "|".join(VARIABLES[dialect.name].ids)
+    if re.search(
+        rf"\b({ids})\b", " ".join([*launch["argv"], *launch["env"].values(), launch["setup"] or ""])
+    ):
+        return []
+    return [
+        f"gm_like={reuse['like']}",
+        f"gm_short={reuse['short']} gm_span={reuse['span']} gm_id_variables={quote(ids)}",
+    ]
 
 
 def outputs_words(outputs: Sequence[str] | None) -> str:

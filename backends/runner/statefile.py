@@ -57,6 +57,12 @@ class StateFile:
         return "fetching" in self.fields
 
     @property
+    def reused(self) -> str:
+        """If its batch job was submitted for another attempt: that task's log, in the submission's folder."""
+        found = re.fullmatch(r"(p\d{1,9}-)?\d{1,9}", self.fields.get("reused", ""), re.ASCII)
+        return f"{found[0].replace('-', '/')}.log" if found else ""
+
+    @property
     def has_log(self) -> bool:
         """Whether the wrapper's log holds a fault or a warning for the user."""
         return "fault" in self.fields or "warned" in self.fields

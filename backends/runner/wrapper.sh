@@ -1,9 +1,9 @@
 # shellcheck shell=sh disable=SC2154
 # Carries out one launch plan as a batch job. It needs POSIX tools, tar and gzip, and uses perl if it is there.
 #
-#   wrapper run TAG ID                claim the attempt as batch job ID, run it and record how it ended
+#   wrapper run TAG ID [ARRAY NUMBER]   claim the attempt as batch job ID, run it and record how it ended
 #
-# outputs.sh, checkpoints.sh, sharing.sh and backlog.sh are put in front of this file, and have its other commands.
+# outputs.sh, checkpoints.sh, sharing.sh, backlog.sh and reuse.sh are put in front of this file, and have its other commands.
 # The attempt's `job` file is the plan's script (see glidein/plan.py). It also sets gm_sandbox, gm_entries,
 # gm_directory, gm_executable, gm_budget, gm_steps, gm_seconds, gm_restart_code and gm_time_signal, and
 # defines gm_inputs and gm_outputs.
@@ -44,8 +44,9 @@ gm_claim() {
     gm_state=ticket
     gm_runs=1 gm_failures='' gm_batch='' gm_inherits=''
     # A claim under our own id means that the scheduler has requeued us. A longer ticket is a retry's.
-    for gm_old in "$gm_attempt/claim,id=$2,runs="* "$gm_attempt"/ticket,*; do
+    for gm_old in "$gm_attempt/claim,id=$gm_id,runs="* "$gm_attempt"/ticket,*; do
         [ -e "$gm_old" ] || continue
+        [ -n "$gm_reused" ] || [ ! -e "$gm_attempt/taken.$gm_part" ] || [ "${gm_old##*/claim,}" != "$gm_old" ] || return
         gm_state=${gm_old##*/}
         gm_runs=${gm_state#*,runs=}
         gm_runs=$((${gm_runs%%,*} + 1))
@@ -54,7 +55,8 @@ gm_claim() {
     # Slurm can exclude a node only by its own name for it.
     gm_host=${SLURMD_NODENAME:-$(uname -n)}
     [ -n "$SLURMD_NODENAME" ] || gm_host=${gm_host%%.*}
-    gm_fields="id=$2,runs=$gm_runs,host=$gm_host,started=$(date +%s)${gm_failures:+,failures=$gm_failures}"
+    gm_started=$(date +%s)
+    gm_fields="id=$gm_id,runs=$gm_runs,host=$gm_host,started=$gm_started${gm_failures:+,failures=$gm_failures}$gm_reused"
     gm_steps=
     gm_open "$1" "$gm_runs"
     # Until the steps before `start` are done, the program is not to count as started.
@@ -86,12 +88,15 @@ gm_conclude() {
 
 gm_finish() {
     [ -z "$gm_signal" ] || { gm_save_on_eviction; gm_conclude; }
-    gm_ended=$(date +%s)
+    gm_ended=$(date +%s) gm_goes_on=
+    ! gm_may_go_on "$1" || gm_goes_on=yes
     if [ -n "$gm_signal" ]; then
         gm_advance "claim,$gm_fields,ended=$gm_ended,interrupted=$gm_signal"
     else
         gm_advance "done,$gm_fields,ended=$gm_ended,$1"
     fi || { gm_tell '' waiting; exit 0; }
+    [ -z "$gm_goes_on" ] || gm_go_on
+    gm_cancel_taken
     gm_tell_end "$1"
     exit 0
 }
@@ -223,7 +228,7 @@ gm_run_program() {
     [ ! -e "$1" ] || gm_result=${1##*/process,}
 }
 
-gm_command_run() {
+gm_listen() {
     gm_signal='' gm_warned='' gm_witness='' gm_result='' gm_time_signal=''
     for gm_name in HUP TERM USR1 USR2; do
         # shellcheck disable=SC2064
@@ -237,9 +242,18 @@ gm_command_run() {
     unset GRID_WARNING
     # shellcheck disable=SC2064
     [ -z "$gm_warning" ] || trap "gm_hear $gm_warning" "$gm_warning" 2>/dev/null
-    gm_claim "$1" "$2" || { gm_tell '' untried; exit 0; }
+}
+
+gm_command_run() {
+    gm_listen
+    gm_set_task "$2" "$3" "$4"
+    gm_claim "$1" || gm_claim_again || { gm_tell '' untried; exit 0; }
+    [ -n "$gm_paused" ] || gm_tell started untried idle
+    gm_carry_out
+}
+
+gm_carry_out() {
     [ -z "$gm_paused" ] || gm_finish "fault=paused$gm_preparing"
-    gm_tell started untried idle
     { [ -n "$gm_steps" ] && gm_make_sandbox; } || gm_finish fault=sandbox
     gm_step software || gm_finish "exit=$?,fault=software$gm_preparing"
     gm_step prepare || gm_finish "exit=$?,fault=prepare$gm_preparing"

@@ -19,9 +19,10 @@ from gridmanager.errors import UserError
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import LOCAL, State
 from gridmanager.manager import Manager
-from gridmanager.pool.factory import completed, python_at
+from gridmanager.pool.factory import python_at
 from gridmanager.pool.provisioner import ProvisioningPlan
 from gridmanager.pool.registry import Glidein, Spec
+from gridmanager.pool.sizing import completed
 from gridmanager.sites.driver import Driver
 
 MAX_GLIDEINS = 2000

@@ -33,8 +33,6 @@ from gridmanager.pool.saved import saved_results
 from gridmanager.queue.queue import Queue
 from gridmanager.sites.driver import Driver
 
-USUAL_CPUS = 8
-USUAL_SECONDS = 3600
 LOCAL_IDLE_SECONDS = 60
 INVITED_LEASE_SECONDS = 2400
 
@@ -48,12 +46,6 @@ _INHERITED = re.compile(
 def python_at(driver: Driver) -> str | None:
     """None if the site has none that is new enough. Then a glide-in brings its own, as software."""
     return driver.config.python or driver.facts.get("Python")
-
-
-def completed(spec: Spec, driver: Driver) -> Spec:
-    """The spec with its blanks filled for this site."""
-    cpus = spec.cpus or min(driver.facts.get("Cpus", 1), USUAL_CPUS)
-    return replace(spec, cpus=cpus, seconds=spec.seconds or USUAL_SECONDS)
 
 
 class Factory:

@@ -166,7 +166,7 @@ class Pool(Place):
 
     def specs_at(self, driver: Driver, job: Job | None = None) -> set[Spec]:
         """Of the glide-ins that the site has, or would get: all, or those that serve this job's owner."""
-        coming = self.provisioner.offers(driver)
+        coming = self.provisioner.offers(driver, job)
         return self.registry.specs(driver.name, job) | ({coming} if coming else set())
 
     @property

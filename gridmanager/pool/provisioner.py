@@ -12,8 +12,8 @@ from glidein.backoff import backoff
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
-from gridmanager.pool.factory import completed
 from gridmanager.pool.registry import Glidein, GlideinRegistry, Spec
+from gridmanager.pool.sizing import Demand, completed, sized
 from gridmanager.pool.suitability import Suitability
 from gridmanager.queue.queue import Queue
 from gridmanager.scheduling.broker import Broker
@@ -73,16 +73,21 @@ class Provisioner:
     def describe(self) -> dict[str, Any] | None:
         return asdict(self.plan) | {"committed": self._committed()} if self.plan else None
 
-    def offers(self, driver: Driver) -> Spec | None:
-        """The glide-in that would be started at this site, if any can be."""
-        plan = self.plan
-        if plan is None or driver.name not in plan.sites:
+    def offers(self, driver: Driver, job: Job | None = None) -> Spec | None:
+        """The largest glide-in that would be started at this site, for this job, if any can be."""
+        if self.plan is None or driver.name not in self.plan.sites:
             return None
-        spec = completed(plan.spec, driver)
-        assert spec.cpus and spec.seconds
-        if plan.core_hours is None:
+        return self._affordable(self._wanted(driver, job))
+
+    def _wanted(self, driver: Driver, job: Job | None) -> Spec:
+        assert self.plan
+        return completed(self.plan.spec, driver, self._suitability.run_time(job) if job else 0)
+
+    def _affordable(self, spec: Spec) -> Spec | None:
+        assert self.plan and spec.cpus and spec.seconds
+        if self.plan.core_hours is None:
             return spec
-        affordable = int((plan.core_hours - self._committed()) * 3600 / (spec.cpus * spec.nodes))
+        affordable = int((self.plan.core_hours - self._committed()) * 3600 / (spec.cpus * spec.nodes))
         seconds = min(spec.seconds, affordable // 60 * 60)  # schedulers count whole minutes
         return replace(spec, seconds=seconds) if affordable >= SHORTEST_SECONDS else None
 
@@ -111,7 +116,8 @@ class Provisioner:
         drivers = [
             driver for name in (self.plan.sites if self.plan else ()) if (driver := self._sites.find(name))
         ]
-        wanted = {driver.name: self._demand(driver) for driver in drivers}
+        demands = {driver.name: self._demand(driver) for driver in drivers}
+        wanted = {name: sum(each.cores for each in demand) for name, demand in demands.items()}
         for glidein in waiting:
             if wanted.get(glidein.site):
                 self._needed_at[glidein.site] = now
@@ -132,8 +138,13 @@ class Provisioner:
             ]
             if not (driver := min(short, key=lambda driver: coming[driver.name], default=None)):
                 return
-            spec = self.offers(driver)
-            assert spec and spec.cpus
+            lacking = wanted[driver.name] - coming[driver.name]
+            spec = self._affordable(
+                sized(self.plan.spec, demands[driver.name], lacking, driver.facts.get("Memory"))
+            )
+            if not spec:
+                return
+            assert spec.cpus
             try:
                 self._launch(driver, spec)
             except UserError as error:
@@ -149,19 +160,18 @@ class Provisioner:
         job = self._queue.get(glidein.job)
         return job is None or job.state not in (State.IDLE, *WAITING_AT_SITE)
 
-    def _demand(self, driver: Driver) -> int:
-        """The cores that waiting jobs could keep busy at this site."""
-        assert self.plan
-        spec = self.offers(driver) or completed(self.plan.spec, driver)
-        cores = 0.0
+    def _demand(self, driver: Driver) -> list[Demand]:
+        demand = []
         for job, autocluster, count in self._waiting(driver):
+            spec = self.offers(driver, job) or self._wanted(driver, job)
             if not driver.facts:
                 driver.want()
             elif self._suitability.suits(job, driver, spec):
                 kind = self._negotiator.stats(autocluster, job)
                 busy = count if kind.seconds is None else math.ceil(count * kind.seconds / WORTH_A_CORE)
-                cores += min(count, max(busy, 1), self._broker.headroom(job)) * kind.needs.cpus
-        return int(cores)
+                if cores := int(min(count, max(busy, 1), self._broker.headroom(job)) * kind.needs.cpus):
+                    demand.append(Demand(cores, kind.needs, spec))
+        return demand
 
     def _waiting(self, driver: Driver) -> Iterator[tuple[Job, int, int]]:
         queue = self._queue

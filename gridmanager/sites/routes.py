@@ -13,7 +13,7 @@ from glidein.plan import Launch
 from gridmanager.attributes import INTERACTIVE, MODULES
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
-from gridmanager.jobs import bound, container, interactive, intermediates, kept, keywords, software
+from gridmanager.jobs import bound, container, interactive, intermediates, kept, keywords, reuse, software
 from gridmanager.jobs.job import LOCAL, Attributes, Job
 from gridmanager.jobs.launch import launch_for, private_names
 from gridmanager.jobs.project import ProjectLayout
@@ -35,8 +35,8 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
     setup = [route.setup for route in applied if route.setup]
     if modules := list(filter(None, map(names.renamed, job.text(MODULES).split()))):
         setup.append(f"module load {shlex.join(modules)}")
+    is_batch_job = not (job.parked or config.gateway or "Glidein" in site)
     if script := script_of(job):
-        is_batch_job = not (job.parked or config.gateway or "Glidein" in site)
         adapt(launch, job, script, is_batch_job and site.evaluate("BatchSystem"), names)
         if script.modules and not config.host:  # this computer's startd has had no login
             setup.append(":")
@@ -53,6 +53,8 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
         container.add_to(launch, job, next((route.image for route in reversed(applied) if route.image), None))
         if ProjectLayout.of(job) or container.sent_image(job):
             launch["sharing"] = {"above": config.share_above, "private": private_names(job)}
+        if is_batch_job and site.evaluate("HasBacklog") is True:
+            reuse.add_to(launch, job, _default_runtime(request["queue"], site))
         if config.wrapper:
             launch["wrapper"] = config.wrapper
         if keyword := keywords.of(job.ad):
@@ -113,6 +115,15 @@ def value_for(
             f"text needs quotes of its own, as in {name} = '\"text\"'"
         )
     return classads.to_json(value)
+
+
+def _default_runtime(queues: str | None, site: classads.ClassAd) -> int:
+    """The least time that a job which asks for none may get in these queues. 0 if that is not known."""
+    listed: Any = site.evaluate("QueueLimits")
+    limits = listed if isinstance(listed, list) else ()
+    known = {each.evaluate("Name"): each.evaluate("DefaultRuntime") for each in limits}
+    seconds = (known.get(name) for name in (queues or str(site.evaluate("DefaultQueue"))).split(","))
+    return min(each if isinstance(each, int) else 0 for each in seconds)
 
 
 def _can_keep(job: Job, launch: Launch, config: SiteConfig) -> bool:

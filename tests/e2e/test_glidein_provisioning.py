@@ -35,6 +35,15 @@ def test_auto_grows_within_its_limits_and_shrinks_to_nothing(grid, make_cluster)
     assert grid.json("glidein", "start", "north")[0]["name"] == "g4"
 
 
+def test_auto_sizes_a_glidein_to_the_waiting_jobs(grid, make_cluster):
+    north = Site(grid, "north", make_cluster("slurm"))
+    id = grid.submit("true", f"batch_runtime = 4h\nrequest_memory = 2GB\n{ONLY_IN_POOL}", count=3)
+    grid("glidein", "auto", "--max", 1)
+    grid("wait", id)
+    (asked,) = north.cluster.batch.run("squeue", "-h", "-t", "all", "-o", "%C %m %l").stdout.splitlines()
+    assert asked == "3 6G 5:00:00"
+
+
 def test_preemption_and_time_limits_spend_no_retry_but_do_not_go_on_for_ever(grid, make_cluster):
     north = Site(grid, "north", make_cluster("slurm"))
     grid("glidein", "auto", "--cpus", 1, "--max", 1)

@@ -84,7 +84,7 @@ async def test_a_sandbox_made_ahead_goes_with_a_job_that_never_started(tmp_path)
         outbox.forget([attempt.tag])
     outbox.expect(attempt_in(tmp_path, "waiting"))
     await asyncio.to_thread(until, (tmp_path / "waiting.stdout").exists)
-    assert {path.name for path in tmp_path.iterdir()} == {"waiting"}
+    assert {path.name for path in tmp_path.iterdir()} == {"waiting", "waiting.stdout"}
 
 
 async def test_endings_travel_together_until_the_startd_runs_out_of_work(tmp_path):

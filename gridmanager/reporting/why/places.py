@@ -11,8 +11,8 @@ from gridmanager.jobs.matching import custom_requests
 from gridmanager.jobs.placename import is_inner
 from gridmanager.jobs.script import is_bound
 from gridmanager.manager import Manager
-from gridmanager.pool.factory import completed
 from gridmanager.pool.registry import Glidein, Spec
+from gridmanager.pool.sizing import completed
 from gridmanager.reporting.why import analysis
 from gridmanager.reporting.why.analysis import MatchAnalysis
 from gridmanager.reporting.why.finding import Finding, grid
@@ -228,7 +228,8 @@ def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:
         return [pool.local_spec]
     if custom_requests(job) or is_bound(job):
         return []
-    planned = [completed(plan.spec, driver)] if plan and pool.provisioner.offers(driver) else []
+    is_planned = plan and pool.provisioner.offers(driver)
+    planned = [completed(plan.spec, driver, pool.suitability.run_time(job))] if plan and is_planned else []
     live = pool.registry.live(driver.name)
     return [*planned, *(glidein.spec for glidein in live if glidein.serves(job.cluster.remote_user))]
 
