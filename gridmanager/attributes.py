@@ -92,6 +92,14 @@ SCRIPT = "GridScript"
 REREAD = "GridReread"
 """The attributes that a retry has changed because its batch script had been edited."""
 ARRAY_INDEX = "ArrayTaskId"
+PARAMETERS = "GridParameters"
+"""The text of each of its parameters, as JSON: see `client/parameters.py`."""
+RECIPE = "GridRecipe"
+"""As JSON, a checksum of each command and macro that decides what it computes, and an empty one for
+each such parameter. Under the empty name are the names of its submit file and tables, between slashes."""
+STUDY, STUDY_SIZE, STUDY_FILES = "GridStudy", "GridStudySize", "GridStudyFiles"
+"""Of a batch that extends another: the study's first batch, how many jobs it had, and `same` or `new` if the
+user has said which code is meant."""
 MODULES = "Modules"
 ERROR_LINE = "ErrorLine"
 """The last line of the error output of its last run, if that failed."""
@@ -133,6 +141,11 @@ ATTRIBUTES = (
     Row(SCRIPT, remote=LONG_TEXT, permission="batch_options"),
     Row(REREAD, remote=LONG_TEXT),
     Row(ARRAY_INDEX, remote=NUMBER),
+    Row(PARAMETERS, remote=LONG_TEXT),
+    Row(RECIPE, remote=LONG_TEXT),
+    Row(STUDY, remote=NUMBER, editable=False),
+    Row(STUDY_SIZE, remote=NUMBER, editable=False),
+    Row(STUDY_FILES, remote=TEXT, editable=False),
     Row(SOFTWARE, "software", "unquoted", rule="software", literal=str),
     Row(INTERACTIVE, remote=FLAG, editable=False),
     Row("HookKeyword", remote=TEXT, permission="hooks"),

@@ -28,6 +28,12 @@ class OverQuota(UserError):
     """The caller has all the jobs or files that they may, until some are gone."""
 
 
+class CodeChanged(UserError):
+    """New points of a study would run other code than it has, and the user must say which is meant."""
+
+    STATUS = 412
+
+
 class Invalid(UserError):
     """A bad value. A caller that knows its file and line catches this, and adds them to the message."""
 

@@ -20,6 +20,7 @@ from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json, JsonType, Routes, record
 from gridmanager.errors import StorageError, UserError
 from gridmanager.manager import Manager
+from gridmanager.sandbox.provenance import index_of
 from gridmanager.tasks import pause
 
 if TYPE_CHECKING:
@@ -91,6 +92,9 @@ class AccountingService:
 
         await forget(manager.queue, before, spared)
         manager.dependencies.handover.logs.drop(lambda id: not manager.queue.store.tallies([id]))
+        index, store = index_of(manager.store), manager.queue.store
+        indexed = set(await asyncio.to_thread(index.clusters))
+        await asyncio.to_thread(index.drop, indexed - {tally.cluster for tally in store.tallies(indexed)})
 
     async def _serve_metrics(self) -> None:
         manager, changed = self._manager, self._reconfigured()

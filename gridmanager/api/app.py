@@ -25,9 +25,11 @@ from gridmanager.api import (
     listings,
     offline,
     openapi,
+    origins,
     pool,
     preview,
     recovery,
+    results,
     shells,
     sites,
     slots,
@@ -40,7 +42,7 @@ from gridmanager.api.access import CALLER, RATE_LIMITS, REMOTE_ACCESS, caller, i
 from gridmanager.api.base import MANAGER, STOPPING, TRANSACTIONS
 from gridmanager.api.bodies import LINES, MAX_REQUEST, send_lines
 from gridmanager.api.routing import Json, Routes, operation_of, record
-from gridmanager.errors import Damaged, Forbidden, OverQuota, StorageError, Unproven, UserError
+from gridmanager.errors import CodeChanged, Damaged, Forbidden, OverQuota, StorageError, Unproven, UserError
 from gridmanager.intake.transactions import Ended, Transactions
 from gridmanager.manager import Manager
 from gridmanager.queue.timeline import UNSURVEYED
@@ -49,7 +51,14 @@ from gridmanager.remote.ratelimit import RateLimit, TooMany
 
 log = logging.getLogger(__name__)
 
-_STATUS = {Unproven: 401, Forbidden: 403, Ended: 410, TooMany: 429, OverQuota: 507}
+_STATUS = {
+    Unproven: 401,
+    Forbidden: 403,
+    Ended: 410,
+    TooMany: 429,
+    OverQuota: 507,
+    CodeChanged: CodeChanged.STATUS,
+}
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 _VERSION = metadata.version("gridmanager")
 _STARTED = web.AppKey("started", int)
@@ -76,6 +85,8 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
     app.add_routes(kept.routes)
     app.add_routes(shells.routes)
     app.add_routes(recovery.routes)
+    app.add_routes(results.routes)
+    app.add_routes(origins.routes)
     app.add_routes(preview.routes)
     app.add_routes(offline.routes)
     return app

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 import typer
 
+from gridmanager.attributes import PARAMETERS
 from gridmanager.cli.options import AsJson, CauseOption, Constraint, Ids, flag
-from gridmanager.client import Client
+from gridmanager.client import Client, parameters
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
@@ -96,12 +98,17 @@ def _batch_table(overview: dict[str, Any]) -> Iterator[str]:
 def _job_table(jobs: Iterator[dict[str, Any]], finished: bool) -> Iterator[str]:
     from gridmanager.reporting.rows import job_of, job_row
 
+    first = list(itertools.islice(jobs, output.MEASURED_ROWS))
+    is_study = any(PARAMETERS in ad for ad in first)
+
     def cells(ad: dict[str, Any]) -> list[str]:
         id, state, site, seconds, command, detail = job_row(job_of(ad), time.time())
         span = "-" if seconds is None else output.span(seconds)
-        command = command if len(command) <= 40 else command[:37] + "..."
-        return [id, state, site or "-", span, *[ad.get("GridSnapshot", "-")] * finished, command, detail]
+        point = parameters.shown(parameters.decode(ad.get(PARAMETERS))) or "-"
+        more = [ad.get("GridSnapshot", "-")] * finished + [output.cut(point)] * is_study
+        return [id, state, site or "-", span, *more, output.cut(command), detail]
 
     empty = "No jobs match." if finished else "No jobs in the queue match; --all adds the finished ones."
-    heads = ["ID", "STATE", "SITE", "RUN TIME", *["SNAPSHOT"] * finished, "COMMAND", "DETAIL"]
-    return output.table(heads, map(cells, jobs), empty)
+    more = ["SNAPSHOT"] * finished + ["PARAMETERS"] * is_study
+    heads = ["ID", "STATE", "SITE", "RUN TIME", *more, "COMMAND", "DETAIL"]
+    return output.table(heads, map(cells, itertools.chain(first, jobs)), empty)

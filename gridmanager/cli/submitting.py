@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gridmanager.cli.extending import asking_which_code, files_meant, keep_to_lacking
 from gridmanager.cli.fetching import bring_back, note_other_names
 from gridmanager.cli.offline import report_after_submit
 from gridmanager.cli.options import (
@@ -22,6 +23,7 @@ from gridmanager.cli.options import (
     Timeout,
     argument,
     flag,
+    option,
     require_wait,
 )
 from gridmanager.cli.ports import Ports, forwards
@@ -60,6 +62,11 @@ def submit(
     wait: Annotated[bool, flag("Wait for the jobs, and exit as `grid wait` does.", "--wait")] = False,
     timeout: Timeout = None,
     dry_run: Annotated[bool, flag("Show the jobs, and queue nothing.", "--dry-run")] = False,
+    extend: Annotated[
+        str | None, option("Add to this batch's study only the points it lacks.", "BATCH")
+    ] = None,
+    same_files: Annotated[bool, flag("With --extend: run the study's code.", "--same-files")] = False,
+    new_files: Annotated[bool, flag("With --extend: run the code as it is now.", "--new-files")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Queue the jobs of a batch script or a submit file, all or none.
@@ -75,10 +82,13 @@ def submit(
     pin = [f"+GridSite={classads.quote(site)}"] if site else []
     description = language.Description.read(file, [*overrides, *pin], call=call)
     dry_run = dry_run or "test-only" in description.switches
+    client, files = Client(), files_meant(extend, same_files, new_files)
     try:
+        if extend is not None:
+            keep_to_lacking(client, description, extend, files)
         if dry_run:
             return show_dry_run(description, site, as_json)
-        queued = queue_jobs(client := Client(), description, site)
+        queued = asking_which_code(description, lambda: queue_jobs(client, description, site))
     except language.NoJobs as nothing:
         output.warn([str(nothing)], "note")
         result = "[]" if dry_run else '{"cluster": null, "count": 0}'

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import json
 import re
 import sys
@@ -50,8 +49,7 @@ def usage(
     if as_json:
         print(json.dumps(reply))
     elif as_csv:
-        writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerows([names, *([_escape_formulas(row[name]) for name in names] for row in rows)])
+        output.show_csv(names, ([row[name] for name in names] for row in rows))
     elif not rows:
         print("No job ran in that time." if since or until else "No job has run yet.")
     else:
@@ -81,14 +79,6 @@ def _moment(option: str, text: str | None) -> int | None:
         raise UserError(
             f"{option} takes a date such as 2026-03-01, or a time ago such as 12h or 7d"
         ) from None
-
-
-def _escape_formulas(value: Any) -> Any:
-    """A spreadsheet runs a cell that begins like a formula, even in quotes. One that splits its rows at
-    semicolons finds cells in the middle of ours."""
-    if not isinstance(value, str):
-        return value
-    return re.sub(r'(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])', r"\1'", output.plain(value))
 
 
 def _figure(name: str, value: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from gridmanager.cli.options import AsJson, argument, flag
+from gridmanager.cli.origins import explain_file
 from gridmanager.client import Client
 from gridmanager.reporting import output
 from gridmanager.reporting.rows import event_detail
@@ -20,18 +21,22 @@ MOST_EVENTS = 30
 
 @app.command()
 def why(
-    id: Annotated[str, argument("A job such as 12.3, a batch, or a DAG.")],
+    id: Annotated[str, argument("A job such as 12.3, a batch, a DAG, or a file that a job wrote.")],
     node: Annotated[str | None, argument("A node of that DAG.")] = None,
     everything: Annotated[bool, flag("List every event of a long story.", "--all", "-a")] = False,
     as_json: AsJson = False,
 ) -> None:
     """Tell a job's story, what it is waiting for, and the command that would help.
 
-    Of a batch, it takes a job that is held, or else one that waits, runs or has failed.
+    Of a batch, it takes a job that is held, or else one that waits, runs or has failed. Of a file, it names
+    the job that wrote it and what that ran.
 
     Example: grid why 12.3
     """
-    reply = Client().why(id, node, typical=True)
+    client = Client()
+    if node is None and explain_file(client, id, as_json):
+        return None
+    reply = client.why(id, node, typical=True)
     if as_json:
         return print(json.dumps(reply))
     ad = reply["ad"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import hashlib
 import itertools
 import json
@@ -23,6 +24,7 @@ from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.errors import OverQuota, UserError
 from gridmanager.intake.admission import Admission, Rule
 from gridmanager.intake.callers import Caller
+from gridmanager.intake.extension import Extensions
 from gridmanager.jobs.credentials import ATTRIBUTES, JobCredential, credentials_of
 from gridmanager.jobs.job import Attributes, Cluster, Job, JobId, State
 from gridmanager.jobs.script import is_bound
@@ -31,6 +33,7 @@ from gridmanager.queue.database import Prepared
 from gridmanager.queue.queue import AT_ONCE, Queue
 from gridmanager.queue.schema import digests
 from gridmanager.queue.store import ADD_DESCRIPTION
+from gridmanager.sandbox import commits
 from gridmanager.sandbox.environments import Environments
 from gridmanager.sandbox.snapshots import Recorder, Snapshots, names_sources, sources_of
 from gridmanager.sandbox.spools import Spools
@@ -68,6 +71,7 @@ class Submissions:
         snapshots: Snapshots,
         environments: Environments,
     ) -> None:
+        self._extensions = Extensions(queue, snapshots)
         self._environments = environments
         self._snapshots = snapshots
         self._spools = spools
@@ -136,9 +140,10 @@ class Submissions:
         self._under_way[key] = asyncio.Event()
         id = cluster or self._queue.reserve()
         try:
-            with self._snapshots.collector.paused():
+            async with contextlib.AsyncExitStack() as until_queued:
+                until_queued.enter_context(self._snapshots.collector.paused())
                 admission = self.admission(caller, site, folder)
-                return await self._add(ads, key, id, admission, caller, writes, recorder)
+                return await self._add(ads, key, id, admission, caller, writes, recorder, until_queued)
         except UserError:
             self._environments.discard(id)
             if not cluster:
@@ -157,6 +162,7 @@ class Submissions:
         caller: Caller,
         writes: Sequence[Write],
         recorder: Recorder | None,
+        until_queued: contextlib.AsyncExitStack,
     ) -> Receipt:
         described: list[Write] = []
 
@@ -181,7 +187,12 @@ class Submissions:
                     sources.update(sources_of(job) if own_sources else ())
                     uses.update(credentials_of(job))
             shared, differences = admitted()
+        if extension := await until_queued.enter_async_context(self._extensions.admitting(first)):
+            recorder, writes = extension.recorder(), [*writes, extension.write(id)]
         shared |= await self._snapshots.take(sources, "", recorder, warnings, admission.variables)
+        shared |= await commits.attributes_of(first)
+        if extension:
+            shared |= await extension.check(_job(Cluster(0, shared), {}))
         if uses:
             credentials = await self._credential_monitor.examine(uses)
             warnings += self._credential_monitor.adopt(id, credentials)

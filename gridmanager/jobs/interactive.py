@@ -14,7 +14,7 @@ LEFTOVERS = "GridLeftovers"
 """The folder with the files of the failed job that it stands in for. They lie over its other inputs."""
 
 _NOT_TAKEN_OVER = re.compile(
-    r"ClusterId|Owner|QDate|Grid(Snapshot|Dependency|Waiting|Singleton|Std|Overrides).*|UserLog|Stream(Out|Err)"
+    r"ClusterId|Owner|QDate|Grid(Snapshot|Dependency|Waiting|Singleton|Std|Overrides|Study).*|UserLog|Stream(Out|Err)"
     r"|(OnExit|Periodic|Hold|Deferral|DAG|JobMaterialize|Output|Num|Success).*|TimerRemove|NotifyUser|OpenMode"
     r"|Job(MaxRetries|SuccessExitCode|Notification)|Transfer(OutputRemaps|Checkpoint)|WhenToTransferOutput",
     re.IGNORECASE,

@@ -72,6 +72,14 @@ digests = Table(
 )
 """A hash of the ads that a caller submitted, to tell a repeat from other jobs under the same token."""
 
+extensions = Table(
+    "extensions",
+    metadata,
+    Column("cluster", BigInteger, primary_key=True, autoincrement=False, info={"cluster": True}),
+    Column("study", BigInteger, nullable=False),
+)
+"""The batches that were added to a study, which is named by its first batch."""
+
 jobs = Table(
     "jobs",
     metadata,

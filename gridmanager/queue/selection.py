@@ -16,6 +16,7 @@ from gridmanager.errors import UserError
 from gridmanager.jobs.causes import cause_id
 from gridmanager.jobs.job import FINISHED, LIVE, REMOTE_USER, Job, JobId, State
 from gridmanager.jobs.script import script_of
+from gridmanager.jobs.study import with_parameters
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.store import LAST
 from gridmanager.validation import parse_constraint
@@ -74,9 +75,10 @@ class Selection:
 
         With `mentioning`, jobs that have none of those attributes among their own may be left out.
         """
+        test = self.constraint
         for page in self._candidates(queue, frozenset(states), max(after or START, START), mentioning):
             mine = (job for job in page if _belongs(job, self.owner))
-            if chosen := [job for job in mine if not self.constraint or self.constraint.holds(job.ad)]:
+            if chosen := [job for job in mine if not test or test.holds(with_parameters(job))]:
                 yield chosen
             await asyncio.sleep(0)
 
@@ -121,7 +123,8 @@ def _array_task(queue: Queue, id: str) -> Job | None:
         return None
 
     def index_of(proc: int) -> int:
-        return int(job.number(ARRAY_INDEX, -1)) if (job := queue.get(first.id._replace(proc=proc))) else -1
+        """A batch that extends an array has only some of its tasks."""
+        return int(job.number(ARRAY_INDEX, -1)) if (job := queue.get(first.id._replace(proc=proc))) else LAST
 
     proc = bisect.bisect_left(range(script.array.count if script.array else 0), int(numbers[2]), key=index_of)
     return queue.get(first.id._replace(proc=proc)) if index_of(proc) == int(numbers[2]) else None

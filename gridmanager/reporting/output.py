@@ -5,17 +5,21 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import re
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from gridmanager.client import parameters
 from gridmanager.errors import amount as amount
 from gridmanager.errors import plain as plain
 from gridmanager.errors import plural as plural
 
-_MEASURED_ROWS = 2000
+MEASURED_ROWS = 2000
 """Columns take their widths from this many rows, so that a long listing streams."""
+
+_FORMULA = re.compile(r'(^|;)(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])')
 
 GROUPS = {
     "done": ("completed",),
@@ -31,12 +35,17 @@ GROUP_OF = {state: group for group, states in GROUPS.items() for state in states
 def table(heads: Sequence[str], rows: Iterable[Sequence[object]], empty: str = "") -> Iterator[str]:
     """The lines of a table. With no rows, that is the line `empty` if one is given."""
     cells = ([plain(cell) for cell in row] for row in rows)
-    first = [list(heads), *itertools.islice(cells, _MEASURED_ROWS)]
+    first = [list(heads), *itertools.islice(cells, MEASURED_ROWS)]
     if empty and len(first) == 1:
         first = [[empty]]
     widths = [max(map(len, column)) for column in zip(*first, strict=True)]
     for row in itertools.chain(first, cells):
         yield "  ".join(map(str.ljust, row, widths)).rstrip()
+
+
+def cut(text: str) -> str:
+    """For a cell that is not the last of its row."""
+    return text if len(text) <= 40 else f"{text[:37]}..."
 
 
 def show(lines: Iterable[str]) -> None:
@@ -55,6 +64,22 @@ def show_json_list(values: Iterable[Any]) -> None:
         sys.stdout.write(opening + json.dumps(value))
         opening = ",\n"
     print("[]" if opening == "[\n" else "\n]")
+
+
+def show_csv(heads: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """Text is always in quotes."""
+    import csv
+
+    writer = csv.writer(sys.stdout, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerows(map(_without_formulas, row) for row in itertools.chain([heads], rows))
+
+
+def _without_formulas(value: object) -> object:
+    """A spreadsheet runs a cell that begins like a formula, even in quotes. One that splits its rows at
+    semicolons finds cells in the middle of ours."""
+    if not isinstance(value, str) or parameters.number(value) is not None:
+        return value
+    return _FORMULA.sub(r"\1'", plain(value))
 
 
 def warn(messages: Iterable[str], label: str = "warning") -> None:

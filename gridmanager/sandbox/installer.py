@@ -56,9 +56,18 @@ class DraftFile:
 
 
 class Installer:
-    def __init__(self, store: Store, job: str, since: float, is_inherited: Judge = lambda *_: False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        job: str,
+        since: float,
+        is_inherited: Judge = lambda *_: False,
+        is_spared: Callable[[Path], bool] = lambda path: False,
+    ) -> None:
         """`since` is the time of the job's submit, by this computer's clock. An output of one of the job's
-        ancestors `is_inherited`, and counts as if it had been there then."""
+        ancestors `is_inherited`, and counts as if it had been there then. That of another job of its study
+        `is_spared`, however long it has been there."""
+        self._is_spared = is_spared
         self._is_inherited = is_inherited
         self._store = store
         self._job = job
@@ -140,7 +149,8 @@ class Installer:
             self._clocks[there.st_dev] = FileClock.of(file.draft.parent)
         clock = self._clocks[there.st_dev]
         # No edit follows a submit within a usual tick, though a script may write a file that soon before one.
-        return there.st_ctime < self._since + clock.ahead - (clock.tick if clock.tick > 1 else 0)
+        is_old = there.st_ctime < self._since + clock.ahead - (clock.tick if clock.tick > 1 else 0)
+        return is_old and not self._is_spared(file.candidate)
 
     def _replace(self, file: DraftFile, seen: os.stat_result) -> bool:
         """False if what has its name has changed since it was seen, so that it must be judged again."""

@@ -1,4 +1,4 @@
-"""What one stage-out has put where, for the logs from which later jobs get their ancestors' outputs."""
+"""What one stage-out has put where, for the index of outputs and the logs that later jobs inherit from."""
 
 from __future__ import annotations
 
@@ -8,10 +8,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from gahp.store import Store
-from gridmanager.jobs import dependency
+from gridmanager.client.results import HASHED
+from gridmanager.jobs import dependency, intermediates
 from gridmanager.jobs.job import Job
 from gridmanager.sandbox import written
 from gridmanager.sandbox.ancestry import BatchLogs
+from gridmanager.sandbox.delivery import Output
+from gridmanager.sandbox.provenance import OutputFile, index_of
+from gridmanager.sandbox.sent import SentInputs
 from gridmanager.sandbox.written import Piece, Written
 
 
@@ -24,6 +28,40 @@ class Placements:
         self.pieces: dict[Path, Piece] = {}
         self._job = job
         self._logs = BatchLogs(store)
+        self._index = index_of(store)
+        self._outputs: list[OutputFile] = []
+
+    def note(self, name: str, path: Path | None, start: int | None = None, size: int = 0) -> None:
+        """For the index: a file that is in place, or a piece that was added to one."""
+        if path and (file := OutputFile.at(name, path, start, size)):
+            self._outputs.append(file)
+
+    def note_as_sent(self, name: str, item: Output, sent: SentInputs) -> None:
+        """For the index: an output that needs no writing, as when a project's job makes its old result."""
+        member, origin = sent.member(name), sent.source_of(name)
+        if (
+            member
+            and origin
+            and member.size is not None
+            and member.size <= HASHED
+            and sent.is_unchanged(name, item)
+        ):
+            path = str(origin[0] / origin[1])
+            self._outputs.append(
+                OutputFile(name, path, member.content, member.size, member.mtime_ns, None, True)
+            )
+
+    def index(self, written: Mapping[str, Path], succeeded: bool, changed: set[Path]) -> None:
+        """Add those, and the files that are `written` by their names in the sandbox, to the index."""
+        for name, path in written.items():
+            piece = self.pieces.get(path)
+            self.note(name, path, *((piece.offset, piece.size) if piece else ()))
+        is_late = self._job.attempt is None or self._job.flag(intermediates.REMAKING)
+        if (journal := self._index.add(self._job, self._outputs, succeeded, is_late)) and written:
+            changed.add(journal)
+
+    def is_spared(self, path: Path) -> bool:
+        return self._index.is_of_another_point(self._job, path)
 
     def log(self, kept: Mapping[str, Written], changed: set[Path]) -> None:
         """`kept` are its intermediate files."""

@@ -18,6 +18,7 @@ from gridmanager.errors import StorageError, UserError, listed
 from gridmanager.jobs import launch, software
 from gridmanager.jobs.job import SNAPSHOT, SNAPSHOT_TIME, SNAPSHOTS, Attributes, Job
 from gridmanager.queue.queue import Queue
+from gridmanager.sandbox import commits
 from gridmanager.sandbox.store import StoreCollector
 from gridmanager.sandbox.whereabouts import Whereabouts, with_intermediates
 
@@ -76,7 +77,7 @@ class Snapshots:
         self.surveys: dict[str, Callable[[Job], Awaitable[Iterable[str]]]] = {}
         """For an inner place whose jobs stand for others, as a DAG's does: the sources of all of those."""
         self.locker: Locker | None = None
-        self._store = store
+        self.store = store
         self._queue = queue
         self._config = config
 
@@ -104,7 +105,7 @@ class Snapshots:
                 attributes |= taken
             except OSError as error:
                 raise StorageError(
-                    f"cannot keep a snapshot in {self._store.folder}: {error.strerror}; make room there"
+                    f"cannot keep a snapshot in {self.store.folder}: {error.strerror}; make room there"
                 ) from None
             if pinned and warnings is not None:
                 warnings.append(
@@ -114,9 +115,9 @@ class Snapshots:
 
     def add(self, writer: StoreWriter, sources: Collection[str], over: str, recorder: Recorder) -> Attributes:
         """What `take` does in a thread, for one of several snapshots that share a writer."""
-        trees, whereabouts = dict[str, str](), Whereabouts(self._store)
+        trees, whereabouts = dict[str, str](), Whereabouts(self.store)
         with contextlib.suppress(OSError):
-            trees |= self._store.root(f"{SNAPSHOTS}/{over}") if over else {}
+            trees |= self.store.root(f"{SNAPSHOTS}/{over}") if over else {}
         for source in (waiting := sorted(sources)):
             try:
                 trees[source] = writer.put_tree(tree := recorder(writer, source))
@@ -135,7 +136,7 @@ class Snapshots:
         """The usual Recorder. It can take only some members, and leaves half of the disk's free room."""
         if self.locker and source.startswith(software.LOCK):
             return self.locker.lock(source.removeprefix(software.LOCK))
-        config, room = self._config(), shutil.disk_usage(self._store.folder.parent).free
+        config, room = self._config(), shutil.disk_usage(self.store.folder.parent).free
         return writer.record(
             source, config.pin_above, min(config.max_copy, (room + writer.copied) // 2), members
         )
@@ -154,9 +155,11 @@ class Snapshots:
         Only jobs that are `running_again` get a new time, and so may replace what they made before.
         """
         sources: defaultdict[str, set[str]] = defaultdict(set)
+        firsts: dict[str, Job] = {}
         with self.collector.paused():
             async for page in pages:
                 for job in page:
+                    firsts.setdefault(job.text(SNAPSHOT), job)
                     survey = self.surveys.get(job.text("GridSite"))
                     own = await survey(job) if survey else sources_of(job.overlaid(edits(job)))
                     sources[job.text(SNAPSHOT)].update(own)
@@ -164,6 +167,8 @@ class Snapshots:
             for id, all_theirs in sources.items():
                 kept = await asyncio.to_thread(self._kept, id) if only_new else {}
                 taken[id] = dict(await self.take(all_theirs - kept.keys(), id))
+                if not only_new:
+                    taken[id] |= await commits.attributes_of(firsts[id])
                 if not running_again:
                     del taken[id][SNAPSHOT_TIME]
             yield lambda job: taken.get(job.text(SNAPSHOT), {})
@@ -178,7 +183,7 @@ class Snapshots:
     def trees(self, id: str) -> Mapping[str, str]:
         """The ids of a snapshot's trees, by source. Raises UserError."""
         try:
-            return self._store.root(f"{SNAPSHOTS}/{id}") if id else {}
+            return self.store.root(f"{SNAPSHOTS}/{id}") if id else {}
         except OSError:
             raise UserError(
                 f"the snapshot {id} is no longer kept; `grid retry` runs a job with its files as they are now"
@@ -186,7 +191,7 @@ class Snapshots:
 
     def _kept(self, id: str) -> Mapping[str, str]:
         """A snapshot that jobs are to go on using. Its time is renewed, which keeps it from collection."""
-        self._store.renew(f"{SNAPSHOTS}/{id}")
+        self.store.renew(f"{SNAPSHOTS}/{id}")
         return self.trees(id)
 
     def _take(
@@ -197,11 +202,11 @@ class Snapshots:
         def anew(writer: StoreWriter, source: str) -> Tree:
             old: Tree = ()
             with contextlib.suppress(OSError, KeyError):
-                old = self._store.tree(self._store.root(f"{SNAPSHOTS}/{over}")[source]) if over else ()
+                old = self.store.tree(self.store.root(f"{SNAPSHOTS}/{over}")[source]) if over else ()
             return with_intermediates(old, lambda: self.record(writer, source))
 
-        with self._store.writing() as writer:
+        with self.store.writing() as writer:
             return self.add(writer, sources, over, recorder or anew), writer.pinned
 
     def _is_ours(self, error: OSError) -> bool:
-        return str(error.filename).startswith(f"{self._store.folder}/")
+        return str(error.filename).startswith(f"{self.store.folder}/")

@@ -36,6 +36,7 @@ from gridmanager.sandbox.hints import hint_for
 from gridmanager.sandbox.installer import DraftFile, Installer
 from gridmanager.sandbox.joining import Joiner
 from gridmanager.sandbox.placements import Placements
+from gridmanager.sandbox.provenance import STREAMS
 from gridmanager.sandbox.provisional import ProvisionalMark, ProvisionalOutputs
 from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.whereabouts import note_origins
@@ -176,8 +177,9 @@ class _StageOut:
         self._report = StageOutReport(self.destinations)
         self._folders = OutputFolders(self.destinations, self._label, self._permitted)
         self._placed = Placements(job, store)
+        since = job.number(SNAPSHOT_TIME) or job.number("QDate")
         self._installer = Installer(
-            store, str(job.id), job.number(SNAPSHOT_TIME) or job.number("QDate"), self._placed.is_inherited
+            store, str(job.id), since, self._placed.is_inherited, self._placed.is_spared
         )
         self._spool = store.folder.parent / "spool"
         self._provisional = ProvisionalOutputs(store.folder.parent)
@@ -203,6 +205,8 @@ class _StageOut:
                     report.skipped.append(name)  # a spool never holds a link
                 elif item.link is not None:
                     links[name] = destinations
+                elif not destinations:
+                    self._placed.note_as_sent(name, item, self.destinations.sent)
                 else:
                     for destination in destinations:
                         self._add(name, item, destination)
@@ -223,6 +227,8 @@ class _StageOut:
             if usual:
                 path = draft.path if draft and draft.path != usual else None
                 report.streams[streams.RECORDS[stream]] = streams.record(given[stream], path)
+                self._placed.note(STREAMS[stream], draft.path if draft else None)
+        self._placed.index(report.written, not self._failed, self._changed)
         for name, path in report.written.items():
             if path in self._folders.made:
                 set_time(path, items[name].mtime)
@@ -312,6 +318,7 @@ class _StageOut:
                 record = streams.record_piece(streams.StoredStream(path, *piece), path == usual)
                 self._report.streams[streams.RECORDS[stream]] = record
                 self._placed.files[path], self._report.has_written = path, True
+                self._placed.note(STREAMS[stream], path, *piece)
                 return None, None
         if file := self._add("", Output(source), Destination(path)):
             # Standard output may be the job's result. Its errors are only ever a log.

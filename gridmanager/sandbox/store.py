@@ -1,6 +1,7 @@
 """What the manager keeps in its store, and for how long.
 
     snapshots/ID   for as long as a job in the queue names it; then for a time, within a budget
+    abridged/ID    its small files, for as long as history has a job that ran with it
     software/NAME  for that time after its last use, within the same budget
     replaced/NAME  for that time, whatever its size
     checkpoints/ID until the job ends
@@ -19,10 +20,13 @@ from collections.abc import Callable, Iterator
 from gahp import arrivals, origins
 from gahp.store import Store
 from gridmanager.config.store import StoreConfig
+from gridmanager.errors import UserError
 from gridmanager.jobs.job import LIVE, SNAPSHOT, SNAPSHOTS
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
+from gridmanager.sandbox.abridged import ABRIDGED, abridge
 from gridmanager.sandbox.appends import AppendJournal
+from gridmanager.sandbox.provenance import index_of
 from gridmanager.sandbox.provisional import ProvisionalOutputs
 
 log = logging.getLogger(__name__)
@@ -60,7 +64,10 @@ class StoreCollector:
                 log.warning("cannot tidy the store: %s", error)
 
     async def collect(self, room: int) -> bool:
-        """Free what is not needed, leaving `room` bytes to finished jobs. False if now is not the time."""
+        """Free what is not needed, leaving `room` bytes to finished jobs. False if now is not the time.
+
+        With less than no room, even their small files go.
+        """
         await asyncio.to_thread(ProvisionalOutputs(self._store.folder.parent).drop_old)
         await asyncio.to_thread(AppendJournal(self._store.folder.parent).drop_old)
         await asyncio.to_thread(arrivals.trim, self._store.folder.parent / "spool")
@@ -101,4 +108,22 @@ class StoreCollector:
         expendable = {name: when for name, when in unnamed.items() if name.startswith(kinds)}
         old = {name: when for name, when in unnamed.items() if when < since}
         expired = {name: when for name, when in old.items() if name.startswith((*kinds, f"{REPLACED}/"))}
-        self._store.collect(expired, expendable, room)
+        self._store.collect(expired | self._abridge(roots, unnamed, room >= 0), expendable, room)
+
+    def _abridge(
+        self, roots: dict[str, float], unnamed: dict[str, float], is_wanted: bool
+    ) -> dict[str, float]:
+        """Keep the small files of finished jobs' snapshots. Returns such roots that history has lost."""
+        try:
+            ran = index_of(self._store).snapshots() if is_wanted else set()
+        except UserError as error:
+            log.warning("%s", error)
+            return {}
+        wanted = {f"{ABRIDGED}/{id}": id for id in ran}
+        if new := [id for name, id in wanted.items() if name not in roots and f"{SNAPSHOTS}/{id}" in unnamed]:
+            abridge(self._store, new)
+        return {
+            name: when
+            for name, when in roots.items()
+            if name.startswith(f"{ABRIDGED}/") and name not in wanted
+        }

@@ -25,6 +25,7 @@ from gridmanager.queue.autoclusters import Autoclusters
 from gridmanager.queue.database import Database, encode
 from gridmanager.queue.store import QueueStore
 from gridmanager.sandbox import written
+from gridmanager.sandbox.provenance import index_of
 from gridmanager.state.paths import PathMap
 
 _READ_AT_SITE = ("remoteiwd", "arguments", "environment", "batchextrasubmitargs", "gridresource")
@@ -56,6 +57,7 @@ def _relocate_files(home: Home, moved: PathMap) -> None:
             os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     for path in home.spool.glob(f"*/*{written.SUFFIX}"):
         write_whole(path, moved(path.read_text()).encode())
+    index_of(store).relocate(moved)
     relocate_records(home.state / "credentials", moved)
     if home.config.exists():
         config = tomlkit.parse(before := home.config.read_text(encoding="utf-8-sig"))

@@ -10,15 +10,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import classads
-from gridmanager.attributes import DEFAULTS, Universe
+from gridmanager.attributes import DEFAULTS, PARAMETERS, RECIPE, STUDY, STUDY_FILES, STUDY_SIZE, Universe
+from gridmanager.client import parameters
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.locations import absolute
 
-from . import limits, review, rules
+from . import limits, points, review, rules
 from .checks import FileChecks
 from .errors import NoJobs, SourceLine
 from .job import Ad, JobCommands
 from .macros import COUNTERS, Macros
+from .points import Extension, Point
 from .queueing import QueueStatement
 from .scripts.directives import is_script
 from .scripts.executables import with_directives
@@ -69,6 +71,9 @@ class Description:
         """The macros that it has used so far, and that have no value."""
         self.first_line = 1
         """Its number in `source`, of which the text may be only a part."""
+        self.extension: Extension | None = None
+        self.given: Mapping[str, str] = {}
+        """Parameters that all its jobs have, such as a DAG node's VARS."""
         self._lines = lines
         self._source = source
         self._is_file = is_file and source != "-"
@@ -166,6 +171,8 @@ class Description:
             self = cls(fields["lines"], fields["source"], words, sources, fields["is_file"])
         self.first_line, self._time, self._seed = fields["first_line"], fields["time"], fields["seed"]
         self.surround(fields["around"][0], fields["around"][1], COMMAND_LINE)
+        self.extension = Extension(*fields["extension"]) if fields.get("extension") else None
+        self.given = fields.get("given", {})
         return self
 
     def record(self) -> str | None:
@@ -185,6 +192,8 @@ class Description:
             "time": self._time,
             "seed": self._seed,
             "around": self._around[:2],
+            "extension": self.extension,
+            "given": self.given,
         }
         return base64.b64encode(zlib.compress(json.dumps(fields).encode(), 1)).decode()
 
@@ -204,39 +213,46 @@ class Description:
         """Define macros ahead of the text, and others ahead of each `queue`. None needs to be used."""
         self._around = before, after, place
 
+    def all_points(self) -> Iterator[Point]:
+        """One for each job that it has, whatever its `extension`. No job is made, and no file is checked."""
+        macros, total = self._macros(0), 0
+        for queue in with_directives(self._statements(macros), macros, self._sources, self._heed):
+            total = points.within_limit(total, queue)
+            yield from points.points_of(macros, queue)
+            macros.forget()
+
     def jobs(self, cluster: int) -> Iterator[Ad]:
         """Yield the first job's whole ad, then each later job's differences from it, in JSON form."""
-        macros = Macros(self._built_in(cluster), self._sources, self._seed)
-        self.undefined = macros.undefined
-        for name, value in self._overrides:
-            try:
-                macros.override(name, value, COMMAND_LINE)
-            except Invalid as error:
-                raise COMMAND_LINE.error(error) from None
-        self._define(macros, self._around[0])
+        macros = self._macros(cluster)
         defaults = dict(DEFAULTS)
         if self._is_file:
             defaults["JobSubmitFile"] = classads.to_json(absolute(self._sources.directory, self._source))
         files = self._files = FileChecks(self._sources.is_here, self._sources.locate)
         first: Ad = {}
-        queued = 0
+        queued = total = 0
+        chosen, start = (set(self.extension.chosen), self.extension.size) if self.extension else (None, 0)
         last: QueueStatement | None = None
         variables: list[str] = []
         for last in with_directives(self._statements(macros), macros, self._sources, self._heed):
             variables += last.table.variables
             macros.used.update(filter(review.is_setting, macros.definitions))
-            if queued + last.count * len(last.selected) > limits.JOBS:
-                raise last.place.error(
-                    f"this is over the limit of {limits.JOBS:,} jobs; submit them in parts"
-                )
-            plan, files.expected = None, queued + last.count * len(last.selected)
-            for _ in _advance(macros, last, cluster, queued):
+            before, total = total, points.within_limit(total, last)
+            places = range(before, total)
+            wanted = [True] * len(places) if chosen is None else [place in chosen for place in places]
+            defaults |= {} if RECIPE in defaults else self._study(macros, last)
+            plan, files.expected = None, queued + sum(wanted)
+            given = {
+                k: macros.overrides[k].text if k in macros.overrides else v for k, v in self.given.items()
+            }
+            for index in points.advance(macros, last, iter(wanted), cluster, queued, start):
+                found = given | points.parameters_at(macros, last, index)
+                point = {PARAMETERS: parameters.encode(found)} if found else {}
                 if plan is None:
                     job = JobCommands(macros, last.place, self._warn)
                     review.check_commands(job)
                     macros.built_in["node"] = _NODE if job["universe"] == Universe.PARALLEL else ""
                     plan = AdTemplate(job, rules.ALWAYS, defaults)
-                    own = plan.own()
+                    own = plan.own() | point
                     ad = plan.shared | own
                     files.check(job, ad, ad)
                     first = first or ad
@@ -244,7 +260,7 @@ class Description:
                     base = {name: None for name in first if name not in plan.shared}
                     base |= {name: v for name, v in plan.shared.items() if not _same(first, name, v)}
                 else:
-                    own = plan.own()
+                    own = plan.own() | point
                     files.check(job, plan.shared | own, own)
                 if queued:
                     differences = base | own
@@ -264,6 +280,26 @@ class Description:
             cause = "its count is 0" if last.selected else "its list or pattern has no items"
             raise NoJobs(last.place.say(f"no job is queued, as {cause}"))
         review.check_leftovers(macros, self.lines(), variables, self._source, self._warn)
+
+    def _macros(self, cluster: int) -> Macros:
+        macros = Macros(self._built_in(cluster), self._sources, self._seed)
+        self.undefined = macros.undefined
+        for name, value in self._overrides:
+            try:
+                macros.override(name, value, COMMAND_LINE)
+            except Invalid as error:
+                raise COMMAND_LINE.error(error) from None
+        self._define(macros, self._around[0])
+        return macros
+
+    def _study(self, macros: Macros, queue: QueueStatement) -> Ad:
+        """The attributes that all its jobs have as points of a study. The first statement decides them."""
+        files = [key.removeprefix("file ") for key in self._sources.seen if key.startswith("file ")]
+        ad: Ad = {RECIPE: points.recipe_of(macros, queue, files if self._call is None else ())}
+        if extension := self.extension:
+            ad |= {STUDY: extension.study, STUDY_SIZE: extension.size}
+            ad |= {STUDY_FILES: extension.files} if extension.files else {}
+        return ad
 
     def _statements(self, macros: Macros) -> Iterator[QueueStatement]:
         """Define the macros, and stop at each `queue` statement."""
@@ -318,26 +354,3 @@ def _sources(directory: str | os.PathLike[str] | None, environ: Mapping[str, str
 def _same(ad: Ad, name: str, value: object) -> bool:
     other = ad.get(name, _ABSENT)
     return other == value and type(other) is type(value)
-
-
-def _advance(macros: Macros, queue: QueueStatement, cluster: int, process: int) -> Iterator[None]:
-    """Move the macros to each of a statement's jobs in turn."""
-    macros.forget()
-    shadowed = [name for name in COUNTERS if name in macros.definitions or name in queue.table.variables]
-    for index in queue.selected:
-        items, row = queue.items(index), str(index)
-        for step in range(queue.count):
-            number = str(process)
-            counters = {
-                "process": number,
-                "procid": number,
-                "step": str(step),
-                "row": row,
-                "itemindex": row,
-                "jobid": f"{cluster}.{number}",
-            }
-            for name in shadowed:
-                del counters[name]
-            macros.start_job(counters, items)
-            yield
-            process += 1

@@ -33,6 +33,10 @@ class QueueStatement:
     table: ItemTable
     selected: Sequence[int]
 
+    @functools.cached_property
+    def has_items(self) -> bool:
+        return self.table.rows != [[""]]
+
     def items(self, index: int) -> dict[str, str]:
         """The macro's text for each variable of a row."""
         table = self.table

@@ -18,6 +18,7 @@ from gridmanager.api.routing import Fields, Json, Routes
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users
 from gridmanager.jobs.placename import is_inner
+from gridmanager.jobs.study import with_parameters
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import UNFINISHED, clusters
 from gridmanager.queue.selection import Selection
@@ -84,7 +85,7 @@ async def jobs(
     async with contextlib.aclosing(pages) as candidates:
         async for job in candidates:
             examined += 1
-            if (not words or _mentions(job, words)) and (not test or test.holds(job.ad)):
+            if (not words or _mentions(job, words)) and (not test or test.holds(with_parameters(job))):
                 found.append(job)
             if len(found) == most or time.monotonic() > deadline:
                 last = str(job.id)

@@ -163,6 +163,7 @@ class Steps:
             late = self._dag.settings.append_variables if append is None else append
             (after if late else before)[name] = value
         description.surround(before, after, node.place)
+        description.given = {key.lstrip("+").removeprefix("my."): one.value for key, one in variables.items()}
         return description
 
     def subdag(self, node: DagNode) -> DagRequest:

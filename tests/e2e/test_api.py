@@ -129,6 +129,11 @@ def test_every_operation_of_the_core_answers_as_described(grid, conformance, tmp
     client.wait([str(grid.submit("echo new >result"))])
     assert [file["path"] for file in client.replaced()] == [str(result)]
     assert Path(client.recover(str(result))).read_text() == "old"
+    writer = client.origin(result)["job"]
+    assert [row["job"] for row in client.results(client.study(writer.partition(".")[0]), "result")] == [
+        writer
+    ]
+    assert client.check_out(writer, tmp_path / "code")["files"] == 1
 
     client.add_site("here", "batch fork", {"workdir": str(tmp_path / "site")})
     client.probe_site("here")

@@ -47,7 +47,7 @@ def test_run(grid):
     assert "not found" in grid("run", "--", "no-such-program", code=1).stderr
     assert grid("wait").stderr == "Finished: no jobs.\n"
     left = {path.name for path in (grid.home / "spool").iterdir()}
-    assert left == {"provisional", "written"}  # what is noted of failed runs' outputs
+    assert left == {"provisional", "written", "outputs.sqlite", "outputs.sqlite-wal"}  # notes on outputs
 
 
 def test_run_passes_on_what_is_piped_to_it(grid):

@@ -42,8 +42,7 @@ def with_directives(
         added = [one for one in script.settings if one.command not in given]
         script = dataclasses.replace(script, settings=added)
         (array,) = script.statements(macros, path)
-        has_items = statement.table.rows != [[""]]
-        if script.indices and (has_items or statement.count not in (1, len(script.indices))):
+        if script.indices and (statement.has_items or statement.count not in (1, len(script.indices))):
             raise statement.place.error(
                 f"{path} has an array of {len(script.indices):,} tasks of its own; write only 'queue'"
             )

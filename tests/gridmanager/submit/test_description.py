@@ -26,7 +26,14 @@ def test_later_jobs_hold_only_their_differences(describe, folder):
         queue
     """
     first, *rest = describe(text).jobs(7)
+    assert [ad.pop("GridParameters") for ad in (first, *rest)] == [
+        '{"flag":"1","memory":"1GB"}',
+        '{"flag":"true","memory":"1GB"}',
+        '{"flag":"1","memory":""}',
+        None,
+    ]
     assert first == {
+        "GridRecipe": '{"executable":"e748fa3e","":""}',
         "JobUniverse": 5,
         "JobStatus": 1,
         "JobPrio": 0,

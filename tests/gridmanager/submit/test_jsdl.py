@@ -53,7 +53,7 @@ def read(text, *overrides):
 
 def ad_of(description):
     (ad,) = description.jobs(1)
-    return {name: value for name, value in ad.items() if name != "JobSubmitFile"}
+    return {name: value for name, value in ad.items() if name not in ("JobSubmitFile", "GridRecipe")}
 
 
 def test_a_document_gives_the_ad_of_the_like_submit_file(describe, folder):

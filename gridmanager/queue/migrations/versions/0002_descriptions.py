@@ -1,4 +1,4 @@
-"""Adds descriptions, digests, events' delays and jobs' causes, and moves inherited environments into files.
+"""Adds descriptions, digests, studies, events' delays and jobs' causes. Files inherited environments.
 
 An old ad does not say which variables were inherited. So its whole Environment moves if that looks like a
 shell's, or names a secret.
@@ -37,6 +37,11 @@ def upgrade() -> None:
         "digests",
         sa.Column("cluster", sa.BigInteger, primary_key=True, autoincrement=False),
         sa.Column("digest", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "extensions",
+        sa.Column("cluster", sa.BigInteger, primary_key=True, autoincrement=False),
+        sa.Column("study", sa.BigInteger, nullable=False),
     )
     op.add_column("events", sa.Column("delay", sa.BigInteger, nullable=False, server_default="0"))
     for table in ("jobs", "history"):

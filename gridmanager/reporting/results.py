@@ -1,0 +1,169 @@
+"""A study's table: a row for each job, with its parameters, how it ended, and the fields of its result."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from gridmanager.client import parameters
+from gridmanager.errors import listed, plural
+from gridmanager.jobs import causes
+from gridmanager.jobs.job import FINISHED, LIVE, SNAPSHOT, Job, JobId, State
+from gridmanager.jobs.study import parameters_of
+from gridmanager.manager import Manager
+from gridmanager.queue import studies
+from gridmanager.queue.selection import Selection
+from gridmanager.reporting.resultfields import Value
+from gridmanager.reporting.resultfiles import ResultFiles
+from gridmanager.sandbox.versions import Versions, versions_in
+
+MOST_COLUMNS = 1000
+_FILES_AT_ONCE = 200
+_TROUBLED = (State.FAILED, State.HELD, State.REMOVED)
+_OF_THE_JOB = {"outcome": False, "exit_code": True, "site": False, "seconds": True, "memory_mb": True}
+"""Whether each is a number."""
+
+Row = dict[str, dict[str, Any]]
+
+
+class StudyTable:
+    """Its `rows` are read once. Only then are its `columns` and `notes` known."""
+
+    def __init__(self, manager: Manager, chosen: Selection, file: str | None) -> None:
+        self._manager = manager
+        self._chosen = studies.whole(manager.queue.store, chosen)
+        self._file = file
+        self._nodes: dict[int, str] = {}
+        """The name of each of a DAG's nodes, by the cluster of its last try."""
+        self._versions = Versions(manager.store)
+        self._parameters: dict[str, bool] = {}
+        self._results: dict[str, bool] = {}
+        """For each column, whether it has only numbers."""
+        self._disagreeing: set[str] = set()
+        """The fields of results that are named like a parameter, and do not only repeat it."""
+        self._states = Counter[State]()
+        self._codes = Counter[int]()
+        self._unread = 0
+        self._first_unread = ""
+
+    async def rows(self) -> AsyncIterator[list[Row]]:
+        queue, chosen = self._manager.queue, self._chosen
+        dags = {id for id in chosen.clusters if "DAGFile" in queue.store.cluster(id).attributes}
+        for dag in dags:
+            self._nodes |= {id: name for name, id in dict(studies.nodes_of(queue.store, dag)).items()}
+        if batches := (chosen.clusters | {job.cluster for job in chosen.jobs}) - dags:
+            self._versions = await versions_in(queue, self._manager.store, batches)
+        chosen = replace(chosen, clusters=chosen.clusters - dags | set(self._nodes))
+        peers: dict[int, list[Job]] = {}
+        files = ResultFiles(self._manager.store, self._file, peers) if self._file else None
+        if chosen.everything:  # a DAG that has queued nothing yet
+            return
+        async for page in chosen.pages(queue, LIVE | FINISHED):
+            for start in range(0, len(page), _FILES_AT_ONCE):
+                jobs = page[start : start + _FILES_AT_ONCE]
+                peers.clear()
+                for id in {job.id.cluster for job in jobs} if files else ():
+                    peers[id] = [job for proc in (0, 1) if (job := queue.get(JobId(id, proc)))]
+                yield await asyncio.to_thread(self._rows, jobs, files)
+
+    def columns(self) -> list[dict[str, Any]]:
+        """The user's names come first. Where one is taken, a result is `result.NAME`, and ours `job.NAME`."""
+        results = {
+            field: is_numeric
+            for field, is_numeric in self._results.items()
+            if field not in self._parameters or field in self._disagreeing
+        }
+        ours = {"node": False} if self._nodes else {}
+        last = _OF_THE_JOB | {"snapshot": False} | ({"code": True} if len(self._codes) > 1 else {})
+        last |= {"problem": False}
+        names: dict[tuple[str, str], str] = {}
+        taken = set[str]()
+        for group, prefix, fields in (
+            ("parameters", "", self._parameters),
+            ("results", "result.", results),
+            ("job", "job.", {"job": False} | ours | last),
+        ):
+            for field in fields:
+                name = field
+                while name in taken:
+                    name = prefix + name
+                taken.add(name)
+                names[group, field] = name
+        order = [
+            ("job", {"job": False} | ours),
+            ("parameters", self._parameters),
+            ("results", results),
+            ("job", last),
+        ]
+        return [
+            {"name": names[group, field], "group": group, "field": field, "numeric": is_numeric}
+            for group, fields in order
+            for field, is_numeric in fields.items()
+        ]
+
+    def notes(self) -> Iterator[str]:
+        if len(self._codes) > 1:
+            yield f"the rows come from different code: {listed(self._each_code(), 5)}"
+        if left := sum(count for state, count in self._states.items() if state in LIVE):
+            yield f"not finished yet: {left:,} of {plural(self._states.total(), 'job')}"
+        if self._unread:
+            yield f"no result could be read for {plural(self._unread, 'job')}, such as {self._first_unread}"
+
+    def _each_code(self) -> Iterator[str]:
+        for place, number in enumerate(sorted(self._codes)):
+            changed = place and listed(self._versions.changes[number - 2].names, 4)
+            yield f"{self._codes[number]:,} from code {number}" + f" (changed: {changed})" * bool(place)
+
+    def _rows(self, jobs: list[Job], files: ResultFiles | None) -> list[Row]:
+        found = files.read(jobs) if files else {}
+        return [self._row(job, found.get(job.id, {})) for job in jobs]
+
+    def _row(self, job: Job, found: dict[str, Value] | str) -> Row:
+        given, has_ended = parameters_of(job), job.state in (State.COMPLETED, State.FAILED)
+        for name, text in given.items():
+            if self._parameters.get(name, len(self._parameters) < MOST_COLUMNS):
+                self._parameters[name] = not text or parameters.quantity(text) is not None
+        if (
+            not isinstance(found, str)
+            and len(self._results) + len(found.keys() - self._results.keys()) > MOST_COLUMNS
+        ):
+            found = f"its fields would make more than {MOST_COLUMNS:,} columns"
+        code, seconds = (
+            job.value("ExitCode"),
+            job.number("LastRemoteWallClockTime", job.number("RemoteWallClockTime")),
+        )
+        own: dict[str, Any] = {
+            "job": str(job.id),
+            "outcome": job.state.value,
+            "exit_code": code if has_ended and type(code) is int else None,
+            "site": job.text("AssignedSite") or None if job.state is not State.IDLE else None,
+            "seconds": round(seconds, 3) if has_ended else None,
+            "memory_mb": job.number("MemoryUsage") or None if has_ended else None,
+            "snapshot": job.text(SNAPSHOT) or None,
+            "problem": causes.cause_of(job) if job.state in _TROUBLED else None,
+        }
+        self._states[job.state] += 1
+        if job.id.cluster in self._nodes:
+            own["node"] = self._nodes[job.id.cluster]
+        else:
+            own["code"] = self._versions.number(job)
+            self._codes[own["code"]] += 1
+        if isinstance(found, str):
+            own["problem"], self._unread = found, self._unread + 1
+            self._first_unread = self._first_unread or f"{job.id}: {found}"
+            found = {}
+        self._note_results(found, given)
+        return {"job": own, "parameters": given, "results": found}
+
+    def _note_results(self, fields: Mapping[str, Value], given: Mapping[str, str]) -> None:
+        for name, value in fields.items():
+            if self._results.get(name, True):
+                self._results[name] = value is None or type(value) in (int, float)
+            if name not in given or value not in (
+                given[name],
+                parameters.number(given[name]) if given[name] else None,
+            ):
+                self._disagreeing.add(name)
