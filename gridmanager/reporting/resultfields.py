@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from gridmanager.client import parameters
 from gridmanager.errors import Invalid, shown
-from gridmanager.submit import rows
+from gridmanager.submit import numerals, rows
 from gridmanager.submit.sources import split_lines
 
 MOST_FIELDS = 500
@@ -19,10 +19,8 @@ BARE = "result"
 """The field of a file that holds only a value."""
 
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t]*', re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r"[-+]?(0,[0-9]+|[0-9]+,([0-9]{1,2}|[0-9]{4,})|[0-9]+,[0-9]+[eE][-+]?[0-9]+)")
-"""Where there are three digits, as in 1,234, the comma may group thousands."""
-_VALUES = ("value", "values")
-_SPECIAL = {"": None, "nan": None, "na": None, "true": True, "false": False}
+_VALUES = {"value", "values"}
+_SPECIAL = {"": None, "nan": None, "na": None, "n/a": None, "true": True, "false": False}
 
 Value = str | int | float | bool | None
 
@@ -80,7 +78,9 @@ def _from_table(lines: list[str]) -> list[tuple[str, Value]]:
         del table[0]
     while table and not any(row[0] for row in table):
         table = [row[1:] for row in table]
-    values = [[_value(cell, delimiter) for cell in row] for row in table]
+    is_comma = numerals.has_decimal_comma(cell for row in table for cell in row)
+    mark = "." if delimiter == "," else "," if is_comma else None
+    values = [[_value(cell, mark) for cell in row] for row in table]
     if len(table) == 1 and rows.width(table[0]) == 1 and type(values[0][0]) is not str:
         return [(BARE, values[0][0])]
     # pandas heads a series with an empty cell and 0.
@@ -93,7 +93,11 @@ def _from_table(lines: list[str]) -> list[tuple[str, Value]]:
         return [(name, value) for name, value in zip(table[0], values[1], strict=False) if name]
     pairs = list(zip(table, values, strict=True))[has_heading:]
     is_list = all(len(row) > 1 and rows.width(row) <= 2 and type(own[0]) is str for row, own in pairs)
-    if pairs and is_list and (not has_heading or not table[0][0] or table[0][-1].lower() in _VALUES):
+    if (
+        pairs
+        and is_list
+        and (not has_heading or not table[0][0] or _VALUES & set(map(str.lower, table[0][1:2])))
+    ):
         return [(row[0], own[1]) for row, own in pairs]
     if has_heading and table[1:]:
         raise _several(len(table) - 1)
@@ -115,11 +119,12 @@ def _split(lines: list[str], delimiters: str) -> tuple[str, list[rows.Row]]:
         raise Invalid(f"is not CSV: {error}") from None
 
 
-def _value(cell: str, delimiter: str) -> Value:
+def _value(cell: str, mark: str | None) -> Value:
+    """With no decimal `mark`, a cell such as 1,234 could be either of two numbers, and stays text."""
     if cell.lower() in _SPECIAL:
         return _SPECIAL[cell.lower()]
-    digits = cell.replace(",", ".") if delimiter != "," and _DECIMAL_COMMA.fullmatch(cell) else cell
-    return cell if (number := parameters.quantity(digits.replace("\N{MINUS SIGN}", "-"))) is None else number
+    number = parameters.quantity(cell if mark is None and "," in cell else numerals.plain(cell, mark or "."))
+    return cell if number is None else number
 
 
 def _several(count: int) -> Invalid:

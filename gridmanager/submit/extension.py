@@ -11,6 +11,7 @@ from gridmanager.attributes import PARAMETERS, RECIPE, STUDY
 from gridmanager.client import parameters
 from gridmanager.errors import UserError, listed, plural
 
+from . import numerals
 from .description import Description
 from .points import Extension, Point
 
@@ -18,6 +19,7 @@ ASKED = ("ClusterId", "GridState", "DAGFile", "DAGManJobId", PARAMETERS, RECIPE,
 """What `extend` needs of each job of the study."""
 
 Parameters = Mapping[str, str]
+Key = Callable[[Parameters], Hashable]
 
 
 class Comparison(NamedTuple):
@@ -55,17 +57,16 @@ def extend(
     used = {
         name for recipe in recipes for name, mark in parameters.decode(recipe).items() if name and not mark
     }
-    if dropped := sorted(used - now):
+    if wanted and (dropped := sorted(used - now)):
         raise UserError(
             f"the jobs of batch {study} differ in {listed(dropped)}, which these do not have; "
             "put that column back under its name, or submit a new study"
         )
     lacking, left, notes = dict(enumerate(wanted)), had, list[str]()
-    every = sorted(before & now | set(telling))
-    left = _pair(lacking, left, lambda own: tuple(own.get(name, "") for name in every))
-    left = _pair(lacking, left, lambda own: tuple(own.get(name, "") for name in telling))
-    unpaired = len(lacking)
-    left = _pair(lacking, left, lambda own: tuple(_value(own.get(name, "")) for name in telling))
+    for names in (sorted(before & now | set(telling)), telling):
+        left = _pair(lacking, left, _key(names), _key(names))
+    unpaired, lists = len(lacking), (had, [point.parameters for point in wanted])
+    left = _pair(lacking, left, *(_key(telling, _decimal_mark(points)) for points in lists))
     if respelt := unpaired - len(lacking):
         notes.append(f"the study has {plural(respelt, 'point')} with the same numbers written another way")
     known = len(wanted) - len(lacking)
@@ -80,22 +81,30 @@ def extend(
     return Comparison(study, known, len(lacking), notes)
 
 
-def _pair(
-    lacking: dict[int, Point], had: Sequence[Parameters], key: Callable[[Parameters], Hashable]
-) -> list[Parameters]:
+def _pair(lacking: dict[int, Point], had: Sequence[Parameters], old: Key, new: Key) -> list[Parameters]:
     """Take from `lacking` a point for each of the study's that has its key, and return the study's others."""
     alike: defaultdict[Hashable, list[Parameters]] = defaultdict(list)
     for own in had:
-        alike[key(own)].append(own)
+        alike[old(own)].append(own)
     for number, point in list(lacking.items()) if had else ():
-        if theirs := alike.get(key(point.parameters)):
+        if theirs := alike.get(new(point.parameters)):
             theirs.pop()
             del lacking[number]
     return [own for theirs in alike.values() for own in theirs]
 
 
-def _value(text: str) -> str | Decimal:
-    return text if parameters.quantity(text) is None else Decimal(text)
+def _key(names: Sequence[str], mark: str | None = None) -> Key:
+    """With a decimal `mark`, a number counts by its value."""
+
+    def value(text: str) -> str | Decimal:
+        is_number = mark and parameters.quantity(digits := numerals.plain(text, mark)) is not None
+        return Decimal(digits) if is_number else text
+
+    return lambda own: tuple([value(own.get(name, "")) for name in names])
+
+
+def _decimal_mark(points: Sequence[Parameters]) -> str:
+    return "," if numerals.has_decimal_comma(text for own in points for text in own.values()) else "."
 
 
 def _refuse_added(study: int, added: Sequence[str]) -> None:

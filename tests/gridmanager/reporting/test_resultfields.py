@@ -19,7 +19,7 @@ from gridmanager.reporting.resultfields import fields_of
         ("r.csv", "sep=|\nloss|steps\n0.25|30\n"),
         ("r.tsv", "\tloss\tsteps\n0\t0.25\t30\n"),
         ("r.csv", "loss,0.25\nsteps,30\n"),
-        ("r.csv", "metric,value\nloss,0.25\nsteps,30\n"),
+        ("r.csv", "metric,value,\nloss,0.25,\nsteps,30,\n"),
         ("r.csv", ",0\nloss,0.25\nsteps,30\n"),
     ],
 )
@@ -31,6 +31,7 @@ def test_values_that_a_cell_cannot_hold_as_they_are():
     text = b'{"a": {"b": NaN, "c": -Infinity}, "list": [1, 2], "id": "007"}'
     assert fields_of(text, "r.json") == {"a.b": None, "a.c": "-inf", "list": "[1, 2]", "id": "007"}
     assert fields_of(b"id;n;ok\n007;1,234;TRUE", "r.csv") == {"id": "007", "n": "1,234", "ok": True}
+    assert fields_of(b"a;b;c\n0,5;1,234;3.000", "r.csv") == {"a": 0.5, "b": 1.234, "c": 3000}
 
 
 @pytest.mark.parametrize(
