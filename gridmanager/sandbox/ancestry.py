@@ -1,7 +1,7 @@
 """What the ancestors of a job with a `dependency` wrote. It all blocks.
 
-A batch has a log once another job depends on it, or a later snapshot might not find its outputs: one did not
-get its own name, or lies in a project, which leaves some files out. The log also names its jobs' ancestors.
+A batch has a log once it has outputs, or another job depends on it. The log also names its jobs' ancestors.
+A DAG logs its outputs itself, so a node has a log only if a later snapshot might not find its outputs.
 """
 
 from __future__ import annotations
@@ -104,7 +104,8 @@ class BatchLogs:
 
         The log is added to `changed`, to be made durable with the outputs' folders.
         """
-        if kept or job.text(project.ATTRIBUTE) or any(meant != got for meant, got in placed.items()):
+        is_plain = not job.text(project.ATTRIBUTE) and all(meant == got for meant, got in placed.items())
+        if kept or not is_plain or (placed and not job.number("DAGManJobId")):
             self.begin(job.id.cluster)
         elif not self.has(job.id.cluster):
             return

@@ -66,6 +66,16 @@ def test_two_pipelines_in_one_folder_keep_their_own_data_and_scripts(grid):
     ]
 
 
+def test_of_two_batches_the_later_ones_file_counts_though_it_ended_first(grid):
+    first = grid.submit("echo first >version", "hold = true")
+    second = grid.submit("echo second >version", "", "--wait")
+    last = grid.submit(
+        "cat version", f"transfer_input_files = version\ndependency = afterok:{first}:{second}"
+    )
+    release(grid, first)
+    assert wait(grid, last) == "succeeded" and grid.read(f"out.{last}.0") == "second\n"
+
+
 def test_lines_that_jobs_add_to_one_file_reach_only_their_own_dependents(grid):
     grid.write("table", "head\n")
     ours = submit(grid, "echo $1 >>table", "", "hold = true", count=2)
