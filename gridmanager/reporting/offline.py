@@ -91,11 +91,12 @@ def _backlog(manager: Manager, driver: Driver, waiting: int) -> Iterator[tuple[i
         heard = all(job.text("GridJobStatus") for job in jobs if job.state is State.QUEUED)
         refusal = f"{driver.name}'s scheduler has none of our jobs to start them"
         yield waiting, refusal if heard else _trouble(driver) or SENDING
-    elif driver.throttle.burst is not None:
+    else:
         statuses = [
             job.text("GridJobStatus") for job in jobs if job.state is State.QUEUED and job.is_in_backlog
         ]
-        yield statuses.count(""), _trouble(driver) or SENDING
+        if driver.throttle.burst is not None:  # the scheduler's limit may turn out to be one job
+            yield statuses.count(""), _trouble(driver) or SENDING
         cramped = sum(FOR_ROOM in status for status in statuses)
         yield cramped, f"{driver.name}'s limit on jobs leaves no room for one to submit the next"
 
