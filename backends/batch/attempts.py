@@ -42,6 +42,8 @@ class BatchAttempt(FollowedAttempt):
     unseen_since: float | None = None
     """Since when its folder has shown no state file."""
     entry: Entry | None = None
+    requeued: float | None = None
+    """Since when the scheduler has listed it as pending although it has a claim."""
     left: float | None = None
     """Since when the scheduler has not listed it as active."""
     ending: Ending | None = None
@@ -74,7 +76,8 @@ class BatchAttempt(FollowedAttempt):
     @property
     def unsettled(self) -> bool:
         """Its state file needs another look even if no hint comes."""
-        return self.suspect or any(wait is not None for wait in (self.unseen_since, self.awaited, self.left))
+        waits = (self.unseen_since, self.awaited, self.left, self.requeued)
+        return self.suspect or any(wait is not None for wait in waits)
 
     @property
     def suspect(self) -> bool:
@@ -174,6 +177,8 @@ def _live(
             return Revoke(Cause.LOST if started else Cause.VANISHED, _state(attempt))
     # An entry is dropped when the state file changes, so this one is the newer of the two.
     requeued = attempt.entry is not None and attempt.entry.phase is Phase.PENDING
+    if attempt.requeued and now < attempt.requeued + grace and "interrupted" not in state_file.fields:
+        return None  # it may have ended before its batch job was requeued
     running = started and not requeued and not state_file.preparing
     return attempt.update("running" if running else "queued", detail=_state(attempt))
 

@@ -93,6 +93,7 @@ class Ledger(StatusReporter):
                 if state_file.runs > (attempt.state_file.runs if attempt.state_file else 0):
                     self._forget_ending(attempt)
                 attempt.state_file, attempt.state_since, attempt.entry = state_file, self.now(), None
+                attempt.requeued = None
                 self.last_activity = self.now()
                 if attempt.suspect or state_file.state == "revoked":
                     self.hurry()

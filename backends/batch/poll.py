@@ -112,6 +112,10 @@ class SchedulerPoll:
         active = entry is not None and entry.phase is not Phase.ENDED
         if entry != attempt.entry or not active or attempt.left is not None:
             self._ledger.stale.add(attempt.tag)
+        if entry != attempt.entry:
+            has_claim = attempt.state_file is not None and attempt.state_file.state == "claim"
+            is_requeued = has_claim and entry is not None and entry.phase is Phase.PENDING
+            attempt.requeued = (attempt.requeued or self._ledger.now()) if is_requeued else None
         attempt.entry = entry
         if active:
             attempt.left = attempt.ending = None

@@ -129,6 +129,8 @@ class Tracker(Ledger):
                 state, patience = attempt.awaited
                 if state_file.state in (state, "done") or self.now() > patience:
                     attempt.awaited = None
+            if attempt.requeued and self.now() >= attempt.requeued + self.grace:
+                attempt.requeued = None
             if isinstance(outcome, Revoke) or attempt.unsettled:
                 self.stale.add(attempt.tag)
         return moves

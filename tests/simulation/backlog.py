@@ -82,6 +82,13 @@ class Backlog:
         finally:
             self._is_locked = False
 
+    def give(self, submission):
+        name, tags = next(iter(self._chosen().items()), (None, None))
+        if name != submission or self._is_locked:
+            return None
+        self.journal[tags[0]].state = "sent"
+        return tags[0]
+
     def listing(self):
         lines = []
         for row in self.journal.values():

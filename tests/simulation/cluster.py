@@ -53,6 +53,8 @@ class BatchJob:
     listed_until: float = float("inf")
     state_file: str = ""
     """The name that its wrapper last gave the state file."""
+    reused: str = ""
+    """A field of its claims, once it has gone on from its own attempt."""
     renamed: bool = False
     id_reused: bool = False
     """Once it is no longer listed, a job that the user submitted by hand has its id."""
@@ -287,12 +289,15 @@ class Cluster:
     # What wrapper.sh does on a compute node.
 
     async def _wrapper(self, job):
+        await self.world.pass_time("wrapper", 0.05)
+        if run := self.claim(job):
+            return await self._carry_out(job, run)
+        if job.duplicated and job.tag in self.removed:
+            self.world.saw("a duplicate starts after clean-up")
+        return ("COMPLETED",)
+
+    async def _carry_out(self, job, run):
         world = self.world
-        await world.pass_time("wrapper", 0.05)
-        if not (run := self.claim(job)):
-            if job.duplicated and job.tag in self.removed:
-                world.saw("a duplicate starts after clean-up")
-            return ("COMPLETED",)
         folder = self.attempts.get(job.tag)
         await self._tell(job, "started")
         if (files := self.store.fill(folder.recipes if folder else [])) is None:
@@ -313,7 +318,11 @@ class Cluster:
             await world.loop.create_future()  # so that a stop which never arrives shows as a stall
         starved = world.fault("out of memory")
         result = {"signal": 9} if starved else {"exit_code": world.random.choice([0, run, 100 + run])}
-        if not starved and world.schedule.parents and world.random.random() < 0.7:
+        if (
+            not starved
+            and (world.schedule.parents or "reuse" in world.faults)
+            and world.random.random() < 0.7
+        ):
             result = {"exit_code": 0}
         ending = "signal=9" if starved else f"exit={result['exit_code']}"
         recorded = self._advance(job, f"done{job.state_file.removeprefix('claim')},ended=1,{ending}")
@@ -321,10 +330,35 @@ class Cluster:
         if starved:
             world.promise.harm(job.tag)
         world.promise.program_ended(job.tag, (run, result) if recorded else None)
+        if recorded and result == {"exit_code": 0} and world.fault("reuse") and await self._go_on(job):
+            return await self._carry_out(job, 1)
         if recorded:
             await self._tell(job, "ok" if result == {"exit_code": 0} else "failed")
         await world.pass_time("epilogue", 0.5)
         return ("OUT_OF_MEMORY", Ending.MEMORY_LIMIT) if starved else ("COMPLETED",)
+
+    async def _go_on(self, job):
+        """Claim a ticket of its array, or one that the backlog gives it."""
+        world, array = self.world, job.id.partition("_")[0] + "_"
+        self.backlog.tell(job.tag, "ok")
+        await world.pass_time("next", 0.05)
+        for other in reversed([each for each in self.jobs.values() if each.id.startswith(array)]):
+            if self._claim_reusing(job, other.tag):
+                world.saw("a batch job takes another task's ticket")
+                other.stray = True
+                if not world.fault("failed cancel"):
+                    world.outside.later(world.random.random() * 3, self._cancel, other)
+                return True
+        if tag := self.backlog.give(job.name):
+            world.saw("a batch job takes an attempt from the backlog")
+            await world.pass_time("given", 0.2)
+        return tag and self._claim_reusing(job, tag)
+
+    def _claim_reusing(self, job, tag):
+        if (folder := self.attempts.get(tag)) is None or folder.state_file != "ticket":
+            return False
+        job.tag, job.reused = tag, ",reused=1"
+        return self.claim(job)
 
     async def _tell(self, job, event):
         self.backlog.tell(job.tag, event)
@@ -338,7 +372,7 @@ class Cluster:
         job.state_file, run = "ticket", 1
         if (folder := self.attempts.get(job.tag)) and folder.state_file.startswith(f"claim,id={job.id},"):
             job.state_file, run = folder.state_file, StateFile.parse(folder.state_file).runs + 1
-        if self._advance(job, f"claim,id={job.id},runs={run},host=node,started=1"):
+        if self._advance(job, f"claim,id={job.id},runs={run},host=node,started=1{job.reused}"):
             return run
         job.state_file = ""
         return 0

@@ -23,6 +23,7 @@ RACES = [
     "a sweep evicts an entry",
     "a sandbox is made from several packs",
     "a job finds its inputs lost",
+    "a batch job takes another task's ticket",
     "the backlog starts a job while the manager is away",
     "a job starts before the manager has seen its parents end",
 ]
@@ -50,6 +51,10 @@ def test_random_schedules_keep_the_promise_and_meet_every_fault():
     [
         ("a duplicate starts after clean-up", {"faults": {"duplicate": 1, "long wait": 0.5}}),
         (
+            "a batch job takes an attempt from the backlog",
+            {"faults": {"reuse": 1, "requeue": 0.2, "hold": 0.01}, "jobs": 5, "limits": {"max_jobs": 1}},
+        ),
+        (
             "work is taken back for another site",
             {"faults": {"long wait": 0.3}, "jobs": 8, "sites": 2, "limits": {"max_idle": 1}},
         ),
@@ -64,6 +69,7 @@ def test_a_race_that_chance_seldom_brings(race, settings):
     [
         pytest.param(2485, {"paused helper"}, id="an old helper ends an upload that was swept in part"),
         pytest.param(2572, {"lost request", "helper crash"}, id="a helper dies as a probe falls due"),
+        pytest.param(1066, {"reuse", "NFS lag"}, id="a batch job is requeued after its first attempt's end"),
         pytest.param(1659, {"paused helper"}, id="a job that went ahead starts as it is taken back"),
     ],
 )

@@ -119,6 +119,8 @@ class Schedule:
         budget = {"store_size": dice.choice([0, 700, 1500, 9999]), "store_files": dice.choice([1, 3, 99])}
         fixed = {"inputs": dice.random() < 0.5, "budget": budget} | fixed
         plain = cls(seed, dice.randint(1, 3), dice.choice([1, 1, 1, 2]), faults, dice.uniform(3, 15), **fixed)
+        if seed % 5 == 1:
+            plain = replace(plain, jobs=plain.jobs + 2, faults=faults | {"reuse": 0.9, "long wait": 0.5})
         return plain if seed % 3 else plain._with_backlogs(dice)
 
     def _with_backlogs(self, dice):
