@@ -1,4 +1,4 @@
-"""Numbers as spreadsheets write them: with a decimal comma, with thousands set apart, or with other digits."""
+"""Numbers as spreadsheets write them: with a decimal comma, grouped thousands or other digits."""
 
 from __future__ import annotations
 
