@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, NotRequired
 
@@ -22,6 +22,8 @@ from gridmanager.queue.selection import Selection
 MANAGER = web.AppKey("manager", Manager)
 STOPPING = web.AppKey("stopping", asyncio.Event)
 TRANSACTIONS = web.AppKey("transactions", Transactions)
+BUILDS: web.AppKey[Callable[[], list[Json]]] = web.AppKey("builds")
+"""Lists the builds of software. The extra that makes them sets it, for the one that shows them."""
 
 MOST_REMOTE_IDS = 10_000
 MOST_ON_A_PAGE = 1000

@@ -137,8 +137,12 @@ async def output(request: web.Request) -> Json:
     stream, offset = request.match_info["stream"], int(request.match_info["offset"])
     name = "Out" if stream == "stdout" else "Err"
     path, data = launch.stream_destination(job, name), ""
-    if path is None or (name == "Err" and launch.joins_streams(job)):
+    itself = streams.in_place(job, name) if job.number("NumJobStarts") else None
+    if name == "Err" and launch.joins_streams(job):
         pass
+    elif path is None:
+        if itself and os.path.isfile(itself):
+            path, data = str(itself), await asyncio.to_thread(_read, streams.StoredStream(itself), offset)
     elif job.attempt and job.attempt.runs:
         if (part := await request.app[MANAGER].places.peek(job, stream, offset)) is None:
             return await output(request)

@@ -26,7 +26,7 @@ def why(
     everything: Annotated[bool, flag("List every event of a long story.", "--all", "-a")] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Tell a job's story, what it is waiting for, and the command that would help.
+    """Tell a job's story, what it is waiting for, and the command that would help it and its like.
 
     Of a batch, it takes a job that is held, or else one that waits, runs or has failed. Of a file, it names
     the job that wrote it and what that ran.
@@ -44,7 +44,14 @@ def why(
         print(output.plain(f"{ad['ClusterId']}.{ad['ProcId']} is {ad['GridState']}."))
         output.show(_history([{"time": ad["QDate"], "kind": "submitted"}, *reply["events"]], everything))
     output.show(reply["reasons"])
-    return output.show([f"Next: {reply['command']}"] if reply["command"] else [])
+    if len(causes := reply.get("causes", ())) > 1:
+        output.show(["Its batch has:", *(f"  {line}" for line in output.causes(causes))])
+    return output.show(map(_step, reply.get("advice", ())))
+
+
+def _step(advice: dict[str, Any]) -> str:
+    group = f", for {advice['jobs']:,} jobs" * (advice["jobs"] > 1)
+    return f"{advice['when']}{group}: {advice['command']}"
 
 
 def _history(events: list[dict[str, Any]], everything: bool) -> list[str]:

@@ -28,6 +28,8 @@ def lane_of(job: Job) -> Hashable:
 class Build:
     key: str
     site: str
+    file: str = ""
+    """That of the first job to need it."""
     store: str = ""
     """The path of the site's store, if its nodes can read one."""
     seen: float | None = None

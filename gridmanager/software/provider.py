@@ -218,7 +218,9 @@ class Provider:
         assert job.attempt
         glidein = self._manager.pool.registry.get(job.attempt.place.glidein) if job.attempt.in_pool else None
         site = job.attempt.site if glidein and glidein.kind == "invited" else job.attempt.place.site
-        return self.builds.get((site, key)) or self.builds.setdefault((site, key), Build(key, site))
+        return self.builds.get((site, key)) or self.builds.setdefault(
+            (site, key), Build(key, site, job.text(SOFTWARE))
+        )
 
     def _driver(self, build: Build) -> Driver | None:
         """None where there is no site's store: on this computer, and on an invited one."""

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 
 from classads import ClassAd
-from gridmanager.api.base import MANAGER
+from gridmanager.api.base import BUILDS, MANAGER
 from gridmanager.api.why import EXPLAINERS
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import LOCAL
@@ -31,6 +31,7 @@ def install(app: web.Application) -> None:
     kits = Kits(manager.store, resolvers, folder / "downloads")
     reporter = Reporter(manager, Provider(manager, locks, kits, str(folder), tasks), kits)
     manager.notes.append(reporter.notes)
+    app[BUILDS] = reporter.builds
     app.setdefault(EXPLAINERS, []).append(reporter.explain)
 
     async def serve(_: web.Application) -> AsyncIterator[None]:

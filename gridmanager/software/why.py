@@ -11,13 +11,13 @@ from aiohttp import web
 from gahp.server import Failure
 from glidein.status import printable
 from gridmanager.api.access import caller
+from gridmanager.api.routing import Json
 from gridmanager.attributes import SOFTWARE
 from gridmanager.errors import amount
 from gridmanager.jobs.job import WAITING_AT_SITE, Job, State
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.manager import Manager
-from gridmanager.reporting.why import Finding, explain
-from gridmanager.reporting.why.finding import grid
+from gridmanager.reporting.why import Finding, Kind, explain
 from gridmanager.software.builds import Build, lane_of
 from gridmanager.software.kits import Kits
 from gridmanager.software.provider import Provider
@@ -36,6 +36,10 @@ class Reporter:
         """For below the queue."""
         return list(self._notes())
 
+    def builds(self) -> list[Json]:
+        """Each environment that jobs have needed at a place since the manager started, the latest first."""
+        return [self._row(build) for build in reversed(self._provider.builds.values())]
+
     async def explain(
         self, request: web.Request, job: Job, node: str | None
     ) -> tuple[Job, list[Finding]] | None:
@@ -47,7 +51,9 @@ class Reporter:
             return None
         build, builder = awaited
         found = [
-            Finding(f"It waits for its software, which {self._state(build, builder)}.", grid("wait", job.id))
+            Finding(
+                f"It waits for its software, which {self._state(build, builder)}.", Kind.WAIT.words(job.id)
+            )
         ]
         if build.progress == "downloading":
             found.append(Finding(f"So far, {amount(self._kits.downloaded(build.kit))} have come."))
@@ -56,7 +62,7 @@ class Reporter:
         else:  # they say what holds up the site, or the builder in its queue
             prefix = f"Of {builder.id}: " if builder and builder.id != job.id else ""
             others = explain(self._manager, builder or job, caller(request))
-            found += (Finding(prefix + other.text, other.command) for other in others)
+            found += (other._replace(text=prefix + other.text) for other in others)
         if job.state is State.IDLE:  # it may wait for more than that
             found += explain(self._manager, job, caller(request))
         return job, found
@@ -93,6 +99,21 @@ class Reporter:
                     f"the software of batch {builders[0].id.cluster} {self._state(build, builders[0])}; "
                     f"`grid why {builders[0].id}` shows the build's log"
                 )
+
+    def _row(self, build: Build) -> Json:
+        builder = next(filter(None, map(self._placed, build.builders.values())), None)
+        if builder or build.progress or build.waiting:
+            state, detail = "building", f"It {self._state(build, builder)}."
+        else:
+            state = "failed" if build.failure else "ready" if build.seen else "unused"
+            detail = build.failure
+        job = str(builder.id) if builder and not builder.id.is_glidein else None
+        where = {
+            "id": f"{build.site} {build.key}",
+            "site": PlaceName.parse(build.site).site,
+            "file": build.file,
+        }
+        return where | {"state": state, "detail": detail, "job": job}
 
     def _state(self, build: Build, builder: Job | None) -> str:
         site = PlaceName.parse(build.site).site

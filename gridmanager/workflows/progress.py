@@ -64,6 +64,13 @@ class NodeRecord:
     exit_codes: list[int | None] | None = None
     reason: str = ""
     stderr: str = ""
+    failed_script: int = 0
+    """The cluster of the script that made it fail, unless its jobs had failed before that."""
+
+    @property
+    def telling(self) -> int:
+        """The cluster that says most of how it ended."""
+        return (self.state is NodeState.FAILED and self.failed_script) or self.cluster
 
 
 class StepOutcome(NamedTuple):
@@ -227,6 +234,7 @@ class DagProgress:
             earlier = step is NodeState.POST and record.job_result
             record.reason = f"{record.reason}, and {said}" if earlier else said
             record.stderr = ending.stderr or (record.stderr if earlier else "")
+            record.failed_script = ending.cluster if script and not earlier else 0
         if step is NodeState.PRE:
             record.pre_result = code
         elif step is NodeState.SUBMITTED:

@@ -205,7 +205,9 @@ class DagRun:
         step.stuck = await endings.stuck_job(queue, step.cluster, step.size) if only_held else None
         if step.script and step.stuck and step.stuck.number("HoldReasonCode") != HoldCode.USER:
             why = step.stuck.text("HoldReason")
-            await self._end(step, StepOutcome(1, f"could not run: {why.rpartition('. ')[0] or why}"))
+            await self._end(
+                step, StepOutcome(1, f"could not run: {why.rpartition('. ')[0] or why}", cluster=step.cluster)
+            )
             if job := queue.get(step.stuck.id):
                 queue.apply(job, Remove(why))
         elif step.troubled and step.size > 1 and not step.removed and endings.fails_fast(step.node, settings):

@@ -11,8 +11,8 @@ from gridmanager.errors import UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.jobs.job import FINISHED, Job, State
 from gridmanager.manager import Manager
-from gridmanager.reporting.why import Finding, explain
-from gridmanager.reporting.why.finding import grid
+from gridmanager.reporting.why import Finding, Kind, explain
+from gridmanager.reporting.why.endings import of_ending
 from gridmanager.workflows.graph import DagNode, NodeKind
 from gridmanager.workflows.progress import NodeState
 from gridmanager.workflows.views import MOST_NAMED, DagView
@@ -38,7 +38,9 @@ def of_dag(manager: Manager, view: DagView) -> tuple[Job, list[Finding]]:
     if job.state is State.FAILED:
         found += explain(manager, job, Caller.operator())
     elif job.state not in FINISHED and not view.steps:
-        found.append(Finding("None of its nodes has a job just now.", grid("dag", "status", job.id.cluster)))
+        found.append(
+            Finding("None of its nodes has a job just now.", Kind.LOOK.words("dag", "status", job.id.cluster))
+        )
     return job, found
 
 
@@ -49,18 +51,23 @@ def of_node(manager: Manager, view: DagView, name: str) -> tuple[Job, list[Findi
         hint = f"; did you mean {close[0]!r}?" if close else ""
         raise UserError(f"DAG {id} has no node {name[:80]!r}{hint}")
     record = view.progress[node]
-    cluster = view.steps.get(node, (record.cluster,))[0]
+    cluster = view.steps.get(node, (record.telling,))[0]
     job = most_troubled(manager.queue, cluster) if cluster else None
     if node in view.steps and job:
         what = f"runs its {_SCRIPTS[record.state]} script as" if record.state in _SCRIPTS else "has the job"
         own = explain(manager, job, Caller.operator())
         if node.kind is NodeKind.SUBDAG and record.state is NodeState.SUBMITTED:
-            own = [Finding("It is a DAG of its own.", grid("why", cluster))]
+            own = [Finding("It is a DAG of its own.", Kind.WHY.words(cluster))]
         return job, [Finding(f"Node {name} {what} {job.id}, which is {job.state}."), *own]
     if record.state is NodeState.FAILED:
-        ran = job is not None and job.state is State.FAILED and node.kind is not NodeKind.SUBDAG
-        command = grid("logs", job.id) if job and ran else grid("dag", "status", id)
-        return job or view.job, [Finding(f"Node {name} failed: {record.reason}", command)]
+        said = [Finding(f"Node {name} failed: {record.reason}")]
+        said += (Finding(f"  | {line}") for line in record.stderr.splitlines())
+        if job and node.kind is NodeKind.SUBDAG and not job.text("DAGScript"):
+            said[0] = said[0]._replace(advice=Kind.WHY.words(cluster))
+        else:
+            ending = of_ending(manager, job or view.job) if (job or view.job).state in FINISHED else said[0]
+            said[0] = ending._replace(text=said[0].text)
+        return job or view.job, said
     if record.state is NodeState.DONE:
         return job or view.job, [Finding(f"Node {name} is done.")]
     return view.job, list(_not_begun(manager, view, node))
@@ -76,19 +83,19 @@ def _not_begun(manager: Manager, view: DagView, node: DagNode) -> Iterator[Findi
         names = ", ".join(f"{parent.name} ({progress[parent].state})" for parent in parents)
         verb = "will not run, because of" if futile else "waits for"
         text = f"Node {node.name} {verb} its parent{'s' * (len(parents) > 1)} {names}."
-        yield Finding(text, grid("why", id, cause.name))
+        yield Finding(text, Kind.WHY.words(id, cause.name))
     elif view.job.state in FINISHED or progress.is_stopped(node):
-        yield Finding(f"Node {node.name} does not run, as its DAG has stopped.", grid("why", id))
+        yield Finding(f"Node {node.name} does not run, as its DAG has stopped.", Kind.WHY.words(id))
     elif view.job.state in (State.HELD, State.HOLDING):
-        yield Finding(f"Node {node.name} waits, as its DAG is held.", grid("release", id))
+        yield Finding(f"Node {node.name} waits, as its DAG is held.", Kind.RELEASE.on_batch(id))
     elif (left := record.not_before - manager.queue.clock()) > 0:
-        yield Finding(f"Node {node.name} goes on after a pause, in {left:,.0f} s.", grid("wait", id))
+        yield Finding(f"Node {node.name} goes on after a pause, in {left:,.0f} s.", Kind.WAIT.words(id))
     elif record.state is NodeState.WAITING:
-        yield Finding(f"Node {node.name} waits for the rest of its DAG.", grid("why", id))
+        yield Finding(f"Node {node.name} waits for the rest of its DAG.", Kind.WHY.words(id))
     else:
         limits = " and ".join(_limits(view, node))
         text = f"Node {node.name} waits for its turn" + f", under {limits}" * bool(limits)
-        yield Finding(f"{text}.", grid("wait", id))
+        yield Finding(f"{text}.", Kind.WAIT.words(id))
 
 
 def _limits(view: DagView, node: DagNode) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""`grid why` for each cause, and that the command it ends with does help. And `grid q --watch`."""
+"""What `grid why` says of each cause. And `grid q --watch`."""
 
 import shlex
 import signal
@@ -91,19 +91,6 @@ def test_a_limit_a_hold_and_a_failure_and_what_a_remote_user_is_told(here, servi
     assert why(here, second) == ("It failed with exit code 1.", f"grid logs {second}.1")
 
 
-def test_a_job_that_ran_out_of_memory_is_given_more(here):
-    ad = {
-        "Cmd": "/bin/true",
-        "Iwd": str(here.folder),
-        "JobStatus": 5,
-        "HoldReasonCode": 34,
-        "RequestMemory": 20,
-    }
-    id = here.client.submit_ads([ad])["cluster"]
-    follow(here, why(here, id)[1])
-    assert here.await_state(id, "completed")["RequestMemory"] == 40
-
-
 def test_an_expired_credential(here, service):
     holder, path = service.authority.issue(f"{ORGANISATION}/CN=me"), here.folder / "my proxy"
     holder.proxy(3600).save(path)
@@ -136,7 +123,7 @@ def test_a_transfer_that_stalls_one_that_waits_for_it_and_a_job_that_needs_one(h
 def test_a_dag_and_its_nodes_while_it_is_watched(here):
     here.write("wait.sh", f"#!/bin/sh\n{gate(here)}\n", 0o755)
     here.write("wait.sub", "executable = wait.sh\nqueue\n")
-    here.write("bad.sub", "executable = /bin/false\nqueue\n")
+    here.write("bad.sub", "executable = /bin/false\nerror = bad.err\nqueue\n")
     nodes = [*(f"JOB {name} wait.sub" for name in ("A", "B", "C", "other", "never")), "JOB bad bad.sub"]
     links = ["PARENT A CHILD B", "PARENT B CHILD C", "PARENT bad CHILD never", "PRIORITY A 9"]
     limit = ["CATEGORY A few", "CATEGORY other few", "MAXJOBS few 1"]

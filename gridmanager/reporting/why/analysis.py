@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from classads import ClassAd, Expr, parse
+from classads import ClassAd, Expr, parse, quote
 from gridmanager.jobs import keywords, matching
 from gridmanager.jobs.job import Job
 from gridmanager.pool.registry import Spec
@@ -16,10 +16,12 @@ from gridmanager.sites.driver import Driver
 from gridmanager.submit.values import written
 
 _UNITS = {"cpus": "cores", "memory": "MiB of memory", "disk": "KiB of disk", "gpus": "GPUs"}
+_REQUESTS = {"cpus": "RequestCpus", "memory": "RequestMemory", "disk": "RequestDisk", "gpus": "RequestGPUs"}
 _COMPARISON = re.compile(r'((?:TARGET\.)?\w+) (>=?|<=?|==|=\?=|is) (-?[\d.]+|"[^"\\]*")', re.I)
 _LOAD = frozenset({"idlejobs", "runningjobs", "parkedjobs", "suspendedtags"})
 """A site's attributes that are not shown, because they describe other users' jobs."""
 _MOST_VALUES = 4
+_WRITTEN = "unparse(Requirements)"
 
 
 class MatchAnalysis(NamedTuple):
@@ -32,6 +34,8 @@ class MatchAnalysis(NamedTuple):
     """The clause of the job's requirements, if that is what fails."""
     instead: str = ""
     """The nearest clause that would hold. With none, the clause has to go."""
+    excess: str = ""
+    """With a `setting`: a constraint that holds for the jobs which need it."""
 
     @property
     def mendable(self) -> bool:
@@ -43,7 +47,9 @@ def of_size(job: Job, ad: ClassAd, spec: Spec, seconds: float) -> Iterator[Match
     for name, unit in _UNITS.items():
         if (asked := getattr(needs, name)) > (there := getattr(room, name)):
             text = f"it asks for {asked:,} {unit}, and there are {there:,}"
-            yield MatchAnalysis(text, 1 - there / asked, f"request_{name}={there}")
+            yield MatchAnalysis(
+                text, 1 - there / asked, f"request_{name}={there}", excess=f"{_REQUESTS[name]} > {there}"
+            )
     if spec.seconds and not spec.has_time_for(seconds):
         needs_time = "it asks for" if job.number("BatchRuntime") else "jobs like it take"
         yield MatchAnalysis(f"{needs_time} {seconds:,.0f} s, and the glide-in lasts {spec.seconds:,} s")
@@ -96,7 +102,7 @@ def of_policy(job: Job, ad: ClassAd) -> Iterator[MatchAnalysis]:
             yield MatchAnalysis(f"the site's requirement {clause} does not hold{_values(clause, job.ad, ad)}")
 
 
-def settings_for(job: Job, analyses: list[MatchAnalysis]) -> list[str]:
+def settings_for(job: Job, analyses: Sequence[MatchAnalysis]) -> list[str]:
     """The KEY=VALUE words with which `grid edit` would make the job fit."""
     settings = [analysis.setting for analysis in analyses if analysis.setting]
     if changed := {analysis.clause: analysis.instead for analysis in analyses if analysis.clause}:
@@ -104,6 +110,14 @@ def settings_for(job: Job, analyses: list[MatchAnalysis]) -> list[str]:
         terms = [f"({text})" if kept[1:] and re.search(r"\|\||\? |\?:", text) else text for text in kept]
         settings.append(f"requirements={written(parse(' && '.join(terms) or 'true'))}")
     return settings
+
+
+def alike(job: Job, analyses: Sequence[MatchAnalysis]) -> str:
+    """A constraint for the jobs that those words suit too."""
+    terms = [analysis.excess for analysis in analyses if analysis.excess]
+    if any(analysis.clause for analysis in analyses):
+        terms.append(f"{_WRITTEN} =?= {quote(str(parse(_WRITTEN).evaluate(job.ad)))}")
+    return " && ".join(terms)
 
 
 def _clauses(ad: ClassAd) -> list[Expr]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import classads
 from gridmanager.jobs.job import FOR_SITES, LOCAL, Job, State
 from gridmanager.jobs.launch import is_coreless
 from gridmanager.jobs.matching import custom_requests
@@ -15,7 +16,7 @@ from gridmanager.pool.registry import Glidein, Spec
 from gridmanager.pool.sizing import completed
 from gridmanager.reporting.why import analysis
 from gridmanager.reporting.why.analysis import MatchAnalysis
-from gridmanager.reporting.why.finding import Finding, grid
+from gridmanager.reporting.why.finding import Finding, Kind
 from gridmanager.scheduling.negotiator import poolable
 from gridmanager.sites.driver import Driver
 
@@ -23,6 +24,7 @@ UNMATCHED = "matches no site or slot"
 TROUBLED = ("needs login", "unreachable", "faulty")
 _MOST_ANALYSES = 3
 _MOST_COMPUTERS = 200
+_GLIDEINS = Kind.LOOK.words("glidein", "list")
 
 
 class Verdict(NamedTuple):
@@ -58,31 +60,35 @@ def condition(driver: Driver, remote: bool) -> Finding:
     state, why = driver.condition
     if remote:
         return Finding(f"{driver.name}: {state}" + "; only the operator can mend that" * (state in TROUBLED))
-    verb = "login" if state == "needs login" and not driver.config.gateway else "test"
-    return Finding(f"{driver.name}: {state}: {why}", grid("site", verb, driver.name))
+    kind = Kind.LOG_IN if state == "needs login" and not driver.config.gateway else Kind.TEST_SITE
+    return Finding(f"{driver.name}: {state}: {why}", kind.words(driver.name))
 
 
 def findings(manager: Manager, job: Job, remote: bool) -> list[Finding]:
     if (site := job.text("GridSite")) and not manager.sites.find(site):
-        mend = "" if remote else grid("site", "add", site, "HOST")
-        return [Finding(f"It waits for the site {site}, which is no longer set up.", mend)]
+        gone = f"It waits for the site {site}, which is no longer set up."
+        if remote:
+            return [Finding(gone)]
+        other = next((driver.name for driver in manager.sites.open_to(job)), LOCAL)
+        move = Kind.OTHER_SITE.on(job.id, other, where=f"GridSite =?= {classads.quote(site)}")
+        return [Finding(f"{gone} Add it again with `grid site add`, or run the job at {other}.", move)]
     verdicts = [
         one for driver in manager.sites.candidates(job) for one in _at_site(manager, job, driver, remote)
     ]
     verdicts = list(dict.fromkeys([*verdicts, *_at_computers(manager, job)]))
     if not verdicts and job.flag(FOR_SITES) and not remote:
         gone = "The sites that it was submitted for are gone. Add one, or run it on this computer."
-        return [Finding(gone, grid("edit", job.id, "--site", LOCAL))]
+        return [Finding(gone, Kind.OTHER_SITE.on(job.id, LOCAL, where="GridSite =?= undefined"))]
     if not verdicts:
         return [Finding("The operator has given its owner no site that it can go to.")]
     verdicts.sort(
-        key=lambda verdict: (bool(verdict.analyses), verdict.finding.command != grid("wait", job.id))
+        key=lambda verdict: (bool(verdict.analyses), verdict.finding.advice != Kind.WAIT.words(job.id))
     )
     found = [verdict.finding for verdict in verdicts]
     if verdicts[0].analyses:
         found += _nearest(job, verdicts)
     if not remote and (notes := manager.pool.notes()):
-        found += (Finding(note, grid("glidein", "list")) for note in notes)
+        found += (Finding(note, _GLIDEINS) for note in notes)
     return found
 
 
@@ -97,7 +103,7 @@ def _at_site(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterat
     for spec in specs:
         what = "this computer" if name == LOCAL else f"a glide-in of {spec.cpus} cores"
         if pool.suitability.suits(job, driver, spec):
-            waiting = "" if driver.condition[0] in TROUBLED else grid("wait", job.id)
+            waiting = None if driver.condition[0] in TROUBLED else Kind.WAIT.words(job.id)
             room = "a place among the jobs that take no core" if is_coreless(job) else f"room in {what}"
             room += "".join(f", and for {count} {name}" for name, count in custom_requests(job).items())
             yield Verdict(name, Finding(f"{name}: it waits for {room}.", waiting))
@@ -161,7 +167,7 @@ def _at_computers(manager: Manager, job: Job) -> Iterator[Verdict]:
             yield _unfit(f"a computer of {name}", f"{name}: it fits none of its computers", analyses)
         else:
             text = f"{name}: it waits for a computer that has room, and whose owner lets it start."
-            yield Verdict(name, Finding(text, grid("wait", job.id)))
+            yield Verdict(name, Finding(text, Kind.WAIT.words(job.id)))
 
 
 def _as_batch_job(job: Job, driver: Driver, remote: bool) -> Finding:
@@ -178,7 +184,7 @@ def _as_batch_job(job: Job, driver: Driver, remote: bool) -> Finding:
         text = f"{name}: {state}: {why}"
     else:
         text = f"{name}: it will go there as a batch job when there is room."
-    return Finding(text, grid("wait", job.id))
+    return Finding(text, Kind.WAIT.words(job.id))
 
 
 def _unfit(place: str, opening: str, analyses: list[MatchAnalysis]) -> Verdict:
@@ -193,15 +199,20 @@ def _nearest(job: Job, verdicts: list[Verdict]) -> Iterator[Finding]:
             yield Finding(f"No site or slot satisfies {clause}.")
     mendable = [verdict for verdict in verdicts if all(one.mendable for one in verdict.analyses)]
     if not mendable:
-        yield Finding(f"It {UNMATCHED}.", grid("site", "list") * (not job.cluster.remote_user))
+        yield Finding(
+            f"It {UNMATCHED}.", None if job.cluster.remote_user else Kind.LOOK.words("site", "list")
+        )
         return
     best = min(mendable, key=lambda verdict: _distance(list(verdict.analyses)))
     changes = " and ".join(
         f"with {one.setting or one.instead}" if one.setting or one.instead else f"without {one.clause}"
         for one in best.analyses
     )
-    command = grid("edit", job.id, *analysis.settings_for(job, list(best.analyses)))
-    yield Finding(f"The nearest is {best.place}, where it would fit {changes}.", command)
+    settings, where = analysis.settings_for(job, best.analyses), analysis.alike(job, best.analyses)
+    yield Finding(
+        f"The nearest is {best.place}, where it would fit {changes}.",
+        Kind.FIT.on(job.id, *settings, where=where),
+    )
 
 
 def _distance(analyses: list[MatchAnalysis]) -> tuple[int, float]:
@@ -211,15 +222,15 @@ def _distance(analyses: list[MatchAnalysis]) -> tuple[int, float]:
 def _how_to_start(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterator[Finding]:
     plan, name = manager.pool.provisioner.plan, driver.name
     if plan and name in plan.sites:
-        text, command = "the core-hours of `grid glidein auto` are spent or reserved", grid("glidein", "list")
+        text, advice = "the core-hours of `grid glidein auto` are spent or reserved", _GLIDEINS
     elif manager.pool.suitability.suits(job, driver, completed(Spec(), driver)):
-        command = grid("glidein", "start", name)
+        advice = Kind.START_GLIDEIN.words(name)
         text = "it would fit a glide-in; " + (
-            "the operator can start one" if remote else f"`{command}` asks for one"
+            "the operator can start one" if remote else f"`{advice}` asks for one"
         )
     else:
         return
-    yield Finding(f"{name}: {text}.", "" if remote else command)
+    yield Finding(f"{name}: {text}.", None if remote else advice)
 
 
 def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:

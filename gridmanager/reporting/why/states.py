@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
+import shlex
 from collections.abc import Iterator
 
+import classads
 from glidein.terms import IN_BACKLOG
-from gridmanager.attributes import output_note
 from gridmanager.delegation.monitor import WARN_SECONDS
 from gridmanager.intake.callers import Caller
-from gridmanager.jobs import dependency, intermediates, limits, policy
+from gridmanager.jobs import dependency, intermediates, limits
 from gridmanager.jobs.credentials import credentials_of
-from gridmanager.jobs.events import HoldCode
 from gridmanager.jobs.job import FINISHED, LOCAL, STOPPING, Job, State
 from gridmanager.jobs.placename import PlaceName, is_inner
 from gridmanager.manager import Manager
-from gridmanager.reporting.why import places
-from gridmanager.reporting.why.finding import Finding, grid
+from gridmanager.reporting.why import endings, places
+from gridmanager.reporting.why.finding import Finding, Kind
+from gridmanager.scheduling import load
+from gridmanager.scheduling.broker import Match
 
 _MOST_TRANSFERS = 3
+_MOST_FETCHED = 20
 
 
 def explain(manager: Manager, job: Job, caller: Caller) -> list[Finding]:
@@ -27,68 +30,27 @@ def explain(manager: Manager, job: Job, caller: Caller) -> list[Finding]:
     if warning := job.text("HookWarning"):
         found.append(Finding(f"Note that {warning}."))
     if job.state in FINISHED:
-        return [_ending(job), *found]
+        return [endings.of_ending(manager, job), *found]
     if failure := manager.queue.failure:
         cause = "The manager cannot use its queue" if remote else failure
-        found.append(Finding(f"{cause}; work goes on when that is mended.", grid("daemon", "status")))
+        found.append(
+            Finding(f"{cause}; work goes on when that is mended.", Kind.LOOK.words("daemon", "status"))
+        )
     if job.state in (State.HELD, State.HOLDING):
-        found += _held(job)
+        found += endings.of_hold(manager, job)
     found += _credentials(manager, job, remote)
     if job.state is State.IDLE and job.flag(dependency.WAITING):
-        found.append(Finding(f"It waits for {manager.dependencies.awaited_by(job)}.", grid("wait", job.id)))
+        found.append(
+            Finding(f"It waits for {manager.dependencies.awaited_by(job)}.", Kind.WAIT.words(job.id))
+        )
     elif job.state is State.IDLE and (maker := job.text(intermediates.AWAITS)):
         said = f"It waits for job {maker} to make an intermediate file again, which was lost."
-        found.append(Finding(said, grid("why", maker)))
+        found.append(Finding(said, Kind.WHY.words(maker)))
     elif job.state is State.IDLE:
         found += _idle(manager, job, remote)
     elif job.state is not State.HELD:
         found += _placed(manager, job, remote)
     return list(dict.fromkeys(found))
-
-
-def _ending(job: Job) -> Finding:
-    if job.state is State.REMOVED:
-        return Finding(f"It was removed: {job.text('RemoveReason')}", grid("retry", job.id))
-    if job.state is State.COMPLETED:
-        skipped = output_note(job.text)
-        return Finding(f"It succeeded, but {skipped}" if skipped else "It succeeded.")
-    if error := job.text("DataError") or job.text("ExitReason"):
-        return Finding(f"It failed: {error}", grid("retry", job.id))
-    how = "signal" if job.flag("ExitBySignal") else "exit code"
-    number = int(job.number("ExitSignal" if job.flag("ExitBySignal") else "ExitCode"))
-    note = output_note(job.text)
-    return Finding(f"It failed with {how} {number}{f'; {note}' * bool(note)}.", grid("logs", job.id))
-
-
-def _held(job: Job) -> Iterator[Finding]:
-    code, reason, release = job.number("HoldReasonCode"), job.text("HoldReason"), grid("release", job.id)
-    more = ""
-    if code == HoldCode.TOO_LONG:
-        more = _doubled("batch_runtime", job.number("BatchRuntime") or job.number("RemoteWallClockTime"))
-    elif code == HoldCode.MISSED_DEFERRAL:
-        more = "deferral_window="
-    elif code == HoldCode.OUT_OF_RESOURCES and "request_disk=" in reason:
-        more = _doubled("request_disk", job.number("RequestDisk"))
-    elif code == HoldCode.OUT_OF_RESOURCES:
-        more = _doubled("request_memory", max(job.number("RequestMemory"), job.number("MemoryUsage")))
-    command = f"{grid('edit', job.id, more)} && {release}" if more else release
-    if f"`{(retry := grid('retry', job.id))}`" in reason:  # a release would not read its script again
-        command = retry
-    yield Finding(
-        reason or "It is held.", "" if code in (HoldCode.CREDENTIAL, HoldCode.DEPENDENCY) else command
-    )
-    if job.number("ReleaseAt"):
-        yield Finding("It will be released by itself after a pause.")
-    elif (
-        code != HoldCode.DEPENDENCY
-        and policy.may_release(job)
-        and (when := job.ad.lookup("PeriodicRelease")) is not None
-    ):
-        yield Finding(f"It will be released by itself when {when} holds.")
-
-
-def _doubled(key: str, amount: float) -> str:
-    return f"{key}={2 * math.ceil(amount)}" if amount > 0 else ""
 
 
 def _credentials(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
@@ -100,8 +62,10 @@ def _credentials(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
                 yield Finding(f"Note that {told}. Put a new one in the job's spool.")
             else:
                 # The mend ends with its command in backquotes, and has no site's words in it.
-                command = credential.mend.partition("`")[2].removesuffix("`")
-                yield Finding(f"Note that {warning}.", command if credential.trouble(now) else "")
+                renew = Kind.RENEW.words(
+                    *shlex.split(credential.mend.partition("`")[2].removesuffix("`"))[1:]
+                )
+                yield Finding(f"Note that {warning}.", renew if credential.trouble(now) else None)
 
 
 def _idle(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
@@ -109,10 +73,12 @@ def _idle(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
         yield Finding(f"Its last attempt ended so: {message}")
     if manager.quota.is_full(job):
         text = "Its owner's spools have no room for the outputs of earlier jobs, so no more start."
-        yield Finding(text, grid("fetch", "BATCH", "--remove"))
+        spooled = (id for user, id in manager.spools.of_remote_users() if user == job.cluster.remote_user)
+        finished = sorted(id for id in spooled if id not in manager.queue.counters.clusters)[:_MOST_FETCHED]
+        yield Finding(text, Kind.FREE_SPOOL.words(*finished) if finished else None)
     for allowance in manager.broker.allowances(job):
         if allowance.jobs < 1:
-            yield Finding(allowance.why, grid("wait", job.id))
+            yield Finding(allowance.why, Kind.WAIT.words(job.id))
     for name, amount in limits.uses(job).items():
         most, used = (
             manager.broker.backlogs.limits.get(name, math.inf),
@@ -124,25 +90,27 @@ def _idle(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
                 for n, a in limits.uses(job).items()
             )
             text = f"It needs {amount:g} of the concurrency limit {name}, which has only {most:g}."
-            yield Finding(text, grid("edit", job.id, f"concurrency_limits={','.join(less)}") * (most > 0))
+            where = f"ConcurrencyLimits =?= {classads.quote(job.text('ConcurrencyLimits'))}"
+            lower = Kind.LOWER_LIMIT.on(job.id, f"concurrency_limits={','.join(less)}", where=where)
+            yield Finding(text, lower if most > 0 else None)
         elif used + amount > most + 1e-6:
             taken = "" if remote else f": other jobs have {used:g} of {most:g}, as set under [pool.limits]"
-            yield Finding(f"Its concurrency limit {name} is used up{taken}.", grid("wait", job.id))
+            yield Finding(f"Its concurrency limit {name} is used up{taken}.", Kind.WAIT.words(job.id))
     if endpoints := job.text("DataEndpoints"):
         text = f"It waits for its turn at {endpoints}; the limits are under [data] in config.toml."
-        yield Finding(text, grid("wait", job.id))
+        yield Finding(text, Kind.WAIT.words(job.id))
     elif not is_inner(job.text("GridSite")):
         yield from places.findings(manager, job, remote)
 
 
 def _placed(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
     assert job.attempt
-    attempt, wait = job.attempt, grid("wait", job.id)
+    attempt, wait = job.attempt, Kind.WAIT.words(job.id)
     site, said = attempt.place.site, job.text("GridJobStatus") or job.text("GridMessage")
     driver = next((driver for driver in manager.sites if driver.name == site), None)
     if driver and site != LOCAL and driver.condition[0] in places.TROUBLED:
         trouble = places.condition(driver, remote)
-        yield Finding(f"{trouble.text}. So what follows may be out of date.", trouble.command)
+        yield Finding(f"{trouble.text}. So what follows may be out of date.", trouble.advice)
     if job.state in STOPPING:
         yield Finding(f"It waits for {site} to confirm that it has stopped.", wait)
     elif job.text("DataSource"):
@@ -155,7 +123,7 @@ def _placed(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
     elif job.state is State.RUNNING:
         host = PlaceName.parse(job.text("RemoteHost")).site
         where = site if host in ("", site) else f"{site}, on {host}"
-        yield Finding(f"It runs at {where}{f': {said}' if said else '.'}", grid("logs", job.id, "--follow"))
+        yield Finding(f"It runs at {where}{f': {said}' if said else '.'}", Kind.FOLLOW.words(job.id))
     elif job.flag(dependency.WAITING) and job.state is not State.SUBMITTING:
         yield _ahead(manager, job, site)
     elif job.state is State.QUEUED or (attempt.in_pool and job.state is State.SUBMITTING and not said):
@@ -181,7 +149,7 @@ def _ahead(manager: Manager, job: Job, site: str) -> Finding:
         text = (
             f"It has ended at {site}. Its outputs come home after its ancestors', so it waits for {awaited}."
         )
-    return Finding(text, grid("wait", job.id))
+    return Finding(text, Kind.WAIT.words(job.id))
 
 
 def _backlog_limits(manager: Manager, job: Job, site: str) -> str:
@@ -198,7 +166,7 @@ def _backlog_limits(manager: Manager, job: Job, site: str) -> str:
 
 def _queued(manager: Manager, job: Job, said: str) -> Finding:
     assert job.attempt
-    site, wait = job.attempt.place.site, grid("wait", job.id)
+    site, wait = job.attempt.place.site, Kind.WAIT.words(job.id)
     if job.parked:
         return Finding(f"It is parked at {site}, where a glide-in with room starts it with no manager.", wait)
     if job.attempt.in_pool:
@@ -208,9 +176,21 @@ def _queued(manager: Manager, job: Job, said: str) -> Finding:
     text = f"It waits in the queue of {site}" + f" as {job.attempt.batch_id}" * (not job.is_in_backlog)
     if job.is_in_backlog and (not said or said.startswith(IN_BACKLOG)):
         text, said = f"It waits in the backlog of {site}, as {_backlog_limits(manager, job, site)}", ""
-    elsewhere = any(
-        match.driver.name != site and match.driver.condition[0] == "ready"
-        for match in manager.broker.matches(job)
+    there = f"AssignedSite =?= {classads.quote(site)}"
+    advice = Kind.RESCHEDULE.on(job.id, where=there) if _would_move(manager, job, site) else wait
+    return Finding(f"{text}, and the site says: {said}" if said else f"{text}.", advice)
+
+
+def _would_move(manager: Manager, job: Job, site: str) -> bool:
+    """Whether the broker would now choose another site. If not, the job would only lose its place in line."""
+
+    def order(match: Match) -> tuple[float, float]:
+        driver = match.driver
+        ahead = driver.count(State.RUNNING) + driver.waiting * (driver.name != site)
+        return -match.rank, (ahead + 1) / (load.capacity(driver) or 0.5)
+
+    choices = (
+        one for one in manager.broker.matches(job) if one.driver.name == site or load.spare(one.driver)
     )
-    command = grid("reschedule", job.id) if elsewhere else wait
-    return Finding(f"{text}, and the site says: {said}" if said else f"{text}.", command)
+    best = min(choices, key=order, default=None)
+    return best is not None and best.driver.name != site
