@@ -13,7 +13,7 @@ LONGEST = """
     test_gateway_arc_ce test_glidein_survival test_contract test_contract_time test_upgrade test_pool_owner
     test_web test_catalog test_examples test_slurm_sites test_site_state test_testbeds test_gram test_arc
     test_recovery test_unfinished test_hooks test_nothing_lost test_pool_bounds test_silent_manager
-    test_software test_offline
+    test_software test_offline test_web_truth test_advice
 """.split()  # noqa: SIM905
 
 

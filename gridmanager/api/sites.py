@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -19,7 +20,8 @@ from gridmanager.config import write_site
 from gridmanager.config.sites import SiteConfig, check_site_name, site_table
 from gridmanager.errors import UserError
 from gridmanager.jobs.events import Forget
-from gridmanager.jobs.job import LIVE, LOCAL, State
+from gridmanager.jobs.job import LIVE, LOCAL, WAITING_AT_SITE, State
+from gridmanager.jobs.placename import PlaceName
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import output
 from gridmanager.sites.driver import Driver
@@ -186,4 +188,20 @@ def _ad(driver: Driver) -> dict[str, Any]:
         "StoreFiles": driver.holds[1],
         "IdleJobs": driver.waiting,
         "RunningJobs": driver.count(State.RUNNING),
+        **_users_jobs(driver),
+    }
+
+
+def _users_jobs(driver: Driver) -> dict[str, int]:
+    """Glide-ins are left out, and the jobs that run in them are counted apart."""
+    queue = driver.queue
+    glideins = Counter(job.state for job in queue.placed[driver.name].values() if job.id.is_glidein)
+    startds = ((PlaceName.parse(name), counts) for name, counts in queue.counters.sites.items())
+    pooled = sum(
+        counts[State.RUNNING] for place, counts in startds if place.glidein and place.site == driver.name
+    )
+    return {
+        "BatchJobsRunning": driver.count(State.RUNNING) - glideins[State.RUNNING],
+        "BatchJobsIdle": driver.waiting - sum(glideins[state] for state in WAITING_AT_SITE),
+        "PoolJobsRunning": pooled + queue.counters.parked[driver.name][State.RUNNING],
     }

@@ -7,7 +7,6 @@ import json
 import os
 import re
 import sys
-from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
@@ -97,16 +96,12 @@ def listing(as_json: AsJson = False) -> None:
     if as_json:
         return output.show_json_list(sites)
     keys = {"NAME": "Name", "HOST": "Host", "BATCH": "BatchSystem", "STATE": "State"}
-    keys |= {"RUNNING": "RunningJobs", "IDLE": "IdleJobs"}
+    keys |= {"RUNNING": "BatchJobsRunning", "IDLE": "BatchJobsIdle", "IN POOL": "PoolJobsRunning"}
     output.show_table(
-        [*keys, "STORED"], ([*(site[key] or "-" for key in keys.values()), _stored(site)] for site in sites)
+        [*keys, "STORED"],
+        ([*(site.get(key) or "-" for key in keys.values()), output.stored(site) or "-"] for site in sites),
     )
     return output.show(f"{site['Name']}: {site['Reason']}" for site in sites if site["Reason"])
-
-
-def _stored(site: Mapping[str, Any]) -> str:
-    files = site.get("StoreFiles")
-    return f"{output.amount(site['StoreBytes'])} in {output.plural(files, 'file')}" if files else "-"
 
 
 @app.command()
@@ -118,7 +113,7 @@ def clean(name: SiteName) -> None:
     Example: grid site clean north
     """
     report = Client().clean_site(name)
-    left = f" Jobs there need {_stored(report['site'])}." if report["site"]["StoreFiles"] else ""
+    left = f" Jobs there need {output.stored(report['site'])}." if report["site"]["StoreFiles"] else ""
     print(output.plain(f"Freed {output.amount(report['freed'])} at {name}.{left}"))
 
 

@@ -17,7 +17,8 @@ def status(constraint: Constraint = None, as_json: AsJson = False) -> None:
 
     Example: grid status --constraint 'GPUs > 0'
     """
-    slots = Client().slots(constraint)
+    client = Client()
+    slots = client.slots(constraint)
     if as_json:
         return output.show_json_list(slots)
     rows = [
@@ -27,8 +28,9 @@ def status(constraint: Constraint = None, as_json: AsJson = False) -> None:
             slot.get("JobId") or slot["RunningJobs"],
             output.span(slot["TimeToLive"]) if "TimeToLive" in slot else "-",
         ]
-        for slot in slots
-        if constraint or slot["SlotType"] == "Partitionable"
+        for slot in output.listed_slots(slots, constraint)
     ]
     heads = ["NAME", "SITE", "STATE", "CPUS", "MEMORY (MiB)", "GPUS", "JOBS", "TIME LEFT"]
-    return output.show_table(heads, rows, "No slots. `grid glidein start SITE` brings some.")
+    glideins = [] if client.connection.url else client.glideins()["glideins"]
+    output.show_table(heads, rows, output.no_slots(constraint, glideins))
+    return output.warn(filter(None, [output.unlinked(glideins)]), "note")

@@ -87,11 +87,11 @@ def warn(messages: Iterable[str], label: str = "warning") -> None:
         print(f"grid: {label}: {plain(message)}", file=sys.stderr)
 
 
-def grouped(counts: Mapping[str, int]) -> dict[str, int]:
+def grouped(counts: Mapping[Any, int]) -> dict[str, int]:
     return {name: sum(counts.get(state, 0) for state in states) for name, states in GROUPS.items()}
 
 
-def tally(counts: Mapping[str, int]) -> str:
+def tally(counts: Mapping[Any, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in grouped(counts).items() if number) or "no jobs"
 
 
@@ -153,3 +153,27 @@ def site_summary(site: dict[str, Any]) -> str:
         names = (f"{name} (default)" if name == site.get("DefaultQueue") else name for name in queues)
         parts.append(f"queues {', '.join(names)}")
     return "; ".join(parts)
+
+
+def stored(site: Mapping[str, Any]) -> str:
+    """The inputs and software that a site keeps for later jobs."""
+    files = site.get("StoreFiles")
+    return f"{amount(site['StoreBytes'])} in {plural(files, 'file')}" if files else ""
+
+
+def listed_slots(slots: Iterable[dict[str, Any]], constraint: str | None) -> list[dict[str, Any]]:
+    """The slot of a running job is listed only if a constraint asks for it."""
+    return [slot for slot in slots if constraint or slot["SlotType"] == "Partitionable"]
+
+
+def no_slots(constraint: str | None, glideins: Iterable[Mapping[str, Any]]) -> str:
+    if constraint:
+        return "No slot matches."
+    return "No slots for now." if any(glideins) else "No slots. `grid glidein start SITE` brings some."
+
+
+def unlinked(glideins: Iterable[Mapping[str, Any]]) -> str:
+    """Says which slots a listing lacks."""
+    names = [glidein["name"] for glidein in glideins if glidein["state"] == "unlinked"]
+    said = "are not known, as there is no link to them now. Their jobs may be running."
+    return f"The slots of {some_jobs(names)} {said}" * bool(names)

@@ -55,14 +55,22 @@ def notes(manager: Manager, clusters: Collection[int] = (), caller: Caller | Non
     return list(dict.fromkeys(found))[:20]
 
 
-def kept_notes(manager: Manager, chosen: Selection) -> list[str]:
-    """For the latest batches that have outputs kept at a site."""
+def kept(manager: Manager, chosen: Selection) -> list[dict[str, Any]]:
+    """For each batch that has outputs kept at sites: which jobs, what, and the command that fetches it."""
     found = []
     for cluster, group in itertools.groupby(manager.kept.among(chosen).items(), lambda item: item[0].cluster):
         jobs = dict(group)
         what = output.kept(msgspec.to_builtins([record for theirs in jobs.values() for record in theirs]))
-        id = cluster if len(jobs) > 1 else min(jobs)
-        found.append(f"{output.some_jobs(list(jobs))}: {what}; `grid fetch {id}` brings them home")
+        command = f"grid fetch {cluster if len(jobs) > 1 else min(jobs)}"
+        found.append(
+            {"batch": cluster, "jobs": output.some_jobs(list(jobs)), "what": what, "command": command}
+        )
+    return found
+
+
+def kept_notes(manager: Manager, chosen: Selection) -> list[str]:
+    """The same in words, for the latest batches."""
+    found = ["{jobs}: {what}; `{command}` brings them home".format(**row) for row in kept(manager, chosen)]
     more = len(found) - _MOST_KEPT
     return [f"{more:,} older batches have outputs kept at sites"] * (more > 0) + found[-_MOST_KEPT:]
 

@@ -11,26 +11,19 @@ from gridmanager.api.app import answer_errors
 from gridmanager.api.loopback import Port
 from gridmanager.api.routing import Routes, public_operations
 from gridmanager.errors import UserError
-from gridmanager.web import authentication, lifetimes, listing
+from gridmanager.web import authentication, lifetimes, listing, places, story
+from gridmanager.web.actions import Actions
 from gridmanager.web.throughput import Throughput
 
 OFFERED = (
     "POST /v1/events/query",
-    "POST /v1/batches/query",
-    "GET /v1/jobs/{id}/why",
     "GET /v1/jobs/{id}/{stream}/{offset}",
-    "POST /v1/jobs/hold",
-    "POST /v1/jobs/release",
-    "POST /v1/jobs/remove",
-    "GET /v1/sites",
-    "GET /v1/glideins",
-    "POST /v1/slots/query",
     "GET /v1/dags",
     "GET /v1/dags/{id}",
     "GET /v1/dags/{id}/nodes",
     "GET /v1/dags/{id}/graph",
 )
-"""None of them submits or edits a job, so the page's secret cannot be used to run a program."""
+"""They only read. What the page can change is in `actions.py`."""
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
@@ -49,7 +42,10 @@ def _make_app(api: web.Application, keys: authentication.Keys) -> web.Applicatio
     app.update(api)  # the API's handlers find the manager there
     app[authentication.KEYS] = keys
     app.on_response_prepare.append(authentication.confine)
-    routes, operations = Routes(listing.routes), public_operations(api)
+    routes, operations = (
+        Routes([*listing.routes, *story.routes, *places.routes, *Actions().routes]),
+        public_operations(api),
+    )
     routes.add("POST /page/throughput", private=True)(Throughput().report)
     app.add_routes(routes)
     for operation in (operations[name] for name in OFFERED):

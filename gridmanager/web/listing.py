@@ -6,91 +6,128 @@ import contextlib
 import re
 import time
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterator, Sequence
-from typing import Annotated, Any
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from typing import Annotated, Literal
 
 from aiohttp import web
 from msgspec import Meta
 from sqlalchemy import ColumnElement, func, or_, select, text
 
-from gridmanager.api.base import MANAGER, MOST_ON_A_PAGE, PageSize, selection
+from gridmanager.api.base import MANAGER, MOST_ON_A_PAGE, CauseId, PageSize, selection
 from gridmanager.api.routing import Fields, Json, Routes
+from gridmanager.attributes import ERROR_LINE
 from gridmanager.errors import UserError
+from gridmanager.jobs.causes import TROUBLED
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users
 from gridmanager.jobs.placename import is_inner
-from gridmanager.jobs.study import with_parameters
+from gridmanager.jobs.study import parameters_of, with_parameters
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import UNFINISHED, clusters
 from gridmanager.queue.selection import Selection
 from gridmanager.queue.store import LAST
-from gridmanager.reporting import overview
+from gridmanager.reporting import output, overview
+from gridmanager.reporting.causes import causes
 from gridmanager.reporting.offline import outlook
-from gridmanager.reporting.rows import job_row
+from gridmanager.web.story import row
+from gridmanager.web.verbs import useful
 
 SEARCH_SECONDS = 0.25
 """After this long a search returns what it has found, so an abandoned one costs no more."""
-LONGEST_CELL = 300
+LONGEST_CELL = 400
+MOST_CAUSES = 50
 
 _SEARCHED = (
     *("Cmd", "Arguments", "DAGNodeName", "DataSource", "DataDestination"),
-    *("GridSite", "AssignedSite", "LastRemoteHost", "HoldReason", "RemoveReason", "DataError"),
+    *("GridSite", "AssignedSite", "LastRemoteHost", "HoldReason", "RemoveReason", "DataError", ERROR_LINE),
 )
 _CLUSTERS_AT_ONCE = 200
 
 routes = Routes()
 
 
-class BatchView(Fields):
-    batch: Annotated[int, Meta(ge=0, lt=LAST)] = 0
-    limit: PageSize = MOST_ON_A_PAGE
+BatchId = Annotated[int, Meta(ge=0, lt=LAST)]
+
+
+class JobFilter(Fields):
+    """What the page's address says of the jobs to show."""
+
+    batch: BatchId = 0
+    group: Literal[tuple(output.GROUPS)] | None = None  # type: ignore[valid-type]
+    cause: CauseId | None = None
+    search: str = ""
+    constraint: str | None = None
+
+    async def examine(
+        self, request: web.Request, states: Iterable[State] = State, after: str | None = None
+    ) -> AsyncGenerator[tuple[Job, bool], None]:
+        """Each job that might pass, and whether it does. Clusters go from the last to the first."""
+        queue, test = request.app[MANAGER].queue, selection(request, text=self.constraint).constraint
+        words, start = self.search.casefold().split(), _place(after)
+        wanted = frozenset(state for state in states if self.group in (None, output.GROUP_OF[state]))
+        for id in _clusters(queue, _scope(self.batch), wanted, start.cluster) if wanted else ():
+            chosen = Selection(frozenset({id}), cause=self.cause)
+            async with contextlib.aclosing(
+                chosen.pages(queue, wanted, start if id == start.cluster else None)
+            ) as pages:
+                async for page in pages:
+                    for job in page:
+                        yield (
+                            job,
+                            (not words or _mentions(job, words))
+                            and (not test or test.holds(with_parameters(job))),
+                        )
 
 
 @routes.add("POST /page/batches", private=True)
-async def batches(request: web.Request, body: BatchView) -> Json:
-    """The latest batches and the latest unfinished ones, and how many jobs of `batch`, or of all, are in
-    each state."""
+async def batches(request: web.Request, *, batch: BatchId = 0, limit: PageSize = MOST_ON_A_PAGE) -> Json:
+    """The latest batches and the latest unfinished ones, and how the jobs of `batch`, or all, are doing."""
     manager = request.app[MANAGER]
-    store, most, scope = manager.queue.store, body.limit, _scope(body.batch)
-    latest = store.batches(latest=True, most=most + 1)
-    tallies = {*latest[-most:], *store.batches(latest=True, unfinished=True, most=most)}
-    tallies.update(store.tallies([body.batch]) if body.batch else ())
-    rows = [
-        overview.batch(manager, tally) | {"dag": manager.places.breakdown(tally.cluster) is not None}
-        for tally in sorted(tallies, reverse=True)
-    ]
-    counts = _counts(manager.queue, scope, whole=not body.batch)
-    notes = overview.notes(manager, [body.batch] if body.batch else ())
-    reply = {"batches": rows, "more": len(latest) > most, "counts": counts}
-    return reply | {"notes": notes, "offline": outlook(manager), "now": manager.queue.clock()}
+    queue, store, scope = manager.queue, manager.queue.store, _scope(batch)
+    latest = store.batches(latest=True, most=limit + 1)
+    tallies = {*latest[-limit:], *store.batches(latest=True, unfinished=True, most=limit)}
+    tallies.update(store.tallies([batch]) if batch else ())
+    rows = [overview.batch(manager, tally) for tally in sorted(tallies, reverse=True)]
+    for each in rows:
+        each |= {
+            "counts": output.grouped(each["counts"]),
+            "dag": bool(manager.places.breakdown(each["cluster"])),
+        }
+    counts = _counts(queue, scope, whole=not batch)
+    parts = store.database.rows(select(clusters.c.id).where(scope)) if batch else ()
+    chosen = Selection(frozenset({batch, *(id for (id,) in parts)})) if batch else Selection()
+    return {
+        "batches": rows,
+        "more": len(latest) > limit,
+        "counts": output.grouped(counts),
+        "verbs": useful(counts),
+        "causes": causes(queue, chosen, TROUBLED & counts.keys(), MOST_CAUSES),
+        "notes": overview.notes(manager, [batch] if batch else ()) + overview.kept_notes(manager, chosen),
+        "offline": outlook(manager),
+        "now": queue.clock(),
+    }
 
 
 @routes.add("POST /page/jobs", private=True)
 async def jobs(
     request: web.Request,
-    body: BatchView,
+    body: JobFilter,
     *,
-    search: str = "",
-    constraint: str | None = None,
-    states: Sequence[State] = (),
+    limit: PageSize = MOST_ON_A_PAGE,
     after: str | None = None,
     only_ids: bool = False,
 ) -> Json:
     """The jobs that come after `after` and pass every filter. There may be more unless `next` is null."""
-    test = selection(request, text=constraint).constraint
-    words, most = search.casefold().split(), body.limit
-    wanted, start = frozenset(states or State), _place(after)
     found: list[Job] = []
     deadline, examined, last = time.monotonic() + SEARCH_SECONDS, 0, None
-    pages = _newest_first(request.app[MANAGER].queue, _scope(body.batch), wanted, start)
-    async with contextlib.aclosing(pages) as candidates:
-        async for job in candidates:
+    async with contextlib.aclosing(body.examine(request, after=after)) as candidates:
+        async for job, passes in candidates:
             examined += 1
-            if (not words or _mentions(job, words)) and (not test or test.holds(with_parameters(job))):
-                found.append(job)
-            if len(found) == most or time.monotonic() > deadline:
+            found += [job] * passes
+            if len(found) == limit or time.monotonic() > deadline:
                 last = str(job.id)
                 break
-    rows = [{"id": str(job.id)} if only_ids else _row(job) for job in found]
+    now = request.app[MANAGER].queue.clock()
+    rows = [{"id": str(job.id)} if only_ids else _row(job, now) for job in found]
     return {"jobs": rows, "next": last, "examined": examined}
 
 
@@ -117,18 +154,6 @@ def _counts(queue: Queue, scope: ColumnElement[bool], whole: bool) -> Counter[St
     return +counts
 
 
-async def _newest_first(
-    queue: Queue, scope: ColumnElement[bool], states: frozenset[State], after: JobId
-) -> AsyncGenerator[Job, None]:
-    """Clusters go from the last to the first, and the jobs of each from the first to the last."""
-    for id in _clusters(queue, scope, states, after.cluster):
-        pages = Selection(frozenset({id})).pages(queue, states, after if id == after.cluster else None)
-        async with contextlib.aclosing(pages):
-            async for page in pages:
-                for job in page:
-                    yield job
-
-
 def _clusters(queue: Queue, scope: ColumnElement[bool], states: frozenset[State], last: int) -> Iterator[int]:
     """The clusters that have jobs in these states, found from their counts with no job read."""
     ended = [clusters.c[state.value] > 0 for state in states & FINISHED]
@@ -145,22 +170,12 @@ def _mentions(job: Job, words: list[str]) -> bool:
     """Whether the job has all the words. It reads stored attributes, as making the ad is much slower."""
     own, shared = job.own, job.cluster.attributes
     values = [value for name in _SEARCHED if isinstance(value := own.get(name, shared.get(name)), str)]
-    whole = "\n".join([str(job.id), job.cluster.name, *values]).casefold()
+    point = (f"{name}={value}" for name, value in parameters_of(job).items())
+    whole = "\n".join([str(job.id), job.cluster.name, *values, *point]).casefold()
     return all(word in whole for word in words)
 
 
-def _row(job: Job) -> dict[str, Any]:
-    row = job_row(job, 0)
-    cells = {
-        "name": job.text("DAGNodeName") or job.cluster.name,
-        "command": row.command,
-        "detail": row.detail,
-    }
-    return {
-        **{name: value[:LONGEST_CELL] for name, value in cells.items()},
-        "id": row.id,
-        "state": row.state,
-        "site": "" if is_inner(row.site) else row.site,
-        "seconds": row.seconds,
-        "since": job.number("JobCurrentStartDate") if job.state is State.RUNNING else None,
-    }
+def _row(job: Job, now: float) -> Json:
+    cells = row(job, now) | {"name": job.text("DAGNodeName") or job.cluster.name}
+    cells |= {name: cells[name][:LONGEST_CELL] for name in ("name", "parameters", "command", "detail")}
+    return cells | ({"site": ""} if is_inner(cells["site"]) else {})

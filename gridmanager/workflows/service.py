@@ -37,6 +37,7 @@ _NODE: JsonType = record(
     kind=str,
     state=str,
     activity=str,
+    group=str,
     reason=str,
     stderr=str,
     cluster=int | None,
@@ -44,10 +45,11 @@ _NODE: JsonType = record(
     waits_for=list[str],
 )
 _BRIEF: dict[str, JsonType] = {
-    **dict.fromkeys(("name", "file", "directory", "state", "reason"), str),
+    **dict.fromkeys(("name", "file", "directory", "state", "group", "reason"), str),
     "id": int,
     "submitted": int,
     "counts": dict[str, int],
+    "groups": dict[str, int],
     "part_of": int | None,
     "rescue_file": str | None,
 }

@@ -7,7 +7,8 @@ from collections import Counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gridmanager.errors import listed
-from gridmanager.jobs.job import Job, State
+from gridmanager.jobs.job import ACTIVE, Job, State
+from gridmanager.reporting.output import GROUP_OF, grouped
 from gridmanager.workflows.graph import DagNode, NodeKind
 from gridmanager.workflows.progress import DagProgress, NodeState
 
@@ -30,6 +31,7 @@ _HTCONDOR_NAMES = {
     NodeState.FAILED: "Failed",
     NodeState.FUTILE: "Futile",
 }
+_ENDED = {NodeState.DONE: "done", NodeState.FAILED: "failed", NodeState.FUTILE: "removed"}
 
 
 class DagView(NamedTuple):
@@ -49,12 +51,22 @@ class DagView(NamedTuple):
             "kind": node.kind,
             "state": record.state,
             "activity": activity,
+            "group": self._group(record.state, activity),
             "cluster": cluster or None,
             "retries": record.retries,
             "reason": held or record.reason,
             "stderr": record.stderr,
             "waits_for": [parent.name for parent in self.progress.obstacles(node, MOST_NAMED)],
         }
+
+    def _group(self, state: NodeState, activity: str) -> str:
+        """The column of `grid q` that counts it, as by `as_batch`. One that cannot run is as if removed."""
+        if state in _ENDED:
+            return _ENDED[state]
+        if activity in ("running", "held"):
+            return activity
+        own = GROUP_OF[self.job.state]
+        return own if own == "held" else "idle" if self.job.state in ACTIVE | {State.IDLE} else "removed"
 
     def whole(self) -> Json:
         progress, nodes = self.progress, self.plan.dag.nodes
@@ -81,6 +93,8 @@ def brief(job: Job) -> Json:
         "part_of": int(job.number("DAGManJobId")) or None,
         "submitted": int(job.number("QDate")),
         "state": job.state.value,
+        "group": GROUP_OF[job.state],
+        "groups": grouped(as_batch(job)[1]),
         "reason": job.text(reasons.get(job.state.value, "ExitReason")),
         "rescue_file": job.text("DAG_RescueFile") or None,
         "counts": {state: int(job.number(f"DAG_Nodes{name}")) for state, name in _HTCONDOR_NAMES.items()},

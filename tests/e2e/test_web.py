@@ -1,5 +1,7 @@
 """`grid web` in real Chromium, with real jobs on this computer."""
 
+# ruff: noqa: F811
+
 import contextlib
 import http.client
 import http.server
@@ -16,83 +18,10 @@ from gridmanager.api.loopback import MOST_CONNECTIONS
 from gridmanager.web.listener import OFFERED
 from tests.credentials.peers import make_token
 from tests.e2e.conformance import Conformance
-from tests.patience import slack
-from tests.testbeds import Missing
-from tests.testbeds.browser import chromium, expect, see
+from tests.e2e.web_user import HELD, grid, invitation, page, show, submit, tab  # noqa: F401
+from tests.testbeds.browser import expect, see
 
 MARKUP = "<img/src=x/onerror=document.title=1><b>bold</b>&amp;"
-HELD = {"Cmd": "/bin/true", "JobStatus": 5}
-# The table of jobs and the DAGs also look again every 30 s, which would hide it if events did not reach them.
-NO_POLLING = "{ const set = setTimeout; setTimeout = (work, ms) => (ms > 20000 ? 0 : set(work, ms)); }"
-
-
-@pytest.fixture(scope="module")
-def grid(module_grid):
-    module_grid.env |= {
-        "X509_USER_PROXY": str(module_grid.folder / "proxy"),
-        "BEARER_TOKEN_FILE": str(module_grid.folder / "token"),
-    }
-    module_grid.home.mkdir()
-    (module_grid.home / "config.toml").write_text('[pool]\nlisten = "127.0.0.1"\n')
-    return module_grid
-
-
-@pytest.fixture(scope="module")
-def tab():
-    try:
-        with chromium() as browser:
-            context = browser.new_context(viewport={"width": 1200, "height": 600}, color_scheme="light")
-            context.set_default_timeout(1000 * slack(120))
-            context.add_init_script(NO_POLLING)
-            yield context.new_page()
-    except Missing as missing:
-        pytest.skip(str(missing))
-
-
-@pytest.fixture
-def page(grid, tab):
-    """Signed in. The test fails if a script does, if the page's policy blocks anything, or if it goes out."""
-    url, code = invitation(grid)
-    faults = []
-    listeners = {
-        "pageerror": lambda error: faults.append(error),
-        "console": lambda said: re.search("Security Policy|Trusted", said.text) and faults.append(said.text),
-        "request": lambda request: request.url.startswith(url) or faults.append(request.url),
-    }
-    if not tab.url.startswith(f"{url}#"):
-        tab.goto(f"{url}enter#code={code}", wait_until="commit")
-    see(tab.locator("#connection"), "Live")
-    show(tab, "throughput")  # leaving a view forgets all about it, and is cheaper than a reload
-    see(tab.locator("main h2"), ["Throughput"])
-    show(tab, "jobs")
-    see(tab.locator("main h1"), ["All batches"])
-    for event, listener in listeners.items():
-        tab.on(event, listener)
-    yield tab
-    for event, listener in listeners.items():
-        tab.remove_listener(event, listener)
-    assert faults == []
-
-
-def invitation(grid):
-    given = grid.client.connection.call("POST", "web")
-    return f"http://127.0.0.1:{given['port']}/", given["code"]
-
-
-def show(page, address):
-    page.evaluate("address => location.hash = address", f"#/{address}")
-
-
-def submit(grid, script, count=1, **attributes):
-    """Its jobs can call `gate NAME`, which returns when the test has written that file."""
-    name = f"program{len(list(grid.folder.glob('program*')))}"
-    gate = f'gate() {{ until [ -e "{grid.folder}/$1" ]; do sleep 0.5; done; }}'
-    program = grid.write(name, f"#!/bin/sh\n{gate}\n{script}\n", 0o755)
-    shared = grid.client.template(str(program)) | {"Iwd": str(grid.folder)} | attributes
-    own = [
-        {"Arguments": f"seed{n}", "Out": f"out.{name}.{n}", "Err": f"err.{name}.{n}"} for n in range(count)
-    ]
-    return grid.client.submit_ads([shared | own[0], *own[1:]])["cluster"]
 
 
 def ask(url, method, path, bearer=None, body=None, **headers):
@@ -124,12 +53,13 @@ def test_following_a_sweep_filtering_it_and_holding_and_releasing_a_job(grid, pa
     rows.first.click()
     see(panel.locator(".story .badge"), ["submitted", "started"])
     panel.get_by_role("button", name="Hold").click()
+    page.get_by_role("dialog").get_by_role("button", name="Hold").click()
     see(panel.locator("header .badge"), ["held"])
     see(panel.locator(".reasons"), "held from the web page")
-    see(panel.locator(".reasons"), "Next: grid release")
+    see(panel.locator(".advice"), "Next: grid release")
     see(chips, "Held1")
     assert grid.job(f"{sweep}.0")["JobStatus"] == 5
-    panel.get_by_role("button", name="Release").click()
+    panel.locator(".advice").get_by_role("button", name="Release").click()
     see(panel.locator(".story"), "released")
     for n in (1, 2, 3):
         grid.write(f"open.seed{n}", "")
@@ -139,7 +69,7 @@ def test_following_a_sweep_filtering_it_and_holding_and_releasing_a_job(grid, pa
     see(panel.get_by_role("log"), ["begun seed0"])
     grid.write("open.seed0", "")
     see(panel.get_by_role("log"), ["begun seed0\nended seed0"])
-    see(chips.get_by_role("link"), ["All4", "Running0", "Idle0", "Held0", "Failed1", "Done3", "Removed0"])
+    see(chips.get_by_role("link"), ["All4", "Done3", "Failed1", "Running0", "Idle0", "Held0", "Removed0"])
     see(page.locator(".cause"), "exit code 3")
 
     chips.get_by_text("Failed").click()
@@ -197,7 +127,7 @@ def test_paging_selecting_and_removing_by_keyboard(grid, page):
     keys.press("x")
     see(footer, "1 selected")
     keys.press("d")
-    see(page.get_by_role("dialog"), "Remove 1 job?")
+    see(page.get_by_role("dialog"), f"Remove job {batch}.2 of batch {batch} (many)?")
     keys.press("Enter")  # on Cancel
 
     keys.press("/")
@@ -207,11 +137,14 @@ def test_paging_selecting_and_removing_by_keyboard(grid, page):
     keys.press("Escape")
     keys.press("a")
     see(footer, "115 selected")
-    for key in ("d", "Tab", "Enter"):
+    keys.press("d")
+    expect(page.get_by_role("dialog")).to_be_visible()
+    for key in ("Tab", "Enter"):
         keys.press(key)
-    see(page.locator("#toast"), "115 jobs removed")
+    see(page.locator("#toast"), "Removed 115 jobs")
     assert [ad["ProcId"] for ad in grid.jobs(batch) if ad["JobStatus"] == 3] == list(range(1, 230, 2))
 
+    page.get_by_label("Search").fill("")
     page.get_by_role("button", name="Remove all").click()
     page.get_by_role("dialog").get_by_role("button", name="Remove").click()
     see(page.get_by_role("navigation", name="States"), "Removed230")
@@ -290,7 +223,7 @@ def test_sites_slots_and_credentials(grid, page):
     grid.await_state(f"{batch}.0", "running")
     page.keyboard.press("2")
     see(page.get_by_role("table", name="Sites").locator("a.row"), ["local"])
-    see(page.get_by_role("table", name="Slots"), re.compile("busy.*1 of "))
+    see(page.get_by_role("table", name="Slots"), re.compile("unclaimed.*1 of "))
     page.get_by_label("Constraint").fill("TotalCpus < 0")
     page.keyboard.press("Enter")
     see(page.locator("main"), "No slot matches")
@@ -310,7 +243,7 @@ def test_the_listener_wants_its_secret_its_own_origin_and_one_of_its_routes(grid
     port = urlsplit(url).port
     listening = [c.laddr for c in psutil.Process(grid.manager()["pid"]).net_connections() if not c.raddr]
     assert [address.ip for address in listening if address.port == port] == ["127.0.0.1"]
-    assert ask(url, "GET", "/v1/sites", code).status == 401
+    assert ask(url, "GET", "/v1/dags", code).status == 401
     secret = json.loads(ask(url, "POST", "/page/enter", code.lower()).text)["secret"]
     assert ask(url, "POST", "/page/enter", code).status == 401
 
@@ -318,7 +251,8 @@ def test_the_listener_wants_its_secret_its_own_origin_and_one_of_its_routes(grid
         method, path = operation.split()
         return method, re.sub(r"\{.*\}", "1", path.replace("{id}/{stream", "1/stdout/{"))
 
-    own = ("POST /page/jobs", "POST /page/batches", "POST /page/throughput", "GET /page/credentials")
+    pages = "jobs batches job places throughput proposals/verb proposals/advice actions outcomes"
+    own = (*(f"POST /page/{name}" for name in pages.split()), "GET /page/credentials")
     for operation in (*OFFERED, *own):
         assert {ask(url, *concrete(operation), wrong).status for wrong in (None, secret[:-1])} == {401}
     others = set(map(concrete, Conformance(grid.client.description()).operations)) - set(
@@ -341,11 +275,11 @@ def test_the_listener_wants_its_secret_its_own_origin_and_one_of_its_routes(grid
         (403, {"Origin": "null"}),
         (403, {"Sec-Fetch-Site": "same-site"}),
     ):
-        response = ask(url, "GET", "/v1/sites", secret, **headers)
+        response = ask(url, "GET", "/v1/dags", secret, **headers)
         assert response.status == status, headers
         assert response.headers["Content-Security-Policy"].startswith("default-src 'none'")
     for path, body in (
-        *(("jobs", {name: value}) for name, value in (("states", [[]]), ("after", "x"), ("batch", 1 << 70))),
+        *(("jobs", {name: value}) for name, value in (("group", "x"), ("after", "x"), ("batch", 1 << 70))),
         ("batches", {"limit": 0}),
         ("throughput", {"span": 1}),
     ):
@@ -389,7 +323,10 @@ def test_a_page_on_another_port_gets_nothing_and_chooses_nothing(grid, page):
         server.shutdown()
         assert (heard[0]["Cookie"], other.evaluate("localStorage.length")) == (None, 0)
         post = "([url, body]) => fetch(url, {method: 'POST', mode: 'no-cors', body}).catch(() => {})"
-        other.evaluate(post, [f"{url}v1/jobs/remove", json.dumps({"ids": [batch]})])
+        key = json.loads(ask(url, "POST", "/page/proposals/verb", sign_in(grid)[1], {"verb": "remove"}).text)[
+            "key"
+        ]
+        other.evaluate(post, [f"{url}page/actions", json.dumps({"key": key})])
         assert grid.job(batch)["JobStatus"] == 5
         other.get_by_role("link").click()
         see(other.locator("#connection"), "Live")
@@ -402,7 +339,7 @@ def test_the_command_opens_a_browser_with_no_secret_in_its_arguments_and_stops_t
     with socket.create_server(("127.0.0.1", 0)) as taken:
         refused = grid("web", "--port", taken.getsockname()[1], code=2)
     assert "Address already in use" in refused.stderr
-    assert ask(old_url, "GET", "/v1/sites", old_secret).status == 200
+    assert ask(old_url, "GET", "/v1/dags", old_secret).status == 200
 
     said = grid("web", "--browser").stdout
     launcher = grid.client.home.sockets() / "web.html"
@@ -427,4 +364,4 @@ def test_the_command_opens_a_browser_with_no_secret_in_its_arguments_and_stops_t
     assert "stopped" in grid("web", "--stop").stdout
     see(tab.get_by_role("alert"), "does not answer")
     tab.goto("about:blank")
-    assert ask(invitation(grid)[0], "GET", "/v1/sites", old_secret).status == 401
+    assert ask(invitation(grid)[0], "GET", "/v1/dags", old_secret).status == 401

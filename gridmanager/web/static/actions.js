@@ -1,66 +1,73 @@
-// Holding, releasing and removing, with a question first where work could be lost.
+// Changing jobs. The manager says what an action would touch, the user agrees, and the manager says what it did.
 
 import { post } from "./api.js";
 import { byId, h, patch } from "./dom.js";
-import { capital, plural } from "./format.js";
-import { refreshAll } from "./live.js";
+import { capital } from "./format.js";
+import { refreshAll, sleep } from "./live.js";
 import { prose } from "./parts.js";
 
-const VERBS = {
-  hold: {
-    done: "held",
-    key: "h",
-    warning: "Jobs that are running are stopped, and start again when released.",
-  },
-  release: { done: "released", key: "r" },
-  remove: {
-    done: "removed",
-    key: "d",
-    warning: "Jobs that are running are stopped, and the files that they have made are lost.",
-  },
-};
-const IDS_AT_ONCE = 2000;
+const KEYS = { hold: "h", release: "r", remove: "d" };
+/** Seconds. The manager answers within two, even if the action goes on. */
+const PATIENCE = 8;
 
-/** The three buttons. With `counts` by group, those that would do nothing are disabled. */
-export function buttons({ counts, keys = true, suffix = "" } = {}) {
-  const active = counts?.running || counts?.idle;
-  const useful = { hold: active, release: counts?.held, remove: active || counts?.held };
-  return Object.entries(VERBS).map(([verb, { key }]) => {
+/** The three buttons. Those that are not among `verbs`, if that is given, are disabled. */
+export const buttons = ({ verbs, keys = true, suffix = "" } = {}) =>
+  Object.entries(KEYS).map(([verb, key]) => {
     const attributes = { "data-do": "act", "data-verb": verb, "aria-keyshortcuts": keys && key };
-    return h("button", { ...attributes, disabled: Boolean(counts) && !useful[verb] }, capital(verb) + suffix);
+    return h("button", { ...attributes, disabled: verbs && !verbs.includes(verb) }, capital(verb) + suffix);
   });
-}
 
-/** `ids` are of jobs or batches, and `what` says which in words. It is true if the manager was asked. */
-export async function act(verb, ids, what, { single = false } = {}) {
-  const { done, warning } = VERBS[verb];
-  const risky = warning && !(single && verb === "hold");
-  // To the API, no ids at all means every job.
-  if (!ids.length || (risky && !(await agreed(verb, `${capital(verb)} ${what}?`, warning)))) return false;
-  const notes = new Set();
-  let changed = 0;
+/** `choice` has the `ids` of jobs, or filters. It is true if the order was given. */
+export const act = (verb, choice, event) => carryOut("verb", { ...choice, verb }, event);
+
+/** `subject` names the job for which the manager advised this command. */
+export const followAdvice = (subject, command, event) => carryOut("advice", { ...subject, command }, event);
+
+let busy = false;
+
+async function carryOut(kind, wish, event) {
+  if (busy || event.detail > 1) return false; // the second click of two
+  busy = true;
+  const slow = setTimeout(() => toast("Asking the manager…", true), 500);
   try {
-    for (let start = 0; start < ids.length; start += IDS_AT_ONCE) {
-      if (start) toast(`${plural(changed, "job")} ${done} so far. Keep this page open.`);
-      const some = ids.slice(start, start + IDS_AT_ONCE);
-      const reply = await post(`/v1/jobs/${verb}`, { ids: some, reason: `${done} from the web page` });
-      changed += reply.changed;
-      for (const note of reply.notes) notes.add(note);
-    }
+    const proposal = await post(`/page/proposals/${kind}`, wish).finally(() => clearTimeout(slow));
+    toast(proposal.key ? "" : proposal.question);
+    if (!proposal.key || (proposal.asks && !(await agreed(proposal)))) return false;
+    toast("Working…", true);
+    toast(await outcome(proposal.key));
+    return true;
   } catch (error) {
-    notes.add(error.message);
+    toast(`${error.message.replace(/\.$/, "")}. Nothing was changed.`);
+    return false;
+  } finally {
+    busy = false;
+    refreshAll();
   }
-  toast([`${plural(changed, "job")} ${done}.`, ...notes].join(" "));
-  refreshAll();
-  return true;
 }
 
-function agreed(verb, question, consequence) {
+/** The order is sent once. After that the page only asks what came of it, for as long as it takes. */
+async function outcome(key) {
+  for (let path = "/page/actions"; ; path = "/page/outcomes") {
+    try {
+      const { text } = await post(path, { key }, undefined, PATIENCE);
+      if (text !== null) return text;
+    } catch (error) {
+      if (error.status !== 0) return error.message;
+      toast("The manager does not answer, so it is not known yet whether this was done.", true);
+      await sleep(1000);
+    }
+  }
+}
+
+function agreed({ question, details, button }) {
   const dialog = byId("confirm");
   patch(byId("question"), question);
-  patch(byId("consequence"), consequence);
-  patch(byId("agree"), capital(verb));
-  byId("agree").className = verb === "remove" ? "danger" : "primary";
+  patch(
+    byId("consequence"),
+    details.map((text) => h("p", prose(text))),
+  );
+  patch(byId("agree"), button);
+  byId("agree").className = button === "Remove" ? "danger" : "primary";
   dialog.returnValue = "";
   dialog.showModal();
   return new Promise((resolve) => {
@@ -70,8 +77,8 @@ function agreed(verb, question, consequence) {
 
 let fading;
 
-export function toast(text) {
-  patch(byId("toast"), h("p", prose(text)));
+export function toast(text, stays = false) {
+  patch(byId("toast"), text ? h("p", prose(text)) : null);
   clearTimeout(fading);
-  fading = setTimeout(() => patch(byId("toast")), 4000 + 50 * text.length);
+  if (!stays) fading = setTimeout(() => patch(byId("toast")), 5000 + 50 * text.length);
 }

@@ -1,11 +1,15 @@
 // Requests to the manager. The secret is in localStorage, which unlike a cookie belongs to one port.
 
+/** The status is 0 if no answer came. */
 export class Refusal extends Error {
   constructor(message, status) {
     super(message.charAt(0).toUpperCase() + message.slice(1));
     this.status = status;
   }
 }
+
+/** Seconds after which a request is given up, as a tunnel or a stopped manager may never answer. */
+const PATIENCE = 20;
 
 export const isSignedIn = () => localStorage.getItem("secret") !== null;
 
@@ -15,7 +19,8 @@ export async function signIn(code) {
 }
 
 export const get = async (path, signal) => JSON.parse(await request(path, undefined, signal));
-export const post = async (path, body, signal) => JSON.parse(await request(path, body, signal));
+export const post = async (path, body, signal, seconds) =>
+  JSON.parse(await request(path, body, signal, seconds));
 
 export async function getLines(path, signal) {
   const text = await request(path, undefined, signal);
@@ -28,10 +33,10 @@ export async function getLines(path, signal) {
   return values;
 }
 
-async function request(path, body, signal) {
+async function request(path, body, signal, seconds) {
   const secret = localStorage.getItem("secret");
   try {
-    return await send(path, body, signal, secret);
+    return await send(path, body, signal, secret, seconds);
   } catch (error) {
     if (error.status === 401) {
       if (localStorage.getItem("secret") === secret) localStorage.removeItem("secret");
@@ -41,16 +46,23 @@ async function request(path, body, signal) {
   }
 }
 
-async function send(path, body, signal, bearer) {
-  const headers = { Authorization: `Bearer ${bearer}` };
-  const options = { method: body ? "POST" : "GET", body: body && JSON.stringify(body), headers, signal };
+async function send(path, body, signal, bearer, seconds = PATIENCE) {
+  const late = new AbortController();
+  const timer = setTimeout(() => late.abort(), 1000 * seconds);
   let response, text;
   try {
-    response = await fetch(path, options);
+    response = await fetch(path, {
+      method: body ? "POST" : "GET",
+      body: body && JSON.stringify(body),
+      headers: { Authorization: `Bearer ${bearer}` },
+      signal: AbortSignal.any([late.signal, signal ?? late.signal]),
+    });
     text = await response.text();
   } catch {
     signal?.throwIfAborted();
     throw new Refusal("the manager does not answer", 0);
+  } finally {
+    clearTimeout(timer);
   }
   signal?.throwIfAborted();
   if (response.ok) return text;

@@ -1,22 +1,6 @@
-// Numbers, times and states as words.
+// Numbers and times as words.
 
-export const GROUPS = {
-  running: ["running", "collecting"],
-  idle: ["idle", "submitting", "queued", "vacating"],
-  held: ["held", "holding"],
-  failed: ["failed"],
-  done: ["completed"],
-  removed: ["removed", "removing"],
-};
-
-export const groupOf = (state) => Object.keys(GROUPS).find((group) => GROUPS[group].includes(state));
 export const sum = (numbers) => numbers.reduce((total, each) => total + (each ?? 0), 0);
-
-/** Counts by state, as counts by group. */
-export const grouped = (counts, groups = GROUPS) =>
-  Object.fromEntries(
-    Object.entries(groups).map(([group, states]) => [group, sum(states.map((s) => counts[s]))]),
-  );
 
 export const number = (value, digits = 0) => value.toLocaleString("en", { maximumFractionDigits: digits });
 export const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;

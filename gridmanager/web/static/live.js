@@ -2,10 +2,22 @@
 // then asks for just what it shows. So the cost follows the size of the screen, and not the rate of events.
 
 import { Refusal, post } from "./api.js";
+import { now } from "./format.js";
 
 const REST = { least: 700, most: 15_000, times: 9 };
+/** Seconds: how long one question waits for events, and how much later than that its answer may come. */
+const FEED = { wait: 4, grace: 5 };
 const watches = new Set();
 let connected = true;
+let heard = null;
+let tell = () => {};
+
+/** What is shown is current only while the feed answers, and each part has been answered since it did not. */
+function report() {
+  const current = connected && ![...watches].some((watch) => watch.behind);
+  if (current) heard = now();
+  tell(current, heard);
+}
 
 export class Watch {
   #timer;
@@ -14,6 +26,8 @@ export class Watch {
   #stale = false;
   #rested = 0;
   #due = 0;
+  /** It has missed an answer. */
+  behind = false;
 
   /**
    * `update(signal)` runs at `refresh()`, after events if `events`, and anyway `every` so many seconds, or as
@@ -37,15 +51,19 @@ export class Watch {
     [this.#running, this.#stale] = [true, false];
     try {
       seconds = (await this.update(signal)) ?? seconds;
+      if (!signal.aborted) this.behind = false;
     } catch (error) {
       if (signal.aborted) return;
+      this.behind = this.#stale = error.status === 0;
       if (!(error instanceof Refusal)) reportError(error);
       else if (error.status) this.failed(error.message);
     }
     if (signal.aborted) return;
+    report();
     // A costly question is asked seldom, so that it takes about a tenth of the manager's time.
     const end = performance.now();
-    this.#rested = end + Math.min(Math.max(REST.times * (end - start), REST.least), REST.most);
+    const cost = this.behind ? 0 : end - start;
+    this.#rested = end + Math.min(Math.max(REST.times * cost, REST.least), REST.most);
     [this.#running, this.#due] = [false, end + 1000 * seconds];
     this.plan();
   }
@@ -68,12 +86,13 @@ export function refreshAll() {
   for (const watch of watches) watch.refresh();
 }
 
-const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** Follow the events for ever. `told(connected)` hears how that goes. */
+/** Follow the events for ever. `told(current, since)` hears whether the page is current, or when it last was. */
 export async function follow(told) {
+  tell = told;
   const stir = () => watches.forEach((watch) => watch.plan(watch.events));
-  const ask = (question) => post("/v1/events/query", question);
+  const ask = (question) => post("/v1/events/query", question, undefined, (question.timeout ?? 0) + FEED.grace);
   let seen = null;
   let busy = false;
   for (;;) {
@@ -84,20 +103,24 @@ export async function follow(told) {
     }
     try {
       const { last } = await ask({});
-      told((connected = true));
+      const returned = !connected;
+      connected = true;
+      if (returned) refreshAll();
+      report();
       if (last !== seen) {
         [seen, busy] = [last, true];
         stir();
         await sleep(REST.least);
       } else {
-        await ask({ after: seen, timeout: busy ? 2 : 25 });
+        await ask({ after: seen, timeout: busy ? 2 : FEED.wait });
         if (busy) stir(); // some things follow their event by a moment, such as a DAG's counts
         busy = false;
       }
     } catch {
-      told((connected = false));
-      seen = null;
-      await sleep(3000);
+      [connected, seen] = [false, null];
+      for (const watch of watches) watch.behind = true;
+      report();
+      await sleep(1000);
     }
   }
 }

@@ -2,7 +2,7 @@
 
 import { isSignedIn } from "./api.js";
 import { byId, h, patch } from "./dom.js";
-import { capital } from "./format.js";
+import { capital, moment } from "./format.js";
 import { listen } from "./keys.js";
 import { follow } from "./live.js";
 import { badge } from "./parts.js";
@@ -53,9 +53,11 @@ function setTheme(theme) {
   patch(byId("theme"), `${capital(theme)} theme`);
 }
 
-function showConnection(connected) {
-  patch(byId("connection"), connected ? badge("Live", "done") : badge("No answer", "failed"));
-  byId("lost").hidden = connected;
+function showConnection(current, since) {
+  patch(byId("connection"), current ? badge("Live", "done") : badge("No answer", "failed"));
+  patch(byId("since"), since ? `What you see is as of ${moment(since, true)}.` : "");
+  byId("lost").hidden = current;
+  document.body.classList.toggle("stale", !current);
 }
 
 setTheme(localStorage.getItem("theme") ?? "auto");

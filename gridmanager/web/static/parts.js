@@ -40,7 +40,7 @@ export const tally = (counts) =>
 export const ticking = (since) => h("span", { "data-since": since }, span(Math.floor(now() - since)));
 
 setInterval(() => {
-  for (const element of document.hidden ? [] : document.querySelectorAll("[data-since]")) {
+  for (const element of document.hidden ? [] : document.querySelectorAll("body:not(.stale) [data-since]")) {
     element.firstChild.data = span(Math.floor(now() - element.dataset.since));
   }
 }, 1000);
@@ -112,25 +112,37 @@ export const facts = (pairs) =>
     pairs.filter(([, value]) => value).map(([name, value]) => [h("dt", name), h("dd", value)]),
   );
 
-/** A field that tells of its text when typing pauses, or only on Enter if `onEnter`. */
+/**
+ * A field for a parameter of the address. `changed` hears of its text when typing pauses, or only on Enter if
+ * `onEnter`. Text that the address does not have is marked as not applied.
+ */
 export function field(attributes, changed, onEnter = false) {
   const input = h("input", { type: "search", spellcheck: "false", autocomplete: "off", ...attributes });
-  let timer;
-  const tell = (entered) => input.isConnected && changed(input.value.trim(), entered);
+  let [timer, applied, told] = [undefined, "", null];
+  const mark = () => input.classList.toggle("draft", onEnter && input.value.trim() !== applied);
+  function tell(entered) {
+    told = input.value.trim();
+    if (input.isConnected) changed(told, entered);
+  }
   input.addEventListener("input", () => {
     clearTimeout(timer);
     if (!onEnter || !input.value) timer = setTimeout(() => tell(false), 200);
+    mark();
   });
   input.addEventListener("keydown", (event) => {
     if (event.key !== "Enter") return;
     clearTimeout(timer);
     tell(true);
   });
-  return input;
-}
-
-/** Show the address's value in a field, unless that would disturb typing. */
-export function showIn(input, value = "") {
-  if (input.dataset.shown !== value && document.activeElement !== input) input.value = value;
-  input.dataset.shown = value;
+  /** The echo of its own typing is passed over, as more may have been typed since. */
+  function follow(value = "") {
+    if (value !== applied && value !== told) {
+      clearTimeout(timer);
+      input.value = value;
+    }
+    if (value !== applied) [applied, told] = [value, null];
+    mark();
+  }
+  const element = h("label.field", input, h("span.faint", "Not applied until Enter"));
+  return { element, follow };
 }

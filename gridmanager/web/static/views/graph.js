@@ -6,12 +6,13 @@ import { empty } from "../parts.js";
 
 const GEOMETRY = ["x", "y", "width", "height", "rx", "d", "stroke-width", "stroke-dasharray"];
 const MARGIN = 16;
-const ZOOM = { least: 0.05, most: 2, step: 1.3, legible: 0.6 };
+const ZOOM = { least: 0.05, most: 2, step: 1.3, legible: 0.9 };
 
 const policy = globalThis.trustedTypes?.createPolicy("graph", { createHTML: (text) => text });
 
 export function graphPane(chose) {
   let [picture, boxes, loaded, chosen, scale] = [null, new Map(), null, null, 1];
+  const reveal = (box) => box?.scrollIntoView({ block: "center", inline: "center" });
   const canvas = h("div.canvas", { tabindex: 0, role: "img", "aria-label": "The DAG's graph" });
   const button = (name, key, text) =>
     h("button", { "data-do": name, "aria-keyshortcuts": key, "aria-label": `Zoom ${name}` }, text);
@@ -78,15 +79,23 @@ export function graphPane(chose) {
         [x - MARGIN, y - MARGIN, width + 2 * MARGIN, height + 2 * MARGIN].join(" "),
       );
       zoom(Math.max(fitting(), ZOOM.legible));
-      const busiest = nodes.find((node) => ["failed", "held", "running"].includes(node.group)) ?? nodes[0];
-      boxes.get(busiest?.name)?.scrollIntoView({ block: "center", inline: "center" });
+      reveal(boxes.get((nodes.find((node) => node.group === "running") ?? nodes[0])?.name));
     },
+    /** A node that has just failed or been held is brought into view, unless the user has chosen one. */
     colour(nodes, name) {
-      for (const { name: each, tone, word, reason } of nodes) {
+      let news;
+      for (const { name: each, tone, word, reason, troubled } of nodes) {
         const box = boxes.get(each);
         if (!box) continue;
-        if (box.dataset.tone !== tone) box.dataset.tone = tone;
+        if (box.dataset.tone !== tone) {
+          box.dataset.tone = tone;
+          if (troubled) news ??= box;
+        }
         patch(box.firstChild, [each, word, reason].filter(Boolean).join(": "));
+      }
+      if (news && !name) {
+        zoom(Math.max(scale, ZOOM.legible));
+        reveal(news);
       }
       if (boxes.get(name) === chosen) return;
       chosen?.classList.remove("chosen");

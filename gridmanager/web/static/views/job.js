@@ -1,47 +1,50 @@
 // One job: its story and what it waits for, its output, and its ad.
 
 import { act, buttons } from "../actions.js";
-import { get } from "../api.js";
+import { post } from "../api.js";
 import { h, onClick, patch } from "../dom.js";
-import { classad, groupOf, mebibytes, moment, plain, span } from "../format.js";
+import { classad, mebibytes, moment, number, plain, setClock, span } from "../format.js";
 import { Watch } from "../live.js";
 import { badge, choices, empty, facts, field, problem, prose, ticking } from "../parts.js";
 import { address, amended } from "../route.js";
+import { adviceHandlers, steps } from "./advice.js";
 import { outputPane } from "./output.js";
 
 const TABS = { story: "Story", stdout: "Output", stderr: "Errors", ad: "Ad" };
-const MOST_EVENTS = 200;
-const EVENT_TONES = { started: "running", held: "held", evicted: "held", removed: "removed" };
-const EVENT_PARTS = {
-  site: (site) => `at ${site}`,
-  batch_id: (id) => `as ${id}`,
-  host: (host) => `on ${host}`,
-  exit_code: (code) => `with code ${code}`,
-  signal: (signal) => `by signal ${signal}`,
-  names: (names) => names.join(", "),
-};
 
 export function jobPanel(lifetime) {
-  let [id, tab, told] = [undefined, "story", null];
+  let [subject, shown, told] = [{}, {}, null];
   const [head, body, output] = [h("div.head"), h("div.scroll", { tabindex: 0 }), outputPane(lifetime)];
-  const sought = field({ "aria-label": "Find in the ad", placeholder: "Find an attribute or value" }, draw);
-  const finder = h("div.toolbar", sought);
+  const sought = field({ "aria-label": "Find in the ad", placeholder: "Find an attribute or value" }, (find) =>
+    location.replace(amended({ find })),
+  );
+  const finder = h("div.toolbar", sought.element);
   const element = h("aside.panel", { "aria-label": "Job", hidden: true }, head, finder, body, output.element);
 
-  const watch = new Watch(lifetime, update, (message) => patch(body, problem(message)), { every: 10 });
+  function failed(message) {
+    told = null;
+    draw();
+    patch(body, problem(message));
+  }
+
+  const watch = new Watch(lifetime, update, failed, { every: 10 });
 
   async function update(signal) {
-    if (!id) return Infinity;
-    told = await get(`/v1/jobs/${encodeURIComponent(id)}/why`, signal);
+    if (!subject.job) return Infinity;
+    told = await post("/page/job", subject, signal);
+    setClock(told.now);
     draw();
   }
 
   function draw() {
-    const state = told?.ad.GridState;
-    const streaming = Boolean(told) && tab.startsWith("std");
-    [element.hidden, finder.hidden, body.hidden] = [!id, tab !== "ad", streaming];
-    output.show(streaming ? { id, stream: tab, state } : {});
-    const close = { href: amended({ job: null }), "aria-label": "Close", "aria-keyshortcuts": "Escape" };
+    const job = told?.job;
+    const tab = Object.hasOwn(TABS, shown.tab) && job !== null ? shown.tab : "story";
+    const stream = job?.streams[tab];
+    [element.hidden, finder.hidden, body.hidden] = [!subject.job, tab !== "ad", Boolean(stream)];
+    output.show(stream ? { ...stream, id: job.id, state: job.state, starts: job.ad.NumJobStarts } : {});
+    const closed = amended({ job: null, node: null, find: null });
+    const close = h("a.close", { href: closed, "aria-label": "Close", "aria-keyshortcuts": "Escape" }, "×");
+    const title = subject.node ? `Node ${subject.node}` : `Job ${job?.id ?? subject.job}`;
     const tabs = Object.entries(TABS).map(([name, content]) => ({
       href: amended({ tab: name === "story" ? null : name }),
       chosen: name === tab,
@@ -49,26 +52,31 @@ export function jobPanel(lifetime) {
     }));
     patch(
       head,
-      h(
-        "header",
-        h("h2.cut", `Job ${id}`),
-        state && badge(state, groupOf(state)),
-        h("div.buttons", buttons({ counts: { [groupOf(state)]: 1 } }), h("a.close", close, "×")),
-      ),
-      choices("tabs", "About the job", "o", tabs),
+      h("header", h("h2.cut", { title }, title), job && badge(job.state, job.group), close),
+      job !== null &&
+        h(
+          "div.strip",
+          choices("tabs", "About the job", "o", tabs),
+          h("div.buttons", buttons({ verbs: job?.verbs ?? [] })),
+        ),
     );
-    patch(body, told && !streaming && (tab === "ad" ? attributes(told.ad, sought.value) : story(told)));
+    patch(body, told && !stream && (tab === "ad" ? attributes(job.ad, shown.find ?? "") : story(told)));
   }
 
-  onClick(head, { act: ({ dataset }) => act(dataset.verb, [id], `job ${id}`, { single: true }) });
+  onClick(head, { act: ({ dataset }, event) => act(dataset.verb, { ids: [told.job.id] }, event) });
+  onClick(
+    body,
+    adviceHandlers(() => subject),
+  );
 
   return {
     element,
-    show(parameters) {
-      const wanted = /^\d+\.\d+$/.test(parameters.job) ? parameters.job : undefined;
-      tab = Object.hasOwn(TABS, parameters.tab) ? parameters.tab : "story";
-      if (wanted !== id) {
-        [id, told] = [wanted, null];
+    /** `wanted` has a `job`, and perhaps a `node` if that is a DAG. */
+    show(wanted, parameters) {
+      shown = parameters;
+      sought.follow(shown.find);
+      if (wanted.job !== subject.job || wanted.node !== subject.node) {
+        [subject, told] = [wanted, null];
         watch.refresh();
       }
       draw();
@@ -76,46 +84,35 @@ export function jobPanel(lifetime) {
   };
 }
 
-function story({ ad, events, reasons, command }) {
-  const own = [ad.HoldReason, ad.DataError, ad.ExitReason, ad.GridJobStatus, ad.GridMessage]
-    .filter(Boolean)
-    .map(plain);
-  const isRepeated = (text) => reasons.some((reason) => reason.toLowerCase().includes(text.toLowerCase()));
-  const said = [...own.filter((text) => !isRepeated(text)), ...reasons];
-  const all = [{ time: ad.QDate, kind: "submitted" }, ...events];
-  const hidden = Math.max(all.length - MOST_EVENTS, 0);
+function story({ job, reasons, advice }) {
+  const said = reasons.map((text) => (text.startsWith("  ") ? h("p.mono", text) : h("p", prose(text))));
   return [
-    said.length > 0 &&
-      h(
-        "div.reasons",
-        { "data-tone": groupOf(ad.GridState) },
-        said.map((text) => h("p", prose(text))),
-        command && h("p", "Next: ", h("span.mono", plain(command))),
-      ),
-    summary(ad),
-    h("h3", "Events"),
-    hidden > 0 && h("p.faint", prose(`${hidden} earlier events are left out; \`grid why\` lists them all.`)),
-    h("ol.story", all.slice(hidden).map(event)),
+    said.length > 0 && h("div.reasons", { "data-tone": job?.group ?? "idle" }, said),
+    steps(advice),
+    job && [
+      summary(job),
+      h("h3", "Events"),
+      job.earlier > 0 &&
+        h("p.faint", prose(`${number(job.earlier)} earlier events are left out; \`grid why -a\` lists them.`)),
+      h("ol.story", job.events.map(event)),
+    ],
   ];
 }
 
 /** A submit file can give any attribute any value, so nothing is taken for a number without a look. */
-function summary(ad) {
+function summary({ id, ad, parameters, command, seconds, since, kept }) {
   const amount = (name, show) => (typeof ad[name] === "number" ? show(ad[name]) : plain(ad[name]));
   const list = (...parts) => parts.filter(Boolean).join(", ");
   const mono = (text) => text && h("span.mono", text);
-  const before = Number(ad.RemoteWallClockTime) || 0;
   const cpu = (Number(ad.RemoteUserCpu) || 0) + (Number(ad.RemoteSysCpu) || 0);
   const batch = ad.DAGManJobId ?? ad.ClusterId;
   const node = { dag: plain(ad.DAGManJobId), node: plain(ad.DAGNodeName) };
   return facts([
-    ["Batch", h("a", { href: amended({ batch, after: null }) }, plain(ad.JobBatchName ?? batch))],
+    ["Batch", h("a", { href: address("jobs", { batch, job: id }) }, plain(ad.JobBatchName ?? batch))],
     ["DAG node", ad.DAGManJobId && h("a", { href: address("dags", node) }, node.node || node.dag)],
     ["Owner", plain(ad.GridUser)],
-    [
-      "Command",
-      mono(ad.DataSource ? "" : `${plain(ad.Cmd).split("/").at(-1)} ${plain(ad.Arguments)}`.trim()),
-    ],
+    ["Parameters", mono(parameters)],
+    ["Command", mono(ad.DataSource ? "" : command)],
     ["From", mono(plain(ad.DataSource))],
     ["To", mono(plain(ad.DataDestination))],
     ["Place", list(plain(ad.AssignedSite ?? ad.GridSite), plain(ad.LastRemoteHost))],
@@ -129,20 +126,14 @@ function summary(ad) {
         amount("BatchRuntime", span),
       ),
     ],
-    [
-      "Run time",
-      ad.GridState === "running" ? ticking(ad.JobCurrentStartDate - before) : before > 0 && span(before),
-    ],
+    ["Run time", since ? ticking(since) : seconds !== null && span(seconds)],
     ["Used", list(cpu > 0 && `${span(cpu)} of CPU`, amount("MemoryUsage", mebibytes))],
+    ["Software", mono(plain(ad.SoftwareFile))],
+    ["Not home yet", kept && prose(`${kept}. \`grid fetch ${id}\` brings them.`)],
   ]);
 }
 
-function event(happened) {
-  const { time, kind, reason } = happened;
-  const tone =
-    kind === "exited" ? (happened.exit_code === 0 ? "done" : "failed") : (EVENT_TONES[kind] ?? "idle");
-  const parts = Object.entries(EVENT_PARTS).filter(([name]) => (happened[name] ?? "") !== "");
-  const detail = parts.map(([name, say]) => say(happened[name])).join(" ");
+function event({ time, kind, tone, detail, reason }) {
   return h(
     "li",
     h("time.faint", moment(time, true)),

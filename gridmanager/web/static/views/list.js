@@ -3,13 +3,25 @@
 import { act, buttons, toast } from "../actions.js";
 import { post } from "../api.js";
 import { h, onClick, patch } from "../dom.js";
-import { GROUPS, groupOf, number, plural, span } from "../format.js";
+import { number, plural, span } from "../format.js";
 import { Watch } from "../live.js";
 import { badge, empty, problem, rowLink, table, ticking } from "../parts.js";
 import { amended } from "../route.js";
 
 const PAGE = 100;
 const MOST_AT_ONCE = 1000;
+/** A command of so many characters fits its column even beside an open job. */
+const SHORT = 20;
+const FILTERS = ["batch", "state", "cause", "q", "where"];
+
+/** The address's filters, as the manager takes them. */
+export const filterOf = ({ batch, state: group, cause, q: search, where: constraint }) => ({
+  batch: Number(batch) || null,
+  group,
+  cause,
+  search,
+  constraint,
+});
 
 export function jobList(lifetime) {
   let shown = {};
@@ -23,15 +35,14 @@ export function jobList(lifetime) {
 
   const [body, foot] = [h("div.scroll.jobs"), h("footer")];
   const watch = new Watch(lifetime, update, (message) => {
-    [rows, more, progress] = [null, false, ""];
+    [rows, more, progress, body.ariaBusy] = [null, false, "", "false"];
     draw();
     patch(body, problem(message));
   });
 
   /** The manager searches a little at a time, and `told` hears of each piece. */
   async function find(question, most, signal, told) {
-    const { batch, state, q: search, where: constraint } = shown;
-    const filters = { batch: Number(batch) || null, states: GROUPS[state], search, constraint, ...question };
+    const filters = { ...filterOf(shown), ...question };
     const found = [];
     let [after, examined] = [question.after, 0];
     for (;;) {
@@ -50,13 +61,15 @@ export function jobList(lifetime) {
       if (!first) return;
       [rows, progress] = [some.slice(), `Searching, ${number(examined)} jobs so far`];
       draw();
-    }).finally(() => signal.aborted || (body.ariaBusy = "false"));
+    });
+    if (!found.length && shown.after) return location.replace(amended({ after: earlier.get(shown.after) }));
     [rows, more, progress] = [found.slice(0, PAGE), found.length > PAGE, ""];
+    body.ariaBusy = "false";
     draw();
   }
 
   function draw() {
-    const filtered = shown.batch || shown.state || shown.q || shown.where || shown.after;
+    const filtered = FILTERS.some((name) => shown[name]);
     const nothing = filtered ? "No jobs match." : "There are no jobs yet. `grid submit FILE` queues some.";
     const attributes = ({ id }) => ({ "data-id": id, "aria-current": id === shown.job && "true" });
     if (rows)
@@ -72,8 +85,9 @@ export function jobList(lifetime) {
       rows.every(({ id }) => selected.has(id)),
       { "data-do": "page" },
     );
-    const runTime = ({ since, seconds }) =>
-      since ? ticking(since - seconds) : seconds !== null && span(seconds);
+    const runTime = ({ since, seconds }) => (since ? ticking(since) : seconds !== null && span(seconds));
+    const brief = abridger(rows.map(({ command }) => command));
+    const isStudy = rows.every(({ parameters }) => parameters);
     return [
       [
         all,
@@ -81,13 +95,14 @@ export function jobList(lifetime) {
         ({ id }) => box(`Select ${id}`, selected.has(id), { "data-do": "tick", value: id, tabindex: -1 }),
       ],
       ["Job", "id", ({ id }) => rowLink(amended({ job: id }), id, id === rows[0].id)],
-      ["State", "state", ({ state }) => badge(state, groupOf(state))],
-      ["Name", "name cut spare", ({ name }) => name],
-      ["Command", "mono cut", ({ command }) => command],
-      ["Site", "site cut", ({ site }) => site],
-      ["Run time", "time number", runTime],
-      ["Detail", "faint cut spare", ({ detail }) => detail],
-    ];
+      ["State", "state", ({ state, group }) => badge(state, group)],
+      rows.some(({ name }) => name !== rows[0].name) && ["Name", "name cut spare", ({ name }) => name],
+      isStudy && ["Parameters", "mono cut", ({ parameters }) => parameters],
+      ["Command", `mono cut${isStudy ? " spare" : ""}`, ({ command }) => h("span", { title: command }, brief(command))],
+      ["Site", "site cut spare", ({ site }) => site],
+      ["Run time", "time number roomy", runTime],
+      ["Detail", "faint cut roomy", ({ detail }) => detail],
+    ].filter(Boolean);
   }
 
   function selection() {
@@ -150,8 +165,7 @@ export function jobList(lifetime) {
       ),
     all: selectAll,
     clear: () => select([]),
-    act: async ({ dataset }) =>
-      (await act(dataset.verb, [...selected], plural(selected.size, "job"))) && select([]),
+    act: async ({ dataset }, event) => (await act(dataset.verb, { ids: [...selected] }, event)) && select([]),
     p: () => location.assign(amended({ after: earlier.get(shown.after) })),
     n() {
       earlier.set(rows.at(-1).id, shown.after);
@@ -163,7 +177,7 @@ export function jobList(lifetime) {
     element,
     show(parameters) {
       const differs = (name) => parameters[name] !== shown[name];
-      const refiltered = body.ariaBusy === null || ["batch", "state", "q", "where"].some(differs);
+      const refiltered = body.ariaBusy === null || FILTERS.some(differs);
       const moved = refiltered || differs("after");
       shown = parameters;
       if (!moved) return draw();
@@ -172,4 +186,20 @@ export function jobList(lifetime) {
       watch.refresh();
     },
   };
+}
+
+/** A function that leaves out the words which all these commands have in the same place, if they are long. */
+function abridger(commands) {
+  const [first, ...others] = commands.map((command) => command.split(" "));
+  const isShared = (place) => others.every((words) => words[place] === first[place]);
+  if (!others.length || commands.every((command) => command.length <= SHORT || command === commands[0]))
+    return (command) => command;
+  // An option stays with the value that differs.
+  const stays = (word, place) => !isShared(place) || (word.startsWith("-") && !isShared(place + 1));
+  return (command) =>
+    command
+      .split(" ")
+      .map((word, place) => (stays(word, place) ? word : "…"))
+      .filter((word, place, words) => word !== "…" || words[place - 1] !== "…")
+      .join(" ");
 }

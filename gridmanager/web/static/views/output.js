@@ -16,7 +16,8 @@ export function outputPane(lifetime) {
   let source = {};
   let tail, pause;
   const [remark, text] = [h("div"), h("pre.scroll", { tabindex: 0, role: "log", "aria-live": "off" })];
-  const element = h("div.output", { hidden: true }, remark, text);
+  const waiting = h("button", { hidden: true }, "Newer output");
+  const element = h("div.output", { hidden: true }, remark, text, waiting);
   const watch = new Watch(lifetime, update, (message) => patch(remark, problem(message)), {
     every: 10,
     events: false,
@@ -24,7 +25,7 @@ export function outputPane(lifetime) {
 
   async function update(signal) {
     if (!source.id) return Infinity;
-    const read = (offset) => get(`/v1/jobs/${source.id}/${source.stream}/${offset}`, signal);
+    const read = (offset) => get(`/v1/jobs/${source.id}/${source.read}/${offset}`, signal);
     let [part, taken, skips] = [null, 0, 0];
     while (skips < 2 || part.settled) {
       part = await read(tail.offset);
@@ -46,33 +47,39 @@ export function outputPane(lifetime) {
           [tail, taken, skips] = [await skipped(tail, read), 0, skips + 1];
       }
     }
-    draw(part);
+    draw();
     pause = Math.min(Math.max(pause * 1.5, PAUSE.least), PAUSE.most);
     return part.settled ? Infinity : pause;
   }
 
-  function draw({ kept, settled }) {
-    const following = text.scrollHeight - text.scrollTop - text.clientHeight < 24;
-    const silence = kept
-      ? `Nothing ${settled ? "was written" : "yet"}.`
-      : "The job keeps no file for this stream.";
+  const isAtEnd = () => text.scrollHeight - text.scrollTop - text.clientHeight < 24;
+
+  /** Text that the user has scrolled back to stays put, so nothing is cut from its start meanwhile. */
+  function draw() {
+    const [following, old, fresh] = [isAtEnd(), text.firstChild, asOnScreen(tail.text)];
     const cut = `This is the end of ${mebibytes(Math.ceil(tail.offset / MIB))}. \`grid logs ${source.id}\` shows it all.`;
-    patch(remark, tail.cut ? note(cut) : !tail.text && empty(silence));
+    const grows = old && fresh.startsWith(old.data);
+    waiting.hidden = Boolean(following || grows);
+    if (!waiting.hidden) return;
+    if (following) patch(remark, source.note ? note(source.note) : null, tail.cut ? note(cut) : !tail.text && empty(source.silence));
     // Appending leaves alone what the user has selected.
-    const [old, fresh] = [text.firstChild, asOnScreen(tail.text)];
-    if (old && fresh.startsWith(old.data)) old.appendData(fresh.slice(old.length));
+    if (grows) old.appendData(fresh.slice(old.length));
     else patch(text, fresh);
     if (following) text.scrollTop = text.scrollHeight;
   }
 
+  text.addEventListener("scroll", () => !waiting.hidden && isAtEnd() && draw());
+  waiting.addEventListener("click", () => (text.scrollTop = text.scrollHeight));
+
   return {
     element,
+    /** `wanted` has the job's `id`, `state` and number of `starts`, and what the manager says of the stream. */
     show(wanted) {
-      const other = wanted.id !== source.id || wanted.stream !== source.stream;
-      if (!other && wanted.state === source.state) return;
+      const other = ["id", "read", "starts"].some((name) => wanted[name] !== source[name]);
+      if (!other && wanted.state === source.state && wanted.silence === source.silence) return;
       [source, pause, element.hidden] = [wanted, 0, !wanted.id];
       if (other) {
-        tail = newTail();
+        [tail, waiting.hidden] = [newTail(), true];
         for (const part of [remark, text]) patch(part);
       }
       watch.refresh();

@@ -1,24 +1,25 @@
-// Where jobs can run: sites, glide-ins and slots.
+// Where jobs can run: sites, glide-ins and slots, and the software and outputs that are at the sites.
 
-import { get, post } from "../api.js";
+import { post } from "../api.js";
 import { h, patch } from "../dom.js";
-import { mebibytes, moment, number, plain, plural, span, sum } from "../format.js";
+import { mebibytes, moment, number, plain, plural, setClock, span, sum } from "../format.js";
 import { Watch } from "../live.js";
-import { badge, bar, empty, field, note, problem, prose, showIn, tableCard } from "../parts.js";
+import { badge, bar, empty, field, note, problem, prose, tableCard } from "../parts.js";
 import { address, amended } from "../route.js";
 
 const MOST_ROWS = 200;
-const WHOLE = 'SlotType == "Partitionable"';
 const TONES = {
-  done: ["ready"],
-  running: ["running", "connecting", "busy"],
+  done: ["ready", "unclaimed"],
+  running: ["running", "connecting", "claimed", "building"],
   held: ["set aside", "needs login", "unlinked", "draining", "drained", "owner"],
-  failed: ["unreachable", "faulty"],
+  failed: ["unreachable", "faulty", "failed"],
   removed: ["ending"],
 };
 
 const state = (name) => badge(name, Object.keys(TONES).find((tone) => TONES[tone].includes(name)) ?? "idle");
 const count = (value) => (value ? number(value) : h("span.faint", "–"));
+
+const job = (id) => id && h("a", { href: address("jobs", { job: id }) }, id);
 
 const SITES = [
   [
@@ -30,9 +31,10 @@ const SITES = [
   ["State", "", (site) => state(site.State)],
   ["Host", "mono", (site) => site.Host],
   ["System", "", (site) => site.BatchSystem],
-  ["Batch jobs running", "number", (site) => count(site.RunningJobs)],
-  ["Waiting", "number", (site) => count(site.IdleJobs)],
-  ["Pool jobs running", "number", (site) => count(site.pooled)],
+  ["Batch jobs running", "number", (site) => count(site.BatchJobsRunning)],
+  ["Waiting", "number", (site) => count(site.BatchJobsIdle)],
+  ["Pool jobs running", "number", (site) => count(site.PoolJobsRunning)],
+  ["Stored", "", (site) => site.stored || count(0)],
   ["Detail", "wide faint", (site) => prose(site.Reason)],
 ];
 
@@ -51,24 +53,33 @@ const GLIDEINS = [
 // A startd writes its own ad, so a value may be of any type.
 const SLOTS = [
   ["Slot", "mono", (slot) => plain(slot.Name)],
-  [
-    "State",
-    "",
-    (slot) =>
-      state(slot.State !== "Unclaimed" ? slot.State.toLowerCase() : slot.RunningJobs ? "busy" : "free"),
-  ],
+  ["State", "", (slot) => state(slot.State.toLowerCase())],
   ["Site", "", (slot) => plain(slot.Site)],
   ["Cores in use", "", (slot) => use(slot, "Cpus", number)],
   ["Memory in use", "", (slot) => use(slot, "Memory", mebibytes)],
   ["GPUs in use", "", (slot) => use(slot, "GPUs", number)],
-  ["Jobs", "number", (slot) => count(slot.RunningJobs)],
+  ["Jobs", "number", (slot) => (slot.JobId ? job(slot.JobId) : count(slot.RunningJobs))],
   ["Time left", "number", (slot) => (typeof slot.TimeToLive === "number" ? span(slot.TimeToLive) : count(0))],
   ["", "wide", () => null],
 ];
 
+const BUILDS = [
+  ["Software", "mono", (build) => h("span", { title: build.file }, build.file.split("/").at(-1))],
+  ["State", "", (build) => state(build.state)],
+  ["Site", "", (build) => build.site],
+  ["Log", "", (build) => job(build.job)],
+  ["Detail", "wide faint", (build) => prose(build.detail)],
+];
+
+const KEPT = [
+  ["Jobs", "", ({ batch, jobs }) => h("a.row", { href: address("jobs", { batch }) }, jobs)],
+  ["Files", "wide", ({ what }) => what],
+  ["To bring them home", "mono", ({ command }) => command],
+];
+
 export function sitesView(lifetime) {
   let where;
-  const [sites, glideins, slots, total] = [h("section"), h("section"), h("div"), h("span.faint")];
+  const [above, below, slots, total] = [h("div"), h("div"), h("div"), h("span.faint")];
   const constraint = field(
     {
       class: "mono",
@@ -81,29 +92,31 @@ export function sitesView(lifetime) {
   );
 
   async function update(signal) {
-    const ask = (text) => post("/v1/slots/query", { constraint: text }, signal);
-    const [listed, pool, all] = await Promise.all([
-      get("/v1/sites", signal),
-      get("/v1/glideins", signal),
-      ask(WHOLE),
-    ]);
-    for (const site of listed)
-      site.pooled = sum(all.filter((s) => s.Site === site.Name).map((s) => s.RunningJobs));
-    patch(sites, h("header", h("h2", "Sites")), listing("Sites", SITES, listed, "Name"));
+    const told = await post("/page/places", { constraint: where }, signal);
+    setClock(told.now);
     patch(
-      glideins,
-      h("header", h("h2", "Glide-ins"), h("span.faint", pool.auto && plan(pool.auto))),
-      pool.notes.map(note),
-      listing("Glide-ins", GLIDEINS, pool.glideins, "name") ??
-        empty("None. `grid glidein start SITE` asks for one."),
+      above,
+      section("Sites", listing("Sites", SITES, told.sites, "Name")),
+      section(
+        ["Glide-ins", told.auto && plan(told.auto)],
+        told.notes.map(note),
+        listing("Glide-ins", GLIDEINS, told.glideins, "name") ??
+          empty("None. `grid glidein start SITE` asks for one."),
+      ),
     );
-    const chosen = where ? (await ask(where)).filter((slot) => slot.SlotType === "Partitionable") : all;
-    const [cores, free] = ["TotalCpus", "Cpus"].map((name) => sum(chosen.map((slot) => slot[name])));
+    const whole = told.slots.filter((slot) => !slot.JobId);
+    const [cores, free] = ["TotalCpus", "Cpus"].map((name) => sum(whole.map((slot) => slot[name])));
     patch(total, cores > 0 && `${number(cores - free)} of ${plural(cores, "core")} in use`);
-    const none = where
-      ? "No slot matches."
-      : "None. Slots come with glide-ins, and with jobs that run on this computer.";
-    patch(slots, listing("Slots", SLOTS, chosen, "Name") ?? empty(none));
+    patch(
+      slots,
+      told.unlinked ? note(told.unlinked) : null,
+      told.refusal ? problem(told.refusal) : (listing("Slots", SLOTS, told.slots, "Name") ?? empty(told.no_slots)),
+    );
+    patch(
+      below,
+      told.builds.length > 0 && section("Software", listing("Software", BUILDS, told.builds, "id")),
+      told.kept.length > 0 && section("Outputs kept at sites", listing("Kept", KEPT, told.kept, "batch")),
+    );
   }
 
   // Sites and glide-ins change with no event.
@@ -111,15 +124,20 @@ export function sitesView(lifetime) {
   return {
     element: h(
       "div.sheet",
-      sites,
-      glideins,
-      h("section", h("header", h("h2", "Slots"), total, constraint), slots),
+      above,
+      h("section", h("header", h("h2", "Slots"), total, constraint.element), slots),
+      below,
     ),
     show(parameters) {
-      showIn(constraint, (where = parameters.where));
+      constraint.follow((where = parameters.where));
       watch.refresh();
     },
   };
+}
+
+function section(heading, ...content) {
+  const [title, aside] = [heading].flat();
+  return h("section", h("header", h("h2", title), h("span.faint", aside)), content);
 }
 
 function listing(label, columns, rows, key) {
@@ -131,7 +149,8 @@ function listing(label, columns, rows, key) {
 }
 
 function use(slot, name, show) {
-  const [whole, used] = [slot[`Total${name}`], slot[`Total${name}`] - slot[name]];
+  const whole = slot[`Total${name}`];
+  const used = slot.JobId ? slot[name] : whole - slot[name]; // a job's slot has what it uses, not what is free
   return whole ? h("span.meter", bar({ running: used }, whole), `${show(used)} of ${show(whole)}`) : count(0);
 }
 
