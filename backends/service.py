@@ -6,6 +6,7 @@ import asyncio
 import base64
 import json
 import os
+import shlex
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
@@ -61,7 +62,7 @@ if TYPE_CHECKING:
 _COMMANDS = """
 open probe ping login submit commit cancel status fetch peek discard sweep delegate tunnel files read
 userfiles keep recover free locate checkpoint mark marks records lookup word
-holds stock attach send receive detach
+usage holds stock attach send receive detach
 """
 
 
@@ -243,6 +244,11 @@ class _BatchService:
         runs = (await self.batch.tracker.state_file(tag)).runs
         (data,) = await self._folder.read([(f"attempts/{tag}/run.{runs}/{stream}", offset, PEEK_BYTES)])
         return base64.b64encode(data).decode()
+
+    async def usage(self, runs: dict[str, int]) -> dict[str, str]:
+        files = shlex.join(f"{tag}/run.{run:d}" for tag, run in runs.items())
+        lines = (await self._folder.run(f"gm_usage {files}")).text.splitlines()
+        return dict(line.partition(" ")[::2] for line in lines)
 
     async def discard(self, tags: list[str]) -> None:
         await self.batch.tracker.discard(tags)

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Protocol
 
 from glidein import processes
+from glidein.activity import Meter
 from glidein.allocation import Allocation
 from glidein.hookrunner import HookRunner
 from glidein.outputs import Outputs
@@ -25,7 +26,8 @@ VACATE_SECONDS = 20
 """Between asking a program that saves checkpoints to end, and killing it."""
 _TIDY_SECONDS = 10
 """The same for one whose files so far go home."""
-_SAVING = (Cause.EVICTED, Cause.TIME_LIMIT)
+_TIMED = (Cause.TIME_LIMIT, Cause.DURATION_LIMIT)
+_SAVING = (Cause.EVICTED, *_TIMED)
 _PASSED_OVER = 32
 """How many waiting attempts a smaller one may overtake."""
 _SMALL_INPUTS = 32 << 10
@@ -58,6 +60,7 @@ class Machine:
         self.on_lost: Callable[[str], None] = lambda key: None
         self.waiting: dict[str, Starter] = {}
         self.running: dict[str, Starter] = {}
+        self.meters: dict[str, Meter] = {}
         self.free = Needs(allocation.cpus, allocation.memory, allocation.disk, len(allocation.gpus))
         self.closed = False
         self.busy_at = time.time()
@@ -158,7 +161,12 @@ class Machine:
             starter.disk_due = age + (0.5 if age < 30 else 60)
         before, starter.counted = starter.counted, time.monotonic()
         starter.active += 0 if starter.activity == "Suspended" else starter.counted - before
-        if starter.limit and starter.active > starter.limit:
+        if starter.active >= (meter := self.meters.setdefault(starter.tag, Meter())).due:
+            family = processes.family([starter.pid, *strays])
+            meter.measure(starter.active, family, starter.beside, starter.usage["memory_mb"])
+        if 0 < starter.launch.get("allowed_seconds", 0) < starter.active - starter.restarted:
+            self.stop(starter.tag, Cause.DURATION_LIMIT)
+        elif starter.limit and starter.active > starter.limit:
             self.stop(starter.tag, Cause.TIME_LIMIT, f"{starter.limit} s")
         elif 0 < starter.needs.memory < starter.usage["memory_mb"]:
             self.stop(starter.tag, Cause.MEMORY_LIMIT, f"it used {starter.usage['memory_mb']} MiB")
@@ -197,7 +205,7 @@ class Machine:
 
     def _kill_soon(self, starter: Starter, patient: bool) -> None:
         cause = starter.stop and starter.stop[0]
-        seconds = _TIDY_SECONDS if cause == Cause.TIME_LIMIT or starter.fate == "hold" else 3
+        seconds = _TIDY_SECONDS if cause in _TIMED or starter.fate == "hold" else 3
         if starter.is_batch_script or (patient and starter.checkpoint):
             seconds = VACATE_SECONDS
         self._loop.call_later(seconds, self._signal, starter, signal.SIGKILL)
@@ -313,7 +321,7 @@ class Machine:
         except OSError as error:
             detail = f"its checkpoint could not be saved: {error.strerror}"
             starter.stop = starter.stop or (Cause.CANNOT_RUN, detail)
-        starter.result = {}
+        starter.result, starter.restarted = {}, starter.active
         self._advance(starter)
 
     def _end(self, starter: Starter) -> None:
@@ -332,6 +340,7 @@ class Machine:
 
     def _release(self, starter: Starter) -> Observer:
         del self.running[starter.tag]
+        self.meters.pop(starter.tag, None)
         self.free = self.free.plus(starter.needs)
         self._gpus += starter.gpus
         self._cores += starter.cores

@@ -163,7 +163,7 @@ class _RunOptions(TypedDict, total=False):
     restore: Recipe
     """It makes a checkpoint: `work/`, `stdout` and `stderr`."""
     checkpoint: dict[str, Any]
-    """The `files` to save, and whether also `on_evict`, and whether it then `resumes` after a time limit."""
+    """The `files` to save, and whether also `on_evict`."""
     credentials: dict[str, str]
     """The content of each, by the variable that names its file."""
     disk: int

@@ -156,7 +156,7 @@ class Outbox:
         self._hand_in(starter, last, starter.launch["outputs"], may_keep=True)
 
     def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
-        """A job that was cut short returns its streams, and its files unless it is removed or will resume."""
+        """A job that was cut short returns its streams, and its files unless it is removed."""
         end = self.update(starter, "gone") | {"cause": cause, "detail": detail}
         last = Updates(op="news", news=[end | {"memory_mb": int(starter.usage["memory_mb"])}])
         not_saved = cause == Cause.CANNOT_RUN and starter.checkpoint
@@ -164,7 +164,7 @@ class Outbox:
         if not (starter.started and (asked or not_saved or cause.endswith("-limit"))):
             return self._write(starter.tag, starter, [], last)
         may_resume = cause == Cause.TIME_LIMIT and f"{starter.tag}+" in self._pending
-        unwanted = starter.fate == "remove" or (may_resume and starter.checkpoint.get("resumes"))
+        unwanted = starter.fate == "remove"
         # If it does resume, the manager takes no note of its files, so none may stay at the site.
         return self._hand_in(starter, last, [] if unwanted else starter.launch["outputs"], not may_resume)
 

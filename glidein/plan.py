@@ -116,6 +116,8 @@ class Launch(_Required, total=False):
     """For the wrapper: outputs that are sent on from the attempt's folder, if the exit code is 0."""
     checkpoint: dict[str, Any]
     """For the wrapper: the `files` to save, and whether also `on_evict`. CHECKPOINT may be among `inputs`."""
+    allowed_seconds: int
+    """For the runner: how long the program may run, from its start or its last checkpoint."""
     start_by: int
     """The time after which it must not start."""
     fetches: bool
@@ -132,7 +134,7 @@ class Launch(_Required, total=False):
 
 
 _PLAIN = {*_Required.__annotations__, "name", "depth", "default_env", "credentials", "budget", "sharing"}
-_PLAIN -= {"setup", "image"}
+_PLAIN = (_PLAIN | {"allowed_seconds"}) - {"setup", "image"}
 
 
 def bare_launch(program: str, request: dict[str, Any]) -> Launch:

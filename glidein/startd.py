@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from glidein import links, messages, wire
+from glidein import activity, links, messages, wire
 from glidein.allocation import Allocation
 from glidein.backoff import backoff
 from glidein.machine import VACATE_SECONDS, Machine
@@ -302,6 +302,8 @@ class Startd:
     def _on_peek(self, message: messages.Peek, _: bytes) -> None:
         starter = self._outbox.attempts.get(message["tag"])
         data = starter.read(message["stream"], message["offset"]) if starter else b""
+        if message["stream"] == activity.STREAM and (meter := self._machine.meters.get(message["tag"])):
+            data = meter.line.encode()
         self._send(message | {"op": "output"}, data)
 
     def _on_terminal(self, message: messages.Terminal, data: bytes) -> None:

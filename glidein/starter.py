@@ -23,12 +23,12 @@ from glidein.durable import replacing
 from glidein.messages import Run
 from glidein.outputs import OutputFinder, Outputs
 from glidein.sharing import SharedFiles
-from glidein.status import Cause, Result, summary
+from glidein.status import LIMITS, Cause, Result, summary
 from glidein.store import NodeStore
 
 _MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _LIBRARY = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_HOLDING = (Cause.CANNOT_RUN, Cause.BUILD_FAILED, Cause.TIME_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT)
+_HOLDING = (Cause.CANNOT_RUN, Cause.BUILD_FAILED, *LIMITS)
 
 
 RESOURCES = ("Cpus", "Memory", "Disk", "GPUs")
@@ -91,6 +91,8 @@ class Starter:
         self.activity, self.since = "Idle", 0.0
         self.active = 0.0
         """Seconds that count towards its time limit: none while it is suspended, or the computer sleeps."""
+        self.restarted = 0.0
+        """What `active` was at its last checkpoint."""
         self.counted = 0.0
         self.stop: tuple[Cause, str] | None = None
         """The cause and detail for which it ends with no result."""

@@ -63,6 +63,8 @@ class Cause(str, Enum):
     STUCK = "stuck"
     EVICTED = "evicted"
     TIME_LIMIT = "time-limit"
+    DURATION_LIMIT = "duration-limit"
+    """Its program ran for longer than the plan's `allowed_seconds`."""
     MEMORY_LIMIT = "memory-limit"
     DISK_LIMIT = "disk-limit"
     INPUT_ALTERED = "input-altered"
@@ -73,6 +75,9 @@ class Cause(str, Enum):
     """It may have started, and nothing says how it ended."""
 
     __str__ = str.__str__
+
+
+LIMITS = (Cause.TIME_LIMIT, Cause.DURATION_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT)
 
 
 class _State(TypedDict):

@@ -124,7 +124,7 @@ ATTRIBUTES = (
     Row("BatchQueue", "batch_queue", "unquoted", TEXT),
     Row("BatchProject", "batch_project", "unquoted", TEXT),
     Row("BatchRuntime", "batch_runtime", "seconds", AMOUNT, rule="time_limit"),
-    Row("", "allowed_execute_duration", "seconds", rule="time_limit"),
+    Row("AllowedExecuteDuration", "allowed_execute_duration", "seconds", AMOUNT),
     Row("", "allowed_job_duration", "seconds", rule="time_limit"),
     Row("BatchExtraSubmitArgs", "batch_extra_submit_args", "shell_words", TEXT, literal=str,
         permission="batch_options"),

@@ -23,6 +23,7 @@ from gridmanager.pool.pool import Pool
 from gridmanager.queue.database import Database
 from gridmanager.queue.eventlog import UserLogs
 from gridmanager.queue.queue import Queue
+from gridmanager.sandbox.activity import ActivityWatcher
 from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sandbox.environments import Environments
 from gridmanager.sandbox.quota import SpoolQuota
@@ -119,6 +120,9 @@ class Manager:
         self.tasks.keep(self.ahead.run)
         self.tasks.keep(self.kept.free_spent)
         self.tasks.keep(self.dependencies.run)
+        self.activity = ActivityWatcher(self.queue, self.places.usage)
+        self.tasks.keep(self.activity.run)
+        self.notes.append(self.activity.notes)
         self.tasks.keep(Streamer(self.queue, self.store, self.quota, self.places.peek).run)
 
     def is_awaited(self, cluster: int) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from glidein.attach import Attach
 from gridmanager.errors import UserError
@@ -49,6 +49,10 @@ class Place(ABC):
     async def peek(self, job: Job, stream: str, offset: int) -> bytes | None:
         """Part of a started job's stdout or stderr. None if its attempt ended meanwhile. Raises Failure."""
         return b""
+
+    async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        """For running jobs with one `site`, the lines of `glidein.activity` by tag. Raises Failure."""
+        return {}
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
         """Start a terminal beside a job that has a sandbox here. Raises Failure or UserError."""
@@ -96,6 +100,10 @@ class PlaceRouter:
     async def peek(self, job: Job, stream: str, offset: int) -> bytes | None:
         place = self._places.get(_owner(job.attempt)) if job.attempt else None
         return await place.peek(job, stream, offset) if place else b""
+
+    async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        assert jobs[0].attempt
+        return await self._places[_owner(jobs[0].attempt)].usage(jobs)
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
         assert job.attempt

@@ -158,6 +158,8 @@ def _live(
         return None
     if attempt.batch_id is None:
         return Revoke(*attempt.verdict)
+    if state_file.has_expired:
+        return Revoke(Cause.DURATION_LIMIT)
     if attempt.entry and attempt.entry.phase is Phase.STUCK:
         if attempt.entry.cause:
             return Revoke(attempt.entry.cause, attempt.entry.reason)

@@ -111,6 +111,8 @@ class ExitRecord:
     def outcome(self, known: tuple[Cause, str] | None) -> Result | tuple[Cause, str]:
         """The program's result, or why there is none. `known` is why the gateway, or we, ended the job."""
         fields, result = self.state_file.fields, self.state_file.result()
+        if self.state_file.has_expired:
+            return Cause.DURATION_LIMIT, ""
         if self.state_file.state != "done":
             if "overtime" in fields and (known is None or known[0] in (Cause.LOST, Cause.CANCELLED)):
                 return Cause.TIME_LIMIT, ""

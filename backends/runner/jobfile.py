@@ -21,7 +21,7 @@ from glidein.outputs import CACHES
 from glidein.packs import Recipe, entries_of
 from glidein.sharing import is_shared
 
-_PARTS = ("checkpoints", "sharing", "backlog", "reuse", "wrapper")
+_PARTS = ("checkpoints", "duration", "sharing", "backlog", "reuse", "wrapper")
 
 
 def submission_files(launches: Sequence[plan.Launch], cancel_tasks: str = "") -> dict[str, bytes]:
@@ -81,6 +81,7 @@ def job_file(
         f"gm_steps={quote(' '.join(plan.steps(launch)))}",
         f"gm_seconds={_nearly(launch['request'].get('seconds'))}",
         f"gm_restart_code={'' if (code := launch['restart_code']) is None else code}",
+        f"gm_allowed={launch.get('allowed_seconds', '')}",
         f"gm_time_signal={time_signal}",
         f'gm_outputs() {{ "$1" {outputs_words(launch["outputs"])}; }}',
         *(

@@ -63,6 +63,11 @@ class StateFile:
         return f"{found[0].replace('-', '/')}.log" if found else ""
 
     @property
+    def has_expired(self) -> bool:
+        """The wrapper stopped the program at the plan's `allowed_seconds`."""
+        return self.fields.get("interrupted") == "EXPIRED"
+
+    @property
     def has_log(self) -> bool:
         """Whether the wrapper's log holds a fault or a warning for the user."""
         return "fault" in self.fields or "warned" in self.fields

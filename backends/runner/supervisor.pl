@@ -2,6 +2,7 @@
 #
 # It writes the program's pid to RUN/process. At the end it adds to that file's name how the program ended
 # and what it used, which works on a full disk. A shell could not tell signal N from exit code 128+N.
+# A program that runs for more than a few seconds is measured, now and then, into RUN/usage.
 #
 # The program leads its own process group, so that its `kill 0` does not reach the wrapper. Some schedulers
 # signal only the wrapper's group, so a guard process, in a third group, makes up the difference.
@@ -17,15 +18,42 @@ sub slurp { local $/; open(my $file, "<", $_[0]) or return ""; <$file> }
 sub readable { vec(my $bits, fileno $_[0], 1) = 1; select($bits, undef, undef, $_[1]) > 0 }
 sub larger { $_[0] > $_[1] ? $_[0] : $_[1] }
 
+sub family {
+    my $pid = shift;
+    opendir(my $threads, "/proc/$pid/task") or return;
+    $pid, map { family($_) } map { split " ", slurp("/proc/$pid/task/$_/children") } grep { /\d/ } readdir $threads;
+}
+
 # KiB that the program and its descendants use now. Pages that they share count once.
 sub memory {
-    my ($kib, @family) = (0, $program);
-    while (my $pid = shift @family) {
-        $kib += $1 if slurp("/proc/$pid/smaps_rollup") =~ /^Pss: *(\d+)/m;
-        opendir(my $threads, "/proc/$pid/task") or next;
-        push @family, map { split " ", slurp("/proc/$pid/task/$_/children") } grep { /\d/ } readdir $threads;
-    }
+    my $kib = 0;
+    slurp("/proc/$_/smaps_rollup") =~ /^Pss: *(\d+)/m and $kib += $1 for family($program);
     $kib;
+}
+
+# Write RUN/usage. glidein/activity.py has its fields and rules. Linux counts CPU time in hundredths.
+sub report {
+    my ($cpu, $moved, $written, $remote, $streams) = (0, 0, 0, 0, "");
+    my @family = family($program) or return;
+    for my $pid (@family) {
+        my ($name, $fields) = slurp("/proc/$pid/stat") =~ /\((.*)\) (.*)/s or next;
+        $cpu += $_ / 100 for (split " ", $fields)[11 .. 14];
+        $moved += $_ for slurp("/proc/$pid/io") =~ /^[rw]char: (\d+)/mg;
+        $remote = 1 if $name =~ /^(srun|pbsdsh|blaunch|qrsh|ssh|docker)$/;
+    }
+    for my $name (qw(stdout stderr)) {
+        my ($size, $time) = (stat "$run/$name")[7, 9] or next;
+        $written += $size;
+        $streams .= ",$name=$size,${name}_age=" . larger(time - $time, 0);
+    }
+    my ($seconds, $used) = ($age - $last{age}, $cpu >= $last{cpu} ? $cpu - $last{cpu} : $cpu);
+    my $works = $used >= $seconds / 100 || abs($moved - $last{moved}) >= 65536 * $seconds;
+    $quiet = $works || $stopped || $written != $last{written} ? 0 : $quiet + $seconds;
+    %last = (age => $age, cpu => $cpu, moved => $moved, written => $written);
+    open(my $file, ">", "$run/usage.new") or return;
+    printf $file "at=%d,age=%d,cpu=%.2f,cores=%.2f,memory=%d,quiet=%d,remote=%d%s\n",
+        time, $age, $total += $used, $used / $seconds, $memory + 1023 >> 10, $quiet, $remote, $streams;
+    close $file and rename "$run/usage.new", "$run/usage";
 }
 
 # The peak of its largest process, by getrusage. That call's number goes by the processor in perl's ELF header.
@@ -60,6 +88,7 @@ unless ($guard) {
         kill $stopped ? "STOP" : "CONT", -$program if $stopped != $was_stopped;
         $was_stopped = $stopped;
         $memory = larger($memory, memory()) if $age < 30 || $age % 5 == 0;
+        report() if $age =~ /^(4|8|16)$/ || $age % 32 == 0;
         $disk = larger($disk, disk()) unless $age & ($age - 1);    # ever more seldom: it may be on Lustre
     }
     kill KILL => -$program;

@@ -218,12 +218,14 @@ gm_run_program() {
         gm_time >/dev/null 2>&1 &
         gm_timer=$!
     fi
+    gm_limit_duration
     gm_call_witness
     gm_supervise &
     gm_supervisor=$!
     until wait "$gm_supervisor"; do kill -0 "$gm_supervisor" 2>/dev/null || break; done
     gm_dismiss_witness || gm_warned=1
     [ -z "$gm_timer" ] || { kill -s ALRM "$gm_timer" && wait "$gm_timer"; } 2>/dev/null
+    gm_check_duration
     set -- "$gm_run"/process,*
     [ ! -e "$1" ] || gm_result=${1##*/process,}
 }

@@ -214,6 +214,14 @@ gm_overtime() {
     done
 }
 
+# Print each tag and what its supervisor last measured: gm_usage TAG/run.N...
+gm_usage() {
+    for run; do
+        { read -r line <"attempts/$run/usage"; } 2>/dev/null && printf '%s %.1000s\n' "${run%/*}" "$line"
+    done
+    return 0
+}
+
 # Print the parts of files, each followed by a line SEPARATOR: gm_read SEPARATOR FILE START LENGTH...
 # A negative START counts from the end.
 gm_read() {

@@ -14,9 +14,11 @@ from glidein.status import printable
 from gridmanager.accounting.tables import GLIDEINS, HOUR, MEASURES, usage
 from gridmanager.errors import StorageError
 from gridmanager.intake.callers import Caller
-from gridmanager.jobs.events import Discard, Record
-from gridmanager.jobs.job import JOB_STATUS, Attempt, Cluster, Job, State
+from gridmanager.jobs import runs
+from gridmanager.jobs.events import Record
+from gridmanager.jobs.job import JOB_STATUS, Cluster, Job, State
 from gridmanager.jobs.placename import is_inner
+from gridmanager.jobs.runs import Outcome, Run
 from gridmanager.queue.database import Prepared
 from gridmanager.queue.queue import Change, Queue
 
@@ -30,8 +32,7 @@ _ADD = Prepared(
         + ", ".join(f"{name} = usage.{name} + excluded.{name}" for name in MEASURES)
     )
 )
-_CLOCK_ERROR = 60
-"""A site cannot claim a run that is longer than the attempt by more than this many seconds."""
+_COUNTED = {Outcome.COMPLETED: "completed", Outcome.FAILED: "failed", Outcome.EVICTED: "evictions"}
 _MOST_CORES = 1 << 24
 
 
@@ -86,8 +87,8 @@ class UsageRecorder:
         used, now = UsageRows(), self._queue.clock()
         for site, jobs in self._queue.placed.items():
             for job in () if is_inner(site) else jobs.values():
-                assert job.attempt
-                self._add_run(used, job, job.attempt, *_extent(job, job.attempt, now))
+                if run := runs.unrecorded(job, now):
+                    self._add_run(used, job, run)
         return iter(used.rows.values())
 
     def totals(self) -> Mapping[str, Counter[str]]:
@@ -118,52 +119,28 @@ class UsageRecorder:
 
     def _record(self, change: Change) -> None:
         before, after, effects = change
-        if (earlier := before.attempt) is None:
-            return
-        attempt, kinds = earlier, []
-        for effect in effects:
-            if type(effect) is Record:
-                kinds.append(effect.kind)
-            elif type(effect) is Discard:
-                attempt = effect.attempt
-        if not kinds or is_inner(attempt.site):
+        records = [effect for effect in effects if type(effect) is Record]
+        if not records or before.attempt is None or is_inner(before.attempt.site):
             return
         self._drop_committed()
         pending, now, account = self._pending, self._queue.clock(), self._account(after.cluster)
-        ending = UsageRows() if after.id.is_glidein else pending  # a glide-in is not counted as a job
-        if "started" in kinds:
-            start = _start(after, attempt, now)
-            row = ending.row(start, account, attempt.place.site)
-            row["starts"] += kinds.count("started")
-            if JOB_STATUS[before.state] == JOB_STATUS[State.IDLE]:
-                row["wait_seconds"] += max(start - before.number("EnteredCurrentStatus", start), 0)
-        for effect in effects:
-            if type(effect) is Record and effect.kind == "evicted":
-                ending.row(now - effect.delay, account, attempt.place.site)["evictions"] += 1
-        is_retried_at_site = (after.attempt or attempt).failures > earlier.failures
-        if (is_lost := "evicted" in kinds) or is_retried_at_site:
-            if earlier.result is None:
-                spent = after.number("RemoteWallClockTime") - before.number("RemoteWallClockTime")
-                start = _start(before if earlier.ends < earlier.runs else after, attempt, now)
-                self._add_run(pending, before, attempt, start, min(spent, now - start), lost=is_lost)
-            else:  # its result was given up
-                self._add_run(pending, before, attempt, *_extent(before, attempt, now), lost=True)
-        elif "exited" in kinds or "removed" in kinds:
-            start, seconds, cpu = _extent(after, attempt, now)
-            self._add_run(pending, after, attempt, start, seconds, cpu)
-            if after.state is State.COMPLETED or after.state is State.FAILED:
-                ending.row(start + seconds, account, attempt.place.site)[after.state.value] += 1
+        counted = UsageRows() if after.id.is_glidein else pending  # a glide-in is not counted as a job
+        site, has_waited = before.attempt.place.site, JOB_STATUS[before.state] == JOB_STATUS[State.IDLE]
+        for record in records:
+            time = int(now) - record.delay
+            if record.kind == "started":
+                row = counted.row(time, account, site)
+                row["starts"] += 1
+                row["wait_seconds"] += has_waited * max(time - before.number("EnteredCurrentStatus", time), 0)
+                has_waited = False
+            elif run := runs.ended_by(record.kind, record.data, time):
+                self._add_run(pending, before, run)
+                if run.outcome in _COUNTED:
+                    counted.row(run.end, account, site)[_COUNTED[run.outcome]] += 1
 
-    def _add_run(
-        self,
-        pending: UsageRows,
-        job: Job,
-        attempt: Attempt,
-        start: float,
-        seconds: float,
-        cpu: float = 0,
-        lost: bool = False,
-    ) -> None:
+    def _add_run(self, pending: UsageRows, job: Job, run: Run) -> None:
+        assert job.attempt
+        attempt, start, seconds = job.attempt, run.start, run.seconds
         if seconds <= 0:
             return
         hosts, site = max(job.number("MinHosts"), 1), attempt.place.site
@@ -174,8 +151,8 @@ class UsageRecorder:
         rates = {
             "core_seconds": cores,
             "gpu_seconds": min(max(job.number("RequestGPUs"), 0) * hosts, _MOST_CORES),
-            "cpu_seconds": min(cpu / seconds, _MOST_CORES),
-            "lost_seconds": cores * lost,
+            "cpu_seconds": min(run.cpu / seconds, _MOST_CORES),
+            "lost_seconds": cores * (run.outcome is Outcome.EVICTED),
         }
         pending.spread(start, seconds, self._account(job.cluster), site, rates)
         if job.parked or (attempt.in_pool and self._is_ours(attempt.place.glidein)):
@@ -192,23 +169,3 @@ class UsageRecorder:
             owner = whole.remote_user or Caller.operator().user
             account = self._accounts[cluster] = UsageKey(whole.id, name, owner, whole.remote_user)
         return account
-
-
-def _start(job: Job, attempt: Attempt, now: float) -> float:
-    """When the run began. The site's clock gave that, so it is kept within the attempt."""
-    return min(max(job.number("JobCurrentStartDate", now), attempt.assigned), now)
-
-
-def _extent(job: Job, attempt: Attempt, now: float) -> tuple[float, float, float]:
-    """The start, length and CPU time of the attempt's last run, unless that was evicted."""
-    if (result := attempt.result) is None:
-        start = _start(job, attempt, now)
-        seconds = now - start if attempt.ends < attempt.runs else 0
-        return start, min(seconds, job.number("BatchRuntime") or seconds), 0
-    seconds = min(_amount(result.get("wall")), max(now - attempt.assigned, 0) + _CLOCK_ERROR)
-    end = min(max(_amount(result.get("ended")) or now, attempt.assigned + seconds), now)
-    return end - seconds, seconds, _amount(result.get("user_cpu")) + _amount(result.get("system_cpu"))
-
-
-def _amount(value: object) -> float:
-    return value if isinstance(value, int | float) and 0 < value < 1e15 else 0

@@ -16,6 +16,7 @@ from gridmanager.jobs.causes import TROUBLED
 from gridmanager.jobs.job import FINISHED, Job, JobId, State
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
+from gridmanager.reporting import activity
 from gridmanager.reporting.causes import causes
 from gridmanager.reporting.why import Advice, Finding, advice_of, explain
 
@@ -85,7 +86,7 @@ async def story(request: web.Request, chosen: Selection, node: str | None, typic
     else:
         if node is not None:
             raise UserError(f"{job.id} is no DAG, so it has no node {node[:80]!r}")
-        findings = explain(manager, job, caller(request))
+        findings = explain(manager, job, caller(request)) + await activity.findings(manager, job)
     rows = manager.queue.store.story(job.id)
     events = [{"time": row.time, "kind": row.kind, **json.loads(row.data)} for row in rows]
     advice = await advice_of(manager, findings, caller(request))

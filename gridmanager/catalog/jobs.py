@@ -38,7 +38,9 @@ _TO_RUN_AGAIN = frozenset(
     TransferOutput TransferOutputRemaps OutputDestination CatalogStore x509userproxy ScitokensFile
     RequestCpus RequestMemory RequestDisk RequestGPUs RequireGPUs GridCustomRequests MinHosts Requirements
     GridSite OutputDirectory ProjectDir OpenMode TransferContainer ContainerTargetDir DockerOverrideEntrypoint
-    BatchQueue BatchProject BatchRuntime BatchExtraSubmitArgs TokenServers""".lower().split()
+    BatchQueue BatchProject BatchRuntime BatchExtraSubmitArgs TokenServers AllowedExecuteDuration
+    RetryRequestMemory NextRequestMemory MaxRequestMemory RetryBatchRuntime NextBatchRuntime MaxBatchRuntime
+    """.lower().split()
 )
 """The attributes that are kept with a derived file, so that `grid data remake` can repeat its job."""
 

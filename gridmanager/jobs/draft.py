@@ -5,12 +5,14 @@ from __future__ import annotations
 from typing import Any
 
 from classads import to_json
+from glidein.status import Result
 from gridmanager.attributes import OUTPUT_NOTES
-from gridmanager.jobs import dependency
+from gridmanager.jobs import activity, dependency, runs
 from gridmanager.jobs.events import Discard, Effect, Finished, Gone, Order, Queued, Record, StatusEvent
 from gridmanager.jobs.job import JOB_STATUS, SNAPSHOT, Attempt, Attributes, Job, State
 
 _HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseAt", "HeldForFiles")
+_CLOCK_ERROR = 60
 
 
 class Draft:
@@ -132,18 +134,18 @@ class Draft:
             snapshot = {"snapshot": id} if (id := self._before.text(SNAPSHOT)) else {}
             for _ in range(unseen):  # of earlier runs we know only that they were over by then
                 if self._has_failed(seen):
-                    self._log_failure(seen, started)
+                    self._log_failure(seen, started, self.count_run(0))
                 self.log_eviction("the scheduler requeued it", started)
                 self.note(runs=self.attempt.runs + 1)
                 self.add("NumJobStarts")
                 self.set(JobStartDate=self._own.get("JobStartDate", started), JobCurrentStartDate=started)
+                self.set(**{runs.LAST: None})
                 self.record_at(started, "started", site=site, host=seen.host, **snapshot)
             self.note(runs=seen.runs, ends=seen.runs - 1)
             self.set(RemoteHost=seen.host or site, LastRemoteHost=seen.host or site)
         if isinstance(seen, Queued | Gone) and self._has_failed(seen):
-            if self.ended:
-                self._add_wall_time(self.ended)
-            self._log_failure(seen, self.ended or self.now)
+            wall = self.count_run(runs.so_far(self.job, self.ended) if self.ended else 0)
+            self._log_failure(seen, self.ended or self.now, wall)
 
     def _take_times(self, seen: StatusEvent, is_new_run: bool) -> int:
         """Set `ended`, and return when the last run started. Its length holds even if the clock is wrong."""
@@ -161,26 +163,38 @@ class Draft:
         """Whether the last start is open, and the site has tried the job again since."""
         return self.attempt.ends < self.attempt.runs and len(seen.failures) > self.attempt.failures
 
-    def _log_failure(self, seen: StatusEvent, time: int) -> None:
+    def _log_failure(self, seen: StatusEvent, time: int, wall: float) -> None:
         attempt, code = self.attempt, seen.failures[self.attempt.failures]
         self.note(ends=attempt.runs, failures=attempt.failures + 1)
         self.set(ExitCode=code, ExitBySignal=False)
         self.add("NumJobCompletions")
-        self.record_at(time, "exited", site=attempt.site, again=True, exit_code=code)
+        self.record_at(time, "exited", site=attempt.site, again=True, exit_code=code, wall=wall)
 
     def log_eviction(self, reason: str, time: int | None = None) -> None:
         """Log the end of the last start, if that is still open."""
         if self.attempt.ends < self.attempt.runs:
             self.note(ends=self.attempt.runs)
-            self._add_wall_time(time := time or self.ended or self.now)
-            self.record_at(time, "evicted", site=self.attempt.site, reason=reason)
+            wall = self.count_run(runs.so_far(self.job, time := time or self.ended or self.now))
+            self.record_at(time, "evicted", site=self.attempt.site, reason=reason, wall=wall)
 
-    def count_run(self, seconds: float) -> None:
-        self.set(LastRemoteWallClockTime=seconds)
-        self.add("RemoteWallClockTime", seconds)
+    def take_result(self, result: Result) -> None:
+        """A site cannot claim a run that is much longer than the attempt."""
+        wall = self.count_run(
+            min(runs.amount(result.get("wall")), self.now - self.attempt.assigned + _CLOCK_ERROR)
+        )
+        self.note(result={**result, "wall": wall}, ends=self.attempt.runs, latest=self.ended or self.now)
 
-    def _add_wall_time(self, end: int) -> None:
-        """The `end` may be only when we heard of it, but the job ran no longer than it was allowed to."""
-        job = self.job
-        seconds = max(end - job.number("JobCurrentStartDate", end), 0)
-        self.count_run(min(seconds, job.number("BatchRuntime") or seconds))
+    def give_up_run(self) -> dict[str, Any]:
+        """End any run that no event has ended. Returns what the event that does so is to say of it."""
+        if (run := runs.unrecorded(self.job, self.ended or self.now)) is None:
+            return {}
+        if (result := self.attempt.result) is None:
+            self.count_run(run.seconds)
+        cpu = {name: value for name, value in (result or {}).items() if name.endswith("_cpu")}
+        return {"site": run.place, "ended": int(run.end), "wall": run.seconds, **cpu}
+
+    def count_run(self, seconds: float) -> float:
+        """A run has ended. Returns its length."""
+        self.set(**{runs.LAST: seconds}, **dict.fromkeys(activity.ATTRIBUTES))
+        self.add(runs.TOTAL, seconds)
+        return seconds

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from enum import IntEnum
+from enum import Enum, IntEnum, auto
 from typing import Any
 
 from msgspec import Struct
@@ -29,8 +29,21 @@ class HoldCode(IntEnum):
     SYSTEM_POLICY = 26
     OUT_OF_RESOURCES = 34
     TOO_LONG = 46
+    EXECUTED_TOO_LONG = 47
     DEPENDENCY = 100
     """Ours."""
+
+
+class Progress(Enum):
+    """What a job's checkpoint shows of an attempt that has ended."""
+
+    NONE = auto()
+    """It saved none."""
+    SAME = auto()
+    """It saved the files that it had started from."""
+    UNSEEN = auto()
+    """It saved one with no files, so its state lies elsewhere."""
+    MADE = auto()
 
 
 class Event(Struct, frozen=True):
@@ -136,6 +149,8 @@ class StatusEvent(AttemptEvent, kw_only=True, frozen=True):
     """Or else why that could not be brought home, so that its sandbox must stay."""
     resumes: bool = False
     """It ended at its time limit, and its newer checkpoint is in the store."""
+    progress: Progress | None = None
+    """Of a job that ended at its time limit, and would go on from a newer checkpoint."""
 
 
 class Queued(StatusEvent, frozen=True):

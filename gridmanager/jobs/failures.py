@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from glidein.backoff import backoff
 from glidein.status import Cause
 from gridmanager.jobs import growth
-from gridmanager.jobs.events import Gone, HoldCode, NotCollected
+from gridmanager.jobs.events import Gone, HoldCode, NotCollected, Progress
 from gridmanager.jobs.job import Job, State
 from gridmanager.jobs.script import script_of
 
@@ -19,8 +19,9 @@ LONGEST_FETCH_PAUSE = 45
 QUICK_SECONDS = 60
 MAX_QUICK_EVICTIONS = 20
 """So many in a row, each within QUICK_SECONDS of the start, are likely the job's own doing."""
-MAX_RESUMES = 100
-"""How often a job goes on by itself from a checkpoint after its time limit. One that never ends must stop."""
+MAX_UNSEEN_RESUMES = 100
+"""How often in a row a job goes on after its time limit, if its checkpoints cannot show its progress."""
+UNSEEN_RESUMES = "NumUnseenResumes"
 MAX_DECLINES = 8
 """How often a refusal that we do not know is tried again, which takes about six minutes."""
 REFUSED_BY = "RefusedBy"
@@ -98,6 +99,11 @@ _HOLDS = {
         "The job reached its time limit at {site}",
         "Ask for more with `grid edit {id} batch_runtime=SECONDS`",
     ),
+    Cause.DURATION_LIMIT: (
+        HoldCode.EXECUTED_TOO_LONG,
+        "The job ran for longer than its allowed_execute_duration at {site}",
+        "Allow more with `grid edit {id} allowed_execute_duration=SECONDS`",
+    ),
     Cause.MEMORY_LIMIT: (
         HoldCode.OUT_OF_RESOURCES,
         "The job went over its memory limit at {site}",
@@ -120,8 +126,13 @@ _HOLDS = {
         "Look at `grid logs {id}`; if it is safe to run again",
     ),
 }
+_STALLED = {
+    Progress.NONE: "It saved no new checkpoint in that time",
+    Progress.SAME: "It made no progress in that time, as its checkpoint's files are unchanged",
+    Progress.UNSEEN: f"That has happened {MAX_UNSEEN_RESUMES} times, with no files in its checkpoints",
+}
 _AT_CEILING = {
-    Cause.TIME_LIMIT: "Its queue allows no more. Have it save checkpoints, or name a longer `batch_queue`",
+    Cause.TIME_LIMIT: "Its queue allows no more. Have it checkpoint sooner, or name a longer batch_queue",
     Cause.MEMORY_LIMIT: "No node that it may use has more. Make it smaller, or name another site or queue",
 }
 _FAULTS = (Cause.VANISHED, Cause.NODE_FAULT, Cause.HOOK_DECLINED, Cause.NO_SOFTWARE)
@@ -159,6 +170,8 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
         return FailurePolicy(_AGAIN[gone.cause].format(site=site) + detail)
     code, what, mend = _HOLDS[Cause.REFUSED if gone.cause is Cause.DECLINED else gone.cause]
     what = what.format(site=site) + detail
+    if gone.progress:
+        what = f"{what.rstrip('.')}. {_STALLED[gone.progress]}"
     if gone.is_at_ceiling:
         mend = _AT_CEILING[gone.cause]
     if gone.elsewhere:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from glidein.status import Cause
+from gridmanager.jobs import runs
 from gridmanager.jobs.events import Gone
 from gridmanager.jobs.job import Attributes, Job
 
@@ -66,9 +67,7 @@ class Resource(NamedTuple):
 
 
 MEMORY = Resource("memory", "request_memory", "RequestMemory", "MemoryUsage", (("GB", 1024), ("MB", 1)))
-TIME = Resource(
-    "time", "batch_runtime", "BatchRuntime", "LastRemoteWallClockTime", (("h", 3600), ("m", 60), ("s", 1))
-)
+TIME = Resource("time", "batch_runtime", "BatchRuntime", runs.LAST, (("h", 3600), ("m", 60), ("s", 1)))
 BY_CAUSE = {Cause.MEMORY_LIMIT: MEMORY, Cause.TIME_LIMIT: TIME}
 
 

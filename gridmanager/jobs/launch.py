@@ -71,6 +71,8 @@ def launch_for(job: Job, tag: str) -> Launch:
         launch["appends"] = True
     if staged and staged[-1]["name"] == FETCH_FOLDER:
         launch["fetches"] = True
+    if allowed := amount(job, "AllowedExecuteDuration"):
+        launch["allowed_seconds"] = allowed
     if latest := latest_start(job):  # the manager may be away by then
         launch["start_by"] = int(latest)
     if uses := credentials_of(job):

@@ -85,7 +85,7 @@ def _spared(job: Draft, event: StatusEvent) -> bool:
 
 
 def _finish(job: Draft, event: Finished) -> None:
-    job.note(result=event.result, ends=job.attempt.runs, latest=job.ended or job.now)
+    job.take_result(event.result)
     if job.state is State.REMOVING:
         _leave(job, event)
     elif not _spared(job, event) and job.state is State.HOLDING:
@@ -151,7 +151,6 @@ def _finalized(job: Draft, event: Finalized) -> None:
 
 def _complete(job: Draft) -> None:
     result = job.attempt.result or {}
-    job.count_run(result.get("wall", 0))
     job.add("NumJobCompletions")
     outcome, ended = policy.on_exit(job.job), job.bounded(job.attempt.latest or job.now)
     job.record_at(
@@ -159,6 +158,7 @@ def _complete(job: Draft) -> None:
         "exited",
         site=job.attempt.site,
         again=not isinstance(outcome, State) or outcome is State.IDLE,
+        succeeded=policy.succeeded(job.job),
         **result,
     )
     job.end_attempt()
@@ -174,7 +174,7 @@ def _keep_results(job: Draft, event: NotCollected) -> None:
         job.note_outputs(event.notes)
     if event.missing and event.missing == job.attempt.missing:
         job.record(
-            "evicted", site=job.attempt.site, reason=f"it was released while {event.missing} was missing"
+            "evicted", reason=f"it was released while {event.missing} was missing", **job.give_up_run()
         )
         if event.passing:
             job.add("NumSiteFaults")
@@ -249,7 +249,7 @@ def _remove(job: Draft, event: Remove | Forget) -> None:
 def _leave(job: Draft, end: StatusEvent | None = None) -> None:
     if end and end.notes is not None:
         job.note_outputs(end.notes)
-    job.record("removed", reason=job.job.text("RemoveReason"))
+    job.record("removed", reason=job.job.text("RemoveReason"), **job.give_up_run())
     job.end_attempt()
     job.go(State.REMOVED)
 

@@ -6,7 +6,7 @@ from glidein.status import Cause
 from gridmanager.attributes import SOFTWARE
 from gridmanager.jobs import dependency, failures, growth
 from gridmanager.jobs.draft import Draft
-from gridmanager.jobs.events import Gone, HoldCode
+from gridmanager.jobs.events import Gone, HoldCode, Progress
 from gridmanager.jobs.job import State
 
 
@@ -28,8 +28,12 @@ def lose(job: Draft, event: Gone) -> None:
         job.set(SoftwareError=failures.OF_A_BUILD[event.cause] or event.detail)
     if failure.fault:
         job.add("NumSiteFaults")
-    if event.cause is Cause.TIME_LIMIT:
-        job.set(NumResumes=None if failure.code else job.job.number("NumResumes") + 1)
+    if event.resumes:
+        job.add("NumResumes")
+    if event.resumes and event.progress is Progress.UNSEEN:
+        job.add(failures.UNSEEN_RESUMES)
+    elif event.progress:
+        job.set(**{failures.UNSEEN_RESUMES: None})
     if event.runs:
         job.set(**growth.shown_by(job.job, event))
     if event.raised and not event.resumes:

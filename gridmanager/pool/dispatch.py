@@ -25,7 +25,6 @@ from gridmanager.pool.collector import Collector
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Change, Queue
-from gridmanager.sandbox.salvage import is_sure_to_resume
 from gridmanager.scheduling.negotiator import Negotiator
 from gridmanager.tasks import Tasks
 
@@ -169,7 +168,7 @@ class Dispatcher:
         optional: Any = {
             "disk": needs.disk,
             "expected": self._negotiator.stats(autocluster, job).expected,
-            "checkpoint": (saves := checkpointing(job)) and saves | {"resumes": is_sure_to_resume(job)},
+            "checkpoint": checkpointing(job),
             "credentials": self._credentials(job),
             "ad": {name: classads.to_json(job.value(name)) for name in worker.asks if name in job.ad},
         }

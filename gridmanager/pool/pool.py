@@ -7,11 +7,12 @@ import contextlib
 import math
 import shutil
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from gahp.messages import StoreBudget
 from gahp.store import Store
+from glidein import activity
 from glidein.attach import Attach
 from glidein.plan import Launch
 from glidein.status import Cause
@@ -76,6 +77,8 @@ class Pool(Place):
         self._rules: object = None
         """All that the cached matches depend on, as it was at the last pass."""
         self._outlasted: Counter[JobId] = Counter()
+        self._checkpoints: dict[JobId, str] = {}
+        """The version of each job's checkpoint when it last outlasted a glide-in."""
         self._born = int(queue.clock())
         (home.state / "pool").mkdir(mode=0o700, exist_ok=True)
         for unfinished in home.spool.glob("arriving-*"):
@@ -133,6 +136,13 @@ class Pool(Place):
 
     async def peek(self, job: Job, stream: str, offset: int) -> bytes:
         return await self.dispatcher.peek(job, stream, offset)
+
+    async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        attempts = [job.attempt for job in jobs if job.attempt]
+        if not (worker := self.collector.workers.get(attempts[0].site)) or not worker.connected:
+            return {}
+        lines = await asyncio.gather(*(self.peek(job, activity.STREAM, 0) for job in jobs))
+        return {each.tag: line.decode(errors="replace") for each, line in zip(attempts, lines, strict=True)}
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
         assert job.attempt
@@ -293,8 +303,13 @@ class Pool(Place):
 
     def _note_eviction(self, worker: Worker, job: Job, event: events.Gone) -> None:
         length = worker.glidein.spec.seconds
-        if not length or "time limit" not in event.detail or checkpointing(job):
+        if not length or "time limit" not in event.detail:
             return
+        if checkpointing(job):
+            version = self.results.checkpoints.version(job.id)
+            if self._checkpoints.get(job.id, "") != version:  # it has got further
+                self._checkpoints[job.id], self._outlasted[job.id] = version, 0
+                return
         if length / 2 < worker.ends - event.started < math.inf:
             self._outlasted[job.id] += 1
         if self._outlasted[job.id] >= _LIFETIMES_TO_HOLD:
@@ -302,12 +317,15 @@ class Pool(Place):
             asyncio.get_running_loop().call_soon(self._hold_overlong, job.id, length)
 
     def _hold_overlong(self, id: JobId, length: int) -> None:
+        if not (job := self._queue.get(id)):
+            return
+        stalled = ", and saved no newer checkpoint" if checkpointing(job) else ""
         reason = (
-            f"The job outlasted {_LIFETIMES_TO_HOLD} glide-ins of {length:,} s. Give them more --time, or "
-            f"say how long it takes with `grid edit {id} batch_runtime=SECONDS`, then `grid release {id}`."
+            f"The job outlasted {_LIFETIMES_TO_HOLD} glide-ins of {length:,} s{stalled}. "
+            f"Give them more --time, or say how long it takes with `grid edit {id} batch_runtime=SECONDS`, "
+            f"then `grid release {id}`."
         )
-        if job := self._queue.get(id):
-            self._queue.apply(job, events.Hold(reason, events.HoldCode.TOO_LONG))
+        self._queue.apply(job, events.Hold(reason, events.HoldCode.TOO_LONG))
 
     def _retired(self, glidein: Glidein, job: Job | None) -> None:
         self.provisioner.ended(glidein, job)

@@ -192,9 +192,10 @@ class Results:
         self, job: Job, end: events.StatusEvent, sandbox: OutputSandbox, changed: set[Path] | None = None
     ) -> events.StatusEvent:
         if salvage.wants_checkpoint(job, end):
-            end = salvage.with_checkpoint(job, end, self.checkpoints.has(job.id, end.tag))
+            end = salvage.with_checkpoint(job, end, self.checkpoints.progress(job.id, end.tag))
         try:
-            remains = salvage.wanted(job, end)
+            is_kept = "kept" in sandbox.delivery  # unless noted, what the site keeps would never be freed
+            remains = salvage.wanted(job, end) or (salvage.Remains.FILES if is_kept else None)
             return (
                 salvage.salvage(job, end, remains, sandbox, self._store, self._quota, changed)
                 if remains

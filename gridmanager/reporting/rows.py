@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gridmanager.attributes import output_note
-from gridmanager.jobs import causes
+from gridmanager.jobs import causes, runs
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.jobs.kept import ATTRIBUTE as KEPT
 from gridmanager.reporting import output
+from gridmanager.reporting.runs import remarks
 
 _EVENT_PARTS = {
     "site": "at {}",
@@ -28,7 +29,7 @@ class JobRow(NamedTuple):
     state: State
     site: str
     seconds: float | None
-    """Its run time. None if it has never started."""
+    """The length of its last run. None if it has never started."""
     command: str
     detail: str
 
@@ -44,21 +45,15 @@ def job_row(job: Job, now: float) -> JobRow:
     else:
         command = f"{job.text('Cmd').rpartition('/')[2]} {job.text('Arguments')}".rstrip()
     site = (job.state is not State.IDLE and job.text("AssignedSite")) or job.text("GridSite")
-    detail = "; ".join(filter(None, (_detail(job), output.kept_of({KEPT: job.own.get(KEPT)}))))
-    return JobRow(str(job.id), job.state, site, _run_time(job, now), command, detail)
+    kept = output.kept_of({KEPT: job.own.get(KEPT)})
+    detail = "; ".join(filter(None, (_detail(job), *remarks(job, now), kept)))
+    return JobRow(str(job.id), job.state, site, runs.last(job, now), command, detail)
 
 
 def event_detail(event: Mapping[str, Any]) -> str:
     shown = {**event, "names": ", ".join(event["names"])} if "names" in event else event
     parts = (form.format(shown[name]) for name, form in _EVENT_PARTS.items() if shown.get(name, "") != "")
     return " ".join(parts)
-
-
-def _run_time(job: Job, now: float) -> float | None:
-    if not job.number("NumJobStarts"):
-        return None
-    present = max(now - job.number("JobCurrentStartDate", now), 0) if job.state is State.RUNNING else 0
-    return job.number("RemoteWallClockTime") + present
 
 
 def _detail(job: Job) -> str:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import io
 import os
 import posixpath
 import shutil
 import tarfile
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from gahp.store import Store, StoreWriter
-from gahp.trees import Member
+from gahp.trees import Member, id_of
 from glidein.plan import Input
 from gridmanager.jobs import launch
-from gridmanager.jobs.events import Record
+from gridmanager.jobs.events import Progress, Record
 from gridmanager.jobs.job import Job, JobId
 from gridmanager.queue.queue import Change
 from gridmanager.sandbox.delivery import MAX_FILES, Output, OutputSandbox, unpack
@@ -37,9 +39,14 @@ class Checkpoints:
         folders = sorted(self._folders.glob(f"{id}/[!.]*"), key=lambda path: path.stat().st_mtime_ns)
         return Input(source=str(folders[-1]), name=name) if folders else None
 
-    def has(self, id: JobId, tag: str) -> bool:
-        """Whether the job's checkpoint is one that this attempt saved."""
-        return any(label.startswith(_label(id, tag)) for label in self._root(id))
+    def progress(self, id: JobId, tag: str) -> Progress:
+        """What the job's checkpoint shows of this attempt."""
+        labels = (label for label in self._root(id) if label.startswith(_label(id, tag)))
+        return next((_noted(label)[1] for label in labels), Progress.NONE)
+
+    def version(self, id: JobId) -> str:
+        """It changes whenever the job gets further, as far as that can be told."""
+        return next((_noted(label)[0] or label for label in self._root(id)), "")
 
     def stream_size(self, id: JobId, stream: str) -> int:
         """How much of `Out` or `Err` the job's checkpoint holds."""
@@ -65,12 +72,16 @@ class Checkpoints:
             path = sandbox.folder and sandbox.folder / stream
             if source := path if path and path.exists() else sandbox.streams.get(stream):
                 items[f"/{stream}"] = Output(source)
+        digest = _digest(items)
+        progress = Progress.MADE if digest else Progress.UNSEEN
+        if digest == next((_noted(other)[0] for other in old), ""):
+            if not saves_on_request(job):  # its streams may have run ahead of its files
+                return
+            if digest and self.progress(id, tag) is not Progress.MADE:
+                progress = Progress.SAME
+        label += f",{digest},{progress.name}"
         with self._store.writing() as writer:
             tree = _tree(writer, items)
-            # What is saved at an eviction may show no progress at all.
-            before = [member for each in old.values() for member in self._store.tree(each)]
-            if not saves_on_request(job) and _work(tree) == _work(before):
-                return
             writer.keep(f"{CHECKPOINTS}/{id}", {label: writer.put_tree(tree)})
         self._free(id, old)
 
@@ -103,9 +114,21 @@ def _label(id: JobId, tag: str) -> str:
     return f"checkpoint of {id} from {tag}-"
 
 
-def _work(tree: Iterable[Member]) -> list[tuple[str, int | None, int]]:
-    files = (member for member in tree if member.name.startswith("/work/") and member.size is not None)
-    return [(member.name, member.size, member.mtime_ns // 10**9) for member in files]
+def _noted(label: str) -> tuple[str, Progress]:
+    """What a label ends in: the digest of the checkpoint's files, and what they show of its attempt."""
+    _, digest, progress, *_ = [*label.split(","), "", ""]
+    return digest, Progress.__members__.get(progress, Progress.MADE)
+
+
+def _digest(items: Mapping[str, Output]) -> str:
+    """Of the names and contents of the job's own files. Nothing if it has none."""
+    parts = []
+    for name, item in sorted(items.items()):
+        if not name.startswith("/work/") or item.source is None:
+            continue
+        with open(item.source, "rb") if isinstance(item.source, Path) else io.BytesIO(item.source) as file:
+            parts += [os.fsencode(name), hashlib.file_digest(file, "sha256").digest()]
+    return id_of(b"\0".join(parts)) if parts else ""
 
 
 def _tree(writer: StoreWriter, items: Mapping[str, Output]) -> tuple[Member, ...]:

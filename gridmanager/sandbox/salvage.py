@@ -13,11 +13,11 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gahp.store import Store
-from glidein.status import Cause
+from glidein.status import LIMITS, Cause
 from gridmanager.attributes import SCRIPT
 from gridmanager.jobs import kept, launch
-from gridmanager.jobs.events import Gone, StatusEvent
-from gridmanager.jobs.failures import MAX_RESUMES
+from gridmanager.jobs.events import Gone, Progress, StatusEvent
+from gridmanager.jobs.failures import MAX_UNSEEN_RESUMES, UNSEEN_RESUMES
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.sandbox.checkpoints import saves_on_request
 from gridmanager.sandbox.collection import notes_of
@@ -28,8 +28,7 @@ from gridmanager.sandbox.stageout import stage_out
 
 End = TypeVar("End", bound=StatusEvent)
 
-_LIMITS = (Cause.TIME_LIMIT, Cause.MEMORY_LIMIT, Cause.DISK_LIMIT)
-_CUT_SHORT = (*_LIMITS, Cause.INPUT_ALTERED, Cause.CANCELLED, Cause.LOST)
+_CUT_SHORT = (*LIMITS, Cause.INPUT_ALTERED, Cause.CANCELLED, Cause.LOST)
 
 
 class Remains(Enum):
@@ -59,15 +58,17 @@ def wanted(job: Job, end: StatusEvent) -> Remains | None:
     return Remains.STREAMS if job.text("WhenToTransferOutput").upper() == "ON_SUCCESS" else Remains.FILES
 
 
-def with_checkpoint(job: Job, end: End, is_newer: bool) -> End:
+def with_checkpoint(job: Job, end: End, progress: Progress) -> End:
     """A job that reaches its time limit goes on if it has got further since the last time."""
-    at_limit = isinstance(end, Gone) and end.cause is Cause.TIME_LIMIT
-    return replace(end, resumes=is_newer and at_limit and _may_resume(job))
+    if not (isinstance(end, Gone) and end.cause is Cause.TIME_LIMIT and may_resume(job)):
+        return end
+    is_trusted = progress is Progress.UNSEEN and job.number(UNSEEN_RESUMES) < MAX_UNSEEN_RESUMES
+    return replace(end, resumes=progress is Progress.MADE or is_trusted, progress=progress)
 
 
-def is_sure_to_resume(job: Job) -> bool:
-    """Whether any checkpoint that it saves will let it go on after its time limit."""
-    return _may_resume(job) and saves_on_request(job)
+def may_resume(job: Job) -> bool:
+    """If it saves checkpoints. A batch script's time limit is its end, as under its own scheduler."""
+    return saves_on_request(job) or not job.text(SCRIPT)
 
 
 def salvage(
@@ -93,12 +94,6 @@ def unsaved(end: End, why: object, where: str) -> End:
 
 def _ran(job: Job, end: StatusEvent) -> bool:
     return bool(end.runs or (job.attempt and job.attempt.runs))
-
-
-def _may_resume(job: Job) -> bool:
-    """A batch script's time limit is its end, as under its own scheduler."""
-    is_final = job.text(SCRIPT) and not isinstance(job.value("SuccessCheckpointExitCode"), int)
-    return not is_final and job.number("NumResumes") < MAX_RESUMES
 
 
 def _saves(job: Job) -> bool:

@@ -20,6 +20,7 @@ from gridmanager.config.sites import SiteConfig
 from gridmanager.errors import timestamp
 from gridmanager.jobs import failures, keywords, matching
 from gridmanager.jobs.events import Order
+from gridmanager.jobs.growth import Ceilings
 from gridmanager.jobs.job import STOPPING, Job, State
 from gridmanager.jobs.launch import checkpointing
 from gridmanager.jobs.terms import add_terms
@@ -29,6 +30,7 @@ from gridmanager.sites.context import SiteContext
 from gridmanager.sites.nodes import NodeChoice, SiteNodes
 from gridmanager.sites.opening import folder_of, site_settings
 from gridmanager.sites.prober import Prober
+from gridmanager.sites.queuelimits import ceiling_at, time_to_ask
 from gridmanager.sites.routes import routed_launch
 from gridmanager.sites.session import HelperSession, unneeded
 from gridmanager.sites.throttle import SubmitThrottle
@@ -177,6 +179,7 @@ class Driver:
             saved = Checkpoints(self.context.store).as_input(job.id, CHECKPOINT)
             launch["checkpoint"], launch["inputs"] = saves, [*launch["inputs"], *filter(None, [saved])]
         launch["request"]["parked"] = job.parked
+        launch["request"]["seconds"] = time_to_ask(job, launch, self.ceiling)
         if job.attempt and job.attempt.terms is not None:
             counters = self.queue.counters
             batch = counters.clusters.get(job.id.cluster, ())
@@ -188,6 +191,9 @@ class Driver:
         if not job.parked:
             self.nodes.restrict(job, self.choice(job), launch["request"])
         return launch
+
+    def ceiling(self, queues: str) -> Ceilings:
+        return ceiling_at(queues, self.config, self.ad, self.facts)
 
     def choice(self, job: Job) -> NodeChoice:
         return self.nodes.choose(job, self.queue.store.autoclusters.of(job))

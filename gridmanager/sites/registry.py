@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from gahp.gateways import resource_of, site_name
 from gahp.server import Failure
@@ -175,6 +175,14 @@ class Sites(Place):
             if tag in placed:
                 raise
         return base64.b64decode(data) if tag in placed else None  # its sandbox may have gone meanwhile
+
+    async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
+        attempts = [job.attempt for job in jobs if job.attempt]
+        driver = self._drivers.get(attempts[0].site)
+        if driver is None or driver.config.gateway or driver.condition[0] not in ("ready", "set aside"):
+            return {}
+        lines: dict[str, str] = await driver.call("USAGE", runs={each.tag: each.runs for each in attempts})
+        return lines
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
         assert job.attempt

@@ -5,6 +5,7 @@ from __future__ import annotations
 from gahp.messages import Code, Fetch
 from gahp.server import Failure
 from gridmanager.jobs import launch
+from gridmanager.jobs.events import Progress
 from gridmanager.jobs.job import Job
 from gridmanager.sandbox import salvage
 from gridmanager.sandbox.checkpoints import Checkpoints
@@ -33,8 +34,7 @@ async def salvaged(job: Job, end: End, helper: Helper, context: SiteContext) -> 
     return end
 
 
-async def _checkpoint(job: Job, tag: str, helper: Helper, context: SiteContext) -> bool:
-    """Whether the store now has one of this attempt's."""
+async def _checkpoint(job: Job, tag: str, helper: Helper, context: SiteContext) -> Progress:
     checkpoints = Checkpoints(context.store)
     with staging_folder(job, tag, context.home.spool) as folder:
         try:
@@ -49,7 +49,7 @@ async def _checkpoint(job: Job, tag: str, helper: Helper, context: SiteContext) 
             raise StageOutError(
                 f"Cannot keep its checkpoint in {context.store.folder}: {error.strerror}"
             ) from None
-    return checkpoints.has(job.id, tag)
+    return checkpoints.progress(job.id, tag)
 
 
 async def _remains(job: Job, end: End, remains: Remains, helper: Helper, context: SiteContext) -> End:

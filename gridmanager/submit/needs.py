@@ -13,12 +13,11 @@ from . import times, values
 from .job import Ad, JobCommands
 from .spelling import meant
 
-_LIMITS = ("batch_runtime", "allowed_execute_duration", "allowed_job_duration")
+_LIMITS = ("batch_runtime", "allowed_job_duration")
 _HOUR = 3600
 # The attributes by which well-known pools take a time limit, the first foremost, each with its unit in
 # seconds or its choices.
 TIME_ATTRIBUTES: dict[str, int | dict[str, int]] = {
-    "my.allowedexecuteduration": 1,
     "my.allowedjobduration": 1,
     "my.maxruntime": 1,
     "my.requestruntime": 1,

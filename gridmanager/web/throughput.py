@@ -14,14 +14,17 @@ from aiohttp import web
 from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json
 from gridmanager.errors import UserError
-from gridmanager.jobs.job import State, is_users
+from gridmanager.jobs import runs
+from gridmanager.jobs.job import is_users
 from gridmanager.jobs.placename import PlaceName, is_inner
+from gridmanager.jobs.runs import Outcome, Run
 from gridmanager.queue.queue import Queue
 
 STEPS = {600: 10, 3600: 60, 6 * 3600: 300, 86400: 1200, 7 * 86400: 7200}
 """The spans that can be shown, and the length of a step in each, in seconds."""
 
 _EVENTS_AT_ONCE = 2000
+_EXITS = (Outcome.COMPLETED, Outcome.FAILED, Outcome.RETRIED)
 
 
 class Series:
@@ -32,7 +35,6 @@ class Series:
         self._steps: defaultdict[int, defaultdict[str, Counter[str]]] = defaultdict(
             lambda: defaultdict(Counter)
         )
-        self._starts: dict[tuple[int, int], tuple[int, str]] = {}
         self._last = 0
 
     async def report(self) -> dict[str, Any]:
@@ -41,8 +43,8 @@ class Series:
         while rows := self._queue.store.events_after(self._last, _EVENTS_AT_ONCE):
             self._last = rows[-1].id
             for row in rows:
-                if is_users(row.cluster) and row.kind in ("started", "exited", "evicted", "removed"):
-                    self._count(row, start)
+                if is_users(row.cluster) and row.kind in runs.ENDINGS:
+                    self._count(runs.ended_by(row.kind, json.loads(row.data), row.time), start)
             if len(rows) < _EVENTS_AT_ONCE:
                 break
             await asyncio.sleep(0)
@@ -61,24 +63,15 @@ class Series:
 
         return bisect.bisect_left(range(store.last_event()), time, key=recorded)
 
-    def _count(self, event: Any, start: int) -> None:
-        data, job = json.loads(event.data), (event.cluster, event.proc)
-        # The event of a removal names no site, and ends a run only if one is open.
-        began, place = self._starts.pop(job, (start, ""))
-        if not (site := PlaceName.parse(data.get("site", place)).site) or is_inner(site):
+    def _count(self, run: Run | None, start: int) -> None:
+        if run is None or run.end < start or is_inner(site := PlaceName.parse(run.place).site):
             return
-        if event.kind == "started":
-            self._starts[job] = event.time, site
-            return
-        counts = self._steps[event.time - event.time % self._step][site]
-        if event.kind == "exited":
-            counts["succeeded" if data.get("exit_code") == 0 else "failed"] += 1
-            counts["run_ms"] += round(1000 * (seconds := data.get("wall") or 0))
-        else:
-            counts["interrupted"] += 1
-            seconds = event.time - began
+        counts = self._steps[int(run.end - run.end % self._step)][site]
+        counts[str(run.outcome)] += 1
+        if run.outcome in _EXITS:
+            counts["run_ms"] += round(1000 * run.seconds)
         # Times are whole seconds, so an event lies on average in the middle of its own.
-        for time, share in self._spread(max(event.time + 0.5 - seconds, start), event.time + 0.5):
+        for time, share in self._spread(max(run.start + 0.5, start), run.end + 0.5):
             self._steps[time][site]["busy_ms"] += share
 
     def _spread(self, begin: float, end: float) -> Iterator[tuple[int, int]]:
@@ -96,20 +89,20 @@ class Series:
             for site, counts in self._steps[time].items():
                 steps[time].update(counts)
                 sites[site].update(counts)
-        for (site, began), jobs in self._running().items():
-            for time, share in self._spread(min(max(began, start), now), now):
+        for (site, began, end), jobs in self._unrecorded(now).items():
+            for time, share in self._spread(max(began, start), end) if end >= start else ():
                 steps.get(time, Counter())["busy_ms"] += jobs * share
                 sites[site]["busy_ms"] += jobs * share
         listed = [{"time": time, **counts} for time, counts in steps.items()]
         return {"step": self._step, "now": now, "steps": listed, "sites": sites}
 
-    def _running(self) -> Counter[tuple[str, float]]:
-        """The runs that no event has summed up yet, by site and start."""
+    def _unrecorded(self, now: float) -> Counter[tuple[str, float, float]]:
+        """The runs that no event has summed up yet, by site, start and end."""
         return Counter(
-            (PlaceName.parse(place).site, job.own.get("JobCurrentStartDate", 0))
+            (PlaceName.parse(place).site, run.start, run.end)
             for place, jobs in self._queue.placed.items()
             for job in jobs.values()
-            if job.state is State.RUNNING and not job.id.is_glidein and not is_inner(place)
+            if not job.id.is_glidein and not is_inner(place) and (run := runs.unrecorded(job, now))
         )
 
 

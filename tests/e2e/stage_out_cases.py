@@ -131,6 +131,14 @@ def test_a_job_that_is_stopped_returns_what_it_has_made(route):
     assert files_in(grid.folder / "hold") == ["d/a", "err", "job", "out", so_far]
 
 
+def test_allowed_execute_duration_holds_a_job_within_seconds(route):
+    script = "trap 'echo stopped; exit 0' TERM; echo half >result; sleep 600 & wait"
+    (id,) = route.submit({"overlong": Case(script, f"allowed_execute_duration = {slack(2):.0f}")}).values()
+    ad = route.grid.await_state(id, "held", "completed", "failed", seconds=50)
+    assert (ad.get("HoldReasonCode"), route.grid.read("overlong/out")) == (47, "stopped\n")
+    assert route.grid.read(f"overlong/unfinished/{id}/result") == "half\n"
+
+
 def test_a_job_goes_on_from_its_checkpoint(route):
     script = """[ -e state/n ] || { mkdir state; echo 1 | tee ../../n >state/n; echo saved; exit 85; }
         read n <../../n && [ -e SITE/resume ] || { echo $n$n >state/n; touch SITE/waiting; sleep 600; }

@@ -1,8 +1,12 @@
 """Jobs that reach a limit of memory or time, on this computer and on real Slurm."""
 
+import re
+
 import pytest
 
-from tests.researcher import Researcher
+from tests.e2e.test_unfinished import FORK, HERE
+from tests.patience import slack
+from tests.researcher import Researcher, until
 from tests.testbeds import Cluster, Missing, Slurm
 
 CONFIG = """
@@ -51,6 +55,63 @@ def test_slurm_kills_a_job_for_memory_and_it_goes_on_with_what_the_node_has(user
     assert "No node that it may use has more" in ad["HoldReason"]
     assert (ad["RequestMemory"], ad["MemoryUsage"] > 150, ad["MemoryUsageIsLowerBound"]) == (150, True, True)
     assert not list(user.folder.glob(f"unfinished/{fits}.*"))
+
+
+COUNT = """
+    n=$(cat count 2>/dev/null || echo 0); [ "$n" -lt {steps} ] || exec echo end
+    sleep {seconds}; echo $((n + 1)) | tee count; exit 85
+"""
+
+
+@pytest.mark.testbed
+def test_a_job_that_checkpoints_asks_for_no_more_time_than_its_partition_gives(user):
+    commands = "checkpoint_exit_code = 85\nbatch_queue = short\nbatch_runtime = 4m"
+    id = user.submit(COUNT.format(steps=2, seconds=0), commands)
+    ad = user.await_state(id, "completed", "held")
+    assert (ad["GridState"], user.read(f"out.{id}.0")) == ("completed", "1\n2\nend\n")
+
+
+@pytest.mark.soak
+@pytest.mark.testbed
+def test_a_job_that_needs_four_of_its_partitions_time_limits_finishes_with_all_its_output(user):
+    """Slurm looks at time limits every 30 s, so each run lasts from 60 to 90 s."""
+    id = user.submit(COUNT.format(steps=58, seconds=5), "checkpoint_exit_code = 85\nbatch_queue = short")
+    stuck = user.submit("sleep 600", "checkpoint_exit_code = 85\nbatch_queue = short")
+    ad = user.await_state(id, "completed", "held", seconds=900)
+    assert user.read(f"out.{id}.0").split() == [*map(str, range(1, 59)), "end"]
+    assert (ad["NumJobStarts"] >= 4, "NumHolds" in ad) == (True, False)
+    assert ad["LastRemoteWallClockTime"] < 100 < 290 <= ad["RemoteWallClockTime"]
+    assert "saved no new checkpoint in that time. Its queue allows no more" in user.job(stuck)["HoldReason"]
+
+
+@HERE
+def test_each_checkpoint_renews_allowed_execute_duration(grid, site):
+    grid.configure(site, FORK)
+    allowed = round(slack(3))
+    script = COUNT.format(steps=4, seconds=allowed / 3)
+    id = grid.submit(script, f"checkpoint_exit_code = 85\nallowed_execute_duration = {allowed}")
+    assert grid.await_state(id, "completed", "held")["GridState"] == "completed"
+
+
+@HERE
+def test_grid_why_tells_a_job_that_works_from_one_that_waits(grid, site):
+    def told(id):
+        return " ".join(grid.client.why(str(id))["reasons"])
+
+    grid.configure(site, FORK)
+    busy = grid.submit("exec perl -e 'while (1) { $n++ for 1 .. 2e5; select undef, undef, undef, 0.05 }'")
+    idle = grid.submit(r"printf 'step 1\nstep 2\n' >&2; exec sleep 600")
+    assert "It last wrote to its stderr" in until(
+        lambda: "It waits for something" in (text := told(idle)) and text
+    )
+    assert told(idle).endswith("ago: step 2")
+    said = until(lambda: "It uses" in (text := told(busy)) and text)
+    assert "It waits" not in said
+    assert "It has written no output yet" in said
+    assert grid.job(busy)["CpusUsage"] >= 0.01 > grid.job(idle)["CpusUsage"]
+    assert re.search(r"0% CPU; last output seen 0:\d\d:\d\d ago", grid("q", idle).stdout)
+    grid("hold", idle)
+    assert "CpusUsage" not in grid.await_state(idle, "held")
 
 
 def test_the_pool_raises_memory_and_time(grid):

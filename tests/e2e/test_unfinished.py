@@ -7,13 +7,15 @@ from tests.patience import slack
 from tests.researcher import until
 from tests.testbeds.machine import make_folder
 
-HERE = pytest.mark.parametrize("setting", ["", 'batch = "fork"'], ids=["pool", "batch job"])
+HERE = pytest.mark.parametrize("site", ["local", "north"], ids=["pool", "batch job"])
+FORK = 'batch = "fork"\nmax_jobs = 4'
+"""The site `local` runs its jobs in the pool, and any other as batch jobs."""
 
 
 @HERE
-def test_a_time_limit_holds_only_a_job_that_has_got_no_further(grid, setting):
+def test_a_time_limit_holds_only_a_job_that_has_got_no_further(grid, site):
     """Each program waits for its limit, unless it starts from the state of an earlier attempt."""
-    grid.configure("local", f"max_jobs = 4\n{setting}")
+    grid.configure(site, FORK)
     wait, limit = "sleep 600 & wait", f"batch_runtime = {slack(6)}\n"
     asked = grid.submit(
         f"[ -e state ] || {{ echo 1 >state; touch same; echo first; exit 85; }}; "
@@ -28,19 +30,26 @@ def test_a_time_limit_holds_only_a_job_that_has_got_no_further(grid, setting):
         f"trap 'exit 1' TERM; [ -e state ] || echo 3 >state; echo half >result; {wait}",
         f"{limit}when_to_transfer_output = ON_EXIT_OR_EVICT\ntransfer_checkpoint_files = state",
     )
+    circling = grid.submit(
+        f"[ -e mark ] || {{ echo 4 >state; touch mark; exit 85; }}; {wait}",
+        f"{limit}checkpoint_exit_code = 85\ntransfer_checkpoint_files = state",
+    )
     grid("wait", asked, evicted)
     assert [grid.read(f"out.{id}.0") for id in (asked, evicted)] == ["first\n1\n", "first\n2\n"]
     assert [grid.job(f"{id}.0")["NumJobStarts"] for id in (asked, evicted)] == [2, 2]
     assert (grid.read("state"), grid.read("kept")) == ("1\n", "2\n")
     assert "reached its time limit" in grid("wait", stuck, code=1).stderr
-    assert files_in(grid.folder / "unfinished") == [f"{stuck}.0-2/result", f"{stuck}.0-2/state"]
-    grid("rm", stuck)
+    assert files_in(grid.folder / f"unfinished/{stuck}.0-2") == ["result", "state"]
+    ad = grid.await_state(circling, "held")
+    assert "its checkpoint's files are unchanged" in ad["HoldReason"]
+    assert {path.name for path in grid.folder.glob("unfinished/*")} == {f"{stuck}.0-2", f"{circling}.0-2"}
+    grid("rm", stuck, circling)
     until(lambda: not matching(grid.home, "store/roots/checkpoints/*"))
 
 
 @HERE
-def test_files_so_far_that_cannot_come_home_wait_through_a_restart_and_a_release(grid, setting):
-    grid.configure("local", setting)
+def test_files_so_far_that_cannot_come_home_wait_through_a_restart_and_a_release(grid, site):
+    grid.configure(site, FORK)
     begun = grid.root / "begun"
     grid.submit(f"[ -e {begun} ] && exit; echo half >result; echo so far; touch {begun}; sleep 600")
     until(begun.exists)

@@ -75,4 +75,4 @@ async def test_throughput_finds_recent_runs_among_older_ones():
     night = Night(jobs=9)
     for proc in range(9):
         night.finish(20_000 if proc else 49_800, proc)
-    assert (await Series(night.queue, 600).report())["sites"]["north"]["succeeded"] == 1
+    assert (await Series(night.queue, 600).report())["sites"]["north"]["completed"] == 1

@@ -112,7 +112,13 @@ def test_transition(events, state, effects):
 def test_what_follows_an_exit(result, attributes, state):
     job, effects = after(*RUNS, finished(**result), e.Collected("t"), **attributes)
     assert job.state == state
-    assert effects[0].data == {"site": "north", "again": state in ("idle", "held"), **result}
+    told = {
+        "site": "north",
+        "again": state in ("idle", "held"),
+        "succeeded": policy.succeeded(job),
+        "wall": 0,
+    }
+    assert effects[0].data == told | result
 
 
 def test_software_comes_before_urls():

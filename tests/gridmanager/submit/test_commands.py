@@ -86,7 +86,7 @@ def test_in_out_and_err_are_macros(ad):
         ("batch_runtime = 0600", 600),
         ("batch_runtime = 2-01:00:00", 49 * 3600),
         ("batch_runtime = 100:00:00", 100 * 3600),
-        ("allowed_execute_duration = 1h\nbatch_runtime = 2h\nallowed_job_duration = 3h", 3600),
+        ("batch_runtime = 2h\nallowed_job_duration = 1h", 3600),
         ("+MaxRuntime = 600", 600),
         ("+MaxRuntime = 10m", 600),
         ("+MaxWallTimeMins = 10", 600),
@@ -100,7 +100,7 @@ def test_time_limits(ad, text, seconds):
 
 
 def test_an_edit_can_raise_any_time_limit(describe):
-    description = describe("allowed_execute_duration = 60\nqueue")
+    description = describe("allowed_job_duration = 60\nqueue")
     list(description.jobs(1))
     assert revise(description.record(), 1, {0: {}}, ["batch_runtime=2m"], False)[0]["BatchRuntime"] == 120
 

@@ -33,7 +33,7 @@ async def test_runs_are_counted_once_and_their_time_is_spread_over_the_steps():
     start(1000, 5, "(data)")
     end(1005, 5, exit_code=0, wall=5)
     end(1025, 1, exit_code=0, wall=25.5)
-    assert (await series.report())["sites"]["north"]["succeeded"] == 1
+    assert (await series.report())["sites"]["north"]["completed"] == 1
     end(1031, 2, signal=9, wall=4)
     at(1040, 3, Forget("removed"))
     now = 1050
@@ -41,12 +41,12 @@ async def test_runs_are_counted_once_and_their_time_is_spread_over_the_steps():
     report = await series.report()
     assert report == await Series(queue, 600).report()
     assert report["sites"] == {
-        "north": {"succeeded": 1, "run_ms": 25_500, "busy_ms": 25_500 + 50_000},
-        "south": {"failed": 1, "interrupted": 1, "run_ms": 4000, "busy_ms": 4000 + 40_000},
+        "north": {"completed": 1, "run_ms": 25_500, "busy_ms": 25_500 + 50_000},
+        "south": {"failed": 1, "removed": 1, "run_ms": 4000, "busy_ms": 4000 + 40_000},
     }
     steps = {step["time"]: step for step in report["steps"]}
     assert list(steps) == list(range(460, 1060, 10))
-    assert (steps[1010]["busy_ms"], steps[1020]["succeeded"], steps[1030]["failed"]) == (30_000, 1, 1)
+    assert (steps[1010]["busy_ms"], steps[1020]["completed"], steps[1030]["failed"]) == (30_000, 1, 1)
 
     now = 2000
     assert (await series.report())["sites"] == {"north": {"busy_ms": 590_000}}

@@ -11,13 +11,15 @@ import { chart } from "./chart.js";
 const SPANS = { "10m": 600, "1h": 3600, "6h": 21_600, "24h": 86_400, "7d": 604_800 };
 const STEP_NAMES = { 10: "10 seconds", 60: "minute", 300: "5 minutes", 1200: "20 minutes", 7200: "2 hours" };
 const ENDINGS = [
-  { key: "succeeded", name: "Exit code 0", tone: "done" },
-  { key: "failed", name: "Other exits", tone: "failed" },
-  { key: "interrupted", name: "Interrupted", tone: "held" },
+  { key: "completed", name: "Done", tone: "done" },
+  { key: "failed", name: "Failed", tone: "failed" },
+  { key: "retried", name: "Retried", tone: "idle" },
+  { key: "evicted", name: "Evicted", tone: "held" },
+  { key: "removed", name: "Removed", tone: "removed" },
 ];
 const RUNNING = [{ key: "running", name: "Running", tone: "running" }];
 
-const exits = (counts) => sum([counts.succeeded, counts.failed]);
+const exits = (counts) => sum([counts.completed, counts.failed, counts.retried]);
 const FIGURES = [
   ...ENDINGS.map(({ key, name }) => [name, (counts) => number(counts[key] ?? 0)]),
   ["Mean run time", (counts) => (exits(counts) ? span(counts.run_ms / exits(counts) / 1000) : "–")],
