@@ -20,6 +20,7 @@ from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json, JsonType, Routes, record
 from gridmanager.errors import StorageError, UserError
 from gridmanager.manager import Manager
+from gridmanager.queue import studies
 from gridmanager.sandbox.provenance import index_of
 from gridmanager.tasks import pause
 
@@ -86,6 +87,8 @@ class AccountingService:
         def spared(id: int) -> bool:
             """Keep a batch that is in use, or has files that only its id can reach: spooled, or at a site."""
             if id in listed or id in manager.kept or manager.is_awaited(id):
+                return True
+            if studies.is_extended(manager.queue.store, id):  # or its points would be lacking
                 return True
             spool = manager.spools.of(manager.queue.store.cluster(id).remote_user, id)
             return any(spool.files.glob("*"))

@@ -22,6 +22,7 @@ _LINE = record(
     results=NotRequired[noted(Json, "The fields of its file")],
     columns=NotRequired[list[_COLUMN]],
     notes=NotRequired[list[str]],
+    files=NotRequired[noted(list[str], "If no `file` was given: some that could be")],
 )
 _File = Annotated[str, Meta(max_length=1000, description="Each job's own JSON or CSV output of this name")]
 
@@ -39,7 +40,7 @@ async def query(request: web.Request, body: JobChoice, *, file: _File = "") -> L
     yield ()
     async for rows in table.rows():
         yield rows
-    yield [{"columns": table.columns(), "notes": list(table.notes())}]
+    yield [{"columns": table.columns(), "notes": list(table.notes()), "files": await table.files()}]
 
 
 @routes.add("POST /v1/studies/query", record(batches=list[int]), remote=True)

@@ -47,7 +47,9 @@ def explain_file(client: Client, word: str, as_json: bool) -> bool:
     if origin := client.origin(word):
         output.show([json.dumps(origin)] if as_json else _lines(word, origin))
         return True
-    if os.path.lexists(word) and not any(client.jobs([word], scope="all", limit=1, missing_ok=True)):
+    if (os.path.lexists(word) or "/" in word) and not any(
+        client.jobs([word], scope="all", limit=1, missing_ok=True)
+    ):
         what = "is a folder; name a file in it" if os.path.isdir(word) else "came home from no job in history"
         raise UserError(f"{word} {what}")
     return False

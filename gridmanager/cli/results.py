@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from typing import Annotated, Any
 
 import typer
@@ -39,10 +40,13 @@ def results(
     if as_json:
         output.show_json_list(table)
     elif as_csv:
-        output.show_csv(table.columns, table.as_typed())
+        # A spreadsheet reads the id 12.10 as the number 12.1.
+        rows = ([*cells, *map(int, cells[0].split("."))] for cells in table.as_typed())
+        output.show_csv([*table.columns, "job.batch", "job.proc"], rows)
     else:
         rows = ([*map(_cell, cells[:-1]), cells[-1] or ""] for cells in table.as_typed())
         output.show_table(list(map(output.plain, table.columns)), rows, "No jobs match.")
+        output.warn([f"`--from {shlex.quote(name)}` adds its fields" for name in table.files], "note")
     output.warn(table.notes, "note")
 
 

@@ -41,6 +41,8 @@ class Results:
         self.columns: list[str] = [column["name"] for column in self._columns]
         self.notes: list[str] = summary["notes"]
         """What its reader should know, such as that rows come from different code."""
+        self.files: list[str] = summary["files"]
+        """If it has no fields of results: some outputs that could give them."""
 
     def __len__(self) -> int:
         return self._length

@@ -23,6 +23,12 @@ def batches_of(store: QueueStore, cluster: int) -> list[Tally]:
     return store.tallies([study, *(id for (id,) in later)])
 
 
+def is_extended(store: QueueStore, cluster: int) -> bool:
+    """Whether history has a later batch of its study."""
+    later = (extensions.c.study == study_of(store.cluster(cluster))) & (extensions.c.cluster > cluster)
+    return bool(store.database.rows(select(extensions.c.cluster).where(later).limit(1)))
+
+
 def whole(store: QueueStore, chosen: Selection) -> Selection:
     """The selection with the rest of each batch's study."""
     ids = frozenset(tally.cluster for id in chosen.clusters for tally in batches_of(store, id))

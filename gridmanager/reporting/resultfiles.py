@@ -16,8 +16,8 @@ from gridmanager.attributes import STUDY_SIZE
 from gridmanager.client.paths import split_remaps
 from gridmanager.client.results import HASHED
 from gridmanager.errors import Invalid, UserError, listed
-from gridmanager.jobs import launch
-from gridmanager.jobs.job import Job, JobId, State
+from gridmanager.jobs import kept, launch
+from gridmanager.jobs.job import SNAPSHOT_TIME, Job, JobId, State
 from gridmanager.jobs.study import parameters_of
 from gridmanager.reporting.resultfields import Value, fields_of
 from gridmanager.sandbox.provenance import STREAMS, OutputFile, index_of
@@ -29,19 +29,20 @@ _CLOCK_SECONDS = 120
 
 
 class ResultFiles:
-    def __init__(self, store: Store, pattern: str, peers: Mapping[int, Sequence[Job]]) -> None:
-        """`pattern` is a name in the sandbox, or the end of a path here. It may have wildcards and macros.
-
-        `peers` has the first two jobs of each batch, which show whether a path is one job's own.
-        """
+    def __init__(self, store: Store, pattern: str) -> None:
+        """`pattern` is a name in the sandbox, or the end of a path here. It may have wildcards and macros."""
         self._pattern = os.path.normpath(pattern)
         if "\0" in pattern or pattern.startswith("/") or ".." in self._pattern.split("/"):
             raise UserError("name the result file as a job does, such as result.json or 'results/*.csv'")
         self._store = store
-        self._peers = peers
 
-    def read(self, jobs: Sequence[Job]) -> dict[JobId, dict[str, Value] | str]:
-        """For each that has completed: its fields, or what is wrong."""
+    def read(
+        self, jobs: Sequence[Job], peers: Mapping[int, Sequence[Job]]
+    ) -> dict[JobId, dict[str, Value] | str]:
+        """For each that has completed: its fields, or what is wrong.
+
+        `peers` has the first two jobs of each batch, which show whether a path is one job's own.
+        """
         found: dict[JobId, dict[str, Value] | str] = {}
         completed, ending = (
             (job for job in jobs if job.state is State.COMPLETED),
@@ -51,13 +52,17 @@ class ResultFiles:
             own = list(group)
             runs = index_of(self._store).last_runs(cluster, own[0].id.proc, own[-1].id.proc, ending)
             for job in own:
+                # A run that brought nothing home is not in the index, and nor is one from before the index.
+                is_indexed = runs and job.number(SNAPSHOT_TIME)
                 try:
-                    found[job.id] = self._fields(job, runs.get(job.id.proc))
+                    found[job.id] = self._fields(
+                        job, runs.get(job.id.proc, [] if is_indexed else None), peers[cluster]
+                    )
                 except Invalid as error:
                     found[job.id] = str(error)
         return found
 
-    def _fields(self, job: Job, files: list[OutputFile] | None) -> dict[str, Value]:
+    def _fields(self, job: Job, files: list[OutputFile] | None, peers: Sequence[Job]) -> dict[str, Value]:
         name = self._name(job)
         matching = [file for file in files or () if file.name == name] or [
             file for file in files or () if _matches(file, name)
@@ -67,8 +72,11 @@ class ResultFiles:
         if not matching and (
             job.cluster.remote_user or (files is not None and not launch.works_in_place(job))
         ):
-            raise Invalid(f"it brought home no {name}")
-        path = matching[0].path if matching else self._unrecorded(job)
+            raise Invalid(
+                f"it brought home no {name}"
+                + "; `grid fetch` may bring it" * bool(job.own.get(kept.ATTRIBUTE))
+            )
+        path = matching[0].path if matching else self._unrecorded(job, peers)
         try:
             content = self._own(matching[0]) if matching else _written_by(job, path)
             return fields_of(
@@ -98,12 +106,10 @@ class ResultFiles:
             return _read(self._store.path(file.digest), 0, file.size)
         raise Invalid("has changed since the job wrote it")
 
-    def _unrecorded(self, job: Job) -> str:
+    def _unrecorded(self, job: Job, peers: Sequence[Job]) -> str:
         """The path for a job that wrote in the user's folders by itself, or that ran before the index."""
         path = self._usual(job)
-        if any(
-            peer.id != job.id and self._usual(peer) == path for peer in self._peers.get(job.id.cluster, ())
-        ):
+        if any(peer.id != job.id and self._usual(peer) == path for peer in peers):
             raise Invalid(
                 f"there is no record of which job wrote {self._name(job)}; "
                 "give each job's own name, as in 'result-$(Process).json'"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 from gridmanager.client import parameters
+from gridmanager.client.results import HASHED
 from gridmanager.errors import listed, plural
 from gridmanager.jobs import causes
 from gridmanager.jobs.job import FINISHED, LIVE, SNAPSHOT, Job, JobId, State
@@ -16,14 +18,24 @@ from gridmanager.jobs.study import parameters_of
 from gridmanager.manager import Manager
 from gridmanager.queue import studies
 from gridmanager.queue.selection import Selection
+from gridmanager.reporting.output import GROUP_OF
 from gridmanager.reporting.resultfields import Value
 from gridmanager.reporting.resultfiles import ResultFiles
+from gridmanager.sandbox.provenance import index_of
 from gridmanager.sandbox.versions import Versions, versions_in
 
 MOST_COLUMNS = 1000
 _FILES_AT_ONCE = 200
+_NUMBERS = re.compile(r"[0-9]+([-_.e][0-9]+)*")
 _TROUBLED = (State.FAILED, State.HELD, State.REMOVED)
-_OF_THE_JOB = {"outcome": False, "exit_code": True, "site": False, "seconds": True, "memory_mb": True}
+_OF_THE_JOB = {
+    "outcome": False,
+    "exit_code": True,
+    "site": False,
+    "seconds": True,
+    "memory_mb": True,
+    "snapshot": False,
+}
 """Whether each is a number."""
 
 Row = dict[str, dict[str, Any]]
@@ -35,7 +47,7 @@ class StudyTable:
     def __init__(self, manager: Manager, chosen: Selection, file: str | None) -> None:
         self._manager = manager
         self._chosen = studies.whole(manager.queue.store, chosen)
-        self._file = file
+        self._files = ResultFiles(manager.store, file) if file else None
         self._nodes: dict[int, str] = {}
         """The name of each of a DAG's nodes, by the cluster of its last try."""
         self._versions = Versions(manager.store)
@@ -48,6 +60,8 @@ class StudyTable:
         self._codes = Counter[int]()
         self._unread = 0
         self._first_unread = ""
+        self._example: JobId | None = None
+        """The first job that has completed."""
 
     async def rows(self) -> AsyncIterator[list[Row]]:
         queue, chosen = self._manager.queue, self._chosen
@@ -57,17 +71,14 @@ class StudyTable:
         if batches := (chosen.clusters | {job.cluster for job in chosen.jobs}) - dags:
             self._versions = await versions_in(queue, self._manager.store, batches)
         chosen = replace(chosen, clusters=chosen.clusters - dags | set(self._nodes))
-        peers: dict[int, list[Job]] = {}
-        files = ResultFiles(self._manager.store, self._file, peers) if self._file else None
         if chosen.everything:  # a DAG that has queued nothing yet
             return
         async for page in chosen.pages(queue, LIVE | FINISHED):
             for start in range(0, len(page), _FILES_AT_ONCE):
                 jobs = page[start : start + _FILES_AT_ONCE]
-                peers.clear()
-                for id in {job.id.cluster for job in jobs} if files else ():
-                    peers[id] = [job for proc in (0, 1) if (job := queue.get(JobId(id, proc)))]
-                yield await asyncio.to_thread(self._rows, jobs, files)
+                ids = {job.id.cluster for job in jobs} if self._files else ()
+                peers = {id: [job for proc in (0, 1) if (job := queue.get(JobId(id, proc)))] for id in ids}
+                yield await asyncio.to_thread(self._rows, jobs, peers)
 
     def columns(self) -> list[dict[str, Any]]:
         """The user's names come first. Where one is taken, a result is `result.NAME`, and ours `job.NAME`."""
@@ -76,15 +87,14 @@ class StudyTable:
             for field, is_numeric in self._results.items()
             if field not in self._parameters or field in self._disagreeing
         }
-        ours = {"node": False} if self._nodes else {}
-        last = _OF_THE_JOB | {"snapshot": False} | ({"code": True} if len(self._codes) > 1 else {})
-        last |= {"problem": False}
+        first = dict.fromkeys(["job", "node"] if self._nodes else ["job"], False)
+        last = _OF_THE_JOB | ({"code": True} if len(self._codes) > 1 else {}) | {"problem": False}
         names: dict[tuple[str, str], str] = {}
         taken = set[str]()
         for group, prefix, fields in (
             ("parameters", "", self._parameters),
             ("results", "result.", results),
-            ("job", "job.", {"job": False} | ours | last),
+            ("job", "job.", first | last),
         ):
             for field in fields:
                 name = field
@@ -93,7 +103,7 @@ class StudyTable:
                 taken.add(name)
                 names[group, field] = name
         order = [
-            ("job", {"job": False} | ours),
+            ("job", first),
             ("parameters", self._parameters),
             ("results", results),
             ("job", last),
@@ -109,52 +119,50 @@ class StudyTable:
             yield f"the rows come from different code: {listed(self._each_code(), 5)}"
         if left := sum(count for state, count in self._states.items() if state in LIVE):
             yield f"not finished yet: {left:,} of {plural(self._states.total(), 'job')}"
+        if (failed := self._states[State.FAILED]) and not self._nodes and not self._chosen.jobs:
+            batches = " ".join(map(str, sorted(self._chosen.clusters)))
+            yield f"{plural(failed, 'job')} failed; to try again: `grid retry {batches} --failed`"
         if self._unread:
             yield f"no result could be read for {plural(self._unread, 'job')}, such as {self._first_unread}"
+
+    async def files(self) -> list[str]:
+        """If no file was asked for: some that could be, going by one job's outputs."""
+        if self._files or not (id := self._example):
+            return []
+        runs = await asyncio.to_thread(index_of(self._manager.store).last_runs, *id, id.proc, "")
+        names = (file.name for file in runs.get(id.proc, ()) if file.size <= HASHED)
+        tables = (name for name in names if name.lower().endswith((".json", ".csv", ".tsv")))
+        # A name with a number in it is likely to be another for each job.
+        return list(dict.fromkeys(_NUMBERS.sub("*", name) for name in tables))[:5]
 
     def _each_code(self) -> Iterator[str]:
         for place, number in enumerate(sorted(self._codes)):
             changed = place and listed(self._versions.changes[number - 2].names, 4)
             yield f"{self._codes[number]:,} from code {number}" + f" (changed: {changed})" * bool(place)
 
-    def _rows(self, jobs: list[Job], files: ResultFiles | None) -> list[Row]:
-        found = files.read(jobs) if files else {}
+    def _rows(self, jobs: list[Job], peers: Mapping[int, list[Job]]) -> list[Row]:
+        found = self._files.read(jobs, peers) if self._files else {}
         return [self._row(job, found.get(job.id, {})) for job in jobs]
 
     def _row(self, job: Job, found: dict[str, Value] | str) -> Row:
-        given, has_ended = parameters_of(job), job.state in (State.COMPLETED, State.FAILED)
+        own, given = _facts(job), parameters_of(job)
         for name, text in given.items():
             if self._parameters.get(name, len(self._parameters) < MOST_COLUMNS):
                 self._parameters[name] = not text or parameters.quantity(text) is not None
-        if (
-            not isinstance(found, str)
-            and len(self._results) + len(found.keys() - self._results.keys()) > MOST_COLUMNS
-        ):
-            found = f"its fields would make more than {MOST_COLUMNS:,} columns"
-        code, seconds = (
-            job.value("ExitCode"),
-            job.number("LastRemoteWallClockTime", job.number("RemoteWallClockTime")),
-        )
-        own: dict[str, Any] = {
-            "job": str(job.id),
-            "outcome": job.state.value,
-            "exit_code": code if has_ended and type(code) is int else None,
-            "site": job.text("AssignedSite") or None if job.state is not State.IDLE else None,
-            "seconds": round(seconds, 3) if has_ended else None,
-            "memory_mb": job.number("MemoryUsage") or None if has_ended else None,
-            "snapshot": job.text(SNAPSHOT) or None,
-            "problem": causes.cause_of(job) if job.state in _TROUBLED else None,
-        }
         self._states[job.state] += 1
+        self._example = self._example or (job.id if job.state is State.COMPLETED else None)
         if job.id.cluster in self._nodes:
             own["node"] = self._nodes[job.id.cluster]
         else:
             own["code"] = self._versions.number(job)
             self._codes[own["code"]] += 1
+        more = () if isinstance(found, str) else [name for name in found if name not in self._results]
+        if len(self._results) + len(more) > MOST_COLUMNS:
+            found = f"its fields would make more than {MOST_COLUMNS:,} columns"
         if isinstance(found, str):
-            own["problem"], self._unread = found, self._unread + 1
+            self._unread += 1
             self._first_unread = self._first_unread or f"{job.id}: {found}"
-            found = {}
+            own["problem"], found = found, {}
         self._note_results(found, given)
         return {"job": own, "parameters": given, "results": found}
 
@@ -162,8 +170,25 @@ class StudyTable:
         for name, value in fields.items():
             if self._results.get(name, True):
                 self._results[name] = value is None or type(value) in (int, float)
-            if name not in given or value not in (
-                given[name],
-                parameters.number(given[name]) if given[name] else None,
-            ):
+            text = given.get(name)
+            if text is None or value not in (text, parameters.number(text)):
                 self._disagreeing.add(name)
+
+
+def _facts(job: Job) -> dict[str, Any]:
+    """Its `group` is that of its state in `grid q`, and is no column."""
+    facts = dict.fromkeys(_OF_THE_JOB, None) | {
+        "job": str(job.id),
+        "outcome": job.state.value,
+        "group": GROUP_OF[job.state],
+        "site": (job.state is not State.IDLE and job.text("AssignedSite")) or None,
+        "snapshot": job.text(SNAPSHOT) or None,
+        "problem": causes.cause_of(job) if job.state in _TROUBLED else None,
+    }
+    if job.state not in (State.COMPLETED, State.FAILED):
+        return facts
+    return facts | {
+        "exit_code": code if type(code := job.value("ExitCode")) is int else None,
+        "seconds": round(job.number("LastRemoteWallClockTime", job.number("RemoteWallClockTime")), 3),
+        "memory_mb": job.number("MemoryUsage") or None,
+    }

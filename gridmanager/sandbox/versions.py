@@ -116,7 +116,10 @@ class Code:
 
     @functools.cached_property
     def _trees(self) -> Mapping[str, Tree] | None:
-        return abridged.trees_of(self._store, self.snapshot) if self.snapshot else {}
+        """None also for a job that was queued before there were snapshots."""
+        if self.snapshot:
+            return abridged.trees_of(self._store, self.snapshot)
+        return {} if _time(self._job) else None
 
     @functools.cached_property
     def _by_name(self) -> Mapping[str, Tree]:

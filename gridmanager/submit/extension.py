@@ -76,7 +76,9 @@ def extend(
     if left:
         notes.append(f"the study keeps its {plural(len(left), 'point')} that the file does not list")
     if ended := states["failed"] + states["removed"]:
-        notes.append(f"{ended:,} of its jobs failed or were removed; only `grid retry` runs those again")
+        notes.append(
+            f"the study has {plural(ended, 'failed or removed job')}, which only `grid retry` runs again"
+        )
     description.extension = Extension(study, len(had), list(lacking), files)
     return Comparison(study, known, len(lacking), notes)
 
@@ -116,7 +118,7 @@ def _refuse_added(study: int, added: Sequence[str]) -> None:
 
 
 def _check_rows(wanted: Sequence[Point], lacking: Mapping[int, Point], had: int) -> None:
-    """$(Row) may name a job's files or choose its data, so it can neither be given twice nor be changed."""
+    """A row's place may name a job's files or choose its data, so it is never given twice."""
     if not (rows := {point.row for point in lacking.values() if point.row is not None}):
         return
     kept = {
@@ -125,6 +127,6 @@ def _check_rows(wanted: Sequence[Point], lacking: Mapping[int, Point], had: int)
     missing = had - (len(wanted) - len(lacking))
     if (new := rows - kept) and (missing or min(new) < max(kept, default=0)):
         raise UserError(
-            f"a new job would have $(Row) = {min(new)}, as an earlier one may have had; keep the "
-            "study's rows and put the new ones below them, or use $(Process), which goes on counting"
+            f"the jobs go by the place of their row, and an earlier one may have had row {min(new) + 1}; "
+            "keep the study's rows and put the new ones below them"
         )

@@ -30,7 +30,7 @@ class Point(NamedTuple):
     telling: Collection[str]
     """Those that make a difference to its job. The others are remarks, or only size its request."""
     row: int | None
-    """Its $(Row), if the job uses that."""
+    """The place of its row, if the job goes by that: it uses $(Row), or is told only its $(Process)."""
 
 
 class Extension(NamedTuple):
@@ -95,6 +95,8 @@ def points_of(macros: Macros, queue: QueueStatement) -> Iterator[Point]:
     used = _reached(macros, (key for key in settings if not key.startswith(_REQUESTS)))
     telling = [name.removeprefix("my.") for name in variables if name in used]
     has_row = not used.isdisjoint({"row", "itemindex"} - {*variables, *macros.definitions})
+    computing = _computing(macros)
+    has_row |= queue.has_items and computing.isdisjoint(variables) and bool(computing & {"process", "procid"})
     for index in queue.selected:
         macros.start_job({}, queue.items(index))
         point = Point(parameters_at(macros, queue, index), telling, index if has_row else None)
@@ -103,13 +105,17 @@ def points_of(macros: Macros, queue: QueueStatement) -> Iterator[Point]:
 
 def recipe_of(macros: Macros, queue: QueueStatement, files: Iterable[str]) -> str:
     """The value of RECIPE. `files` are the submit file and the tables that it has read."""
-    commands = (key for key in macros.definitions if key in BY_COMMAND)
-    used = _reached(macros, (key for key in commands if BY_COMMAND[key].command in _COMPUTING))
+    used = _computing(macros)
     checksums = {name.removeprefix("my."): "" for name in queue.table.variables if name in used}
     for key in sorted((used & macros.definitions.keys()) - set(queue.table.variables)):
         text = _LITERAL.sub(lambda found: macros.built_in.get(found[1], ""), macros.definitions[key].text)
         checksums[key] = f"{zlib.crc32(text.encode(errors='surrogatepass')):x}"
     return parameters.encode(checksums | {"": "/".join(sorted(set(map(os.path.basename, files))))})
+
+
+def _computing(macros: Macros) -> set[str]:
+    commands = (key for key in macros.definitions if key in BY_COMMAND)
+    return _reached(macros, (key for key in commands if BY_COMMAND[key].command in _COMPUTING))
 
 
 def _reached(macros: Macros, keys: Iterable[str]) -> set[str]:

@@ -17,6 +17,7 @@ from gridmanager.web.throughput import Throughput
 
 OFFERED = (
     "POST /v1/events/query",
+    "POST /v1/results/query",
     "GET /v1/jobs/{id}/{stream}/{offset}",
     "GET /v1/dags",
     "GET /v1/dags/{id}",

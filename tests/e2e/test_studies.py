@@ -4,7 +4,9 @@ import csv
 import io
 import json
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 
 import pytest
 
@@ -88,6 +90,7 @@ def test_a_retried_point_is_one_row_and_takes_no_other_points_file(user):
     assert [(row["alpha"], row["owner"], row["fit.loss"]) for row in rows] == [
         (alpha, f"'=x{alpha}", alpha) for alpha in ("1", "13", "-2")
     ]
+    assert (rows[2]["job.batch"], rows[2]["job.proc"]) == (str(batch), "2")
     assert (done.stderr, {row["outcome"] for row in rows}) == ("", {"completed"})
 
     edit_model(user)
@@ -247,6 +250,26 @@ def test_a_remote_user_has_studies_of_their_own(grid):
             bob.submit_ads(
                 [{"Cmd": "/bin/true", "TransferExecutable": False, "GridStudy": batch, "GridStudySize": 4}]
             )
+
+
+def test_history_keeps_a_study_whole_and_forgets_outputs_with_their_batch(grid):
+    begin(grid, 1)
+    table(grid, 1, 2)
+    grid("submit", "study.sub", "--extend", 1, "hold=true")
+    grid.submit("", "", "--wait")
+    forgotten = grid.home / "store/roots/abridged" / grid.job("3.0")["GridSnapshot"]
+    grid.stop()
+    with closing(sqlite3.connect(grid.client.home.database)) as database, database:
+        database.execute("UPDATE events SET time = time - 7200")
+        database.execute("UPDATE clusters SET submitted = submitted - 7200")
+    (grid.home / "config.toml").write_text('[store]\nkeep = "1s"\n')
+    grid("daemon", "start")
+    until(forgotten.exists)
+    (grid.home / "config.new").write_text('[store]\nkeep = "1s"\n[history]\nkeep = "1h"\n')
+    (grid.home / "config.new").replace(grid.home / "config.toml")
+    until(lambda: not forgotten.exists())
+    assert column(grid, 2, "fit.loss") == [1, None]
+    assert grid.client.origin(grid.folder / "out.3.0") is None
 
 
 def git(user, *words):

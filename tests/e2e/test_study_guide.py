@@ -12,6 +12,7 @@ import pytest
 from tests.e2e.test_limits import CONFIG
 from tests.researcher import GRID
 from tests.testbeds import Cluster, Slurm
+from tests.testbeds.machine import make_folder
 
 PAGE = Path(__file__).parents[2] / "docs/guides/studies.md"
 
@@ -73,16 +74,15 @@ POINT = """
 @pytest.mark.soak
 def test_500_points_with_limits_end_as_one_table_in_two_commands(grid):
     """Five points need more memory than they ask for, and one outlasts its time limit."""
-    starts = grid.root / "starts"
     grid.write("point.sh", POINT, 0o755)
     requests = "request_memory = 50\nretry_request_memory = 200\nbatch_runtime = 1m\nretry_batch_runtime = 5m"
     grid.write(
-        "study.sub", f"executable = point.sh\narguments = $(x) {starts}\n{requests}\nqueue from x.csv\n"
+        "study.sub", f"executable = point.sh\narguments = $(x) $(starts)\n{requests}\nqueue from x.csv\n"
     )
 
     def study(points, *options):
         grid.write("x.csv", "".join(f"{x}\n" for x in ["x", *points]))
-        grid("submit", "study.sub", "--wait", *options, timeout=800)
+        grid("submit", "study.sub", f"starts={starts}", "--wait", *options, timeout=600)
         done = grid("results", 1, "--from", "result.json", "--csv")
         rows = {int(row["x"]): row for row in csv.DictReader(io.StringIO(done.stdout))}
         assert (done.stderr, done.stdout.count("\n")) == ("", len(points) + 1)
@@ -92,6 +92,7 @@ def test_500_points_with_limits_end_as_one_table_in_two_commands(grid):
         return list(map(int, starts.read_text().split()))
 
     with Cluster(Slurm(CONFIG)) as cluster:
+        starts = make_folder(cluster.sshd.folder / "notes", cluster.sshd.account) / "starts"
         grid.add_site("north", cluster)
         first = study(range(500))
         assert sorted(first) == sorted([*range(500), *range(37, 500, 100), 250])

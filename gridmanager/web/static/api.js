@@ -22,8 +22,10 @@ export const get = async (path, signal) => JSON.parse(await request(path, undefi
 export const post = async (path, body, signal, seconds) =>
   JSON.parse(await request(path, body, signal, seconds));
 
-export async function getLines(path, signal) {
-  const text = await request(path, undefined, signal);
+export const getLines = (path, signal) => postLines(path, undefined, signal);
+
+export async function postLines(path, body, signal, seconds) {
+  const text = await request(path, body, signal, seconds);
   const values = text
     .split("\n")
     .filter(Boolean)

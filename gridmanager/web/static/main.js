@@ -12,6 +12,7 @@ import { dagsView } from "./views/dags.js";
 import { arrive, entranceView } from "./views/entrance.js";
 import { jobsView } from "./views/jobs.js";
 import { sitesView } from "./views/sites.js";
+import { studyView } from "./views/study.js";
 import { throughputView } from "./views/throughput.js";
 
 /** A view is given the signal of its end, and returns `{element, show(parameters)}`. */
@@ -21,6 +22,7 @@ const VIEWS = new Map([
   ["throughput", ["Throughput", throughputView]],
   ["dags", ["DAGs", dagsView]],
   ["credentials", ["Credentials", credentialsView]],
+  ["results", ["Results", studyView]],
 ]);
 const THEMES = ["auto", "light", "dark"];
 

@@ -64,11 +64,14 @@ def test_a_new_column_is_empty_for_the_old_points(extend):
         extend("a,seed 1,1", "a 1", later, ONE)
 
 
-def test_no_row_number_is_given_twice(extend):
-    text = f"output = out.$(Row)\n{ONE}"
-    assert extend("a 1 2", "a 1 2 3", text)[0] == ["3"]
+@pytest.mark.parametrize(
+    ("text", "added"),
+    [(f"output = out.$(Row)\n{ONE}", "3"), ("arguments = $(Process)\noutput = $(a)\nqueue from t.csv", "2")],
+)
+def test_no_row_number_is_given_twice(extend, text, added):
+    assert extend("a 1 2", "a 1 2 3", text)[0] == [added]
     for new in ("a 1 3 2", "a 1 3"):
-        with pytest.raises(UserError, match=r"would have \$\(Row\) = 1"):
+        with pytest.raises(UserError, match="may have had row 2"):
             extend("a 1 2", new, text)
 
 

@@ -98,6 +98,7 @@ export function jobsView(lifetime) {
       h("h1.cut", { title: batch.name }, batch.name),
       h("span.faint.cut", `Batch ${batch.cluster} · ${size} · submitted ${moment(batch.submitted)}`),
       batch.dag && h("a", { href: address("dags", { dag: batch.cluster }) }, "Graph"),
+      h("a", { href: address("results", { batch: batch.cluster }) }, "Results"),
       h("div.buttons", buttons({ verbs, keys: false, suffix: narrowed ? " these" : " all" })),
     ];
   }
