@@ -6,11 +6,11 @@ import asyncio
 import logging
 import math
 import os
-import shlex
 import time
 from pathlib import Path
 
 import credentials
+from credentials import upkeep
 from credentials.places import token_paths
 from gahp.messages import Code
 from gahp.server import Failure
@@ -36,6 +36,8 @@ class GatewayIdentity:
         """Start a renewal if one is due. Raises Failure if the credential is of no use."""
         if self.path is None:
             return
+        if not self.path.exists() and time.time() >= self._next_try and not self._renewing:
+            await self._renew(self.path)
         self._look(self.path)
         if self._due() and time.time() >= self._next_try and not self._renewing:
             self._renewing = asyncio.create_task(self._renew(self.path))
@@ -44,7 +46,7 @@ class GatewayIdentity:
             self._look(self.path)
         if self._status and self._expired():
             kind, failed = self._status.kind, self._failure and f", and renewing it failed: {self._failure}"
-            advice = f"Replace the file, or run `grid {kind} init --out {shlex.quote(str(self.path))}`"
+            advice = upkeep.advice(kind, self.path)
             raise Failure(f"the {kind} in {self.path} has expired{failed}. {advice}", Code.DENIED)
 
     def _look(self, path: Path) -> None:

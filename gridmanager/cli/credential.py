@@ -43,7 +43,7 @@ def show(facts: Mapping[str, Any]) -> None:
             left = f"in {output.span(facts['seconds_left'])}" if facts["seconds_left"] else "expired"
             value = "unknown" if value is None else f"{timestamp(value)} ({left})"
         elif label == "renewal":
-            value = f"automatic, by {value}" if value else "not automatic"
+            value = f"by {value}, {_when(facts['path'])}" if value else "not automatic"
         if value is not None and label != "seconds_left":
             for each in value if isinstance(value, tuple) else [value]:
                 print(output.plain(f"{label.replace('_', ' '):12} {each}"))
@@ -55,7 +55,7 @@ def announce(kind: str, path: Path) -> None:
     facts = life(path, inspect(path).expires)
     expires, source = facts["expires"], facts["renewal"]
     until = "does not tell when it expires" if expires is None else f"is valid until {timestamp(expires)}"
-    renewal = f"It can be renewed by {source}." if source else "It cannot be renewed without you."
+    renewal = f"It is renewed by {source}, {_when(path)}." if source else "It cannot be renewed without you."
     output.show([f"The {kind} in {path} {until}.", renewal])
 
 
@@ -64,3 +64,11 @@ def warn_if_exposed(path: Path) -> None:
 
     if files.is_exposed(path):
         output.warn([f"other users can open {path}; run `chmod 600` on it"])
+
+
+def _when(path: Path | str) -> str:
+    from credentials.upkeep import Renewal, renewal_of
+
+    if renewal_of(path) is Renewal.WHILE_VALID:
+        return "while a job uses it, and only until it expires"
+    return "when a job, gateway or transfer needs it"

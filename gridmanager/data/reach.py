@@ -113,7 +113,13 @@ class Reach:
             use_proxy=own.use_proxy and access.operator,
         )
         # A connection keeps the credential that it was opened with, and botocore the keys that it found.
-        files = (access.proxy, *access.keys, *([_aws_credentials()] if location.scheme == "s3" else []))
+        usual = _usual_credentials(location, settings, access)
+        files = (
+            access.proxy,
+            *usual,
+            *access.keys,
+            *([_aws_credentials()] if location.scheme == "s3" else []),
+        )
         token = access.token_for(location)
         with self._lock:
             if not location.scheme:
@@ -178,6 +184,19 @@ class Reach:
         raise TransferError(
             f"nothing here speaks {scheme}://; name a plugin for it with transfer_plugins, or under [data]"
         )
+
+
+def _usual_credentials(location: Location, settings: EndpointConfig, access: Access) -> list[str]:
+    """The operator's own files that this endpoint reads. No job names them, so they are renewed here."""
+    uses_proxy = settings.use_proxy or (location.scheme == "gsiftp" and access.operator)
+    if not ((uses_proxy := uses_proxy and not access.proxy) or settings.token_file):
+        return []
+    with library():
+        from credentials import places, upkeep
+    paths = [str(places.default_proxy_path())] * uses_proxy + list(filter(None, [settings.token_file]))
+    for path in paths:
+        upkeep.freshen(path)
+    return paths
 
 
 def _proxy(settings: EndpointConfig, access: Access) -> str:

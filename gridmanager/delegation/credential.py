@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import shlex
 from typing import Any
 
 import classads
@@ -31,7 +30,8 @@ class WatchedCredential:
         self.attributes: dict[str, Any] = {}
         """For its jobs' ads, in JSON form."""
         self.renewing_since: float | None = None
-        self._failure = ""
+        self.failure = ""
+        """Why its last renewal failed."""
         self._tries = 0
         self._next_try = 0.0
         self.reading = reading
@@ -39,7 +39,7 @@ class WatchedCredential:
 
     def take(self, reading: Reading, now: float) -> None:
         if (reading.expires, reading.renewable) != (self.reading.expires, self.reading.renewable):
-            self._failure, self._tries = "", 0
+            self.failure, self._tries = "", 0
             self._next_try = now + min(((reading.expires or 0) - now) / 4, MOST_PAUSE)
         self.reading, self._read_at = reading, now
         self.copy = reading.copy or self.copy
@@ -52,6 +52,8 @@ class WatchedCredential:
         copy = self.reading.copy
         if version != self.reading.version:
             return True
+        if self.reading.lapses and self.reading.renewable and now >= (self.reading.expires or 0):
+            return True  # it can no longer be renewed, and needs other advice
         if copy is None:
             return now > self._read_at + REREAD_SECONDS
         return copy.expires < (self.reading.expires or 0) and now > copy.made + (copy.expires - copy.made) / 4
@@ -67,7 +69,7 @@ class WatchedCredential:
         left = (self.reading.expires or 0) - now
         most = min(MOST_PAUSE, left / 4) if left > 0 else MOST_PAUSE
         self._next_try = now + max(backoff(self._tries, LEAST_PAUSE, most), LEAST_PAUSE)
-        self._failure, self._tries, self.renewing_since = failure, self._tries + 1, None
+        self.failure, self._tries, self.renewing_since = failure, self._tries + 1, None
 
     def trouble(self, now: float) -> str:
         """Why no job may start with it."""
@@ -81,7 +83,7 @@ class WatchedCredential:
     def warning(self, now: float, within: float) -> str:
         """What its user should know, if it will end within that time. The words do not change with time."""
         expires = self.reading.expires or 0
-        failed = f"; renewing it failed: {self._failure}" if self._failure else ""
+        failed = f"; renewing it failed: {self.failure}" if self.failure else ""
         if trouble := self.trouble(now):
             return f"{trouble}, so jobs that have not started are held{failed}. {self.mend}"
         if self.reading.problem:
@@ -97,11 +99,7 @@ class WatchedCredential:
 
     @property
     def mend(self) -> str:
-        kind, path = self.use.kind, shlex.quote(self.use.path)
-        command = (
-            f"renew --file {path}" if self.reading.renewable and not self._failure else f"init --out {path}"
-        )
-        return f"Replace the file, or run `grid {kind} {command}`"
+        return self.reading.advice
 
     @property
     def _title(self) -> str:

@@ -6,6 +6,7 @@ Idle jobs stay on disk, so what is remembered is the files that each unfinished 
 from __future__ import annotations
 
 import asyncio
+import functools
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Set
@@ -61,12 +62,14 @@ class CredentialMonitor:
             tag: [JobCredential(*use) for use in uses] for tag, uses in queue.recall(_PINNED, {}).items()
         }
         """What attempts were started with, whose jobs have since been edited to name other files."""
+        self._failures: dict[JobCredential, tuple[float | None, str]] = {}
+        """Of each one's last renewal, with its expiry then. They outlast the jobs that name it."""
         self._wake = asyncio.Event()
         queue.listeners.append(self._notice)
         self.tasks.keep(self._run)
 
     async def examine(self, uses: Iterable[JobCredential]) -> dict[JobCredential, WatchedCredential]:
-        """For a submit. Raises UserError unless jobs could start with them all."""
+        """For a submit. It renews one that has run out. Raises UserError unless jobs could start with all."""
         examined = {}
         for use in uses:
             known, lifetime = self._credentials.get(use), self._lifetime()
@@ -74,10 +77,24 @@ class CredentialMonitor:
                 seen = known.reading
             else:
                 seen = await asyncio.to_thread(reading.read, use, lifetime)
-            credential = examined[use] = WatchedCredential(use, seen, self._queue.clock())
+            credential, failed = WatchedCredential(use, seen, self._queue.clock()), ""
+            if seen.renewable and credential.trouble(self._queue.clock()):
+                failure = await in_own_thread(functools.partial(reading.renew, use))
+                seen = await asyncio.to_thread(reading.read, use, lifetime)
+                credential = WatchedCredential(use, seen, self._queue.clock())
+                self._failures[use], failed = (
+                    (seen.expires, failure),
+                    failure and f"; renewing it failed: {failure}",
+                )
             if trouble := credential.trouble(self._queue.clock()):
-                raise UserError(f"{trouble}. {credential.mend}")
+                raise UserError(f"{trouble}{failed}. {credential.mend}")
+            examined[use] = credential
         return examined
+
+    def failure(self, use: JobCredential, seen: Reading) -> str:
+        """Why the last renewal of a credential failed, unless the file has gained time since."""
+        expires, failure = self._failures.get(use, (None, ""))
+        return failure if expires == seen.expires else ""
 
     def adopt(self, cluster: int, examined: Mapping[JobCredential, WatchedCredential]) -> list[str]:
         """Call it just before the cluster is added. Returns warnings."""
@@ -151,6 +168,8 @@ class CredentialMonitor:
                 log.warning("cannot renew %s: %s", credential.use.path, failure)
         finally:
             credential.tried(failure, self._queue.clock())
+            if credential.reading.renewable:
+                self._failures[credential.use] = (credential.reading.expires, failure)
             self._wake.set()
 
     def _credential(self, use: JobCredential) -> WatchedCredential:

@@ -31,6 +31,10 @@ class Reading:
     copy: DelegatedCopy | None = None
     problem: str = ""
     """Why there is no copy."""
+    lapses: bool = False
+    """It can be renewed only until it expires."""
+    advice: str = ""
+    """How to get a new one. It ends with a command in backquotes."""
 
 
 def version(use: JobCredential, lifetime: float) -> object:
@@ -38,12 +42,17 @@ def version(use: JobCredential, lifetime: float) -> object:
     return (found := files.version(use.path)) and (found, lifetime)
 
 
-def read(use: JobCredential, lifetime: float) -> Reading:
+def look(use: JobCredential, lifetime: float = 0) -> Reading:
+    """A reading with no copy."""
     import credentials
+    from credentials.upkeep import Renewal, advice, renewal_of
 
     if not use.path.isprintable():
-        return Reading(None, False, problem=f"{use.path!r} cannot be the name of a {use.kind}")
-    reading = Reading(version(use, lifetime), credentials.can_renew(use.path))
+        problem = f"{use.path!r} cannot be the name of a {use.kind}"
+        return Reading(None, False, problem=problem, advice="Name another file")
+    found, how = version(use, lifetime), renewal_of(use.path)
+    lapses = how is Renewal.WHILE_VALID
+    reading = Reading(found, how is Renewal.ANY_TIME, lapses=lapses, advice=advice(use.kind, use.path))
     if reading.version is None:
         return replace(reading, problem=f"there is no {use.kind} at {use.path}")
     try:
@@ -52,14 +61,35 @@ def read(use: JobCredential, lifetime: float) -> Reading:
         return replace(reading, problem=str(error))
     if status.kind != use.kind:
         return replace(reading, problem=f"{use.path} is not a {use.kind}")
-    now, expires = time.time(), math.inf if status.expires is None else status.expires
-    reading = replace(reading, issued=status.issued, expires=expires, attributes=status.attributes)
+    expires = math.inf if status.expires is None else status.expires
+    renewable = reading.renewable or (lapses and time.time() < expires)
+    return replace(
+        reading, renewable=renewable, issued=status.issued, expires=expires, attributes=status.attributes
+    )
+
+
+def read(use: JobCredential, lifetime: float) -> Reading:
+    import credentials
+
+    reading, now = look(use, lifetime), time.time()
+    if reading.expires is None:
+        return reading
     try:
         content = credentials.delegate(use.path, lifetime).decode()
     except credentials.CredentialError as error:
         return replace(reading, problem=f"{use.path}: {error}")
-    ends = min(expires, now + lifetime) if use.kind == "proxy" else expires
+    ends = min(reading.expires, now + lifetime) if use.kind == "proxy" else reading.expires
     return replace(reading, copy=DelegatedCopy(content, now, ends))
+
+
+def kind_of(path: str) -> str:
+    """Of a file that may hold either. What cannot be read is taken for a proxy."""
+    import credentials
+
+    try:
+        return credentials.inspect(path).kind
+    except credentials.CredentialError:
+        return "proxy"
 
 
 def renew(use: JobCredential) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from gridmanager.attributes import BY_NAME, SCRIPT, SOFTWARE, WRITTEN, paths
 from gridmanager.client.paths import paths_in, sandbox_name, split_list, split_remaps
 from gridmanager.errors import Invalid, shown
+from gridmanager.imports import library
 from gridmanager.jobs import intermediates
 from gridmanager.jobs.lists import split_plugins
 from gridmanager.jobs.locations import Location, is_url
@@ -326,9 +327,16 @@ class FileChecks:
 
     def _credentials(self, job: JobCommands, ad: Ad) -> None:
         for command, attribute in (("x509userproxy", "x509userproxy"), ("scitokens_file", "ScitokensFile")):
-            if isinstance(path := ad.get(attribute), str):
+            if isinstance(path := ad.get(attribute), str) and (self._mode(path) or not _is_renewed(path)):
                 self._readable(job, command, path)
                 if (top := ad.get("ProjectDir")) and os.path.relpath(path, top) in self._projects[top]:
                     raise job.error(
                         command, f"{shown(path)} would be copied with the project; name it in .gridignore"
                     )
+
+
+def _is_renewed(path: str) -> bool:
+    """Whether the manager can make this credential anew, as it must after /tmp has been emptied."""
+    with library():
+        from credentials import can_renew
+    return path.isprintable() and can_renew(path)

@@ -190,9 +190,12 @@ def token(job: JobCommands) -> Attributes:
 def _discovered_token(job: JobCommands) -> str:
     try:
         with library():
-            from credentials import discover_token
+            from credentials import can_renew, discover_token
+            from credentials.places import token_paths
 
-            found = discover_token(job.environ)
+            found, usual = discover_token(job.environ), token_paths(job.environ)[0]
+            if found is None and can_renew(usual):  # which the manager then does
+                return str(usual)
     except UserError as error:
         raise job.error("use_scitokens", str(error)) from None
     if found is None:

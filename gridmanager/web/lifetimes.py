@@ -3,54 +3,64 @@
 from __future__ import annotations
 
 import asyncio
+import math
 import os
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 from aiohttp import web
 
 from gridmanager.api.base import MANAGER
-from gridmanager.delegation.monitor import WARN_SECONDS
+from gridmanager.delegation import reading, standing
+from gridmanager.delegation.reading import Reading
 from gridmanager.imports import library
+from gridmanager.jobs.credentials import JobCredential
 
 MOST_FILES = 200
 
 
 async def report(request: web.Request) -> web.Response:
     manager = request.app[MANAGER]
-    now = manager.queue.clock()
-    files = defaultdict[str, dict[str, Any]](lambda: {"batches": [], "sites": [], "warning": ""})
+    monitor, sites = manager.credential_monitor, defaultdict[str, list[str]](list)
     for driver in manager.sites:
         if driver.config.credential:
-            files[driver.config.credential]["sites"].append(driver.name)
-    for credential, clusters in manager.credential_monitor.watched():
-        files[credential.use.path].update(batches=clusters, warning=credential.warning(now, WARN_SECONDS))
+            sites[driver.config.credential].append(driver.name)
+    usual, others = await asyncio.to_thread(_look, list(sites))
+    now = manager.queue.clock()
+    files = {
+        use.path: _row(use, seen, standing.of_unwatched(use, seen, monitor.failure(use, seen), now), [])
+        for use, seen in {**others, **usual}.items()
+    }
+    for each, clusters in monitor.watched()[:MOST_FILES]:
+        files[each.use.path] = _row(each.use, each.reading, standing.of_watched(each, now), clusters)
+    defaults = {use.path for use in usual}
+    rows = [row | {"usual": path in defaults, "sites": sites[path]} for path, row in files.items()]
+    return web.json_response({"now": now, "files": rows[:MOST_FILES]})
+
+
+def _look(of_gateways: Iterable[str]) -> list[dict[JobCredential, Reading]]:
+    """At the usual files that exist, and at those of gateways, which may be of either kind."""
     with library():
         import credentials
+        from credentials.places import token_paths
 
-    def read() -> list[dict[str, Any]]:
-        usual = [str(credentials.default_proxy_path()), str(credentials.default_token_path())]
-        paths = list(dict.fromkeys([*filter(os.path.exists, usual), *files]))[:MOST_FILES]
-        return [{"path": path, "usual": path in usual, **files[path], **_life(path)} for path in paths]
+    token = next(filter(os.path.exists, token_paths()), "")
+    places = {"proxy": credentials.default_proxy_path(), "token": token}
+    usual = (JobCredential(kind, str(path)) for kind, path in places.items() if os.path.exists(path))
+    others = (JobCredential(reading.kind_of(path), path) for path in of_gateways)
+    return [{use: reading.look(use) for use in uses} for uses in (usual, others)]
 
-    return web.json_response(await asyncio.to_thread(read))
 
-
-def _life(path: str) -> dict[str, Any]:
+def _row(use: JobCredential, seen: Reading, stands: standing.Standing, batches: list[int]) -> dict[str, Any]:
     """The facts of a credential that are not secret."""
-    import credentials
-
-    if not path.isprintable():
-        return {"problem": "that cannot be the name of a credential"}
-    try:
-        status = credentials.inspect(path)
-    except credentials.CredentialError as error:
-        return {"problem": str(error)}
     return {
-        "kind": status.kind,
-        "subject": status.attributes.get("x509userproxysubject"),
-        "organisation": status.attributes.get("x509UserProxyVOName"),
-        "issued": status.issued,
-        "expires": status.expires,
-        "renewable": credentials.can_renew(path),
+        **use._asdict(),
+        **stands._asdict(),
+        "batches": batches,
+        "problem": seen.problem,
+        "subject": seen.attributes.get("x509userproxysubject"),
+        "organisation": seen.attributes.get("x509UserProxyVOName"),
+        "issued": seen.issued,
+        "expires": None if seen.expires == math.inf else seen.expires,
     }

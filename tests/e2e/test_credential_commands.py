@@ -109,6 +109,6 @@ def test_tokens_from_a_command_and_a_variable(grid):
     grid.write("next", make_token(sub="\x1b[2Jsomeone"))
     grid("token", "init", "--command", "cat next", "--out", "token")
     shown = grid("token", "info", "--file", "token").stdout
-    assert "automatic, by a command" in shown and "someone" in shown and "\x1b" not in shown
+    assert "by a command, when a job" in shown and "someone" in shown and "\x1b" not in shown
     grid.env["BEARER_TOKEN"] = make_token(-5)
     assert grid.json("token", "info", code=1)["path"] is None

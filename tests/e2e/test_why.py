@@ -100,7 +100,7 @@ def test_an_expired_credential(here, service):
     (here.folder / "stale").replace(path)
     here.await_state(id, "held")
     reasons, command = why(here, id)
-    assert "expired at" in reasons and command == f"grid proxy init --out '{path}'"
+    assert "expired at" in reasons and command == "grid proxy init --help"  # it has no certificate for `init`
 
 
 def test_a_transfer_that_stalls_one_that_waits_for_it_and_a_job_that_needs_one(here):

@@ -3,7 +3,9 @@
 import math
 import subprocess
 import sys
+from dataclasses import replace
 
+from gridmanager.delegation import standing
 from gridmanager.delegation.credential import WatchedCredential
 from gridmanager.delegation.reading import DelegatedCopy, Reading
 from gridmanager.jobs.credentials import JobCredential
@@ -70,3 +72,11 @@ def test_the_last_copy_outlasts_its_file():
 def test_neither_the_manager_nor_the_command_imports_credentials_unasked():
     program = "import sys, gridmanager.api.app, gridmanager.cli; sys.exit('credentials' in sys.modules)"
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_proxy_that_only_renews_itself_is_warned_of_while_no_job_keeps_it_valid():
+    seen = replace(reading(0, 12 * HOUR), lapses=True, advice="Run `grid proxy renew`")
+    assert standing.of_unwatched(PROXY, seen, "", HOUR) == ("valid", "by hand", "")
+    state, _, warning = standing.of_unwatched(PROXY, seen, "", 10 * HOUR)
+    assert state == "ends soon" and "Nothing renews it while no job uses it" in warning
+    assert standing.of_watched(WatchedCredential(PROXY, seen, 0), HOUR) == ("valid", "automatic", "")

@@ -2,20 +2,20 @@
 
 import { get } from "../api.js";
 import { h, patch } from "../dom.js";
-import { moment, now, number, span } from "../format.js";
+import { moment, now, number, setClock, span } from "../format.js";
 import { Watch } from "../live.js";
 import { badge, bar, empty, note, problem, tableCard } from "../parts.js";
 import { address } from "../route.js";
 
-const SOON_SECONDS = 3 * 3600;
 const MOST_BATCHES = 8;
+const TONES = { valid: "done", "ends soon": "held", expired: "failed", unusable: "failed" };
 
 const COLUMNS = [
   ["Kind", "", (file) => file.kind],
-  ["State", "", (file) => badge(...condition(file))],
+  ["State", "", (file) => badge(file.state, tone(file))],
   ["Time left", "", life],
   ["Expires", "", (file) => file.expires && moment(file.expires)],
-  ["Renewal", "", (file) => file.kind && (file.renewable ? "automatic" : "by hand")],
+  ["Renewal", "", (file) => file.renewal],
   ["Used by", "", users],
   ["File", "wide", identity],
 ];
@@ -28,7 +28,9 @@ export function credentialsView(lifetime) {
   });
 
   async function update(signal) {
-    const files = await get("/page/credentials", signal);
+    const report = await get("/page/credentials", signal);
+    const { files } = report;
+    setClock(report.now);
     files.sort((one, other) => end(one) - end(other));
     patch(
       body,
@@ -47,20 +49,15 @@ export function credentialsView(lifetime) {
 
 const end = (file) => (file.problem ? 0 : (file.expires ?? Number.MAX_VALUE));
 
-function condition(file) {
-  if (file.problem) return ["unusable", "failed"];
-  if (file.expires === null) return ["end unknown", "idle"];
-  if (file.expires <= now()) return ["expired", "failed"];
-  const soon = file.warning || (!file.renewable && file.expires < now() + SOON_SECONDS);
-  return soon ? ["ends soon", "held"] : ["valid", "done"];
-}
+/** One that has run out is no trouble if its next use renews it. */
+const tone = ({ state, warning }) => (state === "valid" || warning ? TONES[state] : null) ?? "idle";
 
 function life(file) {
   if (!file.expires) return null;
   const left = Math.max(file.expires - now(), 0);
   return h(
     "span.meter",
-    bar({ [condition(file)[1]]: left }, Math.max(file.expires - file.issued, left)),
+    bar({ [tone(file)]: left }, Math.max(file.expires - file.issued, left)),
     span(left),
   );
 }
@@ -77,6 +74,6 @@ function users({ batches, sites, usual }) {
 }
 
 function identity({ path, subject, organisation, problem: trouble }) {
-  const detail = trouble ?? [subject, organisation].filter(Boolean).join(" · ");
+  const detail = trouble || [subject, organisation].filter(Boolean).join(" · ");
   return [h("span.mono", path), detail && h("p.faint", detail)];
 }
