@@ -265,7 +265,9 @@ def _inner(client: Client, node: Json) -> Json | None:
 
 
 def _node_row(node: Json) -> list[object]:
-    state = node["activity"] if node["state"] == "submitted" and node["activity"] else node["state"]
+    state = (
+        node["activity"] if node["state"] in ("submitted", "waiting") and node["activity"] else node["state"]
+    )
     parents = ", ".join(node["waits_for"])
     detail = parents and f"{'needed' if state == 'futile' else 'waits for'} {parents}"
     return [node["name"], state, node["cluster"] or "-", node["retries"] or "-", detail or node["reason"]]

@@ -8,7 +8,7 @@ nothing of this, and decides the DAG's outcome as always.
 from __future__ import annotations
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from gridmanager.jobs.dependency import NEVER_MET
 from gridmanager.jobs.events import Remove
@@ -30,6 +30,8 @@ class NodesAhead:
         """Those of the nodes that have been queued, and whose turn has not come."""
         self.reasons: dict[DagNode, str] = {}
         """Why a node that has been looked at waits for the manager."""
+        self._unusual: dict[DagNode, str] = {}
+        self._nodes: dict[int, DagNode] = {}
         self._why_off = "their DAG has no job at a site that keeps a backlog"
         self._progress, self._queue = progress, queue
         self._frontier: deque[DagNode] = deque()
@@ -57,8 +59,37 @@ class NodesAhead:
             if (node := waiting.pop()) not in seen and not progress[node].active:
                 seen.add(node)
                 if cluster := cluster_of(node):
-                    self.clusters[node] = cluster
+                    self.add(node, cluster)
                     waiting += _children(node)
+
+    def add(self, node: DagNode, cluster: int) -> None:
+        self.clusters[node], self._nodes[cluster] = cluster, node
+        self.notice(cluster)
+
+    def pop(self, node: DagNode) -> int:
+        """Its cluster, if it was queued ahead, which it no longer is."""
+        self._unusual.pop(node, None)
+        self._nodes.pop(cluster := self.clusters.pop(node, 0), None)
+        return cluster
+
+    def notice(self, cluster: int) -> None:
+        """Some job of this cluster has changed."""
+        if (node := self._nodes.get(cluster)) is None:
+            return
+        states = self._queue.counters.clusters.get(cluster, Counter())
+        first = None if states else self._queue.get(JobId(cluster, 0))
+        self._unusual.pop(node, None)
+        if states[State.RUNNING]:
+            self._unusual[node] = "running"
+        elif states and states.total() == states[State.HELD] + states[State.HOLDING]:
+            self._unusual[node] = "held"
+        elif (first and first.state is State.REMOVED) or set(+states) == {State.REMOVING}:
+            self._unusual[node] = "removed"
+
+    @property
+    def activities(self) -> Mapping[DagNode, str]:
+        """Those of the nodes whose jobs do not simply wait: they are running, held or removed."""
+        return self._unusual
 
     async def remove(self, concerns: Callable[[DagNode], bool], why: str) -> None:
         nodes = [node for node in self.clusters if concerns(node)]
@@ -106,7 +137,7 @@ class NodesAhead:
         return found
 
     def _drop(self, node: DagNode) -> None:
-        del self.clusters[node]
+        self.pop(node)
         self._progress.pass_over(node)
 
     def _parents(self, node: DagNode, jobs_of: Callable[[DagNode], int | None]) -> list[int] | None:

@@ -119,6 +119,7 @@ class DagRun:
             if newly_held and step.kind == "JOB" and step.node.hold and not self.dag_job.paused:
                 token = f"dag:{self.id}:hold:{job.id}:{job.number('NumHolds')}"
                 self._hold_scripts.append(NodeStep(step.node, "HOLD", step.node.hold, token))
+        self.ahead.notice(job.id.cluster)
         self._wake.set()
 
     async def run(self) -> None:
@@ -274,7 +275,7 @@ class DagRun:
                 + stuck.text("HoldReason")
             )
         self._save()
-        for step in (step for step in steps if step.kind == "JOB" and self.ahead.clusters.pop(step.node, 0)):
+        for step in (step for step in steps if step.kind == "JOB" and self.ahead.pop(step.node)):
             if receipt := self._manager.submissions.find(step.token):
                 self._follow(step, receipt)
         if self._pending:
@@ -400,7 +401,7 @@ class DagRun:
         self._warn(*warnings, *receipt.warnings)
         if step.parents is None:
             return self._follow(step, receipt)
-        self.ahead.clusters[step.node] = receipt.cluster
+        self.ahead.add(step.node, receipt.cluster)
         return self.ahead.follow(step.node)
 
     def _follow(self, step: NodeStep, receipt: Receipt) -> None:
@@ -458,8 +459,11 @@ class DagRun:
             self._saved, changed = summary, True
         return changed
 
+    def _attributes(self) -> dict[str, Any]:
+        return views.attributes(self.progress, self._activities + Counter(self.ahead.activities.values()))
+
     def _save(self, last: bool = False) -> None:
-        now, attributes = self._queue.clock(), views.attributes(self.progress, self._activities)
+        now, attributes = self._queue.clock(), self._attributes()
         timely = self._save_progress() or last or now >= self._described[1] + DESCRIBE_SECONDS
         if timely and attributes != self._described[0]:
             self.dag_job.describe(attributes)
@@ -471,7 +475,7 @@ class DagRun:
 
     def _next_timeout(self) -> float | None:
         times = [self._reports.next_time, None if self.dag_job.paused else self.progress.next_time]
-        if views.attributes(self.progress, self._activities) != self._described[0]:
+        if self._attributes() != self._described[0]:
             times.append(self._described[1] + DESCRIBE_SECONDS)
         soonest = min(filter(None, times), default=None)
         return soonest and max(soonest - self._queue.clock(), 0.01)

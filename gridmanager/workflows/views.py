@@ -41,7 +41,7 @@ class DagView(NamedTuple):
     plan: DagPlan
     progress: DagProgress
     steps: dict[DagNode, tuple[int, str, str]]
-    """For each node that has jobs now: their cluster; idle, running or held; and the reason for a hold."""
+    """For each node that has jobs now: their cluster; idle, running, held or removed; any hold's reason."""
 
     def node(self, node: DagNode) -> Json:
         record = self.progress[node]
@@ -63,7 +63,7 @@ class DagView(NamedTuple):
         """The column of `grid q` that counts it, as by `as_batch`. One that cannot run is as if removed."""
         if state in _ENDED:
             return _ENDED[state]
-        if activity in ("running", "held"):
+        if activity in ("running", "held", "removed"):
             return activity
         own = GROUP_OF[self.job.state]
         return own if own == "held" else "idle" if self.job.state in ACTIVE | {State.IDLE} else "removed"
@@ -103,11 +103,12 @@ def brief(job: Job) -> Json:
 
 def as_batch(job: Job) -> tuple[int, Counter[State]]:
     """The number of a DAG's nodes, and their states as if each were a job. Futile ones have none."""
-    total, done, failed, futile, running, held = (
+    total, done, failed, futile, running, held, removed = (
         int(job.number(f"DAG_Nodes{name}"))
-        for name in ("Total", "Done", "Failed", "Futile", "Running", "Held")
+        for name in ("Total", "Done", "Failed", "Futile", "Running", "Held", "Removed")
     )
     counts = Counter({State.COMPLETED: done, State.FAILED: failed, State.RUNNING: running, State.HELD: held})
+    counts[State.REMOVED] = removed
     if job.state in (State.HOLDING, State.HELD, State.REMOVING, State.REMOVED):
         counts[job.state] += total - futile - counts.total()
     elif job.state not in (State.COMPLETED, State.FAILED):
@@ -123,6 +124,7 @@ def attributes(progress: DagProgress, activities: Counter[str]) -> Json:
         "DAG_Status": int(progress.status),
         "DAG_NodesRunning": activities["running"],
         "DAG_NodesHeld": activities["held"],
+        "DAG_NodesRemoved": activities["removed"],
         "DAG_RescueFile": progress.summary.rescue_file,
         "ExitReason": _reason(progress) if progress.summary.exit_code else "",
     }

@@ -133,6 +133,9 @@ class Workflows:
                 for step in run.steps.values()
                 if step.kind != "HOLD"
             }
+            for node, activity in run.ahead.activities.items():
+                first = self._queue.get(JobId(cluster := run.ahead.clusters[node], 0))
+                steps[node] = (cluster, activity, first.text("HoldReason") if first else "")
             return views.DagView(job, run.plan, run.progress, steps)
         if job and seen:
             return views.DagView(job, seen[1], seen[2], {})

@@ -80,7 +80,15 @@ def test_a_node_that_is_removed_before_its_turn_does_not_run(regular, gate):
     grid.write("work.dag", f"{jobs}PARENT a CHILD b\nPARENT b CHILD c\n")
     dag = grid.json("dag", "submit", "work.dag")["cluster"]
     grid("wait", "--safe")
-    grid("rm", next(job["ClusterId"] for job in grid.jobs() if job.get("DAGNodeName") == "b"))
+    second = next(job["ClusterId"] for job in grid.jobs() if job.get("DAGNodeName") == "b")
+
+    def counts():
+        return next(batch["counts"] for batch in grid.client.batches()["batches"] if batch["cluster"] == dag)
+
+    grid("hold", second)
+    until(lambda: counts().get("held") == 1, 30, "`grid q` to count the held node")
+    grid("rm", second)
+    until(lambda: counts().get("removed") and "held" not in counts(), 30, "it to count the removed one")
     gate.open()
     grid("wait", dag, code=1)
     states = {node["name"]: node["state"] for node in grid.json("dag", "status", dag, "--nodes")}
