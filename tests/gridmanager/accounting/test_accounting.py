@@ -146,7 +146,7 @@ async def test_a_batch_is_kept_while_a_wait_has_yet_to_tell_of_it(tmp_path):
         fail(id)
     with Wait(manager, Selection(frozenset({1}), frozenset({JobId(2, 0)})), Caller.operator()) as wait:
         assert await kept() == [1, 2]
-        assert (await wait.outcome())["counts"] == {"failed": 2}
+        assert wait.outcome()["counts"] == {"failed": 2}
     with Wait(manager, Selection(), Caller.operator()):
         fail(4)
         assert await kept() == [2, 4]
