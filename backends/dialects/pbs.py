@@ -61,7 +61,7 @@ class Pbs(PatternDialect):
         "unknown (queue|resource)|no default queue|access to queue is denied|illegal|invalid|usage:|"
         "(violates|exceeds) queue|rejected by all possible destinations|does not allow"
     )
-    used_memory = r"job killed: mem (?:job total )?(\d{1,15}) ?([kmgt]?)b? exceeded"
+    used_memory = r"job killed: mem (\d{1,15}) ?([kmgt]?)b? exceeded"
     endings = (
         ("PBS: job killed: p?v?mem |Cgroup mem(sw)? limit exceeded", Ending.MEMORY_LIMIT),
         ("PBS: job killed: (walltime|cput) ", Ending.TIME_LIMIT),

@@ -22,7 +22,7 @@ from backends.gateways.envelope import ExitRecord
 from gahp.messages import Code, Tracked
 from gahp.server import Failure
 from glidein.backoff import backoff
-from glidein.status import Cause, StatusUpdate, summary
+from glidein.status import Cause, Result, StatusUpdate, summary
 
 log = logging.getLogger(__name__)
 
@@ -238,12 +238,12 @@ class Follower(StatusReporter):
                 raise
             record = None
         if record is None:
-            return self._gone(attempt, known or (Cause.LOST, seen.detail))
+            return self._gone(attempt, known or (Cause.LOST, seen.detail), seen.usage)
         attempt.runs = max(attempt.runs, record.state_file.runs)
         attempt.host = attempt.host or summary(record.state_file.fields.get("host", ""))
         attempt.started = int(record.state_file.number("started") or attempt.started)
         if isinstance(outcome := record.outcome(known), tuple):
-            return self._gone(attempt, outcome)
+            return self._gone(attempt, outcome, seen.usage)
         warning = record.log if "warned" in record.state_file.fields else ""
         return self.report(attempt, attempt.update("finished", result=seen.usage | outcome, warning=warning))
 
@@ -286,9 +286,10 @@ class Follower(StatusReporter):
         attempt.verdict, attempt.cancelled = verdict, False
         attempt.save()
 
-    def _gone(self, attempt: GatewayAttempt, verdict: Verdict) -> None:
+    def _gone(self, attempt: GatewayAttempt, verdict: Verdict, usage: Result | None = None) -> None:
         self._failures.pop(attempt.tag, None)
-        self.report(attempt, attempt.update("gone", cause=verdict[0], detail=summary(verdict[1])))
+        used = {name: value for name, value in (usage or {}).items() if name == "memory_mb"}
+        self.report(attempt, attempt.update("gone", cause=verdict[0], detail=summary(verdict[1]), **used))
         attempt.decided.set()
 
     def report(self, attempt: FollowedAttempt, update: StatusUpdate) -> None:

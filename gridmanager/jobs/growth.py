@@ -128,6 +128,12 @@ def advice(jobs: Iterable[Job], resource: Resource, ceilings: Ceilings) -> list[
     return words if retries else words[:1]
 
 
+def longer_duration(jobs: Iterable[Job]) -> list[str]:
+    """The same, for jobs that were held at their allowed_execute_duration. No site limits that."""
+    most = max(job.number("AllowedExecuteDuration") for job in jobs)
+    return [f"allowed_execute_duration={TIME.written(_rounded(2 * most, TIME))}"] if most else []
+
+
 def _rounded(amount: float, resource: Resource) -> int:
     """Up, to the largest unit of which it has at least two."""
     size = next((size for _, size in resource.units if amount >= 2 * size), 1)

@@ -16,7 +16,11 @@ from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import PAGE
 
 UNSTARTED = WAITING_AT_SITE | {State.IDLE}
-_AT_A_LIMIT = {HoldCode.TOO_LONG: "its time limit", HoldCode.OUT_OF_RESOURCES: "a limit of memory or disk"}
+_AT_A_LIMIT = {
+    HoldCode.TOO_LONG: "its time limit",
+    HoldCode.EXECUTED_TOO_LONG: "its allowed_execute_duration",
+    HoldCode.OUT_OF_RESOURCES: "a limit of memory or disk",
+}
 _LEFT_TO_WAIT = (HoldCode.USER, HoldCode.SUBMITTED_ON_HOLD, HoldCode.CREDENTIAL, HoldCode.SYSTEM_POLICY)
 _ENDED = (Phase.SUCCEEDED, Phase.FAILED)
 

@@ -33,7 +33,12 @@ STAGING_FAULTS = 3
 EXCLUSION_SECONDS = 1800
 
 _UNDER_WAY = ACTIVE | {State.COLLECTING}
-_OWN_FAILURES = (HoldCode.CANNOT_START, HoldCode.TOO_LONG, HoldCode.OUT_OF_RESOURCES)
+_OWN_FAILURES = (
+    HoldCode.CANNOT_START,
+    HoldCode.TOO_LONG,
+    HoldCode.EXECUTED_TOO_LONG,
+    HoldCode.OUT_OF_RESOURCES,
+)
 """Holds that count towards a pause, as a bad exit code does."""
 
 SiteNode = tuple[str, str]

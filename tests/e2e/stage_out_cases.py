@@ -131,6 +131,17 @@ def test_a_job_that_is_stopped_returns_what_it_has_made(route):
     assert files_in(grid.folder / "hold") == ["d/a", "err", "job", "out", so_far]
 
 
+def test_a_job_that_is_stopped_for_memory_runs_again_with_more(route):
+    """Here, nothing limits the memory of a batch job. `test_limits.py` has a Slurm that does."""
+    is_limited = "batch job" not in route.name
+    script = f"""mkdir SITE/hungry && wait={600 * is_limited}
+        exec perl -e 'vec($x, 60 << 20, 8) = 1; sleep $ARGV[0]' ${{wait:-0}}"""
+    (id,) = route.submit({"hungry": Case(script, "request_memory = 30\nretry_request_memory = 150")}).values()
+    ad = route.grid.await_state(id, "completed", "held")
+    assert (ad["GridState"], ad["RequestMemory"]) == ("completed", 150 if is_limited else 30)
+    assert files_in(route.grid.folder / "hungry") == ["err", "job", "out"]
+
+
 def test_allowed_execute_duration_holds_a_job_within_seconds(route):
     script = "trap 'echo stopped; exit 0' TERM; echo half >result; sleep 600 & wait"
     (id,) = route.submit({"overlong": Case(script, f"allowed_execute_duration = {slack(2):.0f}")}).values()

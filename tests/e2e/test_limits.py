@@ -1,6 +1,7 @@
 """Jobs that reach a limit of memory or time, on this computer and on real Slurm."""
 
 import re
+import shlex
 
 import pytest
 
@@ -57,6 +58,16 @@ def test_slurm_kills_a_job_for_memory_and_it_goes_on_with_what_the_node_has(user
     assert not list(user.folder.glob(f"unfinished/{fits}.*"))
 
 
+@pytest.mark.testbed
+def test_the_advice_after_slurm_has_killed_jobs_for_memory_gets_them_all_through(user):
+    id = user.submit(f"{TAKE} $((40 + 60 * $1)) $SLURM_MEM_PER_NODE", "request_memory = 20", count=2)
+    held = [user.await_state(f"{id}.{proc}", "held") for proc in (0, 1)]
+    assert all(ad["MemoryUsage"] > 20 and ad["MemoryUsageIsLowerBound"] for ad in held)
+    for command in user.client.why(f"{id}.0")["command"].split(" && "):
+        user(*shlex.split(command)[1:])
+    user("wait", id)
+
+
 COUNT = """
     n=$(cat count 2>/dev/null || echo 0); [ "$n" -lt {steps} ] || exec echo end
     sleep {seconds}; echo $((n + 1)) | tee count; exit 85
@@ -90,7 +101,10 @@ def test_each_checkpoint_renews_allowed_execute_duration(grid, site):
     allowed = round(slack(3))
     script = COUNT.format(steps=4, seconds=allowed / 3)
     id = grid.submit(script, f"checkpoint_exit_code = 85\nallowed_execute_duration = {allowed}")
+    stuck = grid.submit("sleep 600", "checkpoint_exit_code = 85\nallowed_execute_duration = 1")
     assert grid.await_state(id, "completed", "held")["GridState"] == "completed"
+    assert grid.await_state(stuck, "held")["HoldReasonCode"] == 47
+    assert "allowed_execute_duration=2s" in grid.client.why(str(stuck))["command"]
 
 
 @HERE

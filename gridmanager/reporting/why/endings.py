@@ -57,6 +57,8 @@ def neediest(kind: Kind, jobs: Sequence[Job]) -> Job:
 
 def raised(manager: Manager, kind: Kind, jobs: Sequence[Job]) -> list[str]:
     """The KEY=VALUE words that give these jobs more of what they ran out of, if there is more to be had."""
+    if jobs[0].number("HoldReasonCode") == HoldCode.EXECUTED_TOO_LONG:
+        return growth.longer_duration(jobs)
     if kind in _RESOURCES:
         return growth.advice(jobs, _RESOURCES[kind], manager.sites.ceilings(jobs[0]))
     most = max(map(_disk, jobs))
@@ -76,9 +78,9 @@ def _for_hold(manager: Manager, job: Job) -> Advice | None:
         return None  # it is released with what it waits for
     if code == HoldCode.MISSED_DEFERRAL:
         return Kind.START_LATE.on(id, "deferral_window=")
-    if code in (HoldCode.TOO_LONG, HoldCode.OUT_OF_RESOURCES):
+    if code in (HoldCode.TOO_LONG, HoldCode.EXECUTED_TOO_LONG, HoldCode.OUT_OF_RESOURCES):
         kind = Kind.MORE_DISK if "request_disk=" in reason else Kind.MORE_MEMORY
-        kind = Kind.MORE_TIME if code == HoldCode.TOO_LONG else kind
+        kind = kind if code == HoldCode.OUT_OF_RESOURCES else Kind.MORE_TIME
         if words := raised(manager, kind, [job]):
             return kind.on(id, *words)
     if f"`grid retry {id.cluster} --failed`" in reason:

@@ -8,6 +8,7 @@ from gridmanager.jobs import events, growth
 from gridmanager.jobs.growth import MEMORY, TIME, Ceilings
 from gridmanager.jobs.job import Cluster, Job, JobId, State
 from gridmanager.jobs.lifecycle import step
+from gridmanager.sandbox.salvage import with_checkpoint
 from gridmanager.submit.assignments import attributes
 
 CAUSES = {MEMORY: Cause.MEMORY_LIMIT, TIME: Cause.TIME_LIMIT}
@@ -103,3 +104,22 @@ def test_advice_goes_by_the_hungriest_job_and_stays_within_the_sites():
     late = [stopped(job_with("batch_runtime=45m"), TIME)]
     assert growth.advice(late, TIME, Ceilings(time=7200)) == ["batch_runtime=90m", "retry_batch_runtime=2h"]
     assert growth.advice(late, TIME, Ceilings(time=2700)) == []
+
+
+@pytest.mark.parametrize(
+    ("progress", "runs", "reason"),
+    [
+        (events.Progress.MADE, 150, ""),
+        (events.Progress.UNSEEN, 101, "with no files in its checkpoints"),
+        (events.Progress.SAME, 1, "files are unchanged"),
+        (events.Progress.NONE, 1, "no new checkpoint"),
+    ],
+)
+def test_a_job_that_checkpoints_goes_on_for_as_long_as_it_makes_progress(progress, runs, reason):
+    job = job_with("checkpoint_exit_code=85")
+    while job.state is State.IDLE and job.number("NumJobStarts") < 150:
+        job, _ = step(job, events.Assign("north", "t"), 1000)
+        gone = with_checkpoint(job, events.Gone("t", runs=1, cause=Cause.TIME_LIMIT), progress)
+        job, _ = step(job, gone, 1000)
+    assert (job.number("NumJobStarts"), job.state is State.HELD) == (runs, bool(reason))
+    assert reason in job.text("HoldReason")

@@ -104,6 +104,7 @@ function summary({ id, ad, parameters, command, seconds, since, kept }) {
   const amount = (name, show) => (typeof ad[name] === "number" ? show(ad[name]) : plain(ad[name]));
   const list = (...parts) => parts.filter(Boolean).join(", ");
   const mono = (text) => text && h("span.mono", text);
+  const memory = (size) => `${ad.MemoryUsageIsLowerBound ? "at least " : ""}${mebibytes(size)}`;
   const cpu = (Number(ad.RemoteUserCpu) || 0) + (Number(ad.RemoteSysCpu) || 0);
   const batch = ad.DAGManJobId ?? ad.ClusterId;
   const node = { dag: plain(ad.DAGManJobId), node: plain(ad.DAGNodeName) };
@@ -127,7 +128,7 @@ function summary({ id, ad, parameters, command, seconds, since, kept }) {
       ),
     ],
     ["Run time", since ? ticking(since) : seconds !== null && span(seconds)],
-    ["Used", list(cpu > 0 && `${span(cpu)} of CPU`, amount("MemoryUsage", mebibytes))],
+    ["Used", list(cpu > 0 && `${span(cpu)} of CPU`, amount("MemoryUsage", memory))],
     ["Software", mono(plain(ad.SoftwareFile))],
     ["Not home yet", kept && prose(`${kept}. \`grid fetch ${id}\` brings them.`)],
   ]);
