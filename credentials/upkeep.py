@@ -12,6 +12,10 @@ from . import files, places, renewal, status
 from .errors import CredentialError
 from .sources import LongTermKey, MyProxy
 
+_RETRY_SECONDS = 60
+_next_tries: dict[str, float] = {}
+"""For each file whose renewal gained nothing, so that many uses do not each wait for another."""
+
 
 class Renewal(Enum):
     NONE = auto()
@@ -35,9 +39,13 @@ def renewal_of(path: files.StrPath) -> Renewal:
 
 def freshen(path: files.StrPath) -> None:
     """Before a use: renew it, if that is set up and it is missing or half spent. The use shows a failure."""
+    if time.monotonic() < _next_tries.get(key := os.fspath(path), 0):
+        return
     if renewal.can_renew(path) and _is_half_spent(path):
         with contextlib.suppress(CredentialError):
             renewal.renew(path)
+        if _is_half_spent(path):
+            _next_tries[key] = time.monotonic() + _RETRY_SECONDS
 
 
 def advice(kind: str, path: files.StrPath) -> str:

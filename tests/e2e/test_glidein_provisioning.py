@@ -3,6 +3,8 @@
 import re
 import time
 
+import pytest
+
 from tests.e2e.pool_user import ONLY_IN_POOL, Site
 from tests.patience import slack
 from tests.researcher import until
@@ -85,3 +87,14 @@ def test_glideins_that_cannot_start_are_reported_and_not_repeated(grid, make_clu
     grid("glidein", "auto", "--off")
     grid("rm", jobs)
     refusing.await_nothing_left()
+
+
+@pytest.mark.soak
+def test_a_job_that_checkpoints_outlasts_any_number_of_glideins_while_it_gets_further(grid, make_cluster):
+    north = Site(grid, "north", make_cluster("slurm"))
+    grid("glidein", "auto", "--cpus", 2, "--max", 1, "--time", f"{slack(8)}s")
+    step = "n=$(cat n || echo 0); [ $n -lt 5 ] || exit 0; [ ! -e saved ] || exec sleep 600; touch saved"
+    commands = f"checkpoint_exit_code = 85\ntransfer_checkpoint_files = n\n{ONLY_IN_POOL}"
+    going, stalled = (grid.submit(f"{step}; echo $(({n})) >n; exit 85", commands) for n in ("n + 1", "1"))
+    assert north.await_state(f"{going}.0", "completed", 400)["NumJobStarts"] >= 5
+    assert "saved no newer checkpoint" in north.await_state(f"{stalled}.0", "held", 200)["HoldReason"]

@@ -68,6 +68,14 @@ def test_the_advice_after_slurm_has_killed_jobs_for_memory_gets_them_all_through
     user("wait", id)
 
 
+@pytest.mark.testbed
+def test_a_job_whose_work_runs_under_srun_is_not_said_to_wait(user):
+    id = user.submit("echo begun; exec srun sleep 600", "request_memory = 100")
+    said = until(lambda: "last wrote" in (text := " ".join(user.client.why(str(id))["reasons"])) and text)
+    assert "Its CPU use is not known" in said and said.endswith("ago: begun")
+    assert "QuietTime" not in user.job(id)
+
+
 COUNT = """
     n=$(cat count 2>/dev/null || echo 0); [ "$n" -lt {steps} ] || exec echo end
     sleep {seconds}; echo $((n + 1)) | tee count; exit 85

@@ -21,6 +21,6 @@ async def test_an_expired_credential_is_renewed_if_it_can_be_and_otherwise_named
 
     path.write_text(make_token(-600))
     issued.unlink()
-    with pytest.raises(Failure, match=r"has expired, and renewing it failed.*grid token init") as raised:
+    with pytest.raises(Failure, match=r"has expired, and renewing it failed.*grid token renew") as raised:
         await GatewayIdentity(str(path), None).check()
     assert raised.value.code == Code.DENIED
