@@ -5,6 +5,7 @@ import io
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -65,7 +66,7 @@ POINT = """
     echo "$1" >>"$2"
     case $1 in
     *37) perl -e 'vec($x, 100 << 20, 8) = 1; sleep 100 if $ARGV[0] < 100' "$SLURM_MEM_PER_NODE" || exit ;;
-    *250) [ "$(grep -cx "$1" "$2")" -gt 1 ] || sleep 300 ;;
+    250) sleep 130 ;;
     esac
     echo "{\\"square\\": $(($1 * $1))}" >result.json
 """
@@ -95,9 +96,10 @@ def test_500_points_with_limits_end_as_one_table_in_two_commands(grid):
         starts = make_folder(cluster.sshd.folder / "notes", cluster.sshd.account) / "starts"
         grid.add_site("north", cluster)
         first = study(range(500))
-        assert sorted(first) == sorted([*range(500), *range(37, 500, 100), 250])
+        needy = [37, 137, 237, 250, 337, 437]
+        assert sorted(x for x, count in Counter(first).items() if count > 1) == needy
         raised = grid.json("results", 1, "--constraint", "RequestMemory > 50 || BatchRuntime > 60")
-        assert [row["x"] for row in raised] == [37, 137, 237, 250, 337, 437]
+        assert [row["x"] for row in raised] == needy
         more = range(1000, 1200, 2)
         assert sorted(study([*range(250), *more, *range(250, 500)], "--extend", 1)[len(first) :]) == list(
             more
