@@ -23,15 +23,16 @@ def write_points(grid, numbers):
 
 
 def report(grid, manager, *arguments):
-    """Run a command, and print its time, its lines, and its own and the manager's peak memory so far."""
-    start = time.perf_counter()
+    """Run a command, and print its time and lines, and its own and the manager's CPU time and peak memory."""
+    start, before = time.perf_counter(), sum(manager.cpu_times()[:2])
     with grid.start(*arguments) as process:
         lines, errors = sum(1 for _ in process.stdout), process.stderr.read()
         _, status, usage = os.wait4(process.pid, 0)
     assert status == 0, errors
     seconds, own = time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e6
-    print(f"grid {' '.join(arguments)}\n  {seconds:.1f} s, {lines:,} lines, {own:.0f} MB; ", end="")
-    print(f"manager {peak_megabytes(manager):.0f} MB. {errors.strip()}", flush=True)
+    used, theirs = usage.ru_utime + usage.ru_stime, sum(manager.cpu_times()[:2]) - before
+    print(f"grid {' '.join(arguments)}: {seconds:.1f} s, {lines:,} lines. {errors.strip()}")
+    print(f"  own {used:.1f} s, {own:.0f} MB; manager {theirs:.1f} s, {peak_megabytes(manager):.0f} MB")
 
 
 def main():

@@ -18,11 +18,11 @@ from gridmanager.client.connection import TRIES, ApiError, Connection, NotRunnin
 from gridmanager.client.dags import Dags
 from gridmanager.client.login import Login
 from gridmanager.client.silence import LOOK_SECONDS, Silence
+from gridmanager.client.studies import StudyCalls
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 
 if TYPE_CHECKING:
-    from gridmanager.client.results import Results
     from gridmanager.client.spool import Spool
     from gridmanager.client.transaction import CommitReply, QueuedCluster, Transaction
 
@@ -36,7 +36,7 @@ class Page(TypedDict):
     """What to give as `after` for the next page. None on the last."""
 
 
-class Client:
+class Client(StudyCalls):
     def __init__(
         self,
         home: str | os.PathLike[str] | None = None,
@@ -171,23 +171,6 @@ class Client:
     def batches(self, ids: Sequence[str] = (), finished: bool = False) -> Json:
         return self._object("POST", "batches/query", {"ids": list(ids), "finished": finished})
 
-    def results(
-        self, ids: str | int | Sequence[str | int], file: str | None = None, constraint: str | None = None
-    ) -> Results:
-        """A study's table. `file` adds the fields of each job's own JSON or CSV output of that name."""
-        from gridmanager.client.results import Results
-
-        body = {
-            "ids": [ids] if isinstance(ids, str | int) else list(ids),
-            "file": file,
-            "constraint": constraint,
-        }
-        return self.connection.persist(lambda: Results(self.connection.lines("results/query", body)))
-
-    def study(self, batch: str | int) -> list[int]:
-        """The batches of the study that this one begins or extends."""
-        return list(self.connection.safe_call("POST", "studies/query", {"id": batch})["batches"])
-
     def wait(
         self,
         ids: Sequence[str] = (),
@@ -264,18 +247,6 @@ class Client:
         """Copy one of those out, and return where to. Nothing that is there is replaced."""
         body = {"path": os.path.abspath(path), "version": version}
         return str(self._object("POST", "replaced/recover", body)["path"])
-
-    def origin(self, path: str | os.PathLike[str]) -> Json | None:
-        """The `job` that wrote a file, with its `site`, `parameters`, `snapshot`, `lock` and `commit`."""
-        from gridmanager.client.results import digest_of
-
-        body = {"path": os.path.join(os.getcwd(), path), "digest": digest_of(path)}
-        found: Json | None = self.connection.safe_call("POST", "outputs/origin", body)["origin"]
-        return found
-
-    def check_out(self, id: str, folder: str | os.PathLike[str]) -> Json:
-        """Write a snapshot, or that of a job, in a new folder. Its large files may be `lacking`."""
-        return self._object("POST", "snapshots/checkout", {"id": id, "folder": os.path.abspath(folder)})
 
     def events(self, id: str) -> list[Json]:
         return list(self.why(id)["events"])

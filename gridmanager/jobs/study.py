@@ -17,8 +17,13 @@ def study_of(cluster: Cluster) -> int:
     return first if type(first) is int else cluster.id
 
 
+def text_of(job: Job, name: str) -> str:
+    """As `job.text`, for an attribute that is plain text under our own spelling. It is much faster."""
+    return text if type(text := job.own.get(name, job.cluster.attributes.get(name))) is str else ""
+
+
 def parameters_of(job: Job) -> dict[str, str]:
-    return parameters.decode(job.value(PARAMETERS))
+    return parameters.decode(text_of(job, PARAMETERS))
 
 
 def with_parameters(job: Job) -> ClassAd:

@@ -77,9 +77,9 @@ def show_csv(heads: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
 def _without_formulas(value: object) -> object:
     """A spreadsheet runs a cell that begins like a formula, even in quotes. One that splits its rows at
     semicolons finds cells in the middle of ours."""
-    if not isinstance(value, str) or parameters.number(value) is not None:
+    if type(value) is not str or (value.isprintable() and not _FORMULA.search(value)):
         return value
-    return _FORMULA.sub(r"\1'", plain(value))
+    return value if parameters.number(value) is not None else _FORMULA.sub(r"\1'", plain(value))
 
 
 def warn(messages: Iterable[str], label: str = "warning") -> None:

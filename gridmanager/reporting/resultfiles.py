@@ -53,7 +53,7 @@ class ResultFiles:
             runs = index_of(self._store).last_runs(cluster, own[0].id.proc, own[-1].id.proc, ending)
             for job in own:
                 # A run that brought nothing home is not in the index, and nor is one from before the index.
-                is_indexed = runs and job.number(SNAPSHOT_TIME)
+                is_indexed = runs and SNAPSHOT_TIME in job.cluster.attributes
                 try:
                     found[job.id] = self._fields(
                         job, runs.get(job.id.proc, [] if is_indexed else None), peers[cluster]
@@ -126,16 +126,18 @@ class ResultFiles:
 
 
 def _matches(file: OutputFile, pattern: str) -> bool:
-    return any(f"/{name}".endswith(f"/{pattern}") or _wildcard(pattern)(f"/{name}") for name in file[:2])
+    test = _test_for(pattern)
+    return bool(test(f"/{file.name}") or test(file.path))
 
 
 @functools.lru_cache(maxsize=16)
-def _wildcard(pattern: str) -> Callable[[str], object]:
+def _test_for(pattern: str) -> Callable[[str], object]:
     """As in a shell, a wildcard stands for no slash, so the pattern is held against as many last parts."""
+    ending, parts = f"/{pattern}", pattern.count("/") + 1
     if not _VARIABLE_PART.match(pattern):
-        return lambda path: False
-    parts, match = pattern.count("/") + 1, re.compile(fnmatch.translate(pattern)).match
-    return lambda path: match("/".join(path.split("/")[-parts:]))
+        return lambda path: path.endswith(ending)
+    match = re.compile(fnmatch.translate(pattern)).match
+    return lambda path: path.endswith(ending) or match("/".join(path.split("/")[-parts:]))
 
 
 def _heading(file: OutputFile, piece: bytes) -> bytes:

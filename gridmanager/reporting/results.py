@@ -13,7 +13,7 @@ from gridmanager.client import parameters
 from gridmanager.client.results import HASHED
 from gridmanager.errors import listed, plural
 from gridmanager.jobs import causes
-from gridmanager.jobs.job import FINISHED, LIVE, SNAPSHOT, Job, JobId, State
+from gridmanager.jobs.job import FINISHED, LIVE, Job, JobId, State
 from gridmanager.jobs.study import parameters_of
 from gridmanager.manager import Manager
 from gridmanager.queue import studies
@@ -22,11 +22,12 @@ from gridmanager.reporting.output import GROUP_OF
 from gridmanager.reporting.resultfields import Value
 from gridmanager.reporting.resultfiles import ResultFiles
 from gridmanager.sandbox.provenance import index_of
-from gridmanager.sandbox.versions import Versions, versions_in
+from gridmanager.sandbox.versions import Versions, key_of, versions_in
 
 MOST_COLUMNS = 1000
 _FILES_AT_ONCE = 200
 _NUMBERS = re.compile(r"[0-9]+([-_.e][0-9]+)*")
+_ENDED = (State.COMPLETED, State.FAILED)
 _TROUBLED = (State.FAILED, State.HELD, State.REMOVED)
 _OF_THE_JOB = {
     "outcome": False,
@@ -176,19 +177,25 @@ class StudyTable:
 
 
 def _facts(job: Job) -> dict[str, Any]:
-    """Its `group` is that of its state in `grid q`, and is no column."""
-    facts = dict.fromkeys(_OF_THE_JOB, None) | {
+    """Its `group` is that of its state in `grid q`, and is no column.
+
+    The manager sets these attributes under one spelling, and asking the ad would double a row's cost.
+    """
+    own, state, has_ended = job.own, job.state, job.state in _ENDED
+    return {
         "job": str(job.id),
-        "outcome": job.state.value,
-        "group": GROUP_OF[job.state],
-        "site": (job.state is not State.IDLE and job.text("AssignedSite")) or None,
-        "snapshot": job.text(SNAPSHOT) or None,
-        "problem": causes.cause_of(job) if job.state in _TROUBLED else None,
+        "outcome": str(state),
+        "group": GROUP_OF[state],
+        "exit_code": _figure(own.get("ExitCode")) if has_ended else None,
+        "site": own.get("AssignedSite") if state is not State.IDLE else None,
+        "seconds": _figure(own.get("LastRemoteWallClockTime", own.get("RemoteWallClockTime")))
+        if has_ended
+        else None,
+        "memory_mb": _figure(own.get("MemoryUsage")) if has_ended else None,
+        "snapshot": key_of(job)[0] or None,
+        "problem": causes.cause_of(job) if state in _TROUBLED else None,
     }
-    if job.state not in (State.COMPLETED, State.FAILED):
-        return facts
-    return facts | {
-        "exit_code": code if type(code := job.value("ExitCode")) is int else None,
-        "seconds": round(job.number("LastRemoteWallClockTime", job.number("RemoteWallClockTime")), 3),
-        "memory_mb": job.number("MemoryUsage") or None,
-    }
+
+
+def _figure(value: object) -> float | None:
+    return round(value, 3) if isinstance(value, int | float) else None

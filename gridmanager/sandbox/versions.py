@@ -24,7 +24,7 @@ from gridmanager.errors import UserError, shown
 from gridmanager.jobs import dependency
 from gridmanager.jobs.job import FINISHED, LIVE, SNAPSHOT, SNAPSHOT_TIME, Job, JobId
 from gridmanager.jobs.software import LOCK
-from gridmanager.jobs.study import COMMIT, study_of
+from gridmanager.jobs.study import COMMIT, study_of, text_of
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.selection import Selection
 from gridmanager.sandbox import abridged
@@ -37,7 +37,7 @@ _WRITERS = 20
 
 def key_of(job: Job) -> tuple[str, str]:
     """Jobs with the same key run the same code."""
-    return job.text(SNAPSHOT), job.text(RECIPE)
+    return text_of(job, SNAPSHOT), text_of(job, RECIPE)
 
 
 @dataclass(frozen=True)
