@@ -44,7 +44,8 @@ def why(
         print(output.plain(f"{ad['ClusterId']}.{ad['ProcId']} is {ad['GridState']}."))
         output.show(_history([{"time": ad["QDate"], "kind": "submitted"}, *reply["events"]], everything))
     output.show(reply["reasons"])
-    if len(causes := reply.get("causes", ())) > 1:
+    told = output.GROUP_OF[ad["GridState"]] in ("failed", "held")
+    if len(causes := reply.get("causes", ())) > told:
         output.show(["Its batch has:", *(f"  {line}" for line in output.causes(causes))])
     return output.show(map(_step, reply.get("advice", ())))
 

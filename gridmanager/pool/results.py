@@ -19,13 +19,14 @@ from gahp.arrivals import ArrivalCache
 from gahp.store import Store
 from glidein.messages import CheckpointSaved, FilePart, Updates
 from glidein.status import Cause
+from gridmanager.attributes import ERROR_LINE
 from gridmanager.jobs import events, growth, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.pool import updates
 from gridmanager.pool.received import Kept, ReceivedFiles
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
-from gridmanager.sandbox import salvage
+from gridmanager.sandbox import salvage, streams
 from gridmanager.sandbox.checkpoints import Checkpoints
 from gridmanager.sandbox.collection import conclude, not_collected
 from gridmanager.sandbox.delivery import OutputSandbox
@@ -112,7 +113,7 @@ class Results:
             elif (
                 received
                 or worker in self._waiting
-                or (isinstance(event, events.Finished) and _expects(job, message))
+                or (isinstance(event, events.Finished) and _expects(job, event, message))
                 or salvage.wanted(job, event)
                 or salvage.wants_checkpoint(job, event)
             ):
@@ -312,11 +313,16 @@ class Results:
             log.warning("cannot keep a checkpoint of %s: %s", job.id, error)
 
 
-def _expects(job: Job, message: Updates) -> bool:
-    """Whether to stage out although no file came, so as to write empty streams or report missing outputs."""
+def _expects(job: Job, event: events.Finished, message: Updates) -> bool:
+    """Whether to stage out although no file came, so as to write empty streams, report missing outputs
+    or note the last error."""
     wanted = (
         launch.declared_outputs(job)
         or launch.stream_destination(job, "Out")
         or launch.stream_destination(job, "Err")
+        or job.text(ERROR_LINE)
+        or (
+            event.result.get("exit_code") != job.number("JobSuccessExitCode") and streams.in_place(job, "Err")
+        )
     )
     return bool(wanted) or bool(message.keys() & {"unreadable", "left", "kept"}) or job.state in STOPPING

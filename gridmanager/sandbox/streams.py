@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import stat
 from pathlib import Path
 from typing import NamedTuple
 
+from classads.arguments import split_environment
 from gahp.store import Store
 from glidein.files import read_range
+from gridmanager.attributes import ENVIRONMENT_FILE
 from gridmanager.jobs import causes, launch
 from gridmanager.jobs.job import LOCAL, Job
 from gridmanager.sandbox import replaced
@@ -22,6 +25,8 @@ unless that is the usual one."""
 _EMPTY = "0"
 _MOST_READ = 1 << 20
 _TAIL = 8192
+_SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSW", re.IGNORECASE)
+_SHORTEST_SECRET = 6
 
 
 class StoredStream(NamedTuple):
@@ -74,7 +79,7 @@ def find(job: Job, stream: str, store: Store) -> StoredStream | None:
 def in_place(job: Job, stream: str) -> Path | None:
     """The file of its `Out` or `Err`, if it ran on this computer in its own folder and wrote that itself."""
     is_here = job.text("AssignedSite") == LOCAL and not (job.cluster.remote_user or job.text("RemoteIwd"))
-    if is_here and not launch.transfers(job) and job.text(stream):
+    if is_here and not launch.transfers(job) and job.text(stream) not in ("", os.devnull):
         return Path(job.text("Iwd"), job.text(stream))
     return None
 
@@ -88,7 +93,18 @@ def tail(stream: Path | bytes) -> str:
 
 def error_line(job: Job, stdout: Path | bytes, stderr: Path | bytes) -> str:
     """The last line of a run's errors, given the streams that were delivered. It blocks."""
-    if own := in_place(job, "Err"):
-        with contextlib.suppress(OSError):
-            return causes.last_line(tail(own)) if own.is_file() else ""
-    return causes.last_line(tail(stdout if launch.joins_streams(job) else stderr))
+    errors = tail(stdout if launch.joins_streams(job) else stderr)
+    with contextlib.suppress(OSError):
+        if (own := in_place(job, "Err")) and own.is_file():
+            errors = tail(own)
+    return causes.last_line(_without_secrets(job, errors)) if errors else ""
+
+
+def _without_secrets(job: Job, text: str) -> str:
+    """The line is stored and mailed, and no record may keep a key that the job inherited."""
+    with contextlib.suppress(OSError, ValueError):
+        file = job.text(ENVIRONMENT_FILE)
+        for name, value in split_environment(Path(file).read_text("utf-8") if file else "").items():
+            if _SECRET.search(name) and len(value) >= _SHORTEST_SECRET:
+                text = text.replace(value, f"${name}")
+    return text

@@ -31,7 +31,6 @@ from gridmanager.web.verbs import VERBS, Verb
 MOST_KEPT = 20
 _AT_ONCE = 2000
 _NOTHING_DONE = "The manager did not get the order, so nothing was changed."
-_WORKING = frozenset({State.RUNNING, State.COLLECTING})
 
 Work = Callable[[web.Request], Coroutine[Any, Any, str]]
 """It returns what happened, in words."""
@@ -46,6 +45,8 @@ class Targets:
         self.states = Counter[State]()
         self.others = Counter[State]()
         """Those that were chosen, and that it leaves as they are."""
+        self.stops_work = False
+        """Some of them run, or may have started since their site was last asked."""
         self._clusters: dict[int, Cluster] = {}
 
     def add(self, job: Job) -> None:
@@ -53,6 +54,9 @@ class Targets:
             self.others[job.state] += 1
             return
         self.ids.append(job.id)
+        self.stops_work |= (
+            job.attempt is not None and job.state is not State.HELD and bool(self._verb.to_running)
+        )
         self._clusters[job.id.cluster] = job.cluster
         self.states[job.state] += "DAGFile" not in job.cluster.attributes
 
@@ -130,7 +134,7 @@ class Actions:
         others = f"Left as they are: {output.tally(targets.others)}." * bool(targets.others)
         if not targets.ids:
             return {"key": None, "question": f"There is nothing to {verb}. {others}".strip()}
-        stops = bool(_WORKING & set(+targets.states))
+        stops = targets.stops_work
         details = [
             f"Now {output.tally(targets.states)}." * bool(+targets.states),
             others,

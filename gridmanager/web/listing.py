@@ -101,7 +101,9 @@ async def batches(request: web.Request, *, batch: BatchId = 0, limit: PageSize =
         "counts": output.grouped(counts),
         "verbs": useful(counts),
         "causes": causes(queue, chosen, TROUBLED & counts.keys(), MOST_CAUSES),
-        "notes": overview.notes(manager, [batch] if batch else ()) + overview.kept_notes(manager, chosen),
+        "notes": [*overview.notes(manager, [batch]), *overview.kept_notes(manager, chosen)]
+        if batch
+        else overview.notes(manager),
         "offline": outlook(manager),
         "now": queue.clock(),
     }

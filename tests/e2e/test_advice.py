@@ -116,16 +116,17 @@ def test_every_kind_is_followed():
 def test_failures_of_two_causes_are_run_again_apart(here, follow):
     script = f"""
         [ -e {here.folder}/mended ] || [ $1 = 0 ] && exit
-        if [ $1 -lt 4 ]; then echo "KeyError: $1 in $PWD "'$$(x)'; else echo "out of luck"; fi >&2; exit 1"""
-    id = here.submit(script, count=6)
+        if [ $1 -lt 4 ]; then echo "KeyError: $1 in $PWD "'$$(x)'; else echo "bad $API_KEY"; fi >&2; exit 1"""
+    here.env["API_KEY"] = "hunter2hunter2"
+    id = here.submit(script, "getenv = API_KEY", count=6)
     first, second = settle(here, id)["causes"]
-    assert (first["count"], second["count"], second["cause"]) == (3, 2, "exit code 1: out of luck")
-    assert f"exit code 1: out of luck [--cause {second['id']}]" in here("q").stdout
+    assert (first["count"], second["count"], second["cause"]) == (3, 2, "exit code 1: bad $API_KEY")
+    assert f"exit code 1: bad $API_KEY [--cause {second['id']}]" in here("q").stdout
     assert "KeyError: 1 in" in follow(here, Kind.LOGS, id).stderr
     here.write("mended", "")
     follow(here, Kind.RETRY_MENDED, id, jobs=3)
     assert [cause["id"] for cause in settle(here, id)["causes"]] == [second["id"]]
-    assert values(here, id, "ErrorLine") == [None] * 4 + ["out of luck"] * 2
+    assert values(here, id, "ErrorLine") == [None] * 4 + ["bad $API_KEY"] * 2
     follow(here, Kind.RETRY_MENDED, id, jobs=2)
     succeed(here, id)
 
@@ -253,7 +254,11 @@ def test_the_nodes_of_a_dag_are_one_group(here, follow):
     follow(here, Kind.FIT, id, jobs=2)
     here.await_state(id, "failed")
     told = here.client.why(str(id), "B")
-    assert (told["ad"]["DAGScript"], told["reasons"][1]) == ("POST", "  | no luck")
+    assert (told["ad"]["DAGScript"], told["ad"]["ErrorLine"], told["reasons"][1]) == (
+        "POST",
+        "no luck",
+        "  | no luck",
+    )
     here.write("mended", "")
     follow(here, Kind.RESUME_DAG, id)
     follow(here, Kind.FIT, id)

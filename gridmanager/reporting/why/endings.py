@@ -40,7 +40,10 @@ def of_hold(manager: Manager, job: Job) -> Iterator[Finding]:
     if causes.is_held_for_failing(job):
         yield _failure(job, f"It failed with {causes.cause_of(job)}", Kind.RELEASE_MENDED.on(job.id))
     else:
-        yield Finding(reason or "It is held.", _for_hold(manager, job))
+        advice = _for_hold(manager, job)
+        yield Finding(
+            (causes.without_advice(reason) if advice and advice.words else reason) or "It is held.", advice
+        )
     if job.number("ReleaseAt"):
         yield Finding("It will be released by itself after a pause.")
     elif (

@@ -48,9 +48,11 @@ export function jobsView(lifetime) {
   const watch = new Watch(lifetime, update, (message) => patch(notes, problem(message)), { every: 10 });
 
   async function update(signal) {
+    const first = !overview;
     overview = await post("/page/batches", { batch: Number(shown.batch) || null, limit }, signal);
     setClock(overview.now);
     draw();
+    if (first) side.querySelector("[aria-current]")?.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
 
   function draw() {
