@@ -15,12 +15,13 @@ from sqlalchemy import ColumnElement, func, or_, select, text
 
 from gridmanager.api.base import MANAGER, MOST_ON_A_PAGE, CauseId, PageSize, selection
 from gridmanager.api.routing import Fields, Json, Routes
-from gridmanager.attributes import ERROR_LINE
+from gridmanager.attributes import ERROR_LINE, PARAMETERS
+from gridmanager.client import parameters
 from gridmanager.errors import UserError
 from gridmanager.jobs.causes import TROUBLED
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users
 from gridmanager.jobs.placename import is_inner
-from gridmanager.jobs.study import parameters_of, with_parameters
+from gridmanager.jobs.study import with_parameters
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import UNFINISHED, clusters
 from gridmanager.queue.selection import Selection
@@ -64,6 +65,7 @@ class JobFilter(Fields):
         queue, test = request.app[MANAGER].queue, selection(request, text=self.constraint).constraint
         words, start = self.search.casefold().split(), _place(after)
         wanted = frozenset(state for state in states if self.group in (None, output.GROUP_OF[state]))
+        wanted &= TROUBLED if self.cause else wanted
         for id in _clusters(queue, _scope(self.batch), wanted, start.cluster) if wanted else ():
             chosen = Selection(frozenset({id}), cause=self.cause)
             async with contextlib.aclosing(
@@ -172,7 +174,8 @@ def _mentions(job: Job, words: list[str]) -> bool:
     """Whether the job has all the words. It reads stored attributes, as making the ad is much slower."""
     own, shared = job.own, job.cluster.attributes
     values = [value for name in _SEARCHED if isinstance(value := own.get(name, shared.get(name)), str)]
-    point = (f"{name}={value}" for name, value in parameters_of(job).items())
+    given = parameters.decode(own.get(PARAMETERS, shared.get(PARAMETERS)))
+    point = (f"{name}={value}" for name, value in given.items())
     whole = "\n".join([str(job.id), job.cluster.name, *values, *point]).casefold()
     return all(word in whole for word in words)
 

@@ -164,16 +164,15 @@ def test_jobs_that_their_user_held_or_removed_and_one_that_waits_its_turn(here, 
 
 @follows(Kind.MORE_MEMORY, Kind.MORE_TIME, Kind.MORE_DISK)
 def test_jobs_that_ran_out_get_what_the_neediest_of_them_needs(here, follow):
-    take = (
-        "exec perl -e 'vec($x, $ARGV[0] << 20, 8) = 1; sleep 100 if $ARGV[1] < $ARGV[0]' $((60 + 80 * $1)) $2"
-    )
-    hungry = here.submit(take, "request_memory = 30\narguments = $(Process) $(request_memory:0)", count=2)
+    # Until there is the file, each stays for long enough to be measured.
+    take = f"""exec perl -e 'vec($x, $ARGV[0] << 20, 8) = 1; -e "{here.folder}/go" or sleep 100'"""
+    hungry = here.submit(f"{take} $((60 + 80 * $1))", "request_memory = 30", count=2)
     again = f"mkdir {here.folder}/$$.$1 && [ $(ls -d {here.folder}/*.$1 | wc -l) = 2 ] || exec sleep 100"
     slow = here.submit(again.replace("$1", "slow$1"), "batch_runtime = 1", count=2)
     fill = f"head -c 1500000 /dev/zero >big; {again.replace('$1', 'big')}; rm big"
     large = here.submit(fill, "request_disk = 1MB")
     settle(here, hungry, slow, large)
-    here.client.act("edit", [str(hungry)], attributes={"Arguments": "0 1000"})  # it now ends if it may
+    here.write("go", "")
     used = max(values(here, hungry, "MemoryUsage"))
     follow(here, Kind.MORE_MEMORY, f"{hungry}.0", jobs=2)
     follow(here, Kind.MORE_TIME, slow, jobs=2)

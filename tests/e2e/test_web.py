@@ -65,7 +65,7 @@ def test_following_a_sweep_filtering_it_and_holding_and_releasing_a_job(grid, pa
         grid.write(f"open.seed{n}", "")
     assert grid.await_state(f"{sweep}.0", "running")["NumJobStarts"] == 2
 
-    panel.get_by_role("link", name="Output").click()
+    panel.get_by_role("link", name="Output", exact=True).click()
     see(panel.get_by_role("log"), ["begun seed0"])
     grid.write("open.seed0", "")
     see(panel.get_by_role("log"), ["begun seed0\nended seed0"])
@@ -76,7 +76,7 @@ def test_following_a_sweep_filtering_it_and_holding_and_releasing_a_job(grid, pa
     see(rows, [f"{sweep}.2"])
     rows.first.click()
     see(panel.locator("h2"), f"{sweep}.2")
-    panel.get_by_role("link", name="Errors").click()
+    panel.get_by_role("link", name="Errors", exact=True).click()
     see(panel.get_by_role("log"), ["oops"])
     panel.get_by_role("link", name="Ad", exact=True).click()
     panel.get_by_role("searchbox").fill("exitcode")
@@ -176,7 +176,7 @@ def test_markup_in_a_job_or_a_dag_stays_text(grid, page):
     stays_text(page.locator(".story"))
     page.get_by_role("link", name="Ad", exact=True).click()
     stays_text(page.locator(".ad"))
-    page.get_by_role("link", name="Output").click()
+    page.get_by_role("link", name="Output", exact=True).click()
     see(page.get_by_role("log"), [f"{MARKUP}\n100%"])
 
     grid.write("node.sub", "executable = /bin/true\nhold = $(held:false)\nqueue\n")

@@ -65,13 +65,13 @@ def test_a_hundred_thousand_failures(failed, tab):
         show(tab, f"jobs?batch=1&cause={rare}")
         expect(rows).to_have_count(10)
         see(tab.locator(".causes"), "for 10 jobs")
-    with step("a search that only the last jobs match"):
+    with step("a search that only the last job matches"):
         show(tab, "jobs?batch=1&q=RareError+1.99999")
         see(rows, ["1.99999"])
     tab.goto("about:blank")
     with step("grid retry of the rarest cause"):
         assert failed("retry", 1, "--cause", rare).stdout == "10 jobs queued again.\n"
-    with step("grid retry of all the rest"):
+    with step("retrying all the rest"):
         failed.client.act("retry", ["1"])
     with step("holding all from the page"):
         tab.goto(f"{url}#/jobs?batch=1")

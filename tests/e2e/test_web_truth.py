@@ -140,7 +140,7 @@ def test_a_running_job_its_long_output_and_what_it_leaves_when_stopped(grid, pag
     button(page, "Newer output").click()
     page.wait_for_function("() => document.querySelector('[role=log]').textContent.endsWith('end\\n')")
 
-    panel.get_by_role("link", name="Errors").click()
+    panel.get_by_role("link", name="Errors", exact=True).click()
     page.keyboard.press("h")
     agree(page, "A running job is stopped", "Cancel")
     assert states(grid, batch) == ["running"]
@@ -148,6 +148,7 @@ def test_a_running_job_its_long_output_and_what_it_leaves_when_stopped(grid, pag
     agree(page, "the files that it has made are lost", "Remove")
     see(panel.locator("header .badge"), ["removed"])
     see(log, ["trouble"])
+    see(page.locator(f"tr[data-id='{batch}.0'] .time"), re.compile("[1-9]"))
 
 
 def test_streams_that_share_a_file_stay_at_the_site_or_have_not_begun(grid, page):
@@ -180,7 +181,7 @@ def test_a_dag_with_a_script_and_a_job_that_fail_and_many_nodes(grid, page):
     see(panel.locator(".reasons"), re.compile("its PRE script failed: exit code 2.*no licence"))
     page.locator("a.row", has_text="two").click()
     see(panel.locator("h2"), ["Node two"])
-    panel.get_by_role("link", name="Errors").click()
+    panel.get_by_role("link", name="Errors", exact=True).click()
     see(page.get_by_role("log"), ["job 1"])
     page.keyboard.press("Escape")
     button(page, "Next").click()
@@ -274,6 +275,21 @@ def test_a_tunnel_that_stalls_and_then_drops(grid, tab, make_sshd, make_relay):
             see(connection, "Live")
             see(page.locator("td.state"), ["held", "idle"])
     grid.client.act("remove", [str(batch)])
+
+
+def test_parameters_kept_files_and_whether_it_is_safe_to_close(grid, page):
+    grid.configure("far", f'batch = "fork"\nworkdir = "{grid.root}/far"\noutput_size = "1MB"')
+    script = f"until [ -e {grid.folder}/finish ]; do sleep 0.2; done; head -c 2000000 /dev/zero >field"
+    grid.write("kept.sub", f"shell = {script}\nqueue alpha in (0.5, 8)\n")
+    batch = grid.json("submit", "kept.sub", "--site", "far")["cluster"]
+    show(page, f"jobs?batch={batch}&q=alpha=8")
+    see(page.locator("td.mono").first, ["alpha=8"])
+    see(page.locator(".notes"), "Safe to close")
+    grid.write("finish", "")
+    see(page.locator(".notes"), f"in 2 files kept at far (field); grid fetch {batch} brings them home")
+
+    show(page, "sites")
+    see(page.get_by_role("table", name="Kept"), f"grid fetch {batch}")
 
 
 def test_an_outage_at_a_site_with_no_jobs_and_then_at_one_with_a_glidein(grid, page, make_cluster):

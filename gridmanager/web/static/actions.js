@@ -1,4 +1,4 @@
-// Changing jobs. The manager says what an action would touch, the user agrees, and the manager says what it did.
+// Changing jobs. The manager says what an action would touch, the user agrees, and it says what it did.
 
 import { post } from "./api.js";
 import { byId, h, patch } from "./dom.js";

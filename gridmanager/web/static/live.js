@@ -88,11 +88,12 @@ export function refreshAll() {
 
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** Follow the events for ever. `told(current, since)` hears whether the page is current, or when it last was. */
+/** Follow the events for ever. `told(current, since)` hears whether the page is current, and when it was. */
 export async function follow(told) {
   tell = told;
   const stir = () => watches.forEach((watch) => watch.plan(watch.events));
-  const ask = (question) => post("/v1/events/query", question, undefined, (question.timeout ?? 0) + FEED.grace);
+  const ask = (question) =>
+    post("/v1/events/query", question, undefined, (question.timeout ?? 0) + FEED.grace);
   let seen = null;
   let busy = false;
   for (;;) {

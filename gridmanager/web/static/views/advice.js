@@ -6,7 +6,8 @@ import { plural } from "../format.js";
 import { address, amended, current } from "../route.js";
 
 /** A DAG's view can show a job only as that of a node. */
-const ofJob = (job, tab) => (current().view === "jobs" ? amended({ job, tab }) : address("jobs", { job, tab }));
+const ofJob = (job, tab) =>
+  current().view === "jobs" ? amended({ job, tab }) : address("jobs", { job, tab });
 
 /** Where the page shows what these commands would print. */
 const LINKS = {

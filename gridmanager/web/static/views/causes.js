@@ -35,15 +35,22 @@ export function causeList(lifetime) {
       element,
       listed.map((group) => [row(group), group.id === shown.cause && steps(advice)]),
       rest.length > 0 && h("a.more", { href: amended({ causes: "all" }) }, `${more}, of ${others}`),
-      shown.causes && groups.length > AT_FIRST && h("a.more", { href: amended({ causes: null }) }, "Fewer causes"),
-      shown.cause && !example && h("p.note", "Only jobs with a cause that is not listed are shown. ", everyJob),
+      shown.causes &&
+        groups.length > AT_FIRST &&
+        h("a.more", { href: amended({ causes: null }) }, "Fewer causes"),
+      shown.cause &&
+        !example &&
+        h("p.note", "Only jobs with a cause that is not listed are shown. ", everyJob),
     );
   }
 
   function row({ id, state, count, cause, jobs }) {
     const chosen = id === shown.cause;
     const href = amended({ cause: chosen ? null : id, state: null, after: null });
-    const content = [badge(`${number(count)} ${state}`, state), h("span.text", { title: cause }, prose(cause))];
+    const content = [
+      badge(`${number(count)} ${state}`, state),
+      h("span.text", { title: cause }, prose(cause)),
+    ];
     return h(
       "div.cause",
       { "aria-current": chosen && "true" },

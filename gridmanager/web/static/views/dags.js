@@ -45,7 +45,10 @@ export function dagsView(lifetime) {
     const batch = Number(shown.dag);
     if (!batch) return;
     const path = `/v1/dags/${batch}`;
-    const [fresh, overview] = await Promise.all([get(path, signal), post("/page/batches", { batch, limit: 1 }, signal)]);
+    const [fresh, overview] = await Promise.all([
+      get(path, signal),
+      post("/page/batches", { batch, limit: 1 }, signal),
+    ]);
     const all = isLarge(fresh) ? [...fresh.failed, ...fresh.held] : await getLines(`${path}/nodes`, signal);
     const first = !dag;
     [dag, verbs] = [fresh, overview.verbs];
@@ -75,7 +78,10 @@ export function dagsView(lifetime) {
       head,
       h("h1.cut", { title: dag.name }, dag.name),
       badge(dag.state, dag.group),
-      h("span.faint.cut", `DAG ${dag.id} · ${plural(sizeOf(dag), "node")} · submitted ${moment(dag.submitted)}`),
+      h(
+        "span.faint.cut",
+        `DAG ${dag.id} · ${plural(sizeOf(dag), "node")} · submitted ${moment(dag.submitted)}`,
+      ),
       h("a", { href: address("jobs", { batch: dag.id }) }, "Jobs"),
       dag.part_of && h("a", { href: address("dags", { dag: dag.part_of }) }, "Outer DAG"),
       h("div.buttons", buttons({ verbs, keys: !shown.node })),
@@ -112,9 +118,15 @@ export function dagsView(lifetime) {
     const page = Math.min(Math.max(Math.floor(shown.page) || own, 1), last);
     const some = all.slice((page - 1) * PAGE, page * PAGE);
     const jobs = ({ cluster, kind }) =>
-      kind === "subdag" ? address("dags", { dag: cluster }) : address("jobs", { batch: dag.id, job: cluster });
+      kind === "subdag"
+        ? address("dags", { dag: cluster })
+        : address("jobs", { batch: dag.id, job: cluster });
     const columns = [
-      ["Node", "node cut", (node) => rowLink(amended({ node: node.name, page: null }), node.name, node === some[0])],
+      [
+        "Node",
+        "node cut",
+        (node) => rowLink(amended({ node: node.name, page: null }), node.name, node === some[0]),
+      ],
       ["State", "state", (node) => badge(node.word, node.group)],
       ["Jobs", "id roomy", (node) => node.cluster && h("a", { href: jobs(node) }, node.cluster)],
       ["Retries", "time number spare", (node) => node.retries || null],
@@ -123,7 +135,11 @@ export function dagsView(lifetime) {
     const attributes = ({ name }) => ({ "data-id": name, "aria-current": name === shown.node && "true" });
     patch(rows, some.length ? table("Nodes", columns, some, attributes) : empty("No nodes to list."));
     const turn = (name, key, to) =>
-      h("button", { "data-do": "turn", value: to, "aria-keyshortcuts": key, disabled: to < 1 || to > last }, name);
+      h(
+        "button",
+        { "data-do": "turn", value: to, "aria-keyshortcuts": key, disabled: to < 1 || to > last },
+        name,
+      );
     foot.hidden = last === 1;
     patch(
       foot,

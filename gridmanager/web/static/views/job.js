@@ -15,8 +15,9 @@ const TABS = { story: "Story", stdout: "Output", stderr: "Errors", ad: "Ad" };
 export function jobPanel(lifetime) {
   let [subject, shown, told] = [{}, {}, null];
   const [head, body, output] = [h("div.head"), h("div.scroll", { tabindex: 0 }), outputPane(lifetime)];
-  const sought = field({ "aria-label": "Find in the ad", placeholder: "Find an attribute or value" }, (find) =>
-    location.replace(amended({ find })),
+  const sought = field(
+    { "aria-label": "Find in the ad", placeholder: "Find an attribute or value" },
+    (find) => location.replace(amended({ find })),
   );
   const finder = h("div.toolbar", sought.element);
   const element = h("aside.panel", { "aria-label": "Job", hidden: true }, head, finder, body, output.element);
@@ -93,7 +94,10 @@ function story({ job, reasons, advice }) {
       summary(job),
       h("h3", "Events"),
       job.earlier > 0 &&
-        h("p.faint", prose(`${number(job.earlier)} earlier events are left out; \`grid why -a\` lists them.`)),
+        h(
+          "p.faint",
+          prose(`${number(job.earlier)} earlier events are left out; \`grid why -a\` lists them.`),
+        ),
       h("ol.story", job.events.map(event)),
     ],
   ];

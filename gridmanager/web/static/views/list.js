@@ -98,7 +98,11 @@ export function jobList(lifetime) {
       ["State", "state", ({ state, group }) => badge(state, group)],
       rows.some(({ name }) => name !== rows[0].name) && ["Name", "name cut spare", ({ name }) => name],
       isStudy && ["Parameters", "mono cut", ({ parameters }) => parameters],
-      ["Command", `mono cut${isStudy ? " spare" : ""}`, ({ command }) => h("span", { title: command }, brief(command))],
+      [
+        "Command",
+        `mono cut${isStudy ? " spare" : ""}`,
+        ({ command }) => h("span", { title: command }, brief(command)),
+      ],
       ["Site", "site cut spare", ({ site }) => site],
       ["Run time", "time number roomy", runTime],
       ["Detail", "faint cut roomy", ({ detail }) => detail],

@@ -61,7 +61,12 @@ export function outputPane(lifetime) {
     const grows = old && fresh.startsWith(old.data);
     waiting.hidden = Boolean(following || grows);
     if (!waiting.hidden) return;
-    if (following) patch(remark, source.note ? note(source.note) : null, tail.cut ? note(cut) : !tail.text && empty(source.silence));
+    if (following)
+      patch(
+        remark,
+        source.note ? note(source.note) : null,
+        tail.cut ? note(cut) : !tail.text && empty(source.silence),
+      );
     // Appending leaves alone what the user has selected.
     if (grows) old.appendData(fresh.slice(old.length));
     else patch(text, fresh);
@@ -73,10 +78,11 @@ export function outputPane(lifetime) {
 
   return {
     element,
-    /** `wanted` has the job's `id`, `state` and number of `starts`, and what the manager says of the stream. */
+    /** `wanted` has the job's `id`, `state` and `starts`, and what the manager says of the stream. */
     show(wanted) {
-      const other = ["id", "read", "starts"].some((name) => wanted[name] !== source[name]);
-      if (!other && wanted.state === source.state && wanted.silence === source.silence) return;
+      const differs = (name) => wanted[name] !== source[name];
+      const other = ["id", "read"].some(differs);
+      if (!other && !["state", "starts", "silence"].some(differs)) return;
       [source, pause, element.hidden] = [wanted, 0, !wanted.id];
       if (other) {
         [tail, waiting.hidden] = [newTail(), true];

@@ -110,7 +110,9 @@ export function sitesView(lifetime) {
     patch(
       slots,
       told.unlinked ? note(told.unlinked) : null,
-      told.refusal ? problem(told.refusal) : (listing("Slots", SLOTS, told.slots, "Name") ?? empty(told.no_slots)),
+      told.refusal
+        ? problem(told.refusal)
+        : (listing("Slots", SLOTS, told.slots, "Name") ?? empty(told.no_slots)),
     );
     patch(
       below,
