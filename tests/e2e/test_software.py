@@ -8,6 +8,7 @@ import pytest
 
 from tests.e2e.pool_user import ONLY_IN_POOL, Site
 from tests.e2e.terminal import Terminal
+from tests.e2e.web_user import builds
 from tests.researcher import Researcher, until
 from tests.testbeds.index import PASSWORD, PackageIndex, with_public_indexes
 from tests.testbeds.machine import make_folder
@@ -110,6 +111,7 @@ def test_a_sweep_from_requirements_with_no_network_and_no_python(lab, grid, stud
     assert f"the software of batch {cluster} is built at north" in "".join(
         vars(grid("q"))[s] for s in ("stdout", "stderr")
     )
+    assert builds(grid)[0] == ("building", f"It is built at north as {cluster}.0 starts.")
     assert len(north.batch_jobs()) == 1
 
     north.restart_manager()
@@ -222,6 +224,8 @@ def test_a_broken_build_holds_its_jobs_once(lab, grid):
         assert (ad["NumHolds"], ad["NumJobStarts"]) == (1, 0)
     assert north.marks("tries") == ["tried"]
     assert "log:\n  installing" in grid("why", f"{cluster}.19").stdout
+    state, detail = builds(grid)[0]
+    assert state == "failed" and "no Fortran compiler was found" in detail
 
     grid.write("requirements.txt", f"--extra-index-url {lab.index.url()}\nbrittle>=9\n")
     refusal = grid("submit", "job0.sub", code=2).stderr

@@ -18,25 +18,10 @@ from gridmanager.api.loopback import MOST_CONNECTIONS
 from gridmanager.web.listener import OFFERED
 from tests.credentials.peers import make_token
 from tests.e2e.conformance import Conformance
-from tests.e2e.web_user import HELD, grid, invitation, page, show, submit, tab  # noqa: F401
+from tests.e2e.web_user import HELD, ask, grid, invitation, page, show, sign_in, submit, tab  # noqa: F401
 from tests.testbeds.browser import expect, see
 
 MARKUP = "<img/src=x/onerror=document.title=1><b>bold</b>&amp;"
-
-
-def ask(url, method, path, bearer=None, body=None, **headers):
-    if bearer:
-        headers["Authorization"] = f"Bearer {bearer}"
-    with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
-        connection.request(method, path, body and json.dumps(body), headers)
-        response = connection.getresponse()
-        response.text = response.read().decode()
-        return response
-
-
-def sign_in(grid):
-    url, code = invitation(grid)
-    return url, json.loads(ask(url, "POST", "/page/enter", code).text)["secret"]
 
 
 def test_following_a_sweep_filtering_it_and_holding_and_releasing_a_job(grid, page):

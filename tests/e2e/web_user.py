@@ -1,6 +1,10 @@
 """What the tests of the web page share: a manager and a browser for each file, and a signed-in page."""
 
+import contextlib
+import http.client
+import json
 import re
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -80,3 +84,27 @@ def submit(grid, script, count=1, **attributes):
         {"Arguments": f"seed{n}", "Out": f"out.{name}.{n}", "Err": f"err.{name}.{n}"} for n in range(count)
     ]
     return grid.client.submit_ads([shared | own[0], *own[1:]])["cluster"]
+
+
+def ask(url, method, path, bearer=None, body=None, **headers):
+    if bearer:
+        headers["Authorization"] = f"Bearer {bearer}"
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(url).netloc)) as connection:
+        connection.request(method, path, body and json.dumps(body), headers)
+        response = connection.getresponse()
+        response.text = response.read().decode()
+        return response
+
+
+def sign_in(grid):
+    url, code = invitation(grid)
+    return url, json.loads(ask(url, "POST", "/page/enter", code).text)["secret"]
+
+
+def builds(grid):
+    """The state and detail of each build of software as the page gets them, the latest first."""
+    url, secret = sign_in(grid)
+    return [
+        (row["state"], row["detail"])
+        for row in json.loads(ask(url, "POST", "/page/places", secret).text)["builds"]
+    ]
