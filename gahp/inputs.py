@@ -46,6 +46,7 @@ class InputSet:
     def __init__(self, item: Input, store: Store | None) -> None:
         """Raises OSError, with the name of the user's file, if it cannot be sent."""
         self.source, self._name, self._store = item["source"], posixpath.normpath(item["name"]), store
+        self._key = item.get("key")
         self.family = id_of(os.fsencode(f"{self.source}\0{self._name}"))[:12]
         try:
             stored = store.root(item["root"]).get(self.source) if store and "root" in item else None
@@ -79,7 +80,10 @@ class InputSet:
         found = {
             name: self._store and origins.find(self._store, one.content) for name, one in self.large.items()
         }
-        return {name: origin.key if origin else self.large[name].content for name, origin in found.items()}
+        return {
+            name: self._key or (origin.key if origin else self.large[name].content)
+            for name, origin in found.items()
+        }
 
     @property
     def prefixes(self) -> list[str]:

@@ -52,13 +52,13 @@ class WorkFetcher(Observer):
             machine.hook_runner.start(self._fetch(self.keyword, self.hooks))
 
     def finished(self, starter: Starter) -> None:
-        starter.clean()
+        starter.sandbox.clean()
         self._claims.append(starter.ad)
         self.tick()
 
     def gone(self, starter: Starter, cause: Cause, detail: str) -> None:
         log.info("fetched work ended with no result: %s", detail or cause)
-        starter.clean()
+        starter.sandbox.clean()
         self._plenty = False
         starter.ad["ExitReason"] = detail or cause
         self._tell("evict_claim", [], starter.ad)

@@ -12,15 +12,17 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Protocol
 
-from glidein import processes
+from glidein import packs, processes
 from glidein.activity import Meter
 from glidein.allocation import Allocation
 from glidein.hookrunner import HookRunner
+from glidein.messages import Run
 from glidein.outputs import Outputs
 from glidein.policy import Policy
 from glidein.starter import CannotStart, Needs, Starter
 from glidein.status import Cause
 from glidein.store import NodeStore
+from glidein.workers import TaskStarter, Workers
 
 VACATE_SECONDS = 20
 """Between asking a program that saves checkpoints to end, and killing it."""
@@ -66,6 +68,7 @@ class Machine:
         self.busy_at = time.time()
         self.on_room: Callable[[], None] = lambda: None
         self.hook_runner = HookRunner(watchdog)
+        self.workers = Workers(self.store, self._returned)
         self._observers: dict[str, Observer] = {}
         self._coreless: list[Starter] = []
         """Waiting attempts that need no core, and so have no turn to wait for."""
@@ -84,6 +87,11 @@ class Machine:
 
     def has_time(self, seconds: float) -> bool:
         return self.allocation.ends is None or time.time() + seconds < self.allocation.ends
+
+    def starter_for(self, order: Run, images: str | None) -> Starter:
+        if "worker" in order["launch"]:
+            return TaskStarter(order, self.scratch, images, self.workers)
+        return Starter(order, self.scratch, images)
 
     def add(self, starter: Starter, observer: Observer) -> None:
         self._observers[starter.tag] = observer
@@ -150,6 +158,7 @@ class Machine:
             if self.policy.watchful:
                 self._obey_owner(starter)
         self.start_waiting()
+        self.workers.keep_within(self.free, self._cores, self._gpus)
 
     def _enforce_limits(self, starter: Starter, strays: list[int]) -> None:
         age = time.time() - starter.started
@@ -163,7 +172,7 @@ class Machine:
         starter.active += 0 if starter.activity == "Suspended" else starter.counted - before
         if starter.active >= (meter := self.meters.setdefault(starter.tag, Meter())).due:
             family = processes.family([starter.pid, *strays])
-            meter.measure(starter.active, family, starter.beside, starter.usage["memory_mb"])
+            meter.measure(starter.active, family, starter.sandbox.beside, starter.usage["memory_mb"])
         if 0 < starter.launch.get("allowed_seconds", 0) < starter.active - starter.restarted:
             self.stop(starter.tag, Cause.DURATION_LIMIT)
         elif starter.limit and starter.active > starter.limit:
@@ -242,11 +251,18 @@ class Machine:
 
     def _start(self, starter: Starter) -> None:
         self.running[starter.tag] = self.waiting.pop(starter.tag)
-        starter.mark = self._watchdog.new_mark()
         self.free = self.free.minus(starter.needs)
-        starter.gpus, self._gpus = self._gpus[: starter.needs.gpus], self._gpus[starter.needs.gpus :]
-        starter.cores, self._cores = self._cores[: starter.needs.cpus], self._cores[starter.needs.cpus :]
-        if sum(self.store.sizes[key] for key in starter.entries) < _SMALL_INPUTS:
+        if not (is_lent := self.workers.lend(starter)):
+            starter.mark = self._watchdog.new_mark()
+            starter.gpus, starter.cores = self._gpus[: starter.needs.gpus], self._cores[: starter.needs.cpus]
+        for gpu in starter.gpus:
+            self._gpus.remove(gpu)
+        for core in starter.cores:
+            self._cores.remove(core)
+        if not is_lent:
+            self.workers.keep_within(self.free, self._cores, self._gpus)
+        lacking = (key for recipe in starter.lacking() for key in packs.entries_of(recipe))
+        if sum(map(self.store.sizes.__getitem__, lacking)) < _SMALL_INPUTS:
             self._advance(starter, lambda: starter.make_sandbox(self.store))
         else:
             preparing = self._loop.run_in_executor(None, starter.make_sandbox, self.store)
@@ -258,8 +274,7 @@ class Machine:
         try:
             before()
             if step := starter.next_step():
-                with self._watchdog.passing_on(starter.mark, starter.cores):
-                    starter.spawn(step, self._env, self._null)
+                starter.spawn(step, self._env, self._null, self._watchdog)
         except CannotStart as error:
             starter.stop = starter.stop or (None if starter.result else error.args)
         if not starter.pid:
@@ -274,23 +289,32 @@ class Machine:
         ended = []
         with contextlib.suppress(ChildProcessError):
             while (reaped := os.wait4(-1, os.WNOHANG))[0]:
-                if starter := self._by_pid.pop(reaped[0], None):
+                self.workers.retire(reaped[0])
+                if (starter := self._by_pid.pop(reaped[0], None)) and starter.pid:
                     self._watchdog.toggle(starter.pid)
                     starter.exited(*reaped[1:])
                     ended.append(starter)
                 else:
                     self.hook_runner.reaped(*reaped[:2])
-        if strays := self._strays():
-            living = {starter.mark for starter in self._by_pid.values()}.union(
-                self.hook_runner.marks.values()
-            )
-            # A stray with no mark is known to be nobody's only when no job runs.
-            doomed = [pid for pid, mark in strays.items() if mark not in living and (mark or not living)]
-            processes.send(processes.family(doomed), signal.SIGKILL)
+        self._kill_strays()
         for starter in ended:
             number = starter.result.get("signal") or starter.result.get("exit_code", 0) - 128
             killed = number in (signal.SIGTERM, signal.SIGKILL, signal.SIGUSR1, signal.SIGUSR2)
             self._await_signal(starter, max(self._warned + _WARNING_SECONDS, time.time() + killed))
+
+    def _returned(self, task: Starter, pid: int) -> None:
+        self._by_pid.pop(pid, None)
+        self._watchdog.toggle(pid)
+        self._end(task)
+
+    def _kill_strays(self) -> None:
+        if strays := self._strays():
+            living = {starter.mark for starter in self._by_pid.values()}.union(
+                self.hook_runner.marks.values(), (worker.mark for worker in self.workers.by_pid.values())
+            )
+            # A stray with no mark is known to be nobody's only when no job runs.
+            doomed = [pid for pid, mark in strays.items() if mark not in living and (mark or not living)]
+            processes.send(processes.family(doomed), signal.SIGKILL)
 
     def _warn(self) -> None:
         self._warned = time.time()
@@ -310,7 +334,9 @@ class Machine:
             cause in _SAVING and starter.checkpoint.get("on_evict") and result.get("signal") != signal.SIGKILL
         )
         if starter.step == "start" and (asked or evicted):
-            saving = self._loop.run_in_executor(None, starter.snapshot, next(self._numbers))
+            saving = self._loop.run_in_executor(
+                None, starter.sandbox.checkpoint, next(self._numbers), starter.checkpoint.get("files")
+            )
             saving.add_done_callback(lambda done: self._restart(starter, done))
         else:
             self._advance(starter)
@@ -341,6 +367,7 @@ class Machine:
     def _release(self, starter: Starter) -> Observer:
         del self.running[starter.tag]
         self.meters.pop(starter.tag, None)
+        self.workers.release(starter)
         self.free = self.free.plus(starter.needs)
         self._gpus += starter.gpus
         self._cores += starter.cores
@@ -350,5 +377,9 @@ class Machine:
     def _strays(self) -> dict[int, int | None]:
         """Orphans that were handed to us, each with the mark of its job."""
         ours = processes.children(pid := os.getpid(), threads=[pid])  # Linux hands them to the first thread
-        orphans = set(ours) - self._by_pid.keys() - {self._watchdog.pid, *self.hook_runner.marks}
+        orphans = (
+            set(ours)
+            - self._by_pid.keys()
+            - {self._watchdog.pid, *self.hook_runner.marks, *self.workers.by_pid}
+        )
         return {orphan: self._watchdog.mark_of(orphan) for orphan in orphans}

@@ -66,6 +66,8 @@ class _AfterFiles(TypedDict, total=False):
     left: list[str]
     """What the job made and cannot be sent."""
     kept: KeptOutputs
+    stored: dict[str, int]
+    """The sizes of the outputs that it has also kept as entries of its store."""
 
 
 class Updates(_AfterFiles):

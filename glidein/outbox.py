@@ -23,7 +23,7 @@ from glidein import files, wire
 from glidein.durable import write_whole
 from glidein.messages import Bye, CheckpointSaved, KeptOutputs, Message, Updates
 from glidein.outputs import MOST_NAMES, Outputs, excess, hashes, is_worth_hashing, keep, messages
-from glidein.sandboxes import SandboxThread
+from glidein.sandboxthread import SandboxThread
 from glidein.sender import Sender
 from glidein.starter import Starter
 from glidein.status import Cause, StatusUpdate
@@ -169,10 +169,11 @@ class Outbox:
         return self._hand_in(starter, last, [] if unwanted else starter.launch["outputs"], not may_resume)
 
     def _hand_in(self, starter: Starter, last: Updates, declared: list[str] | None, may_keep: bool) -> None:
-        left = starter.take_from_above() if declared is None else []
-        outputs = starter.outputs.find(declared)
-        if left := left + starter.outputs.left:
+        outputs, left = starter.sandbox.gather(declared)
+        if left:
             last["left"] = left[:MOST_NAMES]
+        if starter.stored:
+            last["stored"] = starter.stored
         budget = starter.launch.get("budget") if self._kept and may_keep else None
         if outputs and declared is None:
             over = excess(outputs, budget) if budget else None
@@ -187,7 +188,7 @@ class Outbox:
         """For an attempt that still runs, this takes effect when it ends."""
         for tag in tags:
             if (starter := self.attempts.pop(tag, None)) and tag in self._pending:
-                self._sandboxes.do(starter.clean)
+                self._sandboxes.do(starter.sandbox.clean)
             for name in (tag, f"{tag}+"):
                 # A checkpoint that is not saved may have replaced one that is.
                 if (pending := self._pending.pop(name, None)) and (pending.saved or name != tag):
@@ -259,7 +260,7 @@ class Outbox:
     ) -> None:
         if starter.tag not in self.attempts:
             if name == starter.tag:
-                self._sandboxes.do(starter.clean)
+                self._sandboxes.do(starter.sandbox.clean)
             return
         pending = self._pending[name] = _Pending(starter, outputs, last, time.time(), hashes or {})
         self._post(pending)

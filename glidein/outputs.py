@@ -15,10 +15,10 @@ from typing import NamedTuple
 from glidein import files
 from glidein.durable import sync_all
 from glidein.messages import FilePart, KeptOutputs, Message
-from glidein.plan import Launch
+from glidein.plan import TASK_FOLDER, Launch
 from glidein.wire import PIECE
 
-CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache")
+CACHES = ("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", TASK_FOLDER)
 """Folders that come home only if `transfer_output_files` names them, or a folder above them."""
 MOST_NAMES = 100
 """That are reported of what was left or kept."""
@@ -46,6 +46,8 @@ class OutputFinder:
         """`beside` has the streams' paths, and `shared` the inode of each file that other jobs have too."""
         self.left: list[str] = []
         """What the job made and cannot be sent."""
+        self.lacks_inputs = False
+        """The last search for changes found that some were gone."""
         self._launch, self._work, self._directory, self._beside = launch, work, directory, beside
         self._shared = shared
         self._given: dict[str, object] = {}
@@ -53,8 +55,11 @@ class OutputFinder:
         """Of the inputs that were written last: a change in the same tick of the clock leaves no trace."""
         self._restored: set[str] = set()
 
-    def note_inputs(self) -> None:
-        """Called once the sandbox is filled."""
+    def is_input(self, name: str) -> bool:
+        return name in self._given
+
+    def note_inputs(self, for_long: bool = False) -> None:
+        """Called once the sandbox is filled. `for_long` is for one that will be searched many times."""
         if self._launch["program_is_input"]:
             with contextlib.suppress(OSError):  # which shows when it is started
                 files.make_executable(f"{self._work}/{self._launch['program']}")
@@ -63,7 +68,7 @@ class OutputFinder:
         regular = [found for found in inputs if stat.S_ISREG(found.status.st_mode)]
         tick = max((found.status.st_ctime_ns for found in regular), default=0)
         latest = [found for found in regular if found.status.st_ctime_ns == tick]
-        if sum(found.status.st_size + 4096 for found in latest) <= _REMEMBERED_BYTES:
+        if sum(found.status.st_size + 4096 for found in latest) <= (0 if for_long else _REMEMBERED_BYTES):
             self._contents = {found.name: _content(found) for found in latest}
         else:
             self._contents = {}
@@ -107,13 +112,16 @@ class OutputFinder:
         return copies
 
     def _changes(self) -> Iterator[FoundOutput]:
+        unseen = len(self._given)
         for found in self._walk(self._work, "work"):
+            unseen -= found.name in self._given
             if self._shared.get(found.name.removeprefix("work/")) == found.status.st_ino:
                 continue
             if self._given.get(found.name) != _stamp(found.status) or (
                 found.name in self._contents and self._contents[found.name] != _content(found)
             ):
                 yield found
+        self.lacks_inputs = unseen > 0
 
     def _walk(self, path: str, name: str, unwanted: Collection[str] = CACHES) -> Iterator[FoundOutput]:
         """All below a folder, each folder before what it holds. No link is followed."""

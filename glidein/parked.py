@@ -79,7 +79,7 @@ class ParkedJobs(Observer):
         for path in (running, running.removesuffix("running") + "stopping"):
             with contextlib.suppress(OSError):
                 os.unlink(path)
-        starter.clean()
+        starter.sandbox.clean()
 
     def _fits(self, request: dict[str, Any]) -> bool:
         needs = Needs(request["cpus"], request["memory_mb"] or 0, 0, request["gpus"])

@@ -18,6 +18,7 @@ If a step before `start` fails, or RUN/started is missing at the end, the progra
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Any, Literal, TypedDict, cast
 
@@ -30,6 +31,12 @@ FETCH_FOLDER = ".grid-fetch"
 """An input whose `run` is an `sh` script. It fetches further inputs into the sandbox, and removes itself."""
 CHECKPOINT = ".grid-checkpoint"
 """A batch job's input that holds its last checkpoint: `work/`, `stdout` and `stderr`."""
+TASK_FOLDER = ".grid-python"
+"""An input of an executor's task: the program that runs it, and its modules. It is never an output."""
+CALL = "GRID_CALL"
+"""The variable that tells that program what to run."""
+PART, LARGE_PART = "grid-pickle-", 1 << 20
+"""Begins the name of a file with a task's argument or result, and is followed by the id of its content."""
 NODE_VARIABLE = "CUDA_VISIBLE_DEVICES"
 """Where the scheduler or the startd has set this, the job's own value is ignored."""
 HOOK_FAILED, HOOK_DECLINED = 72, 73
@@ -39,6 +46,8 @@ HOOK_FAILED, HOOK_DECLINED = 72, 73
 class _Stored(TypedDict, total=False):
     root: str
     """A root of the manager's store. If that has a tree for `source`, it is sent in place of the files."""
+    key: str
+    """For a file whose content is known by this id, even if its snapshot has not read it."""
 
 
 class Input(_Stored):
@@ -103,6 +112,8 @@ class Launch(_Required, total=False):
     terms: Terms
     """For a batch job at a site that can keep a backlog."""
     reuse: Reuse
+    worker: str
+    """For the starter: tasks with the same word can run one after another in one process."""
     container: Container
     default_env: dict[str, str]
     """Variables that `setup` and `env` may override."""
@@ -134,7 +145,7 @@ class Launch(_Required, total=False):
 
 
 _PLAIN = {*_Required.__annotations__, "name", "depth", "default_env", "credentials", "budget", "sharing"}
-_PLAIN = (_PLAIN | {"allowed_seconds"}) - {"setup", "image"}
+_PLAIN = (_PLAIN | {"allowed_seconds", "worker"}) - {"setup", "image"}
 
 
 def bare_launch(program: str, request: dict[str, Any]) -> Launch:
@@ -142,6 +153,12 @@ def bare_launch(program: str, request: dict[str, Any]) -> Launch:
     launch: Any = dict.fromkeys(("directory", "stdin", "restart_code", "setup", "image"))
     launch.update(argv=[], env={}, inputs=[], outputs=[], program_is_input=False, stdout=False, stderr=False)
     return cast(Launch, {**launch, "tag": os.urandom(10).hex(), "program": program, "request": request})
+
+
+def part_key(path: str) -> str:
+    """The id of its content, if this is the path of a PART."""
+    found = re.search(rf"/{re.escape(PART)}([0-9a-f]{{40}})[^/]*$", path)
+    return found[1] if found else ""
 
 
 def thread_counts(cpus: int) -> dict[str, str]:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import glob
 import itertools
 import os
 import resource
@@ -139,6 +140,15 @@ def memory_of(pids: Iterable[int]) -> int:
             with contextlib.suppress(OSError), open(f"/proc/{pid}/statm", "rb") as file:
                 total += int(file.read().split()[1]) * _PAGE
     return total
+
+
+def open_files(pid: int) -> set[int]:
+    """Their inodes, where there is a /proc."""
+    inodes = set()
+    for path in glob.glob(f"/proc/{pid}/fd/*"):
+        with contextlib.suppress(OSError):
+            inodes.add(os.stat(path).st_ino)
+    return inodes
 
 
 def cpu_seconds(pids: Iterable[int]) -> tuple[float, float]:

@@ -23,7 +23,6 @@ from glidein.parked import ParkedJobs
 from glidein.policy import Policy
 from glidein.processes import ENDING_SIGNALS, Watchdog
 from glidein.sender import Sender
-from glidein.starter import Starter
 from glidein.status import Cause
 
 if TYPE_CHECKING:
@@ -242,7 +241,7 @@ class Startd:
             self._machine.start_waiting()
 
     def _on_run(self, message: messages.Run, _: bytes) -> None:
-        self._outbox.expect(starter := Starter(message, self._machine.scratch, self._images))
+        self._outbox.expect(starter := self._machine.starter_for(message, self._images))
         if time.time() > self._renewed + message.get("lease", math.inf) / 2:  # an idle startd seldom pings
             starter.unconfirmed = time.time()
             self._ping()
@@ -301,7 +300,7 @@ class Startd:
 
     def _on_peek(self, message: messages.Peek, _: bytes) -> None:
         starter = self._outbox.attempts.get(message["tag"])
-        data = starter.read(message["stream"], message["offset"]) if starter else b""
+        data = starter.sandbox.read(message["stream"], message["offset"]) if starter else b""
         if message["stream"] == activity.STREAM and (meter := self._machine.meters.get(message["tag"])):
             data = meter.line.encode()
         self._send(message | {"op": "output"}, data)

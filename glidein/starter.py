@@ -21,8 +21,7 @@ import classads
 from glidein import above, files, jobvariables, packs, plan, planscript, processes
 from glidein.durable import replacing
 from glidein.messages import Run
-from glidein.outputs import OutputFinder, Outputs
-from glidein.sharing import SharedFiles
+from glidein.sandbox import Sandbox
 from glidein.status import LIMITS, Cause, Result, summary
 from glidein.store import NodeStore
 
@@ -56,7 +55,7 @@ class CannotStart(Exception):
 
 
 class Starter:
-    """Runs one attempt. Its streams, credentials and checkpoints are outside the sandbox, as TAG.NAME."""
+    """Runs one attempt."""
 
     def __init__(self, order: Run, scratch: str, images: str | None = None) -> None:
         """`images` is the site's folder for those that are pulled, if it has one."""
@@ -72,10 +71,11 @@ class Starter:
         self.ad = classads.ClassAd.from_json(order.get("ad", {}))
         self.rank = 0.0
         self._images = images or f"{scratch}/images"
-        self._top = f"{scratch}/{self.tag}"
-        self._parents = above.parents(self._top, self.launch.get("depth", 1))
-        self.work = f"{self._parents[0]}/work"
-        self.directory = plan.directory(self.launch, self.work)
+        self.sandbox = Sandbox(self.launch, f"{scratch}/{self.tag}")
+        self.passed: list[int] = []
+        """Descriptors that its next step inherits."""
+        self.stored: dict[str, int] = {}
+        """The sizes of the entries that it has added to the store."""
         self.gpus: list[str] = []
         self.cores: list[int] = []
         self.unconfirmed = 0.0
@@ -102,57 +102,54 @@ class Starter:
         self.usage = {"user_cpu": 0.0, "system_cpu": 0.0, "memory_mb": 0, "disk_kb": 0}
         self.memory_due = self.disk_due = 0.5
         """The ages at which to measure it next."""
-        self._run = ""
-        """The private folder of its script, if it needs one."""
-        self._has_folder = False
-        self._beside: dict[str, str] = {}
-        self._shared = SharedFiles(self.launch, lambda: self.beside("shared"))
-        self.outputs = OutputFinder(self.launch, self.work, self.directory, self._beside, self._shared.inodes)
 
     @property
     def warning(self) -> str:
         """The error of a hook whose failure does not fail the job."""
-        return self._tail("warning") if self._run else ""
-
-    def beside(self, name: str) -> str:
-        return self._beside.setdefault(name, f"{self._top}.{name}")
+        return self._tail("warning") if self.sandbox.run else ""
 
     def make_early(self) -> None:
         """Make its folder and streams early. It runs in a thread, and the job may start first."""
         with contextlib.suppress(OSError):  # which shows again when it starts
-            self._make_folder()
-            for name, stream in (("stdout", self.launch["stdout"]), ("stderr", self.launch["stderr"])):
-                if stream is True:
-                    os.close(os.open(self.beside(name), os.O_WRONLY | os.O_CREAT, 0o666))
+            self._make_streams()
+
+    def lacking(self) -> list[packs.Recipe]:
+        """What is yet to be put in its sandbox."""
+        return [*self.order.get("inputs", ()), *filter(None, [self.order.get("restore")])]
 
     def make_sandbox(self, store: NodeStore) -> None:
         """Fill the sandbox with inputs and any checkpoint. It may run in a thread. Raises CannotStart."""
+        sandbox = self.sandbox
+        self.fill(store, self.order.get("inputs", ()))
         with _on_node():
-            self._make_folder()
-            for recipe in self.order.get("inputs", ()):
-                store.fill(self.work, recipe, self._shared)
             if self.entries:
-                self.outputs.note_inputs()
+                sandbox.outputs.note_inputs()
             if restore := self.order.get("restore"):
-                os.mkdir(saved := self.beside("restored"), 0o700)
+                os.mkdir(saved := sandbox.beside("restored"), 0o700)
                 store.fill(saved, restore)
-                shutil.copytree(f"{saved}/work", self.work, copy_function=os.replace, dirs_exist_ok=True)
-                os.chmod(self.work, 0o700)
-                above.put_back(self._parents, self.work)
-                self.outputs.note_restored()
+                shutil.copytree(f"{saved}/work", sandbox.work, copy_function=os.replace, dirs_exist_ok=True)
+                os.chmod(sandbox.work, 0o700)
+                above.put_back(sandbox.parents, sandbox.work)
+                sandbox.outputs.note_restored()
                 for stream in set(os.listdir(saved)) - {"work"}:
-                    os.replace(f"{saved}/{stream}", self.beside(stream))
+                    os.replace(f"{saved}/{stream}", sandbox.beside(stream))
+
+    def fill(self, store: NodeStore, recipes: Iterable[packs.Recipe]) -> None:
+        with _on_node():
+            self.sandbox.make()
+            for recipe in recipes:
+                store.fill(self.sandbox.work, recipe, self.sandbox.shared)
             for variable, content in self.order.get("credentials", {}).items():
                 self.put_credential(variable, content.encode())
 
     def put_credential(self, variable: str, content: bytes) -> None:
-        os.makedirs(folder := self.beside("credentials"), 0o700, exist_ok=True)
+        os.makedirs(folder := self.sandbox.beside("credentials"), 0o700, exist_ok=True)
         with replacing(Path(folder, variable)) as draft:
             draft.write_bytes(content)
 
     def next_step(self) -> str | None:
         """None if none is left. `start` repeats after a checkpoint, and a stop skips to `finish`."""
-        if not self._run and (self.step or self.stop):
+        if not self.sandbox.run and (self.step or self.stop):
             return None if self.stop or self.result else "start"
         steps = plan.steps(self.launch)
         if self.stop or self.result:
@@ -161,38 +158,39 @@ class Starter:
 
     def variables(self, inherited: Mapping[str, str]) -> tuple[Mapping[str, str], dict[str, str]]:
         """What its steps inherit, and what the node then sets over the job's own."""
-        node = {name: f"{self._top}.credentials/{name}" for name in self.order.get("credentials", ())}
+        node = {name: f"{self.sandbox.top}.credentials/{name}" for name in self.order.get("credentials", ())}
         if self.gpus or plan.NODE_VARIABLE in inherited:
             node[plan.NODE_VARIABLE] = ",".join(self.gpus)
         if inherited.get("SLURM_JOB_NUM_NODES") == "1":  # MPI launchers count their slots by it
             node["SLURM_TASKS_PER_NODE"] = str(self.launch["request"]["cpus"])
         cores, memory, _, gpus = self.needs
         name = self.launch.get("name", self.tag)
-        inherited = jobvariables.in_glidein(inherited, name, self.directory, cores, memory, gpus)
+        inherited = jobvariables.in_glidein(inherited, name, self.sandbox.directory, cores, memory, gpus)
         return inherited, node
 
     def script(self, launch: plan.Launch) -> str:
         """Of its own plan, or of one that is made from that."""
         text = f"gm_python={quote(sys.executable)} gm_library={quote(_LIBRARY)}\n"
         text += f"gm_images={quote(self._images)}\n"
-        text += planscript.script(launch, *(f">{quote(self._top)}.{name}" for name in ("stdout", "stderr")))
+        text += planscript.script(
+            launch, *(f">{quote(self.sandbox.top)}.{name}" for name in ("stdout", "stderr"))
+        )
         return text
 
-    def private_folder(self) -> str:
-        os.makedirs(run := self.beside("run"), 0o700, exist_ok=True)
-        return run
-
-    def spawn(self, step: str, inherited: Mapping[str, str], null: int) -> None:
+    def spawn(self, step: str, inherited: Mapping[str, str], null: int, watchdog: processes.Watchdog) -> None:
         """Raises CannotStart."""
         inherited, node = self.variables(inherited)
         self.step, process = step, None
-        with _on_node():
-            if not self._run and plan.is_plain(self.launch):
+        with _on_node(), watchdog.passing_on(self.mark, self.cores):
+            if not self.sandbox.run and plan.is_plain(self.launch):
                 with contextlib.suppress(OSError):  # the script knows what a shell would do, and what to say
                     process = self._execute(inherited, node, null)
             process = process or self._run_step({**inherited, **node}, null)
         process.returncode = 0  # the startd reaps it, not Popen
-        self.pid = process.pid
+        self.note_start(step, process.pid)
+
+    def note_start(self, step: str, pid: int) -> None:
+        self.step, self.pid = step, pid
         if step == "start":
             self.started = self.started or time.time()
             self.activity, self.since, self.counted = "Busy", time.time(), time.monotonic()
@@ -207,60 +205,37 @@ class Starter:
         processes.send([-self.pid], signal.SIGKILL)
         self.pid, code = 0, os.waitstatus_to_exitcode(status)
         if self.step == "start":
-            self._note_result(code, usage)
+            self._note_exit(code, usage)
         elif self.step != "finish" and code:
             self.stop = self.stop or plan.start_failure(self.step, code, self._tail("log"))
         elif self.step == "fetch":
             with contextlib.suppress(OSError):  # which shows again in the next step
-                self.outputs.note_inputs()
+                self.sandbox.outputs.note_inputs()
         elif self.step == "prepare" and "hooks" in self.launch:
-            with contextlib.suppress(OSError, ValueError), open(f"{self._run}/ad") as file:
+            with contextlib.suppress(OSError, ValueError), open(f"{self.sandbox.run}/ad") as file:
                 self.ad.update(classads.ClassAd.from_json(json.load(file)))  # for the owner's policy
 
     def confirm_result(self) -> None:
         """After the last step, check that the exit code is the program's, and its inputs as they came."""
-        if self._run and not self.stop and not os.path.exists(f"{self._run}/started"):
+        if self.sandbox.run and not self.stop and not os.path.exists(f"{self.sandbox.run}/started"):
             self.stop = plan.start_failure("start", None, self._tail("log"))
-        elif not self.stop and (name := self._shared.altered()):
+        elif not self.stop and (name := self.sandbox.shared.altered()):
             self.stop = (Cause.INPUT_ALTERED, name)
 
     def note_memory(self, used: int) -> None:
         self.usage["memory_mb"] = max(self.usage["memory_mb"], -(-used >> 20))
 
     def note_disk(self) -> None:
-        streams = 0
-        for name in ("stdout", "stderr"):
-            with contextlib.suppress(OSError):
-                streams += os.path.getsize(f"{self._top}.{name}")
-        self.usage["disk_kb"] = max(self.usage["disk_kb"], (files.size_of(self._top) + streams) >> 10, 1)
+        self.usage["disk_kb"] = max(self.usage["disk_kb"], self.sandbox.size() >> 10, 1)
 
-    def snapshot(self, number: int) -> Outputs:
-        """Copy the checkpoint's files, so that the program can go on while they travel."""
-        folder = self.beside(f"checkpoint{number}")
-        self.take_from_above()
-        try:
-            return self.outputs.snapshot(folder, self.checkpoint.get("files"))
-        finally:
-            above.put_back(self._parents, self.work)
-
-    def read(self, stream: str, offset: int) -> bytes:
-        with contextlib.suppress(OSError):
-            return files.read_range(f"{self._top}.{'run/' * (stream == 'log')}{stream}", offset)
-        return b""
-
-    def take_from_above(self) -> list[str]:
-        """While no program runs. Returns the names of what it wrote there, and cannot be saved."""
-        return above.take(self._parents, self.work)
-
-    def clean(self) -> None:
-        folders = (self.work, *self._parents)
-        for path in (*self._beside.values(), *folders):
-            try:
-                (os.rmdir if path in folders else os.unlink)(path)
-            except FileNotFoundError:
-                pass
-            except OSError:
-                files.remove(path)
+    def note_result(self, ending: Result) -> None:
+        if (now := time.time()) > self.started + 1:
+            self.note_disk()
+        measured: Any = {
+            name: round(value, 4) for name, value in self.usage.items() if value or "cpu" in name
+        }
+        self.result = ending
+        self.result.update(measured | {"ended": int(now), "wall": round(now - self.started, 4)})
 
     def _execute(
         self, inherited: Mapping[str, str], node: Mapping[str, str], null: int
@@ -268,15 +243,19 @@ class Starter:
         """Start a plain plan's program with no shell, which halves the cost of a short job."""
         launch, program = self.launch, self.launch["program"]
         env = {**inherited, **launch.get("default_env", {}), **launch["env"], **node}
-        env.update(_CONDOR_SCRATCH_DIR=self.work, PWD=self.directory)
+        env.update(_CONDOR_SCRATCH_DIR=self.sandbox.work, PWD=self.sandbox.directory)
         if launch["program_is_input"]:
-            files.make_executable(program := f"{self.work}/{program}")
+            files.make_executable(program := f"{self.sandbox.work}/{program}")
         with contextlib.ExitStack() as opened:
 
             def descriptor(name: str, target: str | bool | None, flags: int) -> int:
                 if not target:
                     return null
-                path = self.beside(name) if target is True else os.path.join(self.directory, target)
+                path = (
+                    self.sandbox.beside(name)
+                    if target is True
+                    else os.path.join(self.sandbox.directory, target)
+                )
                 flags |= os.O_TRUNC if flags and target is not True and not self.started else 0
                 opened.callback(os.close, number := os.open(path, flags, 0o666))
                 return number
@@ -286,58 +265,59 @@ class Starter:
             stdout = descriptor("stdout", launch["stdout"], appending)
             stderr = stdout if launch["stderr"] is None else descriptor("stderr", launch["stderr"], appending)
             options: dict[str, Any] = {"stdin": stdin, "stdout": stdout, "stderr": stderr, "env": env}
+            options["pass_fds"] = self.passed
             return subprocess.Popen(
-                [program, *launch["argv"]], cwd=self.directory, start_new_session=True, **options
+                [program, *launch["argv"]], cwd=self.sandbox.directory, start_new_session=True, **options
             )
 
     def _run_step(self, env: Mapping[str, str], null: int) -> subprocess.Popen[bytes]:
-        if not self._run:
+        if not self.sandbox.run:
             self._write_script()
-        argv = ["/bin/sh", f"{self._run}/script", self.step, self._run, self.work]
+        argv = ["/bin/sh", f"{self.sandbox.run}/script", self.step, self.sandbox.run, self.sandbox.work]
         if self.step == "finish":
             cause, detail = self.stop or (None, "")
             ending = ",".join(f"{key.partition('_')[0]}={value}" for key, value in self.result.items())
             fate = "hold" if cause in _HOLDING else self.fate if cause else "exit"
             argv += [fate, ending, detail or "it was stopped on request" * bool(cause)]
-        with open(f"{self._run}/log", "ab") as log:
+        with open(f"{self.sandbox.run}/log", "ab") as log:
             return subprocess.Popen(
-                argv, stdin=null, stdout=log, stderr=log, cwd=self._run, env=env, start_new_session=True
+                argv,
+                stdin=null,
+                stdout=log,
+                stderr=log,
+                cwd=self.sandbox.run,
+                env=env,
+                start_new_session=True,
+                pass_fds=self.passed,
             )
 
     def _write_script(self) -> None:
-        run = self.private_folder()
-        self.make_early()
+        run = self.sandbox.private_folder()
+        self._make_streams()
         with open(f"{run}/script", "wb") as file:
             file.write(os.fsencode(self.script(self.launch)))
-        self._run = run
+        self.sandbox.run = run
 
-    def _note_result(self, code: int, usage: resource.struct_rusage) -> None:
+    def _note_exit(self, code: int, usage: resource.struct_rusage) -> None:
         self.usage["user_cpu"] += usage.ru_utime
         self.usage["system_cpu"] += usage.ru_stime
-        now = time.time()
-        if now > self.started + 1:
-            # Up to the startd's own, the peak may be from before the exec.
-            if usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-                self.note_memory(usage.ru_maxrss * _MAXRSS_UNIT)
-            self.note_disk()
-        measured: Any = {
-            name: round(value, 4) for name, value in self.usage.items() if value or "cpu" in name
-        }
-        self.result = Result(signal=-code) if code < 0 else Result(exit_code=code)
-        self.result.update(measured | {"ended": int(now), "wall": round(now - self.started, 4)})
+        is_long = time.time() > self.started + 1
+        # Up to the startd's own, the peak may be from before the exec.
+        if is_long and usage.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+            self.note_memory(usage.ru_maxrss * _MAXRSS_UNIT)
+        self.note_result(Result(signal=-code) if code < 0 else Result(exit_code=code))
 
     def _tail(self, name: str) -> str:
-        with contextlib.suppress(OSError), open(f"{self._run}/{name}", "rb") as file:
+        with contextlib.suppress(OSError), open(f"{self.sandbox.run}/{name}", "rb") as file:
             file.seek(max(os.path.getsize(file.name) - 2000, 0))
             return summary(file.read().decode(errors="replace"))
         return ""
 
-    def _make_folder(self) -> None:
-        if not self._has_folder:
-            for folder in (*reversed(self._parents), self.work):
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(folder, 0o700)
-            self._has_folder = True
+    def _make_streams(self) -> None:
+        self.sandbox.make()
+        for name, stream in (("stdout", self.launch["stdout"]), ("stderr", self.launch["stderr"])):
+            if stream is True:
+                os.close(os.open(self.sandbox.beside(name), os.O_WRONLY | os.O_CREAT, 0o666))
 
 
 @contextlib.contextmanager

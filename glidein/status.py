@@ -19,6 +19,8 @@ class Result(TypedDict, total=False):
     system_cpu: float
     memory_mb: int
     disk_kb: int
+    value: str
+    """What an executor's task returned or raised, if it ran in a lasting worker."""
 
 
 class Cause(str, Enum):

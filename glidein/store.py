@@ -8,8 +8,10 @@ import logging
 import os
 import shutil
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 
 from glidein import files, packs, sharing
+from glidein.durable import replacing
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,19 @@ class NodeStore:
                 self.sizes[key] = os.path.getsize(path := f"{self._folder}/{key}")
                 self._versions[key] = files.version(path)
         return key in self.sizes
+
+    def adopt(self, key: str, path: str) -> bool:
+        """Keep a copy of a file as an entry, if it is new and there is room. It may run in a thread."""
+        if key in self.sizes or key in self._arriving:
+            return False
+        try:
+            os.makedirs(self._folder, exist_ok=True)
+            with replacing(entry := Path(self._folder, key)) as draft:
+                shutil.copyfile(path, draft)
+            self._versions[key], self.sizes[key] = files.version(entry), entry.stat().st_size
+        except OSError:
+            return False
+        return True
 
     def drop(self, key: str) -> None:
         for table in (self.sizes, self._versions, self._arriving):

@@ -59,7 +59,7 @@ class Terminals:
     def _start(self, starter: Starter, wanted: attach.Attach, link: socket.socket) -> bytes:
         """It counts as one of the job's processes: it has the job's cores and limits, and ends with it."""
         script = starter.script(attach.shell_plan(starter.launch, wanted))
-        first = attach.first_line(wanted, starter.private_folder(), starter.work, script)
+        first = attach.first_line(wanted, starter.sandbox.private_folder(), starter.sandbox.work, script)
         with self._machine.as_part_of(starter) as environment:
             command, fd = [sys.executable, "-I", "-c", attach.BOOTSTRAP], link.fileno()
             agent = subprocess.Popen(

@@ -103,6 +103,11 @@ user has said which code is meant."""
 MODULES = "Modules"
 ERROR_LINE = "ErrorLine"
 """The last line of the error output of its last run, if that failed."""
+TASK_FUNCTION, TASK_CALL, TASK_WORKER = "GridTaskFunction", "GridTaskCall", "GridTaskWorker"
+"""Of an executor's task: its function and arguments, as `executor/runner.py` reads them, and a word that is
+the same for tasks which can share a process."""
+GLIDEIN_PLAN = "GlideinPlan"
+"""The name of a plan for starting glide-ins that is only for such jobs."""
 INTERACTIVE = "GridInteractive"
 """It only holds an allocation and a sandbox for `grid shell`."""
 

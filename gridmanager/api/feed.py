@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 from aiohttp import web
@@ -25,14 +26,17 @@ routes = Routes()
 
 
 @routes.add("POST /v1/events/query", record(last=int, events=list[_EVENT]), remote=True)
-async def feed(request: web.Request, *, after: _EventId | None = None, timeout: float = 0) -> Json:
+async def feed(
+    request: web.Request, *, after: _EventId | None = None, timeout: float = 0, kinds: Sequence[str] = ()
+) -> Json:
     """The events after one, waiting for the first if need be.
 
-    With no `after`, the reply has no events, and its `last` is the place to start from.
+    With no `after`, the reply has no events, and its `last` is the place to start from. With `kinds`, others
+    are passed over.
     """
     if after is None:
         return {"last": request.app[MANAGER].queue.store.last_event(), "events": []}
-    last, events = await _next(request, after, min(timeout, LONGEST_WAIT))
+    last, events = await _next(request, after, min(timeout, LONGEST_WAIT), kinds)
     return {"last": last, "events": events}
 
 
@@ -49,7 +53,9 @@ async def stream(request: web.Request, *, after: _EventId | None = None) -> Line
         last, events = await _next(request, last, HEARTBEAT_SECONDS)
 
 
-async def _next(request: web.Request, last: int, seconds: float) -> tuple[int, list[dict[str, Any]]]:
+async def _next(
+    request: web.Request, last: int, seconds: float, kinds: Sequence[str] = ()
+) -> tuple[int, list[dict[str, Any]]]:
     """The caller's next events, as soon as there are any, and the last id that was looked at."""
     queue, who, loop = request.app[MANAGER].queue, caller(request), asyncio.get_running_loop()
     deadline, more = loop.time() + seconds, asyncio.Event()
@@ -62,7 +68,9 @@ async def _next(request: web.Request, last: int, seconds: float) -> tuple[int, l
                 {**json.loads(row.data), "id": row.id, "time": row.time, "kind": row.kind}
                 | {"job": f"{row.cluster}.{row.proc}"}
                 for row in rows
-                if is_users(row.cluster) and (not who.remote or who.owns(queue.store.cluster(row.cluster)))
+                if (not kinds or row.kind in kinds)
+                and is_users(row.cluster)
+                and (not who.remote or who.owns(queue.store.cluster(row.cluster)))
             ]
             if events or (len(rows) < MOST_EVENTS and not loop.time() < deadline):
                 return last, events

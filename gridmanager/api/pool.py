@@ -32,6 +32,7 @@ _PLAN: JsonType = record("Plan", sites=list[str], spec=Json, most=int, core_hour
 _Size = Annotated[int, Meta(ge=1, lt=10**9)]
 _Amount = Annotated[float, Meta(ge=0, lt=10**9)]
 _Most = Annotated[int, Meta(ge=1, le=MAX_GLIDEINS, description="The limit on glide-ins")]
+_PlanName = Annotated[str, Meta(max_length=128, description="It is only for jobs with this GlideinPlan")]
 
 routes = Routes()
 
@@ -98,7 +99,9 @@ async def stop(request: web.Request, *, names: Sequence[str] = (), drain: bool =
             pool.monitor.end(glidein)
     manager.queue.commit()
     notes = (
-        ["`grid glidein auto` will start more if jobs wait; --off ends that"] if pool.provisioner.plan else []
+        ["`grid glidein auto` will start more if jobs wait; --off ends that"]
+        if "" in pool.provisioner.plans
+        else []
     )
     return {"changed": len(chosen), "notes": notes}
 
@@ -111,27 +114,28 @@ async def auto(
     sites: Sequence[str] = (),
     most: _Most = 10,
     core_hours: _Amount | None = None,
+    name: _PlanName = "",
 ) -> Json | None:
     """Start glide-ins on demand."""
     manager, spec = request.app[MANAGER], body.spec(usual_idle=20)
-    hosts = [name for name, site in manager.sites.configured.items() if name != LOCAL and not site.gateway]
+    hosts = [site for site, its in manager.sites.configured.items() if site != LOCAL and not its.gateway]
     if not (names := sites or hosts):
         raise UserError("there is no site to start glide-ins at; add one with `grid site add NAME HOST`")
-    drivers = [await _ready(manager, name, spec) for name in names]
+    drivers = [await _ready(manager, site, spec) for site in names]
     await manager.pool.listener.open(spec.link, manager.config.pool)
     manager.pool.provisioner.adopt(
-        ProvisioningPlan([driver.name for driver in drivers], spec, most, core_hours)
+        name, ProvisioningPlan([driver.name for driver in drivers], spec, most, core_hours, name=name)
     )
     manager.queue.commit()
     manager.broker.wake()
-    return manager.pool.provisioner.describe()
+    return manager.pool.provisioner.describe(name)
 
 
 @routes.add("DELETE /v1/glideins/auto")
-async def auto_off(request: web.Request) -> Json:
+async def auto_off(request: web.Request, *, name: _PlanName = "") -> Json:
     """Start no more glide-ins on demand."""
     manager = request.app[MANAGER]
-    manager.pool.provisioner.adopt(None)
+    manager.pool.provisioner.adopt(name, None)
     manager.queue.commit()
     manager.broker.wake()
     return {}

@@ -86,6 +86,16 @@ async def add(
     return _ad(driver)
 
 
+@routes.add("PUT /v1/sites/{name}/trust", private=True)
+async def trust(request: web.Request, *, trusted: bool) -> Json:
+    manager, name = request.app[MANAGER], request.match_info["name"]
+    if manager.sites.named(name).name not in manager.sites.configured or name == LOCAL:
+        raise UserError(f"{name} is not a site that you have added")
+    write_site(manager.home.config, name, {"trusted": trusted})
+    await manager.reload()
+    return {}
+
+
 @routes.add("DELETE /v1/sites/{name}", record(notes=list[str]))
 async def remove(request: web.Request, *, force: bool = False) -> Json:
     """Remove a site."""
@@ -181,7 +191,6 @@ def _ad(driver: Driver) -> dict[str, Any]:
         "Host": driver.config.host or (driver.config.gateway or "").partition(" ")[2] or None,
         "Transport": driver.ad.evaluate("Transport"),
         "Folder": driver.folder,
-        "Trusted": driver.config.trusted,
         "State": state,
         "Reason": why,
         "StoreBytes": driver.holds[0],

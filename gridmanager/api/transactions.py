@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import io
 import json
@@ -9,10 +10,13 @@ import re
 import secrets
 import tempfile
 from collections.abc import Iterator
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
 from aiohttp import web
+from msgspec import Meta
 
+from gahp.store import Store
+from gahp.trees import id_of
 from gridmanager.api.access import caller
 from gridmanager.api.base import AD, MANAGER, TRANSACTIONS
 from gridmanager.api.bodies import MAX_REMOTE_AD, MAX_REMOTE_SUBMIT, NDJSON, pieces, whole
@@ -20,8 +24,10 @@ from gridmanager.api.routing import Json, Routes, noted, record
 from gridmanager.errors import StorageError, UserError
 from gridmanager.intake.submission import Ads, Receipt
 from gridmanager.intake.transactions import Ended
-from gridmanager.jobs.job import JobId
+from gridmanager.jobs.job import SNAPSHOT, Cluster, Job, JobId, State
 from gridmanager.reporting.why import UNMATCHED, obstacle
+from gridmanager.sandbox import commits
+from gridmanager.sandbox.snapshots import sources_of
 
 MAX_AD = 16 << 20
 IN_MEMORY = 64 << 10
@@ -37,6 +43,9 @@ _TRANSACTION = record(
 )
 _QUEUED = record(cluster=int, count=int, warnings=list[str])
 RECEIPT = record("Receipt", cluster=int, count=int, warnings=list[str], unmatched=bool)
+_Snapshot = Annotated[
+    str, Meta(pattern="^[0-9a-f]{1,40}$", description="Inputs that it has are taken from it")
+]
 
 routes = Routes()
 
@@ -85,19 +94,45 @@ async def commit(request: web.Request) -> Json:
 
 
 @routes.add("PUT /v1/submissions/{key}", _QUEUED, upload=(NDJSON, AD), remote=True)
-async def submit(request: web.Request, *, site: str | None = None) -> Json:
+async def submit(request: web.Request, *, site: str | None = None, snapshot: _Snapshot | None = None) -> Json:
     """Queue jobs in one request, once for each key.
 
     Each line has an ad, as in the commit of a transaction.
     """
     key = key_of(request)
+    if snapshot and caller(request).remote:
+        raise web.HTTPForbidden(text="only the operator can name a snapshot")
     with contextlib.ExitStack() as files:
         ads = await _ads(request, files)
         if request.app[TRANSACTIONS].find(caller(request), key):
             raise web.HTTPConflict(text="a transaction with that key is open; commit it, or roll it back")
-        receipt = await request.app[MANAGER].submissions.submit(ads, key, caller(request), site=site)
+        receipt = await request.app[MANAGER].submissions.submit(
+            ads, key, caller(request), site=site, snapshot=snapshot or ""
+        )
     # It is for programs that submit at a high rate, so no time is spent on where the job might run.
     return {"cluster": receipt.cluster, "count": receipt.count, "warnings": receipt.warnings}
+
+
+@routes.add("POST /v1/snapshots", private=True)
+async def take_snapshot(request: web.Request, *, ad: Json) -> Json:
+    """Take the snapshot that this job would get, for later submits.
+
+    The reply has its `id`, more `attributes` for their jobs, and the `contents` of each source as a digest.
+    """
+    manager = request.app[MANAGER]
+    admission = manager.submissions.admission(caller(request))
+    job = Job(JobId(0, 0), Cluster(0, admission.shared(ad, 0, 0)), State.IDLE, {})
+    with manager.snapshots.collector.paused():
+        id = (await manager.snapshots.take(sources_of(job), variables=admission.variables)).get(SNAPSHOT, "")
+        trees = manager.snapshots.trees(id)
+        contents = {
+            source: await asyncio.to_thread(_digest, manager.store, tree) for source, tree in trees.items()
+        }
+    return {"id": id, "attributes": await commits.attributes_of(job), "contents": contents}
+
+
+def _digest(store: Store, tree: str) -> str:
+    return id_of(ascii([(member.name, member.content) for member in store.tree(tree)]).encode())
 
 
 @routes.add("GET /v1/store/recording", list[list[str | int]], private=True)

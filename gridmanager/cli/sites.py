@@ -150,6 +150,16 @@ def test(
 
 
 @app.command()
+def trust(name: SiteName, off: Annotated[bool, flag("Trust it no longer.", "--off")] = False) -> None:
+    """Let Python tasks run at a site. Their results are pickles, with which the site could run code here.
+
+    Example: grid site trust north
+    """
+    Client().trust_site(name, not off)
+    print(output.plain(f"Python tasks {'no longer' if off else 'may now'} run at {name}."))
+
+
+@app.command()
 def remove(
     name: SiteName,
     force: Annotated[bool, flag("Remove its unfinished jobs too.", "--force")] = False,

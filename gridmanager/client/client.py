@@ -88,12 +88,17 @@ class Client(StudyCalls):
         raise NotRunning(f"the manager keeps restarting, and nothing was queued; see {self.home.log}")
 
     def submit_ads(
-        self, ads: Iterable[Mapping[str, Any]], site: str | None = None, key: str | None = None
+        self,
+        ads: Iterable[Mapping[str, Any]],
+        site: str | None = None,
+        key: str | None = None,
+        snapshot: str | None = None,
     ) -> QueuedCluster:
         """As `submit`, in one request, for jobs that need neither their cluster's id nor files sent."""
         ads = ads if self.connection.url else umask.added(ads)
         data = "".join(f"{json.dumps(ad)}\n" for ad in ads).encode()
-        path = f"submissions/{_segment(key or _new_key())}" + (f"?site={_segment(site)}" if site else "")
+        query = "&".join(f"{k}={_segment(v)}" for k, v in {"site": site, "snapshot": snapshot}.items() if v)
+        path = f"submissions/{_segment(key or _new_key())}" + f"?{query}" * bool(query)
         receipt: QueuedCluster = self.connection.safe_call("PUT", path, file=data)
         return receipt
 
@@ -265,9 +270,13 @@ class Client(StudyCalls):
         """The `rows` of `grid usage`, and their `total`. Times are seconds since 1970."""
         return self._object("POST", "usage/query", {"by": list(by), "since": since, "until": until})
 
-    def feed(self, after: int | None, timeout: float = 0) -> Json:
-        """The `events` after the one with that id, and the `last` id. It waits up to `timeout` for one."""
-        body, deadline = {"after": after, "timeout": timeout}, math.inf if timeout else None
+    def feed(self, after: int | None, timeout: float = 0, kinds: Sequence[str] = ()) -> Json:
+        """The `events` after the one with that id, and the `last` id. It waits up to `timeout` for one.
+
+        With `kinds`, others are passed over.
+        """
+        body = {"after": after, "timeout": timeout} | ({"kinds": list(kinds)} if kinds else {})
+        deadline = math.inf if timeout else None
         connection = self.connection
         return dict(
             connection.persist(lambda: connection.call("POST", "events/query", body, deadline=deadline))
@@ -298,6 +307,9 @@ class Client(StudyCalls):
         body = {"target": target, "settings": settings, "without_login": without_login}
         return self._object("PUT", f"sites/{_segment(name)}", body | self._shell())
 
+    def trust_site(self, name: str, trusted: bool) -> None:
+        self._object("PUT", f"sites/{_segment(name)}/trust", {"trusted": trusted})
+
     def remove_site(self, name: str, force: bool = False) -> Json:
         return self._object("DELETE", f"sites/{_segment(name)}", {"force": force})
 
@@ -326,9 +338,14 @@ class Client(StudyCalls):
     def stop_glideins(self, names: Sequence[str] = (), drain: bool = False) -> Json:
         return self._object("POST", "glideins/stop", {"names": list(names), "drain": drain})
 
-    def provision(self, plan: Mapping[str, Any] | None) -> Json:
-        """Start glide-ins on demand, by a spec with sites, most and core_hours; or with None, no longer."""
-        return self._object("DELETE" if plan is None else "PUT", "glideins/auto", plan)
+    def provision(self, plan: Mapping[str, Any] | None, name: str = "") -> Json:
+        """Start glide-ins on demand, by a spec with sites, most and core_hours; or with None, no longer.
+
+        A plan with a `name` is only for the jobs whose GlideinPlan that is.
+        """
+        return self._object(
+            "DELETE" if plan is None else "PUT", "glideins/auto", {**(plan or {}), "name": name}
+        )
 
     def invite(self, name: str, **options: Any) -> Json:
         invitation = self._object("PUT", f"invitations/{_segment(name)}", options)

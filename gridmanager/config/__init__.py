@@ -65,7 +65,7 @@ def _odd_character(text: str, error: str) -> str:
 
 
 def write_site(path: Path, name: str, table: Mapping[str, Any] | None) -> None:
-    """Add or replace a site, or with no table remove it."""
+    """Add a site or set some of its settings, or with no table remove it."""
     import tomlkit  # only editing needs it
 
     document = tomlkit.parse(read_text(path, MAX_BYTES, missing_ok=True))
@@ -73,6 +73,9 @@ def write_site(path: Path, name: str, table: Mapping[str, Any] | None) -> None:
     sites = document.setdefault(key, tomlkit.table(is_super_table=True))
     if table is None:
         sites.pop(name, None)
+    elif name in sites:
+        for setting, value in table.items():
+            sites[name][next((key for key in sites[name] if key.lower() == setting), setting)] = value
     else:
         sites[name] = dict(table)
     path = path.resolve()

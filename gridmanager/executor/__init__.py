@@ -1,5 +1,6 @@
-"""Master-worker programs in Python: a `concurrent.futures.Executor` whose tasks run in the pool."""
+"""Python tasks on the grid: a `concurrent.futures.Executor` whose tasks are jobs."""
 
-from gridmanager.executor.executor import PoolExecutor, TaskLost
+from gridmanager.executor.executor import PoolExecutor
+from gridmanager.executor.future import TaskFuture, TaskLost
 
-__all__ = ["PoolExecutor", "TaskLost"]
+__all__ = ["PoolExecutor", "TaskFuture", "TaskLost"]

@@ -5,48 +5,48 @@ from __future__ import annotations
 import atexit
 import concurrent.futures
 import contextlib
+import functools
 import itertools
 import os
-import pickle
-import queue
+import re
+import secrets
 import shutil
-import sys
-import tempfile
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
-from functools import partial
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Literal, TypeVar
 
-import cloudpickle
-
-import classads
+from gridmanager.attributes import GLIDEIN_PLAN
 from gridmanager.client import Client
-from gridmanager.client.paths import split_list
 from gridmanager.errors import UserError
+from gridmanager.executor.context import RESULTS, Context, Contexts
+from gridmanager.executor.future import TaskFuture, TaskLost
+from gridmanager.executor.pickling import Pickled, Pieces, digest_of
+from gridmanager.executor.places import Places
+from gridmanager.executor.records import Records
+from gridmanager.executor.tracker import EXECUTOR, Task, Tracker
 from gridmanager.submit import command_ad
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
-_PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
-_Task = tuple[int, Future[Any]]
-
-
-class TaskLost(Exception):
-    """The task's job was held or removed, or its process died, so it has no result or exception."""
-
-
-class _RemoteTraceback(Exception):
-    pass
+MAP_AHEAD = 10_000
+"""The tasks that `map` has queued beyond the result that was last taken."""
+LOGS_SECONDS = 30 * 86400
+"""For how long the folder of an executor with no name stays."""
+_NAME = re.compile(r"[A-Za-z0-9][\w.-]{0,99}", re.ASCII)
+_UNNAMED = "_"
 
 
 class PoolExecutor(concurrent.futures.Executor):
-    """`commands` are submit commands for every task, such as `request_memory=2GB`.
+    """Runs calls in lasting Python processes, at your trusted sites or on this computer.
 
-    Loading a pickle runs whatever it says, so tasks go only to sites that are marked `trusted`, and only
-    where Python has the same minor version as here. With `site`, they go to that one alone.
+    `commands` are submit commands for every task, such as `request_memory=2GB`. `site` keeps them there.
+    With a `name`, the tasks go on when the program ends, and a later one gets their results. `software` is a
+    file as for `grid run`; by default it is this Python's packages, and with False the site's own. Up to
+    `glideins` are started at once, for `core_hours` in all.
     """
 
     def __init__(
@@ -55,182 +55,184 @@ class PoolExecutor(concurrent.futures.Executor):
         *,
         site: str | None = None,
         home: str | os.PathLike[str] | None = None,
+        name: str | None = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Sequence[object] = (),
+        software: str | os.PathLike[str] | Literal[False] | None = None,
+        project_dir: str | os.PathLike[str] | None = None,
+        glideins: int = 10,
+        core_hours: float = 100,
     ) -> None:
-        self._client = Client(home, url="")  # it shares files with the manager
-        self._check(site)
-        self._pin = site if site == "local" else None
-        self._folder = Path(tempfile.mkdtemp(prefix="tasks-", dir=self._client.home.spool))
-        shutil.copy(Path(__file__).with_name("runner.py"), self._folder)
-        shutil.copytree(cloudpickle.__path__[0], self._folder / "cloudpickle")
-        self._ad = command_ad(["python"], commands)
-        inputs = split_list(self._ad.get("TransferInput", ""))
-        self._inputs = [os.path.abspath(name) + "/" * name.endswith("/") for name in inputs]
-        wanted = [f'TARGET.Trusted =?= true && TARGET.PythonVersion == "{_PYTHON}"']
-        wanted += [f"TARGET.Site == {classads.quote(site)}"] if site else []
-        wanted += [f"({own})" for own in [classads.ClassAd.from_json(self._ad).lookup("Requirements")] if own]
-        self._ad |= {
-            "Cmd": "$$(Python)",
-            "Iwd": classads.to_json(str(self._folder)),
-            "Requirements": classads.to_json(classads.parse(" && ".join(wanted))),
-            "JobBatchName": self._ad.get("JobBatchName", "tasks"),
-            "PauseAfterFailures": 0,
-        }
+        if name is not None and not _NAME.fullmatch(name):
+            raise UserError(
+                "an executor's name has letters, digits and the marks . _ -, and starts with no mark"
+            )
+        self._client = client = Client(home, url="")  # it shares files with the manager
+        ad = _ad(commands, software=software or None, project_dir=project_dir)
+        places = Places(client, site, ad)
+        self._folder = _make_folder(client.home.state / "tasks", name)
+        self._plan = f"tasks {self._folder.name}"
+        ad |= {EXECUTOR: self._folder.name, GLIDEIN_PLAN: self._plan, "PauseAfterFailures": 0}
+        ad |= {"JobBatchName": ad.get("JobBatchName", name or "tasks")}
+        start = functools.partial(initializer or int, *initargs)
+        self._contexts = Contexts(client, self._folder, ad, places, software is None, start)
+        self._contexts.current()
+        self._has_plan = places.provide(self._plan, glideins, core_hours)
+        self._pieces = Pieces(self._folder / "arguments", outlive_us=bool(name))
+        self._records = Records(self._folder / "tasks.sqlite") if name else None
+        self._tracker = Tracker(client, self._folder, places.pin, self._records)
         self._numbers = itertools.count()
-        self._unsent: queue.SimpleQueue[_Task | None] = queue.SimpleQueue()
-        self._jobs: dict[str, _Task] = {}
-        self._futures: set[Future[Any]] = set()
-        self._lock = threading.Lock()
+        self._maps: list[Callable[[], None]] = []
+        """Each queues all that is left of a `map`."""
+        self._lock = threading.RLock()
         self._closed = False
         self._done = threading.Event()
-        after = self._client.feed(None)["last"]
-        self._sender = threading.Thread(target=self._guarded, args=[self._send], daemon=True)
-        self._sender.start()
-        threading.Thread(target=self._guarded, args=[lambda: self._watch(after)], daemon=True).start()
-        atexit.register(self._abandon)
+        atexit.register(self._leave)
 
-    def submit(self, function: Callable[P, T], /, *arguments: P.args, **keywords: P.kwargs) -> Future[T]:
-        number, task = next(self._numbers), cloudpickle.dumps((function, arguments, keywords))
-        future: Future[T] = Future()
-        with self._lock:
-            if self._closed:
-                raise RuntimeError("cannot schedule new futures after shutdown")
-            (self._folder / f"{number}.task").write_bytes(task)
-            self._futures.add(future)
-            self._unsent.put((number, future))
-        future.add_done_callback(self._futures.discard)
-        return future
+    def submit(self, function: Callable[..., T], /, *arguments: Any, **keywords: Any) -> TaskFuture[T]:
+        return self._call(self._prepared(function), arguments, keywords)
+
+    def map(
+        self,
+        fn: Callable[..., T],
+        *iterables: Iterable[Any],
+        timeout: float | None = None,
+        chunksize: int = 1,
+        buffersize: int | None = None,
+    ) -> Iterator[T]:
+        """Until shutdown, it reads the iterables only `buffersize` ahead of the results that are taken."""
+        deadline, function = timeout and time.monotonic() + timeout, self._prepared(fn)
+        calls = (self._call(function, arguments, {}) for arguments in zip(*iterables, strict=False))
+        futures = deque(itertools.islice(calls, buffersize or MAP_AHEAD))
+
+        def queue_more(most: int | None = None) -> None:
+            with self._lock:
+                futures.extend(itertools.islice(calls, most))
+
+        def results() -> Iterator[T]:
+            try:
+                while futures:
+                    value = futures[0].result(deadline and max(deadline - time.monotonic(), 0))
+                    futures.popleft()
+                    queue_more(1)
+                    yield value
+            finally:
+                with self._lock:
+                    calls.close()
+                    with contextlib.suppress(ValueError):
+                        self._maps.remove(queue_more)
+                if not self._records:
+                    self._tracker.cancel(futures)
+
+        if len(futures) == (buffersize or MAP_AHEAD):
+            self._maps.append(queue_more)
+        return results()
+
+    def futures(self) -> Iterator[TaskFuture[Any]]:
+        """Of a named executor: those of all its tasks that have not failed, in the order of their submits."""
+        keys = (record.key for record in self._records.all()) if self._records else ()
+        return filter(None, map(self._tracker.recall, keys))
+
+    def forget(self) -> None:
+        """Shut down, remove the tasks that have not ended, and delete all that is kept under its name."""
+        self._tracker.cancel(list(self.futures()))
+        self.shutdown(cancel_futures=True)
+        shutil.rmtree(self._folder, ignore_errors=True)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
+            while self._maps and not cancel_futures:
+                self._maps.pop()()
             first, self._closed = not self._closed, True
         if cancel_futures:
-            for future in list(self._futures):
-                future.cancel()
+            self._tracker.cancel(self._tracker.unfinished())
         if first:
             threading.Thread(target=self._finish, daemon=True).start()
         if wait:
             self._done.wait()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.shutdown(cancel_futures=kind is not None)
+        if kind and self._records:  # its tasks go on, for the next run of the program
+            self._maps.clear()
+            self.shutdown(wait=False)
+        else:
+            self.shutdown(cancel_futures=kind is not None)
 
-    def _check(self, site: str | None) -> None:
-        sites = self._client.sites()
-        usual = [ad for ad in sites if ad["Name"] != "local"] or sites
-        places = {ad["Name"]: ad for ad in (sites if site else usual)}
-        places |= {
-            one["site"]: {"Trusted": one["trusted"]}
-            for one in self._client.glideins()["glideins"]
-            if one["site"] not in places
-        }
-        if site and site not in places:
-            raise UserError(f"there is no site {site!r}")
-        trusted = {name: ad for name, ad in places.items() if ad["Trusted"] and site in (None, name)}
-        if not trusted:
-            raise UserError(
-                f"results are pickles, which can run code here, and {site or 'none of your sites'} is "
-                f"{'not ' * bool(site)}trusted; set `trusted = true` for a site in {self._client.home.config}"
-                ', or give site="local" to use this computer'
-            )
-        probed = self._client.connection.call("GET", "pythons")
-        versions = {name: probed.get(name) or _PYTHON for name in trusted if name != "local"}
-        if "local" not in trusted and _PYTHON not in versions.values():
-            found = ", ".join(f"{name} has {version}" for name, version in versions.items())
-            raise UserError(
-                f"tasks need Python {_PYTHON}, as here, but {found}; name another with its `python` setting"
-            )
+    def _prepared(self, function: Callable[..., object]) -> tuple[Context, Pickled, str]:
+        pickled = self._pieces.of(function)
+        return self._contexts.current(), pickled, digest_of(function) if self._records else ""
 
-    def _guarded(self, work: Callable[[], None]) -> None:
-        try:
-            work()
-        except Exception as error:
-            with self._lock:
-                self._closed = True
-            for future in list(self._futures):
-                _settle(future, TaskLost(f"the executor lost its manager: {error}"), failed=True)
+    def _call(self, prepared: tuple[Context, Pickled, str], *call: Any) -> TaskFuture[Any]:
+        (context, function, digest), arguments = prepared, self._pieces.of_arguments(*call)
+        parents = list(dict.fromkeys([*function.futures, *arguments.futures]))
+        if any(parent.owner is not self._tracker for parent in parents):
+            raise TypeError("a future of another executor cannot be passed to a task; pass its result()")
+        with self._lock:
+            if self._closed:
+                raise RuntimeError("cannot schedule new futures after shutdown")
+            if self._records:
+                key = self._records.key_for(digest_of([context.digest, digest, call]))
+                if earlier := self._tracker.recall(key):
+                    return earlier
+            future = self._tracker.future_for(key if self._records else str(next(self._numbers)))
+        task = Task(future, context, function.text, arguments.text, [*function.parts, *arguments.parts])
+        self._send_after(task, parents)
+        return future
 
-    def _send(self) -> None:
-        """Tasks that gather while one submit is under way share the next."""
-        while task := self._unsent.get():
-            tasks = [task]
-            while not self._unsent.empty() and (task := self._unsent.get()):
-                tasks.append(task)
-            cluster = self._client.submit(partial(self._ads, tasks), self._pin)["cluster"]
-            for proc, (_, future) in enumerate(tasks):
-                future.add_done_callback(partial(self._withdraw, f"{cluster}.{proc}"))
-            if task is None:
-                return
+    def _send_after(self, task: Task, parents: Sequence[TaskFuture[Any]]) -> None:
+        """It fails as the first of them does that fails."""
+        ended = itertools.count(1)
 
-    def _ads(self, tasks: Sequence[_Task], cluster: int) -> Iterator[dict[str, Any]]:
-        numbers = {number for number, _ in tasks}
-        for id in [id for id, (number, _) in list(self._jobs.items()) if number in numbers]:
-            del self._jobs[id]  # from a transaction that the manager lost
-        for proc, (number, future) in enumerate(tasks):
-            self._jobs[f"{cluster}.{proc}"] = (number, future)
-            yield ({} if proc else self._ad) | {
-                "Arguments": f"runner.py {number}.task {number}.result",
-                "TransferInput": ",".join(["runner.py", "cloudpickle", f"{number}.task", *self._inputs]),
-                "TransferOutput": f"{number}.result",
-            }
+        def follow(parent: concurrent.futures.Future[Any]) -> None:
+            if parent.cancelled():
+                task.future.fail(TaskLost("a task whose result it needs was cancelled"))
+            elif error := parent.exception():
+                task.future.fail(error)
+            elif next(ended) == len(parents):
+                pieces = {each.key: each.piece for each in parents if each.piece}
+                results = self._pieces.of({key: piece.text for key, piece in pieces.items()})
+                parts = [
+                    *task.parts,
+                    *results.parts,
+                    *(piece.part for piece in pieces.values() if piece.part),
+                ]
+                near = next((each.glidein for each in parents if each.piece and each.piece.part), "")
+                arguments = f"{task.arguments} {results.text}"
+                self._tracker.send(task._replace(arguments=arguments, parts=parts, near=near))
 
-    def _withdraw(self, id: str, future: Future[Any]) -> None:
-        if future.cancelled():
-            self._jobs.pop(id, None)
-            _settle(future, None, failed=False)  # tells those who wait for it
-            self._remove([id], "its task was cancelled")
-
-    def _remove(self, ids: Sequence[str], reason: str) -> None:
-        """Remove jobs. A refusal is ignored, because a job may have ended by itself meanwhile."""
-        with contextlib.suppress(UserError):
-            self._client.act("remove", ids, reason=reason)
-
-    def _watch(self, after: int) -> None:
-        while not self._done.is_set():
-            feed = self._client.feed(after, timeout=2)
-            after = feed["last"]
-            for event in feed["events"]:
-                kind = event["kind"]
-                over = kind in ("held", "removed") or (kind == "exited" and not event["again"])
-                if over and (task := self._jobs.pop(event["job"], None)):
-                    self._conclude(event, *task)
-
-    def _conclude(self, event: dict[str, Any], number: int, future: Future[Any]) -> None:
-        result = self._folder / f"{number}.result"
-        try:
-            if event["kind"] == "held":
-                self._remove([event["job"]], event["reason"])
-            if event["kind"] != "exited":
-                raise TaskLost(f"job {event['job']} was {event['kind']}: {event['reason']}")
-            if event.get("exit_code") != 0:
-                how = f"signal {event['signal']}" if "signal" in event else f"exit code {event['exit_code']}"
-                raise TaskLost(f"the process of job {event['job']} ended with {how}")
-            value, trace = pickle.loads(result.read_bytes())
-            if trace:
-                raise value from _RemoteTraceback(f"\n{trace}")
-            _settle(future, value, failed=False)
-        except BaseException as error:
-            _settle(future, error, failed=True)
-        result.unlink(missing_ok=True)
-        (self._folder / f"{number}.task").unlink(missing_ok=True)
+        for parent in parents:
+            parent.add_done_callback(follow)
+        if not parents:
+            self._tracker.send(task)
 
     def _finish(self) -> None:
-        self._unsent.put(None)
-        self._sender.join()
-        for future in list(self._futures):
-            with contextlib.suppress(concurrent.futures.CancelledError):
-                future.exception()
-        shutil.rmtree(self._folder, ignore_errors=True)
-        atexit.unregister(self._abandon)
+        concurrent.futures.wait(self._tracker.unfinished())
+        self._leave()
+        atexit.unregister(self._leave)
         self._done.set()
 
-    def _abandon(self) -> None:
-        """The program is ending, and nobody could use the results."""
-        if ids := list(self._jobs):
-            self._remove(ids, "its executor ended")
-        shutil.rmtree(self._folder, ignore_errors=True)
+    def _leave(self) -> None:
+        """The program is ending, or has all its results. Only a name lets anybody use later ones."""
+        self._tracker.stop(removing=not self._records)
+        if self._has_plan and not (self._records and self._tracker.unfinished()):
+            with contextlib.suppress(UserError):
+                self._client.provision(None, self._plan)
 
 
-def _settle(future: Future[Any], value: Any, failed: bool) -> None:
-    with contextlib.suppress(RuntimeError, concurrent.futures.InvalidStateError):
-        if future.set_running_or_notify_cancel():
-            (future.set_exception if failed else future.set_result)(value)
+def _ad(commands: Sequence[str], **paths: str | os.PathLike[str] | None) -> dict[str, Any]:
+    words = [f"{name}={os.fspath(path).replace('$', '$(DOLLAR)')}" for name, path in paths.items() if path]
+    ad = command_ad(["python3"], [*words, *commands], notes := list[str]())
+    for note in notes:
+        warnings.warn(note, stacklevel=3)
+    return {name: value for name, value in ad.items() if name != "TransferOutput"}
+
+
+def _make_folder(parent: Path, name: str | None) -> Path:
+    for old in parent.glob(f"{_UNNAMED}*/arguments"):
+        with contextlib.suppress(OSError):
+            if max(each.stat().st_mtime for each in old.parent.iterdir()) < time.time() - LOGS_SECONDS:
+                shutil.rmtree(old.parent)
+    folder = parent / (name or f"{_UNNAMED}{secrets.token_hex(4)}")
+    for inside in (parent, folder, *(folder / each for each in ("arguments", RESULTS, "logs"))):
+        inside.mkdir(mode=0o700, exist_ok=True)
+    return folder

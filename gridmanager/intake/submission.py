@@ -123,12 +123,14 @@ class Submissions:
         folder: str | None = None,
         writes: Sequence[Write] = (),
         recorder: Recorder | None = None,
+        snapshot: str = "",
     ) -> Receipt:
         """Queue one cluster durably, whole or not at all, and only once for each of a caller's tokens.
 
         With no caller it is the operator's. `cluster` is from `Queue.reserve`. A remote caller's jobs are
         confined to `folder`, or with none to a spool of their own. `writes` share the commit.
-        The jobs' inputs go into a snapshot: as they are now, unless a `recorder` knows better.
+        The jobs' inputs go into a snapshot: as they are now, unless a `recorder` knows better, or an
+        earlier `snapshot` has them.
         Raises UserError if the jobs are refused.
         """
         is_ours, caller = caller is None, caller or Caller.operator()
@@ -143,7 +145,9 @@ class Submissions:
             async with contextlib.AsyncExitStack() as until_queued:
                 until_queued.enter_context(self._snapshots.collector.paused())
                 admission = self.admission(caller, site, folder)
-                return await self._add(ads, key, id, admission, caller, writes, recorder, until_queued)
+                return await self._add(
+                    ads, key, id, admission, caller, writes, recorder, snapshot, until_queued
+                )
         except UserError:
             self._environments.discard(id)
             if not cluster:
@@ -162,6 +166,7 @@ class Submissions:
         caller: Caller,
         writes: Sequence[Write],
         recorder: Recorder | None,
+        snapshot: str,
         until_queued: contextlib.AsyncExitStack,
     ) -> Receipt:
         described: list[Write] = []
@@ -189,8 +194,11 @@ class Submissions:
             shared, differences = admitted()
         if extension := await until_queued.enter_async_context(self._extensions.admitting(first)):
             recorder, writes = extension.recorder(), [*writes, extension.write(id)]
-        shared |= await self._snapshots.take(sources, "", recorder, warnings, admission.variables)
-        shared |= await commits.attributes_of(first)
+        if snapshot:
+            shared |= await self._snapshots.extend(snapshot, sources)
+        else:
+            shared |= await self._snapshots.take(sources, "", recorder, warnings, admission.variables)
+            shared |= await commits.attributes_of(first)
         if extension:
             shared |= await extension.check(_job(Cluster(0, shared), {}))
         if uses:

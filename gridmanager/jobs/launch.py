@@ -13,8 +13,8 @@ from classads.arguments import split_arguments, split_environment
 from gahp.dialects import without_job_variables
 from gahp.projects import is_project, project_source
 from glidein.container import is_sent
-from glidein.plan import CHECKPOINT, FETCH_FOLDER, Input, Launch, thread_counts
-from gridmanager.attributes import ENVIRONMENT_FILE, Universe
+from glidein.plan import CALL, CHECKPOINT, FETCH_FOLDER, Input, Launch, part_key, thread_counts
+from gridmanager.attributes import ENVIRONMENT_FILE, TASK_CALL, TASK_FUNCTION, Universe
 from gridmanager.client.paths import sandbox_name, split_list
 from gridmanager.jobs import container, intermediates
 from gridmanager.jobs.credentials import credentials_of
@@ -75,6 +75,11 @@ def launch_for(job: Job, tag: str) -> Launch:
         launch["allowed_seconds"] = allowed
     if latest := latest_start(job):  # the manager may be away by then
         launch["start_by"] = int(latest)
+    if call := job.text(TASK_CALL):
+        launch["env"][CALL] = f"{job.text(TASK_FUNCTION)} {call}"
+        for item in () if job.cluster.remote_user else inputs:
+            if key := part_key(item["name"]):
+                item["key"] = key
     if uses := credentials_of(job):
         launch["credentials"] = {use.variable: use.name for use in uses}
     if any("\0" in word for word in (program, *launch["argv"], *launch["env"].values())):

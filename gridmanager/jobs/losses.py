@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import signal
+
 from glidein.status import Cause
-from gridmanager.attributes import SOFTWARE
+from gridmanager.attributes import ERROR_LINE, SOFTWARE, TASK_CALL
 from gridmanager.jobs import dependency, failures, growth
 from gridmanager.jobs.draft import Draft
 from gridmanager.jobs.events import Gone, HoldCode, Progress
@@ -16,6 +18,9 @@ def lose(job: Draft, event: Gone) -> None:
         before = job.job.number("NumQuickEvictions") % failures.MAX_QUICK_EVICTIONS
         job.set(NumQuickEvictions=before + 1 if quick else None)
     failure = failures.judge(event, job.attempt.place.site, job.job)
+    is_at_limit = event.cause in growth.BY_CAUSE and failure.code and event.runs and not event.unsaved
+    if is_at_limit and job.job.text(TASK_CALL):
+        return _fail_task(job, event)
     job.log_eviction(failure.reason)
     _count_refusal(job, event, held=failure.code is not None)
     if event.cause is Cause.NEEDS_HOME:
@@ -58,6 +63,21 @@ def lose(job: Draft, event: Gone) -> None:
     if not has_log or event.notes is not None or event.cause is Cause.NODE_FAULT:
         job.end_attempt()  # otherwise the sandbox stays, for `grid logs` and `grid why`
     return job.go(State.HELD)
+
+
+def _fail_task(job: Draft, event: Gone) -> None:
+    """An executor's task is not held at a limit, since its program goes on without it."""
+    resource, ended = growth.BY_CAUSE[event.cause], job.ended or job.now
+    asked = job.job.number(resource.request)
+    reason = f"it went over its {resource.command}" + f" of {resource.written(asked)}" * bool(asked)
+    job.note_outputs(event.notes or {})
+    job.set(**growth.shown_by(job.job, event), **{ERROR_LINE: reason})
+    job.set(ExitBySignal=True, ExitSignal=signal.SIGKILL.value, CompletionDate=ended)
+    job.count_run(wall := max(ended - job.job.number("JobCurrentStartDate", ended), 0))
+    ending = {"signal": signal.SIGKILL.value, "wall": wall, "reason": reason}
+    job.record_at(ended, "exited", site=job.attempt.site, again=False, **ending)
+    job.end_attempt()
+    job.go(State.FAILED)
 
 
 def _count_refusal(job: Draft, event: Gone, held: bool) -> None:

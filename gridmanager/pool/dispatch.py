@@ -14,7 +14,8 @@ from gahp.inputs import InputSet
 from gahp.server import Failure
 from gahp.store import Store
 from glidein.messages import Run
-from glidein.plan import Input, Launch
+from glidein.plan import CALL, Input, Launch
+from gridmanager.attributes import TASK_WORKER
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.jobs import failures
 from gridmanager.jobs.credentials import JobCredential
@@ -30,6 +31,8 @@ from gridmanager.tasks import Tasks
 
 RECONNECT_SECONDS = 10
 """How long a reader of a job's output waits for its startd, as after a restart of the manager."""
+_FOR_EACH_START = ("hooked", "fetches", "start_by")
+"""A task whose plan has any of these needs a process of its own."""
 
 
 def lease_of(job: Job, worker: Worker) -> float:
@@ -163,6 +166,9 @@ class Dispatcher:
         needs, autocluster, _ = worker.jobs[tag]
         if not needs.cpus:
             launch["request"]["cpus"] = 0
+        is_shareable = job.text(TASK_WORKER) and CALL in launch["env"] and not job.cluster.remote_user
+        if is_shareable and launch.keys().isdisjoint(_FOR_EACH_START) and not checkpointing(job):
+            launch["worker"] = job.text(TASK_WORKER)
         input_sets = [self._input_set(item) for item in launch["inputs"]]
         order = Run(op="run", launch=launch)
         optional: Any = {

@@ -65,11 +65,20 @@ class Factory:
             write_whole(path, content)
         return path
 
-    def submit(self, driver: Driver, spec: Spec, config: PoolConfig, auto: bool) -> Glidein:
+    def submit(self, driver: Driver, spec: Spec, config: PoolConfig, plan: str | None) -> Glidein:
         """It is a job like any other, but with a negative id, which keeps it out of the user's listings."""
         python, now = python_at(driver), int(self._queue.clock())
         number = self._queue.recall("last_glidein", 0) + 1
-        glidein = Glidein(f"g{number}", driver.name, "batch", spec, now, number=number, auto=auto)
+        glidein = Glidein(
+            f"g{number}",
+            driver.name,
+            "batch",
+            spec,
+            now,
+            number=number,
+            auto=plan is not None,
+            plan=plan or "",
+        )
         link = "folder" if spec.link == "tunnel" and not python else spec.link  # the relay needs Python too
         self._write_join(glidein, config, batch_job=True, scratch=driver.config.scratch, link=link)
         ad = {

@@ -109,7 +109,7 @@ class Pool(Place):
             queue, sites, registry, collector, results, factory, listener, config, self._retired, self._tick
         )
         self.provisioner = Provisioner(
-            queue, sites, broker, registry, negotiator, self.suitability, partial(self.launch, auto=True)
+            queue, sites, broker, registry, negotiator, self.suitability, self.launch
         )
         tasks.keep(self.monitor.run)
 
@@ -118,15 +118,15 @@ class Pool(Place):
         await self.monitor.tasks.stop()
         await self._tasks.stop()
 
-    def launch(self, driver: Driver, spec: Spec, auto: bool = False) -> Glidein:
-        glidein = self.factory.submit(driver, spec, self._config(), auto)
+    def launch(self, driver: Driver, spec: Spec, plan: str | None = None) -> Glidein:
+        glidein = self.factory.submit(driver, spec, self._config(), plan)
         self.monitor.wake.set()
         return glidein
 
     def notes(self) -> list[str]:
         """What keeps glide-ins from starting or joining."""
         backoffs = {
-            site: why + f" (left alone for {seconds} s)" * bool(self.provisioner.plan)
+            site: why + f" (left alone for {seconds} s)" * bool(self.provisioner.plans)
             for site, (seconds, _, why) in self.provisioner.backoffs.items()
         }
         return [f"{place}: {why}" for place, why in (*backoffs.items(), *self.monitor.troubles.items())]
@@ -220,7 +220,9 @@ class Pool(Place):
 
     def _needed(self) -> bool:
         """Whether there are jobs to provide for, or to take back, although there may be no glide-in."""
-        providing = self._queue.counters.autoclusters and (self.provisioner.plan or self.provisioner.backoffs)
+        providing = self._queue.counters.autoclusters and (
+            self.provisioner.plans or self.provisioner.backoffs
+        )
         return bool(providing) or bool(self.parking)
 
     def _start_local(self) -> None:
@@ -262,6 +264,10 @@ class Pool(Place):
     def _changed(self, worker: Worker) -> None:
         self.negotiator.open[worker] = None
         self._broker.wake()
+        # After a restart, a new local startd may be started before the old one has called in.
+        rivals = self.registry.live(LOCAL) if worker.glidein.site == LOCAL and worker.takes_work else ()
+        if any(other.created > worker.glidein.created for other in rivals):
+            worker.drain()
 
     def _joined(self, worker: Worker) -> None:
         glidein = worker.glidein

@@ -47,6 +47,8 @@ class Glidein:
     number: int = 0
     """Of a batch glide-in."""
     auto: bool = False
+    plan: str = ""
+    """The name of the plan that started it, if that has one."""
     trusted: bool = False
     """Of an invitation. A site has its own setting."""
     process: tuple[int, ...] | None = None

@@ -19,7 +19,7 @@ from gahp.arrivals import ArrivalCache
 from gahp.store import Store
 from glidein.messages import CheckpointSaved, FilePart, Updates
 from glidein.status import Cause
-from gridmanager.attributes import ERROR_LINE
+from gridmanager.attributes import ERROR_LINE, TASK_CALL
 from gridmanager.jobs import events, growth, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.pool import updates
@@ -95,6 +95,8 @@ class Results:
 
     def update(self, worker: Worker, message: Updates) -> None:
         placed, received = self._queue.placed[worker.name], self._claim(worker, message)
+        if "stored" in message and worker.store:
+            worker.store.adopt(*updates.stored_entry(message["stored"]))
         for update in message["news"]:
             event = updates.event_of(update)
             job = placed.get(event.tag) or self.pick_up(worker, event.tag)
@@ -316,7 +318,7 @@ class Results:
 def _expects(job: Job, event: events.Finished, message: Updates) -> bool:
     """Whether to stage out although no file came, so as to write empty streams, report missing outputs
     or note the last error."""
-    wanted = (
+    wanted = not job.text(TASK_CALL) and (
         launch.declared_outputs(job)
         or launch.stream_destination(job, "Out")
         or launch.stream_destination(job, "Err")

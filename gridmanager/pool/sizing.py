@@ -21,6 +21,7 @@ USUAL_CORE_MEMORY = 1024
 class Demand(NamedTuple):
     """What one kind of waiting job asks of a site."""
 
+    autocluster: int
     cores: int
     """That such jobs could keep busy."""
     needs: Needs

@@ -59,6 +59,12 @@ class StartdStore:
                     self._unused[key] = self._clock()
         self.trim()
 
+    def adopt(self, key: str, size: int) -> None:
+        """The startd has kept an output as an entry."""
+        if key not in self._sizes:
+            self._add(key, size)
+            self._unused[key] = self._clock()
+
     def release_inherited(self) -> None:
         idle = (key for key in self._inherited if key in self._sizes and not self._uses[key])
         self._unused.update(dict.fromkeys(idle, self._clock()))

@@ -8,6 +8,7 @@ from typing import Any
 
 import classads
 from glidein.allocation import Allocation
+from gridmanager.attributes import TASK_WORKER
 from gridmanager.home import Home
 from gridmanager.jobs import keywords, matching
 from gridmanager.jobs.job import Job
@@ -65,6 +66,8 @@ class Suitability:
     def may_park(self, job: Job, driver: Driver, specs: set[Spec]) -> bool:
         """Glide-ins take parked jobs by size alone, and cannot count licences among themselves."""
         if job.cluster.remote_user or self._sites.remote.gives(driver.name):  # nor can they tell owners apart
+            return False
+        if job.text(TASK_WORKER):  # each would start a process of its own
             return False
         roomy = [spec for spec in specs if needs_of(job).within(offered(self.likely_ad(driver, spec)))]
         agreed = all(matching.agree(job, self.likely_ad(driver, spec)) for spec in roomy)

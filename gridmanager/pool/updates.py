@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Any
 
 from glidein.status import Cause, Result, printable
 from gridmanager.jobs import events
 
 _WHOLE_NUMBERS = ("exit_code", "signal", "ended", "memory_mb", "disk_kb")
+_LONGEST_VALUE = 1 << 15
 
 
 def event_of(update: Any) -> events.StatusEvent:
@@ -21,9 +23,11 @@ def event_of(update: Any) -> events.StatusEvent:
         result: Any = {
             name: number(update["result"][name])
             for name in Result.__annotations__
-            if name in update["result"]
+            if name in update["result"] and name != "value"
         }
         result.update((name, int(result[name])) for name in _WHOLE_NUMBERS if name in result)
+        if "value" in update["result"]:
+            result["value"] = str(update["result"]["value"])[:_LONGEST_VALUE]
         if "exit_code" not in result and "signal" not in result:
             raise ValueError("a result says nothing of how the program ended")
         return events.Finished(tag, result=result, **seen)
@@ -31,6 +35,14 @@ def event_of(update: Any) -> events.StatusEvent:
         seen["memory_mb"] = int(number(update.get("memory_mb", 0)))
         return events.Gone(tag, cause=Cause(update["cause"]), detail=text(update.get("detail", "")), **seen)
     return {"queued": events.Queued, "running": events.Running}[state](tag, **seen)
+
+
+def stored_entry(stored: Any) -> tuple[str, int]:
+    """The key and size of the one output that a startd has kept in its store."""
+    ((key, size),) = dict(stored).items()
+    if not re.fullmatch("[0-9a-f]{40}", key):
+        raise ValueError("an entry's key is malformed")
+    return key, int(number(size))
 
 
 def number(value: Any) -> float:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import classads
+from gridmanager.attributes import GLIDEIN_PLAN
 from gridmanager.jobs.dependency import WAITING
 from gridmanager.jobs.intermediates import AWAITS
 from gridmanager.jobs.job import FOR_SITES, Attributes, Cluster, Job
@@ -20,6 +21,7 @@ _ALWAYS = (
     *("Cmd", "Owner", "JobUniverse", "GridSite", "Requirements", "Rank", "ConcurrencyLimits", "MinHosts"),
     *("RequestCpus", "RequestMemory", "RequestDisk", "RequestGPUs"),
     *("BatchQueue", "BatchProject", "BatchRuntime", "GridUser", "HookKeyword", WAITING, AWAITS, FOR_SITES),
+    GLIDEIN_PLAN,
 )
 
 

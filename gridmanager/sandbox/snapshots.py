@@ -8,7 +8,7 @@ import errno
 import json
 import shutil
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Mapping, Set
 from typing import Protocol
 
 from gahp.store import Store, StoreWriter
@@ -112,6 +112,12 @@ class Snapshots:
                     f"too large to copy, so leave as it is until the jobs have been sent: {listed(pinned, 3)}"
                 )
         return attributes
+
+    async def extend(self, id: str, sources: Set[str]) -> Attributes:
+        """As `take`, but what this snapshot has stays as it is, if it is still kept."""
+        with contextlib.suppress(UserError):
+            sources -= self._kept(id).keys()
+        return {SNAPSHOT: id, **await self.take(sources, id)}
 
     def add(self, writer: StoreWriter, sources: Collection[str], over: str, recorder: Recorder) -> Attributes:
         """What `take` does in a thread, for one of several snapshots that share a writer."""

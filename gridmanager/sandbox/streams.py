@@ -12,7 +12,7 @@ from typing import NamedTuple
 from classads.arguments import split_environment
 from gahp.store import Store
 from glidein.files import read_range
-from gridmanager.attributes import ENVIRONMENT_FILE
+from gridmanager.attributes import ENVIRONMENT_FILE, TASK_CALL
 from gridmanager.jobs import causes, launch
 from gridmanager.jobs.job import LOCAL, Job
 from gridmanager.sandbox import replaced
@@ -60,7 +60,7 @@ def find(job: Job, stream: str, store: Store) -> StoredStream | None:
     stream = "Out" if launch.joins_streams(job) else stream
     mark, _, other = job.text(RECORDS[stream]).partition(" ")
     usual = launch.stream_destination(job, stream)
-    if mark == _EMPTY or usual is None:
+    if mark == _EMPTY or usual is None or (not mark and job.text(TASK_CALL)):
         return StoredStream(Path(os.devnull))
     path = Path(other or os.path.realpath(usual))
     mark, _, start = mark.partition("@")

@@ -350,7 +350,7 @@ class Driver:
             {"Transport": "gateway", "GridResource": self.config.gateway} if self.config.gateway else {}
         )
         ad.update({name: value for name, value in reached.items() if value})
-        ad.update(self.config.attributes)
+        ad.update(self.config.attributes, Trusted=self.config.trusted)
         if self.config.hooks:
             ad["HookKeywords"] = sorted(self.config.hooks)
         if self.config.requirements:

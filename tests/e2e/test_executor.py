@@ -1,6 +1,7 @@
-"""`PoolExecutor`, on this computer and in glide-ins on real Slurm."""
+"""`PoolExecutor`, on this computer."""
 
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -11,16 +12,28 @@ from pathlib import Path
 import pytest
 
 from gridmanager.client import Client
-from gridmanager.errors import UserError
 from gridmanager.executor import PoolExecutor, TaskLost
-from tests.e2e.pool_user import Site
 from tests.researcher import until
 
+GUIDE = Path(__file__).parents[2] / "docs/guides/tasks.md"
 KNAPSACK = Path(__file__).parents[2] / "examples/branch-and-bound/knapsack.py"
 
 
+@pytest.fixture(scope="module")
+def _one_core(module_grid):
+    module_grid.configure("local", "max_jobs = 1")
+    module_grid("daemon", "start")
+    return module_grid
+
+
+@pytest.fixture
+def grid(_one_core, monkeypatch):
+    with _one_core.turn():
+        monkeypatch.chdir(_one_core.folder)
+        yield _one_core
+
+
 def test_tasks_on_this_computer(grid):
-    grid("daemon", "start")
     client = Client(grid.home)
     with PoolExecutor(home=grid.home) as pool:
         assert list(pool.map(lambda n: n * n, range(5))) == [0, 1, 4, 9, 16]
@@ -48,7 +61,6 @@ def test_tasks_on_this_computer(grid):
                 if n == 2:
                     grid.kill_manager()
         assert sorted(seen) == [1, 2, 3, 4, 5, 6, 7]
-    assert not list((grid.home / "spool").glob("tasks-*"))
     with pytest.raises(RuntimeError, match="shutdown"):
         pool.submit(int)
 
@@ -67,34 +79,142 @@ def test_branch_and_bound_agrees_with_dynamic_programming(grid):
     assert int(done.stdout.split()[-2]) > 1
 
 
-def test_tasks_go_only_to_trusted_glideins_and_outlive_them(grid, make_cluster, python39):
-    cluster = make_cluster("slurm")
-    north = Site(grid, "north", cluster)
-    with pytest.raises(UserError, match="none of your sites is trusted"):
-        PoolExecutor(home=grid.home)
-    Site(grid, "old", cluster, f'trusted = true\npython = "{python39}"')
-    with pytest.raises(UserError, match="north is not trusted"):
-        PoolExecutor(home=grid.home, site="north")
-    with pytest.raises(UserError, match=r"old has 3\.9"):
-        PoolExecutor(home=grid.home)
+def test_a_worker_lasts_and_a_task_that_ends_it_fails_alone(grid):
+    def load():
+        sys.model = os.getpid()
+        Path("cache").write_text("loaded")
 
-    south = Site(grid, "south", cluster, "trusted = true")
-    north.start("--cpus", 1)
-    starts, gate = south.notes / "starts", south.notes / "go"
+    def look():
+        return sys.model, os.getpid(), sorted(set(os.listdir()) - {".grid-python"}), Path("given").read_text()
 
-    def task():
-        with starts.open("a") as file:
-            print(os.environ["SLURM_JOB_ID"], file=file)
-        while not gate.exists():
-            time.sleep(0.1)
-        return os.environ["SLURM_JOB_ID"]
+    def overeat():
+        print("eating", flush=True)
+        sys.meal = b"x" * (300 << 20)
+        time.sleep(600)
+
+    grid.write("given", "as sent")
+    with PoolExecutor(
+        ["request_memory=200MB", "transfer_input_files=given"], home=grid.home, initializer=load
+    ) as pool:
+        first = pool.submit(look).result(60)
+        assert first[1:] == (first[0], ["cache", "given"], "as sent")
+        pool.submit(lambda: os.makedirs("made/deep") or Path("made/deep/a").write_text("a")).result(60)
+        assert grid.read("made/deep/a") == "a" and pool.submit(look).result(60) == first
+
+        spoilers = [(os.abort,), (overeat,), (os.remove, "given"), (Path("given").write_text, "changed")]
+        futures = [(pool.submit(*spoiler), pool.submit(look)) for spoiler in spoilers]
+        looks = [first, *(after.result(60) for _, after in futures)]
+        assert len({each[0] for each in looks}) == 5 and {each[3] for each in looks} == {"as sent"}
+    crashed, eaten = futures[0][0], futures[1][0]
+    assert "signal 6" in str(crashed.exception())
+    assert str(eaten.exception()).endswith("it went over its request_memory of 200MB")
+    assert grid.job(eaten.job)["GridState"] == "failed" and grid("logs", eaten.job).stdout == "eating\n"
+    assert grid.read("given") == "changed"
+
+
+def test_a_task_that_raises_has_failed_and_keeps_its_prints_and_files(grid):
+    def fail(number):
+        print("out", number)
+        Path(f"partial.{number}").write_text("so far")
+        raise ValueError(f"bad {number}")
 
     with PoolExecutor(home=grid.home) as pool:
-        future = pool.submit(task)
-        south.start("--cpus", 1)
-        (lost,) = until(lambda: south.marks("starts"))
-        (spare,) = south.start("--cpus", 1)
-        cluster.batch.run("scancel", lost)
-        until(lambda: len(south.marks("starts")) == 2)
-        south.open("go")
-        assert future.result(60) == south.glideins()[spare]["batch_id"] != lost
+        futures, quiet = [pool.submit(fail, number) for number in range(2)], pool.submit(int)
+    for number, future in enumerate(futures):
+        ad = grid.job(future.job)
+        assert (ad["GridState"], ad["ErrorLine"]) == ("failed", f"ValueError: bad {number}")
+        out, errors = (
+            grid.client.output(future.job, name, 0)["data"].decode() for name in ("stdout", "stderr")
+        )
+        assert out == f"out {number}\n" and errors.count("Traceback") == 1 and __file__ in errors
+        assert grid.read(f"unfinished/{future.job}/partial.{number}") == "so far"
+    assert grid("logs", quiet.job).stdout == ""
+
+
+def test_an_initializers_error_is_each_tasks(grid):
+    with PoolExecutor(home=grid.home, initializer=int, initargs=["x"]) as pool:
+        assert [type(pool.submit(int).exception(60)) for _ in range(2)] == [ValueError] * 2
+
+
+def test_futures_are_arguments_and_map_reads_only_ahead(grid):
+    taken = []
+    with PoolExecutor(home=grid.home) as pool:
+        large, small = pool.submit(bytes, 100_000), pool.submit(int, "7")
+        total = pool.submit(lambda data, *, more: len(data) + sum(more), large, more=[small, small])
+        assert total.result(60) == 100_014
+        doomed = pool.submit(abs, pool.submit(int, "x"))
+        assert isinstance(doomed.exception(60), ValueError) and doomed.job is None
+
+        results = pool.map(abs, (taken.append(n) or -n for n in range(30)), buffersize=5)
+        assert [next(results), next(results)] == [0, 1] and len(taken) == 7
+    assert list(results) == list(range(2, 30)) and large.result() == bytes(100_000)
+
+
+SCRIPT = """
+import sys, time
+from pathlib import Path
+from gridmanager.executor import PoolExecutor
+import factor
+
+class Point:
+    names = {"x", "y", "z"}
+
+def work(n, point):
+    with open(NOTES, "a") as file:
+        print(n, file=file)
+    while n >= 3 and not Path(NOTES + ".go").exists():
+        time.sleep(0.05)
+    return n * factor.FACTOR + OFFSET, bytes(n * 10_000)
+
+with PoolExecutor(name="study") as pool:
+    print([(value, len(data)) for value, data in pool.map(work, [0, 1, 1, 2, 3, 4], [Point()] * 6)])
+"""
+
+
+def test_a_named_executor_outlives_its_program(grid, tmp_path):
+    notes = tmp_path / "notes"
+
+    def start(factor=10, offset=0, above=""):
+        grid.write("factor.py", f"FACTOR = {factor}")
+        text = SCRIPT.replace("OFFSET", str(offset)).replace("NOTES", repr(str(notes)))
+        command = [sys.executable, "-B", grid.write("study.py", above + text)]
+        return subprocess.Popen(command, env=grid.env, stdout=subprocess.PIPE, text=True)
+
+    def run(factor=10, offset=0, above=""):
+        """Returns how many tasks have run in all."""
+        with start(factor, offset, above) as script:
+            assert (
+                script.stdout.read() == f"{[(n * factor + offset, n * 10_000) for n in (0, 1, 1, 2, 3, 4)]}\n"
+            )
+        return len(notes.read_text().split())
+
+    with start() as killed:
+        until(lambda: notes.exists() and "3" in notes.read_text() and len(list(grid.client.jobs())) == 2)
+        killed.kill()
+    grid.kill_manager()
+    (tmp_path / "notes.go").touch()
+    assert run() == 6
+    assert run(above="# Each line has moved.\n") == 6
+    assert run(offset=1) == 12
+    assert run(factor=20) == 18
+    pool = PoolExecutor(home=grid.home, name="study")
+    assert [future.result()[0] for future in pool.futures()][:6] == [0, 10, 10, 20, 30, 40]
+    pool.forget()
+    assert not (grid.home / "tasks/study").exists()
+
+
+def test_an_edited_module_reaches_the_next_task(grid):
+    with PoolExecutor(home=grid.home) as pool:
+        for number in (1, 22):
+            grid.write("settings.py", f"NUMBER = {number}")
+            until(
+                lambda number=number: pool.submit(lambda: __import__("settings").NUMBER).result(60) == number
+            )
+
+
+def test_the_guides_example(grid):
+    (example, *_) = re.findall(r"^```python\n(.*?)^```", GUIDE.read_text(), re.M | re.S)
+    done = subprocess.run(
+        [sys.executable, grid.write("pi.py", example)], env=grid.env, capture_output=True, text=True
+    )
+    assert done.stdout.startswith("3.1"), done.stderr

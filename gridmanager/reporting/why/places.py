@@ -220,8 +220,8 @@ def _distance(analyses: list[MatchAnalysis]) -> tuple[int, float]:
 
 
 def _how_to_start(manager: Manager, job: Job, driver: Driver, remote: bool) -> Iterator[Finding]:
-    plan, name = manager.pool.provisioner.plan, driver.name
-    if plan and name in plan.sites:
+    plan, name = manager.pool.provisioner.plan_for(driver.name, job), driver.name
+    if plan:
         text, advice = "the core-hours of `grid glidein auto` are spent or reserved", _GLIDEINS
     elif manager.pool.suitability.suits(job, driver, completed(Spec(), driver)):
         advice = Kind.START_GLIDEIN.words(name)
@@ -234,12 +234,12 @@ def _how_to_start(manager: Manager, job: Job, driver: Driver, remote: bool) -> I
 
 
 def _specs(manager: Manager, driver: Driver, job: Job) -> list[Spec]:
-    pool, plan = manager.pool, manager.pool.provisioner.plan
+    pool, plan = manager.pool, manager.pool.provisioner.plan_for(driver.name, job)
     if driver.name == LOCAL:
         return [pool.local_spec]
     if custom_requests(job) or is_bound(job):
         return []
-    is_planned = plan and pool.provisioner.offers(driver)
+    is_planned = plan and pool.provisioner.offers(driver, job)
     planned = [completed(plan.spec, driver, pool.suitability.run_time(job))] if plan and is_planned else []
     live = pool.registry.live(driver.name)
     return [*planned, *(glidein.spec for glidein in live if glidein.serves(job.cluster.remote_user))]
