@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import batch, commands, offline, pool, software, staging, workflows
+from benchmarks import batch, commands, offline, pool, software, staging, tasks, workflows
 
 BENCHMARKS = {
     "one-job": batch.one_job,
@@ -20,6 +20,9 @@ BENCHMARKS = {
     "tiny-jobs-cost": batch.tiny_jobs_cost,
     "short-jobs": pool.short_jobs,
     "glidein": pool.glidein,
+    "tasks": tasks.rate,
+    "task-trip": tasks.round_trip,
+    "tasks-far": tasks.far,
     "submit": commands.submit,
     "listing": commands.listing,
     "empty": commands.empty,

@@ -5,6 +5,7 @@ of ours, because HyperQueue forks its whole process for each task, and so is hal
 """
 
 import contextlib
+import functools
 import multiprocessing
 import os
 import sys
@@ -39,19 +40,53 @@ def _hyperqueue_client(folder, jobs):
     os.rmdir(done)
 
 
+def increment():
+    return lambda number: number + 1
+
+
+def in_turn(submit, count):
+    function = increment()
+    assert all(submit(function, number).result() == number + 1 for number in range(count))
+
+
 @contextlib.contextmanager
+def dask(folder, slots, work=None):
+    from distributed import Client, LocalCluster
+
+    def together(client, jobs):
+        assert sum(client.gather(client.map(increment(), range(jobs), pure=False))) == sum(range(jobs + 1))
+
+    settings = {"threads_per_worker": 1, "dashboard_address": None, "local_directory": folder}
+    with LocalCluster(n_workers=slots, **settings) as cluster, Client(cluster) as client:
+        yield functools.partial(work or together, client)
+
+
+def dask_in_turn(folder, slots):
+    return dask(
+        folder, slots, lambda client, jobs: in_turn(functools.partial(client.submit, pure=False), jobs)
+    )
+
+
 def parsl(folder, slots):
+    def run(number):  # a bash_app would start a shell as well
+        import subprocess
+
+        return number + 1 + subprocess.call(["/bin/true"])
+
+    return parsl_tasks(folder, slots, run)
+
+
+@contextlib.contextmanager
+def parsl_tasks(folder, slots, function=None):
     import parsl
     from parsl.executors import HighThroughputExecutor
 
-    @parsl.python_app
-    def run():  # a bash_app would start a shell as well
-        import subprocess
-
-        return subprocess.call(["/bin/true"])
+    app = parsl.python_app(function or increment())
 
     def work(jobs):
-        assert not any(future.result() for future in [run() for _ in range(jobs)])
+        assert sum(future.result() for future in [app(number) for number in range(jobs)]) == sum(
+            range(jobs + 1)
+        )
 
     executor = HighThroughputExecutor(
         address="127.0.0.1", max_workers_per_node=slots, prefetch_capacity=64, encrypted=False
@@ -63,7 +98,7 @@ def parsl(folder, slots):
 
 
 def main(name, folder, jobs, slots):
-    with {"hyperqueue": hyperqueue, "parsl": parsl}[name](folder, int(slots)) as work:
+    with globals()[name](folder, int(slots)) as work:
         work(1)
         print("ready", flush=True)
         for _ in sys.stdin:

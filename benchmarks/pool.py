@@ -19,8 +19,8 @@ def short_jobs():
     """5,000 runs of /bin/true on 2 slots"""
     with (
         Researcher() as grid,
-        _peer("hyperqueue", grid.root) as hyperqueue,
-        _peer("parsl", grid.root) as parsl,
+        peer("hyperqueue", grid.root) as hyperqueue,
+        peer("parsl", grid.root) as parsl,
     ):
         grid.configure("local", f"max_jobs = {SLOTS}")
         yield {"gridmanager": _ours(grid), "xargs -P2": _xargs, "HyperQueue": hyperqueue, "Parsl": parsl}
@@ -53,18 +53,18 @@ def _xargs():
 
 
 @contextlib.contextmanager
-def _peer(name, root):
+def peer(name, root, jobs=JOBS):
     """In a network namespace of its own, since HyperQueue's server listens on every address."""
     (folder := root / name).mkdir()
     enclosed = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-    command = [*enclosed, sys.executable, "-I", peers.__file__, name, folder, str(JOBS), str(SLOTS)]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as peer:
+    command = [*enclosed, sys.executable, "-I", peers.__file__, name, folder, str(jobs), str(SLOTS)]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
 
         def wait():
-            assert b"ready\n" in iter(peer.stdout.readline, b""), f"{name} failed"
+            assert b"ready\n" in iter(process.stdout.readline, b""), f"{name} failed"
 
         def work():
-            peer.stdin.write(b"\n")
+            process.stdin.write(b"\n")
             wait()
 
         wait()
