@@ -101,7 +101,7 @@ close MEASURED;
 $SIG{$_} = sub { readable(HEARD, 0.5) ? sysread(HEARD, $_, 1) : kill $_[0], -$program } for @signals;
 1 until waitpid($program, 0) == $program;
 $ending = $? & 127 ? "signal=" . ($? & 127) : "exit=" . ($? >> 8);
-$ending .= sprintf ",user=%s,system=%s", (times)[2, 3];
+$ending .= sprintf ",user=%s,system=%s,at=%d", (times)[2, 3], time;
 $peak = time > $started && peak();
 close LIFELINE;
 ($memory, $disk) = split /,/, readline PEAKS;

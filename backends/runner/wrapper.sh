@@ -88,7 +88,8 @@ gm_conclude() {
 
 gm_finish() {
     [ -z "$gm_signal" ] || { gm_save_on_eviction; gm_conclude; }
-    gm_ended=$(date +%s) gm_goes_on=
+    case $gm_signal,$1 in ,*,at=*) gm_ended=${1#*,at=} && gm_ended=${gm_ended%%,*} ;; *) gm_ended=$(date +%s) ;; esac
+    gm_goes_on=
     ! gm_may_go_on "$1" || gm_goes_on=yes
     if [ -n "$gm_signal" ]; then
         gm_advance "claim,$gm_fields,ended=$gm_ended,interrupted=$gm_signal"
@@ -113,6 +114,13 @@ gm_check_entries() {
     done
 }
 
+# gzip checks a pack as it is read, which is enough for all but the first attempt of a batch job.
+gm_has_only_packs() {
+    for gm_name in $gm_entries; do
+        case $gm_reused,$gm_name in ?*,*_*_*) ;; *) return 1 ;; esac
+    done
+}
+
 gm_extract() {
     tar -xzpf "$gm_root/store/$1"
 }
@@ -134,7 +142,8 @@ gm_make_sandbox() {
     gm_make_folders && true >"$gm_run/process" && exec 2>>"$gm_run/log" || return
     [ "$gm_runs" = 1 ] || rm -f "$gm_attempt/overtime"
     if [ -n "$gm_entries" ]; then
-        gm_check_entries && cd "$gm_work" && gm_inputs || return
+        gm_has_only_packs || gm_check_entries || return
+        { cd "$gm_work" && gm_inputs; } || { gm_check_entries; return 1; }
     fi
     [ -z "$gm_inherits" ] || gm_take_inheritance || gm_finish "fault=heritage$gm_preparing"
     gm_step fetch || gm_finish "exit=$?,fault=fetch$gm_preparing"
