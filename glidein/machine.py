@@ -178,7 +178,7 @@ class Machine:
         elif starter.limit and starter.active > starter.limit:
             self.stop(starter.tag, Cause.TIME_LIMIT, f"{starter.limit} s")
         elif 0 < starter.needs.memory < starter.usage["memory_mb"]:
-            self.stop(starter.tag, Cause.MEMORY_LIMIT, f"it used {starter.usage['memory_mb']} MiB")
+            self.stop(starter.tag, Cause.MEMORY_LIMIT, f"it used at least {starter.usage['memory_mb']} MiB")
         elif 0 < starter.needs.disk < starter.usage["disk_kb"]:
             self.stop(starter.tag, Cause.DISK_LIMIT, f"it used {starter.usage['disk_kb']} KiB")
 

@@ -99,7 +99,7 @@ class WatchedCredential:
 
     @property
     def mend(self) -> str:
-        return self.reading.advice
+        return self.reading.mend(self.failure)
 
     @property
     def _title(self) -> str:

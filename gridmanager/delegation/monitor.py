@@ -87,7 +87,7 @@ class CredentialMonitor:
                     failure and f"; renewing it failed: {failure}",
                 )
             if trouble := credential.trouble(self._queue.clock()):
-                raise UserError(f"{trouble}{failed}. {credential.mend}")
+                raise UserError(f"{trouble}{failed}. {seen.mend(failed)}")
             examined[use] = credential
         return examined
 

@@ -36,6 +36,10 @@ class Reading:
     advice: str = ""
     """How to get a new one. It ends with a command in backquotes."""
 
+    def mend(self, failure: str) -> str:
+        """The advice, to follow the failure of any renewal."""
+        return f"Once that is mended, {self.advice[:1].lower()}{self.advice[1:]}" if failure else self.advice
+
 
 def version(use: JobCredential, lifetime: float) -> object:
     """It changes whenever a new reading could differ from the last."""

@@ -42,7 +42,7 @@ def of_unwatched(use: JobCredential, seen: Reading, failure: str, now: float) ->
         trouble += f"; renewing it failed: {failure}"
     elif trouble and seen.lapses and now < expires:
         trouble += ". Nothing renews it while no job uses it, and after that MyProxy will not"
-    warning = trouble and f"{trouble}. {seen.advice}"
+    warning = trouble and f"{trouble}. {seen.mend(failure)}"
     return Standing(_state(seen, now, bool(warning)), "failing" if failure else "by hand", warning)
 
 

@@ -170,6 +170,8 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
         return FailurePolicy(_AGAIN[gone.cause].format(site=site) + detail)
     code, what, mend = _HOLDS[Cause.REFUSED if gone.cause is Cause.DECLINED else gone.cause]
     what = what.format(site=site) + detail
+    if gone.cause is Cause.MEMORY_LIMIT and gone.memory_mb and "it used" not in gone.detail:
+        what = f"{what.rstrip('.')}. It used at least {gone.memory_mb} MiB"
     if gone.progress:
         what = f"{what.rstrip('.')}. {_STALLED[gone.progress]}"
     if gone.is_at_ceiling:

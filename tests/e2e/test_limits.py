@@ -53,7 +53,7 @@ def test_slurm_kills_a_job_for_memory_and_it_goes_on_with_what_the_node_has(user
     assert (ad["GridState"], ad["RequestMemory"], user.read(f"out.{fits}.0")) == ("completed", 150, "done\n")
     assert "MemoryUsageIsLowerBound" not in ad
     ad = user.await_state(too_large, "completed", "held")
-    assert "No node that it may use has more" in ad["HoldReason"]
+    assert f"It used at least {ad['MemoryUsage']} MiB. No node that it may use has more" in ad["HoldReason"]
     assert (ad["RequestMemory"], ad["MemoryUsage"] > 150, ad["MemoryUsageIsLowerBound"]) == (150, True, True)
     assert not list(user.folder.glob(f"unfinished/{fits}.*"))
 
