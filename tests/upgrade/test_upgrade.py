@@ -51,6 +51,8 @@ def test_what_a_release_left_opens_whole_and_runs_to_the_end(grid, make_cluster,
     for name, ad in ads.items():
         assert (ad["GridState"], ad["ExitCode"]) == (("failed", 3) if name == "failed" else ("completed", 0))
         work.check_ran_once(name, ad)
+    (cause,) = grid.client.batches([str(old_ads["failed"]["ClusterId"])])["causes"]
+    assert (cause["cause"], len(list(grid.client.jobs(scope="all", cause=cause["id"])))) == ("exit code 3", 1)
     table = grid.client.results(old_ads["failed"]["ClusterId"], "made")
     assert [row["problem"][:11] for row in table if row["outcome"] == "failed"] == ["exit code 3"]
     assert grid.read("events.log").startswith(events)

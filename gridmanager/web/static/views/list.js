@@ -105,7 +105,7 @@ export function jobList(lifetime) {
       ],
       ["Site", "site cut spare", ({ site }) => site],
       ["Run time", "time number roomy", runTime],
-      ["Detail", "faint cut roomy", ({ detail }) => detail],
+      ["Detail", "detail faint cut", ({ detail }) => detail],
     ].filter(Boolean);
   }
 
