@@ -167,10 +167,9 @@ def test_jobs_that_ran_out_get_what_the_neediest_of_them_needs(here, follow):
     # Until there is the file, each stays for long enough to be measured.
     take = f"""exec perl -e 'vec($x, $ARGV[0] << 20, 8) = 1; -e "{here.folder}/go" or sleep 100'"""
     hungry = here.submit(f"{take} $((60 + 80 * $1))", "request_memory = 30", count=2)
-    again = f"mkdir {here.folder}/$$.$1 && [ $(ls -d {here.folder}/*.$1 | wc -l) = 2 ] || exec sleep 100"
-    slow = here.submit(again.replace("$1", "slow$1"), "batch_runtime = 1", count=2)
-    fill = f"head -c 1500000 /dev/zero >big; {again.replace('$1', 'big')}; rm big"
-    large = here.submit(fill, "request_disk = 1MB")
+    stay = f"[ -e {here.folder}/go ] || exec sleep 100"
+    slow = here.submit(stay, "batch_runtime = 1", count=2)
+    large = here.submit(f"head -c 1500000 /dev/zero >big; {stay}; rm big", "request_disk = 1MB")
     settle(here, hungry, slow, large)
     here.write("go", "")
     used = max(values(here, hungry, "MemoryUsage"))
@@ -179,6 +178,7 @@ def test_jobs_that_ran_out_get_what_the_neediest_of_them_needs(here, follow):
     follow(here, Kind.MORE_DISK, large)
     succeed(here, hungry, slow, large)
     assert min(values(here, hungry, "RequestMemory")) >= 2 * used > 60
+    assert min(values(here, slow, "BatchRuntime")) >= 2 and here.job(large)["RequestDisk"] >= 2048
 
 
 @follows(Kind.FIT, Kind.LOWER_LIMIT)
@@ -245,8 +245,8 @@ def test_the_nodes_of_a_dag_are_one_group(here, follow):
     lines = [*(f"JOB {name} n.sub" for name in "ABC"), 'VARS A cpus="8"', 'VARS B cpus="9"']
     here.write("w.dag", "\n".join([*lines, "SCRIPT POST B post", "PARENT A B CHILD C", ""]))
     id = here.json("dag", "submit", "w.dag")["cluster"]
-    assert "it asks for 8 cores" in follow(here, Kind.WHY, id, "C").stdout
     until(lambda: len(list(here.client.jobs(constraint="RequestCpus > 7"))) == 2)
+    assert "it asks for 8 cores" in follow(here, Kind.WHY, id, "C").stdout
     here.client.act("hold", [str(id)])
     until(lambda: len(list(here.client.jobs(constraint="RequestCpus > 7 && JobStatus == 5"))) == 2)
     follow(here, Kind.RELEASE, id, "A")

@@ -77,7 +77,7 @@ def test_following_a_sweep_filtering_it_and_holding_and_releasing_a_job(grid, pa
     see(rows, [f"{sweep}.1", f"{sweep}.3"])
     constraint.fill("ExitCode ==")
     constraint.press("Enter")
-    see(page.get_by_role("alert"), "not a ClassAd expression")
+    see(page.locator("main").get_by_role("alert"), "not a ClassAd expression")
     page.go_back()
     page.reload()
     see(rows, [f"{sweep}.1", f"{sweep}.3"])

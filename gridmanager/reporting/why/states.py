@@ -61,11 +61,10 @@ def _credentials(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
                 told = warning.removesuffix(f". {credential.mend}")
                 yield Finding(f"Note that {told}. Put a new one in the job's spool.")
             else:
-                # The mend ends with its command in backquotes, and has no site's words in it.
-                renew = Kind.RENEW.words(
-                    *shlex.split(credential.mend.partition("`")[2].removesuffix("`"))[1:]
-                )
-                yield Finding(f"Note that {warning}.", renew if credential.trouble(now) else None)
+                # Any command ends the mend, in backquotes, and has no site's words in it.
+                words = shlex.split(credential.mend.partition("`")[2].removesuffix("`"))[1:]
+                is_due = words and credential.trouble(now)
+                yield Finding(f"Note that {warning}.", Kind.RENEW.words(*words) if is_due else None)
 
 
 def _idle(manager: Manager, job: Job, remote: bool) -> Iterator[Finding]:
