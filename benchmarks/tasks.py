@@ -2,6 +2,10 @@
 
 import contextlib
 import os
+import sys
+import time
+
+import psutil
 
 from benchmarks import peers
 from benchmarks.batch import ROUND_TRIP
@@ -63,3 +67,18 @@ def _mapping(pool):
         assert sum(pool.map(peers.increment(), range(TASKS))) == sum(range(TASKS + 1))
 
     return work
+
+
+def main(count=1_000_000):
+    """Print the resident memory of this program, the manager and its startd as `map` goes on."""
+    with Researcher() as grid, _executor(grid) as pool:
+        began, processes = time.monotonic(), [psutil.Process(), *grid.processes()]
+        for done, result in enumerate(pool.map(peers.increment(), range(count)), 1):
+            assert result == done
+            if not done % (count // 10):
+                sizes = " ".join(f"{process.memory_info().rss >> 20:4}" for process in processes)
+                print(f"{done:9,} tasks {time.monotonic() - began:6.0f} s  MiB: {sizes}", flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

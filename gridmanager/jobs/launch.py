@@ -75,8 +75,8 @@ def launch_for(job: Job, tag: str) -> Launch:
         launch["allowed_seconds"] = allowed
     if latest := latest_start(job):  # the manager may be away by then
         launch["start_by"] = int(latest)
-    if call := job.text(TASK_CALL):
-        launch["env"][CALL] = f"{job.text(TASK_FUNCTION)} {call}"
+    if job.text(TASK_CALL):
+        launch["env"][CALL] = task_call(job)
         for item in () if job.cluster.remote_user else inputs:
             if key := part_key(item["name"]):
                 item["key"] = key
@@ -85,6 +85,10 @@ def launch_for(job: Job, tag: str) -> Launch:
     if any("\0" in word for word in (program, *launch["argv"], *launch["env"].values())):
         raise ValueError("its command line or environment holds a NUL character")
     return launch
+
+
+def task_call(job: Job) -> str:
+    return f"{job.text(TASK_FUNCTION)} {job.text(TASK_CALL)}"
 
 
 def inputs_of(job: Job) -> list[Input]:

@@ -15,13 +15,13 @@ from gahp.server import Failure
 from gahp.store import Store
 from glidein.messages import Run
 from glidein.plan import CALL, Input, Launch
-from gridmanager.attributes import TASK_WORKER
+from gridmanager.attributes import TASK_CALL, TASK_WORKER
 from gridmanager.delegation.monitor import CredentialMonitor
 from gridmanager.jobs import failures
 from gridmanager.jobs.credentials import JobCredential
 from gridmanager.jobs.events import Cancel, Collect, Discard, Order, Record, Submit
 from gridmanager.jobs.job import STOPPING, Job, State
-from gridmanager.jobs.launch import checkpointing
+from gridmanager.jobs.launch import checkpointing, task_call
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.results import Results
 from gridmanager.pool.worker import Worker
@@ -33,6 +33,8 @@ RECONNECT_SECONDS = 10
 """How long a reader of a job's output waits for its startd, as after a restart of the manager."""
 _FOR_EACH_START = ("hooked", "fetches", "start_by")
 """A task whose plan has any of these needs a process of its own."""
+_OF_A_TASK = {TASK_CALL, "Out", "Err", "AssignedSite", "EnteredCurrentStatus"}
+"""The attributes that a task has for itself when it is first sent."""
 
 
 def lease_of(job: Job, worker: Worker) -> float:
@@ -61,6 +63,7 @@ class Dispatcher:
         self._tasks = tasks
         self._requests = itertools.count()
         self._input_sets: dict[object, InputSet] = {}
+        self._task_launches: dict[object, Launch] = {}
         self._listed = 0.0
         self._salvaging: set[str] = set()
         self._credential_monitor = credential_monitor
@@ -120,6 +123,7 @@ class Dispatcher:
             for key, input_set in list(self._input_sets.items())[-100:]
             if input_set.is_stored or (fresh and len(input_set.members) > 100)
         }
+        self._task_launches.clear()
         forget: defaultdict[Worker, list[str]] = defaultdict(list)
         for _, after, effects in changes:
             for effect in effects:
@@ -162,13 +166,12 @@ class Dispatcher:
     def _order(self, job: Job, tag: str, worker: Worker) -> Run:
         """The `run` message. Its inputs are put on their way."""
         assert worker.store
-        launch = self._launch(job, tag, worker)
+        launch = (
+            self._task_launch(job, tag, worker) if job.text(TASK_CALL) else self._launch(job, tag, worker)
+        )
         needs, autocluster, _ = worker.jobs[tag]
         if not needs.cpus:
             launch["request"]["cpus"] = 0
-        is_shareable = job.text(TASK_WORKER) and CALL in launch["env"] and not job.cluster.remote_user
-        if is_shareable and launch.keys().isdisjoint(_FOR_EACH_START) and not checkpointing(job):
-            launch["worker"] = job.text(TASK_WORKER)
         input_sets = [self._input_set(item) for item in launch["inputs"]]
         order = Run(op="run", launch=launch)
         optional: Any = {
@@ -190,6 +193,19 @@ class Dispatcher:
         # A node has no use for this computer's paths.
         launch["inputs"] = [Input(source="", name=item["name"]) for item in launch["inputs"]]
         return order
+
+    def _task_launch(self, job: Job, tag: str, worker: Worker) -> Launch:
+        """Most tasks of a batch differ only in their calls, and share the rest of one plan."""
+        assert job.attempt
+        kind = (
+            (job.id.cluster, worker.name, repr(job.attempt.software)) if job.own.keys() <= _OF_A_TASK else tag
+        )
+        if (launch := self._task_launches.get(kind)) is None:
+            launch = self._task_launches[kind] = self._launch(job, tag, worker)
+            is_shareable = launch.keys().isdisjoint(_FOR_EACH_START) and not checkpointing(job)
+            if is_shareable and job.text(TASK_WORKER) and not job.cluster.remote_user:
+                launch["worker"] = job.text(TASK_WORKER)
+        return {**launch, "tag": tag, "env": {**launch["env"], CALL: task_call(job)}}
 
     def _input_set(self, item: Input) -> InputSet:
         if known := self._input_sets.get(key := (*item.values(),)):
