@@ -46,6 +46,7 @@ ROUNDS = {
     "software-build": 2,
     "offline-chain": 2,
     "two-sites": 3,
+    "tiny-jobs-cost": 2,
 }
 """Others get five. Those with more are brief, or hang on where in Slurm's tick they start."""
 LEAST_ROUNDS = 3

@@ -4,6 +4,8 @@ import contextlib
 import datetime
 import itertools
 import os
+import re
+import tempfile
 import time
 from unittest import mock
 
@@ -51,28 +53,37 @@ def tiny_jobs(count=300):
 
 @contextlib.contextmanager
 def tiny_jobs_cost(count=300):
-    """The core-seconds that Slurm charges for 300 trivial jobs"""
-    with Cluster(Slurm()) as cluster, _ours(cluster, count) as ours:
-        yield {
-            "gridmanager": _charged(cluster, ours),
-            "sbatch --array": _charged(cluster, _sbatch(cluster, count)),
-        }
+    """The core-seconds that 300 trivial jobs hold
+
+    Slurm has as many slots as this machine has cores. With more, jobs would be charged for waiting for one.
+    """
+    with tempfile.NamedTemporaryFile("r") as log:
+        batch = Slurm(cpus=os.cpu_count(), config=f"SlurmctldLogFile={log.name}")
+        with Cluster(batch) as cluster, _ours(cluster, count) as ours:
+            array = _sbatch(cluster, count)
+            yield {"gridmanager": _held(cluster, log, ours), "sbatch --array": _held(cluster, log, array)}
 
 
-def _charged(cluster, work):
-    def seconds_by_job():
+def _held(cluster, log, work):
+    """From each allocation to its completion, by the controller's log. Its accounting has whole seconds."""
+
+    def new_lines():
         while cluster.batch.run("squeue", "-h").stdout:
             time.sleep(0.2)
-        listed = cluster.batch.run("squeue", "-h", "-t", "all", "-o", "%i %M").stdout.splitlines()
-        times = (line.replace(":", " ").split() for line in listed)
-        return {id: 60 * int(minutes) + int(seconds) for id, minutes, seconds in times}
+        return log.read()
 
-    def charge():
-        earlier = seconds_by_job()
+    def measure():
+        new_lines()
         work()
-        return float(sum(seconds for id, seconds in seconds_by_job().items() if id not in earlier))
+        text = new_lines()
+        starts, ends = (
+            {id: datetime.datetime.fromisoformat(when) for when, id in re.findall(rf"\[(\S+)\] {line}", text)}
+            for line in (r"sched\S*:.* (?:Allocate|Started) JobId=(\S+)", r"_job_complete: JobId=(\S+) done")
+        )
+        assert starts and starts.keys() >= ends.keys()
+        return sum((ends[id] - starts[id]).total_seconds() for id in ends)
 
-    return charge
+    return measure
 
 
 @contextlib.contextmanager
