@@ -36,7 +36,8 @@ def add_to(launch: Launch, job: Job, default_limit: int) -> None:
         job.number("JobPrio"),
         launch.get("credentials"),
     ]
-    limit = request["seconds"] or default_limit or LEAST_LIMIT
+    usual = 0 if request["options"] else default_limit  # one of those may be a time
+    limit = request["seconds"] or min(filter(None, [launch.get("allowed_seconds"), usual or LEAST_LIMIT]))
     launch["reuse"] = Reuse(
         like=id_of(json.dumps(kind).encode())[:16],
         short=min(limit // 10, SHORT_SECONDS),
