@@ -102,7 +102,8 @@ class Story:
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GRID_TEST_SEEDS", 2))))
 def test_every_byte_can_be_found(grid, route, seed):
     story = Story(grid, f"{route}{seed}")
-    grid.configure("local", "max_jobs = 3" + '\nbatch = "fork"' * (route == "batch"))
+    site = "local" if route == "pool" else "north"  # only `local` runs its jobs in the pool
+    grid.configure(site, f'max_jobs = 3\nbatch = "fork"\nworkdir = "{grid.root}/site"')
     for path in (*INPUTS, *(story.path() for _ in range(6))):
         story.edit_at_home(path)
     cases = "\n".join(f"{number})\n{story.program()} ;;" for number in range(JOBS))
@@ -124,6 +125,7 @@ def test_every_byte_can_be_found(grid, route, seed):
             grid("daemon", "start")
         until(lambda: all(ad["JobStatus"] >= 4 for ad in grid.jobs()))
         assert [ad.get("HoldReason") for ad in grid.jobs() if ad["JobStatus"] == 5] == []
+    assert {ad["AssignedSite"] for ad in grid.jobs()} == {site}
     written = set(TOKEN.findall(story.notes.read_bytes()))
     assert len(written) > 3 * JOBS
     assert written - story.found() == set()
