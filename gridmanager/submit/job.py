@@ -95,7 +95,11 @@ class JobCommands:
         except Invalid as error:
             raise self.error(key, error) from None
         if not values.is_text(text):
-            raise self.error(key, f"{shown(text)} is not UTF-8 text, or has a NUL byte; save it as UTF-8")
+            if any(cell in text and not values.is_text(cell) for cell in self.macros.items.values()):
+                raise self.error(key, "a row of `queue` is not UTF-8 text; save its table as CSV UTF-8")
+            raise self.error(
+                key, f"{shown(cells.plain(text))} is not UTF-8 text, or has a NUL byte; save it as UTF-8"
+            )
         return text
 
     def definition(self, name: str) -> Definition:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from gridmanager.errors import Invalid
 
-from . import cells, functions, limits
+from . import cells, functions, headings, limits
 from .errors import SourceLine
 from .sources import Sources
 
@@ -45,6 +45,8 @@ Template = tuple[str | _Call, ...]
 def _reference(macros: Macros, body: str) -> str:
     name, colon, default = body.partition(":")
     if not _NAME.fullmatch(name):
+        if (column := headings.name_of(body)) in macros.items:
+            raise Invalid(f"$({body}) is no macro; for that column, write $({column})")
         return f"$({body})"  # Such as a shell's $(date +%s).
     value = macros.get(name.lower())
     if value is None and not colon:

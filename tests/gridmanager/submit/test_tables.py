@@ -205,3 +205,16 @@ def test_a_table_that_csv_writes_reaches_the_program_cell_for_cell(jobs, use, de
         else:
             assert list(map(seen, made)) == rows, text.getvalue()
     assert refused < 10
+
+
+@pytest.mark.parametrize("command", ["arguments", "shell"])
+def test_a_heading_as_typed_is_no_macro(jobs, command):
+    with pytest.raises(SubmitError, match=r"for that column, write \$\(rate_hz\)"):
+        jobs("Rate (Hz),Seed\n5,1\n", "from t.csv", f"{command} = run $(Rate (Hz)) $(seed)")
+
+
+def test_a_table_in_another_encoding_is_named_as_the_cause(tmp_path):
+    (tmp_path / "t.csv").write_bytes("Name\nMüller's\n".encode("cp1252"))
+    with pytest.raises(SubmitError, match="save its table as CSV UTF-8"):
+        text = "shell = echo $(name)\nqueue from t.csv"
+        list(dry_run(Description.parse(text, source="job.sub", directory=tmp_path)))
