@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import typer
 
 from gridmanager.cli.editing import requests
+from gridmanager.cli.extending import note_rest_of_study
 from gridmanager.cli.options import CauseOption, Constraint, Ids, SiteOption, flag, option
 from gridmanager.client import Client
 from gridmanager.errors import UserError, listed
@@ -102,6 +103,8 @@ def retry(
         raise UserError("say which jobs, as in `grid retry 12 --failed`")
     options = {"failed": failed} | ({"same_files": True} if same_files else {})
     _act("retry", "queued again", ids, constraint, False, changes, cause, site=site, **options)
+    if failed or cause or constraint:
+        note_rest_of_study(client := Client(), [_latest(client, id) for id in ids], "grid retry {} …")
 
 
 @app.command()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from gridmanager.client import ApiError, Client
@@ -35,6 +35,13 @@ def keep_to_lacking(client: Client, description: Description, batch: str, files:
         raise NoJobs(f"the study of batch {found.study} lacks none of these {plural(found.known, 'point')}")
     total = plural(found.known + found.lacking, "point")
     output.warn([f"the study of batch {found.study} has {found.known:,} of these {total}"], "note")
+
+
+def note_rest_of_study(client: Client, ids: Sequence[str], command: str) -> None:
+    """For a command that takes each batch by itself. `command` has {} where the ids go."""
+    if len(ids) == 1 and ids[0].isdecimal() and len(batches := list(map(str, client.study(ids[0])))) > 1:
+        whole = command.format(" ".join(batches))
+        output.warn([f"batch {ids[0]} is only part of its study; for all of it: `{whole}`"], "note")
 
 
 def asking_which_code(description: Description, submit: Callable[[], Mapping[str, Any]]) -> Mapping[str, Any]:

@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from glidein.backoff import backoff
-from gridmanager.cli import offline
+from gridmanager.cli import extending, offline
 from gridmanager.cli.options import Ids, Timeout, argument, flag
 from gridmanager.cli.tail import start_of_tail
 from gridmanager.client import ApiError, Client
@@ -38,7 +38,9 @@ def wait(
     Example: grid wait 12 --timeout 3600
     """
     if not safe:
-        raise typer.Exit(wait_for(Client(), ids or (), timeout))
+        code = wait_for(client := Client(), ids or (), timeout)
+        extending.note_rest_of_study(client, ids or (), "grid wait {}")
+        raise typer.Exit(code)
     if ids:
         raise UserError("--safe is about the whole queue, so it takes no ids")
     outlook = offline.await_handover(Client(url=""), timeout, with_trials=True)

@@ -166,6 +166,8 @@ def test_an_extension_runs_only_the_new_points_and_replaces_nothing(user):
 
     user("retry", f"{added['cluster']}.1", "alpha=6")
     user("wait", added["cluster"])
+    assert f"`grid wait {batch} {added['cluster']}`" in user("wait", batch).stderr
+    assert f"`grid retry {batch} {added['cluster']} " in user("retry", batch, "--failed").stderr
     assert (user.read("out.4"), column(user, batch, "alpha")[4]) == ("ran 6\n", 6)
 
 
