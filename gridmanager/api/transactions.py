@@ -6,15 +6,17 @@ import asyncio
 import contextlib
 import io
 import json
+import os
 import re
 import secrets
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import IO, Annotated, Any
 
 from aiohttp import web
 from msgspec import Meta
 
+from gahp.projects import is_project
 from gahp.store import Store
 from gahp.trees import id_of
 from gridmanager.api.access import caller
@@ -114,10 +116,11 @@ async def submit(request: web.Request, *, site: str | None = None, snapshot: _Sn
 
 
 @routes.add("POST /v1/snapshots", private=True)
-async def take_snapshot(request: web.Request, *, ad: Json) -> Json:
+async def take_snapshot(request: web.Request, *, ad: Json, project: bool = False) -> Json:
     """Take the snapshot that this job would get, for later submits.
 
     The reply has its `id`, more `attributes` for their jobs, and the `contents` of each source as a digest.
+    With `project`, that has a digest for each of the project's files.
     """
     manager = request.app[MANAGER]
     admission = manager.submissions.admission(caller(request))
@@ -128,7 +131,17 @@ async def take_snapshot(request: web.Request, *, ad: Json) -> Json:
         contents = {
             source: await asyncio.to_thread(_digest, manager.store, tree) for source, tree in trees.items()
         }
-    return {"id": id, "attributes": await commits.attributes_of(job), "contents": contents}
+        files = await asyncio.to_thread(_project_files, manager.store, trees) if project else {}
+    return {"id": id, "attributes": await commits.attributes_of(job), "contents": contents, "project": files}
+
+
+def _project_files(store: Store, trees: Mapping[str, str]) -> dict[str, str]:
+    return {
+        os.path.normpath(source + member.name): member.content
+        for source in filter(is_project, trees)
+        for member in store.tree(trees[source])
+        if member.size is not None
+    }
 
 
 def _digest(store: Store, tree: str) -> str:

@@ -22,8 +22,8 @@ from glidein.plan import TASK_FOLDER
 from gridmanager.attributes import MODULES, SOFTWARE, SOFTWARE_VARIABLES, TASK_WORKER
 from gridmanager.client import Client
 from gridmanager.client.paths import join_remaps, split_list, split_remaps
-from gridmanager.executor import modules, packages, runner
-from gridmanager.executor.pickling import digest_of
+from gridmanager.executor import modules, packages, project, runner
+from gridmanager.executor.pickling import digest_of, dumps
 from gridmanager.executor.places import Places
 from gridmanager.submit import command_ad
 
@@ -32,6 +32,8 @@ RESULTS = "results"
 _BEARING_ON_RESULTS = ("Environment", "ContainerImage", MODULES)
 _CHECKING_SHARE = 0.05
 """Of the time, the most that goes on looking for edits of the modules."""
+_CHECKING_BURST = 1.0
+"""Seconds of idleness whose share can be saved up, so that a few submits in a row all look."""
 
 
 class Context(NamedTuple):
@@ -59,12 +61,15 @@ class Contexts:
         places: Places,
         finds_software: bool,
         initializer: Callable[[], object],
+        is_named: bool,
     ) -> None:
         """With `finds_software`, tasks at sites get the caller's own packages, unless the ad gives others."""
         self._client, self._folder, self._ad = client, folder, dict(ad)
-        self._initializer, self._initializer_digest = cloudpickle.dumps(initializer), digest_of(initializer)
+        self._initializer, self._initializer_digest = dumps(initializer), digest_of(initializer)
         self._inputs = [Path(_text(ad, "Iwd"), path) for path in split_list(_text(ad, "TransferInput"))]
-        self._loaded = [name for name in list(sys.modules) if "." not in name]
+        self._is_named = is_named
+        self._loaded = set[str]()
+        self._imports = 0
         self._looking = threading.Lock()
         has_own = any(map(ad.get, (SOFTWARE, MODULES, "ContainerImage")))
         self._finds_software = finds_software and not has_own and not places.is_here
@@ -86,7 +91,8 @@ class Contexts:
                 self._context = self._make()
             elif (start := time.monotonic()) >= self._due:
                 seen = self._look()
-                self._due = start + (time.monotonic() - start) / _CHECKING_SHARE
+                cost = (time.monotonic() - start) / _CHECKING_SHARE
+                self._due = max(self._due, start - _CHECKING_BURST) + cost
                 if seen != self._seen:
                     self._context = self._make()
             return self._context
@@ -95,23 +101,38 @@ class Contexts:
         return modules.files_of([*self._elsewhere, *modules.beside(self._home)])
 
     def _look(self) -> object:
+        if self._imports != (count := len(sys.modules)):  # as by a later cell of a notebook
+            new = {name for name in list(sys.modules) if "." not in name} - self._loaded
+            self._imports, self._loaded = count, self._loaded | new
+            self._elsewhere += modules.located(new)
         paths = [*self._modules().values(), *self._inputs]
-        return [(path, files.version(path)) for path in paths]
+        return {path: files.version(path) for path in paths}
 
     def _make(self) -> Context:
         self._elsewhere = [*modules.located([*modules.imported_by(self._modules().values()), *self._loaded])]
         self._seen, own = self._look(), self._modules()
         code = {name: path.read_bytes() for name, path in sorted(own.items())}
         ad = self._ad | self._software(modules.imported_by(own.values())) | self._program(own, code)
-        taken = self._client.connection.safe_call("POST", "snapshots", {"ad": ad})
+        taken = self._client.connection.safe_call("POST", "snapshots", {"ad": ad, "project": self._is_named})
         named = (
             its
             for source, its in taken["contents"].items()
             if not (is_project(source) or source.startswith(str(self._folder)))
         )
         settings = [self._installed, *map(ad.get, _BEARING_ON_RESULTS)]
+        if taken["project"]:
+            apart = {os.path.realpath(path) for path in (*own.values(), modules.script()) if path}
+            data = {
+                path: its for path, its in taken["project"].items() if os.path.realpath(path) not in apart
+            }
+            settings.append(project.version(self._folder / "project.json", data, self._is_result))
         digest = digest_of([modules.PYTHON, code, sorted(named), settings, self._initializer_digest])
         return Context(ad | taken["attributes"] | {TASK_WORKER: secrets.token_hex(8)}, taken["id"], digest)
+
+    def _is_result(self, path: str) -> bool:
+        """Whether the file is as one of this executor's tasks has left it."""
+        origin = self._client.origin(path) or {}
+        return origin.get("name") == self._ad["JobBatchName"] and origin["now"] in ("same", "touched")
 
     def _software(self, imported: set[str]) -> dict[str, Any]:
         """Equal lists have one path, and so one lock."""

@@ -28,6 +28,7 @@ from gridmanager.executor.pickling import Pickled, Pieces, digest_of
 from gridmanager.executor.places import Places
 from gridmanager.executor.records import Records
 from gridmanager.executor.tracker import EXECUTOR, Task, Tracker
+from gridmanager.executor.watchdog import Watchdog
 from gridmanager.submit import command_ad
 
 T = TypeVar("T")
@@ -75,12 +76,13 @@ class PoolExecutor(concurrent.futures.Executor):
         ad |= {EXECUTOR: self._folder.name, GLIDEIN_PLAN: self._plan, "PauseAfterFailures": 0}
         ad |= {"JobBatchName": ad.get("JobBatchName", name or "tasks")}
         start = functools.partial(initializer or int, *initargs)
-        self._contexts = Contexts(client, self._folder, ad, places, software is None, start)
+        self._contexts = Contexts(client, self._folder, ad, places, software is None, start, bool(name))
         self._contexts.current()
         self._has_plan = places.provide(self._plan, glideins, core_hours)
         self._pieces = Pieces(self._folder / "arguments", outlive_us=bool(name))
         self._records = Records(self._folder / "tasks.sqlite") if name else None
         self._tracker = Tracker(client, self._folder, places.pin, self._records)
+        self._watchdog = None if name else Watchdog(home, self._tracker.constraint, self._plan)
         self._numbers = itertools.count()
         self._maps: list[Callable[[], None]] = []
         """Each queues all that is left of a `map`."""
@@ -217,6 +219,8 @@ class PoolExecutor(concurrent.futures.Executor):
         if self._has_plan and not (self._records and self._tracker.unfinished()):
             with contextlib.suppress(UserError):
                 self._client.provision(None, self._plan)
+        if self._watchdog:
+            self._watchdog.dismiss()
 
 
 def _ad(commands: Sequence[str], **paths: str | os.PathLike[str] | None) -> dict[str, Any]:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import base64
 import concurrent.futures
-import pickle
+import io
 import threading
 import weakref
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
+
+from gridmanager.executor.classes import Unpickler
 
 T = TypeVar("T")
 
@@ -38,9 +40,9 @@ class Piece(NamedTuple):
 
     def load(self) -> Any:
         if self.part is None:
-            return pickle.loads(base64.b64decode(self.text))
+            return Unpickler(io.BytesIO(base64.b64decode(self.text))).load()
         with self.part.path.open("rb") as file:
-            return pickle.load(file)
+            return Unpickler(file).load()
 
 
 class TaskFuture(concurrent.futures.Future[T]):

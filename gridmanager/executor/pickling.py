@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import base64
+import functools
 import hashlib
 import io
+import operator
 import pickle
 import re
 import secrets
@@ -18,12 +20,15 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from gridmanager.executor import runner
+from gridmanager.executor.classes import namesake
 from gridmanager.executor.future import Part, Piece, TaskFuture
 
 _PLAIN = frozenset({int, float, bool, type(None)})
 _OF_CODE = ("co_name", "co_code", "co_consts", "co_names", "co_varnames", "co_freevars", "co_cellvars")
 _OF_CALLS = ("co_argcount", "co_posonlyargcount", "co_kwonlyargcount", "co_flags", "co_exceptiontable")
+_CACHED = type(functools.cache(int))
 _RANDOM_ID = re.compile("[0-9a-f]{32}")
+_class_ids: weakref.WeakKeyDictionary[type, str] = weakref.WeakKeyDictionary()
 
 
 class Pickled(NamedTuple):
@@ -53,7 +58,44 @@ class _Apart(NamedTuple):
         return runner.piece_of, (self.text,)
 
 
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+class _Cache(NamedTuple):
+    """Stands for the decorator `functools.lru_cache(…)`."""
+
+    maxsize: int | None
+    typed: bool
+
+    def __reduce__(self) -> Any:
+        return functools.lru_cache, tuple(self)
+
+
+class _ByValue(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also sends the main program's cached functions, which cloudpickle would only name."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if type(value) is _CACHED and value.__module__ == "__main__":
+            return operator.call, (_Cache(**value.cache_parameters()), value.__wrapped__)
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple):
+            arguments = (
+                self.id_of(value, one) if isinstance(one, str) and _RANDOM_ID.fullmatch(one) else one
+                for one in reduced[1]
+            )
+            return reduced[0], tuple(arguments), *reduced[2:]
+        return reduced
+
+    def id_of(self, kind: type, random: str) -> str:
+        """By this a worker knows a class again, also in the result of an earlier program's task."""
+        if "." in kind.__qualname__ or namesake(kind) is not kind:  # it could not be found by its name
+            return random
+        return _class_ids.get(kind) or _class_ids.setdefault(kind, digest_of(kind))
+
+
+def dumps(value: object) -> bytes:
+    _ByValue(file := io.BytesIO()).dump(value)
+    return file.getvalue()
+
+
+class _Pickler(_ByValue):
     def __init__(self, file: io.BytesIO, futures: list[TaskFuture[Any]]) -> None:
         super().__init__(file)
         self._futures = futures
@@ -111,7 +153,7 @@ class Pieces:
         return Piece(f"@{part.path.name}", part)
 
 
-class _Canonical(cloudpickle.Pickler):  # type: ignore[misc]
+class _Canonical(_ByValue):
     """Leaves out what differs between two runs of a program: where code stands, the order of a set, which
     equal strings are one object, and the random ids that cloudpickle gives classes."""
 
@@ -124,12 +166,8 @@ class _Canonical(cloudpickle.Pickler):  # type: ignore[misc]
             return [getattr(value, name) for name in (*_OF_CODE, *_OF_CALLS)]
         return [value.key] if kind is TaskFuture else None
 
-    def reducer_override(self, value: Any) -> Any:
-        reduced = super().reducer_override(value)
-        if isinstance(value, type) and isinstance(reduced, tuple):
-            kept = (one for one in reduced[1] if not (isinstance(one, str) and _RANDOM_ID.fullmatch(one)))
-            return reduced[0], tuple(kept), *reduced[2:]
-        return reduced
+    def id_of(self, kind: type, random: str) -> str:
+        return ""
 
 
 def digest_of(value: object) -> str:

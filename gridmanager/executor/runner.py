@@ -13,12 +13,14 @@ import contextlib
 import functools
 import hashlib
 import io
+import itertools
 import json
 import os
 import pickle
 import resource
 import sys
 import traceback
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -32,6 +34,10 @@ INITIALIZER = "initializer"
 """A file beside this one, with the pickle of a function."""
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_DEFINITIONS = (types.FunctionType, types.ModuleType, type, classmethod, staticmethod, property)
+
+_prepared: dict[object, dict[str, Any]] = {}
+"""What the initializer has set or changed, by the class or the module's name. See `_Unpickler`."""
 
 
 def part_name(data: bytes, suffix: str) -> str:
@@ -77,13 +83,80 @@ class _Task:
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, file: Any, stand_in: Callable[[str], Any]) -> None:
+    """A pickle has its own copy of the main program's globals and classes, as they are in the caller. So what
+    the initializer has made of them is put in their place."""
+
+    def __init__(self, file: Any, stand_in: Callable[[str], Any] | None = None) -> None:
         super().__init__(file)
         self._stand_in = stand_in
+        self.scopes: dict[int, Any] = {}
+        """The classes that it has loaded, and the globals of its functions."""
 
     def find_class(self, module: str, name: str) -> Any:
-        is_ours = module == "gridmanager.executor.runner"
-        return self._stand_in(name) if is_ours else super().find_class(module, name)
+        if self._stand_in and module == "gridmanager.executor.runner":
+            return self._stand_in(name)
+        found = super().find_class(module, name)
+        if module.startswith("cloudpickle") and name in ("_function_setstate", "_class_setstate"):
+            return functools.partial(_set_state, found, self.scopes)
+        return found
+
+
+def _set_state(usual: Callable[[Any, Any], Any], scopes: dict[int, Any], made: Any, state: Any) -> None:
+    usual(made, state)
+    scope = made if isinstance(made, type) else made.__globals__
+    scopes[id(scope)] = scope
+    for name, value in _prepared.get(_key(scope), {}).items():
+        if isinstance(scope, type):
+            setattr(scope, name, value)
+        else:
+            scope[name] = value
+
+
+def _key(scope: Any) -> object:
+    return scope if isinstance(scope, type) else scope.get("__name__")
+
+
+def _variables(scope: Any) -> dict[str, Any]:
+    variables = vars(scope) if isinstance(scope, type) else scope
+    return {name: value for name, value in variables.items() if not name.startswith(("__", "_abc_"))}
+
+
+def _fingerprint(value: object, most: float = float("inf")) -> tuple[int, bytes]:
+    """The size and digest of its pickle. It gives up past `most` bytes, as the value may now hold a model."""
+    digest, size = hashlib.sha256(), 0
+
+    def write(data: Any) -> None:
+        nonlocal size
+        if (size := size + memoryview(data).nbytes) > most:
+            raise OverflowError
+        digest.update(data)
+
+    with contextlib.suppress(Exception):
+        if not isinstance(value, _DEFINITIONS):
+            cloudpickle.dump(value, types.SimpleNamespace(write=write))
+        return size, digest.digest()
+    return 0, b""
+
+
+class _Bare:
+    """Pickles an exception so that its `__init__` is not called, and without what cannot be pickled."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> Any:
+        kind = type(self._error)
+        arguments = tuple(each if _survives(each) else repr(each) for each in self._error.args)
+        state = {name: value for name, value in vars(self._error).items() if _survives(value)}
+        return kind.__new__, (kind,), state | {"args": arguments}
+
+
+def _survives(value: object, check: Callable[[Any], bool] = lambda _: True) -> bool:
+    """Whether it can be pickled, and comes back as `check` wants it."""
+    try:
+        return check(cloudpickle.loads(cloudpickle.dumps(value)))
+    except Exception:
+        return False
 
 
 def _failure(error: BaseException) -> bytes:
@@ -91,11 +164,11 @@ def _failure(error: BaseException) -> bytes:
     below_ours = error.__traceback__ and error.__traceback__.tb_next
     trace = "".join(traceback.format_exception(type(error), error, below_ours))
     print(trace, end="", file=sys.stderr)
-    try:
-        cloudpickle.loads(data := cloudpickle.dumps((error, trace)))
-    except Exception:
-        data = cloudpickle.dumps((RuntimeError(repr(error)), trace))
-    return bytes(data)
+    # Pickle calls an exception's class with its `args`, which an `__init__` of its own may take differently.
+    forms = [error, _Bare(error)]
+    true = (form for form in forms if _survives(form, lambda copy: str(copy) == str(error)))
+    form = next(itertools.chain(true, filter(_survives, forms)), RuntimeError(repr(error)))
+    return bytes(cloudpickle.dumps((form, trace)))
 
 
 def _run(line: str, start: str, trouble: BaseException | None) -> tuple[str, int, str]:
@@ -127,7 +200,17 @@ def _initialize() -> BaseException | None:
     """Its error is that of each task."""
     try:
         with open(f"{_HERE}/{INITIALIZER}", "rb") as file:
-            pickle.load(file)()
+            initializer = (unpickler := _Unpickler(file)).load()
+        before = [
+            (scope, {name: (value, _fingerprint(value)) for name, value in _variables(scope).items()})
+            for scope in unpickler.scopes.values()
+        ]
+        initializer()
+        for scope, had in before:
+            for name, value in _variables(scope).items():
+                old, mark = had.get(name, (object(), (0, b"")))
+                if old is not value or _fingerprint(value, mark[0]) != mark:
+                    _prepared.setdefault(_key(scope), {})[name] = value
     except BaseException as error:
         return error
     return None

@@ -44,6 +44,8 @@ class Tracker:
     def __init__(self, client: Client, folder: Path, pin: str | None, records: Records | None) -> None:
         self.failure: TaskLost | None = None
         """Why it has stopped working."""
+        self.constraint = f"{EXECUTOR} == {classads.quote(folder.name)}"
+        """Its executor's jobs meet it."""
         self._client, self._folder, self._pin, self._records = client, folder, pin, records
         self._unsent: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._jobs: dict[str, tuple[TaskFuture[Any], Sequence[Part]]] = {}
@@ -113,8 +115,7 @@ class Tracker:
         for submit in records.in_doubt():
             if (found := self._client.find(submit)) and found["committed"]:
                 records.queued(submit, found["cluster"])
-        ours = f"{EXECUTOR} == {classads.quote(self._folder.name)}"
-        ads = self._client.jobs(constraint=ours, attributes=["ClusterId", "ProcId"])
+        ads = self._client.jobs(constraint=self.constraint, attributes=["ClusterId", "ProcId"])
         live, last = {f"{ad['ClusterId']}.{ad['ProcId']}" for ad in ads}, self._client.feed(None)["last"]
         self._after = min(last if (after := records.after()) is None else after, last)
         while self._after < last and self._take(self._client.feed(self._after, kinds=_ENDINGS)):

@@ -203,6 +203,103 @@ def test_a_named_executor_outlives_its_program(grid, tmp_path):
     assert not (grid.home / "tasks/study").exists()
 
 
+PREPARED = """
+import dataclasses, enum, functools, sys, threading
+from gridmanager.executor import PoolExecutor
+
+MODEL, TABLES, SCALE = None, {}, 1
+
+class Holder:
+    lock = None
+
+class Side(enum.Enum):
+    LEFT = 1
+
+@dataclasses.dataclass
+class Point:
+    side: Side
+
+    def scale(self):
+        return SCALE
+
+class Odd(Exception):
+    def __init__(self, row, column):
+        super().__init__(f"at {row}, {column}")
+        self.row, self.lock = row, threading.Lock()
+
+class Worded(Exception):
+    def __init__(self, row):
+        super().__init__(f"bad row {row}")
+
+def load():
+    global MODEL, UNDECLARED
+    MODEL, UNDECLARED, TABLES["a"], Holder.lock = 10 * SCALE, 2, 3, threading.Lock()
+
+@functools.cache
+def fibonacci(n):
+    return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+def use():
+    return MODEL, UNDECLARED, TABLES, Holder.lock.locked(), SCALE, fibonacci(50)
+
+def fail(kind, *arguments):
+    raise kind(*arguments)
+
+with PoolExecutor(initializer=load, name="prepared") as pool:
+    SCALE = 5
+    print(pool.submit(use).result())
+    odd, worded = pool.submit(fail, Odd, 1, 2).exception(), pool.submit(fail, Worded, 3).exception()
+    print(repr(odd), odd.row, repr(worded))
+    made = pool.submit(Point, Side.LEFT)
+    same = pool.submit(lambda point, _: point == Point(Side.LEFT), made, sys.argv[1]).result()
+    SCALE = 6
+    print(made.result() == Point(Side.LEFT), same, made.result().scale())
+    sys.path.append("later")
+    extra = __import__("extra")
+    print(pool.submit(extra.answer).result())
+"""
+
+
+def test_tasks_have_the_main_programs_globals_classes_and_later_imports(grid):
+    grid.write("later/extra.py", "def answer(): return 42")
+    command = [sys.executable, "-B", grid.write("prepared.py", PREPARED)]
+    for run in ("first", "with earlier results"):
+        done = subprocess.run([*command, run], env=grid.env, capture_output=True, text=True, timeout=200)
+        assert done.stdout.splitlines() == [
+            "(10, 2, {'a': 3}, False, 5, 12586269025)",
+            "Odd('at 1, 2') 1 Worded('bad row 3')",
+            "True True 6",
+            "42",
+        ], done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:each job gets a copy")
+def test_a_result_is_not_reused_once_the_project_is_edited(grid):
+    def read():
+        Path("copy").write_text(text := Path("data").read_text())
+        return text
+
+    def run():
+        with PoolExecutor(home=grid.home, name="project", project_dir=".") as pool:
+            future = pool.submit(read)
+        return future.result(), future.job
+
+    grid.write("data", "one")
+    assert run() == run()
+    grid.write("data", "second")
+    with pytest.warns(UserWarning, match="the project has changed: data[.]"):
+        edited = run()
+    assert edited[0] == grid.read("copy") == "second" and run() == edited
+
+
+def test_the_tasks_of_a_killed_program_are_removed(grid):
+    code = "import time, gridmanager.executor as e; e.PoolExecutor().submit(time.sleep, 3600).result()"
+    with subprocess.Popen([sys.executable, "-c", code], env=grid.env) as program:
+        until(lambda: list(grid.client.jobs()))
+        program.kill()
+    until(lambda: not list(grid.client.jobs()))
+
+
 def test_an_edited_module_reaches_the_next_task(grid):
     with PoolExecutor(home=grid.home) as pool:
         for number in (1, 22):
