@@ -45,10 +45,6 @@ _TRAILER = re.compile(
 _PATH = re.compile(r"""(?<!\w)'[^'/]*/[^']*'|(?<!\w)"[^"/]*/[^"]*"|(?<!\S)[^\s/]*/\S*""")
 _FILE_NAME = re.compile(r"(?<![\w.-])[\w-]+(\.[\w-]+)+")
 _NUMBER = re.compile(r"\b(0x[0-9a-f]+|(?=[a-f]*\d)[0-9a-f]{8,})\b|-?\d+([.,]\d+)*(e[-+]?\d+)?", re.I)
-_BLANK_ADVICE = re.compile(
-    r" (Ask for more|Mend the request) with `grid edit \S+ \w+=[A-Z]+`, then `grid release \S+`\."
-)
-"""The end of a hold's reason, for one job and with a blank to fill in. `grid why` has better."""
 
 
 def last_line(errors: str) -> str:
@@ -67,10 +63,6 @@ def ending(job: Job) -> str:
         return f"signal {number}" + (f" ({signal.strsignal(number)})" if 0 < number < 32 else "")
     code = int(job.number("ExitCode"))
     return f"exit code {code}" + f", or else signal {code - 128}" * job.flag("ExitUnsure")
-
-
-def without_advice(reason: str, instead: str = "") -> str:
-    return _BLANK_ADVICE.sub(lambda _: instead, reason)
 
 
 def cause_of(job: Job) -> str:

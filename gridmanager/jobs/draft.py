@@ -11,7 +11,10 @@ from gridmanager.jobs import activity, dependency, runs
 from gridmanager.jobs.events import Discard, Effect, Finished, Gone, Order, Queued, Record, StatusEvent
 from gridmanager.jobs.job import JOB_STATUS, SNAPSHOT, Attempt, Attributes, Job, State
 
-_HOLD_ATTRIBUTES = ("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "ReleaseAt", "HeldForFiles")
+_HOLD_ATTRIBUTES = (
+    *("HoldReason", "HoldReasonCode", "HoldReasonSubCode", "HoldCause"),
+    *("ReleaseAt", "HeldForFiles"),
+)
 _CLOCK_ERROR = 60
 
 
@@ -106,8 +109,10 @@ class Draft:
         self.set(**dict.fromkeys(OUTPUT_NOTES))
         self.edit(notes)
 
-    def mark_held(self, reason: str, code: int, subcode: int = 0) -> None:
+    def mark_held(self, reason: str, code: int, subcode: int = 0, cause: str | None = None) -> None:
+        """`cause` is that of the attempt whose end holds the job."""
         self.set(HoldReason=reason, HoldReasonCode=int(code), HoldReasonSubCode=subcode, ReleaseAt=None)
+        self.set(HoldCause=cause)
         self.add("NumHolds")
         self.record("held", reason=reason, code=int(code), subcode=subcode)
 

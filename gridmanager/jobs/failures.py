@@ -53,8 +53,10 @@ _AGAIN = {
     Cause.EVICTED: "{site} evicted it",
     Cause.NOT_FETCHED: "its URLs will go through this computer, as {site} could not fetch one",
 }
-_RELEASE = "then `grid release {id}`"
-_EDIT = "Mend the request with `grid edit {id} KEY=VALUE`"
+SEE_WHY = "; see `grid why {id}`"
+"""It ends the reason for a hold that an edit would mend, since `grid why` works out the values."""
+_EDIT = "Change its request with `grid edit`" + SEE_WHY
+_RAISE = "Raise its {} with `grid edit`"
 _EDIT_SCRIPT = (
     "Mend the script's directives, then `grid retry {id}`; if a command line asked for this, submit it anew"
 )
@@ -97,22 +99,22 @@ _HOLDS = {
     Cause.TIME_LIMIT: (
         HoldCode.TOO_LONG,
         "The job reached its time limit at {site}",
-        "Ask for more with `grid edit {id} batch_runtime=SECONDS`",
+        _RAISE.format("batch_runtime") + SEE_WHY,
     ),
     Cause.DURATION_LIMIT: (
         HoldCode.EXECUTED_TOO_LONG,
         "The job ran for longer than its allowed_execute_duration at {site}",
-        "Allow more with `grid edit {id} allowed_execute_duration=SECONDS`",
+        _RAISE.format("allowed_execute_duration") + SEE_WHY,
     ),
     Cause.MEMORY_LIMIT: (
         HoldCode.OUT_OF_RESOURCES,
         "The job went over its memory limit at {site}",
-        "Ask for more with `grid edit {id} request_memory=SIZE`",
+        _RAISE.format("request_memory") + SEE_WHY,
     ),
     Cause.DISK_LIMIT: (
         HoldCode.OUT_OF_RESOURCES,
         "The job went over its disk limit at {site}",
-        "Ask for more with `grid edit {id} request_disk=SIZE`",
+        _RAISE.format("request_disk") + SEE_WHY,
     ),
     Cause.INPUT_ALTERED: (
         HoldCode.INPUT,
@@ -138,6 +140,8 @@ _AT_CEILING = {
 _FAULTS = (Cause.VANISHED, Cause.NODE_FAULT, Cause.HOOK_DECLINED, Cause.NO_SOFTWARE)
 OF_ITS_FILES = (Cause.BAD_INPUT, Cause.CANNOT_RUN, Cause.BUILD_FAILED)
 """A job that is held for one of these gets a new snapshot when it is released."""
+OF_ITS_REQUEST = (Cause.REFUSED, Cause.STUCK, Cause.DECLINED)
+"""A job that is held for one of these asks for what its scheduler will not give."""
 OF_A_BUILD = {
     Cause.BUILD_FAILED: "",
     Cause.TIME_LIMIT: "the build took longer than the job's batch_runtime",
@@ -183,7 +187,10 @@ def judge(gone: Gone, site: str, job: Job) -> FailurePolicy:
     fault = gone.cause in _FAULTS
     if fault and job.number("NumSiteFaults") < MAX_FAULTS:
         return FailurePolicy(what, fault=True)
-    mend = _EDIT_SCRIPT if mend is _EDIT and script_of(job) else f"{mend}, {_RELEASE}"
+    if gone.cause in OF_ITS_REQUEST and script_of(job):
+        mend = _EDIT_SCRIPT
+    elif not mend.endswith(SEE_WHY):
+        mend += ", then `grid release {id}`"
     mend = mend.format(site=site, id=job.id)
     return FailurePolicy(f"{what.rstrip('.')}. {mend}.", code, fault, passing=gone.cause in _PASSING)
 

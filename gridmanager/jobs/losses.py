@@ -53,7 +53,7 @@ def lose(job: Draft, event: Gone) -> None:
         job.set(GridMessage=failure.reason if event.detail or event.goes_on else None)
         job.end_attempt()
         return job.go(State.IDLE)
-    job.mark_held(failure.reason, failure.code)
+    job.mark_held(failure.reason, failure.code, cause=event.cause.value)
     job.set(HeldForFiles=event.cause in failures.OF_ITS_FILES or None)
     if failure.passing:
         job.set(ReleaseAt=job.now + failures.pause(job.job))

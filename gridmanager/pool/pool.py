@@ -328,8 +328,7 @@ class Pool(Place):
         stalled = ", and saved no newer checkpoint" if checkpointing(job) else ""
         reason = (
             f"The job outlasted {_LIFETIMES_TO_HOLD} glide-ins of {length:,} s{stalled}. "
-            f"Give them more --time, or say how long it takes with `grid edit {id} batch_runtime=SECONDS`, "
-            f"then `grid release {id}`."
+            f"Give them more --time, or give it a batch_runtime with `grid edit`, then `grid release {id}`."
         )
         self._queue.apply(job, events.Hold(reason, events.HoldCode.TOO_LONG))
 

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from sqlalchemy import ColumnElement, Table, func, select
 
 from gridmanager.errors import plural
-from gridmanager.jobs.causes import WORDS, cause_id, cause_of, without_advice
+from gridmanager.jobs.causes import WORDS, cause_id, cause_of
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import history, jobs
@@ -108,5 +108,5 @@ def _table(state: State) -> Table:
 
 def _told(job: Job) -> str:
     moved = job.state is not State.COMPLETED and job.text("OutputMoved")
-    cause = without_advice(cause_of(job), f" See `grid why {job.id}`.")
+    cause = cause_of(job)
     return f"{cause.rstrip('.')}. {job.id}: {moved}" if moved else cause

@@ -62,7 +62,7 @@ def not_collected(
     mend = f"mend that, then `grid release {job.id}`."
     if error.missing:
         mend = (
-            f"to fetch them, `grid edit {job.id} transfer_output_files=...` with the right names, "
+            "to fetch them, put the right names in its transfer_output_files with `grid edit`, "
             f"then `grid release {job.id}`. Released as it is, the job runs again."
         )
     reason = f"{error}. The results are kept {where}; {mend}"

@@ -130,7 +130,7 @@ class Broker:
             attributes = substitutions(job, ad) | ({"Parked": True} if parked else {}) | dict(more or {})
         except ValueError as error:
             mend = (
-                f"Give it a default, as in $$(Name:default), with `grid edit {job.id}`, and release the job."
+                f"Give it a default with `grid edit`, as in $$(Name:default), then `grid release {job.id}`."
             )
             self._queue.apply(job, Hold(f"{error}. {mend}", HoldCode.OTHER))
             return False

@@ -201,7 +201,9 @@ def _consequence(job: Job, verdict: Verdict) -> Event:
     if verdict.outcome is not Outcome.STUCK and job.text(dependency.ON_FAILURE).upper() == "REMOVE":
         return Remove(never)
     if verdict.outcome is Outcome.NEVER:
-        mend = f"`grid retry` that job or `grid edit {job.id} dependency=...`, then `grid release {job.id}`."
+        mend = (
+            f"`grid retry` that job or change the dependency with `grid edit`, then `grid release {job.id}`."
+        )
         return Hold(f"{never}. To go on, {mend}", HoldCode.DEPENDENCY, HeldAs.NEVER)
     return Hold(
         f"It waits for {verdict.why}. It is released when that is.", HoldCode.DEPENDENCY, HeldAs.STUCK

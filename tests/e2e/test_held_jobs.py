@@ -32,7 +32,7 @@ def goes_on(grid, starts=1):
 
 def test_a_misnamed_output_is_fetched_after_an_edit_with_no_second_run(grid, workdir):
     grid.submit("echo said; echo 1 >one; echo 2 >two", "transfer_output_files = one, too")
-    held(grid, 12, "too", "grid edit 1.0 transfer_output_files")
+    held(grid, 12, "too", "transfer_output_files with `grid edit`")
     assert sorted(os.listdir(grid.folder)) == ["job0.sh", "job0.sub", "out.1.0"]
     assert grid("logs", "1.0").stdout == "said\n"
     grid("edit", "1.0", "transfer_output_files=one, two")

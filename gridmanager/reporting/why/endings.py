@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
+from glidein.status import Cause
 from gridmanager.attributes import ERROR_LINE, output_note
-from gridmanager.jobs import causes, growth, launch, policy
+from gridmanager.jobs import causes, failures, growth, launch, policy
 from gridmanager.jobs.dependency import HeldAs
 from gridmanager.jobs.events import HoldCode
 from gridmanager.jobs.job import Job, JobId, State
+from gridmanager.jobs.script import script_of
 from gridmanager.manager import Manager
 from gridmanager.reporting.why.finding import Advice, Finding, Kind
 from gridmanager.reporting.why.refusals import RequestMends
@@ -17,6 +19,8 @@ from gridmanager.sandbox import streams
 
 RAISED = (Kind.MORE_MEMORY, Kind.MORE_TIME, Kind.MORE_DISK)
 _RESOURCES = {Kind.MORE_MEMORY: growth.MEMORY, Kind.MORE_TIME: growth.TIME}
+_MORE = {Cause.MEMORY_LIMIT.value: Kind.MORE_MEMORY, Cause.DISK_LIMIT.value: Kind.MORE_DISK}
+_TOO_LONG = (HoldCode.TOO_LONG, HoldCode.EXECUTED_TOO_LONG)
 _ASKED_FOR = (HoldCode.USER, HoldCode.SUBMITTED_ON_HOLD)
 
 
@@ -40,10 +44,8 @@ def of_hold(manager: Manager, job: Job) -> Iterator[Finding]:
     if causes.is_held_for_failing(job):
         yield _failure(job, f"It failed with {causes.cause_of(job)}", Kind.RELEASE_MENDED.on(job.id))
     else:
-        advice = _for_hold(manager, job)
-        yield Finding(
-            (causes.without_advice(reason) if advice and advice.words else reason) or "It is held.", advice
-        )
+        reason = reason.replace(failures.SEE_WHY.format(id=job.id), "")
+        yield Finding(reason or "It is held.", _for_hold(manager, job))
     if job.number("ReleaseAt"):
         yield Finding("It will be released by itself after a pause.")
     elif (
@@ -69,7 +71,7 @@ def raised(manager: Manager, kind: Kind, jobs: Sequence[Job]) -> list[str]:
 
 
 def _for_hold(manager: Manager, job: Job) -> Advice | None:
-    code, reason, id = job.number("HoldReasonCode"), job.text("HoldReason"), job.id
+    code, cause, id = job.number("HoldReasonCode"), job.text("HoldCause"), job.id
     if code in _ASKED_FOR:
         dag = _dag_of(manager, job)
         is_dags = dag and dag.state in (State.HELD, State.HOLDING)
@@ -81,20 +83,18 @@ def _for_hold(manager: Manager, job: Job) -> Advice | None:
         return None  # it is released with what it waits for
     if code == HoldCode.MISSED_DEFERRAL:
         return Kind.START_LATE.on(id, "deferral_window=")
-    if code in (HoldCode.TOO_LONG, HoldCode.EXECUTED_TOO_LONG, HoldCode.OUT_OF_RESOURCES):
-        kind = Kind.MORE_DISK if "request_disk=" in reason else Kind.MORE_MEMORY
-        kind = kind if code == HoldCode.OUT_OF_RESOURCES else Kind.MORE_TIME
-        if words := raised(manager, kind, [job]):
-            return kind.on(id, *words)
-    if f"`grid retry {id.cluster} --failed`" in reason:
+    more = Kind.MORE_TIME if code in _TOO_LONG else _MORE.get(cause)
+    if more and (words := raised(manager, more, [job])):
+        return more.on(id, *words)
+    if code == HoldCode.SYSTEM_POLICY and not job.text("DAGFile"):  # its batch is paused
         counts = manager.queue.counters.clusters[id.cluster]
         size = (
             counts[State.HELD] + counts[State.HOLDING] + manager.queue.store.tallies([id.cluster])[0].failed
         )
         return Kind.RETRY_PAUSED.on_batch(id.cluster)._replace(size=size)
-    if f"`grid retry {id}`" in reason:  # a release would not read its script again
+    if cause in failures.OF_ITS_REQUEST and script_of(job):  # a release would not read its script again
         return Kind.RETRY_MENDED.on(id)
-    if f"`grid edit {id} KEY=VALUE`" in reason and (mend := RequestMends(manager).of(job)):
+    if cause in failures.OF_ITS_REQUEST and (mend := RequestMends(manager).of(job)):
         return Kind.MEND_REQUEST.on(id, *mend)
     return Kind.RELEASE_MENDED.on(id)
 

@@ -136,7 +136,10 @@ def test_a_job_that_keeps_vanishing_is_held():
 @pytest.mark.parametrize("cause", Cause)
 def test_every_hold_names_the_way_out(cause):
     job, _ = after(*WAITS, gone(cause))
-    assert job.state == "idle" or "`grid release 1.0`" in job.text("HoldReason")
+    if job.state != "idle":
+        commands = [command for command in job.text("HoldReason").split("`")[1::2] if command != "grid edit"]
+        assert commands[-1] in ("grid release 1.0", "grid why 1.0")
+        assert not any("=" in command for command in commands), "a blank to fill in"
 
 
 def test_a_passing_hold_ends_by_itself_unless_the_user_holds_too():
