@@ -6,6 +6,7 @@ The ids are stored beside the jobs. So a change to what goes into one needs a mi
 from __future__ import annotations
 
 import hashlib
+import itertools
 import re
 import signal
 from functools import lru_cache
@@ -42,6 +43,9 @@ _TRAILER = re.compile(
     re.X,
 )
 """Lines that follow an error of any kind, and so do not tell one from another."""
+_AFTER_R_ERROR = ("Calls: ", "In addition: ", "Backtrace:", "Execution halted")
+_SCRIPT_FOLDER = re.compile(r"^/[^:]*/(?=[^/:]+: (line )?\d+: )")
+"""A shell starts its messages with the script's whole path, which is that of a sandbox."""
 _PATH = re.compile(r"""(?<!\w)'[^'/]*/[^']*'|(?<!\w)"[^"/]*/[^"]*"|(?<!\S)[^\s/]*/\S*""")
 _FILE_NAME = re.compile(r"(?<![\w.-])[\w-]+(\.[\w-]+)+")
 _NUMBER = re.compile(r"\b(0x[0-9a-f]+|(?=[a-f]*\d)[0-9a-f]{8,})\b|-?\d+([.,]\d+)*(e[-+]?\d+)?", re.I)
@@ -50,8 +54,18 @@ _NUMBER = re.compile(r"\b(0x[0-9a-f]+|(?=[a-f]*\d)[0-9a-f]{8,})\b|-?\d+([.,]\d+)
 def last_line(errors: str) -> str:
     """The last line of a job's error output that says something, as it would stand on a terminal."""
     lines = _ESCAPE_CODE.sub("", errors).splitlines()
-    telling = next((line for line in reversed(lines) if not _TRAILER.match(line)), "")
-    return printable(" ".join(telling.split())[:LONGEST_LINE])
+    last = next((n for n in reversed(range(len(lines))) if not _TRAILER.match(lines[n])), None)
+    if last is None:
+        return ""
+    telling = ("Execution halted" in lines[last:] and _r_error(lines)) or lines[last]
+    return printable(" ".join(_SCRIPT_FOLDER.sub("", telling).split())[:LONGEST_LINE])
+
+
+def _r_error(lines: list[str]) -> str:
+    """R breaks a long message into lines, and prints any earlier warnings after it."""
+    starts = [n for n, line in enumerate(lines) if line.startswith(("Error:", "Error in "))]
+    rest = lines[starts[-1] :] if starts else []
+    return " ".join(itertools.takewhile(lambda line: not line.startswith(_AFTER_R_ERROR), rest))
 
 
 def ending(job: Job) -> str:
