@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections.abc import Iterator, Sequence
 
 from glidein.status import Cause
@@ -117,6 +118,8 @@ def _failure(job: Job, text: str, again: Advice | None) -> Finding:
     """The streams of a DAG's script are deleted once the DAG has read them."""
     kept = (launch.stream_destination(job, name) or streams.in_place(job, name) for name in ("Out", "Err"))
     has_logs = any(kept) and not job.text("DAGScript")
+    if job.text("Err") in ("", os.devnull) and not (job.text(ERROR_LINE) or launch.joins_streams(job)):
+        text = f"{text.rstrip('.')}. It names no `error` file, so its error output was not kept."
     return Finding(text, Kind.LOGS.words(job.id), again) if has_logs else Finding(text, again)
 
 

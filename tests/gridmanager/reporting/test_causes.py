@@ -28,7 +28,7 @@ def failed(errors, **more):
             "Error in f() : object 'x' not found",
         ),
         (
-            "Error: old\nError in f(x) : \n  no lines\nIn addition: Warning message:\nNAs\nExecution halted\n",
+            "Error: old\nError in f(x) : \n  no lines\nIn addition: Warning:\nNAs\nExecution halted\n",
             "Error in f(x) : no lines",
         ),
         ("Error in `g()`:\n! no x\nBacktrace:\n 1. g()\nExecution halted\n", "Error in `g()`: ! no x"),

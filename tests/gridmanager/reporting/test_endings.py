@@ -40,3 +40,11 @@ def test_a_later_hold_does_not_inherit_the_cause():
     for event in (events.Release("mended"), events.Hold("by policy", events.HoldCode.POLICY)):
         job, _ = step(job, event, 1010)
     assert next(endings.of_hold(MANAGER, job)).advice.kind is Kind.RELEASE_MENDED
+
+
+@pytest.mark.parametrize(("own", "is_lost"), [({}, True), ({"Out": "o"}, True), ({"Err": "e"}, False)])
+def test_a_failure_says_so_if_its_errors_were_not_kept(own, is_lost):
+    job = Job(JobId(1, 0), Cluster(1, {"Iwd": "/work"}), State.FAILED, {"ExitCode": 1} | own)
+    store = SimpleNamespace(whole=lambda cluster: cluster)
+    manager = SimpleNamespace(queue=SimpleNamespace(store=store, get=lambda id: job))
+    assert ("no `error` file" in endings.of_ending(manager, job).text) == is_lost
