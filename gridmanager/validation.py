@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 
@@ -21,6 +21,10 @@ _BOUNDS = {
     "maxItems": "of at most {:,} items",
     "pattern": "that matches {}",
 }
+
+
+class Constraint(Protocol):
+    def holds(self, ad: classads.ClassAd, /) -> bool: ...
 
 
 def parse_constraint(text: str) -> classads.Expr:

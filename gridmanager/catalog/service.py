@@ -16,8 +16,7 @@ from gridmanager.config.remote import USER_NAME
 from gridmanager.data.service import REPLICA_CATALOG, TRANSFERS
 from gridmanager.errors import Forbidden, UserError, listed
 from gridmanager.intake.cost import BoundedConstraint
-from gridmanager.queue.selection import Constraint
-from gridmanager.validation import parse_constraint
+from gridmanager.validation import Constraint, parse_constraint
 
 if TYPE_CHECKING:
     from gridmanager.catalog.model import File

@@ -18,7 +18,7 @@ from gridmanager.errors import Forbidden, StorageError, UserError
 from gridmanager.intake.callers import Caller
 from gridmanager.queue.database import Parameters, Prepared, Statement, encode
 from gridmanager.queue.queue import Queue
-from gridmanager.queue.selection import Constraint
+from gridmanager.validation import Constraint
 
 PAGE = 500
 

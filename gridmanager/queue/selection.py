@@ -8,25 +8,19 @@ import itertools
 import re
 from collections.abc import AsyncGenerator, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Protocol
 
-import classads
 from gridmanager.attributes import ARRAY_INDEX
 from gridmanager.errors import UserError
 from gridmanager.jobs.causes import cause_id
 from gridmanager.jobs.job import FINISHED, LIVE, REMOTE_USER, Job, JobId, State
 from gridmanager.jobs.script import script_of
-from gridmanager.jobs.study import with_parameters
+from gridmanager.jobs.study import meets
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.store import LAST
-from gridmanager.validation import parse_constraint
+from gridmanager.validation import Constraint, parse_constraint
 
 PAGE = 1000
 START = JobId(0, -1)
-
-
-class Constraint(Protocol):
-    def holds(self, ad: classads.ClassAd, /) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -78,7 +72,7 @@ class Selection:
         test = self.constraint
         for page in self._candidates(queue, frozenset(states), max(after or START, START), mentioning):
             mine = (job for job in page if _belongs(job, self.owner))
-            if chosen := [job for job in mine if not test or test.holds(with_parameters(job))]:
+            if chosen := [job for job in mine if not test or meets(job, test)]:
                 yield chosen
             await asyncio.sleep(0)
 

@@ -21,7 +21,7 @@ from gridmanager.errors import UserError
 from gridmanager.jobs.causes import TROUBLED
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users
 from gridmanager.jobs.placename import is_inner
-from gridmanager.jobs.study import with_parameters
+from gridmanager.jobs.study import meets
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import UNFINISHED, clusters
 from gridmanager.queue.selection import Selection
@@ -75,8 +75,7 @@ class JobFilter(Fields):
                     for job in page:
                         yield (
                             job,
-                            (not words or _mentions(job, words))
-                            and (not test or test.holds(with_parameters(job))),
+                            (not words or _mentions(job, words)) and (not test or meets(job, test)),
                         )
 
 

@@ -72,6 +72,15 @@ def test_constraints_and_listings_have_the_parameters(user):
     assert chosen('owner == "=x10"') == []  # the attribute keeps its name
 
 
+def test_a_decimal_comma_is_not_passed_over_in_silence(user):
+    user.write("commas.csv", "rate;seed\n1,5;1\n2;2\n")
+    user.write("commas.sub", "shell = true $(rate) $(seed)\nhold = true\nqueue from commas.csv")
+    batch = user.json("submit", "commas.sub")["cluster"]
+    said = user("q", batch, "--constraint", "rate > 1", code=2).stderr
+    advice = said.partition("write ")[2].strip()
+    assert len(list(user.client.jobs([str(batch)], f"{advice} > 1"))) == 2
+
+
 def test_a_retried_point_is_one_row_and_takes_no_other_points_file(user):
     batch = begin(user, "1", "13", "-2", code=1)
     assert column(user, batch, "fit.loss") == [1, None, -2]
