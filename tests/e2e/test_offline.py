@@ -141,7 +141,7 @@ def test_a_limit_of_one_job_is_not_called_safe(grid, north):
     grid.add_site("north", north)
     night = Night(grid, north)
     with north.replace("sbatch", LIMIT.format(1)):
-        grid.submit(night.script, count=2)
+        grid.submit(night.script, "+ReuseAllocation = false", count=2)
         assert "1 job, as north's limit on jobs leaves no room" in night.fall(code=1)
         assert night.rest(1) == ["0"]
         grid("wait")
