@@ -129,14 +129,15 @@ def test_an_action_whose_order_or_reply_is_lost_reports_what_happened(grid, page
 
 
 def test_a_running_job_its_long_output_and_what_it_leaves_when_stopped(grid, page):
-    script = "seq 60000; echo trouble >&2; gate more; seq 60001 90000; sleep 1; echo end; gate never"
+    seq = "seq -f %099g"  # more text than the page keeps, in few lines, as each costs the browser
+    script = f"{seq} 3500; echo trouble >&2; gate more; {seq} 3501 5300; sleep 1; echo end; gate never"
     batch, log, panel = submit(grid, script), page.get_by_role("log"), page.get_by_role("complementary")
     show(page, f"jobs?job={batch}.0&tab=stdout")
-    page.wait_for_function("() => document.querySelector('[role=log]').textContent.endsWith('60000\\n')")
-    first = log.evaluate("log => (log.scrollTop = 100, log.textContent.slice(0, 20))")
+    page.wait_for_function("() => document.querySelector('[role=log]').textContent.endsWith('3500\\n')")
+    first = log.evaluate("log => (log.scrollTop = 100, log.textContent.slice(0, 200))")
     grid.write("more", "")
     expect(button(page, "Newer output")).to_be_visible()
-    assert log.evaluate("log => [log.scrollTop, log.textContent.slice(0, 20)]") == [100, first]
+    assert log.evaluate("log => [log.scrollTop, log.textContent.slice(0, 200)]") == [100, first]
     button(page, "Newer output").click()
     page.wait_for_function("() => document.querySelector('[role=log]').textContent.endsWith('end\\n')")
 

@@ -5,9 +5,16 @@ import contextlib
 from tests.patience import slack
 from tests.testbeds.machine import find_program
 
+# Each window would load the address bar's popups, which cost more CPU than most tests. Only the last
+# --disable-features counts, so the second line repeats those of Playwright's own that matter here.
+FEATURES_OFF = [
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup"),
+    *("AimEnabled", "HttpsUpgrades", "NetworkTimeServiceQuerying", "OptimizationHints", "PaintHolding"),
+]
 FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
+    f"--disable-features={','.join(FEATURES_OFF)}",
     "--disable-gpu",
     "--disable-quic",
     "--disable-sync",
