@@ -57,7 +57,7 @@ class TooLarge(OSError):
 class Project:
     """A folder as it is now. Links are followed, as they are in any input."""
 
-    def __init__(self, folder: str, rules: IgnoreRules | None = None) -> None:
+    def __init__(self, folder: str, rules: IgnoreRules | None = None, limits_size: bool = True) -> None:
         """Raises OSError, with the name of the file at fault."""
         self.left_out: dict[str, Exclusion] = {}
         """By relative path. Nothing is listed of what lies in a folder that is left out."""
@@ -75,7 +75,7 @@ class Project:
             parts[member.name.split("/", 2)[1]].append(member)
         self.members: Tree = (member_for("", top), *itertools.chain(*parts.values()))
         self.size = sum(member.size or 0 for member in self.members)
-        if (too_many := len(self.members) > MOST_FILES + 1) or self.size > MOST_BYTES:
+        if (too_many := len(self.members) > MOST_FILES + 1) or (limits_size and self.size > MOST_BYTES):
             sized = [Part(name, len(own), sum(m.size or 0 for m in own)) for name, own in parts.items()]
             raise TooLarge(folder, sized, too_many)
 

@@ -5,8 +5,8 @@ It talks to `grid` on its standard input and output, in lines of the form `@grid
 Any other line is somebody else's, such as a warning of `srun`.
 
     both ways    data, ack COUNT, eof, close      stream 0 is the terminal, and the others are connections
-    to the node  connect PORT, resize ROWS COLUMNS, ping, finish
-    from it      ready HOST, exit CODE, fail WHY, refused WHY
+    to the node  connect PORT, resize ROWS COLUMNS, ping, finish, listen
+    from it      ready HOST, exit CODE, fail WHY, refused WHY, accepted
 """
 
 import base64
@@ -34,6 +34,8 @@ MOST_STREAMS = 400
 PING_SECONDS, PATIENCE_SECONDS = 20, 600
 ALIVE, FINISHED = ".grid-shell-alive", ".grid-shell-finished"
 """Files in the sandbox of an interactive job, whose program waits for them."""
+WAY_HOME = ".grid-way-home"
+"""After `listen`, this file in the sandbox has a port of the loopback. Its streams have negative numbers."""
 
 _PIECE = 32 << 10
 _WINDOW, _TERMINAL_WINDOW = 1 << 20, 64 << 10
@@ -82,7 +84,7 @@ class Multiplexer:
         streams = list(self.streams.items())
         sources = [each.source for _, each in streams if each.reading and each.credit > 0]
         sinks = [each.sink for _, each in streams if each.pending] + [self._sink] * bool(self._outgoing)
-        readable, writable, _ = select.select([self._source, *sources, *others], sinks, [], seconds)
+        readable, writable = self.wait([self._source, *sources, *others], sinks, seconds)
         for number, stream in streams:
             try:
                 if stream.pending and stream.sink in writable:
@@ -95,6 +97,9 @@ class Multiplexer:
                 self.broken(number)
         self._exchange(self._source in readable)
         return [descriptor for descriptor in others if descriptor in readable]
+
+    def wait(self, sources: "list[int]", sinks: "list[int]", seconds: float) -> "tuple[list[int], list[int]]":
+        return select.select(sources, sinks, [], seconds)[:2]
 
     def flush(self, seconds: float) -> None:
         """Send what is left, and deliver what the terminal has yet to get."""
@@ -193,6 +198,8 @@ class Agent(Multiplexer):
         self._pid = 0
         self._master = -1
         self._folder = ""
+        self._listener: Optional[socket.socket] = None
+        self._accepted = 0
 
     def run(self) -> None:
         try:
@@ -203,7 +210,9 @@ class Agent(Multiplexer):
                 self._start_shell()
             self.send("ready", data=socket.gethostname().encode())
             while self.is_linked and time.monotonic() < self.heard + PATIENCE_SECONDS:
-                self.turn(0.25 if TERMINAL in self.streams or not self._pid else 0.01)
+                listeners = (self._listener.fileno(),) if self._listener else ()
+                if self.turn(0.25 if TERMINAL in self.streams or not self._pid else 0.01, listeners):
+                    self._accept()
                 self._notice_exit()
         except OSError as error:
             self.send("fail", data=os.fsencode(f"{error.filename}: {error.strerror}"))
@@ -220,6 +229,24 @@ class Agent(Multiplexer):
             with contextlib.suppress(OSError):
                 return self.add_connection(number, socket.create_connection((host, int(port)), 5))
         self.send("refused", number, port)
+        return None
+
+    def on_listen(self, *_: object) -> None:
+        self._listener = socket.socket()
+        self._listener.bind(("127.0.0.1", 0))
+        self._listener.listen(MOST_STREAMS)
+        self._listener.setblocking(False)
+        Path(self._settings["work"], WAY_HOME).write_text(str(self._listener.getsockname()[1]))
+
+    def _accept(self) -> None:
+        assert self._listener
+        with contextlib.suppress(OSError):
+            connection, _ = self._listener.accept()
+            if len(self.streams) >= MOST_STREAMS:
+                return connection.close()
+            self._accepted -= 1
+            self.add_connection(self._accepted, connection)
+            self.send("accepted", self._accepted)
         return None
 
     def on_resize(self, _: int, size: bytes) -> None:

@@ -4,61 +4,44 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
-import math
 import os
 import signal
 import socket
 import termios
-import threading
-import time
 import tty
 from collections.abc import Iterator, Sequence
 
 from glidein import terminal
-from glidein.terminal import TERMINAL, Multiplexer, Stream
+from glidein.terminal import TERMINAL, Stream
 from gridmanager.cli.ports import Forward, is_own
 from gridmanager.client import Client
 from gridmanager.errors import UserError
+from gridmanager.joblink import JobLink
 from gridmanager.reporting import output
 
 _ESCAPE = b"~."
 """At the start of a line, it leaves a session that no longer answers."""
 
 
-class Session(Multiplexer):
-    """Two threads carry the link's lines to and from the manager."""
-
+class Session(JobLink):
     def __init__(self, client: Client, job: str, forwards: Sequence[Forward], has_terminal: bool) -> None:
         """Raises UserError if it cannot be opened."""
         self.code: int | None = None
         """The shell's, once that has exited."""
-        self.is_ready = False
-        self.trouble = ""
-        self._connection, self._forwards, self._has_terminal = client.connection, forwards, has_terminal
+        self._forwards, self._has_terminal = forwards, has_terminal
         self._numbers = itertools.count(1)
         self._typed = b"\r"
         self._refused: set[bytes] = set()
         self._size = _size()
-        wanted = {"term": _term() * has_terminal, "rows": self._size[0], "columns": self._size[1]}
-        lines = self._connection.lines(f"jobs/{job}/shell", wanted, deadline=math.inf)
-        self._path = f"shells/{json.loads(next(lines))['session']}"
-        self._near, self._far = socket.socketpair()
-        super().__init__(self._near.fileno(), self._near.fileno())
-        self._receiver = threading.Thread(target=self._receive, args=(lines,), daemon=True)
-        self._receiver.start()
-        threading.Thread(target=self._transmit, daemon=True).start()
+        super().__init__(client, job, _term() * has_terminal, self._size)
 
     def run(self) -> None:
         """Until the shell exits or the link ends."""
         while self.is_linked and not self.is_ready:
             self.turn(1)
-        pinged = -math.inf
         with _raw(self._has_terminal and self.is_ready):
             while self.is_linked and self.code is None:
-                if time.monotonic() > pinged + terminal.PING_SECONDS:
-                    pinged = time.monotonic()
-                    self.send("ping")
+                self.keep_alive()
                 if self._has_terminal and self._size != (size := _size()):
                     self._size = size
                     self.send("resize", data=b"%d %d" % size)
@@ -73,17 +56,10 @@ class Session(Multiplexer):
         ends_job = False
         with contextlib.suppress(UserError):
             ends_job = for_good and self._connection.call("POST", self._path, {"last": True})["ends_job"]
-        self._near.close()
-        for number in list(self.streams):
-            self.on_close(number, b"")
+        self.hang_up()
         if ends_job:  # the manager keeps the session until the node has heard
             self._receiver.join(30)
         return ends_job
-
-    @property
-    def why_ended(self) -> str:
-        said = "; ".join(self.noise.decode(errors="replace").splitlines()[-3:])
-        return self.trouble or (said if not self.is_ready else "") or "the link was lost"
 
     def read(self, number: int, stream: Stream) -> None:
         if number != TERMINAL or not os.isatty(0):
@@ -118,9 +94,6 @@ class Session(Multiplexer):
     def on_exit(self, _: int, code: bytes) -> None:
         self.code = int(code) & 255
 
-    def on_fail(self, _: int, why: bytes) -> None:
-        self.trouble = why.decode(errors="replace")[:500]
-
     def on_refused(self, number: int, port: bytes) -> None:
         self.on_close(number, b"")
         if port not in self._refused and not self._has_terminal:
@@ -136,27 +109,6 @@ class Session(Multiplexer):
             self.add_connection(number := next(self._numbers), connection)
             self.send("connect", number, b"%d" % forward.there)
         return None
-
-    def _receive(self, lines: Iterator[bytes]) -> None:
-        try:
-            for said in map(json.loads, lines):
-                self.trouble = self.trouble or said.get("ended", "")
-                with contextlib.suppress(OSError):
-                    self._far.sendall(said.get("data", "").encode("latin-1"))
-        except UserError as error:
-            self.trouble = self.trouble or str(error)
-        finally:
-            with contextlib.suppress(OSError):
-                self._far.shutdown(socket.SHUT_WR)
-
-    def _transmit(self) -> None:
-        """Only whole lines go, as the manager adds one of its own."""
-        rest = b""
-        with contextlib.suppress(OSError, UserError):
-            while data := self._far.recv(1 << 18):
-                whole, end, rest = (rest + data).rpartition(b"\n")
-                if end:
-                    self._connection.call("POST", self._path, {"data": (whole + end).decode()})
 
 
 def _term() -> str:

@@ -135,18 +135,10 @@ class Contexts:
         return origin.get("name") == self._ad["JobBatchName"] and origin["now"] in ("same", "touched")
 
     def _software(self, imported: set[str]) -> dict[str, Any]:
-        """Equal lists have one path, and so one lock."""
         if not self._finds_software:
             return {}
-        wanted, constraints = packages.requirements(imported)
-        texts = {"requirements.txt": f"-c constraints.txt\n{wanted}", "constraints.txt": constraints}
-        texts[".python-version"] = modules.PYTHON
-        folder = _written(
-            self._folder.parent / ".software", {name: text.encode() for name, text in texts.items()}
-        )
-        made = command_ad(
-            ["python3"], [f"software={str(folder / 'requirements.txt').replace('$', '$(DOLLAR)')}"]
-        )
+        path = str(own_software(self._folder.parent, imported))
+        made = command_ad(["python3"], [f"software={path.replace('$', '$(DOLLAR)')}"])
         return {name: made[name] for name in (SOFTWARE, SOFTWARE_VARIABLES)}
 
     def _program(self, own: Mapping[str, Path], code: Mapping[str, bytes]) -> dict[str, Any]:
@@ -178,6 +170,15 @@ class Contexts:
                 "TransferOutputRemaps", {runner.RESULTS: str(self._folder / RESULTS)}
             ),
         }
+
+
+def own_software(parent: Path, imported: set[str]) -> Path:
+    """A requirements file for this Python and its packages. Equal lists have one path, and so one lock."""
+    wanted, constraints = packages.requirements(imported)
+    texts = {"requirements.txt": f"-c constraints.txt\n{wanted}", "constraints.txt": constraints}
+    texts[".python-version"] = modules.PYTHON
+    folder = _written(parent / ".software", {name: text.encode() for name, text in texts.items()})
+    return folder / "requirements.txt"
 
 
 def _text(ad: Mapping[str, Any], name: str) -> str:

@@ -30,6 +30,11 @@ _ENDINGS = ("exited", "held", "removed")
 Event = dict[str, Any]
 
 
+def without_advice(reason: str) -> str:
+    """A hold's reason ends in advice, which is of no use for a job that is removed."""
+    return re.sub(r"\. [^.]*`grid .*", "", reason)
+
+
 class Task(NamedTuple):
     future: TaskFuture[Any]
     context: Context
@@ -251,8 +256,7 @@ class Tracker:
         return Piece(value, Part(self._folder / RESULTS / Path(value[1:]).name, lasting=bool(self._records)))
 
     def _why_lost(self, event: Event) -> str:
-        """A hold's reason ends in advice, which is of no use for a job that is removed."""
-        job, reason = event["job"], re.sub(r"\. [^.]*`grid .*", "", event.get("reason", ""))
+        job, reason = event["job"], without_advice(event.get("reason", ""))
         if event["kind"] != "exited":
             return f"job {job} was {event['kind']}: {reason}"
         how = f"signal {event['signal']}" if "signal" in event else f"exit code {event['exit_code']}"
