@@ -93,7 +93,7 @@ REREAD = "GridReread"
 """The attributes that a retry has changed because its batch script had been edited."""
 ARRAY_INDEX = "ArrayTaskId"
 PARAMETERS = "GridParameters"
-"""The text of each of its parameters, as JSON: see `client/parameters.py`."""
+"""The text of each of its parameters, as JSON: see `parameters.py`."""
 RECIPE = "GridRecipe"
 """As JSON, a checksum of each command and macro that decides what it computes, and an empty one for
 each such parameter. Under the empty name are the names of its submit file and tables, between slashes."""

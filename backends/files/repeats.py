@@ -29,7 +29,9 @@ async def hashed(
     command = _DIGEST.replace("SIZE", str(SHARED_FILE - 1))
     names = b"".join(os.fsencode(file.name) + b"\0" for file in large)
     reply = await folder.run(
-        f"cd {shlex.quote(run)}/work && cat ../small - | {command}", names, transfer=True
+        f'cd {shlex.quote(run)} && set -- "$PWD"/small && cd work && cat "$1" - | {command}',
+        names,
+        transfer=True,
     )
     records = [_RECORD.fullmatch(record) for record in os.fsdecode(reply.output).split("\0")[:-1]]
     if reply.status or reply.errors.strip() or not all(records):

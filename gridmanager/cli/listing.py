@@ -9,9 +9,10 @@ from typing import Annotated, Any
 
 import typer
 
+from gridmanager import parameters
 from gridmanager.attributes import PARAMETERS
 from gridmanager.cli.options import AsJson, CauseOption, Constraint, Ids, flag
-from gridmanager.client import Client, parameters
+from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 

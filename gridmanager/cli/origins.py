@@ -10,8 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
+from gridmanager import parameters
 from gridmanager.cli.options import argument
-from gridmanager.client import Client, parameters
+from gridmanager.client import Client
 from gridmanager.errors import UserError, listed, timestamp
 from gridmanager.reporting import output
 

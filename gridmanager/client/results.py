@@ -10,7 +10,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from gridmanager.client import parameters
+from gridmanager import parameters
 from gridmanager.client.connection import NotRunning
 
 HASHED = 1 << 20

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from classads import ERROR, ClassAd, Expr, to_json
+from gridmanager import parameters
 from gridmanager.attributes import PARAMETERS, STUDY
-from gridmanager.client import parameters
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Cluster, Job
 from gridmanager.validation import Constraint

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from gahp.store import Store
+from gridmanager import parameters
 from gridmanager.attributes import PARAMETERS, SOFTWARE
-from gridmanager.client import parameters
 from gridmanager.client.results import HASHED
 from gridmanager.jobs.job import SNAPSHOT, Job
 from gridmanager.jobs.software import LOCK

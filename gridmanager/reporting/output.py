@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from gridmanager.client import parameters
+from gridmanager import parameters
 from gridmanager.errors import amount as amount
 from gridmanager.errors import plain as plain
 from gridmanager.errors import plural as plural

@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Iterator
 
-from gridmanager.client import parameters
+from gridmanager import parameters
 from gridmanager.errors import Invalid, shown
 from gridmanager.submit import numerals, rows
 from gridmanager.submit.sources import split_lines

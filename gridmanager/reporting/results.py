@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from gridmanager.client import parameters
+from gridmanager import parameters
 from gridmanager.client.results import HASHED
 from gridmanager.errors import listed, plural
 from gridmanager.jobs import causes

@@ -17,8 +17,8 @@ from pathlib import Path
 
 from gahp.store import Store
 from gahp.trees import Member, Tree, whole
+from gridmanager import parameters
 from gridmanager.attributes import RECIPE
-from gridmanager.client import parameters
 from gridmanager.client.results import HASHED
 from gridmanager.errors import UserError, shown
 from gridmanager.jobs import dependency

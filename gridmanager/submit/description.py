@@ -10,8 +10,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import classads
+from gridmanager import parameters
 from gridmanager.attributes import DEFAULTS, PARAMETERS, RECIPE, STUDY, STUDY_FILES, STUDY_SIZE, Universe
-from gridmanager.client import parameters
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.locations import absolute
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, NamedTuple
 
+from gridmanager import parameters
 from gridmanager.attributes import PARAMETERS, RECIPE, STUDY
-from gridmanager.client import parameters
 from gridmanager.errors import UserError, listed, plural
 
 from . import numerals

@@ -9,8 +9,8 @@ import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from gridmanager import parameters
 from gridmanager.attributes import BY_COMMAND
-from gridmanager.client import parameters
 
 from . import cells, limits, review
 from .macros import COUNTERS, Macros

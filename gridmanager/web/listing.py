@@ -13,10 +13,10 @@ from aiohttp import web
 from msgspec import Meta
 from sqlalchemy import ColumnElement, func, or_, select, text
 
+from gridmanager import parameters
 from gridmanager.api.base import MANAGER, MOST_ON_A_PAGE, CauseId, PageSize, selection
 from gridmanager.api.routing import Fields, Json, Routes
 from gridmanager.attributes import ERROR_LINE, PARAMETERS
-from gridmanager.client import parameters
 from gridmanager.errors import UserError
 from gridmanager.jobs.causes import TROUBLED
 from gridmanager.jobs.job import FINISHED, Job, JobId, State, is_users

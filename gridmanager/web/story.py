@@ -6,11 +6,11 @@ import os
 
 from aiohttp import web
 
+from gridmanager import parameters
 from gridmanager.api.base import MANAGER, selection
 from gridmanager.api.routing import Fields, Json, Routes
 from gridmanager.api.why import Story, advice_json, story
 from gridmanager.attributes import ENVIRONMENT_FILE
-from gridmanager.client import parameters
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import Job, State
 from gridmanager.jobs.study import parameters_of

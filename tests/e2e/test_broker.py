@@ -189,7 +189,7 @@ def test_arrays_shrink_to_fit_under_a_submit_limit(grid, make_cluster):
     cluster.replace("sbatch", limit)
     grid.add_site("north", cluster)
     jobs = Witness(grid, cluster)
-    id = jobs.submit(count=20)
+    id = jobs.submit(commands="+ReuseAllocation = false", count=20)
     grid("wait", id)
     assert jobs.starts(id) == [1] * 20
     arrays = Counter(ad["GridJobId"].partition("_")[0] for ad in grid.jobs(id))
