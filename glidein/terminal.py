@@ -77,6 +77,8 @@ class Multiplexer:
 
     def add_connection(self, number: int, connection: socket.socket) -> None:
         connection.setblocking(False)
+        with contextlib.suppress(OSError):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self.streams[number] = Stream(connection.fileno(), connection.fileno(), _WINDOW, connection)
 
     def turn(self, seconds: float, others: "tuple[int, ...]" = ()) -> "list[int]":

@@ -28,13 +28,8 @@ from gridmanager.errors import UserError
 from gridmanager.executor import PoolExecutor, TaskFuture, TaskLost
 
 LEAST_MEMORY = 100 << 20
-MOST_BAD_LINKS = 5
-"""In a row, to a job that runs."""
 RETIRING_SECONDS = 2
 """A worker that has ended is replaced after this long, unless the cluster has let it go by then."""
-
-_STARTING = "is not running"
-"""In the answer of a startd whose job is still being prepared."""
 
 logger = logging.getLogger(__name__)
 cloudpickle.register_pickle_by_value(node)
@@ -101,19 +96,19 @@ class GridWorker(ProcessInterface):
 
     def _attend(self, future: TaskFuture[None], listener: socket.socket) -> None:
         """Until a link that the worker has used ends, as it cannot outlive its scheduler's connection."""
-        shared, pause, bad_links = self._shared, 0.1, 0
+        shared, pause, trouble = self._shared, 0.1, ""
         while not (future.done() or self._closing.wait(pause)):
             pause = backoff(1, pause, 2)
             try:
                 link = WorkerLink(shared.client, str(self.job), listener, shared.token, shared.ports)
-            except UserError:  # it does not run yet
-                continue
-            link.run(self._closing)
-            if link.port:
-                return self._note_end(future)
-            bad_links = 0 if link.is_ready or _STARTING in link.why_ended else bad_links + 1
-            if bad_links >= MOST_BAD_LINKS:
-                raise TaskLost(f"there is no way into its job: {link.why_ended}")
+                link.run(self._closing)
+                if link.port:
+                    return self._note_end(future)
+                why = "" if link.is_ready else link.why_ended
+            except UserError as error:
+                why = str(error)
+            if why and why != trouble and not _is_passing(why):
+                logger.warning("cannot reach a Dask worker (job %s) yet: %s", self.job, trouble := why)
         return None if self._closing.is_set() else future.result()
 
     def _note_end(self, future: TaskFuture[None]) -> None:
@@ -195,6 +190,11 @@ class GridCluster(SpecCluster):
     async def _close(self) -> None:
         await super()._close()
         self._pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _is_passing(why: str) -> bool:
+    """The job has not started, or has just ended."""
+    return "is not running" in why or "is no longer" in why
 
 
 def _scheduler(security: Any) -> Any:

@@ -94,7 +94,7 @@ class WorkerLink(JobLink):
         if said and hmac.compare_digest(said[1], self._token) and int(said[3]) in self._ports:
             self.port = int(said[2])
             with contextlib.suppress(OSError):
-                return _prompt(socket.create_connection((LOOPBACK, int(said[3])), 5))
+                return socket.create_connection((LOOPBACK, int(said[3])), 5)
         return None
 
     def _accept(self) -> None:
@@ -102,11 +102,6 @@ class WorkerLink(JobLink):
             connection, _ = self._listener.accept()
             if len(self.streams) >= terminal.MOST_STREAMS:
                 return connection.close()
-            self.add_connection(number := next(self._numbers), _prompt(connection))
+            self.add_connection(number := next(self._numbers), connection)
             self.send("connect", number, b"%d" % self.port)
         return None
-
-
-def _prompt(connection: socket.socket) -> socket.socket:
-    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return connection

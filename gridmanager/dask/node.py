@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,18 +23,26 @@ PATIENCE_SECONDS = 300
 
 def work(scheduler: str, way_home: str, options: dict[str, Any]) -> None:
     """`way_home` is the file in the sandbox that gets the agent's port."""
-    path = Path(os.environ["_CONDOR_SCRATCH_DIR"], way_home)
+    path, port = Path(os.environ["_CONDOR_SCRATCH_DIR"], way_home), 0
+
+    def agent() -> int:
+        """A link that is lost early is followed by another, with another agent."""
+        nonlocal port
+        if path.exists() and (text := path.read_text()):
+            port = int(text)
+            path.unlink()
+        return port
+
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while not (path.exists() and (port := path.read_text())):
+    while not agent():
         if time.monotonic() > deadline:
             raise TimeoutError("the cluster's program did not link to this worker")
         time.sleep(0.05)
-    path.unlink()
     with dask.config.set({"distributed.worker.http.routes": []}):
-        asyncio.run(_serve(scheduler, int(port), options))
+        asyncio.run(_serve(scheduler, agent, options))
 
 
-async def _serve(scheduler: str, agent: int, options: dict[str, Any]) -> None:
+async def _serve(scheduler: str, agent: Callable[[], int], options: dict[str, Any]) -> None:
     from distributed import Worker
     from distributed.comm import registry, tcp
 
@@ -41,7 +50,7 @@ async def _serve(scheduler: str, agent: int, options: dict[str, Any]) -> None:
 
     class Dialer:
         async def connect(self, _: str, port: int, ssl_options: Any, **more: Any) -> Any:
-            stream = await tcp.TCPConnector.client.connect("127.0.0.1", agent, **more)
+            stream = await tcp.TCPConnector.client.connect("127.0.0.1", agent(), **more)
             await stream.write(b"%s %d %d\n" % (token, worker.listener.get_host_port()[1], port))
             return await stream.start_tls(False, ssl_options)
 

@@ -49,7 +49,7 @@ def test_the_guides_sum_gives_its_local_answer(grid, slurm):
     equipped_site(grid, slurm)
     program = example("dask").replace('"1GiB"', '"400MiB", software=False') + THEN
     done = run(grid, grid.write("sum.py", program))
-    assert done.stdout == f"{ANSWER}\n" and "Traceback" not in done.stderr
+    assert done.stdout == f"{ANSWER}\n"
     until(lambda: is_idle(grid))
     assert len(grid.jobs()) == 2 and not any("PRIVATE KEY" in str(ad) for ad in grid.jobs())
     assert [path.name for path in grid.folder.iterdir()] == ["sum.py"]

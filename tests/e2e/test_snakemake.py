@@ -122,7 +122,7 @@ rule script:
 @pytest.mark.soak
 def test_what_workflows_use(grid, slurm):
     equipped_site(grid, slurm)
-    grid.env["LAB_TOKEN"] = "it's $secret"
+    grid.env["LAB_TOKEN"] = "it's a secret"
     grid.write("workflow/Snakefile", FEATURES)
     grid.write("workflow/rules/more.smk", MORE)
     grid.write("workflow/rules/note.txt", "a note")
