@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import classads
+from gridmanager.attributes import RECIPE
 from gridmanager.jobs import limits
 from gridmanager.jobs.launch import TRIES
 from gridmanager.jobs.terms import MOST_RETRIES
@@ -51,6 +52,7 @@ def left_to_its_job(
         return attributes
     later = [tries(done + number) for number in range(1, left + 1)]
     varying = {name for ads in later for name in ad | ads[0] if ad.get(name) != ads[0].get(name)}
+    varying.discard(RECIPE)  # it only describes the others
     if not _MAY_VARY.issuperset(varying) or any(ads[1:] for ads in later):
         return attributes
     if varying:

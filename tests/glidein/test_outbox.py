@@ -8,7 +8,7 @@ from unittest.mock import Mock
 from glidein import wire
 from glidein.outbox import Outbox
 from glidein.outputs import FoundOutput
-from glidein.sandboxes import SandboxThread
+from glidein.sandboxthread import SandboxThread
 from glidein.sender import Sender
 from glidein.starter import Starter
 from tests.researcher import until

@@ -75,7 +75,7 @@ def test_a_template_as_ads():
         "GridSite": "north",
     }
     assert {name: first[name] for name in expected} == expected
-    assert second == {"Arguments": "1 n=5", "Environment": "DRMAA_INDEX=5"}
+    assert second == {"Arguments": "1 n=5", "Environment": "DRMAA_INDEX=5", "GridParameters": '{"index":"5"}'}
     assert not description.warnings
     with pytest.raises(drmaa.InvalidJobTemplateException):
         template.jobName = "deleted"

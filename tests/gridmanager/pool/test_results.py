@@ -11,7 +11,7 @@ from gridmanager.pool.results import LANES, Results
 
 
 async def test_a_saved_result_is_neither_cut_by_a_dropped_link_nor_doubled_by_a_second_reading(tmp_path):
-    results, worker = Results(None, tmp_path, Store(tmp_path), None, None, None), Mock()
+    results, worker = Results(None, tmp_path, Store(tmp_path), None, None, None, None), Mock()
 
     def receive(start, data):
         results.file(worker, {"set": "one", "name": "work/made", "mode": 0o644, "start": start}, data)
@@ -32,7 +32,7 @@ async def test_a_saved_result_is_neither_cut_by_a_dropped_link_nor_doubled_by_a_
 async def test_landings_that_hang_do_not_hold_up_another_startd(tmp_path):
     """The landings are fakes, and all but the last hang as on a dead file server."""
     queue, tasks = SimpleNamespace(placed=defaultdict(dict)), SimpleNamespace(start=asyncio.create_task)
-    results, mended = Results(queue, tmp_path, Store(tmp_path), None, tasks, None), threading.Event()
+    results, mended = Results(queue, tmp_path, Store(tmp_path), None, tasks, None, None), threading.Event()
     results._stage_out = lambda item, job, changed: item.tag == "hangs" and mended.wait(120)
     workers = [Mock(unrecorded=0) for _ in range(LANES + 1)]
     for worker in workers:
