@@ -28,6 +28,8 @@ SHORTEST_SECONDS = 60
 """The last of the core-hours buys a shorter glide-in, down to this."""
 UNWANTED_SECONDS = 3
 """A glide-in that has not started is cancelled when it has not been needed for this long."""
+HOPELESS_SECONDS = 120
+"""A site is left alone for this long after its third failure in a row."""
 MOST_NAMED = 100
 HELD_AT_ONCE = 2000
 
@@ -43,7 +45,7 @@ class ProvisioningPlan:
     spent: float = 0
     """Core-hours of the glide-ins that have ended."""
     name: str = ""
-    """With one, it is only for the jobs whose GlideinPlan that is. They are held when it is spent."""
+    """With one, it is only for the jobs whose GlideinPlan that is. They are held if it can start none."""
 
 
 class Provisioner:
@@ -138,7 +140,7 @@ class Provisioner:
         for name, by_site in demands.items():
             self._start(self.plans[name], by_site)
             if name:
-                self._hold_if_spent(self.plans[name], by_site)
+                self._hold_if_hopeless(self.plans[name], by_site)
 
     def _start(self, plan: ProvisioningPlan, demands: Mapping[str, list[Demand]]) -> None:
         """Each site is asked for all that is needed, in turns, and the first to deliver gets the work."""
@@ -161,12 +163,18 @@ class Provisioner:
             coming[driver.name] += spec.cpus * spec.nodes
             self._needed_at[plan.name, driver.name] = self._queue.clock()
 
-    def _hold_if_spent(self, plan: ProvisioningPlan, demands: Mapping[str, list[Demand]]) -> None:
+    def _hold_if_hopeless(self, plan: ProvisioningPlan, demands: Mapping[str, list[Demand]]) -> None:
         """Otherwise their program would wait for ever."""
+        reason = f"Its {plan.core_hours or 0:g} core-hours for glide-ins are spent."
         for site, demand in demands.items():
-            if self._registry.live(site) or any(self._affordable(plan, each.spec) for each in demand):
+            seconds, _, why = self.backoffs.get(site, (0, 0, ""))
+            if self._registry.live(site):
                 return
-        hold = Hold(f"Its {plan.core_hours or 0:g} core-hours for glide-ins are spent.", HoldCode.OTHER)
+            if seconds >= HOPELESS_SECONDS:
+                reason = f"Glide-ins keep failing at {site}: {why}"
+            elif any(self._affordable(plan, each.spec) for each in demand):
+                return
+        hold = Hold(reason, HoldCode.OTHER)
         for autocluster in {each.autocluster for demand in demands.values() for each in demand}:
             for _ in range(HELD_AT_ONCE):
                 if job := self._queue.first_in_line(autocluster):

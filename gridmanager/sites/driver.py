@@ -96,6 +96,9 @@ class Driver:
         await self._tasks.stop()
 
     def configure(self, config: SiteConfig) -> None:
+        if config.python != self.config.python:  # no job goes there until the probe has found the new one
+            self._probed = None
+            self.recheck()
         self.config = config
         self.ad = self._describe()
         self.throttle.resume()
@@ -221,8 +224,11 @@ class Driver:
             ) from None
 
     async def probe(self, thorough: bool) -> None:
+        python = self.config.python
         try:
-            facts = await self.call("PROBE", thorough=thorough, python=self.config.python)
+            facts = await self.call("PROBE", thorough=thorough, python=python)
+            if python != self.config.python:
+                return await self.probe(thorough)
             self.facts = facts | {
                 name: self.facts[name] for name in _LEARNED & self.facts.keys() if not thorough
             }

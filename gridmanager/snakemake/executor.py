@@ -154,8 +154,6 @@ class Executor(RemoteExecutor):
         sources = Sources(self.workflow, self._folder / node.SOURCES)
         self._has_sites = any(site["Name"] != "local" for site in self._client.sites())
         self._packages: Path | None = None
-        if self.executor_settings.software == _NONE:  # a site's `python` may have changed since its probe
-            self._client.connection.call("GET", "pythons")
         return sources
 
     def _arguments(self, job: Any) -> list[str]:

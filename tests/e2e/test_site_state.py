@@ -25,3 +25,13 @@ def test_the_state_of_a_site_is_never_stale(grid, make_sshd):
     await_states("ready")
     grid("rm", job)
     grid.await_state(job, "removed")
+
+
+def test_jobs_get_the_python_that_was_named_last(grid, slurm, python39):
+    grid.add_site("north", slurm)
+    first = grid.submit('echo "$P"', 'environment = "P=$$(Python)"')
+    grid("wait")
+    grid.configure("north", f'python = "{python39}"')
+    second = grid.submit('echo "$P"', 'environment = "P=$$(Python)"')
+    grid("wait")
+    assert grid.read(f"out.{first}.0") != grid.read(f"out.{second}.0") == f"{python39}\n"
