@@ -81,9 +81,11 @@ def test_long_tasks_are_batch_jobs_and_a_spent_budget_is_an_error(grid, slurm):
 @pytest.mark.soak
 def test_glideins_that_keep_failing_are_an_error(grid, slurm):
     Site(grid, "north", slurm, 'trusted = true\npython = "/no/python"')
-    with PoolExecutor(home=grid.home, software=False) as pool:
-        with pytest.raises(TaskLost, match=r"keep failing at north.*/no/python"):
-            pool.submit(int).result(200)
+    with (
+        PoolExecutor(home=grid.home, software=False) as pool,
+        pytest.raises(TaskLost, match=r"keep failing at north.*/no/python"),
+    ):
+        pool.submit(int).result(200)
 
 
 SCRIPT = """
