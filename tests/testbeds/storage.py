@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import secrets
 import socket
 import subprocess
@@ -211,7 +212,12 @@ class Xrootd(System):
         shell = self.spawn("xrootd", ["unshare", "--net", "--uts", "sh", "-ec", script])
         self.namespace = f"/proc/{shell.pid}/ns/net"
         log = self.folder / "xrootd.log"
-        signs = {"Manager localhost resumed": 1, "HTTP protocol initialization completed": 3}
+        # A redirector that connects after both servers is never suspended, and so is not resumed.
+        signs = {
+            "Manager localhost resumed|ClientMan: Connected to localhost": 1,
+            "HTTP protocol initialization completed": 3,
+        }
         wait_until(
-            lambda: all(log.read_text(errors="replace").count(s) >= n for s, n in signs.items()), "XRootD"
+            lambda: all(len(re.findall(s, log.read_text(errors="replace"))) >= n for s, n in signs.items()),
+            "XRootD",
         )
