@@ -166,6 +166,13 @@ class _Canonical(_ByValue):
             return [getattr(value, name) for name in (*_OF_CODE, *_OF_CALLS)]
         return [value.key] if kind is TaskFuture else None
 
+    def reducer_override(self, value: Any) -> Any:
+        reduced = super().reducer_override(value)
+        if isinstance(value, type) and isinstance(reduced, tuple) and reduced[2:]:
+            members, _ = reduced[2]
+            members.pop("__firstlineno__", None)
+        return reduced
+
     def id_of(self, kind: type, random: str) -> str:
         return ""
 
