@@ -56,7 +56,11 @@ class GridBackend(AutoBatchingMixin, ParallelBackendBase):
         values = [value for _, plain, named in func.items for value in (*plain, *named.values())]
         shapes = [(function, len(plain), list(named)) for function, plain, named in func.items]
         (empty := copy.copy(func)).items = []
-        future = self._executor.submit(_batch_runner(), empty, shapes, *values)
+        future: concurrent.futures.Future[Any]
+        try:
+            future = self._executor.submit(_batch_runner(), empty, shapes, *values)
+        except Exception as error:  # joblib submits from callbacks too, where raising would leave it waiting
+            (future := concurrent.futures.Future()).set_exception(error)
         self._unfinished.add(future)
         future.add_done_callback(self._unfinished.discard)
         if callback:

@@ -63,6 +63,27 @@ def test_calls_errors_and_shared_data(grid, slurm, make_relay):
     assert not any(ad["GridState"] in ("idle", "running") for ad in grid.jobs())
 
 
+UNSENDABLE = """
+import threading
+from joblib import Parallel, delayed, parallel_config
+import gridmanager.joblib
+
+with parallel_config(backend="grid", site="local"):
+    for odd in (0, 9):
+        try:
+            Parallel(2, batch_size=1)(delayed(bool)(threading.Lock() if n == odd else n) for n in range(12))
+        except TypeError as error:
+            print(error)
+    print(Parallel(2)(delayed(abs)(n) for n in (-1, -2)))
+"""
+
+
+def test_a_call_that_cannot_be_pickled_raises_however_late_it_comes(grid):
+    done = run(grid, grid.write("unsendable.py", UNSENDABLE))
+    assert done.stdout == "cannot pickle '_thread.lock' object\n" * 2 + "[1, 2]\n"
+    assert "Traceback" not in done.stderr
+
+
 @pytest.mark.soak
 def test_the_guides_example_at_a_site_that_has_nothing(grid, offline_slurm, tmp_path):
     python = installed(tmp_path, "scikit-learn", extra="joblib")
