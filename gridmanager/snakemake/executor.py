@@ -169,7 +169,9 @@ class Executor(RemoteExecutor):
         ]
         if settings := self.workflow.config_settings.config_args:
             words += ["--config", *settings]
-        if unneeded := list(self.dag.get_unneeded_temp_files(job)):
+        if self.workflow.storage_settings.notemp:
+            words += ["--notemp"]
+        elif unneeded := list(self.dag.get_unneeded_temp_files(job)):
             words += ["--unneeded-temp-files", *unneeded]
         words += ["--snakefile", os.path.relpath(self.workflow.main_snakefile, self.workflow.workdir_init)]
         words += ["--mode", "remote", "--executor", "local", "--scheduler", "greedy"]

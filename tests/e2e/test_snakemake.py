@@ -173,6 +173,15 @@ def test_a_group_updates_a_file_in_another_folder(grid, slurm, by):
     assert len(grid.jobs()) == 2
 
 
+@pytest.mark.soak
+def test_notemp_brings_a_groups_temporary_file_home(grid, slurm):
+    equipped_site(grid, slurm)
+    grid.write("Snakefile", ELSEWHERE.format(""))
+    grid.write("config.yaml", "a: 1\nb: 2")
+    run_both(grid, "--notemp")
+    assert grid.read("middle") == "1 2\n" and len(grid.jobs()) == 1
+
+
 TROUBLE = """
 rule differs:
     input: ["large"] if os.path.exists("large") else []
