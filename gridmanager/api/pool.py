@@ -186,7 +186,8 @@ async def pythons(request: web.Request) -> Json:
     # The setting may be newer than the last probe.
     probes = [asyncio.wait_for(d.probe(thorough=False), PROBE_SECONDS) for d in drivers if d.config.python]
     await asyncio.gather(*probes, return_exceptions=True)
-    return {driver.name: driver.facts.get("PythonVersion") for driver in drivers}
+    broken = {d.name: f"no Python at {d.config.python}" for d in drivers if d.config.python and d.facts}
+    return {driver.name: driver.facts.get("PythonVersion", broken.get(driver.name)) for driver in drivers}
 
 
 async def _ready(manager: Manager, name: str, spec: Spec) -> Driver:

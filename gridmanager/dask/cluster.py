@@ -26,6 +26,7 @@ from gridmanager.dask import node
 from gridmanager.dask.link import LOOPBACK, WorkerLink
 from gridmanager.errors import UserError
 from gridmanager.executor import PoolExecutor, TaskFuture, TaskLost
+from gridmanager.executor.executor import as_list
 
 LEAST_MEMORY = 100 << 20
 RETIRING_SECONDS = 2
@@ -140,10 +141,17 @@ class GridCluster(SpecCluster):
         core_hours: float = 100,
     ) -> None:
         limit, security, token = parse_bytes(memory), Security.temporary(), secrets.token_hex(16).encode()
+        if cores < 1:
+            raise UserError(f"cores={cores} is too few for a worker")
         if limit < LEAST_MEMORY:
             raise UserError(f'memory={memory!r} is {limit} bytes, too few for a worker; write it as "4GiB"')
         self._pool = PoolExecutor(
-            ["batch_name=dask", *commands, f"request_cpus={cores}", f"request_memory={-(-limit >> 20)}"],
+            [
+                "batch_name=dask",
+                *as_list(commands),
+                f"request_cpus={cores}",
+                f"request_memory={-(-limit >> 20)}",
+            ],
             site=site,
             home=home,
             initializer=dask.config.set,

@@ -223,9 +223,14 @@ class PoolExecutor(concurrent.futures.Executor):
             self._watchdog.dismiss()
 
 
+def as_list(commands: Sequence[str]) -> list[str]:
+    """One string is one command."""
+    return [commands] if isinstance(commands, str) else list(commands)
+
+
 def _ad(commands: Sequence[str], **paths: str | os.PathLike[str] | None) -> dict[str, Any]:
     words = [f"{name}={os.fspath(path).replace('$', '$(DOLLAR)')}" for name, path in paths.items() if path]
-    ad = command_ad(["python3"], [*words, *commands], notes := list[str]())
+    ad = command_ad(["python3"], [*words, *as_list(commands)], notes := list[str]())
     for note in notes:
         warnings.warn(note, stacklevel=3)
     return {name: value for name, value in ad.items() if name != "TransferOutput"}

@@ -67,7 +67,7 @@ def test_large_values_cross_the_link_once(grid, slurm, make_relay):
 
 def test_long_tasks_are_batch_jobs_and_a_spent_budget_is_an_error(grid, slurm):
     north = Site(grid, "north", slurm, "trusted = true")
-    with PoolExecutor(["batch_runtime=1h"], home=grid.home, software=False) as pool:
+    with PoolExecutor("batch_runtime=1h", home=grid.home, software=False) as pool:
         made, failed = pool.submit(bytes, 100_000), pool.submit(int, "x")
         assert pool.submit(len, made).result(90) == 100_000 and isinstance(failed.exception(90), ValueError)
         assert "GridJobId" in grid.job(made.job) and not north.glideins()
@@ -78,12 +78,23 @@ def test_long_tasks_are_batch_jobs_and_a_spent_budget_is_an_error(grid, slurm):
         pool.submit(int).result(90)
 
 
+def test_a_python_that_is_not_there_is_an_error(grid, slurm):
+    Site(grid, "north", slurm, 'trusted = true\npython = "/no/python"')
+    with pytest.raises(UserError, match="north has no Python at /no/python"):
+        PoolExecutor(home=grid.home, software=False)
+
+
 @pytest.mark.soak
 def test_glideins_that_keep_failing_are_an_error(grid, slurm):
-    Site(grid, "north", slurm, 'trusted = true\npython = "/no/python"')
+    python = (north := Site(grid, "north", slurm, "trusted = true")).notes / "python"
+    python.write_text(
+        '#!/bin/sh\n[ -z "$SLURM_JOB_ID" ] && exec python3 "$@"\necho not on nodes >&2; exit 1\n'
+    )
+    python.chmod(0o755)
+    grid.configure(north.name, f'python = "{python}"')
     with (
         PoolExecutor(home=grid.home, software=False) as pool,
-        pytest.raises(TaskLost, match=r"keep failing at north.*/no/python"),
+        pytest.raises(TaskLost, match=r"keep failing at north.*not on nodes"),
     ):
         pool.submit(int).result(200)
 
