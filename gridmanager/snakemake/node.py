@@ -10,7 +10,9 @@ import contextlib
 import json
 import os
 import shutil
+import sys
 import tarfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -45,6 +47,7 @@ class Sandbox:
     def __init__(self) -> None:
         self._order: Order = json.loads(Path(ORDER).read_text())
         self._tree, self._results = os.path.abspath(TREE), Path(RESULTS).absolute()
+        self._left_at_home: set[str] = set()
 
     def run(self) -> None:
         self._unpack()
@@ -52,6 +55,8 @@ class Sandbox:
         from snakemake.cli import main
 
         self._confine()
+        for owner, name in ((os.path, "exists"), (os.path, "isfile"), (Path, "exists"), (Path, "is_file")):
+            setattr(owner, name, self._as_at_home(getattr(owner, name)))
         try:
             main(self._order["arguments"])
         finally:
@@ -69,8 +74,20 @@ class Sandbox:
                 path = Path("/", member.name)
                 if own.isdisjoint([path, *path.parents]):
                     archive.extract(member, self._tree)
+                    self._left_at_home |= {str(path)} if member.issym() else set()
         for folder in (self._order["start"], self._order["workdir"]):
             os.makedirs(self._tree + folder, exist_ok=True)
+
+    def _as_at_home(self, is_there: Callable[..., bool]) -> Callable[..., bool]:
+        """To the workflow's own code, but not to Snakemake, a file that came only by name is there."""
+
+        def answer(path: Any, **options: Any) -> bool:
+            if is_there(path, **options):
+                return True
+            is_own = os.path.abspath(sys._getframe(1).f_code.co_filename).startswith(self._tree)
+            return is_own and os.path.islink(path) and self._at_home(path) in self._left_at_home
+
+        return answer
 
     def _confine(self) -> None:
         """Snakemake would work out anew how the inputs are made, from files that are not here."""

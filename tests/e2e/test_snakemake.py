@@ -173,6 +173,24 @@ def test_a_group_updates_a_file_in_another_folder(grid, slurm, by):
     assert len(grid.jobs()) == 2
 
 
+LOOKS = """
+from pathlib import Path
+rule look:
+    output: "seen"
+    params: os.path.exists("big.bin"), Path("big.bin").is_file(), os.path.exists("none.bin")
+    shell: "echo {params} > {output}"
+"""
+
+
+@pytest.mark.soak
+def test_a_workflow_sees_that_a_file_which_stays_at_home_is_there(grid, slurm):
+    equipped_site(grid, slurm)
+    grid.write("Snakefile", LOOKS)
+    grid.write("big.bin", "x" * (2 << 20))
+    run_both(grid)
+    assert grid.read("seen") == "True True False\n"
+
+
 @pytest.mark.soak
 def test_notemp_brings_a_groups_temporary_file_home(grid, slurm):
     equipped_site(grid, slurm)
@@ -189,7 +207,7 @@ rule differs:
     shell: "touch {output}"
 
 rule hidden:
-    input: ["Snakefile"] if os.path.exists("large") else []
+    input: ["Snakefile"] if os.access("large", os.R_OK) else []
     output: "hidden"
     shell: "touch {output}"
 
