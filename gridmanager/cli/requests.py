@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Annotated
 
 from gridmanager.cli.options import option
+from gridmanager.client.quoting import unexpanded
 
 ProjectDir = Annotated[
     str | None, option("Run in a copy of this folder, and bring its changes back.", "FOLDER")
@@ -28,8 +29,8 @@ def requests(
 ) -> list[str]:
     """The KEY=VALUE words for those that were given."""
     given = {
-        "project_dir": project_dir and project_dir.replace("$", "$(DOLLAR)"),
-        "software": software and software.replace("$", "$(DOLLAR)"),
+        "project_dir": project_dir and unexpanded(project_dir),
+        "software": software and unexpanded(software),
         "request_cpus": cpus,
         "request_memory": memory,
         "request_gpus": gpus,

@@ -22,6 +22,7 @@ from glidein.plan import TASK_FOLDER
 from gridmanager.attributes import MODULES, SOFTWARE, SOFTWARE_VARIABLES, TASK_WORKER
 from gridmanager.client import Client
 from gridmanager.client.paths import join_remaps, split_list, split_remaps
+from gridmanager.client.quoting import unexpanded
 from gridmanager.executor import modules, packages, project, runner
 from gridmanager.executor.pickling import digest_of, dumps
 from gridmanager.executor.places import Places
@@ -138,7 +139,7 @@ class Contexts:
         if not self._finds_software:
             return {}
         path = str(own_software(self._folder.parent, imported))
-        made = command_ad(["python3"], [f"software={path.replace('$', '$(DOLLAR)')}"])
+        made = command_ad(["python3"], [f"software={unexpanded(path)}"])
         return {name: made[name] for name in (SOFTWARE, SOFTWARE_VARIABLES)}
 
     def _program(self, own: Mapping[str, Path], code: Mapping[str, bytes]) -> dict[str, Any]:

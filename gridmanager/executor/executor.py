@@ -21,6 +21,7 @@ from typing import Any, Literal, TypeVar
 
 from gridmanager.attributes import GLIDEIN_PLAN
 from gridmanager.client import Client
+from gridmanager.client.quoting import unexpanded
 from gridmanager.errors import UserError
 from gridmanager.executor.context import RESULTS, Context, Contexts
 from gridmanager.executor.future import TaskFuture, TaskLost
@@ -229,7 +230,7 @@ def as_list(commands: Sequence[str]) -> list[str]:
 
 
 def _ad(commands: Sequence[str], **paths: str | os.PathLike[str] | None) -> dict[str, Any]:
-    words = [f"{name}={os.fspath(path).replace('$', '$(DOLLAR)')}" for name, path in paths.items() if path]
+    words = [f"{name}={unexpanded(os.fspath(path))}" for name, path in paths.items() if path]
     ad = command_ad(["python3"], [*words, *as_list(commands)], notes := list[str]())
     for note in notes:
         warnings.warn(note, stacklevel=3)

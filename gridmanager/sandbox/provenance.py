@@ -72,13 +72,6 @@ class OutputFile(NamedTuple):
                 )
         return None
 
-    def is_intact(self) -> bool:
-        now = self.at(self.name, Path(self.path), self.start, self.size)
-        has_its_time = now and (
-            self.size <= HASHED or self.start is not None or now.mtime_ns == self.mtime_ns
-        )
-        return bool(now and has_its_time and now.digest == self.digest)
-
 
 class Run(NamedTuple):
     job: JobId

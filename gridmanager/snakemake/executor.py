@@ -23,6 +23,7 @@ from snakemake_interface_executor_plugins.settings import CommonSettings, Execut
 import classads
 from classads.arguments import join_arguments
 from gridmanager.client import Client
+from gridmanager.client.quoting import unexpanded
 from gridmanager.errors import UserError
 from gridmanager.executor import modules
 from gridmanager.executor.context import own_software
@@ -196,7 +197,7 @@ class Executor(RemoteExecutor):
         if variables := self.envvars():  # `getenv` keeps them out of the ad
             os.environ.update(variables)
             commands.append(f"getenv={','.join(variables)}")
-        commands += [f"software={_literal(software)}"] if software else []
+        commands += [f"software={unexpanded(software)}"] if software else []
         commands += [
             f"initialdir={shipment.folder}",
             f"transfer_input_files={node.TREE},{node.ORDER},../{node.SOURCES},../node.py",
@@ -255,11 +256,7 @@ def _requests(job: Any) -> Iterator[str]:
 def _own_commands(job: Any) -> Iterator[str]:
     for name, value in job.resources.items():
         if name.startswith(_PREFIX) and name != f"{_PREFIX}site":
-            yield f"{name.removeprefix(_PREFIX)}={_literal(str(value))}"
-
-
-def _literal(text: str) -> str:
-    return text.replace("$", "$(DOLLAR)")
+            yield f"{name.removeprefix(_PREFIX)}={unexpanded(value)}"
 
 
 def _trouble(ad: dict[str, Any]) -> str:

@@ -7,6 +7,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from gridmanager.client.quoting import unexpanded
 from gridmanager.jobs import growth
 from gridmanager.jobs.job import Job
 from gridmanager.manager import Manager
@@ -77,7 +78,7 @@ def _by_message(job: Job, driver: Driver) -> Iterator[str]:
     options = _options(job.text("BatchExtraSubmitArgs"))
     kept = [words for words in options if not {words[0].partition("=")[0], words[0][:2]} & invalid]
     if kept != options:
-        rest = shlex.join(word for words in kept for word in words).replace("$", "$(DOLLAR)")
+        rest = unexpanded(shlex.join(word for words in kept for word in words))
         yield f"batch_extra_submit_args={rest}"
 
 
