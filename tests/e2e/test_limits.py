@@ -7,7 +7,7 @@ import pytest
 
 from tests.e2e.test_unfinished import FORK, HERE
 from tests.patience import slack
-from tests.researcher import Researcher, until
+from tests.researcher import until
 from tests.testbeds import Cluster, Missing, Slurm
 
 CONFIG = """
@@ -32,11 +32,9 @@ def limited():
 
 
 @pytest.fixture(scope="module")
-def _user(limited):
-    with Researcher() as grid:
-        grid.add_site("north", limited)
-        yield grid
-        assert "Traceback" not in grid.log(), grid.log()
+def _user(limited, module_grid):
+    module_grid.add_site("north", limited)
+    return module_grid
 
 
 @pytest.fixture
