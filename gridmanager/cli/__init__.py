@@ -7,9 +7,9 @@ import os
 import sys
 from collections.abc import Sequence
 
-import typer
-
 from gridmanager import imports
+from gridmanager.cli import quickparse
+from gridmanager.cli.declarations import Call, Group
 from gridmanager.errors import UserError
 from gridmanager.reporting.output import plain
 
@@ -42,34 +42,37 @@ COMMANDS = {
 """The module of each. Its `app` has a name if it is a group of commands."""
 
 
-def make_app(arguments: Sequence[str] = ()) -> typer.Typer:
-    """The command line. If the arguments begin with a command, only that one is imported."""
-    app = typer.Typer(
-        help="One durable queue for every cluster you can log in to.\n\n"
-        "Example: grid submit sweep.sub --wait",
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    wanted = [COMMANDS[word] for word in arguments[:1] if word in COMMANDS]
-    for module in wanted or dict.fromkeys(COMMANDS.values()):
-        app.add_typer(importlib.import_module(f"{__name__}.{module}").app)
-    return app
+def groups(words: Sequence[str] = ()) -> list[Group]:
+    """The commands. If the words begin with one, only its module is imported."""
+    wanted = [COMMANDS[word] for word in words[:1] if word in COMMANDS] or dict.fromkeys(COMMANDS.values())
+    return [importlib.import_module(f"{__name__}.{module}").app for module in wanted]
 
 
 def main() -> None:
     imports.pin()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        make_app(sys.argv[1:])(prog_name="grid")
+        _parse(sys.argv[1:]).run()
     except UserError as error:
         _fail(str(error), 124 if getattr(error, "timed_out", False) else 2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except EOFError:
+        _fail("the input ended before a question was answered", 1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(141)
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+
+
+def _parse(words: Sequence[str]) -> Call:
+    found = groups(words)
+    if len(found) == 1 and (call := quickparse.parse(found[0], words)):
+        return call
+    from gridmanager.cli import fullparse  # which takes longer than most commands
+
+    return fullparse.parse(found, words)
 
 
 def _fail(message: str, code: int = 2) -> None:

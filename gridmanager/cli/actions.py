@@ -7,20 +7,19 @@ import shlex
 import sys
 from typing import Annotated, Any
 
-import typer
-
+from gridmanager.cli.declarations import Group, argument, flag, option
 from gridmanager.cli.editing import requests
 from gridmanager.cli.extending import note_rest_of_study
-from gridmanager.cli.options import CauseOption, Constraint, Ids, SiteOption, flag, option
+from gridmanager.cli.options import CauseOption, Constraint, Ids, SiteOption
 from gridmanager.client import Client
 from gridmanager.errors import UserError, listed
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 Everything = Annotated[bool, flag("Every job in the queue.", "--all", "-a")]
 Reason = Annotated[str | None, option("Recorded with the job.", "TEXT")]
-Words = Annotated[list[str] | None, typer.Argument(metavar="ID|KEY=VALUE", show_default=False)]
+Words = Annotated[list[str] | None, argument(metavar="ID|KEY=VALUE")]
 
 
 @app.command()

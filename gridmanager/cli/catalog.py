@@ -9,10 +9,9 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import typer
-
 from gridmanager.cli.data import Proxy, Token, app
-from gridmanager.cli.options import AsJson, Timeout, Wait, argument, flag, option, require_wait
+from gridmanager.cli.declarations import argument, flag, option
+from gridmanager.cli.options import AsJson, Timeout, Wait, require_wait
 from gridmanager.cli.waiting import wait_for
 from gridmanager.client import Client, umask
 from gridmanager.errors import UserError
@@ -143,7 +142,7 @@ def replicate(
     said += f" (cluster {', '.join(clusters)})." if clusters else "."
     print(json.dumps(done) if as_json else said, flush=True)
     if wait and clusters:
-        raise typer.Exit(wait_for(Client(), clusters, timeout))
+        raise SystemExit(wait_for(Client(), clusters, timeout))
 
 
 @app.command()
@@ -187,7 +186,7 @@ def verify(
         output.show("{state}: {file} at {location} {detail}".format(**f).rstrip(" ") for f in faults())
         tally = ", ".join(f"{number:,} {state}" for state, number in states.most_common())
         print(f"Checked {output.plural(states.total(), 'replica')}{': ' * bool(tally)}{tally}.")
-    raise typer.Exit(int(states.total() > states["good"]))
+    raise SystemExit(int(states.total() > states["good"]))
 
 
 @app.command()

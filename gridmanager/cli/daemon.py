@@ -7,18 +7,16 @@ import json
 import os
 from typing import Annotated
 
-import typer
-
 from gridmanager.cli import offline
-from gridmanager.cli.options import AsJson, flag
+from gridmanager.cli.declarations import Group, flag
+from gridmanager.cli.options import AsJson
 from gridmanager.client import ApiError, Client, NotRunning
 from gridmanager.home import Home
 from gridmanager.reporting import output
 
-app = typer.Typer(
+app = Group(
     name="daemon",
     help="Start, stop and inspect the manager.\n\nExample: grid daemon status",
-    no_args_is_help=True,
 )
 
 
@@ -68,7 +66,7 @@ def status(as_json: AsJson = False) -> None:
         report = Client(start=False, url="").status()
     except NotRunning:
         print(json.dumps({"running": False, "pid": None}) if as_json else "The manager is not running.")
-        raise typer.Exit(1) from None
+        raise SystemExit(1) from None
     if as_json:
         print(json.dumps(report))
         return

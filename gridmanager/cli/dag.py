@@ -10,10 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
+from gridmanager.cli.declarations import Group, argument, flag, option
 from gridmanager.cli.offline import report_after_submit
-from gridmanager.cli.options import AsJson, Timeout, Wait, argument, flag, option, require_wait
+from gridmanager.cli.options import AsJson, Timeout, Wait, require_wait
 from gridmanager.cli.progress import submit_progress
 from gridmanager.cli.waiting import EXIT_CODES, progress_bar
 from gridmanager.client import ApiError, Client, NotRunning
@@ -23,10 +22,9 @@ from gridmanager.reporting import output
 if TYPE_CHECKING:
     from gridmanager.workflows.plan import DagPlan
 
-app = typer.Typer(
+app = Group(
     name="dag",
     help="Run workflows from DAGMan files.\n\nExample: grid dag submit analysis.dag --wait",
-    no_args_is_help=True,
 )
 
 Json = Mapping[str, Any]
@@ -205,7 +203,7 @@ def report_submitted(
     now = client.dags.status(dag["id"])
     output.warn(warning for warning in now["warnings"] if warning not in dag["warnings"])
     sys.stderr.writelines(f"{output.plain(line)}\n" for line in _report(client, now))
-    raise typer.Exit(EXIT_CODES[report["outcome"]])
+    raise SystemExit(EXIT_CODES[report["outcome"]])
 
 
 def _latest(client: Client) -> str:

@@ -5,19 +5,17 @@ from __future__ import annotations
 import os
 from typing import Annotated, Any
 
-import typer
-
-from gridmanager.cli.options import AsJson, Commands, Timeout, Wait, argument, flag, option, require_wait
+from gridmanager.cli.declarations import Group, argument, flag, option
+from gridmanager.cli.options import AsJson, Commands, Timeout, Wait, require_wait
 from gridmanager.cli.waiting import report_queued, wait_for
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer(
+app = Group(
     name="data",
     help="Move data as queued jobs. A location is a path, SITE:path or a URL.\n\n"
     "Example: grid data copy https://example.org/storms.nc north:inputs/ --wait",
-    no_args_is_help=True,
 )
 
 Place = Annotated[str, argument("A path, SITE:path or a URL.")]
@@ -74,7 +72,7 @@ def copy(
     queued = client.submit(lambda cluster: [ad])
     report_queued(queued, "transfer", as_json)
     if wait:
-        raise typer.Exit(wait_for(client, [str(queued["cluster"])], timeout))
+        raise SystemExit(wait_for(client, [str(queued["cluster"])], timeout))
 
 
 @app.command()
@@ -99,7 +97,9 @@ def ls(
 @app.command()
 def checksum(
     location: Place,
-    algorithm: Annotated[str, typer.Option(help="sha256, sha512, sha1, md5 or adler32.")] = "sha256",
+    algorithm: Annotated[
+        str, option("sha256, sha512, sha1, md5 or adler32.", None, show_default=True)
+    ] = "sha256",
     token: Token = None,
     proxy: Proxy = None,
     as_json: AsJson = False,

@@ -10,9 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from gridmanager.cli.options import argument, flag, option
+from gridmanager.cli.declarations import Group, argument, flag, option
 from gridmanager.client import Client, NotRunning
 from gridmanager.errors import UserError
 from gridmanager.home import Home
@@ -22,10 +20,9 @@ if TYPE_CHECKING:
     from gridmanager.config.database import DatabaseConfig
     from gridmanager.queue.postgresql import PostgresSession
 
-app = typer.Typer(
+app = Group(
     name="database",
     help="Copy, recover or move the queue.\n\nExample: grid database recover",
-    no_args_is_help=True,
 )
 
 SURVEY_SECONDS = 30

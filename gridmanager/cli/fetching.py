@@ -6,15 +6,13 @@ import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from gridmanager.cli.options import flag
+from gridmanager.cli.declarations import Group, argument, flag, option
 from gridmanager.cli.waiting import progress_bar
 from gridmanager.client import Client
 from gridmanager.errors import UserError, listed
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 _FINISHED = {"completed", "failed", "removed"}
 
@@ -23,14 +21,13 @@ _FINISHED = {"completed", "failed", "removed"}
 def fetch(
     words: Annotated[
         list[str],
-        typer.Argument(
+        argument(
+            "A job or a batch, and perhaps some of its outputs. From a remote manager: batches.",
             metavar="ID [PATH]...",
-            help="A job or a batch, and perhaps some of its outputs. From a remote manager: batches.",
-            show_default=False,
         ),
     ],
     discard: Annotated[bool, flag("Delete them at the site instead.", "--discard")] = False,
-    to: Annotated[Path, typer.Option(metavar="FOLDER", help="Stands for the folder of the submit.")] = Path(),
+    to: Annotated[Path, option("Stands for the folder of the submit.", "FOLDER", show_default=True)] = Path(),
     remove: Annotated[bool, flag("Then delete the files at the manager.", "--remove")] = False,
 ) -> None:
     """Bring home the outputs that are kept at a site, or download those that a remote manager has.
@@ -71,7 +68,7 @@ def _from_sites(client: Client, ids: list[str], paths: list[str], discard: bool,
     elif not counts["failed"] and not quietly:
         print(f"Nothing of {ids[0]} is kept at a site.", file=sys.stderr)
     if counts["failed"]:
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def bring_back(client: Client, cluster: int, folder: Path) -> None:

@@ -7,18 +7,17 @@ import time
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-import typer
-
 from gridmanager import parameters
 from gridmanager.attributes import PARAMETERS
-from gridmanager.cli.options import AsJson, CauseOption, Constraint, Ids, flag
+from gridmanager.cli.declarations import Group, flag, option
+from gridmanager.cli.options import AsJson, CauseOption, Constraint, Ids
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
-Limit = Annotated[int | None, typer.Option(min=1, help="List at most this many jobs.")]
+Limit = Annotated[int | None, option("List at most this many jobs.", None, min=1)]
 
 
 @app.command()

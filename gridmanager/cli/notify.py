@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import typer
-
+from gridmanager.cli.declarations import Group
 from gridmanager.cli.options import AsJson
 from gridmanager.client import Client
 from gridmanager.reporting import output
 
-app = typer.Typer(
+app = Group(
     name="notify",
     help="Check the mail, webhook and command under [notify] in config.toml.\n\nExample: grid notify test",
-    no_args_is_help=True,
 )
 
 
@@ -23,7 +21,7 @@ def test() -> None:
     """
     results = Client().connection.call("POST", "notifications/test")
     output.show(f"{one['recipient']}: {one['trouble'] or 'sent'}" for one in results)
-    raise typer.Exit(int(any(one["trouble"] for one in results)))
+    raise SystemExit(int(any(one["trouble"] for one in results)))
 
 
 @app.command()

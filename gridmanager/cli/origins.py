@@ -8,15 +8,13 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
-import typer
-
 from gridmanager import parameters
-from gridmanager.cli.options import argument
+from gridmanager.cli.declarations import Group, argument
 from gridmanager.client import Client
 from gridmanager.errors import UserError, listed, timestamp
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 _NOW = {
     "same": "It has not changed since.",

@@ -9,15 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from gridmanager.cli.options import AsJson, Timeout, Wait, argument, flag, option
+from gridmanager.cli.declarations import Group, argument, flag, option
+from gridmanager.cli.options import AsJson, Timeout, Wait
 from gridmanager.client import Client
 from gridmanager.client.client import Json
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 
 @app.command()
@@ -43,7 +42,7 @@ def plan(
     ] = None,
     force: Annotated[bool, flag("Reuse no result.", "--force")] = False,
     keep: Annotated[bool, flag("Keep the scratch files.", "--no-cleanup")] = False,
-    submit: Annotated[bool, typer.Option(help="Start the DAG, or only write it.")] = True,
+    submit: Annotated[bool, flag("Start the DAG, or only write it.")] = True,
     dry_run: Annotated[bool, flag("Show the plan, and change nothing.", "--dry-run")] = False,
     wait: Wait = False,
     timeout: Timeout = None,

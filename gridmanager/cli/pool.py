@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import inspect
 import os
 import re
 import time
 from typing import Annotated, Any
 
-import typer
-
-from gridmanager.cli.options import AsJson, Constraint, Ids, SiteName, argument, flag, option
+from gridmanager.cli.declarations import Group, argument, flag, option
+from gridmanager.cli.options import AsJson, Constraint, Ids, SiteName
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer(
+app = Group(
     name="glidein",
     help="Batch jobs that join your personal pool and run your jobs back to back.\n\n"
     "Example: grid glidein start north --count 4",
-    no_args_is_help=True,
 )
 
 _UNITS = {"s": 1, "m": 60, "": 60, "h": 3600, "d": 86400}
@@ -50,18 +47,10 @@ def _spec(
     return dict(times, cpus=cpus, memory_mb=size, gpus=gpus, nodes=nodes, queue=queue, link=link)
 
 
-def _with_spec_options(command: Any) -> Any:
-    """Give a command the options of `_spec`, in place of its last parameter, `**spec`."""
-    own, shared = (list(inspect.signature(f, eval_str=True).parameters.values()) for f in (command, _spec))
-    command.__signature__ = inspect.Signature(own[:-1] + shared)
-    return command
-
-
-@app.command()
-@_with_spec_options
+@app.command(options_of=_spec)
 def start(
     site: SiteName,
-    count: Annotated[int, typer.Option(min=1, metavar="N", help="How many glide-ins.")] = 1,
+    count: Annotated[int, option("How many glide-ins.", "N", min=1, show_default=True)] = 1,
     as_json: AsJson = False,
     **spec: Any,
 ) -> None:
@@ -77,8 +66,7 @@ def start(
     return output.show([f"Asked {site} for {output.plural(count, 'glide-in')} ({names}): {_size(first)}."])
 
 
-@app.command()
-@_with_spec_options
+@app.command(options_of=_spec)
 def auto(
     sites: Annotated[list[str] | None, argument("Default: all your sites.")] = None,
     most: Annotated[
@@ -121,7 +109,7 @@ def listing(as_json: AsJson = False) -> None:
 def stop(
     names: Annotated[list[str] | None, argument("Glide-ins or sites. Default: all.")] = None,
     drain: Annotated[bool, flag("Let their running jobs finish first.", "--drain")] = False,
-    everything: Annotated[bool, typer.Option("--all", "-a", hidden=True)] = False,
+    everything: Annotated[bool, flag("", "--all", "-a", hidden=True)] = False,
 ) -> None:
     """Stop glide-ins, and revoke their secrets. Their jobs return to the queue.
 

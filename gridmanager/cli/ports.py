@@ -10,7 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Annotated
 
-from gridmanager.cli.options import option
+from gridmanager.cli.declarations import option
 from gridmanager.errors import UserError, shown
 from gridmanager.reporting import output
 

@@ -10,10 +10,9 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
 from gridmanager.cli.credential import absolute, announce, ask, life, show, warn_if_exposed
-from gridmanager.cli.options import AsJson, flag, option
+from gridmanager.cli.declarations import Group, flag, option
+from gridmanager.cli.options import AsJson
 from gridmanager.errors import UserError, timestamp
 from gridmanager.imports import library
 from gridmanager.reporting import output
@@ -23,10 +22,9 @@ if TYPE_CHECKING:
     from credentials.myproxy import Account
     from credentials.sources import Shape
 
-app = typer.Typer(
+app = Group(
     name="proxy",
     help="Make, inspect and renew X.509 proxies.\n\nExample: grid proxy init --voms cms",
-    no_args_is_help=True,
 )
 
 
@@ -35,7 +33,7 @@ File = Annotated[Path | None, option(f"The proxy. {_USUAL_PLACE}", "FILE", "--fi
 Out = Annotated[Path | None, option(f"Where the proxy goes. {_USUAL_PLACE}", "FILE", "--out")]
 Cert = Annotated[Path | None, option("PEM or PKCS#12. Default: $X509_USER_CERT, or in ~/.globus.", "FILE")]
 Key = Annotated[Path | None, option("Default: $X509_USER_KEY, or ~/.globus/userkey.pem.", "FILE")]
-Valid = Annotated[str, typer.Option(metavar="H:M", help="How long the proxy lasts.")]
+Valid = Annotated[str, option("How long the proxy lasts.", "H:M", show_default=True)]
 Voms = Annotated[list[str] | None, option("Add a VO's attributes. May be repeated.", "VO[:FQAN]")]
 Vomses = Annotated[Path | None, option("The file or folder that lists VOMS servers.", "PATH", exists=True)]
 Server = Annotated[str, option("The MyProxy server.", "HOST[:PORT]", envvar="MYPROXY_SERVER")]
@@ -56,7 +54,7 @@ def init(
     vomses: Vomses = None,
     limited: Annotated[bool, flag("Gatekeepers start no jobs for it.", "--limited")] = False,
     path_length: Annotated[int | None, option("Allow N further delegations.", "N", min=0, max=99)] = None,
-    bits: Annotated[int, typer.Option(metavar="N", min=2048, max=8192, help="The new key's size.")] = 2048,
+    bits: Annotated[int, option("The new key's size.", "N", min=2048, max=8192, show_default=True)] = 2048,
     command: Annotated[str | None, option("Get it, now and at each renewal, from this.", "SHELL")] = None,
 ) -> None:
     """Make a proxy from your certificate. A passphrase is read from the terminal, or else from stdin.
@@ -116,7 +114,7 @@ def info(file: File = None, as_json: AsJson = False) -> None:
                     }
                 )
         warn_if_exposed(path)
-    raise typer.Exit(facts["seconds_left"] == 0)
+    raise SystemExit(facts["seconds_left"] == 0)
 
 
 @app.command()
@@ -130,7 +128,7 @@ def verify(file: File = None) -> None:
 
         problem = status.problem(_load(_path(file)).chain)
     print(output.plain(f"The proxy is not trusted: {problem}." if problem else "The proxy is trusted."))
-    raise typer.Exit(bool(problem))
+    raise SystemExit(bool(problem))
 
 
 @app.command()
@@ -177,7 +175,7 @@ def store(
     server: Server,
     username: Username = None,
     name: Name = None,
-    days: Annotated[int, typer.Option(metavar="N", min=1, max=3650, help="How long it is kept.")] = 7,
+    days: Annotated[int, option("How long it is kept.", "N", min=1, max=3650, show_default=True)] = 7,
     protect: Annotated[bool, flag("Store it under a passphrase, for `fetch`.", "--protect")] = False,
     renewer: Renewer = None,
     cert: Cert = None,

@@ -5,22 +5,19 @@ from __future__ import annotations
 import os
 from typing import Annotated
 
-import typer
-
+from gridmanager.cli.declarations import Group, argument, option
 from gridmanager.cli.options import AsJson
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 
 @app.command()
 def recover(
-    path: Annotated[
-        str | None, typer.Argument(metavar="PATH", help="A file, or a folder to list.", show_default=False)
-    ] = None,
-    version: Annotated[int | None, typer.Option(min=1, metavar="N", help="One from the list.")] = None,
+    path: Annotated[str | None, argument("A file, or a folder to list.", metavar="PATH")] = None,
+    version: Annotated[int | None, option("One from the list.", "N", min=1)] = None,
     as_json: AsJson = False,
 ) -> None:
     """Get back a file that a job's output replaced, or list such files.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from gridmanager.cli.options import option
+from gridmanager.cli.declarations import option
 from gridmanager.client.quoting import unexpanded
 
 ProjectDir = Annotated[

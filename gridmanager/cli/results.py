@@ -5,14 +5,13 @@ from __future__ import annotations
 import shlex
 from typing import Annotated, Any
 
-import typer
-
-from gridmanager.cli.options import AsJson, Constraint, argument, flag, option
+from gridmanager.cli.declarations import Group, argument, flag, option
+from gridmanager.cli.options import AsJson, Constraint
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 
 @app.command()

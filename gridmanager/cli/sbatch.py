@@ -9,26 +9,24 @@ import shutil
 import sys
 import time
 
-import typer
-
 from glidein.durable import replacing
+from gridmanager.cli.declarations import Group
 from gridmanager.cli.offline import report_after_submit
-from gridmanager.cli.options import VerbatimCommand
 from gridmanager.cli.preview import show_dry_run
 from gridmanager.cli.submitting import queue_jobs, wait_for_cluster
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 
-app = typer.Typer()
+app = Group()
 
 _KEEP_SECONDS = 30 * 86400
 _OURS = ("--site", "--set", "--wrap")
 _SWITCHES = ("--parsable", "--quiet", "--test-only", "--wait", "--dry-run")
 
 
-@app.command(cls=VerbatimCommand, options_metavar="[OPTION...] [SCRIPT [ARG...]]")
-def sbatch(context: typer.Context) -> None:
+@app.command(syntax="verbatim", usage="[OPTION...] [SCRIPT [ARG...]]")
+def sbatch(rest: list[str]) -> None:
     """Queue a Slurm script, with sbatch's own options and output.
 
     Among them are --parsable, --array, --dependency, --wrap and --wait. With no script, it is read from
@@ -42,13 +40,13 @@ def sbatch(context: typer.Context) -> None:
     from gridmanager.submit.scripts.directives import Word
     from gridmanager.submit.scripts.translation import COMMAND_LINE
 
-    options, rest = slurm.parse([Word(text, COMMAND_LINE) for text in context.args], valued=_OURS)
+    options, script = slurm.parse([Word(text, COMMAND_LINE) for text in rest], valued=_OURS)
     ours = {name: [option.text for option in options if option.name == name] for name in _OURS}
     theirs = [word for option in options if option.name not in (*_OURS, *_SWITCHES) for word in option.words]
-    path, *arguments = [word.text for word in rest] or ["-"]
+    path, *arguments = [word.text for word in script] or ["-"]
     name = ""
     if ours["--wrap"]:
-        if rest:
+        if script:
             raise UserError("--wrap stands for the script, so no more words can follow it")
         path = _saved(name := "wrap", os.fsencode(f"#!/bin/sh\n{ours['--wrap'][-1]}\n"))
     elif path == "-":
@@ -66,7 +64,7 @@ def sbatch(context: typer.Context) -> None:
         print(cluster if "parsable" in switches else f"Submitted batch job {cluster}", flush=True)
     if "wait" in switches and wait_for_cluster(client, cluster, None):
         codes = (job.get("ExitCode") or 0 for job in client.jobs([str(cluster)], scope="all"))
-        raise typer.Exit(max(1, *codes))
+        raise SystemExit(max(1, *codes))
     return None if is_quiet or "wait" in switches else report_after_submit(client)
 
 

@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-import typer
-
+from gridmanager.cli.declarations import Group, argument, flag
 from gridmanager.cli.fetching import bring_back
-from gridmanager.cli.options import Commands, SiteOption, argument, flag
+from gridmanager.cli.options import Commands, SiteOption
 from gridmanager.cli.ports import Forward, Ports, forwards
 from gridmanager.cli.progress import submit_progress
 from gridmanager.cli.requests import Cpus, Gpus, Memory, ProjectDir, Software, TimeLimit, requests
@@ -22,7 +21,7 @@ from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 LINK_LOST = 255
 """The exit code, as with ssh."""
@@ -68,7 +67,7 @@ def shell(
         if is_new:
             _abandon(client, id)
         raise
-    raise typer.Exit(_attend(client, id, wanted, is_new))
+    raise SystemExit(_attend(client, id, wanted, is_new))
 
 
 def keep_forwarding(client: Client, id: str, wanted: Sequence[Forward]) -> None:

@@ -9,17 +9,15 @@ import re
 import sys
 from typing import Annotated, Any
 
-import typer
-
-from gridmanager.cli.options import AsJson, SiteName, argument, flag, option
+from gridmanager.cli.declarations import Group, argument, flag, option
+from gridmanager.cli.options import AsJson, SiteName
 from gridmanager.client import ApiError, Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer(
+app = Group(
     name="site",
     help="Add and look after the places where jobs run.\n\nExample: grid site add north me@login.example.edu",
-    no_args_is_help=True,
 )
 
 
@@ -28,7 +26,7 @@ def add(
     name: Annotated[str, argument("What you will call it.")],
     target: Annotated[
         list[str],
-        typer.Argument(metavar="TARGET", help="[user@]host, or a grid_resource such as 'batch slurm HOST'."),
+        argument("[user@]host, or a grid_resource such as 'batch slurm HOST'.", metavar="TARGET"),
     ],
     ssh_config: Annotated[str | None, option("Use this file instead of ~/.ssh/config.", "FILE")] = None,
     workdir: Annotated[str | None, option("Scratch space that the compute nodes share.", "FOLDER")] = None,
@@ -133,7 +131,7 @@ def login(name: SiteName) -> None:
 def test(
     name: SiteName,
     timeout: Annotated[
-        float, typer.Option(metavar="SECONDS", help="How long to wait for the scheduler.")
+        float, option("How long to wait for the scheduler.", "SECONDS", show_default=True)
     ] = 900,
     as_json: AsJson = False,
 ) -> None:
@@ -146,7 +144,7 @@ def test(
     report = SiteTest(Client(), name, timeout, quiet=as_json).run()
     if as_json:
         print(json.dumps(report))
-    raise typer.Exit(0 if report["passed"] else 1)
+    raise SystemExit(0 if report["passed"] else 1)
 
 
 @app.command()

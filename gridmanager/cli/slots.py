@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import typer
-
+from gridmanager.cli.declarations import Group
 from gridmanager.cli.options import AsJson, Constraint
 from gridmanager.client import Client
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 
 @app.command()

@@ -10,22 +10,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
+from gridmanager.cli.declarations import Group, argument, flag, option
 from gridmanager.cli.extending import asking_which_code, files_meant, keep_to_lacking
 from gridmanager.cli.fetching import bring_back, note_other_names
 from gridmanager.cli.offline import report_after_submit
-from gridmanager.cli.options import (
-    AsJson,
-    Commands,
-    DividedCommand,
-    SiteOption,
-    Timeout,
-    argument,
-    flag,
-    option,
-    require_wait,
-)
+from gridmanager.cli.options import AsJson, Commands, SiteOption, Timeout, require_wait
 from gridmanager.cli.ports import Ports, forwards
 from gridmanager.cli.preview import show_dry_run
 from gridmanager.cli.progress import submit_progress
@@ -38,7 +27,7 @@ from gridmanager.reporting import output
 if TYPE_CHECKING:
     from gridmanager.submit import Description
 
-app = typer.Typer()
+app = Group()
 
 _ASSIGNMENT = re.compile(r"\s*\+?[A-Za-z_][\w.]*\s*=")
 _STREAMS = {"Out": ".run.out", "Err": ".run.err"}
@@ -47,15 +36,15 @@ _OUTPUTS_KEPT = 12
 """The HoldReasonCode of a job whose results wait at its site."""
 
 
-@app.command(cls=DividedCommand)
+@app.command(syntax="divided")
 def submit(
-    context: typer.Context,
+    rest: list[str],
     file: Annotated[str, argument("A batch script, submit file or JSDL document, or - for standard input.")],
     words: Annotated[
         list[str] | None,
-        typer.Argument(
+        argument(
+            "A script's arguments, and commands that override the file's. After --, all are arguments.",
             metavar="[ARG | KEY=VALUE]... [-- ARG...]",
-            help="A script's arguments, and commands that override the file's. After --, all are arguments.",
         ),
     ] = None,
     site: SiteOption = None,
@@ -78,7 +67,7 @@ def submit(
 
     require_wait(wait, timeout, "for the jobs' own time limit, set batch_runtime=SECONDS")
     overrides = [word for word in words or () if _ASSIGNMENT.match(word)]
-    call = language.ScriptCall([*(word for word in words or () if word not in overrides), *context.args])
+    call = language.ScriptCall([*(word for word in words or () if word not in overrides), *rest])
     pin = [f"+GridSite={classads.quote(site)}"] if site else []
     description = language.Description.read(file, [*overrides, *pin], call=call)
     dry_run = dry_run or "test-only" in description.switches
@@ -95,7 +84,7 @@ def submit(
         return print(result if as_json else "0 jobs submitted.")
     report_queued({**queued, "warnings": []}, "job", as_json)
     if wait or "wait" in description.switches:
-        raise typer.Exit(wait_for_cluster(client, queued["cluster"], timeout))
+        raise SystemExit(wait_for_cluster(client, queued["cluster"], timeout))
     return None if as_json else report_after_submit(client)
 
 
@@ -119,9 +108,9 @@ def wait_for_cluster(client: Client, cluster: int, timeout: float | None) -> int
     return code
 
 
-@app.command(context_settings={"allow_interspersed_args": False})
+@app.command(syntax="ordered")
 def run(
-    command: Annotated[list[str], typer.Argument(metavar="COMMAND", show_default=False)],
+    command: Annotated[list[str], argument(metavar="COMMAND")],
     site: SiteOption = None,
     project_dir: ProjectDir = None,
     software: Software = None,
@@ -173,7 +162,7 @@ def run(
             client.act("remove", [id], reason="it fits nowhere")
             client.wait([str(queued["cluster"])], 0)
             output.warn(reasons, "error")
-            raise typer.Exit(1)
+            raise SystemExit(1)
         if wanted:
             from gridmanager.cli.shell import forward_in_background
 
@@ -198,14 +187,14 @@ def run(
             output.warn([f"{job['OutputSkipped']}; name them with -s transfer_output_files=..."], "note")
         if kept := output.kept_of(job):
             output.warn([f"{kept}; `grid fetch {id}` brings them home"], "note")
-        raise typer.Exit(128 + job["ExitSignal"] if job["ExitBySignal"] else job["ExitCode"])
+        raise SystemExit(128 + job["ExitSignal"] if job["ExitBySignal"] else job["ExitCode"])
     reason = job.get("RemoveReason") or job["HoldReason"]
     if job["JobStatus"] == 5 and job["HoldReasonCode"] != _OUTPUTS_KEPT:
         client.act("remove", [id], reason=reason)
         client.wait([str(queued["cluster"])], 0)  # so that a later `grid wait` does not report it again
         reason = reason.rpartition(". ")[0] or reason  # its last sentence is about releasing the job
     output.warn([reason], "error")
-    raise typer.Exit(1)
+    raise SystemExit(1)
 
 
 def _save_stdin(path: str) -> bool:

@@ -7,18 +7,16 @@ import os
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from gridmanager.cli.credential import absolute, announce, ask, life, show, warn_if_exposed
-from gridmanager.cli.options import AsJson, option
+from gridmanager.cli.declarations import Group, option
+from gridmanager.cli.options import AsJson
 from gridmanager.errors import UserError
 from gridmanager.imports import library
 from gridmanager.reporting import output
 
-app = typer.Typer(
+app = Group(
     name="token",
     help="Get, inspect and renew bearer tokens.\n\nExample: grid token init --command 'oidc-token wlcg'",
-    no_args_is_help=True,
 )
 
 _USUAL_PLACE = "Default: $BEARER_TOKEN_FILE, or bt_uUID in $XDG_RUNTIME_DIR or /tmp."
@@ -99,7 +97,7 @@ def info(file: File = None, as_json: AsJson = False) -> None:
                 show({"claim": f"{name} = {value if isinstance(value, str) else json.dumps(value)}"})
         if token.path:
             warn_if_exposed(token.path)
-    raise typer.Exit(facts["seconds_left"] == 0)
+    raise SystemExit(facts["seconds_left"] == 0)
 
 
 @app.command()

@@ -9,14 +9,13 @@ import time
 from datetime import datetime
 from typing import Annotated, Any
 
-import typer
-
-from gridmanager.cli.options import AsJson, flag, option
+from gridmanager.cli.declarations import Group, flag, option
+from gridmanager.cli.options import AsJson
 from gridmanager.client import Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 _UNITS = {"h": 3600, "d": 86400, "w": 7 * 86400}
 

@@ -9,17 +9,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
 
-import typer
-
 from glidein.backoff import backoff
 from gridmanager.cli import extending, offline
-from gridmanager.cli.options import Ids, Timeout, argument, flag
+from gridmanager.cli.declarations import Group, argument, flag, option
+from gridmanager.cli.options import Ids, Timeout
 from gridmanager.cli.tail import start_of_tail
 from gridmanager.client import ApiError, Client
 from gridmanager.errors import UserError
 from gridmanager.reporting import output
 
-app = typer.Typer()
+app = Group()
 
 EXIT_CODES = {"succeeded": 0, "failed": 1, "timeout": 124}
 _PAST_ANY_END = 1 << 42
@@ -40,23 +39,21 @@ def wait(
     if not safe:
         code = wait_for(client := Client(), ids or (), timeout)
         extending.note_rest_of_study(client, ids or (), "grid wait {}")
-        raise typer.Exit(code)
+        raise SystemExit(code)
     if ids:
         raise UserError("--safe is about the whole queue, so it takes no ids")
     outlook = offline.await_handover(Client(url=""), timeout, with_trials=True)
     verdict = "Safe to close." if outlook["safe"] else "The jobs run on this computer."
     offline.show(outlook["lines"] or [verdict])
     is_late = outlook["sending"] or outlook["untried"]
-    raise typer.Exit(EXIT_CODES["succeeded" if outlook["safe"] else "timeout" if is_late else "failed"])
+    raise SystemExit(EXIT_CODES["succeeded" if outlook["safe"] else "timeout" if is_late else "failed"])
 
 
 @app.command()
 def logs(
     id: Annotated[str, argument("A job, such as 12.3.")],
     follow: Annotated[bool, flag("Go on until the job ends.", "--follow", "-f")] = False,
-    tail: Annotated[
-        int | None, typer.Option("--tail", "-n", min=0, metavar="N", help="Only the last N lines of each.")
-    ] = None,
+    tail: Annotated[int | None, option("Only the last N lines of each.", "N", "--tail", "-n", min=0)] = None,
 ) -> None:
     """Print a job's stdout and stderr. They are read at the site while it is still there.
 

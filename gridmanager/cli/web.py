@@ -11,22 +11,21 @@ import webbrowser
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from gridmanager.cli.options import AsJson, flag
+from gridmanager.cli.declarations import Group, flag, option
+from gridmanager.cli.options import AsJson
 from gridmanager.client import Client, NotRunning
 
-app = typer.Typer()
+app = Group()
 
 
 @app.command()
 def web(
     port: Annotated[
-        int | None, typer.Option(min=1, max=65535, help="Listen on this port. Default: any that is free.")
+        int | None, option("Listen on this port. Default: any that is free.", None, min=1, max=65535)
     ] = None,
     browser: Annotated[
         bool | None,
-        typer.Option(help="Open a browser. Default: at a desktop, and not over SSH.", show_default=False),
+        flag("Open a browser. Default: at a desktop, and not over SSH.", show_default=False),
     ] = None,
     stop: Annotated[bool, flag("Stop serving, and sign every browser out.", "--stop")] = False,
     as_json: AsJson = False,

@@ -6,15 +6,14 @@ import json
 import time
 from typing import Annotated, Any
 
-import typer
-
-from gridmanager.cli.options import AsJson, argument, flag
+from gridmanager.cli.declarations import Group, argument, flag
+from gridmanager.cli.options import AsJson
 from gridmanager.cli.origins import explain_file
 from gridmanager.client import Client
 from gridmanager.reporting import output
 from gridmanager.reporting.rows import event_detail
 
-app = typer.Typer()
+app = Group()
 
 MOST_EVENTS = 30
 

@@ -3,24 +3,26 @@
 from __future__ import annotations
 
 import contextlib
-import http.client
+import itertools
 import json
 import os
 import socket
 import time
 from collections.abc import Callable, Iterator
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from glidein.backoff import backoff
+from gridmanager.client.exchange import RawBody, Response, send_request
 from gridmanager.client.silence import LOOK_SECONDS, Silence, Unresponsive, WatchedSocket
 from gridmanager.errors import UserError
 from gridmanager.home import Home
 
 START_SECONDS = 120
 TRIES = 5
+_TOO_MANY_REQUESTS = 429
+_REFUSAL_PIECES = 100
 
 Result = TypeVar("Result")
-RawBody = IO[bytes] | bytes | None
 
 
 class ApiError(UserError):
@@ -65,7 +67,7 @@ class Connection:
         if not start and self._start:
             return Connection(self.home, start=False).call(method, path, body, file)
         with self._response(method, path, body, file, deadline) as response:
-            return json.loads(response.read())
+            return json.loads(b"".join(response.body))
 
     def safe_call(self, method: str, path: str, body: Any = None, file: RawBody = None) -> Any:
         """As `call`, for a request that is safe to repeat."""
@@ -75,11 +77,7 @@ class Connection:
         self, method: str, path: str, body: Any = None, deadline: float | None = None
     ) -> Iterator[bytes]:
         with self._response(method, path, body, None, deadline) as response:
-            # `read1` notices a reply that was cut short, which `readline` does not.
-            while data := response.read1(1 << 20):
-                yield data
-            if response.length:
-                raise http.client.IncompleteRead(b"")
+            yield from response.body
 
     def lines(
         self, path: str, body: Any = None, method: str = "POST", deadline: float | None = None
@@ -116,50 +114,42 @@ class Connection:
     @contextlib.contextmanager
     def _response(
         self, method: str, path: str, body: Any, file: RawBody, deadline: float | None
-    ) -> Iterator[http.client.HTTPResponse]:
+    ) -> Iterator[Response]:
         data = file if body is None else json.dumps(body).encode()
         while True:
-            headers, connection, reusable = self._headers(), self._open(deadline), False
+            headers, channel, reusable = self._headers(), self._open(deadline), False
             try:
-                if data is not None and not isinstance(data, bytes):
-                    headers["Content-Length"] = str(data.seek(0, os.SEEK_END))
-                    data.seek(0)
                 with contextlib.suppress(BrokenPipeError):  # a refusal may come before all is sent
-                    connection.request(method, f"/v1/{path}", data, headers)
-                with connection.getresponse() as response:
-                    if response.status < 400:
+                    send_request(channel, method, f"/v1/{path}", headers, data)
+                with channel.makefile("rb") as reply:
+                    if (response := Response(reply)).status < 400:
                         yield response
-                        reusable = not response.will_close and not response.read()
+                        reusable = response.keeps_open and not any(response.body)
                         return
                     refusal = _refusal(response)
-            except (OSError, http.client.HTTPException) as error:
+            except OSError as error:
                 if isinstance(error, TimeoutError) and deadline and time.monotonic() > deadline:
                     raise Unresponsive(f"timed out: {self.url} does not answer", timed_out=True) from None
                 raise NotRunning(self._lost()) from None
             finally:
                 if reusable:
-                    self._keep(connection)
+                    self._keep(channel)
                 else:
-                    connection.close()
-            if refusal.status != http.HTTPStatus.TOO_MANY_REQUESTS:
+                    channel.close()
+            if refusal.status != _TOO_MANY_REQUESTS:
                 raise refusal
             time.sleep(1)  # the request was not looked at
 
     def _headers(self) -> dict[str, str]:
-        return {}
+        return {"Host": "localhost"}
 
-    def _open(self, deadline: float | None) -> http.client.HTTPConnection:
-        connection = http.client.HTTPConnection("localhost", blocksize=1 << 18)
-        connection.sock = self._connect(deadline)
-        return connection
-
-    def _keep(self, connection: http.client.HTTPConnection) -> None:
-        connection.close()
+    def _keep(self, channel: socket.socket) -> None:
+        channel.close()
 
     def _lost(self) -> str:
         return f"the manager ended before it had answered; see {self.home.log}"
 
-    def _connect(self, deadline: float | None) -> socket.socket:
+    def _open(self, deadline: float | None) -> socket.socket:
         last_chance, next_start = time.monotonic() + START_SECONDS, 0.0
         with contextlib.closing(Silence(self.home, deadline)) as silence:
             while True:
@@ -205,9 +195,9 @@ class Connection:
         return said == "ready"
 
 
-def _refusal(response: http.client.HTTPResponse) -> ApiError:
+def _refusal(response: Response) -> ApiError:
     try:
-        said = json.loads(response.read(1 << 20))
+        said = json.loads(b"".join(itertools.islice(response.body, _REFUSAL_PIECES)))
         return ApiError(said["error"], response.status, said.get("code"))
     except (ValueError, TypeError, KeyError):
         return ApiError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import http.client
 import os
 import select
 import socket
@@ -38,51 +37,50 @@ class RemoteConnection(Connection):
         except ValueError:
             raise UserError(f"{url!r} is not a manager's address; write https://HOST[:PORT]") from None
         self.url = f"https://{parts.netloc}"
+        host = f"[{self._host}]" if ":" in self._host else self._host.encode("idna").decode()
+        self._authority = f"{host}:{self._port}"
         self._login = login
-        self._idle: list[tuple[http.client.HTTPConnection, int, float]] = []
+        self._idle: list[tuple[socket.socket, int, float]] = []
         weakref.finalize(self, _close_all, self._idle)
 
     def close(self) -> None:
         _close_all(self._idle)
 
     def _headers(self) -> dict[str, str]:
-        return self._login.headers()
+        return {"Host": self._authority, **self._login.headers()}
 
-    def _open(self, deadline: float | None) -> http.client.HTTPConnection:
+    def _open(self, deadline: float | None) -> socket.socket:
         left = max(deadline - time.monotonic(), 0) + OVERTIME_SECONDS if deadline else SILENT_SECONDS
         connection = self._reuse() or self._dial(left)
-        connection.sock.settimeout(min(left, SILENT_SECONDS))
+        connection.settimeout(min(left, SILENT_SECONDS))
         return connection
 
-    def _reuse(self) -> http.client.HTTPConnection | None:
+    def _reuse(self) -> socket.socket | None:
         while True:
             try:
                 connection, process, since = self._idle.pop()
             except IndexError:
                 return None
-            if process == os.getpid() and time.time() < since + KEEP_SECONDS and _is_quiet(connection.sock):
+            if process == os.getpid() and time.time() < since + KEEP_SECONDS and _is_quiet(connection):
                 return connection
             connection.close()
 
-    def _keep(self, connection: http.client.HTTPConnection) -> None:
+    def _keep(self, connection: socket.socket) -> None:
         self._idle.append((connection, os.getpid(), time.time()))
 
-    def _dial(self, left: float) -> http.client.HTTPConnection:
-        timeout = min(left, CONNECT_SECONDS)
-        connection = http.client.HTTPSConnection(
-            self._host, self._port, timeout=timeout, context=self._login.context(), blocksize=1 << 18
-        )
+    def _dial(self, left: float) -> socket.socket:
+        context = self._login.context()
         try:
-            connection.connect()
+            with socket.create_connection((self._host, self._port), min(left, CONNECT_SECONDS)) as plain:
+                plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                return context.wrap_socket(plain, server_hostname=self._host)
         except OSError as error:
-            connection.close()
             if isinstance(error, ssl.SSLCertVerificationError):
                 mend = "X509_CERT_DIR names the folder of trusted CAs"
                 raise UserError(f"{self.url} is not trusted: {error.verify_message}. {mend}") from None
             if isinstance(error, TimeoutError) and left < CONNECT_SECONDS:
                 raise Unresponsive(f"timed out: {self.url} does not answer", timed_out=True) from None
             raise ManagerUnreachable(f"cannot reach {self.url}: {error.strerror or error}") from None
-        return connection
 
     def _lost(self) -> str:
         # In TLS 1.3 a server that rejects a certificate can only hang up after our side of the handshake.
@@ -97,6 +95,6 @@ def _is_quiet(channel: socket.socket) -> bool:
     return not poller.poll(0)
 
 
-def _close_all(idle: list[tuple[http.client.HTTPConnection, int, float]]) -> None:
+def _close_all(idle: list[tuple[socket.socket, int, float]]) -> None:
     while idle:
         idle.pop()[0].close()

@@ -31,8 +31,8 @@ NEXT_MODULE = {
 def import_modules():
     """Those that nearly every run of the program imports."""
     if MODULE == "gridmanager.cli":
-        importlib.import_module(MODULE).make_app()
-        names = ["gridmanager.submit.description", "rich.table"]
+        importlib.import_module(MODULE).groups()
+        names = ["gridmanager.cli.fullparse", "gridmanager.submit.description", "rich.table"]
     elif MODULE == "gridmanager.daemon":
         names = ["gridmanager.daemon.serve", "sqlalchemy.dialects.sqlite", "tomlkit"]
     else:

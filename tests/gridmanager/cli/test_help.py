@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 import typer
 
-from gridmanager.cli import make_app
+from gridmanager.cli import fullparse, groups
 from gridmanager.errors import UserError
 
 
@@ -16,7 +16,7 @@ def walk(command, words):
             yield from walk(below, [*words, name])
 
 
-COMMANDS = dict(walk(typer.main.get_command(make_app()), ["grid"]))
+COMMANDS = dict(walk(typer.main.get_command(fullparse.make_app(groups(), print)), ["grid"]))
 
 
 def check(line):
@@ -37,7 +37,7 @@ def test_each_help_has_a_true_example(name):
 
 def test_an_unknown_option_of_a_submit_may_be_the_scripts():
     with pytest.raises(UserError, match=r"No such option: --lr.* go after `--`"):
-        make_app(["submit"])(["submit", "x.py", "--lr", "3"])
+        fullparse.parse(groups(["submit"]), ["submit", "x.py", "--lr", "3"])
 
 
 @pytest.mark.parametrize("page", ["guides/getting-started", "reference/commands", "concepts/file-transfer"])
