@@ -93,7 +93,7 @@ def queue_jobs(
 ) -> Mapping[str, Any]:
     """Submit them, and print the warnings."""
     with submit_progress(client, lambda: f"submitting {output.plural(description.queued, 'job')}"):
-        queued = client.submit(description.jobs, site)
+        queued = client.submit(description.in_series, site)
     output.warn(description.warnings)
     output.warn(description.notes if with_notes else (), "note")
     output.warn(queued["warnings"])

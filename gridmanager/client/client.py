@@ -78,9 +78,10 @@ class Client(StudyCalls):
                 with self.begin(site, key) as transaction:
                     ads = jobs(transaction.cluster)
                     if self.connection.url:
+                        from gridmanager.client.series import expanded
                         from gridmanager.client.spooling import spooled
 
-                        ads = spooled(ads, transaction, pinned=site is not None)
+                        ads = spooled(expanded(ads), transaction, pinned=site is not None)
                     return transaction.commit(ads, getattr(getattr(jobs, "__self__", None), "record", None))
             except ApiError as error:
                 if error.status != 410:  # the manager restarted

@@ -10,7 +10,7 @@ from classads.jsonform import is_expression
 from gridmanager.attributes import BY_NAME, Universe, ValueKind
 from gridmanager.config.submit import SubmitConfig
 from gridmanager.errors import Forbidden, UserError
-from gridmanager.intake.admission import Occasion
+from gridmanager.intake.admission import JUDGED, Occasion
 from gridmanager.jobs.job import REMOTE_USER
 from gridmanager.jobs.placename import is_inner
 from gridmanager.sites.routes import value_for
@@ -37,9 +37,10 @@ class Rules:
             first = dict(ad)
             changes = self._changes(first, occasion)
             _put(ad, changes, ad)
-            occasion.memo[self] = first, changes, _reached(self._read, classads.ClassAd.from_json(ad | first))
+            occasion.memo[self] = first, changes
+            occasion.memo[JUDGED] = _reached(self._read, classads.ClassAd.from_json(ad | first))
         else:
-            first, usual, read = occasion.memo[self]
+            (first, usual), read = occasion.memo[self], occasion.memo[JUDGED]
             if not read.isdisjoint(map(str.lower, ad)):  # otherwise the first job's outcome is this one's too
                 _put(whole := dict(first), ad, first)
                 _put(whole, own := self._changes(whole, occasion), whole)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import classads
 from classads.arguments import split_environment
 from gridmanager.attributes import BY_NAME, SOFTWARE_VARIABLES, Universe
+from gridmanager.client import series
 from gridmanager.errors import UserError
 from gridmanager.intake.authorisation import Authorisation
 from gridmanager.intake.callers import Caller
@@ -40,6 +41,8 @@ class Occasion(NamedTuple):
     editing: bool = False
 
 
+JUDGED = "judged"
+"""The key in a memo of the attributes, in lower case, whose every value a rule must be shown."""
 Rule = Callable[[dict[str, Any], Occasion], None]
 """Changes an ad in place, or raises UserError. What it adds is trusted, whoever the caller is."""
 
@@ -91,6 +94,22 @@ class Admission:
             ours[FOR_SITES] = True
         # A pin has already replaced any site that the job names, but for a part of the manager.
         return {"MyType": "Job", "NumJobStarts": 0, "NumJobCompletions": 0} | self._pin() | admitted | ours
+
+    def others(self, ads: Iterable[Any]) -> Iterator[dict[str, Any]]:
+        """The differences of the jobs after the first. A series stays one if it can be judged as one."""
+        proc = 1
+        for ad in ads:
+            if self._caller.remote or not isinstance(ad, dict) or series.SIZE not in ad:
+                yield self.own(ad)
+            elif type(size := ad[series.SIZE]) is not int or not 0 < size <= series.LONGEST:
+                raise UserError(f"a series has from 1 to {series.LONGEST:,} jobs")
+            elif series.is_sound(ad) and self._occasion.memo.get(JUDGED, set()).isdisjoint(
+                map(str.lower, ad)
+            ):
+                yield self.own({k: v for k, v in ad.items() if k != series.SIZE}) | {series.SIZE: size}
+            else:
+                yield from map(self.own, series.jobs_of(ad, proc))
+            proc += series.size_of(ad)
 
     def own(self, ad: Any) -> dict[str, Any]:
         if not isinstance(ad, dict):

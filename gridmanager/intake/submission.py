@@ -177,7 +177,7 @@ class Submissions:
                 described[:] = [(ADD_DESCRIPTION, {"cluster": id, "record": ascii(ad[DESCRIPTION])[1:-1]})]
                 ad = {name: value for name, value in ad.items() if name != DESCRIPTION}
             shared = admission.shared(ad, id, int(self._queue.clock()))
-            return shared, _differences(admission, given)
+            return shared, itertools.chain([{}], admission.others(given))
 
         varying, digest = await _survey(ads(id))
         writes = [*writes, (_ADD_DIGEST, {"cluster": id, "digest": digest})]
@@ -252,11 +252,6 @@ class Submissions:
 def _qualified(token: str, caller: Caller | None) -> str:
     """No user's name has a space, and no key that comes through the API."""
     return f"{caller.user} {token}" if caller and caller.remote else token
-
-
-def _differences(admission: Admission, ads: Iterator[Any]) -> Iterator[dict[str, Any]]:
-    yield {}
-    yield from map(admission.own, ads)
 
 
 async def _in_turns(ads: Iterable[Any]) -> AsyncIterator[list[Any]]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from sqlalchemy import Table, bindparam, delete, insert, update
+from sqlalchemy import Integer, Table, Text, bindparam, cast, delete, func, insert, select, update
 
+from gridmanager.client import series
 from gridmanager.jobs import policy
 from gridmanager.jobs.causes import cause_id
 from gridmanager.jobs.events import Record
@@ -36,6 +37,8 @@ class NewCluster:
     size: int = 0
     rows: list[Row] = field(default_factory=list)
     """Those of its jobs that are not written yet."""
+    series: list[Row] = field(default_factory=list)
+    """Likewise, each for the jobs from `p` to `last`."""
     counts: Counter[tuple[State, int]] = field(default_factory=Counter)
     """How many jobs have each state and autocluster."""
     logs: list[list[Any]] = field(default_factory=list)
@@ -111,8 +114,19 @@ def by_id(table: Table) -> Any:
     return (table.c.cluster == bindparam("c")) & (table.c.proc == bindparam("p"))
 
 
+def _series_insert() -> Any:
+    """The database counts through the jobs, several times as fast as it could be handed them."""
+    first = select(cast(bindparam("p"), Integer).label("proc")).cte("procs", recursive=True, nesting=True)
+    procs = first.union_all(select(first.c.proc + 1).where(first.c.proc < bindparam("last")))
+    values: Row = {column.name: bindparam(column.name) for column in jobs.c}
+    values |= {"cluster": bindparam("c"), "proc": procs.c.proc}
+    values["ad"] = func.replace(bindparam("ad"), series.NUMBER, cast(procs.c.proc, Text))
+    return insert(jobs).from_select(list(values), select(*values.values()))
+
+
 _ID: Row = {"cluster": bindparam("c"), "proc": bindparam("p")}
-ADD_JOB = Prepared(insert(jobs).values(_ID))
+_ADD_JOB = Prepared(insert(jobs).values(_ID))
+_ADD_SERIES = Prepared(_series_insert())
 _UPDATE_JOB = Prepared(update(jobs).where(by_id(jobs)))
 _DROP_JOB = Prepared(delete(jobs).where(by_id(jobs)))
 _ADD_HISTORY = Prepared(insert(history).values(_ID))
@@ -138,7 +152,7 @@ def write(database: Database, autoclusters: Autoclusters, changes: Changes) -> N
     run, writes = database.run, list(changes.writes)
     if new := changes.submissions.values():
         run(_ADD_CLUSTER, map(_cluster_row, new))
-        run(ADD_JOB, (row for one in new for row in one.rows))
+        add_jobs(database, new)
         submitted = (row for one in new for row in one.events())
         while some := list(itertools.islice(submitted, 5000)):
             run(_ADD_EVENT, some)
@@ -159,6 +173,11 @@ def write(database: Database, autoclusters: Autoclusters, changes: Changes) -> N
         run(statements[0], rows)
 
 
+def add_jobs(database: Database, submissions: Collection[NewCluster]) -> None:
+    database.run(_ADD_JOB, (row for one in submissions for row in one.rows))
+    database.run(_ADD_SERIES, (row for one in submissions for row in one.series))
+
+
 def _cluster_row(submission: NewCluster) -> Row:
     cluster = submission.cluster
     whole = cluster.attributes.get("DAGManJobId")
@@ -176,7 +195,7 @@ def _cluster_row(submission: NewCluster) -> Row:
 
 def _write_jobs(database: Database, autoclusters: Autoclusters, changed: Iterable[tuple[State, Job]]) -> None:
     rows: dict[Prepared, list[Row]] = {
-        statement: [] for statement in (_UPDATE_JOB, _DROP_JOB, _DROP_HISTORY, ADD_JOB, _ADD_HISTORY)
+        statement: [] for statement in (_UPDATE_JOB, _DROP_JOB, _DROP_HISTORY, _ADD_JOB, _ADD_HISTORY)
     }
     endings: dict[int, Row] = {}
     moved: set[int] = set()
@@ -199,7 +218,7 @@ def _write_jobs(database: Database, autoclusters: Autoclusters, changed: Iterabl
                 {**key, "state": str(job.state), "ad": encode(job.own), "cause": cause_id(job)}
             )
         else:
-            rows[ADD_JOB].append(live_row(job, autoclusters))
+            rows[_ADD_JOB].append(live_row(job, autoclusters))
     for statement, theirs in rows.items():
         database.run(statement, theirs)
     database.run(_COUNT_ENDINGS, (row for cluster, row in endings.items() if cluster in moved))

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import itertools
 import logging
+import math
 import secrets
 import time
 from collections import Counter, defaultdict, deque
@@ -112,7 +112,7 @@ class Queue:
 
     def stage(self, id: int, token: str, shared: Attributes, differences: Iterable[Attributes]) -> int:
         """Queue a small cluster with the next commit, and return its size. Its jobs appear only then."""
-        submission = self._begin(id, token, shared, differences)
+        submission = self._begin(id, token, shared, iter(differences), math.inf)
         self._unsaved.submissions[token] = submission
         self._schedule()
         return submission.size
@@ -143,11 +143,11 @@ class Queue:
         if done := self.store.submitted_as(token):
             return done
         remaining = iter(differences)
-        submission = self._begin(id, token, shared, itertools.islice(remaining, AT_ONCE))
+        submission = self._begin(id, token, shared, remaining, AT_ONCE)
         submission.writes = writes
         self._submitting[token] = asyncio.Event()
         try:
-            if submission.size == AT_ONCE:
+            if submission.size >= AT_ONCE:
                 await self._write_ahead(submission, remaining)
             self._unsaved.submissions[token] = submission
             self._schedule()
@@ -290,9 +290,11 @@ class Queue:
         if submitted or recovered:
             self._announce([])
 
-    def _begin(self, id: int, token: str, shared: Attributes, first: Iterable[Attributes]) -> NewCluster:
+    def _begin(
+        self, id: int, token: str, shared: Attributes, jobs: Iterator[Attributes], most: float
+    ) -> NewCluster:
         submission = NewCluster(Cluster(id, shared), token, int(self.clock()))
-        rows.take(submission, first, self.store.autoclusters)
+        rows.take(submission, jobs, self.store.autoclusters, most)
         if id in self.store.arriving:  # an earlier try could not be withdrawn
             self.store.purge(id)
         self._last_used = max(self._last_used, id)
@@ -301,11 +303,10 @@ class Queue:
     async def _write_ahead(self, submission: NewCluster, remaining: Iterator[Attributes]) -> None:
         """Write the jobs in parts, hidden, so that other work goes on meanwhile."""
         cluster, autoclusters = submission.cluster, self.store.autoclusters
-        while submission.rows:
-            self.store.write_ahead(cluster, submission.rows)
-            submission.rows = []
+        while submission.rows or submission.series:
+            self.store.write_ahead(submission)
             await asyncio.sleep(0.001)  # a request takes several turns of the loop
-            rows.take(submission, itertools.islice(remaining, AT_ONCE), self.store.autoclusters)
+            rows.take(submission, remaining, self.store.autoclusters, AT_ONCE)
         if self.store.autoclusters is not autoclusters:
             submission.counts = Counter()
             for state, autocluster, _, number in self.store.counters(cluster.id):

@@ -25,7 +25,7 @@ from sqlalchemy import (
 
 from gridmanager.jobs.job import REMOTE_USER, Attempt, Cluster, Job, JobId, State, is_users
 from gridmanager.queue.autoclusters import Autoclusters
-from gridmanager.queue.changes import ADD_JOB, Changes, Row, by_id, write
+from gridmanager.queue.changes import Changes, NewCluster, Row, add_jobs, by_id, write
 from gridmanager.queue.database import Database, Prepared, encode
 from gridmanager.queue.schema import (
     UNFINISHED,
@@ -106,12 +106,13 @@ class QueueStore:
         with self.database.transaction():
             write(self.database, self.autoclusters, changes)
 
-    def write_ahead(self, cluster: Cluster, rows: Sequence[Row]) -> None:
-        """Some jobs of a cluster that is yet to be committed."""
+    def write_ahead(self, submission: NewCluster) -> None:
+        """The jobs so far of a cluster that is yet to be committed."""
         with self.database.transaction():
-            self._set(f"arriving/{cluster.id}", True)
-            self.database.run(ADD_JOB, rows)
-        self.arriving[cluster.id] = cluster
+            self._set(f"arriving/{submission.cluster.id}", True)
+            add_jobs(self.database, [submission])
+        self.arriving[submission.cluster.id] = submission.cluster
+        submission.rows, submission.series = [], []
 
     def purge(self, cluster: int, start: int = 0) -> None:
         """Delete what was written ahead, from this proc on."""

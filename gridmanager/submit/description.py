@@ -12,6 +12,7 @@ from typing import Self
 import classads
 from gridmanager import parameters
 from gridmanager.attributes import DEFAULTS, PARAMETERS, RECIPE, STUDY, STUDY_FILES, STUDY_SIZE, Universe
+from gridmanager.client import series
 from gridmanager.errors import Invalid, shown
 from gridmanager.jobs.locations import absolute
 
@@ -24,6 +25,7 @@ from .points import Extension, Point
 from .queueing import QueueStatement
 from .scripts.directives import is_script
 from .scripts.executables import with_directives
+from .series import SHORTEST, numbered_job
 from .sources import Sources, split_lines
 from .statements import Interpreter, macro_name
 from .template import AdTemplate
@@ -223,6 +225,10 @@ class Description:
 
     def jobs(self, cluster: int) -> Iterator[Ad]:
         """Yield the first job's whole ad, then each later job's differences from it, in JSON form."""
+        return series.expanded(self.in_series(cluster))
+
+    def in_series(self, cluster: int) -> Iterator[Ad]:
+        """As `jobs`, but many that differ only by their number may come as a series."""
         macros = self._macros(cluster)
         defaults = dict(DEFAULTS)
         if self._is_file:
@@ -262,15 +268,14 @@ class Description:
                 else:
                     own = plan.own() | point
                     files.check(job, plan.shared | own, own)
-                if queued:
-                    differences = base | own
-                    for name, value in own.items():
-                        if _same(first, name, value):
-                            del differences[name]
-                    yield differences
-                else:
-                    yield dict(first)
+                yield _less(base | own, first) if queued else dict(first)
                 queued = self.queued = queued + 1
+                is_long = queued == 1 and chosen is None and not last.has_items and total >= SHORTEST
+                if is_long and (numbered := numbered_job(job, plan, files, cluster)) is not None:
+                    for proc in range(1, total, series.LONGEST):
+                        yield _less(base | numbered, first) | {series.SIZE: min(series.LONGEST, total - proc)}
+                    queued = self.queued = total
+                    break
             macros.forget()
         if last is None:
             raise SourceLine(self._source).error(
@@ -349,6 +354,10 @@ class Description:
 
 def _sources(directory: str | os.PathLike[str] | None, environ: Mapping[str, str] | None) -> Sources:
     return Sources(os.path.abspath(directory or "."), os.environ if environ is None else environ)
+
+
+def _less(ad: Ad, first: Ad) -> Ad:
+    return {name: value for name, value in ad.items() if not _same(first, name, value)}
 
 
 def _same(ad: Ad, name: str, value: object) -> bool:

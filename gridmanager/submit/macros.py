@@ -7,7 +7,7 @@ import functools
 import random
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gridmanager.errors import Invalid
@@ -100,6 +100,8 @@ class Macros:
         self.used: set[str] = set()
         self.undefined: set[str] = set()
         self.varied = False
+        self.computed = False
+        """A function, a default or a macro's name has been worked out from something that varies."""
         self.built_in = built_in
         self.now = int(built_in.get("submit_time") or time.time())
         self._in_file: dict[str, str] = {}
@@ -158,6 +160,11 @@ class Macros:
             items = {**items, **given}
         self._this_job, self.items = counters, items
 
+    @property
+    def of_this_job(self) -> Iterable[str]:
+        """The macros that have been found to vary."""
+        return self._this_job.keys()
+
     def forget(self) -> None:
         """Drop all expanded values, because other names are about to vary."""
         self._fixed.clear()
@@ -214,7 +221,10 @@ class Macros:
             elif part.key and (value := self.get(part.key)) is not None:
                 result += value
             else:
+                varied_before, self.varied = self.varied, False
                 result += part.function(self, self._nested("$", part.body))
+                self.computed |= self.varied
+                self.varied |= varied_before
             if len(result) > limits.VALUE_CHARACTERS:
                 raise Invalid(_TOO_LONG)
         return result

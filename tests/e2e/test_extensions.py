@@ -98,6 +98,15 @@ def test_submit_rules_give_defaults_and_refuse(grid):
     assert len(list(grid.client.jobs())) == 2
 
 
+def test_a_rule_sees_each_job_of_a_series(grid):
+    configure(grid, """[[submit.rules]]\nrequire = 'Arguments =!= "177"'""")
+    file = "executable = /bin/true\nhold = true\narguments = $(Process)\nqueue {}"
+    assert "refuses the job" in grid("submit", grid.write("a.sub", file.format(178)), code=2).stderr
+    id = grid.json("submit", grid.write("a.sub", file.format(177)))["cluster"]
+    assert grid.job(f"{id}.176")["Arguments"] == "176"
+    configure(grid)
+
+
 def test_a_program_gives_settings(grid):
     settings = install(grid, "Settings from a program"), "[sites.local.attributes]\nRoom = 4"
     configure(grid, *settings)
