@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import batch, commands, offline, pool, software, staging, tasks, workflows
+from benchmarks import batch, commands, offline, outputs, pool, software, staging, tasks, workflows
 
 BENCHMARKS = {
     "one-job": batch.one_job,
@@ -32,6 +32,10 @@ BENCHMARKS = {
     "large-file": staging.large_file,
     "small-files": staging.small_files,
     "edit": staging.edited_project,
+    "large-output": outputs.large_file,
+    "small-outputs": outputs.small_files,
+    "many-outputs": outputs.many_files,
+    "logs": outputs.logs,
     "software-start": software.start,
     "software-build": software.first_build,
 }
@@ -47,6 +51,9 @@ ROUNDS = {
     "offline-chain": 2,
     "two-sites": 3,
     "tiny-jobs-cost": 2,
+    "large-output": 3,
+    "many-outputs": 3,
+    "logs": 3,
 }
 """Others get five. Those with more are brief, or hang on where in Slurm's tick they start."""
 LEAST_ROUNDS = 3

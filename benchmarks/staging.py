@@ -22,7 +22,7 @@ FILES = 10_000
 @contextlib.contextmanager
 def large_file():
     """Staging one 1 GB file"""
-    with _site() as (grid, sshd, options):
+    with plain_host() as (grid, sshd, options):
         with open(grid.folder / "data", "wb") as file:
             file.writelines(os.urandom(10**6) for _ in range(SIZE // 10**6))
         yield {
@@ -34,7 +34,7 @@ def large_file():
 @contextlib.contextmanager
 def small_files():
     """Staging 10,000 files of 1 kB"""
-    with _site() as (grid, sshd, options):
+    with plain_host() as (grid, sshd, options):
         names = _project(grid)
         unpack = shlex.quote(f"cd {sshd.workdir} && mkdir {{0}} && tar -xf - -C {{0}}")
         yield {
@@ -46,7 +46,7 @@ def small_files():
 @contextlib.contextmanager
 def edited_project():
     """Staging them again after a one-line edit"""
-    with _site() as (grid, sshd, options):
+    with plain_host() as (grid, sshd, options):
         edited = grid.folder / _project(grid)[FILES // 2]
         rsync = _peer(grid, f"rsync -a -e {shlex.quote(f'ssh {options}')} data {sshd.alias}:{sshd.workdir}/")
         stage = _ours(grid, sshd, f"test -s {edited.relative_to(grid.folder)}", again=True)["gridmanager"]
@@ -99,7 +99,8 @@ def _project(grid):
 
 
 @contextlib.contextmanager
-def _site():
+def plain_host():
+    """A researcher with the site `north`, its sshd, and the options that give the peers their login."""
     with Cluster() as cluster, Researcher() as grid:
         grid.add_site("north", cluster)
         grid("run", "--", "true")
