@@ -21,11 +21,12 @@ def sync(path: Path | str) -> None:
         os.close(descriptor)
 
 
-def sync_all(paths: Sequence[Path | str]) -> None:
-    """Flush files that are on one file system. For many, Linux can flush all of that far sooner."""
+def sync_all(paths: Sequence[Path | str], folders: Iterable[Path | str] = ()) -> None:
+    """Flush files and folders of one file system. For many, Linux can flush all of that far sooner."""
     if len(paths) <= _FEW or sys.platform != "linux":
         for path in paths:
             sync(path)
+        sync_folders(folders)
         return
     import ctypes  # a startd seldom needs it
 
@@ -34,7 +35,7 @@ def sync_all(paths: Sequence[Path | str]) -> None:
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(paths[0]))
 
 
-def sync_folders(folders: Iterable[Path]) -> None:
+def sync_folders(folders: Iterable[Path | str]) -> None:
     for folder in folders:
         with contextlib.suppress(OSError):  # some network file systems cannot sync a folder
             sync(folder)

@@ -8,7 +8,6 @@ import errno
 import os
 import shlex
 import shutil
-import tarfile
 from collections import deque
 from collections.abc import Coroutine, Iterable, Sequence
 from pathlib import Path
@@ -111,7 +110,7 @@ class OutputFetcher:
             await self.copy_packed(f"{run}/work", rest, f"{run}/rest.tar", home)
         paths = await self._copy_large(large, home, len(known))
         if files:
-            with contextlib.suppress(OSError, tarfile.TarError):  # the stage-out says what is wrong
+            with contextlib.suppress(OSError, ValueError):  # the stage-out says what is wrong
                 await asyncio.to_thread(repeats.remember, cache, home, paths)
         return listing._replace(large=known + large)
 

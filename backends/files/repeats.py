@@ -6,12 +6,12 @@ import hashlib
 import os
 import re
 import shlex
-import tarfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from backends.files.folder import Folder
 from backends.runner.listing import LargeOutput
+from gahp import archives
 from gahp.arrivals import ArrivalCache
 from glidein.outputs import SHARED_FILE
 
@@ -64,11 +64,10 @@ def remember(cache: ArrivalCache, home: Path, large: Iterable[Path]) -> None:
     if not (home / "pack.tar").exists():
         return
     draft = home / "member"
-    with tarfile.open(home / "pack.tar", "r:", ignore_zeros=True) as pack:
-        for member in pack:
-            sizeable = member.isreg() and not member.issparse() and SHARED_FILE <= member.size <= 2 << 20
-            if sizeable and (file := pack.extractfile(member)):
-                draft.write_bytes(content := file.read())
+    with (home / "pack.tar").open("rb") as pack:
+        for member in archives.members(pack):
+            if member.kind == archives.FILE and SHARED_FILE <= member.size <= 2 << 20:
+                draft.write_bytes(content := os.pread(pack.fileno(), member.size, member.start))
                 cache.add(draft, hashlib.sha256(content).hexdigest())
                 draft.unlink()
 

@@ -97,21 +97,25 @@ class BatchLogs:
         job: Job,
         placed: Mapping[Path, Path],
         pieces: Mapping[Path, Piece],
-        kept: Mapping[str, Written],
+        known: Mapping[str, Written],
         changed: set[Path],
     ) -> None:
         """After a stage-out. They replace those of the job's earlier attempt.
 
-        The log is added to `changed`, to be made durable with the outputs' folders.
+        `known` are further outputs, which need no look. The log is added to `changed`, to be made durable
+        with the outputs' folders.
         """
         is_plain = not job.text(project.ATTRIBUTE) and all(meant == got for meant, got in placed.items())
-        if kept or not is_plain or (placed and not job.number("DAGManJobId")):
+        has_kept = any(output.kept for output in known.values())
+        if has_kept or not is_plain or (placed and not job.number("DAGManJobId")):
             self.begin(job.id.cluster)
         elif not self.has(job.id.cluster):
             return
         line = {"proc": job.id.proc, "late": job.attempt is None, "home": _home(job)}
         changed.add(path := self._path(job.id.cluster))
-        LineFile(path).append(line | {"outputs": {**kept, **written.as_they_are(placed, pieces)}}, sync=False)
+        LineFile(path).append(
+            line | {"outputs": {**known, **written.as_they_are(placed, pieces)}}, sync=False
+        )
 
     def note_fetched(self, id: JobId, paths: Mapping[str, Path]) -> None:
         """Intermediate files have come home. The logs go on referring to them as they did."""

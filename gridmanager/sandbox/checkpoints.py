@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
-import io
 import os
 import posixpath
 import shutil
-import tarfile
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -63,10 +61,7 @@ class Checkpoints:
         label = f"{attempt}{taken:020.6f}"
         if any(other.startswith(attempt) and other >= label for other in old):
             return
-        try:
-            items = {posixpath.normpath(f"/work/{name}"): item for name, item in unpack(sandbox).items()}
-        except tarfile.TarError as error:
-            raise ValueError(error) from None
+        items = {posixpath.normpath(f"/work/{name}"): item for name, item in unpack(sandbox).items()}
         items = {name: item for name, item in items.items() if name.startswith("/work/") and "\0" not in name}
         for stream in ("stdout", "stderr"):
             path = sandbox.folder and sandbox.folder / stream
@@ -124,9 +119,9 @@ def _digest(items: Mapping[str, Output]) -> str:
     """Of the names and contents of the job's own files. Nothing if it has none."""
     parts = []
     for name, item in sorted(items.items()):
-        if not name.startswith("/work/") or item.source is None:
+        if not name.startswith("/work/") or not isinstance(item.source, Path):
             continue
-        with open(item.source, "rb") if isinstance(item.source, Path) else io.BytesIO(item.source) as file:
+        with open(item.source, "rb") as file:
             parts += [os.fsencode(name), hashlib.file_digest(file, "sha256").digest()]
     return id_of(b"\0".join(parts)) if parts else ""
 
@@ -162,4 +157,5 @@ def _member(writer: StoreWriter, item: Output) -> Member:
         return Member("", mode | 0o700, 0, None)
     if isinstance(item.source, Path):
         return writer.take(os.fspath(item.source))[0]._replace(mode=mode | 0o400)
+    assert isinstance(item.source, bytes)
     return Member("", mode, 0, len(item.source), writer.put(item.source))

@@ -17,8 +17,9 @@ from gridmanager.jobs.events import Collected, NotCollected, StagedOut
 from gridmanager.jobs.job import Attributes, Job
 from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.outputwriter import StageOutReport
 from gridmanager.sandbox.quota import SpoolQuota
-from gridmanager.sandbox.stageout import StageOutError, StageOutReport, stage_out
+from gridmanager.sandbox.stageout import StageOutError, stage_out
 
 _MOST_NAMED = 20
 _LONGEST_NAME = 300

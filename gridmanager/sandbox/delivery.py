@@ -2,31 +2,50 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import posixpath
-import shutil
-import tarfile
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
+from gahp import archives
+from gahp.inputs import LARGE
 from gahp.messages import Delivery
 
 MAX_FILES = 1_000_000
 
 
-@dataclass(frozen=True)
-class Output:
+class PackedFile(NamedTuple):
+    """A small file that is still in the delivery's open archive."""
+
+    archive: IO[bytes]
+    start: int
+    size: int
+
+    def read_bytes(self) -> bytes:
+        return os.pread(self.archive.fileno(), self.size, self.start)
+
+    def extract(self) -> Path:
+        with (path := _spare_name(self.archive)).open("xb") as file:
+            for done in range(0, self.size, LARGE):
+                file.write(os.pread(self.archive.fileno(), min(self.size - done, LARGE), self.start + done))
+        return path
+
+
+class Output(NamedTuple):
     """A file or link that waits at `source`, or a file with that content, or with no source a folder."""
 
-    source: Path | bytes | None
+    source: Path | PackedFile | bytes | None
     mode: int | None = None
     link: str | None = None
     mtime: float | None = None
     """When it was last modified, if the site said."""
     key: str | None = None
     """Its hash, if it has been left in its site's store."""
+
+    def extracted(self) -> Output:
+        return self._replace(source=self.source.extract()) if isinstance(self.source, PackedFile) else self
 
 
 class OutputSandbox(NamedTuple):
@@ -38,39 +57,60 @@ class OutputSandbox(NamedTuple):
     """`stdout` and `stderr`, if they are all that came, and so there is no folder."""
 
 
-def unpack(sandbox: OutputSandbox) -> dict[str, Output]:
-    """What was delivered, by its name in the sandbox. No name is used as a path here."""
-    items: dict[str, Output] = {}
+@contextlib.contextmanager
+def opened(sandbox: OutputSandbox) -> Iterator[dict[str, Output]]:
+    """What was delivered, by its name in the sandbox. No name is used as a path here. Raises ValueError."""
     folder, delivery = sandbox.folder, sandbox.delivery
-    mtimes = delivery.get("mtimes", {})
     if folder is None:
-        return items
-    if (folder / "pack.tar").exists():
-        with tarfile.open(folder / "pack.tar", "r:", ignore_zeros=True) as pack:
-            for number, member in enumerate(pack):
-                if number >= MAX_FILES:
-                    raise ValueError(f"there are more than {MAX_FILES:,} files; put them in an archive")
-                name, path = posixpath.normpath(member.name), folder / f"small.{number}"
-                twin = items.get(posixpath.normpath(member.linkname))
-                mtime = _time(mtimes.get(name, member.mtime))
-                if member.isdir():
-                    items[name] = Output(None, member.mode, mtime=mtime)
-                elif member.issym():
-                    path.symlink_to(member.linkname)
-                    items[name] = Output(path, link=member.linkname)
-                elif member.islnk() and twin and isinstance(twin.source, Path) and twin.link is None:
-                    os.link(twin.source, path)
-                    items[name] = Output(path, member.mode, mtime=mtime)
-                elif member.isreg() and not member.issparse() and (content := pack.extractfile(member)):
-                    with path.open("wb") as file:
-                        shutil.copyfileobj(content, file)
-                    items[name] = Output(path, member.mode, mtime=mtime)
-    for number, (name, mode) in enumerate(delivery["large"]):
-        source, mtime = folder / f"large.{number}", _time(mtimes.get(name, 0))
-        items[posixpath.normpath(name)] = Output(
-            source, mode, mtime=mtime, key=delivery.get("keys", {}).get(source.name)
-        )
+        yield {}
+        return
+    mtimes, keys, pack = delivery.get("mtimes", {}), delivery.get("keys", {}), folder / "pack.tar"
+    with pack.open("rb", 1 << 18) if pack.exists() else contextlib.nullcontext() as archive:
+        items = _packed(archive, mtimes) if archive else {}
+        for number, (name, mode) in enumerate(delivery["large"]):
+            source, mtime = folder / f"large.{number}", _time(mtimes.get(name, 0))
+            items[posixpath.normpath(name)] = Output(source, mode, mtime=mtime, key=keys.get(source.name))
+        yield items
+
+
+def unpack(sandbox: OutputSandbox) -> dict[str, Output]:
+    """The same, with each file in one of its own."""
+    with opened(sandbox) as items:
+        return {name: item.extracted() for name, item in items.items()}
+
+
+def size_of(source: Path | PackedFile | bytes | None) -> int:
+    if isinstance(source, Path):
+        return source.lstat().st_size
+    return source.size if isinstance(source, PackedFile) else len(source or b"")
+
+
+def _packed(archive: IO[bytes], mtimes: Mapping[str, float]) -> dict[str, Output]:
+    items: dict[str, Output] = {}
+    for number, (name, kind, mode, seconds, link, start, size) in enumerate(archives.members(archive)):
+        if number >= MAX_FILES:
+            raise ValueError(f"there are more than {MAX_FILES:,} files; put them in an archive")
+        name = posixpath.normpath(name)
+        mtime = _time(mtimes.get(name, seconds))
+        if kind == archives.FILE:
+            file = PackedFile(archive, start, size)
+            items[name] = Output(file if size <= LARGE else file.extract(), mode, None, mtime)
+        elif kind == archives.FOLDER:
+            items[name] = Output(None, mode, mtime=mtime)
+        elif kind == archives.LINK:
+            (path := _spare_name(archive)).symlink_to(link)
+            items[name] = Output(path, link=link)
+        elif kind == archives.HARD_LINK and (twin := items.get(posixpath.normpath(link))) and not twin.link:
+            if isinstance(twin.source, PackedFile):
+                items[name] = Output(twin.source, mode, mtime=mtime)
+            elif isinstance(twin.source, Path):
+                os.link(twin.source, path := _spare_name(archive))
+                items[name] = Output(path, mode, mtime=mtime)
     return items
+
+
+def _spare_name(archive: IO[bytes]) -> Path:
+    return Path(archive.name).with_name(f"small.{os.urandom(8).hex()}")
 
 
 def _time(seconds: float) -> float | None:

@@ -130,6 +130,13 @@ class Destinations:
             found = [unfinished if self._is_logical(each.base) else each for each in found]
         return [each for each in dict.fromkeys(found) if str(each.base) != os.devnull]
 
+    def is_whole(self, name: str, destination: Destination) -> bool:
+        """Whether all that is in this folder goes below this destination of its, under the same names."""
+        if name == "." or destination.aside or self.sent.member(name) or name in self._above_named:
+            return False
+        inside = self.of(f"{name}/any", Output(b"")) or []
+        return [each.path for each in inside if not each.aside] == [destination.path / "any"]
+
     def lacking(self, made: Collection[str]) -> list[str]:
         """The outputs that it names, and did not make. An intermediate file may be an input as it was."""
         if self._job.attempt is None and self._job.flag(intermediates.REMAKING):  # any few may be fetched
@@ -172,6 +179,12 @@ class Destinations:
         }
 
     @functools.cached_property
+    def _above_named(self) -> set[str]:
+        """The folders that hold a name for which the job has a rule."""
+        named = (*(self.declared or ()), *self._remaps, *self.intermediates)
+        return {above for name in named for above in _lineage(posixpath.dirname(name.lstrip("/")))}
+
+    @functools.cached_property
     def _top(self) -> Path:
         """Where an output goes that nothing sends elsewhere."""
         if folder := self._job.text("OutputDirectory"):
@@ -196,7 +209,7 @@ class Destinations:
     def _declared(self, name: str) -> Iterator[Destination]:
         assert self.declared is not None
         for root in (root for root in _lineage(name) if root in self.declared):
-            below = _parts(posixpath.relpath(name, root))
+            below = _below(name, root)
             if name in self._remaps:
                 yield Destination(self._base(name, True))
             elif (
@@ -210,7 +223,7 @@ class Destinations:
 
     def _remapped(self, name: str) -> Iterator[Destination]:
         if self._remaps and (root := next((root for root in _lineage(name) if root in self._remaps), None)):
-            yield Destination(self._base(root, True), _parts(posixpath.relpath(name, root)))
+            yield Destination(self._base(root, True), _below(name, root))
 
     def _undeclared(self, name: str) -> Destination:
         found = self.sent.source_of(name) if self._top == self.home else None
@@ -230,6 +243,11 @@ class Destinations:
 
 def _parts(name: str) -> tuple[str, ...]:
     return () if name in ("", ".") else tuple(name.split("/"))
+
+
+def _below(name: str, root: str) -> tuple[str, ...]:
+    """`root` is of its lineage."""
+    return _parts(name if root == "." else name[len(root) + 1 :])
 
 
 def _lineage(name: str) -> Iterator[str]:

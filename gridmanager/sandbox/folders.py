@@ -12,6 +12,16 @@ from gridmanager.client.othernames import BAD_NAME, other_name, portable
 from gridmanager.sandbox.destinations import Destination, Destinations
 
 
+def folder_mode(mode: int | None, permitted: int) -> int:
+    return (0o777 if mode is None else mode) & permitted | 0o700
+
+
+def make_folder(path: Path, mode: int) -> None:
+    path.mkdir(mode)
+    if (now := path.stat().st_mode) & mode != mode:  # the manager's umask is narrower
+        path.chmod(stat.S_IMODE(now) | mode)
+
+
 class OutputFolders:
     def __init__(self, destinations: Destinations, label: str, permitted: int) -> None:
         self.made: set[Path] = set()
@@ -51,15 +61,12 @@ class OutputFolders:
 
     def _child(self, parent: Path, wanted: str, reserved: bool, mode: int | None) -> Path:
         name, number = wanted, int(reserved)
-        mode = (0o777 if mode is None else mode) & self._permitted | 0o700
         while True:
             path = parent / (other_name(name, self._label, number, is_folder=True) if number else name)
             try:
                 with contextlib.suppress(FileExistsError):
-                    path.mkdir(mode)
+                    make_folder(path, folder_mode(mode, self._permitted))
                     self.made.add(path)
-                    if (now := path.stat().st_mode) & mode != mode:  # the manager's umask is narrower
-                        path.chmod(stat.S_IMODE(now) | mode)
             except OSError as error:
                 is_too_deep = len(os.fsencode(path)) >= os.pathconf("/", "PC_PATH_MAX")
                 if error.errno not in BAD_NAME or name != wanted or is_too_deep:

@@ -4,19 +4,39 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Mapping
+import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from gahp.store import Store
+from gahp.trees import id_of
 from gridmanager.client.results import HASHED
 from gridmanager.jobs import dependency, intermediates
 from gridmanager.jobs.job import Job
 from gridmanager.sandbox import written
 from gridmanager.sandbox.ancestry import BatchLogs
 from gridmanager.sandbox.delivery import Output
-from gridmanager.sandbox.provenance import OutputFile, index_of
+from gridmanager.sandbox.provenance import OutputFile, digest_of, index_of
+from gridmanager.sandbox.provisional import fingerprint
 from gridmanager.sandbox.sent import SentInputs
 from gridmanager.sandbox.written import Piece, Written
+
+
+class NewFile(NamedTuple):
+    """What the index and the logs need of a file, taken as it is written, which saves reading it again."""
+
+    name: str
+    path: str
+    digest: str
+    size: int
+    mtime_ns: int
+    fingerprint: str
+
+    @classmethod
+    def of(cls, name: str, path: str, status: os.stat_result, content: bytes | Path) -> NewFile:
+        digest = id_of(content) if isinstance(content, bytes) else digest_of(content, 0, status.st_size)
+        return cls(name, path, digest, status.st_size, status.st_mtime_ns, fingerprint(content))
 
 
 class Placements:
@@ -30,6 +50,14 @@ class Placements:
         self._logs = BatchLogs(store)
         self._index = index_of(store)
         self._outputs: list[OutputFile] = []
+        self._new: dict[str, Written] = {}
+
+    def note_new(self, files: Iterable[NewFile]) -> None:
+        """For the index and the logs: files that are where they were meant to be."""
+        now = time.time_ns()
+        for name, path, digest, size, mtime_ns, ends in files:
+            self._outputs.append(OutputFile(name, path, digest, size, mtime_ns))
+            self._new[path] = Written(path, size, mtime_ns, now / 1e9, max(now, mtime_ns), ends, None)
 
     def note(self, name: str, path: Path | None, start: int | None = None, size: int = 0) -> None:
         """For the index: a file that is in place, or a piece that was added to one."""
@@ -65,8 +93,8 @@ class Placements:
 
     def log(self, kept: Mapping[str, Written], changed: set[Path]) -> None:
         """`kept` are its intermediate files."""
-        written.note_outputs(self._job, self.files, self.pieces, kept)
-        self._logs.note_outputs(self._job, self.files | self.for_dependents, self.pieces, kept, changed)
+        written.note_outputs(self._job, self.files, self.pieces, known := {**kept, **self._new})
+        self._logs.note_outputs(self._job, self.files | self.for_dependents, self.pieces, known, changed)
 
     def log_fetched(self, paths: Mapping[str, Path]) -> None:
         """Instead, for intermediate files that come home after their job's outputs were logged."""

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from gahp.projects import is_project
 from gahp.store import Store
-from gahp.trees import ID_DIGITS, Member
+from gahp.trees import ID_DIGITS, Member, id_of
 from glidein.plan import Input
 from gridmanager.jobs import launch
 from gridmanager.jobs.job import Job
-from gridmanager.sandbox.delivery import Output
+from gridmanager.sandbox.delivery import Output, PackedFile, size_of
 from gridmanager.sandbox.names import in_real_folder
 
 
@@ -53,10 +53,12 @@ class SentInputs:
             return True
         if (member := self.member(name)) is None:
             return False
-        if member.size is None or not isinstance(output.source, Path) or output.link is not None:
+        if member.size is None or output.source is None or output.link is not None:
             return member.size is None and output.source is None
-        if output.source.stat().st_size != member.size:
+        if size_of(output.source) != member.size or isinstance(output.source, bytes):
             return False
+        if isinstance(output.source, PackedFile):
+            return id_of(output.source.read_bytes()) == member.content
         with output.source.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()[:ID_DIGITS] == member.content
 

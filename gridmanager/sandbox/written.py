@@ -80,11 +80,11 @@ def dag_log(spool: Path, id: int) -> Path:
 
 
 def note_outputs(
-    job: Job, placed: Mapping[Path, Path], pieces: Mapping[Path, Piece], kept: Mapping[str, Written]
+    job: Job, placed: Mapping[Path, Path], pieces: Mapping[Path, Piece], known: Mapping[str, Written]
 ) -> None:
-    """After the stage-out of a DAG's node."""
-    if (placed or kept) and (path := job.text(ATTRIBUTE)).endswith(SUFFIX) and not job.cluster.remote_user:
-        WriteLog(Path(path)).add(job.text("DAGNodeName"), {**kept, **as_they_are(placed, pieces)})
+    """After the stage-out of a DAG's node. `known` are further outputs, which need no look."""
+    if (placed or known) and (path := job.text(ATTRIBUTE)).endswith(SUFFIX) and not job.cluster.remote_user:
+        WriteLog(Path(path)).add(job.text("DAGNodeName"), {**known, **as_they_are(placed, pieces)})
 
 
 class Writes:

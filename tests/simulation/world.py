@@ -28,8 +28,9 @@ from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import metadata
 from gridmanager.sandbox import collection, salvage
 from gridmanager.sandbox.destinations import RunOutcome
+from gridmanager.sandbox.outputwriter import StageOutReport
 from gridmanager.sandbox.quota import SpoolQuota
-from gridmanager.sandbox.stageout import StageOutError, StageOutReport
+from gridmanager.sandbox.stageout import StageOutError
 from gridmanager.scheduling import ahead
 from gridmanager.scheduling.ancestors import Ancestors
 from gridmanager.scheduling.broker import Broker

@@ -187,7 +187,15 @@ class Killed(BaseException):
 
 def test_it_can_be_repeated_after_a_kill_at_any_point(tmp_path, monkeypatch):
     """From the kill on, every change to a folder fails, so nothing is tidied."""
-    members = {"old": "1", "edited": "2", "d/new": "3", "/stderr": "4"}
+    members = {
+        "old": "1",
+        "edited": "2",
+        "d/new": "3",
+        "/stderr": "4",
+        "a": FOLDER,
+        "a/whole": "5",
+        "z/x": "6",
+    }
 
     def dying(function, steps):
         def step(*arguments, **options):
@@ -203,7 +211,7 @@ def test_it_can_be_repeated_after_a_kill_at_any_point(tmp_path, monkeypatch):
         job, steps = place.submit(Err="err"), itertools.count(moment, -1)
         place.write({"edited": "mine"})
         with monkeypatch.context() as patch, contextlib.suppress(Killed):
-            for name in ("link", "replace", "unlink", "mkdir"):
+            for name in ("link", "replace", "rename", "unlink", "mkdir"):
                 patch.setattr(os, name, dying(getattr(os, name), steps))
             place.deliver(members, job=job)
         place.deliver(members, job=job)
@@ -213,6 +221,8 @@ def test_it_can_be_repeated_after_a_kill_at_any_point(tmp_path, monkeypatch):
             "edited.job-1.0": "2",
             "d/new": "3",
             "err": "4",
+            "a/whole": "5",
+            "z/x": "6",
         }
         assert place.recoverable() == [("old", "old")]
         assert not list(Path(place.home).rglob(".grid-*"))

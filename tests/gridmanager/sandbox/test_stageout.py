@@ -6,7 +6,7 @@ import tarfile
 
 import pytest
 
-from gridmanager.sandbox import delivery, stageout
+from gridmanager.sandbox import delivery, outputwriter
 from gridmanager.sandbox.destinations import RunOutcome
 from gridmanager.sandbox.stageout import StageOutError
 from tests.gridmanager.sandbox.deliveries import FOLDER, SubmitFolder, contents, link
@@ -139,12 +139,12 @@ def test_a_name_that_cannot_be_had_costs_nothing(place, members, remaps, others)
 def test_a_place_that_cannot_be_written_costs_no_other_file(place, monkeypatch):
     """The refusal is injected, because root can write anywhere."""
 
-    def write(item, draft, mode, write=stageout.write_draft):
+    def write(item, draft, mode, write=outputwriter.write_draft):
         if draft.parent.name == "closed":
             raise PermissionError(errno.EACCES, "Permission denied", str(draft))
         write(item, draft, mode)
 
-    monkeypatch.setattr(stageout, "write_draft", write)
+    monkeypatch.setattr(outputwriter, "write_draft", write)
     with pytest.raises(StageOutError, match="closed: Permission denied"):
         place.deliver({"a": "x", "b": "x"}, TransferOutputRemaps="a = closed/a")
     assert place.landed() == {"b": "x"}
