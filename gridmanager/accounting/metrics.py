@@ -19,6 +19,7 @@ from gridmanager.api.loopback import Port
 from gridmanager.jobs.job import FINISHED, State
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.manager import Manager
+from gridmanager.queue.feed import PUBLISHED
 
 _CONDITIONS = ("ready", "connecting", "unused", "set aside", "unreachable", "needs login", "faulty")
 _COUNTERS = {
@@ -81,6 +82,9 @@ class Metrics(Collector):
         yield _gauge("storage_failing", "1 while nothing can be committed", [], {(): bool(queue.failure)})
         if queue.failure:
             return
+        if (published := queue.recall(PUBLISHED)) is not None:
+            behind = queue.store.last_event() - published
+            yield _gauge("unpublished_events", "Events that wait for the message broker", [], {(): behind})
         totals = self._recorder.totals()
         for measure, (name, meaning) in _COUNTERS.items():
             counter = CounterMetricFamily(f"grid_{name}", meaning, labels=["site"])

@@ -11,6 +11,7 @@ from sqlalchemy import Table, bindparam, delete, insert, select, text
 from gridmanager.jobs.job import is_users
 from gridmanager.queue.database import Prepared, encode
 from gridmanager.queue.eventlog import CURSOR
+from gridmanager.queue.feed import PUBLISHED
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import UNFINISHED, clusters, events, forgotten, history, metadata
 from gridmanager.queue.store import LAST
@@ -32,8 +33,9 @@ _OLD = Prepared(
     .limit(bindparam("most"))
 )
 _UNLOGGED = events.c.log.is_not(None) & (events.c.id > bindparam("logged"))
+_UNPUBLISHED = events.c.id > bindparam("published")
 _RECENT = events.c.time + events.c.delay >= bindparam("before")
-_NEEDED = Prepared(select(events.c.id).where(_in_range(events), _RECENT | _UNLOGGED).limit(1))
+_NEEDED = Prepared(select(events.c.id).where(_in_range(events), _RECENT | _UNLOGGED | _UNPUBLISHED).limit(1))
 _DROP_JOBS = [Prepared(delete(table).where(_in_range(table))) for table in (history, events)]
 _KEEP_TOKEN, _TELL = Prepared(insert(forgotten)), Prepared(insert(events).inline())
 
@@ -57,6 +59,7 @@ class _Sweep:
         self._before = before
         self._spared = spared
         self._logged = queue.recall(CURSOR, 0)
+        self._published = queue.recall(PUBLISHED, LAST)
         self._gone: set[int] = set()
         marked = (c for table in metadata.tables.values() for c in table.c if c.info.get("cluster"))
         self._drops = [Prepared(delete(c.table).where(c == bindparam("c"))) for c in (*marked, clusters.c.id)]
@@ -104,5 +107,5 @@ class _Sweep:
     def _is_needed(self, part: dict[str, int]) -> bool:
         if part["c"] in self._queue.counters.clusters or self._spared(part["c"]):
             return True
-        given = part | {"before": self._before, "logged": self._logged}
+        given = part | {"before": self._before, "logged": self._logged, "published": self._published}
         return bool(self._queue.store.database.rows(_NEEDED, given))

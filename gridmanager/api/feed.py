@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import json
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -14,6 +13,7 @@ from gridmanager.api.access import caller, still_authorised
 from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json, JsonType, Lines, Routes, record
 from gridmanager.jobs.job import is_users
+from gridmanager.queue.feed import told
 from gridmanager.tasks import pause
 
 MOST_EVENTS = 2000
@@ -65,8 +65,7 @@ async def _next(
             rows = queue.store.events_after(last, MOST_EVENTS)
             last = rows[-1].id if rows else last
             events = [
-                {**json.loads(row.data), "id": row.id, "time": row.time, "kind": row.kind}
-                | {"job": f"{row.cluster}.{row.proc}"}
+                told(row)
                 for row in rows
                 if (not kinds or row.kind in kinds)
                 and is_users(row.cluster)

@@ -13,6 +13,7 @@ import msgspec
 
 from glidein.durable import write_whole
 from gridmanager.config.accounting import HistoryConfig, MetricsConfig
+from gridmanager.config.amqp import AmqpConfig
 from gridmanager.config.credentials import CredentialsConfig
 from gridmanager.config.data import DataConfig
 from gridmanager.config.database import DatabaseConfig
@@ -30,6 +31,7 @@ MAX_BYTES = 1 << 20
 
 
 class Config(msgspec.Struct, frozen=True):
+    amqp: AmqpConfig | None = None
     credentials: CredentialsConfig = CredentialsConfig()
     database: DatabaseConfig = DatabaseConfig()
     data: DataConfig = DataConfig()

@@ -18,7 +18,7 @@ _URL = re.compile(
 
 @dataclass(frozen=True)
 class Url:
-    """The URL of a PostgreSQL database. It prints with no password."""
+    """The URL of a server, which prints with no password. `read` takes that of a PostgreSQL database."""
 
     whole: str = field(repr=False)
     shown: str

@@ -16,6 +16,7 @@ from aiohttp import web
 
 from glidein import logs
 from gridmanager.accounting import service as accounting
+from gridmanager.amqp import service as amqp
 from gridmanager.api.access import REMOTE_ACCESS
 from gridmanager.api.app import make_app
 from gridmanager.catalog import service as catalog
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 EXTRAS: list[Callable[[web.Application], None]] = [
     accounting.install,
     notifications.install,
+    amqp.install,
     data.install,
     catalog.install,
     hooks.install,

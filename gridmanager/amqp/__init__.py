@@ -1,0 +1,1 @@
+"""Publishes the jobs' events to a message broker."""
