@@ -109,6 +109,8 @@ class Launch(_Required, total=False):
     name: str
     """The job's, for a scheduler's variables."""
     script: batchscript.ScriptLaunch
+    parallel: bool
+    """It gets host files and a remote shell, unless it runs in a container: see `parallel`."""
     terms: Terms
     """For a batch job at a site that can keep a backlog."""
     reuse: Reuse
@@ -195,7 +197,7 @@ def steps(launch: Launch) -> list[str]:
         "software": "software" in launch,
         "prepare": places_inputs(launch) or "hooks" in launch or "start_by" in launch or launch["image"],
         "start": True,
-        "finish": launch.get("wrapper") or "hooks" in launch or launch["image"],
+        "finish": launch.get("parallel") or launch.get("wrapper") or "hooks" in launch or launch["image"],
     }
     return [step for step, needed in wanted.items() if needed]
 

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from shlex import quote
 
-from glidein import batchscript, container, jobvariables, software
+from glidein import batchscript, container, jobvariables, parallel, software
 from glidein.plan import FETCH_FOLDER, NODE_VARIABLE, Launch, places_inputs, steps
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -155,6 +155,8 @@ def _start(launch: Launch, stdout: str, stderr: str) -> Iterator[str]:
     yield from _stream(launch, "7>", launch["stdout"], stdout)
     yield from ["exec 8>&7"] if launch["stderr"] is None else _stream(launch, "8>", launch["stderr"], stderr)
     yield "exec 3>&- 9>&-"
+    if launch.get("parallel") and not launch["image"]:
+        yield from parallel.start(launch["tag"], launch["request"].get("cpus", 1))
     yield from batchscript.starting(launch["script"]) if "script" in launch else ()
     if "update_job_info" in launch.get("hooks", ()):
         every = math.ceil(launch["hooks"].get("update_every", _UPDATE_SECONDS))
@@ -166,6 +168,7 @@ def _start(launch: Launch, stdout: str, stderr: str) -> Iterator[str]:
 
 
 def _finish(launch: Launch) -> Iterator[str]:
+    yield from parallel.finish(launch["tag"]) if launch.get("parallel") else ()
     yield from container.finish() if launch["image"] else ()
     if wrapper := launch.get("wrapper"):  # one that wrote to its error file never started the program
         yield '[ ! -s "$gm_run/refused" ] || { rm -f "$gm_run/started"'

@@ -35,7 +35,7 @@ printf '%s\n' "$queues" | sed 's/^/queue /'
 qhost | sed 's/^/host /'
 qconf -sc | sed 's/^/resource /'
 qconf -sconf | grep '^max_aj_tasks'
-for name in $(qconf -spl); do qconf -sp "$name" | grep -E '^(pe_name|allocation_rule)'; done
+for name in $(qconf -spl); do qconf -sp "$name" | grep -E '^(pe_name|allocation_rule|control_slaves)'; done
 true
 )"""
 
@@ -96,7 +96,9 @@ class GridEngine(PatternDialect):
         # An allocation rule is a fixed number of slots on each host, or $pe_slots for all on one.
         rules = {str(request.cpus), "$pe_slots"} if request.nodes == 1 else {str(request.cpus)}
         known = (item.split("=") for item in self.facts.get("ParallelEnvironments", ()))
-        fitting = sorted((name != "smp", name) for name, rule in known if rule in rules)
+        # Only one that controls its slaves lets a job start tasks on its other nodes.
+        best = ["smp"] if request.nodes == 1 else self.facts.get("TightEnvironments", ())
+        fitting = sorted((name not in best, name) for name, rule in known if rule in rules)
         if name := self.settings[setting] or (fitting and fitting[0][1]):
             return str(name)
         raise ValueError(
@@ -202,6 +204,7 @@ class GridEngine(PatternDialect):
         facts["JobResources"] = [name for name, consumed in resources if consumed != "YES"]
         environments = find(r"^pe_name +([^\s=]+) *\nallocation_rule +([$\w]+)")
         facts["ParallelEnvironments"] = [f"{name}={rule}" for name, rule in environments]
+        facts["TightEnvironments"] = find(r"^pe_name +([^\s=]+) *\n.*\ncontrol_slaves +TRUE")
         return facts
 
 

@@ -67,6 +67,8 @@ def launch_for(job: Job, tag: str) -> Launch:
     )
     if project and project.start:
         launch["subfolder"] = project.start
+    if job.number("JobUniverse") == Universe.PARALLEL:
+        launch["parallel"] = True
     if appends(job) and str in (type(launch["stdout"]), type(launch["stderr"])):
         launch["appends"] = True
     if staged and staged[-1]["name"] == FETCH_FOLDER:

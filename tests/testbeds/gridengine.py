@@ -7,6 +7,7 @@ from pathlib import Path
 
 from .batch import Batch, require_namespaces
 from .machine import find_program, make_folder, wait_until, write_file
+from .nodes import make_nodes
 
 COMMANDS = ("qacct", "qalter", "qconf", "qdel", "qhold", "qhost", "qmod", "qrls", "qstat", "qsub")
 DAEMONS = ("sge_qmaster", "sge_execd")
@@ -26,13 +27,14 @@ def _with_values(text, **values):
 class GridEngine(Batch):
     """One host with `cpus` slots, and the parallel environments `smp` (one host) and `mpi` (any hosts).
 
+    With `nodes`, it has so many hosts that are apart, and `tight` gives two slots on each and allows tasks.
     Further keywords go into the global configuration, such as `max_u_jobs=2`.
     """
 
     dialect = "sge"
     queue = "all.q"
 
-    def __init__(self, *, cpus=16, **configuration):
+    def __init__(self, *, cpus=16, nodes=0, **configuration):
         # The commands on PATH are wrappers, which run a compiler and twenty more programs on each call.
         self._daemons = {name: find_program(str(LIB / name), "Grid Engine") for name in DAEMONS}
         programs = {name: find_program(str(LIB / name), "Grid Engine") for name in COMMANDS}
@@ -49,16 +51,24 @@ class GridEngine(Batch):
         }
         self._cpus, self._configuration = cpus, configuration
         self._controller = None
+        self.nodes = [f"node{number + 1}" for number in range(nodes)]
+        if nodes:
+            self.programs["qrsh"] = str(LIB / "qrsh")
+            self._configuration |= {"rsh_command": "builtin", "rsh_daemon": "builtin"}
 
     def start(self):
         self.make_namespace()
+        entries = make_nodes(self, self.nodes) if self.nodes else {self.host: self.enter}
         self._create_cell()
         self.start_controller()
         self._create_queue()
-        self._spawn_daemon("sge_execd")
+        for enter in entries.values():
+            self._spawn_daemon("sge_execd", enter)
         # A sixth column holds the states of a queue that is not ready.
         ready = re.compile(r"(?m)^all\.q\S*( +\S+){4} *$")
-        wait_until(lambda: ready.search(self.run("qstat", "-f").stdout), "a ready Grid Engine queue")
+        wait_until(
+            lambda: len(ready.findall(self.run("qstat", "-f").stdout)) == len(entries), "Grid Engine's queue"
+        )
 
     def _create_cell(self):
         common = make_folder(make_folder(self.folder / "default") / "common")
@@ -93,31 +103,37 @@ class GridEngine(Batch):
         scheduler = self.run("qconf", "-ssconf").stdout
         load("-Msconf", scheduler, schedule_interval="0:0:1", flush_submit_sec=1, flush_finish_sec=1)
         unused = ("user_lists", "xuser_lists", "start_proc_args", "stop_proc_args", "qsort_args")
-        for name, rule in ("mpi", "$fill_up"), ("smp", "$pe_slots"):
+        rules = {"mpi": "$fill_up", "smp": "$pe_slots"} | ({"loose": 2, "tight": 2} if self.nodes else {})
+        for name, rule in rules.items():
             load(
                 "-Ap",
                 "".join(f"{key} NONE\n" for key in unused),
                 pe_name=name,
                 slots=9999,
                 allocation_rule=rule,
-                control_slaves="FALSE",
+                control_slaves="TRUE" if name == "tight" else "FALSE",
                 job_is_first_task="TRUE",
                 urgency_slots="min",
                 accounting_summary="FALSE",
             )
         # The queue keeps Grid Engine's awkward defaults: jobs run under csh, whatever their first line says.
         queue = self.run("qconf", "-sq").stdout
-        values = {"slots": self._cpus, "load_thresholds": "NONE", "pe_list": "mpi smp", "notify": "00:00:02"}
+        values = {
+            "slots": self._cpus,
+            "load_thresholds": "NONE",
+            "pe_list": " ".join(rules),
+            "notify": "00:00:02",
+        }
         values["tmpdir"] = make_folder(self.folder / "tmp")  # jobs' folders there are named by id alone
-        load("-Aq", queue, qname=self.queue, hostlist=self.host, **values)
+        load("-Aq", queue, qname=self.queue, hostlist=" ".join(self.nodes or [self.host]), **values)
 
-    def _spawn_daemon(self, name):
+    def _spawn_daemon(self, name, enter):
         # SGE_ND keeps a daemon in the foreground.
-        return self.spawn(name, [*self.enter, self._daemons[name]], {**self.environment, "SGE_ND": "1"})
+        return self.spawn(name, [*enter, self._daemons[name]], {**self.environment, "SGE_ND": "1"})
 
     def start_controller(self):
         if self._controller is None:
-            self._controller = self._spawn_daemon("sge_qmaster")
+            self._controller = self._spawn_daemon("sge_qmaster", self.enter)
             wait_until(lambda: self.run("qconf", "-sh", check=False).returncode == 0, "sge_qmaster")
 
     def kill_controller(self):

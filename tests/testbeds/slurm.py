@@ -11,6 +11,7 @@ from tests.processes import folder_of
 
 from .batch import Batch, require_namespaces
 from .machine import PREFIX, Missing, find_program, make_folder, wait_until, write_file
+from .nodes import address, make_nodes
 
 COMMANDS = ("sacct", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue", "srun")
 ROLL_CALL_SECONDS = 8
@@ -21,7 +22,8 @@ class Slurm(Batch):
     """Nodes `node1`... with `cpus` each. `config` holds slurm.conf lines, which override the defaults.
 
     `node_config` adds to each node's line in turn, and `files` go beside slurm.conf. It is Debian 12's Slurm,
-    or with `newer` Debian 13's. With `offline`, it has a network namespace with no route out.
+    or with `newer` Debian 13's. With `offline`, it has a network namespace with no route out. With `apart`,
+    so has each node, which then also has its own name and processes.
     """
 
     dialect = "slurm"
@@ -38,11 +40,12 @@ class Slurm(Batch):
         files=(),
         newer=False,
         offline=False,
+        apart=False,
     ):
         self._daemons = {name: find_program(name, "Slurm") for name in ("munged", "slurmctld", "slurmd")}
         programs = {name: find_program(name, "Slurm") for name in COMMANDS}
-        self._node_prefix, self._offline = [], offline
-        if offline:
+        self._node_prefix, self._offline, self._apart = [], offline or apart, apart
+        if self._offline:
             require_namespaces("Slurm with no network")
         if newer:
             programs = {name: find_program(str(NEWER / "bin" / name), "Slurm 24.11") for name in COMMANDS}
@@ -69,9 +72,12 @@ class Slurm(Batch):
     def _configure(self, config, cpus, min_job_age, node_config):
         ports, folder = self.reserve_ports(), self.folder
         host = socket.gethostname().split(".")[0]
+        controller, *addresses = (
+            address(n) if self._apart else "127.0.0.1" for n in range(len(self.nodes) + 1)
+        )
         defaults = {
             "ClusterName": f"test{ports[0]}",
-            "SlurmctldHost": f"{host}(127.0.0.1)",
+            "SlurmctldHost": f"{host}({controller})",
             "SlurmctldPort": ports[0],
             "SrunPortRange": f"{ports[len(self.nodes) + 1]}-{ports[-1]}",
             "CommunicationParameters": "NoCtldInAddrAny,NoInAddrAny",
@@ -97,11 +103,12 @@ class Slurm(Batch):
         }
         # Every Slurm command complains of a repeated key.
         given = {line.partition("=")[0].strip().lower() for line in config.splitlines()}
+        given |= {"communicationparameters"} if self._apart else set()
         lines = [f"{key}={value}" for key, value in defaults.items() if key.lower() not in given]
         lines += [
-            f"NodeName={node} NodeHostname={node} NodeAddr=127.0.0.1 Port={port} CPUs={cpus} "
+            f"NodeName={node} NodeHostname={node} NodeAddr={own} Port={port} CPUs={cpus} "
             + node_config.get(node, "RealMemory=16000")
-            for node, port in zip(self.nodes, ports[1:], strict=False)
+            for node, own, port in zip(self.nodes, addresses, ports[1:], strict=False)
         ]
         lines.append(f"PartitionName={self.queue} Nodes=ALL Default=YES MaxTime=INFINITE State=UP")
         write_file(folder / "slurm.conf", "\n".join([*lines, config, ""]))
@@ -109,6 +116,7 @@ class Slurm(Batch):
     def start(self):
         if self._offline:
             self.make_namespace()
+        entries = make_nodes(self, self.nodes) if self._apart else dict.fromkeys(self.nodes, self.enter)
         key = write_file(self.folder / "munge.key", os.urandom(128).hex(), 0o600)
         files = [f"--{kind}-file={self.folder}/munge.{kind}" for kind in ("pid", "seed")]
         munge = self.folder / "munge.socket"
@@ -119,7 +127,7 @@ class Slurm(Batch):
         self.start_controller()
         for node in self.nodes:
             make_folder(self.folder / f"spool-{node}")
-            command = [*self.enter, *self._node_prefix, self._daemons["slurmd"], "-D", "-N", node]
+            command = [*entries[node], *self._node_prefix, self._daemons["slurmd"], "-D", "-N", node]
             self.spawn(node, command, self.environment)
         wait_until(lambda: self.run("sinfo", "-h", "-o", "%t").stdout.split() == ["idle"], "idle Slurm nodes")
 

@@ -87,6 +87,8 @@ def test_the_parallel_environment_must_give_the_shape_asked_for():
     facts = {"ParallelEnvironments": ["mpi=$fill_up", "mpi8=8", "threads=$pe_slots"]}
     assert "-pe threads 4" in command(facts, cpus=4)
     assert "-pe mpi8 16" in command(facts, cpus=8, nodes=2)
+    tight = {"ParallelEnvironments": ["loose=8", "tight=8"], "TightEnvironments": ["tight"]}
+    assert "-pe tight 16" in command(tight, cpus=8, nodes=2)
     assert "-pe mpi 8" in command(facts, {"multi_node_environment": "mpi"}, cpus=4, nodes=2)
     assert command(cpus=4, options=("-pe", "mine", "4")).count("-pe") == 1
     with pytest.raises(ValueError, match="multi_node_environment"):
