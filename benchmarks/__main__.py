@@ -18,12 +18,15 @@ BENCHMARKS = {
     "array": batch.array,
     "tiny-jobs": batch.tiny_jobs,
     "tiny-jobs-cost": batch.tiny_jobs_cost,
+    "array-script": batch.array_script,
     "short-jobs": pool.short_jobs,
+    "short-jobs-files": pool.short_jobs_with_files,
     "glidein": pool.glidein,
     "tasks": tasks.rate,
     "task-trip": tasks.round_trip,
     "tasks-far": tasks.far,
     "submit": commands.submit,
+    "million": commands.million,
     "listing": commands.listing,
     "empty": commands.empty,
     "chain": workflows.chain,
@@ -54,6 +57,8 @@ ROUNDS = {
     "large-output": 3,
     "many-outputs": 3,
     "logs": 3,
+    "array-script": 1,
+    "million": 3,
 }
 """Others get five. Those with more are brief, or hang on where in Slurm's tick they start."""
 LEAST_ROUNDS = 3

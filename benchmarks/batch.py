@@ -52,6 +52,22 @@ def tiny_jobs(count=300):
 
 
 @contextlib.contextmanager
+def array_script(count=2000):
+    """An array script of 2,000 one-second tasks on 16 Slurm slots"""
+    script = f"#!/bin/sh\n#SBATCH --array=1-{count}\nsleep 1\necho done\n"
+    with Cluster(Slurm(f"MaxArraySize={count + 1}")) as cluster, Researcher() as grid:
+        grid.add_site("north", cluster)
+        grid.write("job.sbatch", script)
+        grid("run", "--", "true")
+
+        def ours():
+            id = grid.json("submit", "job.sbatch", "--wait", timeout=1800)["cluster"]
+            assert [path.read_text() for path in grid.folder.glob(f"slurm-{id}_*.out")] == ["done\n"] * count
+
+        yield {"gridmanager": ours, "sbatch --array": _sbatch(cluster, count, script)}
+
+
+@contextlib.contextmanager
 def tiny_jobs_cost(count=300):
     """The core-seconds that 300 trivial jobs hold
 
@@ -105,15 +121,16 @@ def _folders(cluster, name):
     return (make_folder(cluster.sshd.workdir / f"{name}{n}", account()) for n in itertools.count())
 
 
-def _sbatch(cluster, count):
+def _sbatch(cluster, count, script=None):
     folders = _folders(cluster, "bare")
 
     def work():
         folder, tasks = next(folders), [f"--array=1-{count}"] * (count > 1)
-        cluster.batch.run("sbatch", *tasks, "--wrap", "echo done", user=True, cwd=folder)
+        words = [write_file(folder.with_suffix(".sh"), script)] if script else [*tasks, "--wrap", "echo done"]
+        cluster.batch.run("sbatch", *words, user=True, cwd=folder)
         # `sbatch --wait` looks only every few seconds, which would flatter us.
         while sum(entry.stat().st_size > 0 for entry in os.scandir(folder)) < count:
-            time.sleep(0.01)
+            time.sleep(0.2 if script else 0.01)
 
     return work
 

@@ -1,6 +1,7 @@
 """Whole commands, from their start to their end. The manager and the schedd are running already."""
 
 import contextlib
+import sqlite3
 import subprocess
 import sys
 
@@ -42,6 +43,27 @@ def submit():
         late = "max_materialize=100"  # the schedd then makes the other jobs only as these leave
         yield {"gridmanager": ours, "condor_submit": theirs, "condor_submit, 100 now": lambda: theirs(late)}
         assert grid.client.status()["jobs"]["idle"] % 10_000 == 0
+
+
+@contextlib.contextmanager
+def million(count=1_000_000):
+    """queue 1000000
+
+    The peer is the least that storing them can take: a new SQLite table, from Python, in one commit.
+    """
+    with Researcher() as grid:
+        grid.write("job.sub", f"{WAITING}queue {count}\n")
+        grid("q")
+
+        def bare():
+            with contextlib.closing(sqlite3.connect(path := grid.root / "bare")) as database, database:
+                database.execute("CREATE TABLE jobs (id INTEGER PRIMARY KEY, arguments TEXT, output TEXT)")
+                rows = ((n, str(n), f"out.{n}") for n in range(count))
+                database.executemany("INSERT INTO jobs VALUES (?, ?, ?)", rows)
+            return path.unlink
+
+        yield {"gridmanager": lambda: grid("submit", "job.sub"), "Bare SQLite rows": bare}
+        assert grid.client.status()["jobs"]["idle"] % count == 0
 
 
 @contextlib.contextmanager

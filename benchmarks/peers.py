@@ -11,10 +11,11 @@ import os
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 
 @contextlib.contextmanager
-def hyperqueue(folder, slots):
+def hyperqueue(folder, slots, command=("/bin/true",)):
     from hyperqueue import LocalCluster
     from hyperqueue.cluster import WorkerConfig
 
@@ -22,15 +23,31 @@ def hyperqueue(folder, slots):
         LocalCluster(folder, WorkerConfig(cores=slots)) as cluster,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as client,
     ):
-        yield lambda jobs: client.submit(_hyperqueue_client, cluster.cluster.server_dir, jobs).result()
+        yield lambda jobs: client.submit(
+            _hyperqueue_client, cluster.cluster.server_dir, jobs, command
+        ).result()
 
 
-def _hyperqueue_client(folder, jobs):
+def hyperqueue_copies(folder, slots):
+    """Its jobs read and write in one folder."""
+    for number in range(int(sys.argv[3])):
+        Path(folder, f"in.{number}").write_text(f"{number}\n")
+    return hyperqueue(folder, slots, ("/bin/cp", f"{folder}/in.{{}}", f"{folder}/out.{{}}"))
+
+
+def remove_copies(folder, jobs):
+    for number in range(jobs):
+        assert (copy := folder / f"out.{number}").read_text() == f"{number}\n"
+        copy.unlink()
+
+
+def _hyperqueue_client(folder, jobs, command):
     from hyperqueue import Client, Job
 
     client, job = Client(folder), Job(default_workdir=folder)
     quiet, done = {"stdout": None, "stderr": None}, os.path.join(folder, "done")
-    job.program(["mkdir", done], deps=[job.program(["/bin/true"], **quiet) for _ in range(jobs)], **quiet)
+    tasks = [job.program([word.format(number) for word in command], **quiet) for number in range(jobs)]
+    job.program(["mkdir", done], deps=tasks, **quiet)
     client.submit(job)
     # `wait_for_jobs` looks only once a second, which would flatter us.
     for _ in range(60_000):

@@ -27,6 +27,34 @@ def short_jobs():
 
 
 @contextlib.contextmanager
+def short_jobs_with_files():
+    """5,000 runs of cp on 2 slots, each with an input and an output"""
+    with Researcher() as grid, peer("hyperqueue_copies", grid.root) as hyperqueue:
+        grid.configure("local", f"max_jobs = {SLOTS}")
+        for number in range(JOBS):
+            grid.write(f"in.{number}", f"{number}\n")
+        lines = [
+            "executable = /bin/cp",
+            "transfer_executable = false",
+            "transfer_input_files = in.$(Process)",
+        ]
+        grid.write(
+            "job.sub", "\n".join([*lines, "arguments = in.$(Process) out.$(Process)", f"queue {JOBS}\n"])
+        )
+        grid("run", "--", "true")
+
+        def ours():
+            grid("submit", "job.sub", "--wait")
+            return lambda: peers.remove_copies(grid.folder, JOBS)
+
+        def theirs():
+            hyperqueue()
+            return lambda: peers.remove_copies(grid.root / "hyperqueue_copies", JOBS)
+
+        yield {"gridmanager": ours, "HyperQueue": theirs}
+
+
+@contextlib.contextmanager
 def glidein():
     """5,000 runs of /bin/true in a glide-in"""
     with Cluster(Slurm()) as cluster, contextlib.ExitStack() as stack:
