@@ -37,7 +37,8 @@ def hyperqueue_copies(folder, slots):
 
 def remove_copies(folder, jobs):
     for number in range(jobs):
-        assert (copy := folder / f"out.{number}").read_text() == f"{number}\n"
+        copy = folder / f"out.{number}"
+        assert copy.read_text() == f"{number}\n"
         copy.unlink()
 
 

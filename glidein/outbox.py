@@ -188,7 +188,7 @@ class Outbox:
         """For an attempt that still runs, this takes effect when it ends."""
         for tag in tags:
             if (starter := self.attempts.pop(tag, None)) and tag in self._pending:
-                self._sandboxes.do(starter.sandbox.clean)
+                self._sandboxes.do(starter.clean)
             for name in (tag, f"{tag}+"):
                 # A checkpoint that is not saved may have replaced one that is.
                 if (pending := self._pending.pop(name, None)) and (pending.saved or name != tag):
@@ -260,7 +260,7 @@ class Outbox:
     ) -> None:
         if starter.tag not in self.attempts:
             if name == starter.tag:
-                self._sandboxes.do(starter.sandbox.clean)
+                self._sandboxes.do(starter.clean)
             return
         pending = self._pending[name] = _Pending(starter, outputs, last, time.time(), hashes or {})
         self._post(pending)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
+import threading
 
 from glidein import above, files, plan
 from glidein.outputs import OutputFinder, Outputs
 from glidein.sharing import SharedFiles
+from glidein.spares import SpareFolders
 
 
 class Sandbox:
@@ -20,7 +22,8 @@ class Sandbox:
         self.directory = plan.directory(launch, self.work)
         self.run = ""
         """The private folder of the plan's script, if that has been written."""
-        self._is_made = False
+        self._folders = (self.work, *self.parents)
+        self._is_made, self._making = False, threading.Lock()
         self._beside: dict[str, str] = {}
         self.shared = SharedFiles(launch, lambda: self.beside("shared"))
         self.outputs = OutputFinder(launch, self.work, self.directory, self._beside, self.shared.inodes)
@@ -28,12 +31,15 @@ class Sandbox:
     def beside(self, name: str) -> str:
         return self._beside.setdefault(name, f"{self.top}.{name}")
 
-    def make(self) -> None:
-        if not self._is_made:
-            for folder in (*reversed(self.parents), self.work):
-                with contextlib.suppress(FileExistsError):
-                    os.mkdir(folder, 0o700)
-            self._is_made = True
+    def make(self, spares: SpareFolders | None = None) -> None:
+        with self._making:
+            if not self._is_made:
+                if spares:
+                    spares.take(self._folders)
+                for folder in reversed(self._folders):
+                    with contextlib.suppress(FileExistsError):
+                        os.mkdir(folder, 0o700)
+                self._is_made = True
 
     def private_folder(self) -> str:
         os.makedirs(run := self.beside("run"), 0o700, exist_ok=True)
@@ -67,8 +73,9 @@ class Sandbox:
         finally:
             above.put_back(self.parents, self.work)
 
-    def clean(self) -> None:
-        folders = (self.work, *self.parents) if self._is_made else ()
+    def clean(self, spares: SpareFolders | None = None) -> None:
+        is_gone = not self._is_made or (spares is not None and spares.keep(self._folders))
+        folders = () if is_gone else self._folders
         for path in (*self._beside.values(), *folders):
             try:
                 (os.rmdir if path in folders else os.unlink)(path)

@@ -22,6 +22,7 @@ from glidein import above, files, jobvariables, packs, plan, planscript, process
 from glidein.durable import replacing
 from glidein.messages import Run
 from glidein.sandbox import Sandbox
+from glidein.spares import SpareFolders
 from glidein.status import LIMITS, Cause, Result, summary
 from glidein.store import NodeStore
 
@@ -108,10 +109,16 @@ class Starter:
         """The error of a hook whose failure does not fail the job."""
         return self._tail("warning") if self.sandbox.run else ""
 
-    def make_early(self) -> None:
+    def make_early(self, spares: SpareFolders) -> None:
         """Make its folder and streams early. It runs in a thread, and the job may start first."""
         with contextlib.suppress(OSError):  # which shows again when it starts
+            self.sandbox.make(spares)
             self._make_streams()
+
+    def clean(self, spares: SpareFolders) -> None:
+        """Remove its sandbox. It runs in that thread too."""
+        is_simple = not self.sandbox.run and self.result.get("wall", 1) < 1
+        self.sandbox.clean(spares if is_simple else None)
 
     def lacking(self) -> list[packs.Recipe]:
         """What is yet to be put in its sandbox."""

@@ -28,6 +28,7 @@ from glidein.messages import Run
 from glidein.outputs import Outputs
 from glidein.packs import Recipe
 from glidein.sandbox import Sandbox
+from glidein.spares import SpareFolders
 from glidein.starter import CannotStart, Needs, Starter
 from glidein.status import Cause, Result
 from glidein.store import NodeStore
@@ -168,7 +169,7 @@ class TaskStarter(Starter):
         self.kind = (self.launch["worker"], self.needs, self.launch["env"].copy())
         """Tasks of one kind can share a worker."""
 
-    def make_early(self) -> None:
+    def make_early(self, spares: SpareFolders) -> None:
         """It may need no folder."""
 
     def lacking(self) -> list[Recipe]:

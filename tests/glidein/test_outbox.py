@@ -10,6 +10,7 @@ from glidein.outbox import Outbox
 from glidein.outputs import FoundOutput
 from glidein.sandboxthread import SandboxThread
 from glidein.sender import Sender
+from glidein.spares import SpareFolders
 from glidein.starter import Starter
 from tests.researcher import until
 
@@ -49,7 +50,7 @@ async def test_the_goodbye_follows_a_large_result(tmp_path):
     outbox.connected(sender := Sender(writer))
     attempt = outbox.attempts["tag"] = attempt_in(tmp_path, "tag")
     attempt.launch["outputs"] = None
-    attempt.make_early()
+    attempt.make_early(SpareFolders())
     (tmp_path / "tag/work/large").write_bytes(bytes(5 << 20))
     attempt.result = {"exit_code": 0}
     outbox.finished(attempt)
@@ -65,7 +66,7 @@ async def test_the_goodbye_follows_a_large_result(tmp_path):
 async def test_a_sandbox_that_cannot_be_removed_does_not_keep_the_others():
     sandboxes, done = SandboxThread(), threading.Event()
     sandboxes.do(Mock(side_effect=PermissionError))
-    sandboxes.do(done.set)
+    sandboxes.do(lambda spares: done.set())
     assert await asyncio.to_thread(done.wait, 60)
 
 
