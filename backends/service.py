@@ -52,6 +52,7 @@ from gahp.messages import (
 )
 from gahp.server import Failure, GahpCommand
 from gahp.store import Store
+from glidein.chirp import LONGEST_MAIL
 from glidein.messages import KeptOutputs
 from glidein.plan import Launch
 
@@ -62,7 +63,7 @@ if TYPE_CHECKING:
 _COMMANDS = """
 open probe ping login submit commit cancel status fetch peek discard sweep delegate tunnel files read
 userfiles keep recover free locate checkpoint mark marks records lookup word
-usage holds stock attach send receive detach
+usage exchange holds stock attach send receive detach
 """
 
 
@@ -249,6 +250,11 @@ class _BatchService:
         files = shlex.join(f"{tag}/run.{run:d}" for tag, run in runs.items())
         lines = (await self._folder.run(f"gm_usage {files}")).text.splitlines()
         return dict(line.partition(" ")[::2] for line in lines)
+
+    async def exchange(self, inboxes: dict[str, str]) -> dict[str, str]:
+        mail = "".join(f"{tag} {text}\n" for tag, text in inboxes.items() if text).encode()
+        reply = await self._folder.run(f"gm_exchange {LONGEST_MAIL} {shlex.join(inboxes)}", mail)
+        return dict(line.partition(" ")[::2] for line in reply.text.split("\n") if line)
 
     async def discard(self, tags: list[str]) -> None:
         await self.batch.tracker.discard(tags)

@@ -212,10 +212,10 @@ class StoreWriter:
                 draft.write_text(json.dumps(known if only is None else seen | known))
         return tuple(member for member in members if member.name not in gone)
 
-    def take(self, path: str) -> Tree:
+    def take(self, path: str, may_link: bool = True) -> Tree:
         """Add a file that is about to be replaced or deleted, without copying it if that can be done."""
         (member,) = walk(path)
-        if os.stat(path).st_nlink == 1 and not self._has(member.content):
+        if may_link and os.stat(path).st_nlink == 1 and not self._has(member.content):
             with contextlib.suppress(OSError):  # another file system, or one with no hard links
                 os.link(path, self._draft(member.content))
                 self._drafts.add(member.content)

@@ -52,6 +52,8 @@ def shell_plan(launch: Launch, wanted: Attach) -> Launch:
     own = with_command(launch, command)
     own.update({"stdin": "/dev/tty", "stdout": "/dev/tty", "stderr": None})
     own.pop("hooks", None)
+    if "chirp" in own:
+        own["chirp"] = ""
     return own
 
 

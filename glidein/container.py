@@ -110,6 +110,7 @@ def _script(env: Mapping[str, str], entry_point: bool) -> str:
     """It needs only `sh` of the image. Until descriptor 9 is put back, errors go to the log."""
     lines = ['[ -d "$TMPDIR" ] || unset TMPDIR', "export SINGULARITY_NO_EVAL=1"]
     lines += (f"export {name}={quote(value)}" for name, value in env.items())
+    lines.append('[ -z "$_CONDOR_CHIRP_CONFIG" ] || PATH=$PATH:${_CONDOR_CHIRP_CONFIG%/*}')
     lines += [f'set -- {RUNSCRIPT} "$@"'] * entry_point
     lines += [
         'command -v "$1" >/dev/null || { printf "%s: it is not in the container\\n" "$1" >&2; exit 127; }',

@@ -312,6 +312,8 @@ class Machine:
             living = {starter.mark for starter in self._by_pid.values()}.union(
                 self.hook_runner.marks.values(), (worker.mark for worker in self.workers.by_pid.values())
             )
+            # A Chirp proxy may have a file to deliver, for which the `finish` step waits.
+            living |= {s.mark for s in self.running.values() if "chirp" in s.launch and s.step == "start"}
             # A stray with no mark is known to be nobody's only when no job runs.
             doomed = [pid for pid, mark in strays.items() if mark not in living and (mark or not living)]
             processes.send(processes.family(doomed), signal.SIGKILL)

@@ -131,7 +131,7 @@ class Ping(TypedDict):
 
 
 class Peek(TypedDict):
-    """The `output` that answers a `peek` repeats it, and carries the stream's bytes from `offset` on."""
+    """Its `output` repeats it, and carries the stream from `offset` on. It may carry a Chirp inbox itself."""
 
     op: Literal["peek", "output"]
     request: int

@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from glidein import files, wire
+from glidein import chirp, files, wire
 from glidein.durable import write_whole
 from glidein.messages import Bye, CheckpointSaved, KeptOutputs, Message, Updates
 from glidein.outputs import MOST_NAMES, Outputs, excess, hashes, is_worth_hashing, keep, messages
@@ -134,6 +134,8 @@ class Outbox:
         update = StatusUpdate(tag=starter.tag, state=state)
         if warning := starter.warning:
             update["warning"] = warning
+        if "chirp" in starter.launch and state in ("finished", "gone"):
+            update["outbox"] = starter.sandbox.read(chirp.OUTBOX, 0).decode(errors="replace")
         if starter.started:
             update.update({"runs": 1, "host": self._host, "started": int(starter.started)})
             if state == "gone":

@@ -143,7 +143,9 @@ class Launch(_Required, total=False):
     hooks: Mapping[str, Any]
     """That keyword's hooks by their names in lower case, and `update_every`."""
     python: str
-    """The interpreter that runs those hooks in a batch job."""
+    """The interpreter that runs those hooks, and the Chirp proxy, in a batch job."""
+    chirp: str
+    """It gets a Chirp proxy, which refuses the attributes that match this. If empty, one runs already."""
 
 
 _PLAIN = {*_Required.__annotations__, "name", "depth", "default_env", "credentials", "budget", "sharing"}
@@ -180,6 +182,11 @@ def is_plain(launch: Launch) -> bool:
     )
 
 
+def runs_python(launch: Launch) -> bool:
+    """Whether its script loads this package."""
+    return "hooks" in launch or "chirp" in launch
+
+
 def places_inputs(launch: Launch) -> bool:
     """Whether it has inputs to copy to a directory of its own."""
     return bool(launch["directory"]) and len(launch["inputs"]) > launch["program_is_input"]
@@ -197,7 +204,7 @@ def steps(launch: Launch) -> list[str]:
         "software": "software" in launch,
         "prepare": places_inputs(launch) or "hooks" in launch or "start_by" in launch or launch["image"],
         "start": True,
-        "finish": launch.get("parallel") or launch.get("wrapper") or "hooks" in launch or launch["image"],
+        "finish": launch.get("parallel") or launch.get("wrapper") or runs_python(launch) or launch["image"],
     }
     return [step for step, needed in wanted.items() if needed]
 

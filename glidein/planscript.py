@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from shlex import quote
 
-from glidein import batchscript, container, jobvariables, parallel, software
+from glidein import batchscript, chirp, container, jobvariables, parallel, software
 from glidein.plan import FETCH_FOLDER, NODE_VARIABLE, Launch, places_inputs, steps
 
 _IDENTIFIER = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
@@ -19,7 +19,8 @@ _UPDATE_SECONDS, _FIRST_UPDATE_SECONDS = 300, 8
 def script(launch: Launch, stdout: str, stderr: str) -> str:
     """`stdout` and `stderr` are what follows `>` in the redirections that capture those streams.
 
-    For hooks, the runner first defines `gm_python` and `gm_library`, the place from which this package loads.
+    For hooks and Chirp, the runner first defines `gm_python` and `gm_library`, from which this package loads.
+    It may define `gm_mailbox`, a folder for Chirp's files that outlasts RUN.
     For a container it defines `gm_images`, the folder of the images that are pulled.
     """
     bodies = {"fetch": _fetch, "prepare": _prepare, "finish": _finish}
@@ -58,7 +59,8 @@ def command(launch: Launch) -> Iterator[str]:
         how = launch.get("container", {})
         yield from container.start(launch["image"], how, launch["env"], launch["request"].get("gpus", 0))
         depth, credentials = launch.get("depth", 0), launch.get("credentials", ())
-        words += container.words(how, depth, bool(launch["directory"]), credentials)
+        bound = [*credentials, *[chirp.CONFIG] * ("chirp" in launch)]
+        words += container.words(how, depth, bool(launch["directory"]), bound)
     yield from software.location(launch["software"]) if "software" in launch else ()
     if "script" in launch and launch["script"]["interpreter"]:
         words.append(quote(launch["script"]["interpreter"]))
@@ -66,6 +68,7 @@ def command(launch: Launch) -> Iterator[str]:
     yield f"gm_before_exec {quote(program)}"
     yield from _environment(launch)
     yield from software.activation(launch["software"]) if "software" in launch else ()
+    yield from [f'export PATH="$PATH:${{{chirp.CONFIG}%/*}}"'] if "chirp" in launch else ()
     if odd and not wrapper and not launch["image"]:  # or its absence would pass for its own exit code
         yield 'command -v "$_gm_path" >/dev/null || [ -e "$_gm_path" ] || exit 127'
         yield 'case $_gm_path in */*) [ -f "$_gm_path" ] && [ -x "$_gm_path" ] || exit 126 ;; esac'
@@ -107,11 +110,13 @@ gm_merge() {
 set -- $?
 rm -rf "$gm_draft"
 [ "$1" = 0 ] || exit"""
-_RUN_HOOKS = """import sys
-if sys.version_info < (3, 9): sys.exit("job hooks need Python 3.9 or newer")
+_RUN_MODULE = """import sys
+if sys.version_info < (3, 9): sys.exit("{} Python 3.9 or newer")
 sys.path.insert(0, sys.argv.pop(1))
-from glidein.jobhooks import main
+from glidein.{} import main
 main()"""
+_AWAIT_PROXY = 'while kill -0 "$(cat "$gm_run/chirp.pid")"; do sleep 0.1 || sleep 1; done 2>/dev/null'
+"""It ends after the program, once it has passed on all that it was given."""
 
 
 def _fetch(launch: Launch) -> Iterator[str]:
@@ -157,6 +162,11 @@ def _start(launch: Launch, stdout: str, stderr: str) -> Iterator[str]:
     yield "exec 3>&- 9>&-"
     if launch.get("parallel") and not launch["image"]:
         yield from parallel.start(launch["tag"], launch["request"].get("cpus", 1))
+    if reserved := launch.get("chirp"):
+        yield _AWAIT_PROXY
+        arguments = '"$gm_run" "${gm_mailbox:-$gm_run}" $$ 6<&- 7>&- 8>&- || exit'
+        yield from _python("want_io_proxy needs", "chirpproxy", reserved, arguments)
+    yield from [f'export {chirp.CONFIG}="$gm_run/chirp/config"'] if "chirp" in launch else ()
     yield from batchscript.starting(launch["script"]) if "script" in launch else ()
     if "update_job_info" in launch.get("hooks", ()):
         every = math.ceil(launch["hooks"].get("update_every", _UPDATE_SECONDS))
@@ -168,6 +178,7 @@ def _start(launch: Launch, stdout: str, stderr: str) -> Iterator[str]:
 
 
 def _finish(launch: Launch) -> Iterator[str]:
+    yield from [_AWAIT_PROXY] if "chirp" in launch else ()
     yield from parallel.finish(launch["tag"]) if launch.get("parallel") else ()
     yield from container.finish() if launch["image"] else ()
     if wrapper := launch.get("wrapper"):  # one that wrote to its error file never started the program
@@ -179,12 +190,16 @@ def _finish(launch: Launch) -> Iterator[str]:
 
 
 def _hook_function(launch: Launch) -> Iterator[str]:
-    """The plan reaches Python on its standard input, because every user of a node can see a command line."""
     yield "gm_hook() {"
-    yield 'command -v "$gm_python" >/dev/null || gm_fail "job hooks need Python, and found no $gm_python"'
-    yield f"printf %s {quote(json.dumps(launch))} |"
-    yield f'"$gm_python" -I -c {quote(_RUN_HOOKS)} "$gm_library" "$gm_run" "$gm_work" "$@"'
+    yield from _python("job hooks need", "jobhooks", json.dumps(launch), '"$gm_run" "$gm_work" "$@"')
     yield "}"
+
+
+def _python(needs: str, module: str, text: str, arguments: str) -> Iterator[str]:
+    """The text reaches it on its standard input, because every user of a node can see a command line."""
+    yield f'command -v "$gm_python" >/dev/null || gm_fail "{needs} Python, and found no $gm_python"'
+    yield f"printf %s {quote(text)} |"
+    yield f'"$gm_python" -I -c {quote(_RUN_MODULE.format(needs, module))} "$gm_library" {arguments}'
 
 
 def _enter(launch: Launch) -> str:
@@ -215,6 +230,7 @@ def _stream(launch: Launch, opening: str, stream: str | bool, captured: str) -> 
 
 def _environment(launch: Launch) -> Iterator[str]:
     own = {*launch.get("credentials", ()), "PWD", "_CONDOR_SCRATCH_DIR", "_CONDOR_WRAPPER_ERROR_FILE"}
+    own |= {chirp.CONFIG} if "chirp" in launch else set()
     yield 'export _CONDOR_SCRATCH_DIR="$gm_work"'
     yield from _exports({name: value for name, value in launch["env"].items() if name not in own})
 

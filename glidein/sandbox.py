@@ -6,7 +6,7 @@ import contextlib
 import os
 import threading
 
-from glidein import above, files, plan
+from glidein import above, chirp, files, plan
 from glidein.outputs import OutputFinder, Outputs
 from glidein.sharing import SharedFiles
 from glidein.spares import SpareFolders
@@ -47,7 +47,8 @@ class Sandbox:
 
     def read(self, stream: str, offset: int) -> bytes:
         with contextlib.suppress(OSError):
-            return files.read_range(f"{self.top}.{'run/' * (stream == 'log')}{stream}", offset)
+            folder = "run/" if stream in ("log", chirp.OUTBOX) else ""
+            return files.read_range(f"{self.top}.{folder}{stream}", offset)
         return b""
 
     def size(self) -> int:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from glidein import activity, links, messages, wire
+from glidein import activity, chirp, links, messages, wire
 from glidein.allocation import Allocation
 from glidein.backoff import backoff
 from glidein.machine import VACATE_SECONDS, Machine
@@ -298,8 +298,11 @@ class Startd:
             with contextlib.suppress(OSError):
                 starter.put_credential(message["name"], data)
 
-    def _on_peek(self, message: messages.Peek, _: bytes) -> None:
+    def _on_peek(self, message: messages.Peek, inbox: bytes) -> None:
         starter = self._outbox.attempts.get(message["tag"])
+        if inbox and starter and starter.sandbox.run:
+            with contextlib.suppress(OSError), open(f"{starter.sandbox.run}/{chirp.INBOX}", "wb") as file:
+                file.write(inbox)
         data = starter.sandbox.read(message["stream"], message["offset"]) if starter else b""
         if message["stream"] == activity.STREAM and (meter := self._machine.meters.get(message["tag"])):
             data = meter.line.encode()

@@ -105,6 +105,8 @@ class StatusUpdate(_State, total=False):
     """The scheduler's own state and reason, or what went wrong."""
     warning: str
     """The error of a hook whose failure does not fail the job."""
+    outbox: str
+    """At its end, what is left in that of `glidein.chirp`."""
     cause: str
     result: Result
 

@@ -110,6 +110,7 @@ GLIDEIN_PLAN = "GlideinPlan"
 """The name of a plan for starting glide-ins that is only for such jobs."""
 INTERACTIVE = "GridInteractive"
 """It only holds an allocation and a sandbox for `grid shell`."""
+IO_PROXY = "WantIOProxy"
 
 Row = JobAttribute
 FLAG, NUMBER, TEXT, LONG_TEXT, PATHS, _, AMOUNT, EXPRESSION = ValueKind
@@ -209,6 +210,7 @@ ATTRIBUTES = (
     Row("PreserveRelativePaths", "preserve_relative_paths", "boolean", FLAG),
     Row("TransferCheckpoint", "transfer_checkpoint_files", "sandbox_list", LONG_TEXT, literal=str),
     Row("SuccessCheckpointExitCode", "checkpoint_exit_code", "integer", NUMBER),
+    Row(IO_PROXY, "want_io_proxy", "boolean", FLAG),
     # Its URLs
     Row("OutputDestination", "output_destination", "output_destination", LONG_TEXT),
     Row("TransferPlugins", "transfer_plugins", "plugins"),

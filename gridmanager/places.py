@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from glidein.attach import Attach
 from gridmanager.errors import UserError
 from gridmanager.jobs.job import Attempt, Job, State
-from gridmanager.jobs.placename import PlaceKind, is_inner
+from gridmanager.jobs.placename import PlaceKind, PlaceName, is_inner
 from gridmanager.queue.queue import Change
 
 Breakdown = tuple[int, Counter[State]]
@@ -52,6 +52,10 @@ class Place(ABC):
 
     async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
         """For running jobs with one `site`, the lines of `glidein.activity` by tag. Raises Failure."""
+        return {}
+
+    async def exchange(self, site: str, inboxes: dict[str, str]) -> Mapping[str, str]:
+        """By tag: write those inboxes of `glidein.chirp` that have text, and read all their outboxes."""
         return {}
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
@@ -104,6 +108,10 @@ class PlaceRouter:
     async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
         assert jobs[0].attempt
         return await self._places[_owner(jobs[0].attempt)].usage(jobs)
+
+    async def exchange(self, site: str, inboxes: dict[str, str]) -> Mapping[str, str]:
+        place = self._places.get(PlaceName.parse(site).kind)
+        return await place.exchange(site, inboxes) if place else {}
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
         assert job.attempt

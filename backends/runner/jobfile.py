@@ -31,7 +31,7 @@ def submission_files(launches: Sequence[plan.Launch], cancel_tasks: str = "") ->
         "wrapper": "".join([*parts, *(script(f"runner/{name}.sh") for name in _PARTS)]).encode(),
         "supervisor": script("runner/supervisor.pl").encode(),
     }
-    return files | {"glidein.pyz": bundle()} if any("hooks" in launch for launch in launches) else files
+    return files | {"glidein.pyz": bundle()} if any(map(plan.runs_python, launches)) else files
 
 
 def outputs_script() -> str:
@@ -98,7 +98,8 @@ def job_file(
         lines.append(f'gm_checkpoint() {{ "$1" {outputs_words(files)}; }}')
     if launch["image"]:
         lines.append('gm_images="${2%/attempts/*}"/images')
-    if "hooks" in launch:
+    if plan.runs_python(launch):
+        lines.append('gm_mailbox="${2%/run.*}"')
         python = launch.get("python", "python3")
         lines.append(f"gm_python={'~/' + quote(python[2:]) if python.startswith('~/') else quote(python)}")
         lines.append(f'gm_library="${{2%/attempts/*}}"/submissions/{header.split()[0]}/glidein.pyz')

@@ -222,6 +222,20 @@ gm_usage() {
     return 0
 }
 
+# Write the Chirp inboxes, which come as lines "TAG TEXT", and print the outboxes so: gm_exchange LIMIT TAG...
+# The pattern makes an NFS client read the folder, and not recall that the file was absent.
+gm_exchange() {
+    awk '{ file = "attempts/" $1 "/chirp.in"; print substr($0, length($1) + 2) >file; close(file) }'
+    limit=$1
+    shift
+    for tag; do
+        for file in "attempts/$tag"/chirp.ou[t]; do
+            printf '\n%s ' "$tag"
+            [ ! -s "$file" ] || head -c "$limit" "$file" | tr -d '\n'
+        done
+    done
+}
+
 # Print the parts of files, each followed by a line SEPARATOR: gm_read SEPARATOR FILE START LENGTH...
 # A negative START counts from the end.
 gm_read() {

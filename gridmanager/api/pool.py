@@ -19,7 +19,6 @@ from gridmanager.errors import UserError
 from gridmanager.jobs.events import Remove
 from gridmanager.jobs.job import LOCAL, State
 from gridmanager.manager import Manager
-from gridmanager.pool.factory import python_at
 from gridmanager.pool.provisioner import ProvisioningPlan
 from gridmanager.pool.registry import Glidein, Spec
 from gridmanager.pool.sizing import completed
@@ -196,7 +195,7 @@ async def _ready(manager: Manager, name: str, spec: Spec) -> Driver:
         raise UserError("this computer's cores need no glide-in; they join the pool when a job wants them")
     if driver.config.gateway:
         raise UserError(f"{name} is a gateway; glide-ins need a site that you can log in to")
-    if not python_at(driver):
+    if not driver.python:
         await driver.probe(thorough=True)
     if driver.batch != "fork" and (spec.cpus or 0) > driver.facts.get("Cpus", math.inf):
         raise UserError(

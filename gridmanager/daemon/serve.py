@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from glidein import logs
+from gridmanager import chirp
 from gridmanager.accounting import service as accounting
 from gridmanager.amqp import service as amqp
 from gridmanager.api.access import REMOTE_ACCESS
@@ -44,6 +45,7 @@ EXTRAS: list[Callable[[web.Application], None]] = [
     data.install,
     catalog.install,
     hooks.install,
+    chirp.install,
     software.install,
     workflows.install,
     page.install,

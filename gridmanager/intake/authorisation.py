@@ -35,6 +35,7 @@ _CHOICES: dict[str, tuple[object, ...]] = {
     "JobUniverse": tuple(UNIVERSES.values()),
     "JobStatus": (1, 5),
     "HoldReasonCode": (15,),
+    "WantIOProxy": (False,),
     "ShouldTransferFiles": ("YES", "IF_NEEDED"),
 }
 _MAYBE_AT_SITE = ("Cmd", "ContainerImage")

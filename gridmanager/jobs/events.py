@@ -143,6 +143,8 @@ class StatusEvent(AttemptEvent, kw_only=True, frozen=True):
     """Of its last run, by the site's clock. A result has its own."""
     detail: str = ""
     warning: str = ""
+    outbox: str | None = None
+    """For an end: what was left in that of `glidein.chirp`, if it has been read."""
     notes: Attributes | None = None
     """For an end whose result is not collected: what it left is home, and these say where."""
     unsaved: str = ""
@@ -180,6 +182,12 @@ class Gone(StatusEvent, kw_only=True, frozen=True):
     def goes_on(self) -> bool:
         """Whether the job runs again by itself, although it reached a limit."""
         return self.resumes or bool(self.raised)
+
+
+class Updated(AttemptEvent, frozen=True):
+    """Its outbox of `glidein.chirp` has been read."""
+
+    outbox: str
 
 
 class Translated(AttemptEvent, frozen=True):

@@ -158,6 +158,8 @@ class Attempt(NamedTuple):
     """The runs after which the site tried it again, as far as they have been logged."""
     latest: int = 0
     """When its scheduler last accepted, started or ended it, as far as we know."""
+    updates: int = 0
+    """The number of the last update that it has sent by Chirp."""
 
     @property
     def finalizing(self) -> bool:

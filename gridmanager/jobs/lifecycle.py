@@ -7,6 +7,7 @@ from typing import Any
 
 from glidein.status import Cause
 from gridmanager.jobs import departure, dependency, doubt, failures, growth, intermediates, losses, policy
+from gridmanager.jobs.chirp import take_updates
 from gridmanager.jobs.draft import Draft
 from gridmanager.jobs.events import (
     Assign,
@@ -39,6 +40,7 @@ from gridmanager.jobs.events import (
     StatusEvent,
     Translated,
     Unblock,
+    Updated,
     Upload,
 )
 from gridmanager.jobs.job import ACTIVE, FINISHED, LIVE, STOPPING, WAITING_AT_SITE, Job, State
@@ -55,6 +57,8 @@ def step(job: Job, event: Event, now: int) -> tuple[Job, list[Effect]]:
     draft = Draft(job, now)
     if isinstance(event, StatusEvent):
         draft.catch_up(event)
+    if isinstance(event, StatusEvent | Updated) and event.outbox:
+        take_updates(draft, event.outbox)
     transition(draft, event)
     if doubt.IN_DOUBT in job.own or isinstance(event, Doubt):
         doubt.heed(draft, job, event)
@@ -292,6 +296,7 @@ _ROWS: list[tuple[Iterable[State], tuple[type[Event], ...], Transition]] = [
     ({State.SUBMITTING},                        (Staged,),          departure.send),
     (ACTIVE,                                    (Queued, Running),  _progress),
     (STOPPING,                                  (Queued, Running),  _progress_while_stopping),
+    (ACTIVE | STOPPING,                         (Updated,),         lambda job, event: None),
     (ACTIVE | STOPPING,                         (Finished,),        _finish),
     (ACTIVE,                                    (Gone,),            losses.lose),
     (STOPPING,                                  (Gone,),            _stopped),

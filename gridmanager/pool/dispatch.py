@@ -89,7 +89,7 @@ class Dispatcher:
         uses = (use for use in self._credential_monitor.of_attempt(job) if only in (None, use))
         return {use.variable: content for use in uses if (content := self._credential_monitor.content(use))}
 
-    async def peek(self, job: Job, stream: str, offset: int) -> bytes:
+    async def peek(self, job: Job, stream: str, offset: int, inbox: bytes = b"") -> bytes:
         assert job.attempt
         if (kept := self._results.kept.read(job.attempt.tag, stream, offset)) is not None:
             return kept
@@ -106,7 +106,8 @@ class Dispatcher:
         request = next(self._requests)
         worker.peeks[request] = asyncio.get_running_loop().create_future()
         worker.send(
-            {"op": "peek", "request": request, "tag": job.attempt.tag, "stream": stream, "offset": offset}
+            {"op": "peek", "request": request, "tag": job.attempt.tag, "stream": stream, "offset": offset},
+            inbox,
         )
         try:
             return await asyncio.wait_for(worker.peeks[request], 60)

@@ -43,11 +43,6 @@ _INHERITED = re.compile(
 """The manager has the environment of whichever command started it. Local jobs get no more of it than this."""
 
 
-def python_at(driver: Driver) -> str | None:
-    """None if the site has none that is new enough. Then a glide-in brings its own, as software."""
-    return driver.config.python or driver.facts.get("Python")
-
-
 class Factory:
     def __init__(
         self, queue: Queue, home: Home, registry: GlideinRegistry, identity: PoolKey, listener: LinkListener
@@ -67,7 +62,7 @@ class Factory:
 
     def submit(self, driver: Driver, spec: Spec, config: PoolConfig, plan: str | None) -> Glidein:
         """It is a job like any other, but with a negative id, which keeps it out of the user's listings."""
-        python, now = python_at(driver), int(self._queue.clock())
+        python, now = driver.python, int(self._queue.clock())
         number = self._queue.recall("last_glidein", 0) + 1
         glidein = Glidein(
             f"g{number}",

@@ -22,7 +22,7 @@ from gridmanager.jobs.job import ACTIVE, FINISHED, STOPPING, Job, State
 from gridmanager.jobs.launch import checkpointing
 from gridmanager.pool.collector import Collector
 from gridmanager.pool.dispatch import lease_of
-from gridmanager.pool.factory import Factory, python_at
+from gridmanager.pool.factory import Factory
 from gridmanager.pool.folderlink import FolderLink
 from gridmanager.pool.listener import LinkListener
 from gridmanager.pool.registry import Glidein, GlideinRegistry
@@ -238,7 +238,7 @@ class GlideinMonitor:
             ]
             missing = [one for one in running if one not in linked]
             try:
-                tunnels = [one for one in live if one.spec.link == "tunnel" and python_at(driver)]
+                tunnels = [one for one in live if one.spec.link == "tunnel" and driver.python]
                 if tunnels and clock() > tunnelled + (TUNNEL_SECONDS if missing else 60):
                     tunnelled = clock()
                     restart = bool(missing) and clock() > restarted + 60
@@ -267,7 +267,7 @@ class GlideinMonitor:
             await driver.call(
                 "TUNNEL",
                 path=str(self._listener.paths["tunnel"]),
-                python=python_at(driver),
+                python=driver.python,
                 program=base64.b64encode(self._factory.program().read_bytes()).decode(),
                 address=driver.config.relay_address or "",
                 restart=restart,

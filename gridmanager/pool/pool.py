@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import math
+import os
 import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -12,7 +13,7 @@ from functools import partial
 
 from gahp.messages import StoreBudget
 from gahp.store import Store
-from glidein import activity
+from glidein import activity, chirp
 from glidein.attach import Attach
 from glidein.plan import Launch
 from glidein.status import Cause
@@ -143,6 +144,11 @@ class Pool(Place):
             return {}
         lines = await asyncio.gather(*(self.peek(job, activity.STREAM, 0) for job in jobs))
         return {each.tag: line.decode(errors="replace") for each, line in zip(attempts, lines, strict=True)}
+
+    async def exchange(self, site: str, inboxes: dict[str, str]) -> Mapping[str, str]:
+        jobs = {tag: job for tag in inboxes if (job := self._queue.placed[site].get(tag))}
+        peeks = (self.dispatcher.peek(jobs[tag], chirp.OUTBOX, 0, inboxes[tag].encode()) for tag in jobs)
+        return dict(zip(jobs, map(os.fsdecode, await asyncio.gather(*peeks)), strict=True))
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
         assert job.attempt

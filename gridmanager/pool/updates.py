@@ -19,6 +19,7 @@ def event_of(update: Any) -> events.StatusEvent:
     seen: dict[str, Any] = {"runs": 1 if update.get("runs") else 0, "host": text(update.get("host", ""))}
     seen.update({name: int(number(update.get(name, 0))) for name in ("started", "ended")})
     seen["warning"] = text(update.get("warning", ""))
+    seen["outbox"] = str(update.get("outbox", ""))
     if state == "finished":
         result: Any = {
             name: number(update["result"][name])

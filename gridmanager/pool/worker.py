@@ -10,6 +10,7 @@ from typing import Any
 from classads import ClassAd
 from glidein.messages import Message
 from glidein.sender import Sender
+from gridmanager.attributes import IO_PROXY
 from gridmanager.jobs.job import Job
 from gridmanager.jobs.placename import PlaceKind, PlaceName
 from gridmanager.pool.registry import Glidein
@@ -48,7 +49,7 @@ class Worker(ResourceOffer):
 
     def serves(self, job: Job) -> bool:
         stranger = self.glidein.kind == "invited" and not self.glidein.trusted
-        if stranger and (job.text("x509userproxy") or job.text("ScitokensFile")):
+        if stranger and (job.text("x509userproxy") or job.text("ScitokensFile") or job.flag(IO_PROXY)):
             return False
         return self.glidein.serves(job.cluster.remote_user)
 

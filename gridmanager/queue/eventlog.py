@@ -169,6 +169,8 @@ def _describe(kind: str, data: Mapping[str, Any]) -> tuple[int, list[str]] | Non
         case "exited":
             total = [text.replace("Run ", "Total ") for text in (*run, *moved)]
             return 5, ["Job terminated.", *_ending(data), *run, *total[:2], *moved, *total[2:]]
+        case "noted":
+            return 8, [line("text")]
         case "removed":
             return 9, ["Job was aborted.", f"\t{line('reason')}"]
         case "held":

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import TypedDict
 
 from glidein.terms import FOR_ROOM, IN_BACKLOG
+from gridmanager.attributes import IO_PROXY
 from gridmanager.errors import amount, plural
 from gridmanager.jobs.job import ACTIVE, LOCAL, Job, State
 from gridmanager.jobs.placename import PlaceKind, PlaceName, is_inner
@@ -75,6 +76,9 @@ def _placed(manager: Manager) -> Iterator[tuple[int, str]]:
             yield max(sum(counts[state] for state in ACTIVE) - glideins, 0), _HERE
         elif moving:
             yield moving, (driver and place.kind is PlaceKind.SITE and _trouble(driver)) or SENDING
+    away = (jobs.values() for name, jobs in queue.placed.items() if PlaceName.parse(name).site != LOCAL)
+    callers = (job for jobs in away for job in jobs if job.state in (State.QUEUED, State.RUNNING))
+    yield sum(job.flag(IO_PROXY) for job in callers), "with want_io_proxy they may ask for its files"
     for driver in manager.sites:
         if waiting := queue.counters.backlogs[driver.name][State.QUEUED]:
             yield from _backlog(manager, driver, waiting)

@@ -20,6 +20,7 @@ _EVENT_PARTS = {
     "exit_code": "with code {}",
     "signal": "by signal {}",
     "names": "{}",
+    "text": "{}",
     "reason": "({})",
 }
 

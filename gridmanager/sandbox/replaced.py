@@ -41,13 +41,13 @@ def can_keep(store: Store, path: Path, status: os.stat_result) -> bool:
     return status.st_size < shutil.disk_usage(state).free // 2
 
 
-def keep(store: Store, files: Mapping[Path, os.stat_result], by: str) -> set[Path]:
+def keep(store: Store, files: Mapping[Path, os.stat_result], by: str, may_link: bool = True) -> set[Path]:
     """Durably add files and links that `by` is about to replace. Returns those that still had that status."""
     with store.writing() as writer:
         trees = {}
         for path, status in files.items():
             with contextlib.suppress(FileNotFoundError):
-                if tree := _record(writer, str(path), status):
+                if tree := _record(writer, str(path), status, may_link):
                     trees[str(path)] = writer.put_tree(tree)
         writer.keep(_new_root(by), trees)
     return set(map(Path, trees))
@@ -111,7 +111,7 @@ def rename_if_free(draft: Path, path: Path) -> None:
         draft.unlink()
 
 
-def _record(writer: StoreWriter, path: str, status: os.stat_result) -> Tree | None:
+def _record(writer: StoreWriter, path: str, status: os.stat_result, may_link: bool) -> Tree | None:
     def is_as_seen() -> bool:
         return identity(os.lstat(path)) == identity(status)
 
@@ -122,7 +122,7 @@ def _record(writer: StoreWriter, path: str, status: os.stat_result) -> Tree | No
     elif status.st_size <= _LARGEST_COPY:
         content, mode = Path(path).read_bytes(), status.st_mode & 0o777
     else:
-        return writer.take(path)
+        return writer.take(path, may_link)
     return (
         (Member("", mode, status.st_mtime_ns, len(content), writer.put(content)),) if is_as_seen() else None
     )

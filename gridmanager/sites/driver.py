@@ -15,7 +15,7 @@ from gahp.client import HelperDied
 from gahp.messages import NO_BUDGET, Code, History
 from gahp.server import Failure
 from glidein.backoff import backoff
-from glidein.plan import CHECKPOINT, Launch
+from glidein.plan import CHECKPOINT, Launch, runs_python
 from gridmanager.config.sites import SiteConfig
 from gridmanager.errors import timestamp
 from gridmanager.jobs import failures, keywords, matching
@@ -170,12 +170,17 @@ class Driver:
             self.session.perform(orders)
         self._restart_if_outdated()
 
+    @property
+    def python(self) -> str | None:
+        """None if the site has none that is new enough. Then a glide-in brings its own, as software."""
+        return self.config.python or self.facts.get("Python")
+
     def launch(self, job: Job, tag: str) -> Launch:
         launch = routed_launch(job, tag, self.config, self.ad)
-        if "hooked" in launch:
-            if "hooks" not in launch:
-                raise ValueError(f"it has no hooks for the HookKeyword {keywords.wanted(job.ad)}")
-            launch["python"] = self.config.python or self.facts.get("Python", "python3")
+        if "hooked" in launch and "hooks" not in launch:
+            raise ValueError(f"it has no hooks for the HookKeyword {keywords.wanted(job.ad)}")
+        if runs_python(launch):
+            launch["python"] = self.python or "python3"
         if job.id.is_glidein:
             launch["default_env"] = {}  # each of its jobs has its own
         if saves := checkpointing(job):

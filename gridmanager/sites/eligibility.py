@@ -14,14 +14,14 @@ from typing import NamedTuple
 
 from gahp.messages import LookupAnswer
 from gahp.server import Failure
-from gridmanager.attributes import MODULES, SCRIPT
+from gridmanager.attributes import IO_PROXY, MODULES, SCRIPT
 from gridmanager.jobs.job import LOCAL, Job
 from gridmanager.jobs.script import SYSTEM_NAMES, Script, script_of
 from gridmanager.sites.driver import Driver
 from gridmanager.tasks import Tasks
 
-ATTRIBUTES = (SCRIPT, MODULES)
-"""A job that has neither of these is eligible everywhere."""
+ATTRIBUTES = (SCRIPT, MODULES, IO_PROXY)
+"""A job that has none of these is eligible everywhere."""
 FRESH_SECONDS = 60
 """A submit asks again if the answer is older."""
 RETRY_SECONDS = 15
@@ -43,6 +43,7 @@ class _Question(NamedTuple):
 
 _Obstacles = dict[Driver, Obstacle]
 _UNHEARD = Obstacle("it has yet to say whether it has what the job names", passing=True)
+_NO_CHIRP = Obstacle("want_io_proxy does not work through a gateway")
 
 
 class Eligibility:
@@ -58,9 +59,10 @@ class Eligibility:
     def obstacles(self, job: Job, fresh_after: float = 0) -> Mapping[Driver, Obstacle]:
         """Those of the job's sites that it cannot go to, and why. An earlier answer is asked for again."""
         script, modules = script_of(job), job.text(MODULES).split()
+        drivers = self._candidates(job) if script or modules or job.flag(IO_PROXY) else ()
+        found = {each: _NO_CHIRP for each in drivers if each.config.gateway and job.flag(IO_PROXY)}
         if not script and not modules:
-            return {}
-        drivers, found = self._candidates(job), _Obstacles()
+            return found
         for driver in drivers if script else ():
             assert script
             if obstacle := _by_facts(job, script, driver, is_chosen=bool(job.text("GridSite"))):

@@ -178,10 +178,16 @@ class Sites(Place):
 
     async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
         attempts = [job.attempt for job in jobs if job.attempt]
-        driver = self._drivers.get(attempts[0].site)
+        return await self._ask(attempts[0].site, "USAGE", runs={each.tag: each.runs for each in attempts})
+
+    async def exchange(self, site: str, inboxes: dict[str, str]) -> Mapping[str, str]:
+        return await self._ask(site, "EXCHANGE", inboxes=inboxes)
+
+    async def _ask(self, site: str, command: str, **arguments: object) -> Mapping[str, str]:
+        driver = self._drivers.get(site)
         if driver is None or driver.config.gateway or driver.condition[0] not in ("ready", "set aside"):
             return {}
-        lines: dict[str, str] = await driver.call("USAGE", runs={each.tag: each.runs for each in attempts})
+        lines: dict[str, str] = await driver.call(command, **arguments)
         return lines
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:

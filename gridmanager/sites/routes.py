@@ -10,10 +10,11 @@ from typing import Any
 import classads
 from glidein import attach, terminal
 from glidein.plan import Launch
-from gridmanager.attributes import INTERACTIVE, MODULES
+from gridmanager.attributes import INTERACTIVE, IO_PROXY, MODULES
 from gridmanager.config.hooks import hook
 from gridmanager.config.sites import Route, SiteConfig
 from gridmanager.jobs import bound, container, interactive, intermediates, kept, keywords, reuse, software
+from gridmanager.jobs.chirp import reserved_names
 from gridmanager.jobs.job import LOCAL, Attributes, Job
 from gridmanager.jobs.launch import launch_for, private_names
 from gridmanager.jobs.project import ProjectLayout
@@ -55,6 +56,8 @@ def routed_launch(job: Job, tag: str, config: SiteConfig, site: classads.ClassAd
             launch["sharing"] = {"above": config.share_above, "private": private_names(job)}
         if is_batch_job and site.evaluate("HasBacklog") is True:
             reuse.add_to(launch, job, _default_runtime(request["queue"], site))
+        if job.flag(IO_PROXY):
+            launch["chirp"] = reserved_names(job)
         if config.wrapper:
             launch["wrapper"] = config.wrapper
         if keyword := keywords.of(job.ad):

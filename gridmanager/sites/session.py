@@ -21,6 +21,7 @@ from gahp.messages import Code, Fetch, SiteSettings, StatusReport, Tracked
 from gahp.server import Failure
 from glidein.plan import Launch
 from glidein.status import Cause, StatusUpdate
+from gridmanager.attributes import IO_PROXY
 from gridmanager.config.sites import SiteConfig
 from gridmanager.delegation.sitecopies import SiteCopies
 from gridmanager.jobs import events, failures, growth, launch
@@ -235,10 +236,23 @@ class HelperSession:
             self._apply(event)
         elif event.tag in self._salvaging:
             pass
+        elif event.runs and event.outbox is None and job.flag(IO_PROXY) and not self._driver.config.gateway:
+            self._salvaging[event.tag] = self._tasks.start(self._hear_with_outbox(event))
         elif salvage.wanted(job, event) or salvage.wants_checkpoint(job, event):
             self._salvaging[event.tag] = self._tasks.start(self._salvage(event))
         else:
             self._apply(event)
+
+    async def _hear_with_outbox(self, end: events.StatusEvent) -> None:
+        with contextlib.suppress(HelperDied):
+            while end.outbox is None:
+                try:
+                    outboxes = await self.helper.call("EXCHANGE", inboxes={end.tag: ""})
+                    end = replace(end, outbox=outboxes.get(end.tag, ""))
+                except Failure:
+                    await asyncio.sleep(2)
+            del self._salvaging[end.tag]
+            self._hear(end)
 
     async def _salvage(self, end: events.StatusEvent) -> None:
         await self._bring(

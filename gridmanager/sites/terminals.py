@@ -29,7 +29,7 @@ class SiteChannel(Channel):
             launch = routed_launch(job, job.attempt.tag, driver.config, driver.ad)
         except ValueError as error:
             raise UserError(f"{job.id} has been edited since it started, and {error}") from None
-        python, on_node = driver.config.python or driver.facts.get("Python"), job.state is State.RUNNING
+        python, on_node = driver.python, job.state is State.RUNNING
         session = await driver.call("ATTACH", launch=launch, wanted=wanted, on_node=on_node, python=python)
         if driver.session is None:
             raise Failure(f"the helper of {driver.name} has ended")

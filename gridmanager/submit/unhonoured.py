@@ -42,7 +42,6 @@ REFUSED = _by_name(
         "next_job_start_delay": "space the jobs with 'deferral_time', or limit them with 'max_materialize'",
         "periodic_vacate on_evict_checks": "use 'periodic_hold' with 'periodic_release'",
         "run_as_owner": "a job runs as the user who logs in to its site; remove it",
-        "want_io_proxy": "there is no condor_chirp; use 'stream_output' or 'transfer_output_files'",
     }
 )
 
@@ -60,7 +59,6 @@ REFUSED_ATTRIBUTES = _by_name(
         "Args": "use 'arguments'",
         "Env": "use 'environment'",
         "PeriodicVacate": REFUSED["periodic_vacate"],
-        "WantIOProxy": REFUSED["want_io_proxy"],
         "OAuthServicesNeeded": _TOKENS,
         "remote_queue remote_BatchQueue default_queue": "use 'batch_queue'",
         "remote_NodeNumber NodeNumber remote_HostNumber HostNumber": "use 'machine_count' or 'request_cpus'",

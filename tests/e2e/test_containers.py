@@ -67,6 +67,12 @@ def site(request, slurm):
         assert "Traceback" not in grid.log(), grid.log()
 
 
+def test_a_job_in_a_container_finds_its_chirp_proxy(site):
+    look = "read host rest <$_CONDOR_CHIRP_CONFIG && command -v condor_chirp >/dev/null && echo $host"
+    cluster = site.submit(f'+SingularityImage = "{site.root}"\nwant_io_proxy = true\nshell = {look}')
+    assert site.ending(cluster) == "127.0.0.1\n"
+
+
 def test_an_image_from_here_runs_a_project_with_the_gpu_driver(site):
     grid = site.grid
     env = grid.env | {"PATH": f"{TOOLS}:{grid.env['PATH']}"}

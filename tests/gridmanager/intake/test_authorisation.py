@@ -57,6 +57,7 @@ def expression(text):
         ({"out": "a", "OUT": "/etc/x"}, "twice"),
         ({"MATCH_EXP_Out": "/etc/x"}, "cannot set"),
         ({"Parked": True}, "cannot set"),
+        ({"WantIOProxy": True}, "WantIOProxy of a remote user's job must be"),
         ({"GridResource": "batch slurm elsewhere"}, "--site"),
         ({"GridSite": "local"}, "has not given"),
         ({"GridSite": expression('"local"')}, "not an expression"),

@@ -170,6 +170,7 @@ def any_event(dice, job):
             *[HOLD, PAUSE, RELEASE, RELEASE, RECALL, e.Edit({"X": dice.random()}), e.Retry("again")],
             e.Unblock({"GridSnapshot": str(dice.random())}),
             dice.choice([REMOVE, e.Forget("now")]),
+            e.Updated(tag, '{"updates": [[1, "Progress", "1"], [2, "", "a message"]]}'),
             e.Queued(tag, **seen),
             e.Running(tag, **started),
             e.Finished(
@@ -230,7 +231,7 @@ def check(before, event, job, effects):
 def test_no_sequence_of_events_breaks_an_invariant():
     taken = set()
     jobs = [{}, {"OnExitRemove": False}, {"OnExitHold": True}, {"TransferInput": "s3://a/b"}, {"Routed": 1}]
-    jobs.append({"SoftwareFile": "a"})
+    jobs.append({"SoftwareFile": "a", "WantIOProxy": True})
     for seed in range(230):
         dice, kinds = random.Random(seed), []
         job, _ = after(**dice.choice(jobs))
