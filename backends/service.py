@@ -20,7 +20,7 @@ from backends.dialects import DIALECTS, load
 from backends.dialects.base import Dialect
 from backends.dialects.parked import WithParked
 from backends.dialects.process import Processes
-from backends.errors import checked_settings
+from backends.errors import checked_settings, writing_in
 from backends.files.claim import Claim
 from backends.files.folder import Folder
 from backends.files.kept import KeptFolder
@@ -61,7 +61,7 @@ if TYPE_CHECKING:
 
 
 _COMMANDS = """
-open probe ping login submit commit cancel status fetch peek discard sweep delegate tunnel files read
+open probe ping login submit commit cancel status fetch peek excerpt discard sweep delegate tunnel files read
 userfiles keep recover free locate checkpoint mark marks records lookup word
 usage exchange holds stock attach send receive detach
 """
@@ -245,6 +245,16 @@ class _BatchService:
         runs = (await self.batch.tracker.state_file(tag)).runs
         (data,) = await self._folder.read([(f"attempts/{tag}/run.{runs}/{stream}", offset, PEEK_BYTES)])
         return base64.b64encode(data).decode()
+
+    async def excerpt(self, tag: str, stream: str, offset: int, path: str) -> None:
+        """As `peek`, for as much as one request should carry, which goes to a file on this computer."""
+        runs = (await self.batch.tracker.state_file(tag)).runs
+        most = max(self._folder.connection.piece, PEEK_BYTES)
+        (data,) = await self._folder.read(
+            [(f"attempts/{tag}/run.{runs}/{stream}", offset, most)], transfer=True
+        )
+        with writing_in(Path(path).parent):
+            await asyncio.to_thread(Path(path).write_bytes, data)
 
     async def usage(self, runs: dict[str, int]) -> dict[str, str]:
         files = shlex.join(f"{tag}/run.{run:d}" for tag, run in runs.items())

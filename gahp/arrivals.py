@@ -32,17 +32,25 @@ class ArrivalCache:
     def of(cls, spool: Path, site: str, user: str | None) -> ArrivalCache:
         return cls(spool / "arrivals" / hashlib.sha256(ascii((site, user)).encode()).hexdigest()[:20])
 
-    def add(self, path: Path, hash: str) -> None:
-        """`hash` is the SHA-256 that the caller took of the file, which must never be written again."""
+    def add(self, path: Path, hash: str, copy: bool = False) -> None:
+        """`hash` is the SHA-256 that the caller took of the file, which must not change unless `copy`."""
         with contextlib.suppress(OSError):
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             with replacing(self.folder / hash) as draft:
                 draft.unlink()
-                _share(path, draft)
+                (shutil.copyfile if copy else _share)(path, draft)
             self._added += max(path.stat().st_size, _LEAST_COST)
         if self._added > MAX_BYTES // 8:
             self._added = 0
             trim(self.folder.parent.parent)
+
+    def note_seen(self, sample: str) -> None:
+        """`sample` is a name of our own for a quick look at a file that has been added."""
+        with contextlib.suppress(OSError):
+            (self.folder / f"seen-{sample}").touch(0o600)
+
+    def has_seen(self, sample: str) -> bool:
+        return os.path.exists(self.folder / f"seen-{sample}")
 
     def get(self, hash: str, target: Path) -> bool:
         """Make `target` a file with this content. False if it has none."""

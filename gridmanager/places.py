@@ -50,6 +50,10 @@ class Place(ABC):
         """Part of a started job's stdout or stderr. None if its attempt ended meanwhile. Raises Failure."""
         return b""
 
+    async def excerpt(self, job: Job, stream: str, offset: int) -> bytes | None:
+        """As `peek`, for a reader that wants all the rest. The part may be larger."""
+        return await self.peek(job, stream, offset)
+
     async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
         """For running jobs with one `site`, the lines of `glidein.activity` by tag. Raises Failure."""
         return {}
@@ -104,6 +108,10 @@ class PlaceRouter:
     async def peek(self, job: Job, stream: str, offset: int) -> bytes | None:
         place = self._places.get(_owner(job.attempt)) if job.attempt else None
         return await place.peek(job, stream, offset) if place else b""
+
+    async def excerpt(self, job: Job, stream: str, offset: int) -> bytes | None:
+        place = self._places.get(_owner(job.attempt)) if job.attempt else None
+        return await place.excerpt(job, stream, offset) if place else b""
 
     async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
         assert jobs[0].attempt

@@ -82,6 +82,9 @@ class Folder:
         """Read parts of files. A part that is not there, or not all there, comes back short."""
         if not ranges:
             return []
+        if len(ranges) == 1:  # a large one, perhaps, which is not to be searched and copied again
+            reply = await self.run(f"gm_part {shlex.join(map(str, ranges[0]))}; exit 0", transfer=transfer)
+            return [reply.checked(f"read in {self._name}").output[: ranges[0][2]]]
         separator = secrets.token_hex(12)
         words = shlex.join(str(word) for part in ranges for word in part)
         reply = await self.run(f"gm_read {separator} {words}", transfer=transfer)

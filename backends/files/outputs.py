@@ -8,15 +8,15 @@ import errno
 import os
 import shlex
 import shutil
-from collections import deque
 from collections.abc import Coroutine, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from backends.errors import writing_in
 from backends.files import repeats
-from backends.files.folder import Folder, Range
-from backends.files.retention import Retention
+from backends.files.folder import Folder
+from backends.files.pieces import Copier, append
+from backends.files.retention import Arrival, Retention, room_of
 from backends.files.upload import Progress
 from backends.runner.jobfile import aside_words, outputs_words
 from backends.runner.listing import LargeOutput, Listing, is_size
@@ -24,9 +24,7 @@ from backends.runner.statefile import StateFile
 from gahp.arrivals import MAX_BYTES, ArrivalCache
 from gahp.messages import Code, Delivery, Fetch, StoreBudget
 from gahp.server import Failure
-from glidein.backoff import backoff
 from glidein.outputs import SHARED_OUTPUTS
-from glidein.status import summary
 
 MAX_LISTING = 64 << 20
 """The most bytes that the list of one job's large outputs may take."""
@@ -40,11 +38,10 @@ class OutputFetcher:
         self._retention = retention
         self._folder = folder
         self._progress = progress
-        self._grace = grace
-        self._waiting: deque[tuple[Range, asyncio.Future[bytes]]] = deque()
+        self._copier = Copier(folder, progress, grace)
+        self.copy = self._copier.copy
         self._learning = asyncio.Lock()
         """Jobs that end together may have made the same, so each waits for what the last one brings."""
-        self._reader: asyncio.Task[None] | None = None
 
     async def fetch(self, fetch: Fetch, state_file: StateFile) -> Delivery:
         if state_file.state != "done" and not (fetch.get("unfinished") and state_file.runs):
@@ -78,26 +75,27 @@ class OutputFetcher:
         await _together(self.copy(f"{run}/{part}", size, home / part, part) for part, size in parts.items())
         listing = Listing.parse((home / "large").read_bytes() if "large" in parts else b"")
         if listing.left:
-            _append(home / "left", os.fsencode("\0".join(listing.left)))
+            append(home / "left", os.fsencode("\0".join(listing.left)))
         _need_room(home, total := packed + sum(file.size for file in listing.large))
         if cache and SHARED_OUTPUTS <= total <= MAX_BYTES:
             async with self._learning:
-                listing = await self._bring_new(run, packed, listing, home, cache)
+                known, arrivals = await self._bring_new(run, packed, listing, home, cache)
+            listing = listing._replace(large=known + [each.file for each in arrivals])
         else:
             await self.copy(f"{run}/pack.tar", packed, home / "pack.tar", "pack.tar")
-            await self._copy_large(listing.large, home)
+            arrivals = await self._copy_large(listing.large, home, room_of(budget) if budget else 0)
         delivery = listing.delivery()
-        copies = [(file, home / f"large.{n}") for n, file in enumerate(listing.large) if file.path]
-        if budget and copies:
-            with writing_in(home.parent.parent):
-                delivery["keys"] = await self._retention.retain(copies, budget)
+        if budget and arrivals:
+            delivery["keys"] = await self._retention.retain(arrivals, budget)
         return delivery
 
     async def _bring_new(
         self, run: str, packed: int, listing: Listing, home: Path, cache: ArrivalCache
-    ) -> Listing:
-        """Copy only those outputs whose content has not come before."""
-        names, files = await repeats.hashed(self._folder, run, listing.large) or ([], [])
+    ) -> tuple[list[LargeOutput], list[Arrival]]:
+        """Copy only those outputs whose content has not come before. Returns the others, and the large."""
+        samples = await repeats.samples(self._copier, listing.large)
+        likely = [file for file in listing.large if cache.has_seen(samples[file])]
+        names, files = (hashed := await repeats.hashed(self._folder, run, likely)) or ([], [])
         with writing_in(home.parent.parent):
             known = await asyncio.to_thread(repeats.recall, cache, files, home)
         unpacked = {file.name for file in known}
@@ -108,18 +106,26 @@ class OutputFetcher:
             unpacked.update(file.name for file in large)
             rest = [os.fsencode(name) for name in names if name not in unpacked]
             await self.copy_packed(f"{run}/work", rest, f"{run}/rest.tar", home)
-        paths = await self._copy_large(large, home, len(known))
-        if files:
+        arrivals = await self._copy_large(large, home, MAX_BYTES, len(known))
+        if hashed:
             with contextlib.suppress(OSError, ValueError):  # the stage-out says what is wrong
-                await asyncio.to_thread(repeats.remember, cache, home, paths)
-        return listing._replace(large=known + large)
+                await asyncio.to_thread(repeats.remember, cache, home, arrivals, samples.values())
+        return known, arrivals
 
-    async def _copy_large(self, files: Sequence[LargeOutput], home: Path, first: int = 0) -> list[Path]:
-        paths = [home / f"large.{first + n}" for n in range(len(files))]
-        for file, path in zip(files, paths, strict=True):
-            _append(path, b"")  # a link that was named may lead to an empty file
-            await self.copy(file.path, file.size, path, file.name)
-        return paths
+    async def _copy_large(
+        self, files: Sequence[LargeOutput], home: Path, hashed: int, first: int = 0
+    ) -> list[Arrival]:
+        """Those of up to `hashed` bytes are hashed as they come, and returned."""
+        arrivals = []
+        for number, file in enumerate(files, first):
+            append(path := home / f"large.{number}", b"")  # a link that was named may lead to an empty file
+            if file.size > hashed:
+                await self.copy(file.path, file.size, path, file.name)
+                continue
+            with writing_in(home.parent.parent):
+                arrivals.append(arrival := Arrival(file, path))
+            await self.copy(file.path, file.size, path, file.name, arrival.add)
+        return arrivals
 
     async def _pack_again(self, fetch: Fetch, state_file: StateFile) -> list[str]:
         tag, runs = shlex.quote(fetch["tag"]), state_file.runs
@@ -171,61 +177,6 @@ class OutputFetcher:
                 self._progress[label] = (moved, moved * len(names) // (start + some.count(b"\0")))
         finally:
             self._progress.pop(label, None)
-
-    async def copy(self, path: str, size: int, target: Path, name: str) -> None:
-        """Append a file at the site to one at home."""
-        loop = asyncio.get_running_loop()
-        done, misses, patience = 0, 0, loop.time() + self._grace
-        label = f"fetching {name}"
-        try:
-            while done < size:
-                data = await self._read((path, done, min(size - done, self._folder.connection.piece)))
-                if data:
-                    await asyncio.to_thread(_append, target, data)
-                    done, patience = done + len(data), loop.time() + self._grace
-                    if size > 8 << 20:
-                        self._progress[label] = (done, size)
-                elif loop.time() < patience:  # NFS can show the exit record before the outputs
-                    await asyncio.sleep(backoff(misses := misses + 1, 0.1, 5))
-                else:
-                    word = shlex.quote(path)  # a file that is there, and cannot be read, was not purged
-                    trial = await self._folder.run(
-                        f"[ ! -e {word} ] || tail -c +{done + 1} {word} | head -c 1"
-                    )
-                    if trial.errors.strip():
-                        raise Failure(f"the site cannot read {name}: {summary(trial.errors)}")
-                    raise Failure(f"the site shows only {done} of the {size} bytes of {name}", Code.PURGED)
-        finally:
-            self._progress.pop(label, None)
-
-    async def _read(self, part: Range) -> bytes:
-        """Reads that are asked for while a request runs share the next request."""
-        result: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        self._waiting.append((part, result))
-        if self._reader is None or self._reader.done():
-            self._reader = asyncio.create_task(self._read_waiting())
-        return await result
-
-    async def _read_waiting(self) -> None:
-        while self._waiting:
-            taken = [self._waiting.popleft()]
-            room = self._folder.connection.piece - taken[0][0][2]
-            while self._waiting and len(taken) < 500 and (room := room - self._waiting[0][0][2]) >= 0:
-                taken.append(self._waiting.popleft())
-            try:
-                contents = await self._folder.read([part for part, _ in taken], transfer=True)
-                for (_, result), content in zip(taken, contents, strict=True):
-                    if not result.done():
-                        result.set_result(content)
-            except Exception as error:
-                for _, result in taken:
-                    if not result.done():
-                        result.set_exception(error)
-
-
-def _append(path: Path, data: bytes) -> None:
-    with writing_in(path.parent.parent.parent), path.open("ab") as file:
-        file.write(data)
 
 
 def _need_room(folder: Path, size: int) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import hashlib
 import os
 import re
@@ -10,11 +11,15 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from backends.files.folder import Folder
+from backends.files.pieces import Copier
+from backends.files.retention import Arrival
 from backends.runner.listing import LargeOutput
 from gahp import archives
 from gahp.arrivals import ArrivalCache
+from gahp.trees import id_of
 from glidein.outputs import SHARED_FILE
 
+_SAMPLE = 4096
 _DIGEST = r"""xargs -0 sh -c 'find "$@" -maxdepth 0 -printf "%y %s %m %T@ %p\0" &&
     find "$@" -maxdepth 0 -type f -size +SIZEc -exec sha256sum -z {} +' sh"""
 _RECORD = re.compile(
@@ -22,10 +27,16 @@ _RECORD = re.compile(
 )
 
 
+async def samples(copier: Copier, large: Sequence[LargeOutput]) -> dict[LargeOutput, str]:
+    """A hash of each one's size and of a little of its middle. The site hashes only those that match one."""
+    parts = await asyncio.gather(*(copier.read((file.path, file.size // 2, _SAMPLE)) for file in large))
+    return {file: id_of(b"%d %b" % (file.size, part)) for file, part in zip(large, parts, strict=True)}
+
+
 async def hashed(
     folder: Folder, run: str, large: Sequence[LargeOutput]
 ) -> tuple[list[str], list[tuple[LargeOutput, str]]] | None:
-    """The names of all the outputs, and the site's hash of each sizeable file. None if that fails."""
+    """The names of these and the packed outputs, and the site's hash of each sizeable one, or None."""
     command = _DIGEST.replace("SIZE", str(SHARED_FILE - 1))
     names = b"".join(os.fsencode(file.name) + b"\0" for file in large)
     reply = await folder.run(
@@ -57,10 +68,14 @@ def recall(cache: ArrivalCache, files: Iterable[tuple[LargeOutput, str]], home: 
     return known
 
 
-def remember(cache: ArrivalCache, home: Path, large: Iterable[Path]) -> None:
+def remember(cache: ArrivalCache, home: Path, large: Iterable[Arrival], seen: Iterable[str]) -> None:
     """Add what has just come to the cache. It blocks."""
-    for path in large:
-        cache.add(path, _hash(path))
+    for each in large:
+        cache.add(
+            each.path, each.sha256.hexdigest(), copy=True
+        )  # so the one that is on disk stays the user's
+    for sample in seen:
+        cache.note_seen(sample)
     if not (home / "pack.tar").exists():
         return
     draft = home / "member"

@@ -242,14 +242,20 @@ gm_read() {
     separator=$1
     shift
     while [ $# -gt 0 ]; do
-        case $2 in
-        0) head -c "$3" <"$1" ;;
-        -*) tail -c "${2#-}" <"$1" ;;
-        *) tail -c "+$(($2 + 1))" <"$1" | head -c "$3" ;;
-        esac
+        gm_part "$1" "$2" "$3"
         printf '\n%s\n' "$separator"
         shift 3
     done
+}
+
+# The same for one part, with nothing after it. dd copies twice as fast as head, but only whole blocks.
+gm_part() {
+    case $2,$(($2 % 65536)),$(($3 % 65536)) in
+    -*) tail -c "${2#-}" <"$1" ;;
+    *,0,0) dd bs=65536 skip=$(($2 / 65536)) count=$(($3 / 65536)) <"$1" 2>/dev/null ;;
+    0,*) head -c "$3" <"$1" ;;
+    *) tail -c "+$(($2 + 1))" <"$1" | head -c "$3" ;;
+    esac
 }
 
 # Print the size and name of each entry whose key begins with a line of standard input, the most lately

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from gahp.messages import Challenge, Code
@@ -57,28 +55,3 @@ def split_target(target: str) -> tuple[str | None, str, int | None]:
     if colon and port.isdecimal() and (":" not in host or host.startswith("[")):
         return user or None, host.strip("[]"), int(port)
     return user or None, place.strip("[]"), None
-
-
-async def spawn(
-    argv: Sequence[str], *, cwd: str | None = None, env: Mapping[str, str] | None = None
-) -> ShellChannel:
-    """A channel to a child process, which finishes its request even if the helper is killed."""
-    process = await asyncio.create_subprocess_exec(
-        *argv,
-        stdin=asyncio.subprocess.PIPE,
-        stdout=asyncio.subprocess.PIPE,
-        stderr=asyncio.subprocess.STDOUT,
-        start_new_session=True,
-        cwd=cwd,
-        env=env,
-        limit=1 << 20,
-    )
-    assert process.stdin is not None and process.stdout is not None
-    stdin = process.stdin
-
-    def close() -> None:
-        stdin.close()
-        with contextlib.suppress(ProcessLookupError):
-            process.terminate()
-
-    return ShellChannel(process.stdout.read, stdin.write, close)

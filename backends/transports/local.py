@@ -7,7 +7,7 @@ import contextlib
 import functools
 import os
 
-from backends.transports.base import Ask, ShellChannel, Transport, spawn
+from backends.transports.base import Ask, ShellChannel, Transport
 
 
 class LocalTransport(Transport):
@@ -19,8 +19,26 @@ class LocalTransport(Transport):
         pass
 
     async def open(self) -> ShellChannel:
-        home = os.path.expanduser("~")
-        return await spawn(["sh"], cwd=home if os.access(home, os.X_OK) else "/")
+        """It finishes its request even if the helper is killed."""
+        home, pipe = os.path.expanduser("~"), asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            "sh",
+            stdin=pipe,
+            stdout=pipe,
+            stderr=asyncio.subprocess.STDOUT,
+            start_new_session=True,
+            cwd=home if os.access(home, os.X_OK) else "/",
+            limit=1 << 20,
+        )
+        assert process.stdin is not None and process.stdout is not None
+        stdin = process.stdin
+
+        def close() -> None:
+            stdin.close()
+            with contextlib.suppress(ProcessLookupError):
+                process.terminate()
+
+        return ShellChannel(process.stdout.read, stdin.write, close)
 
     async def forward(self, path: str) -> int:
         async with self._forwarding:

@@ -12,13 +12,14 @@ import hashlib
 import os
 import re
 import signal
+import socket
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from backends.transports import sshconfig
 from backends.transports.askpass import askpass
-from backends.transports.base import Ask, ShellChannel, Transport, keys_refused, spawn
+from backends.transports.base import Ask, ShellChannel, Transport, keys_refused
 from gahp.messages import Code
 from gahp.server import Failure
 
@@ -31,6 +32,7 @@ _SSH = (
     "-oRemoteCommand=none",
     "-oPermitLocalCommand=no",
 )
+_BUFFER = 1 << 20
 _CHATTER = re.compile(r"^(debug\d|OpenSSH_|Authenticated |Transferred|Bytes per|kex_|$)|UNKNOWN port")
 
 
@@ -59,7 +61,7 @@ class OpenSshTransport(Transport):
     async def open(self) -> ShellChannel:
         # When the control connection refuses a session, ssh would log in again; the proxy prevents that.
         options = ["-oControlMaster=no", "-oBatchMode=yes", "-oProxyCommand=false", "-oEscapeChar=none"]
-        return await spawn([*_SSH, *sshconfig.file_option(self._config), *options, *self._address(), "sh"])
+        return await _session([*_SSH, *sshconfig.file_option(self._config), *options, *self._address(), "sh"])
 
     async def forward(self, path: str) -> int:
         # The control connection answers a repeated request with the port that it already has.
@@ -149,3 +151,26 @@ class OpenSshTransport(Transport):
         if asked and not attended:
             return Failure(f"{self._target} asks for a password, passphrase or code", Code.NEEDS_LOGIN)
         return Failure(f"cannot reach {self._target}: {last}", Code.UNREACHABLE)
+
+
+async def _session(argv: Sequence[str]) -> ShellChannel:
+    """Its input and output are sockets, because a pipe holds so little that it slows a fast link."""
+    with contextlib.ExitStack() as ours, contextlib.ExitStack() as theirs:
+        streams, ends = [], []
+        for near, far in (socket.socketpair(), socket.socketpair()):
+            for end in (near, far):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER)
+            ends.append(theirs.enter_context(far).fileno())
+            streams.append(await asyncio.open_unix_connection(sock=near, limit=_BUFFER))
+            ours.callback(streams[-1][1].close)
+        process = await asyncio.create_subprocess_exec(
+            *argv, stdin=ends[0], stdout=ends[1], stderr=ends[1], start_new_session=True
+        )
+        opened = ours.pop_all()
+
+    def close() -> None:
+        opened.close()
+        with contextlib.suppress(ProcessLookupError):
+            process.terminate()
+
+    return ShellChannel(streams[1][0].read, streams[0][1].write, close)

@@ -23,6 +23,7 @@ from gridmanager.api import (
     jsdl,
     kept,
     listings,
+    logs,
     offline,
     openapi,
     origins,
@@ -83,6 +84,7 @@ def make_app(manager: Manager, stopping: asyncio.Event) -> web.Application:
     for module in (jsdl, transactions, ads, spools, listings, why, waits, actions, sites, pool, slots, feed):
         app.add_routes(module.routes)
     app.add_routes(kept.routes)
+    app.add_routes(logs.routes)
     app.add_routes(shells.routes)
     app.add_routes(recovery.routes)
     app.add_routes(results.routes)

@@ -1,11 +1,8 @@
-"""Reading: jobs, batches, and a job's output."""
+"""Reading: jobs and batches."""
 
 from __future__ import annotations
 
-import asyncio
-import base64
 import contextlib
-import os
 import re
 from typing import Annotated, Literal
 
@@ -32,15 +29,13 @@ from gridmanager.api.base import (
 from gridmanager.api.bodies import first_part
 from gridmanager.api.routing import Json, JsonType, Lines, Routes, record
 from gridmanager.errors import UserError
-from gridmanager.jobs import launch
 from gridmanager.jobs.causes import TROUBLED
-from gridmanager.jobs.job import FINISHED, LIVE, Job, JobId, State
+from gridmanager.jobs.job import FINISHED, LIVE, Job, JobId
 from gridmanager.queue.database import encode
 from gridmanager.queue.selection import Selection
 from gridmanager.reporting import overview
 from gridmanager.reporting.causes import causes
 from gridmanager.reporting.offline import outlook
-from gridmanager.sandbox import streams
 
 LONGEST_PAGE = 4 << 20
 MOST_BATCHES = 1000
@@ -49,7 +44,6 @@ RECENT = 5
 _SCOPES = {"queue": LIVE, "history": FINISHED, "all": LIVE | FINISHED}
 _BATCH: JsonType = record(cluster=int, name=str, size=int, counts=COUNTS, more=True)
 _BATCHES = record(batches=list[_BATCH], causes=list[CAUSE], notes=list[str], offline=list[str], more=True)
-_OUTPUT = record(data=bytes, kept=bool, settled=bool, starts=int)
 
 routes = Routes()
 
@@ -128,40 +122,3 @@ async def description(request: web.Request) -> Json:
     """What a batch's jobs were made from."""
     job = one_job(request, selection(request, [request.match_info["id"]]))
     return {"record": request.app[MANAGER].queue.store.description(job.id.cluster)}
-
-
-@routes.add("GET /v1/jobs/{id}/{stream:stdout|stderr}/{offset:[0-9]{1,18}}", _OUTPUT, remote=True)
-async def output(request: web.Request) -> Json:
-    """The next part of stdout or stderr, also while the job runs."""
-    job = one_job(request, selection(request, [request.match_info["id"]]))
-    stream, offset = request.match_info["stream"], int(request.match_info["offset"])
-    name = "Out" if stream == "stdout" else "Err"
-    path, data = launch.stream_destination(job, name), ""
-    itself = streams.in_place(job, name) if job.number("NumJobStarts") else None
-    if name == "Err" and launch.joins_streams(job):
-        pass
-    elif path is None:
-        if itself and os.path.isfile(itself):
-            path, data = str(itself), await asyncio.to_thread(_read, streams.StoredStream(itself), offset)
-    elif job.attempt and job.attempt.runs:
-        if (part := await request.app[MANAGER].places.peek(job, stream, offset)) is None:
-            return await output(request)
-        data = base64.b64encode(part).decode()
-    elif job.number("NumJobCompletions") or job.text(streams.RECORDS[name]):
-        if own := await asyncio.to_thread(streams.find, job, name, request.app[MANAGER].store):
-            data = await asyncio.to_thread(_read, own, offset)
-        elif path.startswith(f"{request.app[MANAGER].home.spool}/") and not os.path.exists(path):
-            raise UserError(f"the output of {job.id} was shown when it ran, and is not kept")
-        else:
-            raise UserError(
-                f"cannot read the {stream} of {job.id}: {path} has been changed, moved or deleted"
-            )
-    settled = job.state in FINISHED or job.state is State.HELD
-    return {"data": data, "kept": path is not None, "settled": settled, "starts": job.number("NumJobStarts")}
-
-
-def _read(stream: streams.StoredStream, offset: int) -> str:
-    try:
-        return base64.b64encode(stream.read(offset)).decode()
-    except OSError as error:
-        raise UserError(f"cannot read {stream.path}: {error.strerror}") from None

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
 
+from gahp.messages import PEEK_BYTES
 from glidein.backoff import backoff
 from gridmanager.cli import extending, offline
 from gridmanager.cli.declarations import Group, argument, flag, option
@@ -107,9 +109,12 @@ def print_streams(client: Client, id: str, follow: bool, tail: int | None = None
             continue
         starts = now
         for stream, part in parts.items():
-            files[stream].write(part["data"])
-            files[stream].flush()
-            offsets[stream] += len(part["data"])
+            offset, is_long = offsets[stream] + len(part["data"]), len(part["data"]) >= PEEK_BYTES
+            more = client.more_output(id, stream, offset, starts) if is_long else ()
+            for data in itertools.chain([part["data"]], more):
+                files[stream].write(data)
+                files[stream].flush()
+                offsets[stream] += len(data)
         if any(part["data"] for part in parts.values()):
             interval = 0.2
         elif not follow or all(part["settled"] for part in parts.values()):

@@ -245,6 +245,13 @@ class Client(StudyCalls):
         part: Json = self.connection.safe_call("GET", f"jobs/{_segment(id)}/{stream}/{offset}")
         return part | {"data": base64.b64decode(part["data"])}
 
+    def more_output(self, id: str, stream: str, offset: int, starts: int) -> Iterator[bytes]:
+        """The quick way to go on after a long part. It may end early, and then `output` says why."""
+        with contextlib.suppress(ApiError, NotRunning):
+            yield from self.connection.stream(
+                "GET", f"jobs/{_segment(id)}/{stream}/{offset}/rest?starts={starts}"
+            )
+
     def replaced(self, path: str | os.PathLike[str] = "/") -> list[Json]:
         """The kept versions of replaced files at or below this path, the latest first."""
         return list(self.connection.safe_call("POST", "replaced/query", {"path": os.path.abspath(path)}))

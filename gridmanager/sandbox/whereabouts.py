@@ -51,6 +51,8 @@ def note_origins(job: Job, store: Store, items: Mapping[str, Output], placed: Ma
     for name, path in placed.items():
         if (item := items[name]).key and item.mtime:
             with contextlib.suppress(OSError):
+                if isinstance(item.source, Path):
+                    item.source.unlink()  # it may be a second name, whose removal would change the identity
                 if abs((status := path.stat()).st_mtime - item.mtime) < 0.001:
                     origins.note(store, status, origins.Origin(item.key, job.text("AssignedSite")))
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import base64
+import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from gahp.gateways import resource_of, site_name
 from gahp.server import Failure
@@ -175,6 +178,20 @@ class Sites(Place):
             if tag in placed:
                 raise
         return base64.b64decode(data) if tag in placed else None  # its sandbox may have gone meanwhile
+
+    async def excerpt(self, job: Job, stream: str, offset: int) -> bytes | None:
+        """It comes by way of a file, as the helper's lines are slow to carry much."""
+        assert job.attempt
+        tag, driver = job.attempt.tag, self.named(job.attempt.site)
+        placed = self._queue.placed[job.attempt.site]
+        if driver.config.gateway:
+            return await self.peek(job, stream, offset)
+        with tempfile.TemporaryDirectory(
+            prefix="arriving-", dir=self._context.home.spool, ignore_cleanup_errors=True
+        ) as folder:
+            await driver.call("EXCERPT", tag=tag, stream=stream, offset=offset, path=f"{folder}/part")
+            data = await asyncio.to_thread(Path(folder, "part").read_bytes)
+        return data if tag in placed else None
 
     async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
         attempts = [job.attempt for job in jobs if job.attempt]

@@ -145,6 +145,21 @@ def test_logs_follow_a_job_through_an_outage(grid, plain_host, make_relay):
         assert (logs.stdout.read(), logs.wait()) == ("second\n", 0)
 
 
+def test_long_logs_are_whole_at_the_site_and_at_home(grid, plain_host):
+    grid.add_site("far", plain_host)
+    gate, text = plain_host.sshd.workdir / f"{grid.root.name}.go", "".join(f"{n}\n" for n in range(900_000))
+    grid.submit(f"seq 0 899999; echo end >&2; until [ -e {gate} ]; do sleep 0.1; done")
+    until(lambda: grid.client.output("1.0", "stderr", 0)["data"])
+    for _ in ("running", "ended"):
+        printed = grid("logs", "1.0")
+        assert (printed.stdout == text, printed.stderr) == (True, "end\n")
+        assert b"".join(grid.client.more_output("1.0", "stdout", 7, starts=1)) == text[7:].encode()
+        assert not list(grid.client.more_output("1.0", "stdout", 7, starts=0))
+        gate.touch()
+        grid("wait")
+    assert not list(grid.home.glob("spool/arriving-*"))
+
+
 def test_exit_policies(grid):
     count = f"echo >>{grid.root}/runs; [ $(wc -l <{grid.root}/runs) = 2 ]"
     grid.submit(count, "max_retries = 5")

@@ -133,7 +133,10 @@ def test_a_sandbox_equals_the_tree_after_any_edits(tmp_path, monkeypatch, seed):
 
 
 @pytest.mark.parametrize("size", [0, 1, 255, 256, 65_535, 65_536, 300_001])
-def test_an_entry_is_named_as_cksum_would(size):
+@pytest.mark.parametrize("by_program", [False, True])
+def test_an_entry_is_named_as_cksum_would(size, by_program, monkeypatch):
+    if by_program:
+        monkeypatch.setattr("backends.runner.entries._WORTH_A_PROCESS", 0)
     dice = random.Random(size)
     data, cuts = dice.randbytes(size), sorted({0, size, *(dice.randint(0, size) for _ in range(5))})
     reader = EntryReader(
