@@ -23,16 +23,25 @@ def sync(path: Path | str) -> None:
 
 def sync_all(paths: Sequence[Path | str], folders: Iterable[Path | str] = ()) -> None:
     """Flush files and folders of one file system. For many, Linux can flush all of that far sooner."""
-    if len(paths) <= _FEW or sys.platform != "linux":
-        for path in paths:
-            sync(path)
-        sync_folders(folders)
+    if len(paths) > _FEW and can_sync_at_once():
+        sync_file_system(paths[0])
         return
+    for path in paths:
+        sync(path)
+    sync_folders(folders)
+
+
+def can_sync_at_once() -> bool:
+    return sys.platform == "linux"
+
+
+def sync_file_system(path: Path | str) -> None:
+    """Flush all of the one that this file is on."""
     import ctypes  # a startd seldom needs it
 
-    with open(paths[0], "rb") as file:
+    with open(path, "rb") as file:
         if ctypes.CDLL(None, use_errno=True).syncfs(file.fileno()):
-            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(paths[0]))
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
 
 
 def sync_folders(folders: Iterable[Path | str]) -> None:

@@ -17,8 +17,9 @@ from glidein.files import read_range
 from glidein.messages import FilePart, KeptOutputs
 from gridmanager.sandbox.delivery import MAX_FILES, OutputSandbox
 
-SHORT_STREAM = 8 << 10
-"""Bytes of `stdout` or `stderr` that wait in memory. Most jobs leave no more, and so need no folder here."""
+IN_MEMORY = 16 << 10
+"""Bytes of one set's files that wait in memory. Most jobs leave no more, and so need no folder here."""
+_MOST_IN_MEMORY = 20
 
 
 class ReceivedFiles:
@@ -30,7 +31,7 @@ class ReceivedFiles:
         self._is_shared = False
         """The latest file may be in the cache too, and so must not be written."""
         self._made = False
-        self._streams: dict[str, bytes] = {}
+        self._small: dict[str, bytes] = {}
         self._large: list[tuple[str, int]] = []
         self._mtimes: dict[str, float] = {}
         self._kept: KeptOutputs | None = None
@@ -45,7 +46,7 @@ class ReceivedFiles:
             if self._large and self._large[-1][0] == inside and name != inside:
                 self._large.pop()
                 self._is_shared = True
-                (self._folder / f"large.{len(self._large)}").unlink()
+                (self.place() / f"large.{len(self._large)}").unlink()
             return
         if "mtime" in message and name != inside:
             self._mtimes[inside] = float(message["mtime"])
@@ -62,12 +63,7 @@ class ReceivedFiles:
             member.mode, member.linkname = mode & 0o777, str(message.get("link", ""))
             self._others.append(member)
             return
-        if name in ("stdout", "stderr"):
-            data = self._streams.pop(name, b"") + data
-            if not self._made and len(data) <= SHORT_STREAM:
-                self._streams[name] = data
-                return
-        else:
+        if name not in ("stdout", "stderr"):
             if not message["start"]:
                 self._large.append((inside, mode))
                 self._digest, self._is_shared = hashlib.sha256(), False
@@ -75,6 +71,10 @@ class ReceivedFiles:
                 raise ValueError("a file goes on after its end")
             self._digest.update(data if self._cache else b"")
             name = f"large.{len(self._large) - 1}"
+        fits = len(data) + sum(map(len, self._small.values())) <= IN_MEMORY
+        if fits and len(self._small) < _MOST_IN_MEMORY and not self._made and "size" not in message:
+            self._small[name] = self._small.get(name, b"") + data
+            return
         with open(self.place() / name, "ab") as file:
             file.write(data)
             is_whole = name.startswith("large.") and file.tell() == message.get("size")
@@ -97,7 +97,7 @@ class ReceivedFiles:
         delivery = Delivery(large=self._large, mtimes=self._mtimes)
         if self._kept:
             delivery["kept"] = self._kept
-        return OutputSandbox(self._folder if self._made else None, delivery, self._streams)
+        return OutputSandbox(self._folder if self._made else None, delivery, self._small)
 
     def discard(self) -> None:
         if self._made:
@@ -108,8 +108,8 @@ class ReceivedFiles:
         if not self._made:
             self._folder.mkdir(parents=True)
             self._made = True
-            while self._streams:
-                name, data = self._streams.popitem()
+            while self._small:
+                name, data = self._small.popitem()
                 (self._folder / name).write_bytes(data)
         return self._folder
 

@@ -13,7 +13,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from gahp.arrivals import ArrivalCache
 from gahp.store import Store
@@ -23,35 +23,25 @@ from gridmanager.attributes import ERROR_LINE, TASK_CALL
 from gridmanager.jobs import events, growth, launch
 from gridmanager.jobs.job import ACTIVE, STOPPING, Job, State
 from gridmanager.pool import updates
+from gridmanager.pool.lanes import Lanes, PendingResult, Turn
 from gridmanager.pool.received import Kept, ReceivedFiles
 from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
 from gridmanager.sandbox import salvage, streams
 from gridmanager.sandbox.checkpoints import Checkpoints
-from gridmanager.sandbox.collection import conclude, not_collected
+from gridmanager.sandbox.collection import conclude, concluding, not_collected
 from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import StageOutError, staged, staging_folder
+from gridmanager.sandbox.syncing import Steps, together
 from gridmanager.tasks import Tasks
 
 log = logging.getLogger(__name__)
 
-LANES = 2
-"""Startds whose results are staged out at once. More threads would slow the loop, which refills the slots."""
-LANE_SECONDS = 0.5
-"""A stage-out that takes longer is waiting for a disk, and makes way for others."""
 _WHERE = "in the manager's spool"
 
 _Outcome = events.AttemptEvent | OSError | None
 """An OSError means that the result is neither in place nor kept."""
-
-
-class _PendingResult(NamedTuple):
-    tag: str
-    event: events.StatusEvent | None
-    """None for a checkpoint."""
-    received: ReceivedFiles | None
-    message: Updates | CheckpointSaved
 
 
 class Results:
@@ -74,13 +64,10 @@ class Results:
         self._ended, self._ceilings = ended, ceilings
         self._queue = queue
         self._spool = spool
-        self._tasks = tasks
         self._arriving: defaultdict[Worker, dict[str, ReceivedFiles]] = defaultdict(dict)
         self._replays: dict[asyncio.Task[Any] | None, dict[str, ReceivedFiles]] = {}
-        self._waiting: dict[Worker, list[_PendingResult]] = {}
-        self._staging: dict[Worker, asyncio.Task[None]] = {}
         self._caches = functools.cache(functools.partial(ArrivalCache.of, spool))
-        self._lanes = asyncio.Semaphore(LANES)
+        self._lanes = Lanes(queue, tasks, self._stage_out_together, self._finish)
 
     def file(self, worker: Worker, message: FilePart, data: bytes) -> None:
         sets = self._sets(worker)
@@ -91,7 +78,9 @@ class Results:
         sets[name].add(message, data)
 
     def saved(self, worker: Worker, message: CheckpointSaved) -> None:
-        self._defer(worker, _PendingResult(str(message["tag"]), None, self._claim(worker, message), message))
+        self._lanes.add(
+            PendingResult(worker, str(message["tag"]), None, self._claim(worker, message), message)
+        )
 
     def update(self, worker: Worker, message: Updates) -> None:
         placed, received = self._queue.placed[worker.name], self._claim(worker, message)
@@ -114,12 +103,12 @@ class Results:
                 self._queue.apply(job, event)
             elif (
                 received
-                or worker in self._waiting
+                or worker in self._lanes.waiting
                 or (isinstance(event, events.Finished) and _expects(job, event, message))
                 or salvage.wanted(job, event)
                 or salvage.wants_checkpoint(job, event)
             ):
-                self._defer(worker, _PendingResult(event.tag, event, received, message))
+                self._lanes.add(PendingResult(worker, event.tag, event, received, message))
                 received = None
             else:
                 self._record(job, event, events.Collected(event.tag))
@@ -145,8 +134,7 @@ class Results:
 
     async def settled(self, worker: Worker) -> None:
         """Returns when all that it has delivered is applied to the queue."""
-        while task := self._staging.get(worker):
-            await asyncio.wait([task])
+        await self._lanes.settled(worker)
 
     async def collect(self, job: Job) -> None:
         """Try again to put kept results in their places."""
@@ -226,32 +214,8 @@ class Results:
         if outcome and job.state is State.COLLECTING:
             self._queue.apply(job, outcome)
 
-    def _defer(self, worker: Worker, item: _PendingResult) -> None:
-        worker.unrecorded += 1
-        self._waiting.setdefault(worker, []).append(item)
-        if worker not in self._staging:
-            self._staging[worker] = self._tasks.start(self._stage_out_all(worker))
-
-    async def _stage_out_all(self, worker: Worker) -> None:
-        placed = self._queue.placed[worker.name]
-        try:
-            while self._waiting[worker]:
-                async with self._lanes:
-                    items = self._waiting[worker][:50]
-                    jobs = [placed.get(item.tag) for item in items]
-                    staging = asyncio.get_running_loop().run_in_executor(
-                        None, self._stage_out_together, items, jobs
-                    )
-                    await asyncio.wait([staging], timeout=LANE_SECONDS)
-                outcomes = await staging
-                del self._waiting[worker][: len(items)]
-                worker.unrecorded -= len(items)
-                for item, before, outcome in zip(items, jobs, outcomes, strict=True):
-                    self._finish(worker, item, before, outcome)
-        finally:
-            del self._staging[worker], self._waiting[worker]
-
-    def _finish(self, worker: Worker, item: _PendingResult, before: Job | None, outcome: _Outcome) -> None:
+    def _finish(self, item: PendingResult, before: Job | None, outcome: _Outcome) -> None:
+        worker = item.worker
         job = self._queue.placed[worker.name].get(item.tag)
         if isinstance(outcome, OSError):
             log.warning("cannot keep a result of %s: %s", worker.name, outcome)
@@ -265,12 +229,12 @@ class Results:
                 job = self._queue.apply(job, events.Release("it had already finished"))
             self._record(job, item.event, outcome)
 
-    def _stage_out_together(self, items: list[_PendingResult], jobs: list[Job | None]) -> list[_Outcome]:
+    def _stage_out_together(self, turn: Turn) -> list[_Outcome]:
         """Runs in a thread."""
         with staged() as changed:
-            return [self._stage_out(item, job, changed) for item, job in zip(items, jobs, strict=True)]
+            return together([self._stage_out(item, job, changed) for item, job in turn])
 
-    def _stage_out(self, item: _PendingResult, job: Job | None, changed: set[Path]) -> _Outcome:
+    def _stage_out(self, item: PendingResult, job: Job | None, changed: set[Path]) -> Steps[_Outcome]:
         received = item.received
         try:
             if job is None or job.attempt is None or job.state not in ACTIVE | STOPPING:
@@ -296,8 +260,9 @@ class Results:
                     item.tag, f"{reason}. `grid release {job.id}` takes what did arrive."
                 )
             elif isinstance(item.event, events.Finished) and (job.state in ACTIVE or job.attempt.gently):
-                result = item.event.result
-                outcome = conclude(job, result, received.close(), _WHERE, self._store, self._quota, changed)
+                outcome = yield from concluding(
+                    job, item.event.result, received.close(), _WHERE, self._store, self._quota, changed
+                )
             if not isinstance(outcome, events.Collected):
                 self.kept.put(item.tag, received)
             return outcome
@@ -307,7 +272,7 @@ class Results:
             if received:
                 received.discard()
 
-    def _store_checkpoint(self, job: Job, item: _PendingResult, received: ReceivedFiles) -> None:
+    def _store_checkpoint(self, job: Job, item: PendingResult, received: ReceivedFiles) -> None:
         try:
             if "unreadable" not in item.message:
                 self.checkpoints.put(job, item.tag, updates.number(item.message.get("at")), received.close())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import io
 import os
 import posixpath
 import shutil
@@ -65,7 +66,7 @@ class Checkpoints:
         items = {name: item for name, item in items.items() if name.startswith("/work/") and "\0" not in name}
         for stream in ("stdout", "stderr"):
             path = sandbox.folder and sandbox.folder / stream
-            if source := path if path and path.exists() else sandbox.streams.get(stream):
+            if source := path if path and path.exists() else sandbox.small.get(stream):
                 items[f"/{stream}"] = Output(source)
         digest = _digest(items)
         progress = Progress.MADE if digest else Progress.UNSEEN
@@ -119,10 +120,11 @@ def _digest(items: Mapping[str, Output]) -> str:
     """Of the names and contents of the job's own files. Nothing if it has none."""
     parts = []
     for name, item in sorted(items.items()):
-        if not name.startswith("/work/") or not isinstance(item.source, Path):
-            continue
-        with open(item.source, "rb") as file:
-            parts += [os.fsencode(name), hashlib.file_digest(file, "sha256").digest()]
+        if name.startswith("/work/") and isinstance(item.source, Path | bytes):
+            with (
+                io.BytesIO(item.source) if isinstance(item.source, bytes) else item.source.open("rb") as file
+            ):
+                parts += [os.fsencode(name), hashlib.file_digest(file, "sha256").digest()]
     return id_of(b"\0".join(parts)) if parts else ""
 
 

@@ -19,7 +19,10 @@ from gridmanager.sandbox.delivery import OutputSandbox
 from gridmanager.sandbox.destinations import RunOutcome
 from gridmanager.sandbox.outputwriter import StageOutReport
 from gridmanager.sandbox.quota import SpoolQuota
-from gridmanager.sandbox.stageout import StageOutError, stage_out
+from gridmanager.sandbox.stageout import StageOutError, stage_out, staged, staging
+from gridmanager.sandbox.syncing import Steps, alone
+
+Conclusion = Collected | StagedOut | NotCollected
 
 _MOST_NAMED = 20
 _LONGEST_NAME = 300
@@ -27,18 +30,26 @@ _TABLES = (".csv", ".tsv", ".jsonl", ".txt", ".dat", ".log")
 
 
 def conclude(
+    job: Job, result: Result, sandbox: OutputSandbox, where: str, store: Store, quota: SpoolQuota
+) -> Conclusion:
+    """Stage out a finished job, and return the event that follows. It blocks.
+
+    `where` tells the user where results stay if they cannot be put in place.
+    """
+    with staged() as changed:
+        return alone(concluding(job, result, sandbox, where, store, quota, changed))
+
+
+def concluding(
     job: Job,
     result: Result,
     sandbox: OutputSandbox,
     where: str,
     store: Store,
     quota: SpoolQuota,
-    changed: set[Path] | None = None,
-) -> Collected | StagedOut | NotCollected:
-    """Stage out a finished job, and return the event that follows. It blocks.
-
-    `where` tells the user where results stay if they cannot be put in place.
-    """
+    changed: set[Path],
+) -> Steps[Conclusion]:
+    """The same, to be carried out along with others."""
     assert job.attempt
     succeeded = result.get("exit_code") == job.number("JobSuccessExitCode")
     outcome = RunOutcome.SUCCEEDED if succeeded else RunOutcome.FAILED
@@ -47,7 +58,7 @@ def conclude(
     try:
         if bound := urls.outputs(job):
             _empty(urls.outbox(job))
-        report = stage_out(job, sandbox, outcome, store, quota, changed, with_files=with_files)
+        report = yield from staging(job, sandbox, outcome, store, quota, changed, with_files)
     except StageOutError as error:
         if not error.missing:
             # A batch job's are still in its sandbox, and share the fate of that.
@@ -106,7 +117,7 @@ def _lacking(
     where: str,
     store: Store,
     quota: SpoolQuota,
-    changed: set[Path] | None,
+    changed: set[Path],
 ) -> NotCollected:
     """Its streams come home at once. Its files wait for the right names, until it is about to run again."""
     assert job.attempt

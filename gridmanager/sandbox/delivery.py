@@ -53,23 +53,21 @@ class OutputSandbox(NamedTuple):
 
     folder: Path | None
     delivery: Delivery
-    streams: Mapping[str, bytes] = {}
-    """`stdout` and `stderr`, if they are all that came, and so there is no folder."""
+    small: Mapping[str, bytes] = {}
+    """If so little came that there is no folder: the files that would be in that."""
 
 
 @contextlib.contextmanager
 def opened(sandbox: OutputSandbox) -> Iterator[dict[str, Output]]:
     """What was delivered, by its name in the sandbox. No name is used as a path here. Raises ValueError."""
     folder, delivery = sandbox.folder, sandbox.delivery
-    if folder is None:
-        yield {}
-        return
-    mtimes, keys, pack = delivery.get("mtimes", {}), delivery.get("keys", {}), folder / "pack.tar"
-    with pack.open("rb", 1 << 18) if pack.exists() else contextlib.nullcontext() as archive:
+    mtimes, keys, pack = delivery.get("mtimes", {}), delivery.get("keys", {}), folder and folder / "pack.tar"
+    with pack.open("rb", 1 << 18) if pack and pack.exists() else contextlib.nullcontext() as archive:
         items = _packed(archive, mtimes) if archive else {}
         for number, (name, mode) in enumerate(delivery["large"]):
-            source, mtime = folder / f"large.{number}", _time(mtimes.get(name, 0))
-            items[posixpath.normpath(name)] = Output(source, mode, mtime=mtime, key=keys.get(source.name))
+            own, mtime = f"large.{number}", _time(mtimes.get(name, 0))
+            source = folder / own if folder else sandbox.small[own]
+            items[posixpath.normpath(name)] = Output(source, mode, mtime=mtime, key=keys.get(own))
         yield items
 
 

@@ -6,13 +6,9 @@ import contextlib
 import errno
 import os
 import shutil
-import stat
 import time
-from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
-from glidein.durable import sync_all
 from gridmanager.client import umask
 from gridmanager.sandbox.delivery import Output, PackedFile
 
@@ -77,12 +73,3 @@ def set_time(path: Path, mtime: float | None) -> None:
     if mtime is not None:
         with contextlib.suppress(PermissionError):  # on some mounts, all files are another user's
             os.utime(path, (path.stat().st_atime, mtime))
-
-
-def sync_drafts(drafts: Iterable[Path]) -> None:
-    by_device = defaultdict(list)
-    for draft in drafts:
-        if stat.S_ISREG((status := draft.lstat()).st_mode) and status.st_size:
-            by_device[status.st_dev].append(draft)
-    for paths in by_device.values():
-        sync_all(paths)

@@ -16,6 +16,7 @@ from gridmanager.jobs.job import SNAPSHOT_TIME, Job
 from gridmanager.sandbox import replaced
 from gridmanager.sandbox.appends import AppendJournal, chunks
 from gridmanager.sandbox.checkpoints import Checkpoints
+from gridmanager.sandbox.delivery import size_of
 from gridmanager.sandbox.provisional import fingerprint
 from gridmanager.sandbox.redirections import Redirections
 from gridmanager.sandbox.sent import SentInputs
@@ -45,14 +46,13 @@ class Joiner:
         run = f"{job.id} {stream} {job.number(SNAPSHOT_TIME)} {job.number('NumJobCompletions')}"
         known, _, digest = (journal.recall(f"{key} repeats") or journal.recall(run) or "0").partition(" ")
         skipped = int(known) if digest and _digest(chunks(source, 0, int(known))) == digest else 0
-        size = source.stat().st_size if isinstance(source, Path) else len(source)
         offset = journal.append(key, path, chunks(source, skipped), self._mode)
         if stopped and (saved := Checkpoints(self._store).stream_size(job.id, stream)):
             journal.note(f"{key} repeats", f"{skipped} {digest}")  # for this attempt, if it comes again
             journal.note(run, f"{saved} {_digest(chunks(source, 0, saved))}")
-        return offset, size - skipped
+        return offset, size_of(source) - skipped
 
-    def add_lines(self, name: str, source: Path, sent: Member, path: Path) -> Piece | None:
+    def add_lines(self, name: str, source: Path | bytes, sent: Member, path: Path) -> Piece | None:
         """If the job added whole lines to the input `sent`, add them to its file. Raises OSError.
 
         The store keeps them too, under the file's other name, as nothing in the file says whose they are.
@@ -92,20 +92,20 @@ def _can_add_to(path: Path) -> bool:
         return isinstance(error, FileNotFoundError)
 
 
-def _has_further_lines(path: Path, start: int) -> bool:
-    size = path.stat().st_size
+def _has_further_lines(path: Path | bytes, start: int) -> bool:
+    size = size_of(path)
     if size <= start or not (_ends_a_line(path, start) and _ends_a_line(path, size)):
         return False
     return not any(b"\0" in data for data in chunks(path, start))
 
 
-def _ends_a_line(path: Path, size: int) -> bool:
+def _ends_a_line(path: Path | bytes, size: int) -> bool:
     return not size or b"".join(chunks(path, size - 1, size)) == b"\n"
 
 
-def _begins_with(path: Path, other: Path) -> bool:
-    with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-        return all(file.read(len(data)) == data for data in chunks(other))
+def _begins_with(path: Path | bytes, other: Path) -> bool:
+    with contextlib.suppress(FileNotFoundError):
+        return _digest(chunks(path, 0, size_of(other))) == _digest(chunks(other))
     return False
 
 

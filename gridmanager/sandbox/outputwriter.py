@@ -25,7 +25,7 @@ from gridmanager.jobs.job import SNAPSHOT_TIME, Job
 from gridmanager.sandbox import aside, streams
 from gridmanager.sandbox.delivery import Output
 from gridmanager.sandbox.destinations import UNFINISHED, Destination, Destinations, RunOutcome
-from gridmanager.sandbox.drafts import FULL, OWN_UMASK, file_mode, set_time, sync_drafts, write_draft
+from gridmanager.sandbox.drafts import FULL, OWN_UMASK, file_mode, set_time, write_draft
 from gridmanager.sandbox.folders import OutputFolders
 from gridmanager.sandbox.installer import DraftFile, Installer
 from gridmanager.sandbox.joining import Joiner
@@ -33,6 +33,7 @@ from gridmanager.sandbox.newfolders import NewFolders
 from gridmanager.sandbox.placements import Placements
 from gridmanager.sandbox.provenance import STREAMS
 from gridmanager.sandbox.provisional import ProvisionalMark, ProvisionalOutputs
+from gridmanager.sandbox.syncing import Steps, durable
 
 _PERMITTED = 0o775
 """A site never makes a file that is setuid or that anybody can write."""
@@ -94,7 +95,7 @@ class OutputWriter:
 
     def run(
         self, items: Mapping[str, Output], given: Mapping[str, Path | bytes], kept: aside.Sizes
-    ) -> StageOutReport:
+    ) -> Steps[StageOutReport]:
         """An output that cannot be written costs no other. Its error is raised at the end."""
         report, whole = self._report, set[str]()
         try:
@@ -104,6 +105,7 @@ class OutputWriter:
             if self._new:
                 whole = self._install_new(self._new, items)
             own = {stream: self._add_stream(stream, source) for stream, source in given.items()}
+            yield from durable(file.draft for file in self._drafts if not file.error)
             self._install()
             self._add_links(items, self._links)
         finally:
@@ -227,7 +229,7 @@ class OutputWriter:
         sent = self.destinations.sent
         if not (member := sent.member(name)) or not (origin := sent.source_of(name)):
             return False
-        if origin[0] / origin[1] != path or not isinstance(source := item.extracted().source, Path):
+        if origin[0] / origin[1] != path or not isinstance(source := item.extracted().source, Path | bytes):
             return False
         if piece := self._joiner.add_lines(name, source, member, path):
             self._placed.pieces[path] = piece
@@ -279,9 +281,8 @@ class OutputWriter:
         return None if path == self.destinations.home else path
 
     def _install(self) -> None:
-        """Make the new drafts durable, as the site's copies are deleted next, and give them their names."""
+        """Give the new drafts their names. They must be durable, as the site's copies are deleted next."""
         files = [file for file in self._drafts if not file.error]
-        sync_drafts(file.draft for file in files)
         self._folders.sync()
         self._installer.install(files)
         for file in files:

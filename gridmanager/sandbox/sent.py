@@ -55,8 +55,10 @@ class SentInputs:
             return False
         if member.size is None or output.source is None or output.link is not None:
             return member.size is None and output.source is None
-        if size_of(output.source) != member.size or isinstance(output.source, bytes):
+        if size_of(output.source) != member.size:
             return False
+        if isinstance(output.source, bytes):
+            return id_of(output.source) == member.content
         if isinstance(output.source, PackedFile):
             return id_of(output.source.read_bytes()) == member.content
         with output.source.open("rb") as file:

@@ -24,6 +24,7 @@ from gridmanager.sandbox.drafts import FULL
 from gridmanager.sandbox.hints import hint_for
 from gridmanager.sandbox.outputwriter import OutputWriter, StageOutReport
 from gridmanager.sandbox.quota import SpoolQuota
+from gridmanager.sandbox.syncing import Steps, alone
 from gridmanager.sandbox.whereabouts import note_origins
 
 
@@ -55,11 +56,14 @@ def staging_folder(job: Job, tag: str, spare: Path) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def staged() -> Iterator[set[Path]]:
-    """Makes a block's stage-outs durable at its end, with one sync for each folder that they changed."""
-    changed: set[Path] = set()
-    yield changed
-    sync_folders(changed)
+def staged(changed: set[Path] | None = None) -> Iterator[set[Path]]:
+    """Makes a block's stage-outs durable at its end, with one sync for each folder that they changed.
+
+    If it is given the set of an outer block, it leaves them to that.
+    """
+    yield (own := set[Path]()) if changed is None else changed
+    if changed is None:
+        sync_folders(own)
 
 
 def stage_out(
@@ -73,15 +77,22 @@ def stage_out(
     with_files: bool = True,
     with_streams: bool = True,
 ) -> StageOutReport:
-    """Put the streams and files in place. If the job succeeded and lacks a declared output, nothing is.
+    """Put the streams and files in place. If the job succeeded and lacks a declared output, nothing is."""
+    with staged(changed) as changed:
+        return alone(staging(job, sandbox, outcome, store, quota, changed, with_files, with_streams))
 
-    If `changed` is given, it comes from `staged`, which syncs the folders later.
-    """
-    if changed is None:
-        with staged() as changed:
-            return stage_out(
-                job, sandbox, outcome, store, quota, changed, with_files=with_files, with_streams=with_streams
-            )
+
+def staging(
+    job: Job,
+    sandbox: OutputSandbox,
+    outcome: RunOutcome,
+    store: Store,
+    quota: SpoolQuota,
+    changed: set[Path],
+    with_files: bool,
+    with_streams: bool = True,
+) -> Steps[StageOutReport]:
+    """The same, to be carried out along with others. `changed` comes from `staged`."""
     folder, reading = sandbox.folder, contextlib.ExitStack()
     try:
         there = {name: folder / name for name in os.listdir(folder)} if folder else {}
@@ -92,11 +103,11 @@ def stage_out(
         missing = ", ".join(work.destinations.lacking({*items, *kept, *bound}))
         if missing and with_files and outcome is RunOutcome.SUCCEEDED:
             raise StageOutError(f"The job did not make its output {missing}", missing=missing)
-        given = {name: there.get(name) or sandbox.streams.get(name, b"") for name in ("stdout", "stderr")}
+        given = {name: there.get(name) or sandbox.small.get(name, b"") for name in ("stdout", "stderr")}
         quota.take_outputs(job, map(size_of, (*(item.source for item in items.values()), *given.values())))
         hint = hint_for(job, (given["stderr"], given["stdout"]), work.destinations.sent)
         line = streams.error_line(job, *given.values()) if outcome is RunOutcome.FAILED else ""
-        report = work.run(
+        report = yield from work.run(
             items, {"Out": given["stdout"], "Err": given["stderr"]} if with_streams else {}, kept
         )
         note_origins(job, store, items, report.written)

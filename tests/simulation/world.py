@@ -391,6 +391,10 @@ class World:
             self.promise.salvaged.add(job.attempt.tag)
         return StageOutReport(SimpleNamespace(is_gone=False))
 
+    def _staging(self, *arguments):
+        yield {}
+        return self._stage_out(*arguments)
+
     def _complain(self, record):
         """The manager logs what it did not expect, and goes on."""
         if record.exc_info and alive():
@@ -407,6 +411,7 @@ class World:
             (upload, "SMALLEST_PIECE", PIECE),
             (session, "SWEEP_SECONDS", 5 if self.schedule.inputs else session.SWEEP_SECONDS),
             (collection, "stage_out", self._stage_out),
+            (collection, "staging", self._staging),
             (salvage, "stage_out", self._stage_out),
             (site_salvage, "staging_folder", lambda *_: contextlib.nullcontext("landing")),
             (session, "staging_folder", lambda *_: contextlib.nullcontext("landing")),

@@ -1,4 +1,4 @@
-"""A job's streams wait in memory while they are short, and are the same wherever they waited."""
+"""A job's files wait in memory while they are short, and are the same wherever they waited."""
 
 import random
 import shutil
@@ -7,7 +7,7 @@ import pytest
 
 from gahp.store import Store
 from gridmanager.jobs.job import Cluster, Job, JobId, State
-from gridmanager.pool.received import SHORT_STREAM, Kept, ReceivedFiles
+from gridmanager.pool.received import IN_MEMORY, Kept, ReceivedFiles
 from gridmanager.sandbox.destinations import RunOutcome
 from gridmanager.sandbox.quota import SpoolQuota
 from gridmanager.sandbox.stageout import StageOutError, stage_out
@@ -18,17 +18,17 @@ def send(received, name, content):
         received.add({"name": name, "mode": 0o644, "start": start}, content[start : start + 3000])
 
 
-@pytest.mark.parametrize("size", [0, 1, SHORT_STREAM, SHORT_STREAM + 1, 3 * SHORT_STREAM])
+@pytest.mark.parametrize("size", [0, 1, IN_MEMORY - 10, IN_MEMORY, 3 * IN_MEMORY])
 @pytest.mark.parametrize("with_file", [False, True])
 @pytest.mark.parametrize("kept_first", [False, True])
-def test_streams_land_whole(tmp_path, size, with_file, kept_first):
+def test_files_land_whole(tmp_path, size, with_file, kept_first):
     sent = {"err": b"a warning\n", "out": random.Random(size).randbytes(size)}
     received = ReceivedFiles(spool := tmp_path / "spool")
     send(received, "stderr", sent["err"])
     send(received, "stdout", sent["out"])
     if with_file:
         send(received, "work/made", sent.setdefault("made", b"data"))
-    assert spool.exists() == (with_file or size > SHORT_STREAM)
+    assert spool.exists() == (sum(map(len, sent.values())) > IN_MEMORY)
 
     if kept_first:
         Kept(spool).put("tag", received)
@@ -47,7 +47,7 @@ def test_streams_land_whole(tmp_path, size, with_file, kept_first):
 
 
 def test_a_folder_that_vanished_is_not_taken_for_an_empty_one(tmp_path):
-    send(received := ReceivedFiles(tmp_path / "spool"), "stdout", bytes(2 * SHORT_STREAM))
+    send(received := ReceivedFiles(tmp_path / "spool"), "stdout", bytes(2 * IN_MEMORY))
     shutil.rmtree(tmp_path / "spool")
     job = Job(JobId(1, 0), Cluster(1, {"Iwd": str(tmp_path), "Out": "out"}), State.COLLECTING, {})
     with pytest.raises(StageOutError, match="No such file"):

@@ -1,16 +1,22 @@
 """Files that arrive from startds."""
 
 import asyncio
+import random
 import threading
 from collections import defaultdict
 from types import SimpleNamespace
 from unittest.mock import Mock
 
 from gahp.store import Store
-from gridmanager.pool.results import LANES, Results
+from gridmanager.pool import received as receiving
+from gridmanager.pool.lanes import LANES, TOGETHER, Lanes, PendingResult
+from gridmanager.pool.results import Results
 
 
-async def test_a_saved_result_is_neither_cut_by_a_dropped_link_nor_doubled_by_a_second_reading(tmp_path):
+async def test_a_saved_result_is_neither_cut_by_a_dropped_link_nor_doubled_by_a_second_reading(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr(receiving, "IN_MEMORY", 0)
     results, worker = Results(None, tmp_path, Store(tmp_path), None, None, None, None), Mock()
 
     def receive(start, data):
@@ -29,17 +35,42 @@ async def test_a_saved_result_is_neither_cut_by_a_dropped_link_nor_doubled_by_a_
     assert received() == []
 
 
-async def test_landings_that_hang_do_not_hold_up_another_startd(tmp_path):
+def lanes_for(stage_out, finish=lambda *_: None):
+    """Each tag is that of a job, and begins with its cluster's digit."""
+    jobs = Mock(get=lambda tag: SimpleNamespace(id=SimpleNamespace(cluster=tag[0])))
+    queue = SimpleNamespace(placed=defaultdict(lambda: jobs))
+    return Lanes(queue, SimpleNamespace(start=asyncio.create_task), stage_out, finish)
+
+
+async def test_landings_that_hang_do_not_hold_up_another_startd():
     """The landings are fakes, and all but the last hang as on a dead file server."""
-    queue, tasks = SimpleNamespace(placed=defaultdict(dict)), SimpleNamespace(start=asyncio.create_task)
-    results, mended = Results(queue, tmp_path, Store(tmp_path), None, tasks, None, None), threading.Event()
-    results._stage_out = lambda item, job, changed: item.tag == "hangs" and mended.wait(120)
+    mended = threading.Event()
+    lanes = lanes_for(lambda turn: ["hangs" in item.tag and mended.wait(120) for item, _ in turn])
     workers = [Mock(unrecorded=0) for _ in range(LANES + 1)]
-    for worker in workers:
-        results.saved(worker, {"tag": "quick" if worker is workers[-1] else "hangs"})
+    for number, worker in enumerate(workers):
+        lanes.add(PendingResult(worker, f"{number} {'hangs' * (number < LANES)}", None, None, {}))
     try:
-        await asyncio.wait_for(results.settled(workers[-1]), 60)
+        await asyncio.wait_for(lanes.settled(workers[-1]), 60)
         assert [worker.unrecorded for worker in workers] == [1] * LANES + [0]
     finally:
         mended.set()
-    await asyncio.gather(*map(results.settled, workers))
+    await asyncio.gather(*map(lanes.settled, workers))
+
+
+async def test_startds_share_turns_and_each_keeps_its_order():
+    turns, finished, chance = [], defaultdict(list), random.Random(1)
+    lanes = lanes_for(
+        lambda turn: turns.append(turn) or turn, lambda item, *_: finished[item.worker].append(item)
+    )
+    workers, sent = [Mock(unrecorded=0) for _ in range(60)], defaultdict(list)
+    for number in range(1500):
+        worker = workers[index := chance.randrange(60)]
+        tag = f"{chance.choice('1111111112')} {index} {chance.randrange(30)}"
+        sent[worker].append(item := PendingResult(worker, tag, None, None, {"at": number}))
+        lanes.add(item)
+        if number % 500 == 0:
+            await asyncio.sleep(0)
+    await asyncio.gather(*map(lanes.settled, workers))
+    assert finished == sent and not lanes.waiting and not any(worker.unrecorded for worker in workers)
+    assert all(len({item.tag for item, _ in turn}) == len(turn) <= TOGETHER for turn in turns)
+    assert max(len({item.worker for item, _ in turn}) for turn in turns) > 10
