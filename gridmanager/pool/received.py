@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
@@ -27,7 +28,7 @@ class ReceivedFiles:
 
     def __init__(self, spool: Path, cache: ArrivalCache | None = None) -> None:
         self._cache, self._digest = cache, hashlib.sha256()
-        self._folder = spool / f"arriving-{secrets.token_hex(8)}"
+        self._spool = spool
         self._is_shared = False
         """The latest file may be in the cache too, and so must not be written."""
         self._made = False
@@ -36,6 +37,10 @@ class ReceivedFiles:
         self._mtimes: dict[str, float] = {}
         self._kept: KeptOutputs | None = None
         self._others: list[tarfile.TarInfo] = []
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        return self._spool / f"arriving-{secrets.token_hex(8)}"
 
     def add(self, message: FilePart, data: bytes) -> None:
         name, mode = str(message["name"]), int(message["mode"])

@@ -88,7 +88,7 @@ class Destinations:
         own = [job.text(name) for name in ("Cmd", "JobSubmitFile", "UserLog")]
         own += [job.text(stream) for stream in ("Out", "Err") if launch.transfers(job, stream)]
         own += [use.path for use in credentials_of(job)]
-        paths = (self.asked / path for path in own if path)
+        paths = (self.asked / path for path in own if path not in ("", os.devnull))
         return ReservedNames(paths, job.text(protected.ATTRIBUTE), self._state)
 
     def of(self, name: str, output: Output) -> list[Destination] | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -24,18 +25,19 @@ class ReservedNames:
 
     def __init__(self, own: Iterable[Path], listing: str, state: Path) -> None:
         """`own` has the job's program, submit file and the like, and `listing` those of its workflow."""
-        paths = {real for path in (*own, state) for real in (in_real_folder(path), os.path.realpath(path))}
-        self._own = [(str(path).casefold(), str(path)) for path in paths]
+        real = functools.cache(os.path.realpath)
+        paths = {os.path.join(real(path.parent), path.name) for path in (*own, state)}
+        paths |= {real(path) for path in paths if path.endswith("/..") or os.path.islink(path)}
+        self._own = [(path.casefold(), path) for path in paths]
         self._names = {os.path.basename(folded) for folded, _ in self._own}
         self._listing = listing
-        self._user_home = Path(os.path.realpath(os.path.expanduser("~")))
 
     def covers(self, folder: Path, name: str, is_folder: bool) -> bool:
         """`folder` is a real path. Letter case is ignored wherever a disk could ignore it."""
         folded = name.casefold()
         if folded in _ANYWHERE or folded.startswith(".grid-"):
             return True
-        if (name.startswith(".") or folded in _IN_USER_HOME) and _is_same(folder, self._user_home):
+        if (name.startswith(".") or folded in _IN_USER_HOME) and _is_same(folder, os.path.expanduser("~")):
             return True
         if is_folder and os.path.exists(f"{folder}/{name}/pyvenv.cfg"):
             return True
