@@ -40,7 +40,7 @@ class CatalogStore:
         self._queue = queue
         self._database = database = queue.store.database
         self._put_file, self._put_collection, self._put_derivation = (
-            Prepared(database.upsert(table)) for table in (files, tables.collections, tables.derivations)
+            database.upsert(table) for table in (files, tables.collections, tables.derivations)
         )
         self._last_id: int = database.rows(select(func.max(files.c.id)))[0][0] or 0
         self._noted: dict[str, File] = {}

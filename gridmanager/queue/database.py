@@ -150,17 +150,16 @@ class Database:
             raise self._translated(error) from error
         return list(map(_row_maker(*(column[0] for column in cursor.description)), found))
 
-    def upsert(self, table: Table) -> Executable:
+    def upsert(self, table: Table) -> Prepared:
         """A statement that inserts a whole row, or replaces the one with its primary key. Build it once."""
         statement = import_module(f"sqlalchemy.dialects.{self._dialect.name}").insert(table)
         key = list(table.primary_key)
         others = {c.name: statement.excluded[c.name] for c in table.c if not c.primary_key}
-        replacing: Executable = (
+        return Prepared(
             statement.on_conflict_do_update(index_elements=key, set_=others)
             if others
             else statement.on_conflict_do_nothing()
         )
-        return replacing
 
     @property
     def size(self) -> int:
