@@ -46,7 +46,7 @@ RANKS = r"""
 """
 
 
-@pytest.fixture(scope="module", params=["slurm", "sge"])
+@pytest.fixture(scope="module", params=["slurm", pytest.param("sge", marks=pytest.mark.soak)])
 def cluster(request):
     try:
         find_program("pvmd", "PVM")
@@ -110,7 +110,6 @@ def test_commands_run_on_the_other_node_as_tasks_of_the_job(regular):
     assert (regular.folder / "made-there").exists()
 
 
-@pytest.mark.but_for(cluster="sge")
 def test_a_removed_job_leaves_no_daemon(regular, cluster):
     script = """
         cp /bin/sleep lingerer
