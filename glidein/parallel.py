@@ -17,14 +17,14 @@ def start(tag: str, cpus: int) -> Iterator[str]:
     yield _VARIABLES
 
 
-def finish(tag: str) -> Iterator[str]:
-    yield f'[ ! -d "$gm_run/nodes" ] || sh "$gm_run/nodes/grid-rsh" --end {quote(tag)}'
+def finish() -> Iterator[str]:
+    yield '[ ! -d "$gm_run/nodes" ] || sh "$gm_run/nodes/grid-rsh" --end'
 
 
 # A job that needs none of this still runs where its nodes cannot be listed. Open MPI splits its agent's path
 # at spaces and colons, and would prefer any agent to its own use of Grid Engine.
 _VARIABLES = """\
-[ -h "$gm_nodes" ] || sh "$gm_nodes/grid-rsh" --begin "$gm_tag" "$gm_cores" 2>&8 ||
+[ -h "$gm_nodes" ] || sh "$gm_nodes/grid-rsh" --begin "$gm_tag" "$gm_cores" $$ 2>&8 ||
     echo "grid-rsh: cannot list the job's nodes" >&8
 export GRID_RSH="$gm_nodes/grid-rsh" GRID_HOSTFILE="$gm_nodes/hosts" GRID_MACHINEFILE="$gm_nodes/slots"
 export GRID_NODE="${SLURMD_NODENAME:-$(sed q "$GRID_HOSTFILE")}" GRID_RSH_MARK="$gm_tag."

@@ -8,7 +8,7 @@
 # for each look, which is what makes NFS show another node's writes.
 
 gm_nodes=$(cd -P "${0%/*}" && pwd) || exit 255
-gm_naps=0
+gm_naps=0 gm_apart=$(command -v setsid)
 gm_fail() { printf 'grid-rsh: %s\n' "$1" >&2; exit 255; }
 gm_read() { read -r gm_line <"$1"; } 2>/dev/null
 gm_nap() { if [ $((gm_naps += 1)) -le 50 ]; then sleep 0.1; else sleep 1; fi; }
@@ -43,8 +43,7 @@ gm_launch() {
     lsf) set -- blaunch -z "$gm_host" -no-shell "$@" ;;
     sge) set -- qrsh -inherit -nostdin -noshell "$gm_host" "$@" ;;
     esac
-    ! command -v setsid >/dev/null || set -- setsid "$@"
-    exec "$@"
+    exec $gm_apart "$@"
 }
 
 # The caller's variables, as commands. Those that describe a node or a task yield to the other node's.
@@ -73,16 +72,32 @@ gm_end_marked() {
     done
 }
 
+# The batch system's signals to the job are for the user's processes.
+gm_outlast_signals() { trap : HUP INT TERM USR1 USR2 XCPU; }
+
+# gm_begin MARK CORES PID, where PID is about to become the program.
 gm_begin() {
-    [ ! -s running ] || gm_end "$1"
-    gm_system >system && printf '%s\n' "$PATH" >path && gm_list "$(cat system)" >list && echo $$ >running &&
-        awk 'NF && !seen[$1]++' list >hosts && awk -v cores="$2" '{ for (n = 0; n < cores; n++) print }' hosts >slots
+    gm_end
+    gm_system >system && printf '%s\n' "$PATH" >path && gm_list "$(cat system)" >list &&
+        awk 'NF && !seen[$1]++' list >hosts && awk -v cores="$2" '{ for (n = 0; n < cores; n++) print }' hosts >slots &&
+        echo "$3" >running && echo yes >guarding || return
+    $gm_apart /bin/sh "$gm_nodes/grid-rsh" --guard "$1" "$3" </dev/null >/dev/null 2>&1 6>&- 7>&- 8>&- &
+}
+
+# It has a session of its own, as `gm_watch` has, since some systems end a job by killing its process group.
+gm_guard() {
+    gm_outlast_signals
+    while kill -0 "$2" && [ -s running ]; do gm_nap; done
+    true >running
+    gm_naps=0 gm_mark=$1
+    while [ "$gm_naps" -lt 50 ] && grep -qs . call.*/serving; do gm_nap; done
+    gm_end_marked
+    true >guarding
 }
 
 gm_end() {
     true >running
-    while [ "$gm_naps" -lt 50 ] && grep -qs . call.*/serving; do gm_nap; done
-    gm_mark=$1 && gm_end_marked
+    while [ "$gm_naps" -lt 70 ] && [ -s guarding ]; do gm_nap; done
 }
 
 # Input goes in slices, each once the last is taken, so that an endless one cannot fill the disk.
@@ -107,29 +122,31 @@ gm_receive() {
     done
 }
 
-# On the other node. The batch system's signals to the job are for the command.
-gm_outlast_signals() { trap : HUP INT TERM USR1 USR2 XCPU; }
+# On the other node, beside the task PID: gm_watch PID
+gm_watch() {
+    gm_outlast_signals
+    gm_read ../running
+    gm_start=$gm_line gm_mark=${PWD##*/}
+    while gm_is_running && kill -0 "$1"; do gm_tend "$1"; done
+    trap gm_end_marked TERM
+    while gm_any_marked; do echo yes >stays; gm_tend "$1"; done
+    true >serving
+}
+
 gm_tend() {
-    if ! gm_read ../running || [ "$gm_line" != "$gm_start" ] || gm_read hangup; then gm_end_marked; fi
+    { gm_read ../running && [ "$gm_line" = "$gm_start" ] && kill -0 "$1" && ! gm_read hangup; } || gm_end_marked
     gm_nap
     true >>out 2>>err
 }
 
 gm_serve() {
     cd "$1" && gm_read ../running && echo yes >serving || exit
-    gm_start=$gm_line gm_mark=${1##*/}
     gm_outlast_signals
-    {
-        gm_outlast_signals
-        while gm_is_running; do gm_tend; done
-        trap gm_end_marked TERM
-        while gm_any_marked; do echo yes >stays && gm_tend; done
-        true >serving
-    } &
+    $gm_apart /bin/sh "$gm_nodes/grid-rsh" --watch $$ >/dev/null 2>&1 &
     { gm_outlast_signals && gm_receive; } | {
         gm_outlast_signals
         # shellcheck source=/dev/null
-        (gm_command=$(cat command) && . ./environment && cd "$PWD" && export GRID_RSH_MARK="$gm_mark." &&
+        (gm_command=$(cat command) && . ./environment && cd "$PWD" && export GRID_RSH_MARK="${1##*/}." &&
             exec "${SHELL:-/bin/sh}" -c "$gm_command") >>out 2>>err
         echo $? >code || true >serving # the disk may be full
     }
@@ -177,8 +194,10 @@ gm_options() {
 }
 
 case $1 in
---begin) cd "$gm_nodes" && gm_begin "$2" "$3"; exit ;;
---end) cd "$gm_nodes" && gm_end "$2"; exit ;;
+--begin) cd "$gm_nodes" && gm_begin "$2" "$3" "$4"; exit ;;
+--guard) gm_guard "$2" "$3"; exit ;;
+--end) cd "$gm_nodes" && gm_end; exit ;;
+--watch) gm_watch "$2"; exit ;;
 --serve) gm_serve "$2"; exit ;;
 esac
 gm_user=

@@ -56,6 +56,13 @@ class Job:
         return (self.folder / "work/out").read_text().splitlines()
 
 
+def has_ended(pid):
+    try:
+        return not is_alive(psutil.Process(pid))
+    except psutil.NoSuchProcess:
+        return True
+
+
 @pytest.fixture
 def job(tmp_path):
     yield (job := Job(tmp_path))
@@ -113,11 +120,23 @@ def test_what_cannot_be_done_says_why_and_exits_255(job):
 
 @pytest.mark.parametrize("ending", ["finish", "start"])
 def test_a_daemon_outlives_its_call_but_not_the_programs_run(job, ending):
-    script = """for node in a b; do rsh -n $node '(trap "" TERM; exec sleep 600) & echo $!'; done"""
-    daemons = [psutil.Process(int(pid)) for pid in job(script + "; rsh -n b true")]
-    assert len(daemons) == 2 and all(map(is_alive, daemons))
+    script = """
+        pids=$(for node in a b; do rsh -n $node '(trap "" TERM; exec sleep 600 >/dev/null) & echo $!'; done)
+        rsh -n b true && kill -0 $pids && echo $pids
+    """
+    local, remote = map(int, job(script)[0].split())
     job.step("finish") if ending == "finish" else job("true")
-    until(lambda: not any(map(is_alive, daemons)))
+    until(lambda: has_ended(local) and has_ended(remote))
+
+
+def test_daemons_end_even_if_the_batch_system_only_kills_each_tasks_process_group(job):
+    script = """
+        for node in a b; do rsh -n $node 'setsid sleep 600 >/dev/null & echo $!'; done
+        kill -KILL -"$(cat ../groups)"
+    """
+    job.install("pbsdsh", 'shift 3; setsid "$@" & echo $! >>"${0%/*}/../groups"; wait')
+    local, remote = map(int, job(script))
+    until(lambda: has_ended(local) and has_ended(remote))
 
 
 def test_another_job_that_inherited_its_variables_is_left_alone(job):
@@ -129,5 +148,8 @@ def test_another_job_that_inherited_its_variables_is_left_alone(job):
 
 
 def test_a_command_ends_when_its_reader_has_gone(job):
-    (pid,) = job("""rsh -n b 'while echo $$; do sleep 0.1; done' | head -n 1""")
-    until(lambda: not psutil.pid_exists(int(pid)))
+    script = """
+        pid=$(rsh -n b 'while echo $$; do sleep 0.1; done' | head -n 1)
+        while kill -0 "$pid" 2>/dev/null; do sleep 0.1; done; echo ended
+    """
+    assert job(script) == ["ended"]
