@@ -63,7 +63,7 @@ if TYPE_CHECKING:
 _COMMANDS = """
 open probe ping login submit commit cancel status fetch peek excerpt discard sweep delegate tunnel files read
 userfiles keep recover free locate checkpoint mark marks records lookup word
-usage exchange holds stock attach send receive detach
+exchange holds stock attach send receive detach
 """
 
 
@@ -256,14 +256,11 @@ class _BatchService:
         with writing_in(Path(path).parent):
             await asyncio.to_thread(Path(path).write_bytes, data)
 
-    async def usage(self, runs: dict[str, int]) -> dict[str, str]:
-        files = shlex.join(f"{tag}/run.{run:d}" for tag, run in runs.items())
-        lines = (await self._folder.run(f"gm_usage {files}")).text.splitlines()
-        return dict(line.partition(" ")[::2] for line in lines)
-
-    async def exchange(self, inboxes: dict[str, str]) -> dict[str, str]:
+    async def exchange(self, files: list[str], inboxes: dict[str, str]) -> dict[str, str]:
+        """A pattern makes an NFS client read the folder, and not recall that the file was absent."""
+        patterns = " ".join(f"attempts/{shlex.quote(file[:-1])}[{file[-1]}]" for file in files)
         mail = "".join(f"{tag} {text}\n" for tag, text in inboxes.items() if text).encode()
-        reply = await self._folder.run(f"gm_exchange {LONGEST_MAIL} {shlex.join(inboxes)}", mail)
+        reply = await self._folder.run(f"gm_exchange {LONGEST_MAIL} {patterns}", mail)
         return dict(line.partition(" ")[::2] for line in reply.text.split("\n") if line)
 
     async def discard(self, tags: list[str]) -> None:

@@ -18,8 +18,7 @@
 | `GRID_RECOVER` | tag, paths, folder         | a Delivery of those kept paths, or of all        |
 | `GRID_FREE`    | tag, paths                 | the KeptOutputs that remain, or null             |
 | `GRID_PEEK`    | tag, stream, offset        | the next part of stdout or stderr, in base64     |
-| `GRID_USAGE`   | runs: {tag: number}        | by tag, the line of `glidein.activity`           |
-| `GRID_EXCHANGE`| inboxes: {tag: text}       | by tag, the outbox of `glidein.chirp`            |
+| `GRID_EXCHANGE`| files, inboxes: {tag: text}| by tag, the first line of each file, TAG/NAME    |
 | `GRID_DISCARD` | tags                       | nothing; their sandboxes are gone                |
 | `GRID_SWEEP`   | budget: StoreBudget        | the bytes and entries left in the site's store   |
 | `GRID_HOLDS`   | key                        | whether the site's store has it, and its path    |

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from shlex import quote
 
+FINISH = '[ ! -d "$gm_run/nodes" ] || sh "$gm_run/nodes/grid-rsh" --end'
+
 
 def start(tag: str, cpus: int) -> Iterator[str]:
     """A shell beside the job finds the folder as a link, and leaves it as it is."""
@@ -15,10 +17,6 @@ def start(tag: str, cpus: int) -> Iterator[str]:
     yield '[ -d "$gm_nodes" ] || { mkdir "$gm_nodes" &&'
     yield f'printf %s {quote(text)} >"$gm_nodes/grid-rsh" && chmod u+x "$gm_nodes/grid-rsh"; }} || exit'
     yield _VARIABLES
-
-
-def finish() -> Iterator[str]:
-    yield '[ ! -d "$gm_run/nodes" ] || sh "$gm_run/nodes/grid-rsh" --end'
 
 
 # A job that needs none of this still runs where its nodes cannot be listed. Open MPI splits its agent's path

@@ -179,7 +179,7 @@ def _start(launch: Launch, stdout: str, stderr: str) -> Iterator[str]:
 
 def _finish(launch: Launch) -> Iterator[str]:
     yield from [_AWAIT_PROXY] if "chirp" in launch else ()
-    yield from parallel.finish() if launch.get("parallel") else ()
+    yield from [parallel.FINISH] if launch.get("parallel") else ()
     yield from container.finish() if launch["image"] else ()
     if wrapper := launch.get("wrapper"):  # one that wrote to its error file never started the program
         yield '[ ! -s "$gm_run/refused" ] || { rm -f "$gm_run/started"'

@@ -82,7 +82,7 @@ def install(app: web.Application) -> None:
             inboxes = {tag: shadows[tag].inbox for tag in jobs.keys() - late}
             await queue.durable()
             with contextlib.suppress(Failure):  # the place is away for now
-                outboxes = await manager.places.exchange(site, inboxes)
+                outboxes = await manager.places.exchange(site, chirp.OUTBOX, inboxes)
                 for tag in outboxes.keys() & inboxes.keys():
                     if job := placed.get(tag):
                         await shadows[tag].answer(job, outboxes[tag] * (job.state in _LIVE))

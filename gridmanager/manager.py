@@ -120,7 +120,7 @@ class Manager:
         self.tasks.keep(self.ahead.run)
         self.tasks.keep(self.kept.free_spent)
         self.tasks.keep(self.dependencies.run)
-        self.activity = ActivityWatcher(self.queue, self.places.usage)
+        self.activity = ActivityWatcher(self.queue, self.places.exchange)
         self.tasks.keep(self.activity.run)
         self.notes.append(self.activity.notes)
         self.tasks.keep(Streamer(self.queue, self.store, self.quota, self.places.peek).run)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
 from glidein.attach import Attach
 from gridmanager.errors import UserError
@@ -54,12 +54,9 @@ class Place(ABC):
         """As `peek`, for a reader that wants all the rest. The part may be larger."""
         return await self.peek(job, stream, offset)
 
-    async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
-        """For running jobs with one `site`, the lines of `glidein.activity` by tag. Raises Failure."""
-        return {}
-
-    async def exchange(self, site: str, inboxes: dict[str, str]) -> Mapping[str, str]:
-        """By tag: write those inboxes of `glidein.chirp` that have text, and read all their outboxes."""
+    async def exchange(self, site: str, name: str, inboxes: dict[str, str]) -> Mapping[str, str]:
+        """By tag: write the Chirp inboxes that have text, and read each attempt's file of one line, which
+        is `activity.STREAM` or `chirp.OUTBOX`. Raises Failure."""
         return {}
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
@@ -113,13 +110,9 @@ class PlaceRouter:
         place = self._places.get(_owner(job.attempt)) if job.attempt else None
         return await place.excerpt(job, stream, offset) if place else b""
 
-    async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
-        assert jobs[0].attempt
-        return await self._places[_owner(jobs[0].attempt)].usage(jobs)
-
-    async def exchange(self, site: str, inboxes: dict[str, str]) -> Mapping[str, str]:
+    async def exchange(self, site: str, name: str, inboxes: dict[str, str]) -> Mapping[str, str]:
         place = self._places.get(PlaceName.parse(site).kind)
-        return await place.exchange(site, inboxes) if place else {}
+        return await place.exchange(site, name, inboxes) if place else {}
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
         assert job.attempt

@@ -214,26 +214,12 @@ gm_overtime() {
     done
 }
 
-# Print each tag and what its supervisor last measured: gm_usage TAG/run.N...
-gm_usage() {
-    for run; do
-        { read -r line <"attempts/$run/usage"; } 2>/dev/null && printf '%s %.1000s\n' "${run%/*}" "$line"
-    done
-    return 0
-}
-
-# Write the Chirp inboxes, which come as lines "TAG TEXT", and print the outboxes so: gm_exchange LIMIT TAG...
-# The pattern makes an NFS client read the folder, and not recall that the file was absent.
+# Write the Chirp inboxes, which come as lines "TAG TEXT", and print files' first lines so: gm_exchange LIMIT FILE...
 gm_exchange() {
     awk '{ file = "attempts/" $1 "/chirp.in"; print substr($0, length($1) + 2) >file; close(file) }'
-    limit=$1
-    shift
-    for tag; do
-        for file in "attempts/$tag"/chirp.ou[t]; do
-            printf '\n%s ' "$tag"
-            [ ! -s "$file" ] || head -c "$limit" "$file" | tr -d '\n'
-        done
-    done
+    limit=$1 && shift
+    for file; do [ ! -s "$file" ] || printf '%s\n' "$file"; done |
+        awk -F/ -v limit="$limit" '{ if ((getline line <$0) > 0) print $2, substr(line, 1, limit); close($0) }'
 }
 
 # Print the parts of files, each followed by a line SEPARATOR: gm_read SEPARATOR FILE START LENGTH...

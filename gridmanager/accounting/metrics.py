@@ -19,7 +19,7 @@ from gridmanager.api.loopback import Port
 from gridmanager.jobs.job import FINISHED, State
 from gridmanager.jobs.placename import PlaceName
 from gridmanager.manager import Manager
-from gridmanager.queue.feed import PUBLISHED
+from gridmanager.queue.store import PUBLISHED
 
 _CONDITIONS = ("ready", "connecting", "unused", "set aside", "unreachable", "needs login", "faulty")
 _COUNTERS = {

@@ -11,10 +11,9 @@ from sqlalchemy import Table, bindparam, delete, insert, select, text
 from gridmanager.jobs.job import is_users
 from gridmanager.queue.database import Prepared, encode
 from gridmanager.queue.eventlog import CURSOR
-from gridmanager.queue.feed import PUBLISHED
 from gridmanager.queue.queue import Queue
 from gridmanager.queue.schema import UNFINISHED, clusters, events, forgotten, history, metadata
-from gridmanager.queue.store import LAST
+from gridmanager.queue.store import LAST, PUBLISHED
 
 AT_ONCE = 2000
 """The jobs that are looked at or deleted between two chances for other work."""

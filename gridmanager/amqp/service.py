@@ -20,7 +20,7 @@ from gridmanager.api.routing import Json
 from gridmanager.config.amqp import AmqpConfig
 from gridmanager.jobs.job import is_users
 from gridmanager.manager import Manager
-from gridmanager.queue.feed import PUBLISHED, told
+from gridmanager.queue.store import PUBLISHED, told
 from gridmanager.tasks import pause
 
 log = logging.getLogger(__name__)

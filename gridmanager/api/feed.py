@@ -13,7 +13,7 @@ from gridmanager.api.access import caller, still_authorised
 from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json, JsonType, Lines, Routes, record
 from gridmanager.jobs.job import is_users
-from gridmanager.queue.feed import told
+from gridmanager.queue.store import told
 from gridmanager.tasks import pause
 
 MOST_EVENTS = 2000

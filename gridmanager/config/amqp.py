@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 from urllib.parse import unquote
 
 from gridmanager.config.database import Url
@@ -15,24 +15,14 @@ _URL = re.compile(
     r"(?P<place>(?:[\w.-]+|\[[\da-f:]+\])(?::\d{1,5})?(?:/[^@/?#]*)?)(?:\?[^@#]*)?",
     re.I,
 )
-_name = text("a name of letters, digits and . : - _", re.compile(r"[\w.:-]{1,127}", re.ASCII).fullmatch)
+_NAME, _WORDS = re.compile(r"[\w.:-]{1,127}", re.ASCII), "a name of letters, digits and . : - _"
 
 
 class AmqpConfig(Table, frozen=True):
     url: Annotated[Url, _url]
-    exchange: Annotated[str, _name] = "gridmanager"
-    queue: Annotated[str, _queue] = "gridmanager.events"
+    exchange: Annotated[str, text(_WORDS, _NAME.fullmatch)] = "gridmanager"
+    queue: Annotated[str, text(_WORDS, lambda name: not name or _NAME.fullmatch(name))] = "gridmanager.events"
     """It is declared with the exchange, and gets every event. If it is empty, nothing is declared."""
-
-    @classmethod
-    def read(cls, table: Any) -> Self:
-        if not isinstance(table, dict):  # the usual message would repeat it, password and all
-            raise ValueError('must be a table: write [amqp], and below it url = "amqp://..."')
-        return super().read(table)
-
-
-def _queue(value: Any) -> str:
-    return "" if value == "" else _name(value)
 
 
 def _url(value: Any) -> Url:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 from urllib.parse import unquote
 
 from gridmanager.config.readers import Interval, Table
@@ -51,9 +51,3 @@ class DatabaseConfig(Table, frozen=True):
     """With none, the queue is an SQLite file."""
     takeover: Interval = 30
     """For how long a manager may be silent before another takes its place."""
-
-    @classmethod
-    def read(cls, table: Any) -> Self:
-        if not isinstance(table, dict):  # the usual message would repeat it, password and all
-            raise ValueError('must be a table: write [database], and below it url = "postgresql://..."')
-        return super().read(table)

@@ -119,8 +119,8 @@ def within(key: str, kind: Any, value: Any) -> Any:
 
 
 def _items(table: Any) -> ItemsView[str, Any]:
-    if not isinstance(table, dict):
-        raise ValueError(f"must be a table, not {table!r}")
+    if not isinstance(table, dict):  # it is not repeated, as it may be a URL with a password
+        raise ValueError("must be a table: write its name in [brackets], and its settings below that")
     return table.items()
 
 

@@ -8,12 +8,11 @@ import math
 import os
 import shutil
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from gahp.messages import StoreBudget
 from gahp.store import Store
-from glidein import activity, chirp
 from glidein.attach import Attach
 from glidein.plan import Launch
 from glidein.status import Cause
@@ -138,16 +137,11 @@ class Pool(Place):
     async def peek(self, job: Job, stream: str, offset: int) -> bytes:
         return await self.dispatcher.peek(job, stream, offset)
 
-    async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
-        attempts = [job.attempt for job in jobs if job.attempt]
-        if not (worker := self.collector.workers.get(attempts[0].site)) or not worker.connected:
+    async def exchange(self, site: str, name: str, inboxes: dict[str, str]) -> Mapping[str, str]:
+        if not (worker := self.collector.workers.get(site)) or not worker.connected:
             return {}
-        lines = await asyncio.gather(*(self.peek(job, activity.STREAM, 0) for job in jobs))
-        return {each.tag: line.decode(errors="replace") for each, line in zip(attempts, lines, strict=True)}
-
-    async def exchange(self, site: str, inboxes: dict[str, str]) -> Mapping[str, str]:
         jobs = {tag: job for tag in inboxes if (job := self._queue.placed[site].get(tag))}
-        peeks = (self.dispatcher.peek(jobs[tag], chirp.OUTBOX, 0, inboxes[tag].encode()) for tag in jobs)
+        peeks = (self.dispatcher.peek(jobs[tag], name, 0, inboxes[tag].encode()) for tag in jobs)
         return dict(zip(jobs, map(os.fsdecode, await asyncio.gather(*peeks)), strict=True))
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:

@@ -43,6 +43,8 @@ LAST = 1 << 62
 """Beyond every cluster id."""
 SKIPPED = "skipped"
 """The setting that has the highest cluster id that a lost part of the queue's history used."""
+PUBLISHED = "published"
+"""While there is a message broker, the setting that has the last event that it has confirmed."""
 _CLUSTERS_KEPT = 1024
 _STATES = {state.value: state for state in State}
 
@@ -392,3 +394,9 @@ def _among(ids: Collection[int] | None) -> Iterator[ColumnElement[bool]]:
     ordered = sorted(ids)
     for start in range(0, len(ordered), 5000):
         yield clusters.c.id.in_(ordered[start : start + 5000])
+
+
+def told(row: Any) -> dict[str, Any]:
+    """A row of the event table, as the API and a message broker tell of it."""
+    own = {"id": row.id, "time": row.time, "kind": row.kind, "job": f"{row.cluster}.{row.proc}"}
+    return {**json.loads(row.data), **own}

@@ -7,6 +7,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from gahp.server import Failure
+from glidein.activity import STREAM
 from gridmanager.attributes import INTERACTIVE
 from gridmanager.jobs import activity
 from gridmanager.jobs.job import Job, JobId, State
@@ -17,14 +18,14 @@ SHORTEST_PAUSE, LONGEST_PAUSE = 30, 300
 _PATIENCE = 20
 _AT_ONCE = 500
 
-Measure = Callable[[Sequence[Job]], Awaitable[Mapping[str, str]]]
-"""For jobs of one place, each attempt's latest measurement by its tag."""
+Exchange = Callable[[str, str, dict[str, str]], Awaitable[Mapping[str, str]]]
+"""As that of a `Place`."""
 
 
 class ActivityWatcher:
-    def __init__(self, queue: Queue, measure: Measure) -> None:
+    def __init__(self, queue: Queue, exchange: Exchange) -> None:
         self._queue = queue
-        self._measure = measure
+        self._exchange = exchange
         self._asked: dict[str, float] = {}
 
     async def run(self) -> None:
@@ -45,9 +46,11 @@ class ActivityWatcher:
         with contextlib.suppress(Failure, TimeoutError):
             for start in range(0, len(jobs), _AT_ONCE):
                 part = jobs[start : start + _AT_ONCE]
-                self._asked |= {job.attempt.tag: self._queue.clock() for job in part if job.attempt}
+                attempts = [job.attempt for job in part if job.attempt]
+                tags = {each.tag: "" for each in attempts}
+                self._asked |= dict.fromkeys(tags, self._queue.clock())
                 async with asyncio.timeout(patience):
-                    lines = await self._measure(part)
+                    lines = await self._exchange(attempts[0].site, STREAM, tags)
                 found |= {job.id: usage for job in part if (usage := self._take(job, lines))}
         return found
 

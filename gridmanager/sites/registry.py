@@ -6,12 +6,13 @@ import asyncio
 import base64
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gahp.gateways import resource_of, site_name
 from gahp.server import Failure
 from glidein.attach import Attach
+from glidein.chirp import OUTBOX
 from gridmanager.config.remote import RemoteConfig
 from gridmanager.config.sites import SiteConfig, is_resource, site_table
 from gridmanager.errors import UserError
@@ -193,19 +194,13 @@ class Sites(Place):
             data = await asyncio.to_thread(Path(folder, "part").read_bytes)
         return data if tag in placed else None
 
-    async def usage(self, jobs: Sequence[Job]) -> Mapping[str, str]:
-        attempts = [job.attempt for job in jobs if job.attempt]
-        return await self._ask(attempts[0].site, "USAGE", runs={each.tag: each.runs for each in attempts})
-
-    async def exchange(self, site: str, inboxes: dict[str, str]) -> Mapping[str, str]:
-        return await self._ask(site, "EXCHANGE", inboxes=inboxes)
-
-    async def _ask(self, site: str, command: str, **arguments: object) -> Mapping[str, str]:
-        driver = self._drivers.get(site)
+    async def exchange(self, site: str, name: str, inboxes: dict[str, str]) -> Mapping[str, str]:
+        driver, placed = self._drivers.get(site), self._queue.placed[site]
         if driver is None or driver.config.gateway or driver.condition[0] not in ("ready", "set aside"):
             return {}
-        lines: dict[str, str] = await driver.call(command, **arguments)
-        return lines
+        attempts = (job.attempt for tag in inboxes if (job := placed.get(tag)) and job.attempt)
+        files = [f"{a.tag}/{name}" if name == OUTBOX else f"{a.tag}/run.{a.runs}/{name}" for a in attempts]
+        return dict.fromkeys(inboxes, "") | dict(await driver.call("EXCHANGE", files=files, inboxes=inboxes))
 
     async def attach(self, job: Job, wanted: Attach) -> Channel:
         assert job.attempt

@@ -19,6 +19,7 @@ from gahp.arrivals import ArrivalCache
 from gahp.client import HelperDied
 from gahp.messages import Code, Fetch, SiteSettings, StatusReport, Tracked
 from gahp.server import Failure
+from glidein.chirp import OUTBOX
 from glidein.plan import Launch
 from glidein.status import Cause, StatusUpdate
 from gridmanager.attributes import IO_PROXY
@@ -247,7 +248,7 @@ class HelperSession:
         with contextlib.suppress(HelperDied):
             while end.outbox is None:
                 try:
-                    outboxes = await self.helper.call("EXCHANGE", inboxes={end.tag: ""})
+                    outboxes = await self.helper.call("EXCHANGE", files=[f"{end.tag}/{OUTBOX}"], inboxes={})
                     end = replace(end, outbox=outboxes.get(end.tag, ""))
                 except Failure:
                     await asyncio.sleep(2)

@@ -27,8 +27,8 @@ class Site:
         for proc, tag in enumerate(self.lines):
             queue.apply(queue.apply(self.job(proc), Assign("north", tag)), Running(tag, runs=1))
 
-    async def measure(self, jobs):
-        self.asked.append(len(jobs))
+    async def measure(self, site, name, inboxes):
+        self.asked.append(len(inboxes))
         return self.lines
 
     def job(self, proc):
