@@ -36,12 +36,15 @@ def can_sync_at_once() -> bool:
 
 
 def sync_file_system(path: Path | str) -> None:
-    """Flush all of the one that this file is on."""
+    """Flush all of the one that this file or folder is on."""
     import ctypes  # a startd seldom needs it
 
-    with open(path, "rb") as file:
-        if ctypes.CDLL(None, use_errno=True).syncfs(file.fileno()):
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
             raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
+    finally:
+        os.close(descriptor)
 
 
 def sync_folders(folders: Iterable[Path | str]) -> None:
