@@ -26,6 +26,8 @@ class NodeStore:
         self._versions: dict[str, object] = {}
         self._arriving: dict[str, bool] = {}
         """Whether each is good so far."""
+        self._shared: set[str] = set()
+        """Those of which jobs may share copies. To look for those reads the whole folder."""
 
     def append(self, key: str, data: bytes) -> None:
         try:
@@ -65,6 +67,8 @@ class NodeStore:
             table.pop(key, None)
         with contextlib.suppress(OSError):
             os.unlink(f"{self._folder}/{key}")
+        if key in self._shared:
+            self._shared.remove(key)
             sharing.drop_copies(f"{self._folder}/{key}")
 
     def drop_unfinished(self) -> None:
@@ -86,6 +90,7 @@ class NodeStore:
             source, target = f"{self._folder}/{key}", f"{sandbox}/{name}"
             with _keeping_time(os.path.dirname(target)):
                 if shared and sharing.is_shared(shared.launch, name, os.path.getsize(source)):
+                    self._shared.add(key)
                     shared.place(source, name, target, mode, functools.partial(_copy, source, target))
                 else:
                     _copy(source, target, mode)
