@@ -1,15 +1,15 @@
 """Whole commands, from their start to their end. The manager and the schedd are running already."""
 
+import compileall
 import contextlib
 import sqlite3
-import subprocess
-import sys
 
 import psutil
 
 from tests.researcher import Researcher
 from tests.testbeds import HTCondor
 from tests.testbeds.machine import account, make_folder, write_file
+from tests.upgrade.releases import installed
 
 WAITING = "executable = /bin/true\narguments = $(Process)\noutput = out.$(Process)\nrequirements = false\n"
 """Jobs that stay idle, so that only the command is measured."""
@@ -87,7 +87,9 @@ def listing():
 @contextlib.contextmanager
 def empty():
     """Listing an empty queue"""
-    with Researcher() as grid:
-        grid("q")
-        typer = [sys.executable, "-c", "import typer"]
-        yield {"gridmanager": lambda: grid("q"), "import typer": lambda: subprocess.run(typer, check=True)}
+    with Researcher() as grid, Researcher() as old:
+        (folder := old.root / "release").mkdir()
+        with installed("0.1.0", folder, old):
+            compileall.compile_dir(folder, quiet=1)
+            grid("q"), old("q")
+            yield {"gridmanager": lambda: grid("q"), "Release 0.1.0": lambda: old("q")}
