@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from gridmanager.cli import offline
 from gridmanager.cli.declarations import Group, flag
@@ -13,6 +13,9 @@ from gridmanager.cli.options import AsJson
 from gridmanager.client import ApiError, Client, NotRunning
 from gridmanager.home import Home
 from gridmanager.reporting import output
+
+if TYPE_CHECKING:
+    import psutil
 
 app = Group(
     name="daemon",
@@ -51,9 +54,12 @@ def stop(now: Annotated[bool, flag("Do not wait for jobs that are being sent.", 
         with contextlib.suppress(ApiError):  # one that cannot use its queue must stop all the same
             offline.show([] if now else offline.await_handover(client)["lines"])
         client.stop()
-        print("The manager has stopped.")
     except NotRunning:
-        print("The manager is not running.")
+        if not (waiting := _waiting_for_database()):
+            print("The manager is not running.")
+            return
+        waiting.terminate()  # or it would come back with the server
+    print("The manager has stopped.")
 
 
 @app.command()
@@ -66,6 +72,8 @@ def status(as_json: AsJson = False) -> None:
         report = Client(start=False, url="").status()
     except NotRunning:
         print(json.dumps({"running": False, "pid": None}) if as_json else "The manager is not running.")
+        if not as_json and (waiting := _waiting_for_database()):
+            print(f"Process {waiting.pid} waits for the database, and then starts it; see {Home.find().log}.")
         raise SystemExit(1) from None
     if as_json:
         print(json.dumps(report))
@@ -75,3 +83,15 @@ def status(as_json: AsJson = False) -> None:
     for name in ("version", "jobs", "state", "config", "log", "remote", "trouble"):
         if facts[name]:
             print(f"  {name:8} {output.plain(facts[name])}")
+
+
+def _waiting_for_database() -> psutil.Process | None:
+    """The last manager, if it has lost its session with PostgreSQL. It has no socket until it has another."""
+    home = Home.find()
+    if pid := home.manager_pid():
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            if (process := psutil.Process(pid)).cmdline()[-3:] == [*home.daemon()[-2:], "resume"]:
+                return process
+    return None

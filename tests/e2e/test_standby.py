@@ -98,3 +98,19 @@ def test_a_manager_that_was_only_paused_gives_way(grid, postgres, wakes):
     assert grid.manager()["pid"] == standby.pid
     grid.stop()
     assert (standby.communicate(), standby.returncode) == (("", ""), 0)
+
+
+def test_a_manager_that_waits_for_the_server_is_named_and_can_be_stopped(grid, postgres):
+    grid.home.mkdir()
+    configure(grid, postgres.database(), 3600)
+    grid("daemon", "start")
+    manager = psutil.Process(grid.manager()["pid"])
+    postgres.crash()
+    try:
+        grid("q", code=2)
+        until(lambda: "trying again" in grid.log())
+        assert f"Process {manager.pid} waits for the database" in grid("daemon", "status", code=1).stdout
+        assert "has stopped" in grid("daemon", "stop").stdout
+        until(lambda: not is_alive(manager))
+    finally:
+        postgres.boot()
