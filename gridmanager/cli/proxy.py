@@ -167,6 +167,7 @@ def destroy(
             if not isinstance(source, sources.MyProxy):
                 raise UserError(f"{path} is not renewed from MyProxy, so no server is known for it")
             myproxy.destroy(source.account, _load(path), Path(source.shape.ca_folder))
+            print("Removed the server's copy.")
         print(output.plain(f"Removed {path}." if renewal.destroy(path) else f"There is no proxy at {path}."))
 
 

@@ -74,7 +74,7 @@ def test_myproxy_renews_with_no_passphrase(user, myproxy, voms):
     user("proxy", "renew")
     assert user.json("proxy", "info")["voms"][0]["fqans"][0].startswith("/testvo/analysis/")
     assert "renewed by MyProxy" in user("proxy", "init", input=PASSPHRASE).stdout
-    user("proxy", "destroy", "--stored")
+    assert "the server's copy" in user("proxy", "destroy", "--stored").stdout
     assert not list(myproxy.folder.glob("store/renewing*"))
 
 
