@@ -63,7 +63,12 @@ class Link:
             raise UserError("it needs aio-pika: pip install 'gridmanager[amqp]'") from None
         config = self._config
         async with asyncio.timeout(CONNECT_SECONDS):
-            connection = await aio_pika.connect(config.url.whole)
+            try:
+                connection = await aio_pika.connect(config.url.whole)
+            except aio_pika.exceptions.InvalidFrameError as error:
+                if "Connection.OpenOk" not in str(error):  # the library drops the broker's own words
+                    raise
+                raise UserError("it has no such virtual host, or does not let this user in there") from None
             self._opened.push_async_callback(connection.close)
             channel = await connection.channel(publisher_confirms=True, on_return_raises=True)
             if config.queue:
@@ -74,7 +79,7 @@ class Link:
 
     async def _publish(self, event: Mapping[str, Any]) -> None:
         from aio_pika import DeliveryMode, Message
-        from aio_pika.exceptions import DeliveryError
+        from aio_pika.exceptions import ChannelInvalidStateError, DeliveryError
 
         message = Message(
             json.dumps(event).encode(),
@@ -87,3 +92,5 @@ class Link:
             await self._exchange.publish(message, key, mandatory=bool(self._config.queue))
         except DeliveryError:
             raise UserError("it refuses a message; a queue there may be full, or gone") from None
+        except ChannelInvalidStateError:
+            raise ConnectionError("the connection closed") from None

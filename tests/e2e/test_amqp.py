@@ -93,6 +93,8 @@ def test_a_wrong_password_is_told_but_not_shown_and_a_frozen_broker_holds_nothin
     configure(grid, rabbit.url.replace("w0rd", "w0rd-mistyped"))
     grid("wait", grid.submit("true"))
     told = until(lambda: "ACCESS_REFUSED" in (text := shown(grid)) and text)
+    configure(grid, rabbit.url + "absent")
+    until(lambda: "/absent: it has no such virtual host" in shown(grid))
     configure(grid, rabbit.url)
     until(lambda: is_caught_up(grid))
     assert [event["kind"] for event, _ in rabbit.take()].count("exited") == 1
