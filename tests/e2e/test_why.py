@@ -177,12 +177,16 @@ def test_a_login_the_nearest_of_two_sites_and_a_sites_own_reason(grid, make_sshd
 
 def test_an_invited_computer_that_is_too_small(grid):
     configure_pool(grid)
-    (grid.folder / "lab.pyz").write_bytes(grid.client.invite("lab", cpus=1)["program"])
+    (grid.folder / "lab.pyz").write_bytes(
+        grid.client.invite("lab", cpus=1, policy={"Start": False})["program"]
+    )
     id = grid.submit("true", 'requirements = Site == "lab"\nrequest_cpus = 2')
     assert "lab: none of its computers is connected" in why(grid, id)[0]
     with desktop(grid, "lab.pyz"):
         until(lambda: "lab: it fits none of its computers: it asks for 2 cores" in why(grid, id)[0])
         assert why(grid, id)[1] == f"grid edit {id}.0 request_cpus=1"
+        grid("edit", id, "request_cpus=1")
+        assert "whose owner lets it start" in why(grid, id)[0]
 
 
 def test_the_time_left_follows_the_recent_rate():

@@ -98,7 +98,8 @@ def _of_clauses(job: Job, ad: ClassAd, clauses: Iterable[matching.Clause]) -> It
 
 def of_policy(job: Job, ad: ClassAd) -> Iterator[MatchAnalysis]:
     for clause in _clauses(ad):
-        if not clause.holds(ad, job.ad):
+        # A computer's START changes as its owner comes and goes, and a job waits for that.
+        if str(clause) != "Start" and not clause.holds(ad, job.ad):
             yield MatchAnalysis(f"the site's requirement {clause} does not hold{_values(clause, job.ad, ad)}")
 
 
