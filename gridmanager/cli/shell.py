@@ -62,7 +62,7 @@ def shell(
         keep_forwarding(client, id, wanted)
         return output.warn([f"{id} is no longer running"], "note")
     try:
-        _require_start(client, id)
+        _require_start(client, id, is_new)
     except (KeyboardInterrupt, UserError):
         if is_new:
             _abandon(client, id)
@@ -143,7 +143,7 @@ def _await_start(client: Client, id: str, progress: Any) -> dict[str, Any]:
     return ad
 
 
-def _require_start(client: Client, id: str) -> None:
+def _require_start(client: Client, id: str, is_new: bool) -> None:
     notes, began = Notes(), time.monotonic()
 
     def tell(report: dict[str, Any]) -> None:
@@ -152,7 +152,10 @@ def _require_start(client: Client, id: str) -> None:
 
     before = _ad(client, id)["GridState"]
     if (ad := _await_start(client, id, tell))["GridState"] != "running" and before != "held":
-        raise UserError(ad.get("HoldReason") or ad.get("RemoveReason") or f"{id} has ended")
+        reason = ad.get("HoldReason") or ad.get("RemoveReason") or f"{id} has ended"
+        cause, _, advice = reason.rpartition(". ")
+        # A new job is about to be removed, so it can be neither edited nor released.
+        raise UserError(cause if is_new and cause and "`grid " in advice else reason)
 
 
 def _abandon(client: Client, id: str) -> None:

@@ -154,6 +154,11 @@ def test_a_failed_batch_script_is_looked_into_with_what_it_left(grid):
     assert "it left" in grid("shell", id, input="echo it `cat clue`\n").stdout
 
 
+def test_a_refused_allocation_has_no_advice_for_the_job_that_is_gone(grid, north):
+    said = grid("shell", "--site", "north", "-s", "batch_extra_submit_args=--bogus", code=2).stderr
+    assert "north refused the job" in said and "`grid " not in said.splitlines()[-1]
+
+
 def test_what_cannot_work_is_said(grid):
     waiting, done = grid.submit("true", "hold = true", count=2), grid.submit("true", "", "--site", "local")
     grid.client.wait([str(done)])
