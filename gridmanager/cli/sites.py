@@ -60,7 +60,7 @@ def add(
             raise
         try:
             if not attended:
-                raise UserError(f"{error}. Run this command in a terminal") from None
+                raise UserError(f"{error}. `grid site add` accepts a new key only in a terminal") from None
             client.log_in(name, _ask)
         except BaseException:
             with contextlib.suppress(UserError):
@@ -184,5 +184,7 @@ def _ask(challenge: dict[str, Any]) -> list[str]:
         print(output.plain(prompt), end="", file=sys.stderr, flush=True)
         if not (answer := sys.stdin.readline()):
             raise UserError("the site asked a question and there was no answer; run this in a terminal")
+        if not sys.stdin.isatty():  # no echo has ended the prompt's line
+            print(file=sys.stderr)
         answers.append(answer.rstrip("\r\n"))
     return answers

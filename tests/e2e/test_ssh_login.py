@@ -50,7 +50,8 @@ def test_a_lost_login_waits_for_its_user(grid, make_sshd, transport, demand):
     assert (sshd.tries(), sshd.connections()) == (1, connections + 1)
 
     code = sshd.issue_code()
-    assert "did not accept" in grid("site", "login", "north", input="wrong\n", code=2).stderr
+    refusal = grid("site", "login", "north", input="wrong\n", code=2).stderr.splitlines()[-1]
+    assert refusal.startswith("grid: ") and "did not accept" in refusal
     assert (sshd.tries(), north(grid)["State"]) == (2, "needs login")
     grid("site", "login", "north", input=f"{code}\r\n")
     grid("wait")
