@@ -13,11 +13,6 @@ gm_fail() { printf 'grid-rsh: %s\n' "$1" >&2; exit 255; }
 gm_read() { read -r gm_line <"$1"; } 2>/dev/null
 gm_nap() { if [ $((gm_naps += 1)) -le 50 ]; then sleep 0.1; else sleep 1; fi; }
 
-gm_system() {
-    set -- ${SLURM_JOB_NODELIST:+slurm} ${PBS_JOBID:+${PBS_NODEFILE:+pbs}} ${LSB_MCPU_HOSTS:+lsf} ${PE_HOSTFILE:+sge}
-    echo "$1"
-}
-
 # The batch system's own list, in which a node may come many times.
 gm_list() {
     case $1 in
@@ -78,7 +73,8 @@ gm_outlast_signals() { trap : HUP INT TERM USR1 USR2 XCPU; }
 # gm_begin MARK CORES PID, where PID is about to become the program.
 gm_begin() {
     gm_end
-    gm_system >system && printf '%s\n' "$PATH" >path && gm_list "$(cat system)" >list &&
+    printf '%s\n' ${SLURM_JOB_NODELIST:+slurm} ${PBS_JOBID:+${PBS_NODEFILE:+pbs}} ${LSB_MCPU_HOSTS:+lsf} ${PE_HOSTFILE:+sge} |
+        sed q >system && printf '%s\n' "$PATH" >path && gm_list "$(cat system)" >list &&
         awk 'NF && !seen[$1]++' list >hosts && awk -v cores="$2" '{ for (n = 0; n < cores; n++) print }' hosts >slots &&
         echo "$3" >running && echo yes >guarding || return
     $gm_apart /bin/sh "$gm_nodes/grid-rsh" --guard "$1" "$3" </dev/null >/dev/null 2>&1 6>&- 7>&- 8>&- &

@@ -12,7 +12,7 @@ import functools
 import json
 import logging
 import threading
-from collections.abc import Coroutine, Mapping, Sequence
+from collections.abc import Coroutine, Mapping
 from typing import Any, TypeVar
 
 from gridmanager.config.amqp import AmqpConfig
@@ -31,7 +31,7 @@ def _loop() -> asyncio.AbstractEventLoop:
     return loop
 
 
-async def _in_thread(work: Coroutine[Any, Any, _T]) -> _T:
+async def in_thread(work: Coroutine[Any, Any, _T]) -> _T:
     try:
         return await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, _loop()))
     except asyncio.CancelledError:  # which is also how the library may tell of a lost connection
@@ -41,22 +41,16 @@ async def _in_thread(work: Coroutine[Any, Any, _T]) -> _T:
 
 
 class Link:
+    """Its coroutines are for `in_thread`."""
+
     def __init__(self, config: AmqpConfig) -> None:
         self._config = config
         self._opened = contextlib.AsyncExitStack()
 
-    async def open(self) -> None:
-        await _in_thread(self._open())
-
-    async def publish(self, events: Sequence[Mapping[str, Any]]) -> list[BaseException | None]:
-        """Why each was not confirmed, or None. It waits for as long as the broker's heartbeats come."""
-        sent = (_in_thread(self._publish(event)) for event in events)
-        return await asyncio.gather(*sent, return_exceptions=True)
-
     def close(self) -> None:
         asyncio.run_coroutine_threadsafe(self._opened.aclose(), _loop())
 
-    async def _open(self) -> None:
+    async def open(self) -> None:
         try:
             import aio_pika
         except ImportError:
@@ -77,7 +71,8 @@ class Link:
             else:
                 self._exchange = await channel.get_exchange(config.exchange)
 
-    async def _publish(self, event: Mapping[str, Any]) -> None:
+    async def publish(self, event: Mapping[str, Any]) -> None:
+        """Returns once it is confirmed. It waits for as long as the broker's heartbeats come."""
         from aio_pika import DeliveryMode, Message
         from aio_pika.exceptions import ChannelInvalidStateError, DeliveryError
 

@@ -14,7 +14,7 @@ from typing import Any
 from aiohttp import web
 
 from glidein.backoff import backoff
-from gridmanager.amqp.link import Link
+from gridmanager.amqp.link import Link, in_thread
 from gridmanager.api.base import MANAGER
 from gridmanager.api.routing import Json
 from gridmanager.config.amqp import AmqpConfig
@@ -87,7 +87,7 @@ class Publisher:
         while True:
             link = Link(config)
             try:
-                await link.open()
+                await in_thread(link.open())
                 await self._follow(link)
             except Exception as error:
                 trouble = config.url.hide(str(error) or type(error).__name__)[:300]
@@ -104,10 +104,9 @@ class Publisher:
             rows = self._waiting(PAGE)
             events = (message(self._queue.id, row) for row in rows if is_users(row.cluster))
             for together in rounds(event for event in events if event["id"] not in self._confirmed):
-                errors = await link.publish(together)
-                self._confirmed.update(
-                    e["id"] for e, error in zip(together, errors, strict=True) if not error
-                )
+                sent = (in_thread(link.publish(event)) for event in together)
+                errors = await asyncio.gather(*sent, return_exceptions=True)
+                self._confirmed |= {e["id"] for e, error in zip(together, errors, strict=True) if not error}
                 self._failures = 0 if None in errors else self._failures
                 if error := next(filter(None, errors), None):
                     raise error
