@@ -39,10 +39,18 @@ class ArrivalCache:
             with replacing(self.folder / hash) as draft:
                 draft.unlink()
                 (shutil.copyfile if copy else _share)(path, draft)
-            self._added += max(path.stat().st_size, _LEAST_COST)
-        if self._added > MAX_BYTES // 8:
-            self._added = 0
-            trim(self.folder.parent.parent)
+            self._count(path.stat().st_size)
+
+    def add_content(self, content: bytes) -> None:
+        path = f"{self.folder}/{hashlib.sha256(content).hexdigest()}"
+        draft = f"{self.folder}/.{os.urandom(8).hex()}"
+        with contextlib.suppress(OSError):
+            if not self._added:
+                self.folder.mkdir(0o700, parents=True, exist_ok=True)
+            with open(draft, "xb") as file:
+                file.write(content)
+            os.replace(draft, path)
+            self._count(len(content))
 
     def note_seen(self, sample: str) -> None:
         """`sample` is a name of our own for a quick look at a file that has been added."""
@@ -62,6 +70,12 @@ class ArrivalCache:
             target.unlink(missing_ok=True)
             return False
         return is_hash
+
+    def _count(self, size: int) -> None:
+        self._added += max(size, _LEAST_COST)
+        if self._added > MAX_BYTES // 8:
+            self._added = 0
+            trim(self.folder.parent.parent)
 
 
 def trim(spool: Path) -> None:

@@ -10,11 +10,11 @@ from __future__ import annotations
 import functools
 import os
 import posixpath
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from gahp import origins
+from gahp.compression import compressed
 from gahp.projects import members_of
 from gahp.store import Store
 from gahp.trees import Member, Tree, id_of, identity
@@ -155,16 +155,18 @@ class InputSet:
         return above | {self._name + member.name: member for member in tree if not member.is_kept}
 
     def _pack(self, members: dict[str, Member]) -> Iterator[bytes]:
-        level = _packed_size(members) < _COMPRESSIBLE * len(members)
-        deflate, waiting = zlib.compressobj(level, wbits=31), bytearray()
+        return compressed(self._archive(members), _packed_size(members) < _COMPRESSIBLE * len(members))
+
+    def _archive(self, members: dict[str, Member]) -> Iterator[bytearray]:
+        waiting = bytearray()
         for name, member in members.items():
+            if len(waiting) >= PIECE:
+                yield waiting
+                waiting = bytearray()
             small = member.size and member.size <= LARGE
             content = None if member.size is None else b"".join(self._reader(member)()) if small else b""
             waiting += packs.member(f"./{name}", content, member.mode, member.mtime_ns)
-            if len(waiting) >= PIECE:
-                yield from filter(None, [deflate.compress(waiting)])
-                waiting.clear()
-        yield deflate.compress(waiting + packs.END) + deflate.flush()
+        yield waiting + packs.END
 
     def _reader(self, member: Member) -> Callable[[], Iterator[bytes]]:
         def chunks() -> Iterator[bytes]:

@@ -78,13 +78,10 @@ def remember(cache: ArrivalCache, home: Path, large: Iterable[Arrival], seen: It
         cache.note_seen(sample)
     if not (home / "pack.tar").exists():
         return
-    draft = home / "member"
     with (home / "pack.tar").open("rb") as pack:
         for member in archives.members(pack):
             if member.kind == archives.FILE and SHARED_FILE <= member.size <= 2 << 20:
-                draft.write_bytes(content := os.pread(pack.fileno(), member.size, member.start))
-                cache.add(draft, hashlib.sha256(content).hexdigest())
-                draft.unlink()
+                cache.add_content(os.pread(pack.fileno(), member.size, member.start))
 
 
 def _hash(path: Path) -> str:
