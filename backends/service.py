@@ -39,7 +39,6 @@ from backends.shell.login import InteractiveLogin
 from backends.shell.lookup import look_up
 from backends.transports import transport_for
 from gahp.messages import (
-    PEEK_BYTES,
     Challenge,
     Delivery,
     Fetch,
@@ -54,6 +53,7 @@ from gahp.server import Failure, GahpCommand
 from gahp.store import Store
 from glidein.chirp import LONGEST_MAIL
 from glidein.messages import KeptOutputs
+from glidein.peek import PEEK_BYTES
 from glidein.plan import Launch
 
 if TYPE_CHECKING:

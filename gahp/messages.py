@@ -51,7 +51,6 @@ from glidein.status import StatusUpdate
 
 STAGING_PREFIX = ".grid-landing-"
 """Begins the name of a folder in which outputs gather beside their destination. It is never an input."""
-PEEK_BYTES = 1 << 20
 
 
 class Code(IntEnum):

@@ -8,6 +8,8 @@ import os
 import shutil
 import sys
 
+from glidein.peek import PEEK_BYTES
+
 _FICLONE = 0x40049409
 
 
@@ -18,7 +20,7 @@ def version(*paths: str | os.PathLike[str]) -> object:
     return None
 
 
-def read_range(path: str, offset: int, length: int = 1 << 20) -> bytes:
+def read_range(path: str, offset: int, length: int = PEEK_BYTES) -> bytes:
     with open(path, "rb") as file:
         file.seek(offset)
         return file.read(length)

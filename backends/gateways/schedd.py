@@ -24,8 +24,9 @@ from backends.gateways import base
 from backends.gateways.base import Envelope, Gateway, GatewayContext, Remote, RemotePhase, RemoteStatus
 from backends.gateways.jobads import cluster_of, count_in, hold_cause, status_in
 from gahp.client import GahpClient, HelperDied
-from gahp.messages import PEEK_BYTES, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.peek import PEEK_BYTES
 from glidein.status import Cause, summary
 
 _IDLE, _REMOVED, _COMPLETED, _HELD = 1, 3, 4, 5

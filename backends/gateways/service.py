@@ -22,7 +22,6 @@ from backends.gateways.identity import GatewayIdentity
 from backends.gateways.renewals import Renewals
 from gahp.gateways import KINDS
 from gahp.messages import (
-    PEEK_BYTES,
     Code,
     Delivery,
     Fetch,
@@ -34,6 +33,7 @@ from gahp.messages import (
 )
 from gahp.server import Failure
 from gahp.store import Store
+from glidein.peek import PEEK_BYTES
 from glidein.plan import Launch
 from glidein.status import Cause
 

@@ -11,8 +11,8 @@ from functools import partial
 
 from aiohttp import web
 
-from gahp.messages import PEEK_BYTES
 from gahp.server import Failure
+from glidein.peek import PEEK_BYTES
 from gridmanager.api.base import MANAGER, one_job, selection
 from gridmanager.api.bodies import BYTES
 from gridmanager.api.routing import Json, Routes, record

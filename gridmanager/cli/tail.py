@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from gahp.messages import PEEK_BYTES
+from glidein.peek import PEEK_BYTES
 
 
 def start_of_tail(read: Callable[[int], bytes], lines: int) -> int:

@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Any
 
-from gahp.messages import PEEK_BYTES
 from glidein.backoff import backoff
+from glidein.peek import PEEK_BYTES
 from gridmanager.cli import extending, offline
 from gridmanager.cli.declarations import Group, argument, flag, option
 from gridmanager.cli.options import Ids, Timeout

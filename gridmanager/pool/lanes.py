@@ -1,4 +1,4 @@
-"""Results that wait to be staged out: each startd's in order, in a few threads, and many at a time."""
+"""Results that wait to be staged out: each startd's in order, in a thread, and many at a time."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from gridmanager.pool.worker import Worker
 from gridmanager.queue.queue import Queue
 from gridmanager.tasks import Tasks
 
-LANES = 2
-"""Stage-outs under way at once. More threads would slow the loop, which refills the slots."""
-LANE_SECONDS = 0.5
-"""One that takes longer is waiting for a disk, and makes way for others."""
+LANES = 1
+"""Stage-outs under way at once. More threads fight over the interpreter, and slow the loop and each other."""
+LANE_SECONDS, RESULT_SECONDS = 0.3, 0.005
+"""One that takes longer than the first, and the second for each result, waits for a disk, and makes way."""
 TOGETHER = 200
 """The results in one of them."""
 
@@ -74,7 +74,7 @@ class Lanes(Generic[Outcome]):
             if not (turn := self._next_turn()):
                 return
             staging = asyncio.get_running_loop().run_in_executor(None, self._stage_out, turn)
-            await asyncio.wait([staging], timeout=LANE_SECONDS)
+            await asyncio.wait([staging], timeout=LANE_SECONDS + RESULT_SECONDS * len(turn))
         try:
             for (result, before), outcome in zip(turn, await staging, strict=True):
                 self._finish(result, before, outcome)

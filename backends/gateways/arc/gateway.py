@@ -15,8 +15,9 @@ from backends.gateways.arc import adl
 from backends.gateways.arc.rest import Rest, many
 from backends.gateways.base import Envelope, Gateway, GatewayContext, Remote, RemotePhase, RemoteStatus
 from backends.gateways.gsi import in_thread
-from gahp.messages import PEEK_BYTES, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.peek import PEEK_BYTES
 from glidein.status import Cause
 
 DELEGATION_SECONDS = 3600

@@ -18,8 +18,9 @@ from backends.gateways.gram.gridftp import GridFtpStaging
 from backends.gateways.gram.protocol import Answer, Error, Gatekeeper, GramState, explain, job_path
 from backends.gateways.gram.stagingjobs import NoCall, StagingJobs
 from backends.gateways.gsi import in_thread
-from gahp.messages import PEEK_BYTES, Code
+from gahp.messages import Code
 from gahp.server import Failure
+from glidein.peek import PEEK_BYTES
 from glidein.status import Cause
 
 AT_ONCE = 4
