@@ -14,7 +14,7 @@ from gridmanager.errors import StorageError, UserError
 from gridmanager.jobs.events import Hold, Remove
 from gridmanager.jobs.job import JobId, State
 from gridmanager.queue import schema
-from gridmanager.queue.database import Database, Prepared
+from gridmanager.queue.database import Database
 from gridmanager.queue.queue import AT_ONCE, Queue
 
 AD = {"Cmd": "/bin/true", "Iwd": "/", "JobStatus": 5}
@@ -82,7 +82,7 @@ async def test_one_moment_shares_a_commit_and_one_that_failed_is_repeated_with_o
     assert (len(commits), queue.counters.total) == (1, {State.IDLE: 30})
 
     notes = Table("notes", MetaData(), Column("job", Text, primary_key=True), Column("state", Text))
-    note = Prepared(database.upsert(notes))
+    note = database.upsert(notes)
     queue.recorders.append(lambda change: queue.write(note, {"job": "1.0", "state": str(change.after.state)}))
     queue.apply(queue.apply(queue.get(JobId(1, 0)), Hold("why")), Remove("why"))
     queue.stage(31, "staged", IDLE, [{}])
