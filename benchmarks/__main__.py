@@ -53,7 +53,7 @@ ROUNDS = {
     "software-build": 2,
     "offline-chain": 2,
     "two-sites": 3,
-    "tiny-jobs-cost": 2,
+    "tiny-jobs-cost": 1,
     "large-output": 3,
     "many-outputs": 3,
     "logs": 3,
@@ -61,7 +61,8 @@ ROUNDS = {
     "million": 3,
 }
 """Others get five. Those with more are brief, or hang on where in Slurm's tick they start."""
-LEAST_ROUNDS = 3
+FIRST_ROUNDS = 3
+"""In these, a contender has three times the patience."""
 
 
 def title(name):
@@ -81,7 +82,7 @@ def measure(contenders, rounds, patience):
     seconds = {name: [] for name in contenders}
     for number in range(rounds):
         for name in random.sample(list(contenders), len(contenders)):
-            if number < LEAST_ROUNDS or sum(seconds[name]) < patience:
+            if sum(seconds[name]) < patience * (3 if number < FIRST_ROUNDS else 1):
                 settle()
                 start = time.perf_counter()
                 result = contenders[name]()
@@ -105,7 +106,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--rounds", type=int)
-    parser.add_argument("--patience", type=float, default=60, help="seconds after which a contender rests")
+    parser.add_argument("--patience", type=float, default=20, help="seconds after which a contender rests")
     parser.add_argument("--save", type=Path, help="a JSON file to add the times to, for benchmarks.plot")
     options = parser.parse_args()
     if unknown := set(options.names) - BENCHMARKS.keys():

@@ -25,15 +25,13 @@ MARKUP = "<img/src=x/onerror=document.title=1><b>bold</b>&amp;"
 
 
 def test_a_jobs_own_progress_and_messages_are_shown_as_text(grid, page):
-    script = (
-        f"condor_chirp set_job_attr Progress '\"{MARKUP}\"'; condor_chirp ulog 'warmed up'; gate open.warm"
-    )
+    script = f"condor_chirp set_job_attr Progress '\"{MARKUP}\"'; condor_chirp ulog 'warmed up'; gate warm"
     batch = submit(grid, script, 1, JobBatchName="chirps", WantIOProxy=True)
     page.get_by_role("navigation", name="Batches").get_by_text("chirps").click()
     see(page.locator(f"tr[data-id='{batch}.0']"), f"progress {MARKUP}")
     page.locator("a.row").first.click()
     see(page.get_by_role("complementary").locator(".story"), "warmed up")
-    grid.write("open.warm", "")
+    grid.write("warm", "")
     grid.await_state(f"{batch}.0", "completed")
 
 

@@ -90,7 +90,7 @@ def test_updates_are_bounded_and_only_for_a_job_that_asked(monkeypatch):
 def test_every_attribute_that_the_manager_reads_or_writes_is_reserved():
     """If this fails, add the name to `jobs/chirp.py`, or begin it with `Grid`."""
     source = "".join(path.read_text() for path in Path(gridmanager.__file__).parent.rglob("*.py"))
-    words = set(re.findall(r'\.(?:text|number|flag|value|add)\((?:\w+\.)?"?(\w+)\b(?!\()', source))
+    words = set(re.findall(r'\.(?:text|number|flag|value|add)\((?:\w+\.)?"?(\w+)\b(?![(.])', source))
     names = words | {resource.raises for resource in growth.BY_CAUSE.values()}
     names |= set(re.findall(r"(\w+)=", " ".join(re.findall(r"\.set\(((?:[^()]|\([^()]*\))*)", source))))
     for constants, texts in re.findall(r'^([A-Z_, ]+) = ("\w+".*)', source, re.M):
