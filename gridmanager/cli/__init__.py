@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import importlib
 import os
 import sys
@@ -49,6 +51,8 @@ def groups(words: Sequence[str] = ()) -> list[Group]:
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # looking for garbage, now and at the exit, takes a tenth of a short command
+    atexit.register(gc.freeze)
     imports.pin()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -48,7 +48,7 @@ from gridmanager.workflows.progress import (
     StepOutcome,
 )
 from gridmanager.workflows.reports import Reports
-from gridmanager.workflows.steps import Ad, Steps
+from gridmanager.workflows.steps import Ad, Steps, writes_directly
 from gridmanager.workflows.store import DagStore
 
 BATCH = 50
@@ -221,7 +221,8 @@ class DagRun:
         return None
 
     async def _end(self, step: NodeStep, ending: StepOutcome) -> None:
-        if step.cluster and (first := self._queue.get(JobId(step.cluster, 0))):
+        first = self._queue.get(JobId(step.cluster, 0)) if step.cluster else None
+        if first and writes_directly(first):
             await self._write("the DAG's log", self._builder.note_end, step.node, first)
         if step.script and step.cluster:
             if step.script.debug:

@@ -215,12 +215,12 @@ class Steps:
                         debug.writelines(iter(lambda: written.read(1 << 20), b""))
 
     def note_end(self, node: DagNode, job: Job) -> None:
-        """Log what a step may have written other than by a stage-out. `job` is the first of the step."""
+        """Log what a step that `writes_directly` may have written. `job` is the first of the step."""
         if "DAGFile" in job.ad:
             self.log.add_all(
                 node.name, written.WriteLog(written.dag_log(self.folder.parent.parent, job.id.cluster))
             )
-        elif works_in_place(job):
+        else:
             clock, start = FileClock.of(self._dag.directory), job.number(SNAPSHOT_TIME, job.number("QDate"))
             self.log.add(node.name, {}, (start + clock.ahead - clock.tick, time.time() + clock.ahead))
 
@@ -304,3 +304,8 @@ def _parent_names(node: DagNode, description: Description) -> str | None:
     if many and not any(map(_ASKS_FOR_PARENTS.search, _texts(node, description))):
         return None
     return ",".join(dict.fromkeys(parent.name for parent in node.parents()))
+
+
+def writes_directly(job: Job) -> bool:
+    """Whether it may write at home other than by a stage-out."""
+    return "DAGFile" in job.ad or works_in_place(job)
