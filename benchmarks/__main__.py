@@ -11,10 +11,11 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import batch, commands, offline, outputs, pool, software, staging, tasks, workflows
+from benchmarks import batch, commands, offline, outputs, pool, project, software, staging, tasks, workflows
 
 BENCHMARKS = {
     "one-job": batch.one_job,
+    "project": project.launch,
     "array": batch.array,
     "tiny-jobs": batch.tiny_jobs,
     "tiny-jobs-cost": batch.tiny_jobs_cost,
@@ -48,6 +49,7 @@ One may return a function, which tidies up off the clock, or else the seconds th
 """
 ROUNDS = {
     "one-job": 31,
+    "project": 11,
     "empty": 21,
     "software-start": 7,
     "software-build": 2,
