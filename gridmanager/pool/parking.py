@@ -43,6 +43,8 @@ class Parking:
         """`specs_at` tells of the glide-ins that a site has, or would get."""
         self._queue, self._sites, self._broker, self._registry = queue, sites, broker, registry
         self._negotiator, self._suitability, self._specs_at = negotiator, suitability, specs_at
+        self._started = queue.clock()
+        """Waits count from here at the earliest, as a new manager has yet to learn which jobs are short."""
 
     def __bool__(self) -> bool:
         """Whether any job is parked, and has not started."""
@@ -101,7 +103,7 @@ class Parking:
 
     def _is_due(self, job: Job) -> bool:
         seconds = self._negotiator.stats(self._queue.store.autoclusters.of(job), job).seconds
-        since = max(job.number("EnteredCurrentStatus"), job.number("QDate"))
+        since = max(job.number("EnteredCurrentStatus"), job.number("QDate"), self._started)
         return since + PARK_SECONDS <= self._queue.clock() and (seconds is None or seconds >= SHORT_SECONDS)
 
     def _any_may_take(self, job: Job, driver: Driver, specs: set[Spec]) -> bool:

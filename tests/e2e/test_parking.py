@@ -1,5 +1,9 @@
 """Parking with no command, in glide-ins on real Slurm."""
 
+import time
+
+import pytest
+
 from tests.e2e.pool_user import ONLY_IN_POOL, Site
 from tests.researcher import until
 
@@ -53,3 +57,21 @@ def test_parked_jobs_come_back_for_another_sites_free_slot(grid, make_cluster):
     assert sorted(north.marks("starts")) == list("01234")
     grid("glidein", "stop")
     north.await_nothing_left()
+
+
+@pytest.mark.soak
+def test_a_minutes_wait_parks_jobs_unless_they_proved_short_even_to_an_earlier_manager(grid, make_cluster):
+    north = Site(grid, "north", make_cluster("slurm"))
+    north.start("--cpus", 1)
+    short = grid.submit(f"[ $1 != 1 ] || {north.gate('go')}", ONLY_IN_POOL, count=500)
+    north.await_state(f"{short}.1", "running")
+    untried = grid.submit("true", f"{ONLY_IN_POOL}\nrequest_memory = 7", count=2)
+    until(lambda: parked(grid, untried) == [0, 1], 120)
+    assert not parked(grid, short)
+
+    north.restart_manager()
+    time.sleep(15)  # the new manager looks over the waiting jobs, and has seen none of them run
+    north.open("go")
+    grid("wait", short, untried)
+    assert not any("ParkedUnasked" in job for job in grid.jobs(short))
+    assert all("ParkedUnasked" in job for job in grid.jobs(untried))
