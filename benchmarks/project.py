@@ -21,7 +21,7 @@ def launch():
 
     with Cluster(Slurm()) as cluster, Researcher() as grid:
         grid.add_site("north", cluster)
-        versions = map(str, itertools.count())
+        versions = ("1" * n for n in itertools.count(1))  # submitit's rsync can miss an edit of the same size
 
         def edit():
             grid.write("src/version", version := next(versions))
