@@ -4,6 +4,7 @@ import json
 import math
 import statistics
 import sys
+import textwrap
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ def draw(axes, heading, seconds):
     colours = [OURS if name.startswith("gridmanager") else PEER for name in seconds]
     bars = axes.barh(list(seconds), medians, xerr=list(zip(*spread, strict=True)), color=colours)
     axes.bar_label(bars, [f"{median:.3g} s" for median in medians], padding=4)
-    axes.set_title(heading, loc="left", fontsize=10, fontweight="bold")
+    axes.set_title(textwrap.fill(heading, 36), loc="left", fontsize=10, fontweight="bold")
     axes.set(xticks=[], xlim=(0, 1.25 * max(map(max, seconds.values()))))
     axes.invert_yaxis()
     axes.tick_params(length=0)
@@ -30,7 +31,7 @@ def draw(axes, heading, seconds):
 def main(source, picture):
     results = json.loads(Path(source).read_text())
     rows = math.ceil(len(results) / COLUMNS)
-    figure = Figure((10, 1.5 * rows), layout="constrained")
+    figure = Figure((11, 1.5 * rows), layout="constrained")
     figure.suptitle("Median time, with the range. Shorter is better.", fontsize=10)
     for place, name in enumerate(filter(results.get, BENCHMARKS), 1):
         draw(figure.add_subplot(rows, COLUMNS, place), title(name), results[name])
