@@ -6,6 +6,7 @@ with that secret, speaks the real protocol over TLS, sleeps for each job, and se
 
 import asyncio
 import json
+import math
 import random
 import resource
 import sys
@@ -20,16 +21,17 @@ from glidein.startd import PING_SECONDS
 from tests.researcher import Researcher, until
 from tests.testbeds import Cluster, Slurm
 
-CORES = 8
+CORES, MOST_GLIDEINS = 8, 2000
+"""A pool has no more glide-ins than that, so in a larger one each has more cores."""
 SECONDS = 60
 SETTLING, MEASURING = SECONDS / 2, 3 * SECONDS
 JOB = f"executable = job.sh\narguments = {SECONDS}\noutput = out.$(Process)\n"
 
 
 class Startd:
-    def __init__(self, join, starts, lags):
+    def __init__(self, join, cores, starts, lags):
         self.join, self.starts, self.lags = join, starts, lags
-        self.free, self.waiting, self.unrecorded = CORES, deque(), {}
+        self.free, self.waiting, self.unrecorded = cores, deque(), {}
 
     async def run(self):
         name = random.randbytes(6).hex()
@@ -38,7 +40,7 @@ class Startd:
         hello = {"op": "hello", "version": wire.VERSION, "worker": name, "link": "tls"}
         self.sender.send(hello | {key: self.join[key] for key in ("glidein", "secret")})
         assert (await wire.read(reader))[0][0]["op"] == "welcome"
-        ad = {"Machine": name, "Cpus": CORES, "Memory": 64_000, "Disk": 1 << 30, "GPUs": 0}
+        ad = {"Machine": name, "Cpus": self.free, "Memory": 64_000, "Disk": 1 << 30, "GPUs": 0}
         self.sender.send({"op": "state", "ad": ad, "asks": [], "left": None, "news": [], "inputs": {}})
         self.ping()
         while True:
@@ -71,10 +73,10 @@ def _news(tag, state, **more):
     return {"op": "news", "news": [{"tag": tag, "state": state, "runs": 1, **more}]}
 
 
-async def simulate(joins, manager):
+async def simulate(joins, cores, manager):
     """They all join at once, and their jobs are all as long, so these end in waves: the hardest case."""
-    starts, lags, slots = [], [], len(joins) * CORES
-    startds = [asyncio.create_task(Startd(join, starts, lags).run()) for join in joins]
+    starts, lags, slots = [], [], len(joins) * cores
+    startds = [asyncio.create_task(Startd(join, cores, starts, lags).run()) for join in joins]
     await asyncio.sleep(SETTLING)
     start, used = time.monotonic(), sum(manager.cpu_times()[:2])
     await asyncio.sleep(MEASURING)
@@ -89,15 +91,15 @@ async def simulate(joins, manager):
 
 
 def measure(slots):
-    count = slots // CORES
-    with Cluster(Slurm()) as cluster, Researcher() as grid:
+    count = slots // (cores := max(CORES, math.ceil(slots / MOST_GLIDEINS)))
+    with Cluster(Slurm(cpus=max(cores, 16))) as cluster, Researcher() as grid:
         cluster.batch.run("scontrol", "update", f"PartitionName={cluster.batch.queue}", "State=DOWN")
         grid.home.mkdir()
         (grid.home / "config.toml").write_text('[pool]\nlisten = "127.0.0.1"\naddress = "127.0.0.1"\n')
         grid.add_site("north", cluster)
         grid.configure("north", f"max_idle = {count}")
         began = time.monotonic()
-        grid("glidein", "start", "north", "--count", count, "--cpus", CORES, "--link", "tls", timeout=900)
+        grid("glidein", "start", "north", "--count", count, "--cpus", cores, "--link", "tls", timeout=900)
         print(f"{count:,} glide-ins: asked for in {time.monotonic() - began:.1f} s", end="", flush=True)
         until(lambda: len(cluster.batch.run("squeue", "-rh").stdout.splitlines()) == count, 900)
         print(f", and all with Slurm after {time.monotonic() - began:.1f} s")
@@ -106,7 +108,7 @@ def measure(slots):
         grid("submit", "job.sub")
         joins = [json.loads(path.read_text()) for path in grid.home.glob("pool/g*/join.json")]
         resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
-        ended = asyncio.run(simulate(joins, psutil.Process(grid.manager()["pid"])))
+        ended = asyncio.run(simulate(joins, cores, psutil.Process(grid.manager()["pid"])))
         until(lambda: sum(path.read_text() == "done\n" for path in grid.folder.glob("out.*")) >= ended)
 
 
