@@ -18,11 +18,12 @@ import psutil
 from glidein import links, wire
 from glidein.sender import Sender
 from glidein.startd import PING_SECONDS
+from gridmanager.api.pool import MAX_GLIDEINS
 from tests.researcher import Researcher, until
 from tests.testbeds import Cluster, Slurm
 
-CORES, MOST_GLIDEINS = 8, 2000
-"""A pool has no more glide-ins than that, so in a larger one each has more cores."""
+CORES = 8
+"""Of each glide-in. They have more if the pool would pass `MAX_GLIDEINS`."""
 SECONDS = 60
 SETTLING, MEASURING = SECONDS / 2, 3 * SECONDS
 JOB = f"executable = job.sh\narguments = {SECONDS}\noutput = out.$(Process)\n"
@@ -91,7 +92,7 @@ async def simulate(joins, cores, manager):
 
 
 def measure(slots):
-    count = slots // (cores := max(CORES, math.ceil(slots / MOST_GLIDEINS)))
+    count = slots // (cores := max(CORES, math.ceil(slots / MAX_GLIDEINS)))
     with Cluster(Slurm(cpus=max(cores, 16))) as cluster, Researcher() as grid:
         cluster.batch.run("scontrol", "update", f"PartitionName={cluster.batch.queue}", "State=DOWN")
         grid.home.mkdir()
